@@ -1,0 +1,89 @@
+"""Options and output that several commands share."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def together(*options: Callable[[F], F]) -> Callable[[F], F]:
+    def apply(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return apply
+
+
+def examples(*lines: str) -> str:
+    """An epilog that click does not wrap."""
+    return "\b\nExample:\n" + "\n".join(f"  {line}" for line in lines)
+
+
+def print_json(data: dict[str, Any]) -> None:
+    click.echo(json.dumps({"version": 1, **data}, indent=2))
+
+
+def notice(text: object) -> None:
+    click.echo(str(text), err=True)
+
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document and nothing else.")
+cluster = click.option(
+    "--cluster",
+    metavar="NAME|FILE",
+    envvar="STAGECTL_CLUSTER",
+    help="The cluster profile. Built in: slurm (the default) and local.",
+)
+simulate = click.option(
+    "--simulate",
+    is_flag=True,
+    envvar="STAGECTL_SIMULATE",
+    help="Swap the engine's programs for the simulator. Means --cluster local unless one is named.",
+)
+history = click.option(
+    "--history",
+    metavar="FILE|URL",
+    envvar="STAGECTL_HISTORY",
+    help="An SQLite file or a PostgreSQL URL. The default is a file in the XDG data folder.",
+)
+stages_dir = click.option(
+    "--stages",
+    "stages_dir",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    envvar="STAGECTL_STAGES",
+    help="Where names are looked up. The default is ./stages, else the stages that ship with stagectl.",
+)
+overlay = click.option(
+    "--overlay",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    envvar="STAGECTL_OVERLAY",
+    help="Adds build, setup, evidence, gate and limits to stages by pattern.",
+)
+sets = click.option(
+    "--set", "sets", multiple=True, metavar="KEY=VALUE", help="Change a setting, such as gen.workers=2."
+)
+definitions = together(stages_dir, overlay, sets)
+out = click.option(
+    "--out",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="The run folder. The same command with the same folder attaches to that run.",
+)
+detach = click.option("--detach", is_flag=True, help="Return at once, and go on in the background.")
+selection = together(
+    click.argument("names", metavar="[STAGE]...", nargs=-1),
+    click.option("--stage-list", multiple=True, metavar='"A, B"', help="Only these stages."),
+    click.option("--extra-stage", multiple=True, metavar='"A, B"', help="These stages too."),
+    click.option("--gpu-type", multiple=True, metavar='"A, B"', help="Only stages for these GPUs."),
+    click.option("--pre-merge", is_flag=True, help="The pre-merge stages."),
+    click.option("--post-merge", is_flag=True, help="The pre-merge and post-merge stages."),
+)

@@ -1,0 +1,225 @@
+"""What result.json holds. Paths are relative to the run folder, and times are Unix seconds."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from orchestrator.errors import Exit
+
+Outcome = Literal["passed", "regressed", "censored", "skipped"]
+Decision = Literal["passed", "improved", "regressed", "inconclusive", "no_baseline", "unavailable"]
+Blame = Literal["product", "definition", "infrastructure", "user"]
+
+
+@dataclass(frozen=True)
+class Reason:
+    code: str
+    blame: Blame
+    message: str
+    case: str | None = None
+    role: str | None = None
+    worker: str | None = None  # such as "gen0"
+    rank: int | None = None
+    node: str | None = None
+    log: str | None = None
+    line: int | None = None
+    excerpt: tuple[str, ...] = ()  # the telling lines
+    advice: str | None = None  # what to do next
+    signature: str | None = None  # name of the known cause
+    rule: str | None = None  # name of the evidence rule
+    retry: bool = False  # another attempt may well succeed
+    blames_node: bool = False  # so `node` is avoided for a while
+
+
+@dataclass(frozen=True)
+class Proof:
+    log: str
+    line: int | None = None
+    text: str = ""
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    status: Literal["passed", "failed", "unknown"]
+    detail: str
+    case: str | None = None
+    proofs: tuple[Proof, ...] = ()
+
+
+@dataclass(frozen=True)
+class Point:
+    """An earlier measurement of the same series."""
+
+    value: float
+    time: float
+    commit: str | None = None
+
+
+@dataclass(frozen=True)
+class GateResult:
+    metric: str
+    decision: Decision
+    reference: float | None
+    change_pct: float | None  # of the value against the reference; the sign is not flipped for latencies
+    basis: Literal["fixed", "history"] = "fixed"
+    limit: float | None = None  # the worst value that passes
+    note: str | None = None  # a sentence for people
+    detectable_pct: float | None = None  # the smallest loss that this history could show
+    marginal: bool = False  # regressed, but so narrowly that one more run should confirm it
+    history: tuple[Point, ...] = ()  # oldest first
+
+
+@dataclass(frozen=True)
+class Requests:
+    planned: int
+    succeeded: int
+    failed: int
+
+
+@dataclass(frozen=True)
+class Measurement:
+    case: str
+    concurrency: int
+    requests: Requests
+    metrics: Mapping[str, float]  # keys of model.metrics.METRICS
+    gates: tuple[GateResult, ...] = ()
+    valid: bool = True  # False marks the figures of a censored case, which enter no gate or baseline
+    fingerprint: str = ""  # of `settings`
+    settings: Mapping[str, Any] = field(default_factory=dict)  # all that shapes the figure, bar the source
+
+
+@dataclass(frozen=True)
+class Span:
+    """A stretch of the job's time: queue, launch, setup, startup, benchmark or shutdown."""
+
+    phase: str
+    start: float
+    end: float
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Progress so far within one load."""
+
+    time: float
+    concurrency: int
+    requests: int
+    tokens: Mapping[str, int] = field(default_factory=dict)  # by role, as far as its probes see them
+
+
+@dataclass(frozen=True)
+class Rank:
+    worker: str
+    rank: int
+    node: str
+    gpus: str  # CUDA_VISIBLE_DEVICES as the rank saw it
+    log: str
+
+
+@dataclass(frozen=True)
+class Projection:
+    """Where a benchmark that was cut off was heading. It is a diagnostic, and never gated."""
+
+    requests_done: int
+    requests_planned: int
+    steady_requests_per_s: float | None = None
+    steady_output_tokens_per_s: float | None = None
+    projected_duration_s: float | None = None
+
+
+@dataclass(frozen=True)
+class CaseResult:
+    """What was measured in one case, where, and how it went along."""
+
+    selector: str
+    valid: bool
+    engine: str = ""
+    engine_version: str | None = None
+    engine_location: str | None = None
+    image: str | None = None
+    artifact: str | None = None
+    commit: str | None = None
+    tree: str | None = None
+    patch_id: str | None = None
+    diff_sha256: str | None = None
+    ranks: tuple[Rank, ...] = ()
+    progress: tuple[Sample, ...] = ()
+    projection: Projection | None = None
+
+
+@dataclass(frozen=True)
+class Attempt:
+    number: int
+    outcome: Outcome
+    folder: str
+    job_id: str | None = None
+    code: str | None = None  # of its first reason
+    blame: Blame | None = None
+    message: str | None = None
+    gpu_hours: float = 0.0
+
+
+@dataclass(frozen=True)
+class StageResult:
+    name: str
+    outcome: Outcome
+    simulated: bool = False
+    attempts: int = 0
+    job_id: str | None = None
+    reasons: tuple[Reason, ...] = ()  # root cause first
+    measurements: tuple[Measurement, ...] = ()
+    checks: tuple[Check, ...] = ()
+    cases: tuple[CaseResult, ...] = ()
+    notices: tuple[str, ...] = ()  # a skipped stage's first says why
+    profiled: bool = False  # ran under a profiler, so it enters no baseline
+    cluster: str = ""
+    gpu: str = ""
+    gpus: int = 0  # allocated
+    nodes: tuple[str, ...] = ()
+    timeline: tuple[Span, ...] = ()
+    ended: float | None = None
+    gpu_hours: float = 0.0  # held by the last attempt
+    attempt_list: tuple[Attempt, ...] = ()  # all of them, the last included
+    repeat: str | None = None  # the command that runs this stage again
+
+    @property
+    def exit_code(self) -> Exit:
+        if self.outcome == "censored":
+            blame = self.reasons[0].blame
+            return {"user": Exit.CANCELLED, "infrastructure": Exit.INFRASTRUCTURE}.get(blame, Exit.CENSORED)
+        if self.outcome == "regressed":
+            return Exit.REGRESSED
+        ungated = any(gate.decision == "unavailable" for m in self.measurements for gate in m.gates)
+        return Exit.INFRASTRUCTURE if ungated else Exit.PASSED
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Whose run it is, for history."""
+
+    branch: str | None = None  # the history that the run feeds
+    target_branch: str = "main"  # the history that it is compared with
+    pull_request: str | None = None
+    commit: str | None = None  # a label, for a run whose cases name no commit
+
+
+@dataclass(frozen=True)
+class RunResult:
+    outcome: Outcome
+    stages: tuple[StageResult, ...]
+    id: str = ""
+    origin: Origin = field(default_factory=Origin)
+    command: str | None = None
+    stagectl: str = ""  # the version that judged
+
+    @property
+    def exit_code(self) -> Exit:
+        return Exit.worst(stage.exit_code for stage in self.stages)
+
+
+def overall(stages: tuple[StageResult, ...]) -> Outcome:
+    order: tuple[Outcome, ...] = ("censored", "regressed", "passed", "skipped")
+    return min((stage.outcome for stage in stages), key=order.index, default="skipped")

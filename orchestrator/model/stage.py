@@ -1,0 +1,147 @@
+"""A stage as `definitions` resolves it. Nothing here says which kind of file it came from."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+WORKER_ROLES = ("ctx", "gen", "agg")
+
+
+@dataclass(frozen=True)
+class Role:
+    """The workers of `ctx`, `gen` or `agg`."""
+
+    workers: int
+    gpus: int  # of one worker
+    config: Mapping[str, Any] = field(default_factory=dict)  # passed to the engine
+    env: Mapping[str, str] = field(default_factory=dict)
+    args: tuple[str, ...] = ()  # appended to the server's command
+    numa_bind: bool = False
+    command: str | None = None  # this and the next two are for `engine: command`
+    health: str | None = None  # path that answers 200 once the server is ready
+    shutdown_log: str | None = None  # pattern of the line that confirms a clean shutdown
+
+
+@dataclass(frozen=True)
+class Frontend:
+    kind: str = "engine"  # the engine's own, or "dynamo"
+    config: Mapping[str, Any] = field(default_factory=dict)
+    env: Mapping[str, str] = field(default_factory=dict)
+    args: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Load:
+    """One run of the client. A `benchmark` with several concurrencies gives several loads."""
+
+    concurrency: int
+    input_tokens: int
+    output_tokens: int
+    rounds: int = 1
+    client: str = "benchmark_serving"
+    dataset: str | None = None  # None means random tokens
+    range_ratio: float = 0.0  # in the client's own meaning
+    request_rate: float | None = None  # None means as fast as the concurrency allows
+    streaming: bool = True
+    warmup: int = 1  # requests before the measurement
+    endpoint: Literal["completions", "chat"] = "completions"
+    chat_template: bool = False
+    tokenizer: str | None = None  # None means the model's
+    env: Mapping[str, str] = field(default_factory=dict)
+    args: tuple[str, ...] = ()
+
+    @property
+    def requests(self) -> int:
+        return self.concurrency * self.rounds
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Evidence that the logs must, or must not, hold."""
+
+    name: str
+    role: str
+    log: str  # a regular expression, searched in each line
+    ranks: Literal["all", "any", "none"] | tuple[int, ...] = "all"  # counted within each worker
+    during: Literal["run", "startup", "benchmark"] = "run"
+    expect: Mapping[str, str] = field(default_factory=dict)
+    agree: tuple[str, ...] | None = None  # groups that must be equal on all ranks; None means every named one
+
+
+@dataclass(frozen=True)
+class Gate:
+    metric: str
+    reference: float | None = None  # None means that history gives the baseline
+    tolerance: float | None = None  # a fraction: the loss allowed, or against history the least that counts
+    concurrency: int | None = None
+    advisory: bool = False  # a loss is shown, and never fails the stage
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Seconds."""
+
+    total: float = 4 * 3600
+    startup: float = 3600
+    stall: float | None = None  # None means 10 minutes where the engine shows token progress, else off
+    shutdown: float = 60
+
+
+@dataclass(frozen=True)
+class Source:
+    """The code under test. Every field is None where the image's own build is measured."""
+
+    repo: str | None = None
+    commit: str | None = None
+    tree: str | None = None  # with the patches applied
+    patches: tuple[str, ...] = ()  # their text, so that a run folder is complete in itself
+    patch_id: str | None = None
+    diff_sha256: str | None = None
+    artifact: str | None = None  # path or URL of a finished build
+    image: str | None = None  # wins over the stage's and the profile's
+
+
+@dataclass(frozen=True)
+class Case:
+    """One set of servers, one benchmark and one source."""
+
+    selector: str
+    engine: str
+    model: str
+    roles: Mapping[str, Role]  # only those with workers; `ctx_only` leaves just `agg`
+    loads: tuple[Load, ...]
+    mode: Literal["e2e", "gen_only", "gen_only_no_context", "ctx_only"] = "e2e"
+    frontend: Frontend = field(default_factory=Frontend)
+    env: Mapping[str, str] = field(default_factory=dict)
+    evidence: tuple[Rule, ...] = ()
+    gates: tuple[Gate, ...] = ()  # with the default rule filled in; empty means not gated
+    image: str | None = None  # alias of the profile, file, or registry reference
+    mounts: tuple[str, ...] = ()
+    build: str | None = None
+    setup: str | None = None
+    simulator: Mapping[str, Any] = field(default_factory=dict)  # parameters of the simulator's model
+    source: Source = field(default_factory=Source)
+
+
+@dataclass(frozen=True)
+class Hardware:
+    gpu: str
+    gpus_per_node: int
+    nodes: int | None = None  # None means as many as the workers need
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    hardware: Hardware
+    cases: tuple[Case, ...]
+    when: Literal["pre-merge", "post-merge", "on-demand"] = "pre-merge"
+    placement: Literal["spread", "pack", "pack-by-role"] = "spread"
+    limits: Limits = field(default_factory=Limits)
+    description: str = ""
+    waived: str | None = None  # the reason
+    unsupported: tuple[str, ...] = ()  # settings that cannot be honoured; `run` refuses the stage
+    file: str | None = None
+    document: Mapping[str, Any] = field(default_factory=dict)  # a self-contained stage file that gives this

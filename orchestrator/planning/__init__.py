@@ -1,0 +1,1 @@
+"""A pure function from a stage and a cluster to a plan."""

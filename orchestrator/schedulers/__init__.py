@@ -1,0 +1,1 @@
+"""Where a job runs: Slurm, through submitit, or this machine."""

@@ -1,0 +1,1 @@
+"""From a run folder to a result: checks, causes and fixed gates."""

@@ -1,0 +1,45 @@
+"""Fixtures that every test may use."""
+
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests.support.command import Stagectl
+from tests.support.sandbox import Sandbox
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=100, database=None)
+settings.register_profile("fuzz", deadline=None, max_examples=20_000, database=None)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """Keeps each test away from the user's profiles, history and runs."""
+    for name in [name for name in os.environ if name.startswith("STAGECTL_")]:
+        monkeypatch.delenv(name)
+    for name in ("CONFIG", "DATA", "STATE", "CACHE"):
+        monkeypatch.setenv(f"XDG_{name}_HOME", str(tmp_path / "home" / name.lower()))
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def stagectl(tmp_path):
+    """Runs the real command in the test's folder."""
+    command = Stagectl(tmp_path)
+    yield command
+    command.stop_started()
+
+
+@pytest.fixture(scope="session")
+def shared_sandbox():
+    with Sandbox() as sandbox:
+        yield sandbox
+
+
+@pytest.fixture
+def slurm(shared_sandbox, monkeypatch):
+    """A real, empty Slurm of three nodes, which Slurm's commands now talk to."""
+    monkeypatch.setenv("SLURM_CONF", shared_sandbox.conf)
+    yield shared_sandbox
+    shared_sandbox.reset()
