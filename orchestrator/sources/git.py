@@ -1,0 +1,101 @@
+"""Runs git so that no hook fires and the caller's environment cannot point it at another repository."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from orchestrator.errors import UserError
+
+_SETTINGS = (
+    f"core.hooksPath={os.devnull}",
+    "core.fsmonitor=false",
+    "core.splitIndex=false",  # a split index is written into the repository
+    "core.sparseCheckout=false",
+    "core.autocrlf=false",
+    "core.quotePath=true",
+    "apply.whitespace=nowarn",
+    "apply.ignoreWhitespace=no",
+    "diff.suppressBlankEmpty=false",
+    "gc.auto=0",
+    "maintenance.auto=false",
+)
+_LOCATORS = (
+    "GIT_DIR",
+    "GIT_COMMON_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
+    "GIT_DIFF_OPTS",
+)
+_QUIET = {
+    "GIT_TERMINAL_PROMPT": "0",
+    "GIT_LFS_SKIP_SMUDGE": "1",
+    "GIT_NO_REPLACE_OBJECTS": "1",
+    "LC_ALL": "C",
+}
+
+
+class GitError(UserError):
+    """Git refused; `said` is why."""
+
+    def __init__(self, command: str, folder: Path, said: str) -> None:
+        self.said = said
+        super().__init__(f"git {command} failed in {folder}: {said}")
+
+
+@dataclass(frozen=True)
+class Git:
+    folder: Path
+    env: Mapping[str, str] = field(default_factory=dict)
+
+    def __call__(self, *args: str | Path, stdin: str = "") -> str:
+        """The output without its last line break."""
+        return self.raw(*args, stdin=stdin).removesuffix("\n")
+
+    def raw(self, *args: str | Path, stdin: str = "") -> str:
+        env = {name: value for name, value in os.environ.items() if name not in _LOCATORS}
+        settings = [word for setting in _SETTINGS for word in ("-c", setting)]
+        try:
+            done = subprocess.run(
+                ["git", "-C", self.folder, *settings, *args],
+                input=to_bytes(stdin),
+                capture_output=True,
+                env={**env, **_QUIET, **self.env},
+            )
+        except FileNotFoundError:
+            raise UserError("git is not installed", "install git, or put it on PATH") from None
+        if done.returncode:
+            raise GitError(str(args[0]), self.folder, done.stderr.decode(errors="replace").strip())
+        return to_text(done.stdout)
+
+    def ask(self, *args: str | Path, stdin: str = "") -> str | None:
+        """The output, or None where git says no."""
+        try:
+            return self(*args, stdin=stdin)
+        except GitError:
+            return None
+
+    def fields(self, *args: str | Path) -> list[str]:
+        """The output of a command that was given -z."""
+        return self.raw(*args).split("\0")[:-1]
+
+    def has(self, commit: str) -> bool:
+        return self.ask("cat-file", "-e", f"{commit}^{{commit}}") is not None
+
+    def path(self, name: str) -> Path:
+        """Where the repository keeps `name`, such as "objects"."""
+        return self.folder / self("rev-parse", "--git-common-dir") / name
+
+
+def to_text(data: bytes) -> str:
+    """Paths and patches need not be UTF-8, and must come back as the same bytes."""
+    return data.decode(errors="surrogateescape")
+
+
+def to_bytes(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
