@@ -1,0 +1,1 @@
+"""Files to frozen, typed values: YAML, schemas, names, selection, and the readers of foreign formats."""

@@ -1,0 +1,69 @@
+"""Cluster profiles and files of signatures."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from orchestrator import places
+from orchestrator.definitions import schemas
+from orchestrator.definitions.documents import beside, check_document, read_document, read_mapping
+from orchestrator.definitions.quantities import seconds
+from orchestrator.definitions.tree import listed
+from orchestrator.errors import UserError
+from orchestrator.model import codec
+from orchestrator.model.cluster import Cluster, Signature
+
+BUILT_IN = {"slurm": Cluster("slurm"), "local": Cluster("local", scheduler="local")}
+
+_DURATIONS = (("build", "time"), *(("limits", k) for k in ("queue", "avoid_node", "node_silence", "log_lag")))
+
+
+def load_cluster(name_or_file: str) -> Cluster:
+    """A file, else a named profile, else a built-in one. So a user's slurm.yaml becomes the default."""
+    folder = places.config_home() / "clusters"
+    named = [folder / f"{name_or_file}{suffix}" for suffix in (".yaml", ".yml")]
+    for path in named if name_or_file in BUILT_IN else [Path(name_or_file), *named]:
+        if os.path.exists(path) and not path.is_dir():  # noqa: PTH110 - pathlib raises on a long name
+            return _cluster(read_document(path, "cluster").data, str(path))
+    if name_or_file in BUILT_IN:
+        return BUILT_IN[name_or_file]
+    known = [*BUILT_IN, *sorted(path.stem for path in folder.glob("*.y*ml"))]
+    guess = "".join(f"did you mean {near!r}? " for near in schemas.nearest(name_or_file, known))
+    fix = f"{guess}The profiles are {', '.join(known)}; `stagectl init` writes another"
+    raise UserError(f"{name_or_file!r} is no file, and no cluster profile in {folder}", fix)
+
+
+def load_signatures(path: Path) -> tuple[Signature, ...]:
+    profile = schemas.load("cluster")
+    keys = ["version", "signatures"]
+    schema = {**profile, "properties": {key: profile["properties"][key] for key in keys}, "required": keys}
+    written, problems = read_mapping(path)
+    return tuple(
+        Signature(**item) for item in check_document(written, schema, str(path), problems).data[keys[1]]
+    )
+
+
+def _cluster(data: dict[str, Any], file: str) -> Cluster:
+    for section, key in _DURATIONS:
+        if key in data.get(section, ()):
+            data[section][key] = seconds(data[section][key])
+    if "login" in data:
+        data["login"]["hosts"] = listed(data["login"]["hosts"])
+    for holder, keys in ((data, _PATHS), (data.get("container", {}), ("image", "images", "mounts"))):
+        holder |= {key: _absolute(holder[key], file, "login" in data) for key in keys if key in holder}
+    return codec.decode(Cluster, data)
+
+
+_PATHS = ("workdir", "python", "models_root", "models")
+
+
+def _absolute(value: Any, file: str, remote: bool) -> Any:
+    """`~` is left to the login node where there is one, since it means the home there."""
+    if isinstance(value, Mapping):
+        return {key: _absolute(item, file, remote) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_absolute(item, file, remote) for item in value]
+    return beside(value if remote else os.path.expanduser(value), file)  # noqa: PTH111
