@@ -1,0 +1,1 @@
+"""A result as terminal text, JUnit, Markdown, CSV and HTML. Nothing here reads a log or decides a verdict."""

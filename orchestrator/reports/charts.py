@@ -1,0 +1,159 @@
+"""The charts of a run's report."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from markupsafe import Markup
+
+from orchestrator.model.result import CaseResult, Measurement, Sample, StageResult
+from orchestrator.reports import story, svg, text
+
+HISTORY = 60  # earlier points in a chart
+WINDOWS = 40  # over which a load's throughput is averaged
+PER_STAGE = 6  # charts of one kind
+_COLORS = {"passed": svg.GREEN, "improved": svg.GREEN, "regressed": svg.RED}
+_PHASES = {"benchmark": svg.BLUE}
+_SWEEP = ("user_tokens_per_s", "output_tokens_per_s_per_gpu")
+
+
+class Phase(NamedTuple):
+    name: str
+    seconds: float
+    share: float
+    strip: Markup
+
+
+def of_stage(stage: StageResult) -> list[Markup]:
+    histories = (history(stage, figure) for figure in story.worst_first(stage.measurements))
+    courses = (chart for case in stage.cases for chart in progress(stage, case))
+    kinds = (histories, [sweep([stage])], courses)
+    return [chart for kind in kinds for chart in itertools.islice(filter(None, kind), PER_STAGE)]
+
+
+def history(stage: StageResult, figure: story.Figure) -> Markup:
+    """The figure after the earlier ones of its series, with its reference and the limit of its gate."""
+    gate = figure.gate
+    if gate is None or figure.value is None or (gate.reference is None and not gate.history):
+        return Markup()
+    points = gate.history[-HISTORY:]
+    earlier = [
+        svg.Dot(
+            x, p.value, f"{text.quantity(figure.key, p.value)}, {text.moment(p.time)} {(p.commit or '')[:12]}"
+        )
+        for x, p in enumerate(points)
+    ]
+    now = svg.Dot(len(points), figure.value, figure.quantity, text.number(figure.value))
+    names: dict[float, str] = {
+        x: text.moment(points[x].time, "%b %d") for x in range(0, len(points) * 3 // 4, len(points) // 4 + 1)
+    }
+    lines = (
+        ("reference" if gate.basis == "fixed" else "baseline", gate.reference, svg.GREY),
+        ("limit", gate.limit, svg.RED),
+    )
+    at = f" at concurrency {figure.measurement.concurrency}" * (len(stage.measurements) > 1)
+    return svg.chart(
+        f"{text.capital(figure.label)}{at} against its {'history' if points else 'reference'}",
+        [
+            svg.Series("earlier runs", earlier, radius=2.5),
+            svg.Series("this run", [now], _COLORS.get(gate.decision, svg.AMBER), radius=5),
+        ],
+        y_label=_unit(stage, text.metric(figure.key).unit),
+        levels=[svg.Level(f"{name} {text.number(y)}", y, color) for name, y, color in lines if y is not None],
+        x_names={**names, len(points): "this run"},
+        from_zero=not points,
+        note=figure.measurement.case * (len(stage.cases) > 1),
+    )
+
+
+def progress(stage: StageResult, case: CaseResult) -> Iterator[Markup]:
+    """Tokens a second and requests done, as the supervisor saw them while the benchmark ran."""
+    if len(case.progress) < 2:
+        return
+    start, span = case.progress[0].time, case.progress[-1].time - case.progress[0].time
+    scale, unit = (60, "minutes") if span > 300 else (1, "seconds")
+    loads = [_thinned(list(group)) for _, group in itertools.groupby(case.progress, lambda s: s.concurrency)]
+    roles = {role for sample in case.progress for role, tokens in sample.tokens.items() if tokens}
+    role = min(roles, key=lambda role: (role not in ("gen", "agg"), role), default="")
+    rates, done = [], []
+    for samples, color in zip(loads, itertools.cycle(svg.PALETTE)):
+        name = f"concurrency {samples[0].concurrency}" * (len(loads) > 1)
+        dots = [svg.Dot((time - start) / scale, rate) for time, rate in _rates(samples, role)]
+        rates.append(svg.Series(name, dots, color, radius=0))
+        done.append(
+            svg.Series(
+                name, [svg.Dot((s.time - start) / scale, s.requests) for s in samples], color, radius=0
+            )
+        )
+    x_label = f"{unit} into the benchmark"
+    note = story.of_case(stage, case.selector) + "The case was censored, so this is a diagnostic. " * (
+        not case.valid
+    )
+    compressed = "The simulator compresses time, so only the shape counts." * stage.simulated
+    y_label = _unit(stage, f"tok/s of {role}")
+    yield svg.chart(
+        "Throughput over the run", rates, x_label=x_label, y_label=y_label, note=note + compressed
+    )
+    planned = [svg.Level("planned", case.projection.requests_planned)] if case.projection else []
+    y_label = _unit(stage, "requests")
+    yield svg.chart("Requests done", done, x_label=x_label, y_label=y_label, levels=planned, note=note)
+
+
+def _thinned(samples: list[Sample]) -> list[Sample]:
+    return [*samples[: -1 : math.ceil(len(samples) / WINDOWS)], samples[-1]]
+
+
+def _rates(samples: Sequence[Sample], role: str) -> Iterator[tuple[float, float]]:
+    for before, after in itertools.pairwise(s for s in samples if role in s.tokens):
+        if after.time > before.time and after.tokens[role] >= before.tokens[role]:
+            yield after.time, (after.tokens[role] - before.tokens[role]) / (after.time - before.time)
+
+
+def sweep(stages: Sequence[StageResult]) -> Markup:
+    """Throughput per GPU against speed per user: a curve for each case, with a dot for each concurrency."""
+    curves: dict[str, list[Measurement]] = {}
+    for stage in stages:
+        for measurement in sorted(stage.measurements, key=lambda m: m.concurrency):
+            if measurement.valid and all(key in measurement.metrics for key in _SWEEP):
+                curves.setdefault(measurement.case, []).append(measurement)
+    total = sum(map(len, curves.values()))
+    if total < 2:
+        return Markup()
+    named = 1 < len(curves) <= len(svg.PALETTE)
+    series = [
+        svg.Series(case * named, [_sweep_dot(m, total <= 16) for m in curve], color if named else svg.BLUE)
+        for (case, curve), color in zip(curves.items(), itertools.cycle(svg.PALETTE))
+    ]
+    return svg.chart(
+        "Throughput per GPU against speed per user",
+        series,
+        x_label="tok/s per user",
+        y_label=_unit(stages[0], "output tok/s per GPU"),
+        note="Each dot is one concurrency. Up and to the right is better.",
+    )
+
+
+def _sweep_dot(measurement: Measurement, labelled: bool) -> svg.Dot:
+    x, y = (measurement.metrics[key] for key in _SWEEP)
+    tip = f"{measurement.case} at concurrency {measurement.concurrency}: {text.number(y)}, {text.number(x)}"
+    return svg.Dot(x, y, tip, str(measurement.concurrency) * labelled)
+
+
+def timeline(stage: StageResult) -> list[Phase]:
+    """Where the allocation's time went. The queue holds no GPU, so it is left out."""
+    spans = [span for span in stage.timeline if span.phase != "queue"]
+    start = min((span.start for span in spans), default=0)
+    whole = max((span.end for span in spans), default=0) - start
+    phases = []
+    for name in dict.fromkeys(span.phase for span in spans if whole > 0):
+        parts = [((s.start - start) / whole, (s.end - start) / whole) for s in spans if s.phase == name]
+        share = sum(end - begin for begin, end in parts)
+        phases.append(Phase(name, share * whole, share, svg.strip(parts, _PHASES.get(name, svg.GREY))))
+    return phases
+
+
+def _unit(stage: StageResult, unit: str) -> str:
+    return unit + " (simulated)" * stage.simulated
