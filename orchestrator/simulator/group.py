@@ -1,0 +1,68 @@
+"""A worker's ranks, as its server sees them."""
+
+import os
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from .output import refuse, say
+from .rank import COLLECTIVE, STOP
+from .web import Unavailable, family, publish
+
+
+class Group:
+    """Waits for the launcher's ranks. Without a launcher, the server plays them all."""
+
+    def __init__(self, host: str, size: int) -> None:
+        self.size = size
+        self.connections: dict[int, socket.socket] = {}
+        self.lock = threading.Lock()
+        if name := os.environ.get("STAGECTL_SIMULATOR_GROUP"):
+            self.size = int(os.environ["STAGECTL_SIMULATOR_RANKS"])
+            if self.size < size:
+                refuse(f"the config's parallel sizes need {size} ranks, but {self.size} were launched")
+            self._gather(host, Path(f"{name}.address"))
+
+    def _gather(self, host: str, address_file: Path) -> None:
+        with socket.create_server((host, 0), family=family(host), backlog=self.size) as listener:
+            reachable = socket.gethostname() if host in ("0.0.0.0", "::") else host
+            publish(address_file, f"{reachable} {listener.getsockname()[1]}")
+            while len(self.connections) < self.size:
+                connection, _ = listener.accept()
+                self.connections[int(connection.makefile("rb").readline())] = connection
+
+    def check(self) -> None:
+        """The server hears of its leader's death, and of no other rank's."""
+        with suppress(BlockingIOError):
+            try:
+                if not self.connections or self.connections[0].recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT):
+                    return
+            except ConnectionError:
+                pass
+            raise Unavailable("LLM is unavailable. Please check the server logs for more details.")
+
+    def collective(self, lines: Callable[[int], list[str]]) -> None:
+        """Each rank prints its lines. If one is dead or stopped, the others wait for it for ever."""
+        with self.lock:
+            if not self.connections:
+                say(*(line for rank in range(self.size) for line in lines(rank)))
+            for rank, connection in self.connections.items():
+                with suppress(ConnectionError):
+                    connection.sendall("".join(f"{line}\n" for line in lines(rank)).encode() + COLLECTIVE)
+            if not all([_answers(connection) for connection in self.connections.values()]):  # noqa: C419
+                self.check()
+                threading.Event().wait()
+
+    def stop(self) -> None:
+        for connection in self.connections.values():
+            with suppress(OSError):
+                connection.send(STOP, socket.MSG_DONTWAIT)
+
+
+def _answers(connection: socket.socket) -> bool:
+    try:
+        return bool(connection.recv(1))
+    except ConnectionError:
+        return False

@@ -1,0 +1,22 @@
+"""What the programs print."""
+
+import os
+import sys
+import time
+from typing import NoReturn
+
+
+def say(*lines: str, end: str = "\n", stream: int = 1) -> None:
+    """Unbuffered, so that threads and signal handlers may call it and a killed process loses nothing."""
+    data = "".join(line + end for line in lines).encode(errors="replace")
+    while data:
+        data = data[os.write(stream, data) :]
+
+
+def logged(message: str, level: str = "I") -> str:
+    return f"[{time.strftime('%m/%d/%Y-%H:%M:%S')}] [TRT-LLM] [{level}] {message}"
+
+
+def refuse(message: str) -> NoReturn:
+    say(f"simulator: {message}", stream=2)
+    sys.exit(2)

@@ -1,0 +1,57 @@
+"""One engine rank: prints what its server tells it to, and answers each collective."""
+
+import os
+import socket
+import time
+
+COLLECTIVE = b"\0collective\n"
+STOP = b"\0stop\n"
+
+
+def main(arguments: list[str]) -> None:
+    group, rank = arguments
+    connection = None
+    while not connection:
+        if wait_for_command(group, 0.02):
+            return
+        connection = join(group)
+    stopped = executor_loop(connection, rank)
+    # Shared storage may show the file late, so a rank that was told to stop does not depend on it.
+    wait_for_command(group, 1 if stopped else float("inf"))
+
+
+def join(group: str) -> socket.socket | None:
+    try:
+        with open(f"{group}.address", "rb") as file:  # noqa: PTH123 (pathlib is a slow import)
+            host, port = file.read().split()
+        return socket.create_connection((host, int(port)))  # type: ignore[arg-type]  # bytes skip IDNA
+    except OSError:
+        return None
+
+
+def executor_loop(connection: socket.socket, rank: str) -> bool:
+    """Serve until the server is gone, and say whether it took its leave."""
+    stopped = False
+    try:
+        connection.sendall(f"{rank}\n".encode())
+        for line in connection.makefile("rb"):
+            if line == COLLECTIVE:
+                connection.sendall(b"\n")
+            elif line.endswith(STOP):
+                stopped = True
+            else:
+                os.write(1, line)
+    except ConnectionError:
+        pass
+    return stopped
+
+
+def wait_for_command(group: str, seconds: float) -> bool:
+    """Whether the launcher's command ends well within that time."""
+    deadline, pause = time.monotonic() + seconds, 0.01
+    while not os.access(f"{group}.done", os.F_OK):
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(pause)
+        pause = min(pause * 1.5, 0.5)
+    return True
