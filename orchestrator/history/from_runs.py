@@ -1,0 +1,92 @@
+"""A run's result as the rows that the history keeps."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from orchestrator.history import perf_records, store
+from orchestrator.history.records import Record, Series, fed_branch, key_of
+from orchestrator.model.result import Attempt, CaseResult, Measurement, Requests, RunResult, StageResult
+
+
+def save(connection: sa.Connection, run: RunResult, folder: Path | None) -> int:
+    """Put the run's stages in the place of their earlier records, and count the records."""
+    count = 0
+    for stage in run.stages:
+        ended = stage.ended or max((span.end for span in stage.timeline), default=time.time())
+        records = [_record(run, stage, one, ended, folder) for one in _measurements(stage)]
+        store.replace_stage(connection, run.id, stage.name, records, list(_attempts(run, stage, ended)))
+        count += len(records)
+    return count
+
+
+def _measurements(stage: StageResult) -> list[Measurement]:
+    """A censored case that measured nothing is on record too."""
+    if stage.outcome != "censored":
+        return list(stage.measurements)
+    cases = [case.selector for case in stage.cases] or ([] if stage.measurements else [stage.name])
+    silent = [case for case in cases if all(one.case != case for one in stage.measurements)]
+    return [
+        *stage.measurements,
+        *(Measurement(case, 0, Requests(0, 0, 0), {}, valid=False) for case in silent),
+    ]
+
+
+def _record(
+    run: RunResult, stage: StageResult, one: Measurement, ended: float, folder: Path | None
+) -> Record:
+    unnamed = CaseResult(one.case, valid=stage.outcome != "censored")
+    case = next((case for case in stage.cases if case.selector == one.case), unnamed)
+    series, valid = Series.of(stage, one), one.valid and case.valid and not stage.profiled
+    record = Record(
+        key=key_of(run.id, stage.name, series, ended),
+        series=series,
+        time=round(ended * 1000) / 1000,
+        valid=valid,
+        feeds=fed_branch(run.origin) if valid and not case.patch_id else None,
+        target_branch=run.origin.target_branch,
+        metrics={name: value for name, value in one.metrics.items() if math.isfinite(value)},
+        gated={gate.metric: None for gate in one.gates},
+        run_id=run.id,
+        stage=stage.name,
+        pull_request=run.origin.pull_request,
+        commit=case.commit or run.origin.commit,
+        tree=case.tree,
+        image=case.image,
+        artifact=case.artifact,
+        folder=str(folder.absolute()) if folder else None,
+    )
+    return replace(record, fields=perf_records.fields_of(record, run.origin, stage, one))
+
+
+def _attempts(run: RunResult, stage: StageResult, ended: float) -> Iterator[dict[str, Any]]:
+    cause = stage.reasons[0] if stage.reasons else None
+    only = Attempt(max(stage.attempts, 1), stage.outcome, "", gpu_hours=stage.gpu_hours)
+    only = replace(only, code=cause.code, blame=cause.blame, message=cause.message) if cause else only
+    attempts = stage.attempt_list or ((only,) if stage.outcome != "skipped" or stage.gpu_hours else ())
+    for attempt in attempts:
+        last = attempt is attempts[-1]
+        yield {
+            **{
+                name: getattr(attempt, name)
+                for name in ("number", "outcome", "gpu_hours", "code", "blame", "message")
+            },
+            "run_id": run.id,
+            "stage": stage.name,
+            "time": ended,
+            "cluster": stage.cluster,
+            "simulated": stage.simulated,
+            "signature": cause.signature if cause and last else None,
+            "branch": run.origin.branch,
+            "pull_request": run.origin.pull_request,
+            "commit": next((case.commit for case in stage.cases if case.commit), run.origin.commit),
+            "image": next((case.image for case in stage.cases if case.image), None),
+            "nodes": ",".join(stage.nodes) if last else None,
+        }

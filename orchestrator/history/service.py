@@ -1,0 +1,176 @@
+"""What runs, experiments and bisections ask of the history. No call takes longer than DEADLINE_S."""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+from collections.abc import Callable, Mapping
+from concurrent import futures
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from orchestrator.errors import UserError
+from orchestrator.history import database, from_runs, store
+from orchestrator.history.baseline import ENOUGH, TOLERANCE, Baseline, Scale, band
+from orchestrator.history.database import Location
+from orchestrator.history.gate import confirm, judge
+from orchestrator.history.lookup import Lookup
+from orchestrator.history.records import Series, fed_branch
+from orchestrator.model.result import GateResult, Measurement, Origin, Point, RunResult, StageResult
+from orchestrator.model.stage import Gate
+
+__all__ = ["Earlier", "check", "compare", "confirm", "find_measurement", "noise", "recent", "record"]
+
+T = TypeVar("T")
+
+DEADLINE_S = 45.0
+CHART_POINTS = 50
+_REST_S = 30.0
+_slow_failures: dict[Location, tuple[float, UserError]] = {}
+
+
+class Earlier(NamedTuple):
+    """A valid measurement on record."""
+
+    metrics: Mapping[str, float]
+    case: str
+    concurrency: int
+    time: float
+    run_id: str
+    folder: str | None
+
+
+def check(location: Location) -> None:
+    """Raise UserError where `location` is neither a file nor a PostgreSQL URL. It touches nothing."""
+    database.locate(location)
+
+
+def compare(
+    location: Location,
+    stage: StageResult,
+    origin: Origin,
+    measurement: Measurement,
+    gate: Gate,
+    *,
+    run_id: str,
+) -> GateResult:
+    """Judge a valid measurement by the runs of the target branch that ended before it."""
+    scale = Scale(gate.metric, TOLERANCE if gate.tolerance is None else gate.tolerance)
+    try:
+        baseline, points = _read(location, stage, origin, measurement, scale, run_id)
+    except UserError as error:
+        note = f"Not gated: {error.problems[0].message}."
+        return GateResult(gate.metric, "unavailable", None, None, "history", note=note)
+    own = fed_branch(origin) == origin.target_branch
+    said = judge(
+        baseline, measurement.metrics.get(gate.metric, math.nan), scale, origin.target_branch, own=own
+    )
+    return replace(said, history=tuple(points[-CHART_POINTS:]))
+
+
+def record(location: Location, run: RunResult, folder: Path | None = None) -> None:
+    """Store the run's stages, in the place of what was stored for them before."""
+
+    def save() -> None:
+        with database.connect(location, write=True) as connection:
+            from_runs.save(connection, run, folder)
+
+    _in_time(location, save)
+
+
+def recent(
+    location: Location,
+    stage: StageResult,
+    origin: Origin,
+    measurement: Measurement,
+    metric: str,
+    *,
+    run_id: str | None = None,
+) -> tuple[Point, ...]:
+    """The target branch's latest points, oldest first; none where the history cannot be reached."""
+    try:
+        return tuple(_read(location, stage, origin, measurement, Scale(metric), run_id)[1][-CHART_POINTS:])
+    except UserError:
+        return ()
+
+
+def noise(
+    location: Location, stage: StageResult, origin: Origin, measurement: Measurement, metric: str
+) -> float | None:
+    """The baseline's standard deviation of logs, which may be 0; None where it is short or out of reach."""
+    try:
+        baseline, _ = _read(location, replace(stage, ended=None), origin, measurement, Scale(metric), None)
+    except UserError:
+        return None
+    return band(baseline.costs, Scale(metric)).noise if len(baseline.costs) >= ENOUGH else None
+
+
+def find_measurement(
+    location: Location,
+    *,
+    cluster: str,
+    simulated: bool,
+    fingerprint: str,
+    tree: str | None,
+    image: str | None,
+    artifact: str | None,
+) -> tuple[Earlier, ...]:
+    """Valid measurements of just this identity, on any branch, oldest first; none where out of reach."""
+
+    def find() -> list[Earlier]:
+        with database.connect(location) as connection:
+            return [
+                Earlier(one.metrics, series.case, series.concurrency, one.time, one.run_id, one.folder)
+                for series in store.all_series(connection)
+                if (series.cluster, series.simulated, series.fingerprint) == (cluster, simulated, fingerprint)
+                for one in store.records(
+                    connection, series, valid=True, tree=tree, image=image, artifact=artifact
+                )
+            ]
+
+    try:
+        return tuple(sorted(_in_time(location, find), key=lambda one: one.time))
+    except UserError:
+        return ()
+
+
+def _read(
+    location: Location,
+    stage: StageResult,
+    origin: Origin,
+    measurement: Measurement,
+    scale: Scale,
+    run_id: str | None,
+) -> tuple[Baseline, list[Point]]:
+    until = round(stage.ended * 1000) / 1000 if stage.ended else math.inf
+    lookup = Lookup(Series.of(stage, measurement), origin.target_branch, scale, until, run_id)
+    return _in_time(location, lambda: lookup.read(location))
+
+
+def _in_time(location: Location, work: Callable[[], T]) -> T:
+    """Wait for `work` on a thread that can be left behind: a frozen server or file system never answers.
+
+    A failure that took long stands for a while, so that a sweep's many gates do not each wait for it.
+    """
+    started = time.monotonic()
+    if location in _slow_failures and started < _slow_failures[location][0]:
+        raise _slow_failures[location][1]
+    answer: futures.Future[T] = futures.Future()
+    threading.Thread(target=_fulfil, args=(answer, work), daemon=True).start()
+    try:
+        if not futures.wait([answer], DEADLINE_S).done:
+            raise database.unreachable(database.locate(location), f"no answer in {DEADLINE_S:g} s")
+        return answer.result()
+    except UserError as error:
+        if time.monotonic() - started > database.CONNECT_S * 0.9:
+            _slow_failures[location] = (time.monotonic() + _REST_S, error)
+        raise
+
+
+def _fulfil(answer: futures.Future[T], work: Callable[[], T]) -> None:
+    try:
+        answer.set_result(work())
+    except Exception as error:  # noqa: BLE001 - raised again in the caller's thread
+        answer.set_exception(error)

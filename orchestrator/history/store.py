@@ -1,0 +1,101 @@
+"""Records into the tables and out of them."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from orchestrator.history import tables
+from orchestrator.history.records import Acceptance, Record, Series
+
+_R = tables.records.c
+_NAMES = [field.name for field in dataclasses.fields(Record)]
+BATCH = 900  # the oldest SQLite in use takes 999 parameters
+
+
+def add(connection: sa.Connection, records: Sequence[Record]) -> int:
+    """Store those of at most BATCH records that are new, and count them."""
+    fresh = {record.key: record for record in records}
+    for key in connection.scalars(sa.select(_R.key).where(_R.key.in_(fresh))).all():
+        del fresh[key]
+    series = {record.series.id: record.series for record in fresh.values()}
+    for known in connection.scalars(
+        sa.select(tables.series.c.id).where(tables.series.c.id.in_(series))
+    ).all():
+        del series[known]
+    _insert(connection, tables.series, [{"id": id, **dataclasses.asdict(one)} for id, one in series.items()])
+    _insert(connection, tables.records, [{**vars(one), "series": one.series.id} for one in fresh.values()])
+    _outdate(connection, ((one.series.id, one.time) for one in fresh.values() if one.feeds))
+    return len(fresh)
+
+
+def replace_stage(
+    connection: sa.Connection,
+    run_id: str,
+    stage: str,
+    records: Sequence[Record],
+    attempts: list[dict[str, Any]],
+) -> None:
+    earlier = connection.execute(sa.select(_R.series, _R.time).filter_by(run_id=run_id, stage=stage))
+    _outdate(connection, [(row.series, row.time) for row in earlier])
+    for table in (tables.records, tables.attempts):
+        connection.execute(table.delete().filter_by(run_id=run_id, stage=stage))
+    add(connection, records)
+    _insert(connection, tables.attempts, attempts)
+
+
+def add_acceptance(connection: sa.Connection, acceptance: Acceptance) -> None:
+    _insert(connection, tables.acceptances, [acceptance._asdict()])
+    _outdate(connection, [(acceptance.series, acceptance.after)])
+
+
+def _insert(connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:
+    if rows:
+        connection.execute(
+            table.insert(), [{name: _storable(value) for name, value in row.items()} for row in rows]
+        )
+
+
+def _storable(value: Any) -> Any:
+    """A line of a log can hold a NUL or half a character, which PostgreSQL refuses."""
+    if not isinstance(value, str) or value.isprintable():
+        return value
+    return value.replace("\0", "\\0").encode(errors="backslashreplace").decode()
+
+
+def _outdate(connection: sa.Connection, changes: Iterable[tuple[str, float]]) -> None:
+    """Drop the checkpoints that lie after a change."""
+    earliest = dict(sorted(changes, reverse=True))
+    if earliest:
+        saved = tables.checkpoints.c
+        stale = tables.checkpoints.delete().where(
+            saved.series == sa.bindparam("s"), saved.time >= sa.bindparam("t")
+        )
+        connection.execute(stale, [{"s": series, "t": time} for series, time in earliest.items()])
+
+
+def all_series(connection: sa.Connection) -> list[Series]:
+    rows = connection.execute(tables.series.select())
+    found = (Series(row.fingerprint, row.case, row.concurrency, row.cluster, row.simulated) for row in rows)
+    return sorted(found, key=lambda one: (one.case, one.concurrency, one.cluster, one.id))
+
+
+def records(
+    connection: sa.Connection, series: Series, *, fields: bool = False, **equal: Any
+) -> Iterator[Record]:
+    """Oldest first. `fields` are bulky, and left out unless asked for."""
+    names = [name for name in _NAMES if name != "series" and (fields or name != "fields")]
+    query = (
+        sa.select(*(_R[name] for name in names)).filter_by(series=series.id, **equal).order_by(_R.time, _R.id)
+    )
+    for row in connection.execute(query).all():
+        yield Record(series=series, **dict(zip(names, row, strict=True)))
+
+
+def acceptances(connection: sa.Connection, series: Series, **equal: Any) -> list[Acceptance]:
+    table = tables.acceptances
+    query = sa.select(*(table.c[name] for name in Acceptance._fields)).filter_by(series=series.id, **equal)
+    return [Acceptance(*row) for row in connection.execute(query.order_by(table.c.after))]
