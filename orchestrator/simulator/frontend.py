@@ -31,7 +31,8 @@ def run(
 
 
 def _urls(config: dict[str, Any], key: str) -> list[str]:
-    return (config.get(key) or {}).get("urls") or refuse(f"the frontend's config has no {key}.urls")
+    urls: list[str] = (config.get(key) or {}).get("urls", [])
+    return urls or refuse(f"the frontend's config has no {key}.urls")
 
 
 def _shape(url: str, role: str, deadline: float) -> Shape:

@@ -93,6 +93,7 @@ class Engine:
         self.parameters = shape.parameters
         self.tokens_per_step = sum(self.parameters.acceptance**n for n in range(shape.draft_tokens + 1))
         self.steps_needed = math.ceil((load.output_tokens - 1) / self.tokens_per_step)
+        self.stride = max(1, self.steps_needed // LINES_PER_REQUEST)
         self.capacity = shape.batch_size * shape.lanes * shape.pipeline
         if shape.role == "ctx":
             self.capacity = int(shape.cache_tokens // load.input_tokens)
@@ -116,7 +117,9 @@ class Engine:
 
     def report(self) -> list[Iteration]:
         """The iterations since the last report. An engine that has requests and cannot work spins idle."""
-        self._log_decode(self._steps_now(), stride=0)
+        self._log_decode(self.stride)
+        if not self.iterations:  # a slow run shows each tick's work too
+            self._log_decode(max(1, self._steps_unlogged()))
         reported, self.iterations = self.iterations, []
         working = self.in_pipeline or self.step_s < math.inf
         if not reported and not working and (self.held or self.to_prefill or self.to_transfer):
@@ -197,7 +200,7 @@ class Engine:
     def _replan(self) -> None:
         """The batch has changed: retire what is complete, and foresee the next end."""
         self.steps, self.since = self._steps_now(), self.clock.now
-        self._log_decode(self.steps, stride=max(1, self.steps_needed // LINES_PER_REQUEST))
+        self._log_decode(self.stride)
         self.plan += 1
         while self.decoding and not self.filling and self.decoding[0].last_step <= self.steps + 1e-3:
             self._release()
@@ -212,13 +215,14 @@ class Engine:
             seconds = (self.decoding[0].last_step - self.steps) * self.step_s
             self.clock.after(seconds, lambda: self._replan() if self.plan == plan else None)
 
-    def _log_decode(self, steps: float, stride: int) -> None:
-        """Log every stride-th step up to `steps`, or the latest step of all."""
-        while self.step_s < math.inf and (behind := int(steps + 1e-3) - self.logged_step) >= max(stride, 1):
-            passed = stride or behind
-            self.logged_step += passed
+    def _steps_unlogged(self) -> int:
+        return int(self._steps_now() + 1e-3) - self.logged_step
+
+    def _log_decode(self, stride: int) -> None:
+        while self.step_s < math.inf and self._steps_unlogged() >= stride:
+            self.logged_step += stride
             self.iterations.append(
-                Iteration(passed, 0, self.lane_batch, self.step_s * 1000, self.held / self.capacity)
+                Iteration(stride, 0, self.lane_batch, self.step_s * 1000, self.held / self.capacity)
             )
 
 
