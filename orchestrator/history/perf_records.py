@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import math
+import re
 from collections.abc import Mapping
 from datetime import datetime, timezone
 from typing import Any
@@ -75,7 +76,7 @@ def fields_of(record: Record, origin: Origin, stage: StageResult, measurement: M
         "s_gpu_type": stage.gpu.lower(),
         "s_host_node_name": ",".join(stage.nodes),
         "s_runtime_image": record.image,
-        "s_artifact_url": record.artifact and record.artifact.partition("?")[0],
+        "s_artifact_url": record.artifact and re.sub(r"(?<=://)[^/]*@|\?.*", "", record.artifact),
         "s_run_id": record.run_id,
         "s_fingerprint": measurement.fingerprint,
         "s_cluster": stage.cluster,
@@ -121,8 +122,8 @@ def _settings(measurement: Measurement, stage: StageResult) -> dict[str, Any]:
     return fields
 
 
-def record_of(fields: Mapping[str, Any], undated: float, repeat: int = 0) -> Record:
-    """Raises ValueError. A record without a time gets `undated`, and `repeat` tells it from its twins."""
+def record_of(fields: Mapping[str, Any], undated: float) -> Record:
+    """Raises ValueError. A record without a time gets `undated`."""
     metrics = {
         metric: _number(fields, name) for metric, name in FIELDS.items() if fields.get(name) is not None
     }
@@ -138,7 +139,7 @@ def record_of(fields: Mapping[str, Any], undated: float, repeat: int = 0) -> Rec
     branch = (_text(fields, "s_branch") or "main") if merged else None
     main = main_metric(_text(fields, "s_benchmark_mode") or series.case)
     return Record(
-        key=key_of(run_id, stage, series, time) if run_id else files.digest([fields, repeat])[:32],
+        key=key_of(run_id, stage, series, time) if run_id else files.digest(fields)[:32],
         series=series,
         time=time,
         valid=valid,

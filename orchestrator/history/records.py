@@ -33,11 +33,6 @@ class Series:
             :12
         ]
 
-    def __str__(self) -> str:
-        load = f" at concurrency {self.concurrency}" if self.concurrency else ""
-        cluster = f" on {self.cluster}" if self.cluster else ""
-        return f"{self.case}{load}{cluster}{' (simulated)' if self.simulated else ''}"
-
 
 @dataclass(frozen=True)
 class Record:

@@ -83,6 +83,13 @@ def all_series(connection: sa.Connection) -> list[Series]:
     return sorted(found, key=lambda one: (one.case, one.concurrency, one.cluster, one.id))
 
 
+def stages_by_series(connection: sa.Connection) -> dict[str, list[str]]:
+    stages: dict[str, list[str]] = {}
+    for series, stage in connection.execute(sa.select(_R.series, _R.stage).distinct()):
+        stages.setdefault(series, []).append(stage)
+    return stages
+
+
 def records(
     connection: sa.Connection, series: Series, *, fields: bool = False, **equal: Any
 ) -> Iterator[Record]:
