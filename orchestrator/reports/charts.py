@@ -70,7 +70,7 @@ def history(stage: StageResult, figure: story.Figure) -> Markup:
 
 
 def progress(stage: StageResult, case: CaseResult) -> Iterator[Markup]:
-    """Tokens a second and requests done, as the supervisor saw them while the benchmark ran."""
+    """Tokens a second as the supervisor saw them, and requests done where those tell more."""
     if len(case.progress) < 2:
         return
     start, span = case.progress[0].time, case.progress[-1].time - case.progress[0].time
@@ -97,6 +97,8 @@ def progress(stage: StageResult, case: CaseResult) -> Iterator[Markup]:
     yield svg.chart(
         "Throughput over the run", rates, x_label=x_label, y_label=y_label, note=note + compressed
     )
+    if case.valid and role:
+        return
     planned = [svg.Level("planned", case.projection.requests_planned)] if case.projection else []
     y_label = _unit(stage, "requests")
     yield svg.chart("Requests done", done, x_label=x_label, y_label=y_label, levels=planned, note=note)

@@ -144,9 +144,7 @@ def _opening(stage: StageResult) -> list[str]:
     ]
     if stage.reasons:
         parts += _root_cause(stage, stage.reasons[0])
-    elif verdict == "not gated":
-        parts.append("**At fault:** the infrastructure, not the code under test.")
-    return parts
+    return [*parts, story.standing(stage)]
 
 
 def _repeat(stage: StageResult) -> str:

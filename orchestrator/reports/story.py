@@ -160,6 +160,14 @@ def headline(stage: StageResult) -> str:
     return f"{worst[0]}{f' at concurrency {worst[0].measurement.concurrency}' if several else ''}"
 
 
+def standing(stage: StageResult) -> str:
+    """Whose fault it is, where there is trouble but no reason."""
+    return {
+        "regressed": "The measurement is valid, so the only failure is the performance gate.",
+        "not gated": f"The measurement is valid. At fault is {_BLAME['infrastructure']}.",
+    }.get(verdict(stage), "") * (not stage.reasons)
+
+
 def notices(stage: StageResult) -> list[str]:
     """Those that the headline has not used."""
     profiled = ["It ran under a profiler, so it enters no baseline."] if stage.profiled else []

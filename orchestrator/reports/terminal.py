@@ -106,7 +106,7 @@ def _stage(screen: Screen, stage: StageResult, folder: Path) -> None:
     facts = {
         "Also": others,
         "Pace": story.projections(stage),
-        "Note": story.notices(stage),
+        "Note": [*filter(None, [story.standing(stage)]), *story.notices(stage)],
         "Attempts": story.attempts(stage),
         "Source": story.sources(stage),
         "Ran as": list(filter(None, [story.allocation(stage)])),

@@ -56,7 +56,8 @@ def duration(seconds: float) -> str:
     if seconds < 59.5:
         return f"{seconds:.2g} s" if seconds >= 0.01 else "0 s"
     minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+    parts = ((minutes, "min"), (rest, "s")) if minutes < 60 else ((minutes // 60, "h"), (minutes % 60, "min"))
+    return " ".join(f"{amount} {unit}" for amount, unit in parts if amount)
 
 
 def moment(seconds: float, form: str = "%Y-%m-%d %H:%M UTC") -> str:

@@ -1,0 +1,88 @@
+"""report and compare: commands that read finished runs."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from orchestrator.cli import options
+from orchestrator.errors import Problem, UserError
+
+if TYPE_CHECKING:
+    from orchestrator.model.result import RunResult
+
+
+@click.command(epilog=options.examples("stagectl report", "stagectl report out/nightly --markdown"))
+@click.argument("run", required=False)
+@click.option("--markdown", is_flag=True, help="Print summary.md instead of the verdict.")
+@options.as_json
+def report(run: str | None, markdown: bool, as_json: bool) -> None:
+    """Write the reports of RUN again from its result.json, and print the verdict.
+
+    RUN is a run folder or a run's id; the default is the latest. The exit code is 0 whatever the verdict.
+    """
+    from orchestrator.model import codec
+    from orchestrator.reports.markdown import summary
+    from orchestrator.reports.terminal import print_result
+    from orchestrator.reports.write import write_reports
+
+    folder, result = _load(run)
+    try:
+        write_reports(folder, result)
+    except PermissionError:
+        options.notice(f"{folder}: warning: the folder is not writable, so its reports stay as they were")
+    if as_json:
+        options.print_json(codec.encode(result))
+    elif markdown:
+        click.echo(summary(result).encode(), nl=False)
+    else:
+        print_result(result, folder)
+
+
+@click.command(epilog=options.examples("stagectl compare out/main out/branch --html comparison.html"))
+@click.argument("a", metavar="RUN_A")
+@click.argument("b", metavar="RUN_B")
+@click.option(
+    "--html",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Also write a page, with report.css beside it.",
+)
+@options.as_json
+def compare(a: str, b: str, html: Path | None, as_json: bool) -> None:
+    """Put two runs side by side, with what differed in their settings and provenance.
+
+    Each is a run folder or a run's id. Changes are those of RUN_B against RUN_A.
+    """
+    from orchestrator.model import codec
+    from orchestrator.reports import comparison, page, side_by_side
+
+    compared = comparison.compare(_load(a)[1], _load(b)[1], (a, b))
+    if html:
+        page.write_page(html, side_by_side.comparison_page(compared))
+    if as_json:
+        options.print_json(codec.encode(compared))
+    else:
+        side_by_side.print_comparison(compared)
+
+
+def _load(run: str | None) -> tuple[Path, RunResult]:
+    """A result.json is enough, such as one copied from a build's artifacts."""
+    from orchestrator.model import codec
+    from orchestrator.model.result import RunResult
+
+    if run and Path(run).is_file():
+        path = Path(run)
+    elif run and Path(run, "result.json").is_file():
+        path = Path(run, "result.json")
+    else:
+        from orchestrator.runs.index import locate
+
+        path = locate(run) / "result.json"
+    result = codec.load(RunResult, path)
+    if result is None:
+        fix = f"wait for it with: stagectl watch {run or ''}".rstrip()
+        raise UserError([Problem("the run has no result yet", fix, str(path.parent))])
+    return path.parent, result

@@ -1,0 +1,177 @@
+"""report.html in Chromium, served as Jenkins serves a build's files, and from a plain folder."""
+
+import functools
+import http.server
+import re
+import threading
+
+import pytest
+
+from orchestrator.reports import comparison, side_by_side
+from orchestrator.reports.page import write_page
+from orchestrator.reports.write import write_reports
+from tests.reports import samples
+from tests.support import needs, results
+
+POLICY = "sandbox allow-same-origin; default-src 'none'; img-src 'self'; style-src 'self';"
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
+
+
+class Jenkins(http.server.SimpleHTTPRequestHandler):
+    def guess_type(self, path):
+        return "text/plain" if path.endswith(".log") else super().guess_type(path)
+
+    def end_headers(self):
+        self.send_header("Content-Security-Policy", POLICY)
+        super().end_headers()
+
+    def log_message(self, *args):
+        pass
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    chromium = needs.program("chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
+
+
+@pytest.fixture
+def page(browser):
+    page = browser.new_page(viewport={"width": 1120, "height": 800})
+    page.set_default_timeout(90_000)
+    page.complaints = []
+    page.on("console", lambda m: "favicon" in m.location["url"] + m.text or page.complaints.append(m.text))
+    yield page
+    page.close()
+
+
+@pytest.fixture
+def site(tmp_path):
+    with http.server.ThreadingHTTPServer(
+        ("127.0.0.1", 0), functools.partial(Jenkins, directory=tmp_path)
+    ) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+@pytest.fixture
+def show(page, site, tmp_path):
+    def show(result):
+        write_reports(tmp_path, result)
+        page.goto(f"{site}/report.html")
+
+    return show
+
+
+def color(locator, name="color"):
+    return [
+        int(part) for part in re.findall(r"\d+", locator.evaluate(f"e => getComputedStyle(e).{name}"))[:3]
+    ]
+
+
+def contrast(one, other):
+    """As WCAG 2 defines it."""
+
+    def luminance(rgb):
+        linear = [c / 3294.6 if c < 11 else ((c / 255 + 0.055) / 1.055) ** 2.4 for c in rgb]
+        return 0.2126 * linear[0] + 0.7152 * linear[1] + 0.0722 * linear[2] + 0.05
+
+    darker, lighter = sorted(map(luminance, (one, other)))
+    return lighter / darker
+
+
+def test_the_policy_is_in_force_here(page, site, tmp_path):
+    (tmp_path / "inline.html").write_text('<p style="color: red">text</p>')
+    page.goto(f"{site}/inline.html")
+    assert color(page.locator("p")) == [0, 0, 0]
+    assert page.complaints
+
+
+@pytest.mark.parametrize(
+    ("stage", "verdict", "reason"),
+    [
+        (results.passed(), "Passed", "1548.10"),
+        (results.regressed(), "Regressed", "-48.48%"),
+        (results.censored(), "Censored", "gen0 rank 5 exited"),
+        (results.ungated(), "Not gated", "history could not be reached"),
+    ],
+)
+def test_it_opens_with_the_verdict_and_looks_the_same_from_a_folder(
+    page, show, tmp_path, stage, verdict, reason
+):
+    show(results.run(stage))
+    assert page.locator("h1").inner_text() == verdict
+    assert reason in page.locator(".reason").inner_text()
+    assert page.locator(".reason").bounding_box()["y"] < 150
+    served = page.screenshot(full_page=True)
+    page.goto((tmp_path / "report.html").as_uri())
+    assert page.screenshot(full_page=True) == served
+    assert not page.complaints
+
+
+def test_every_part_is_there(page, show):
+    loads = tuple(results.measurement(concurrency=c) for c in (64, 256))
+    show(results.run(results.passed(measurements=loads)))
+    shown = page.locator("main").inner_text()
+    parts = ["Evidence", "against its history", "against speed per user", "Throughput over the run"]
+    parts += ["allocation's time", "Ranks on nodes", "Provenance", "stagectl run "]
+    assert sorted(parts, key=shown.index) == parts
+    assert page.locator(".rank").count() == 12
+    assert page.locator("figure").first.locator("> svg > circle").count() == 21
+
+
+def test_a_proof_leads_to_its_line_in_the_log(page, show, tmp_path):
+    proof = results.checks()[2].proofs[3]
+    (tmp_path / results.LOGS).mkdir(parents=True)
+    (tmp_path / proof.log).write_text("loading\n" * 500 + f"{proof.text}\n")
+    show(results.run(results.passed()))
+    page.get_by_role("link", name="ctx0.3.log:41").click()
+    page.wait_for_url("**/ctx0.3.log*")
+    assert proof.text in page.locator("body").inner_text()
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_it_is_legible_in_both_schemes(page, show, scheme):
+    page.emulate_media(color_scheme=scheme)
+    show(samples.of_every_kind())
+    ground = color(page.locator(".banner"), "backgroundColor")
+    assert (sum(ground) < 200) == (scheme == "dark")
+    for selector in ("h1", ".why", ".badge.bad", ".badge.good", "main a"):
+        assert contrast(color(page.locator(selector).first), ground) >= 4.5, selector
+    assert contrast(color(page.locator("figure text").first, "fill"), ground) >= 7
+    assert contrast(color(page.locator("figure polyline").first, "stroke"), ground) >= 3
+
+
+def test_long_names_do_not_widen_a_narrow_window(page, show):
+    page.set_viewport_size({"width": 380, "height": 700})
+    for result in (results.run(results.censored()), results.run(results.regressed(), results.sweep())):
+        show(result)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 380
+
+
+def test_a_stage_among_several_opens_without_script(page, show):
+    show(samples.of_every_kind())
+    stage = page.locator("details.stage", has_text="-48.48%")
+    assert not stage.locator(".tiles").is_visible()
+    stage.locator("> summary").click()
+    assert stage.locator(".tiles").is_visible()
+
+
+@pytest.mark.parametrize(
+    "text", [samples.MARKUP, "javascript:void(0)", "//example.com/x", "../x"], ids=range(4)
+)
+def test_markup_stays_text_and_links_stay_in_the_folder(page, tmp_path, text):
+    result = samples.filled_with(text)
+    write_reports(tmp_path, result)
+    compared = comparison.compare(result, samples.filled_with(f"{text}!"), (text, text))
+    write_page(tmp_path / "compare.html", side_by_side.comparison_page(compared))
+    for name in ("report.html", "compare.html"):
+        page.goto((tmp_path / name).as_uri())  # with no policy to hide a mistake
+        assert page.locator("script, img, [onerror], [style], style").count() == 0
+        assert text.partition("\x1b")[0] in page.locator("main").inner_text()
+        links = page.locator("a").evaluate_all("links => links.map(a => a.href)")
+        assert all(link.startswith(tmp_path.as_uri()) for link in links)

@@ -1,0 +1,89 @@
+import csv
+import io
+import math
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from lxml import etree
+
+from orchestrator.model import codec
+from orchestrator.reports import svg
+from orchestrator.reports.spreadsheet import metrics_csv
+from orchestrator.reports.write import write_reports
+from tests.reports import samples
+from tests.support import results
+
+REPORTS = ["junit.xml", "metrics.csv", "report.css", "report.html", "summary.md"]
+
+
+def rows(*stages):
+    return {row["metric"]: row for row in csv.DictReader(io.StringIO(metrics_csv(results.run(*stages))))}
+
+
+def test_the_csv_has_each_figure_with_its_gate():
+    row = rows(results.regressed())["output_tokens_per_s"]
+    wanted = {"value": "798.63", "reference": "1550.25", "change_pct": "-48.48", "decision": "regressed"}
+    assert row.items() >= (wanted | {"valid": "true", "simulated": "false"}).items()
+
+
+def test_the_csv_marks_censored_and_simulated_figures():
+    found = rows(results.censored(simulated=True)).values()
+    assert {(row["valid"], row["simulated"], row["decision"]) for row in found} == {("false", "true", "")}
+
+
+@pytest.mark.parametrize("name", ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", "\r=1", " =1"])
+def test_no_name_becomes_a_formula(name):
+    assert rows(results.passed(name=name))["duration_s"]["stage"].startswith("'")
+
+
+@pytest.mark.parametrize("value", [math.nan, math.inf, 0, -1, 1e300, 5e-324])
+def test_figures_that_make_no_sense_still_give_reports(tmp_path, value):
+    metrics = dict.fromkeys([*results.measurement().metrics, "unheard_of"], value)
+    gates = (results.gate(1, reference=value, limit=value, change_pct=value),)
+    loads = tuple(results.measurement(concurrency=c, metrics=metrics, gates=gates) for c in (1, 2))
+    write_reports(tmp_path, results.run(results.passed(measurements=loads)))
+    for name in REPORTS:
+        assert not re.search(r"\b(nan|inf)\b", (tmp_path / name).read_text())
+
+
+@pytest.mark.parametrize(
+    "stages", [[], [results.skipped(notices=())], [results.censored(cases=(), timeline=())]]
+)
+def test_a_sparse_result_gives_every_report_and_no_draft(tmp_path, stages):
+    write_reports(tmp_path / "run", results.run(*stages))
+    assert sorted(path.name for path in (tmp_path / "run").iterdir()) == REPORTS
+
+
+@given(st.lists(st.tuples(st.floats(), st.floats()), max_size=6), st.booleans(), samples.awkward)
+def test_every_dot_lies_inside_its_chart(points, from_zero, label):
+    dots = [svg.Dot(x, y, label, label) for x, y in points]
+    figure = svg.chart(label, [svg.Series(label, [svg.Dot(1, 1), *dots])], from_zero=from_zero)
+    circles = etree.fromstring(str(figure)).findall("svg/circle")
+    assert circles
+    assert all(
+        0 <= float(c.get("cx")) <= svg.WIDTH and 0 <= float(c.get("cy")) <= svg.HEIGHT for c in circles
+    )
+
+
+def test_report_writes_everything_again_from_the_result_alone(stagectl, tmp_path):
+    codec.save(tmp_path / "run" / "result.json", results.run(results.regressed(simulated=True)))
+    out = stagectl("report", "run").stdout
+    assert "REGRESSED" in out
+    texts = [out, *((tmp_path / "run" / name).read_text() for name in REPORTS if name != "report.css")]
+    assert all("798.63" in text and "simulated" in text for text in texts)
+    assert stagectl("report", "run", "--markdown").stdout == (tmp_path / "run" / "summary.md").read_text()
+    assert stagectl.json("report", "run/result.json")["outcome"] == "regressed"
+
+
+@pytest.mark.parametrize("content", ["", "{", "[]", '{"version": 1}', '{"version": 99}'])
+def test_report_refuses_a_damaged_result(stagectl, tmp_path, content):
+    (tmp_path / "result.json").write_text(content)
+    assert "result.json: error:" in stagectl("report", ".", code=2).stderr
+    assert not (tmp_path / "junit.xml").exists()
+
+
+def test_report_says_so_where_there_is_no_run(stagectl):
+    assert "error:" in stagectl("report", code=2).stderr
+    assert "nowhere" in stagectl("report", "nowhere", code=2).stderr

@@ -1,0 +1,95 @@
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+from orchestrator.reports import markdown, text
+from tests.reports import samples
+from tests.support import results
+from tests.support.command import REFERENCE
+
+PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+
+
+def inline(document):
+    return [child for token in PARSER.parse(document) for child in token.children or ()]
+
+
+def test_a_regression_is_told_as_an_engineer_would():
+    told = markdown.summary(results.run(results.regressed()))
+    for part in (
+        REFERENCE,
+        results.SELECTOR,
+        "798.63 tok/s against a reference of 1550.25 (-48.48%)",
+        "512/512 requests at concurrency 256, 0 failed, in 5251.87 s",
+        "13576.71 total tok/s",
+        "consensus: on 4 of 4 ctx ranks",
+        "`ctx0.3.log:41`",
+        "the only failure is the performance gate",
+        f"\nstagectl run {REFERENCE} --cluster example\n",
+    ):
+        assert part in told
+    assert "imulated" not in told
+
+
+def test_a_censored_stage_gives_cause_lines_and_blame_and_no_comparison():
+    told = markdown.summary(results.run(results.censored()))
+    for part in ("worker_died", "CUDA out of memory", "the product", "untrusted", "never gated", "Attempt 1"):
+        assert part in told
+    assert "1550.25" not in told
+
+
+def test_an_unreachable_history_is_no_pass():
+    told = markdown.summary(results.run(results.passed(), results.ungated(name="other")))
+    assert told.splitlines()[0].endswith("Not gated")
+    assert "infrastructure" in told
+
+
+@pytest.mark.parametrize("limit", [1500, markdown.COMMENT_LIMIT])
+def test_the_failure_among_many_stages_survives_the_limit(limit):
+    healthy = results.passed()
+    told = markdown.summary(results.run(*[healthy] * 999, results.censored(name="broken")), limit=limit)
+    assert len(told) <= limit
+    assert "CUDA out of memory" in told
+    listed, absent = told.count("**passed**"), int(re.search(r"Not listed: (\d+) passed", told)[1])
+    assert listed + absent == 999
+
+
+def test_a_limit_that_is_not_reached_changes_nothing():
+    result = samples.of_every_kind()
+    assert markdown.summary(result, limit=markdown.COMMENT_LIMIT) == markdown.summary(result)
+    assert "Shortened" not in markdown.summary(result)
+
+
+@given(st.integers(0, 9000))
+def test_any_limit_is_kept_and_cuts_no_block_in_half(limit):
+    told = markdown.summary(samples.of_every_kind(), limit=limit)
+    assert len(told) <= limit
+    assert told.count("```") % 2 == 0
+    assert limit < 200 or "1 censored, 1 regressed" in told
+
+
+@given(samples.awkward)
+def test_escaped_text_reads_as_it_was_written(value):
+    escaped = markdown.escape(value)
+    assert {token.type for token in PARSER.parse(escaped)} <= {"paragraph_open", "inline", "paragraph_close"}
+    assert {token.type for token in inline(escaped)} <= {"text", "code_inline"}
+    assert "".join(token.content for token in inline(escaped)).split() == text.clean(value).split()
+
+
+@given(samples.awkward)
+def test_code_and_blocks_hold_any_text(value):
+    (fence,) = PARSER.parse(markdown.block([value, value]))
+    assert fence.content == f"{text.clean(value)}\n" * 2
+    cells = inline(markdown.table(["head"], [[markdown.code(value)]]))
+    assert [(t.type, t.content.strip()) for t in cells[1:]] == [("code_inline", text.clean(value).strip())]
+
+
+@given(samples.awkward)
+def test_no_text_in_a_result_mentions_links_or_adds_markup(value):
+    told = markdown.summary(samples.filled_with(f"{value} {samples.MARKUP} https://example.com {value}"))
+    assert not {"html_block", "code_block", "hr", "ordered_list_open"} & {t.type for t in PARSER.parse(told)}
+    assert not {"html_inline", "link_open", "image", "em_open"} & {t.type for t in inline(told)}
+    assert not [t.content for t in inline(told) if t.type == "text" and re.search(r"@|#\d|://", t.content)]

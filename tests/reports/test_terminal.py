@@ -1,0 +1,90 @@
+import io
+import re
+from pathlib import Path
+
+import click
+import pytest
+from hypothesis import given
+
+from orchestrator.reports.terminal import print_result
+from tests.reports import samples
+from tests.support import results
+from tests.support.command import REFERENCE
+
+FOLDER = Path("/runs/one")
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+def printed(result, kind=io.StringIO):
+    print_result(result, FOLDER, file := kind())
+    return file.getvalue()
+
+
+@pytest.fixture
+def narrow(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.delenv("NO_COLOR", raising=False)
+
+
+def test_the_last_line_is_the_verdict_with_its_reason():
+    last = printed(results.run(results.regressed())).splitlines()[-1]
+    assert re.fullmatch(r"REGRESSED +output throughput 798.63 tok/s .* 1550.25 \(-48.48%\)", last)
+
+
+def test_proofs_can_be_found_from_what_is_printed():
+    out = printed(results.run(results.passed()))
+    assert f"in {FOLDER / results.LOGS}/\n" in out
+    assert "ctx0.3.log:41" in out
+
+
+def test_a_censored_stage_shows_cause_blame_advice_pace_and_attempts():
+    out = printed(results.run(results.censored()))
+    for part in (
+        f"{FOLDER / results.LOGS}/gen0.5.log:212",
+        "| torch.OutOfMemoryError",
+        "the product",
+        "Lower max_batch_size",
+        "untrusted",
+        "This is a diagnostic",
+        "Attempt 1 (job 62688): censored, node_failure",
+    ):
+        assert part in out
+
+
+def test_on_80_columns_only_what_gets_copied_runs_over(narrow):
+    out = printed(results.run(results.censored()), Terminal)
+    assert out != click.unstyle(out)
+    long = [line for line in click.unstyle(out).splitlines() if len(line) > 80]
+    assert long == [f"CENSORED    {REFERENCE}", f"  Repeat    stagectl run {REFERENCE} --cluster example"]
+
+
+def test_no_color_is_honoured(narrow, monkeypatch):
+    monkeypatch.setenv("NO_COLOR", "1")
+    assert "\x1b" not in printed(results.run(results.censored()), Terminal)
+
+
+def test_a_thousand_stages_fit_a_few_screens_and_the_failure_is_told():
+    out = printed(results.run(results.censored(), *[results.passed()] * 998, results.ungated()))
+    assert len(out.splitlines()) < 130
+    assert "CUDA out of memory" in out
+    assert out.splitlines()[-1] == "CENSORED    1 censored, 1 not gated, 998 passed"
+
+
+def test_an_unreachable_history_is_no_pass():
+    assert "PASSED" not in printed(results.run(results.ungated()))
+
+
+@given(samples.awkward)
+def test_no_control_character_gets_through(text):
+    assert not re.search("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202e]", printed(samples.filled_with(text)))
+
+
+def test_a_stream_that_is_not_unicode_gets_what_it_can_take():
+    file = io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True)
+    print_result(samples.filled_with("größe"), FOLDER, file)
+    assert b"gr??e" in file.buffer.getvalue()
