@@ -72,6 +72,10 @@ class Repository:
         """The first parents of `tip` that change something under `paths`, which may be patterns."""
         return set(self._git("rev-list", "--first-parent", tip, "--", *paths).split())
 
+    def distance(self, ancestor: str, tip: str) -> int:
+        """How many first parents back from `tip` the history of `ancestor` begins."""
+        return int(self._git("rev-list", "--first-parent", "--count", tip, f"^{ancestor}", "--"))
+
     def is_ancestor(self, commit: str, of: str) -> bool:
         return self._git.ask("merge-base", "--is-ancestor", commit, of) is not None
 

@@ -1,0 +1,140 @@
+"""A hunt, frozen: the stage, the line of commits, and what is carried along it."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from orchestrator.errors import UserError
+from orchestrator.experiments.ledger import Ledger, Trial
+from orchestrator.experiments.search import Advice, Search
+from orchestrator.experiments.subject import Gauge, Lookup, with_source
+from orchestrator.model.stage import Source, Stage
+from orchestrator.sources.patches import Patch, read_patch
+from orchestrator.sources.repository import Carried, Commit, Repository
+
+FIXED = "+fix"  # ends the name of a trial that carried the fixes
+
+
+@dataclass(frozen=True)
+class Request:
+    """The command line's part in a hunt. A folder resumes only the same request."""
+
+    stage: str
+    bad: str
+    good: str | None = None
+    patches: tuple[Patch, ...] = ()
+    fixes: tuple[Patch, ...] = ()
+    suspects: tuple[str, ...] = ()
+    image: str | None = None
+    metric: str | None = None
+    concurrency: int | None = None
+    parallel: int = 1
+
+
+@dataclass(frozen=True)
+class Hunt:
+    request: Request
+    repo: str
+    stage: Stage
+    gauge: Gauge
+    line: tuple[Commit, ...]  # oldest first; each has another tree than the one before
+    suspects: tuple[int, ...]
+    notices: tuple[str, ...] = ()
+
+    def probe(self, name: str) -> tuple[Stage, tuple[Carried, ...]]:
+        """The stage that measures a trial, and what became of each patch."""
+        commit = name.removesuffix(FIXED)
+        source, carried = Repository(Path(self.repo)).carry(commit, self.patches(name))
+        stage = with_source(self.stage, replace(source, image=self.request.image))
+        return replace(stage, name=f"{stage.name}@{short(name)}"), carried
+
+    def patches(self, name: str) -> tuple[Patch, ...]:
+        return self.request.patches + (self.request.fixes if name.endswith(FIXED) else ())
+
+    def reading(self, value: float) -> float:
+        return math.log(value) if self.gauge.higher_is_better else -math.log(value)
+
+
+@dataclass(frozen=True)
+class Pass:
+    """One search along a stretch of the line. The second carries the fixes, from the first culprit on."""
+
+    start: int
+    names: tuple[str, ...]  # of the trial at each of the search's positions
+    search: Search
+    advice: Advice
+
+
+def short(name: str) -> str:
+    return name[:10] + FIXED * name.endswith(FIXED)
+
+
+def read_patches(paths: Sequence[Path]) -> tuple[Patch, ...]:
+    return tuple(replace(read_patch(path), name=path.name) for path in paths)
+
+
+def freeze(request: Request, repo: Path, lookup: Lookup) -> Hunt:
+    stage = lookup.stage(request.stage)
+    gauge = Gauge.of(stage, request.metric, request.concurrency)
+    repository = Repository(repo)
+    bad = repository.resolve(request.bad)
+    with_source(stage, Source(commit=bad, patches=tuple(p.text for p in request.patches + request.fixes)))
+    commits, notices = repository.first_parents(bad), []
+    if request.good is not None:
+        good = repository.resolve(request.good)
+        commits = commits[_start(repository, commits, good, request) :]
+        if commits[0].sha != good:
+            notices.append(
+                f"{request.good} is no first parent, so the hunt starts where it forks: {commits[0].sha[:10]}."
+            )
+    line = tuple(next(same) for _, same in itertools.groupby(commits, key=lambda commit: commit.tree))
+    if len(line) < 2:
+        message = f"no commit from {request.good or 'the root'} to {request.bad} changes a file"
+        raise UserError(message, "choose ends whose trees differ")
+    touching = repository.touching(bad, request.suspects) if request.suspects else set()
+    suspects = tuple(position for position, commit in enumerate(line) if position and commit.sha in touching)
+    if request.suspects and not suspects:
+        notices.append(f"No commit in the range touches {', '.join(request.suspects)}.")
+    return Hunt(request, str(repository.root), stage, gauge, line, suspects, tuple(notices))
+
+
+def _start(repository: Repository, commits: Sequence[Commit], good: str, request: Request) -> int:
+    if not repository.is_ancestor(good, commits[-1].sha):
+        fix = "swap the ends, or give their merge base as --good"
+        raise UserError(f"--good {request.good} is no ancestor of --bad {request.bad}", fix)
+    return max(0, len(commits) - 1 - repository.distance(good, commits[-1].sha))
+
+
+def passes(hunt: Hunt, ledger: Ledger, forgiven: int = 0) -> list[Pass]:
+    """Among the first `forgiven` trials, one that the infrastructure spoilt says nothing of its commit."""
+    trials = [t for n, t in enumerate(ledger.trials) if not (t.cancelled or (t.unlucky and n < forgiven))]
+    search = Search(
+        size=len(hunt.line),
+        noise=ledger.noise,
+        least=hunt.gauge.least,
+        starts_good=hunt.request.good is not None,
+        goal=hunt.gauge.limit and hunt.reading(hunt.gauge.limit),
+        suspects=frozenset(hunt.suspects),
+        width=hunt.request.parallel,
+    )
+    first = _pass(hunt, trials, search, 0, [commit.sha for commit in hunt.line])
+    if not hunt.request.fixes or first.advice.end != "found":
+        return [first]
+    step = first.advice.steps[0]
+    names = [first.names[step.parent], *(name + FIXED for name in first.names[step.parent + 1 :])]
+    suspects = frozenset(p - step.parent for p in (step.culprit, *hunt.suspects) if p > step.parent)
+    search = replace(search, size=len(names), starts_good=True, suspects=suspects)
+    return [first, _pass(hunt, trials, search, step.parent, names)]
+
+
+def _pass(hunt: Hunt, trials: Sequence[Trial], search: Search, start: int, names: Sequence[str]) -> Pass:
+    positions = {name: position for position, name in enumerate(names)}
+    for trial in trials:
+        if trial.name in positions:
+            reading = hunt.reading(trial.value) if trial.valid and trial.value else None
+            search = search.told(positions[trial.name], reading)
+    return Pass(start, tuple(names), search, search.advise())

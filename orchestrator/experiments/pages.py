@@ -1,0 +1,85 @@
+"""One report in three forms: terminal, Markdown and HTML."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from markupsafe import Markup
+
+from orchestrator import files
+from orchestrator.reports import markdown, page, story, text
+from orchestrator.reports.terminal import Screen
+
+_TEMPLATE = Path(__file__).with_name("templates") / "page.html"
+_TONES = {"concluded": "passed", "found": "passed", "no regression": "passed", "running": "", "planned": ""}
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    facts: Mapping[str, str | None] = field(default_factory=dict)  # those without a value are left out
+    lines: Sequence[str] = ()
+    table: Sequence[Sequence[str]] = ()  # the header first
+    links: Sequence[str] = ()  # for each row of the table, a page below this one
+
+
+@dataclass(frozen=True)
+class Page:
+    word: str
+    headline: str
+    subject: str
+    simulated: bool
+    sections: Sequence[Section]
+    charts: Sequence[Markup] = ()
+
+    @property
+    def filled(self) -> list[Section]:
+        return [s for s in self.sections if any(s.facts.values()) or s.lines or len(s.table) > 1]
+
+    def write(self, folder: Path) -> None:
+        files.write_text(folder / "summary.md", "\n\n".join(self._markdown()) + "\n")
+        tone = _TONES.get(self.word, "censored")
+        page.write_page(folder / "report.html", page.render(_TEMPLATE, page=self, tone=tone))
+
+    def show(self, folder: Path | None = None) -> None:
+        """The answer comes last, where the eye is when the command ends."""
+        screen = Screen()
+        for section in self.filled:
+            screen.line()
+            screen.line("", section.title)
+            _show(screen, section)
+        screen.line()
+        if folder:
+            screen.line(str(folder / "report.html"), f"{'Report':<15}")
+        if self.simulated:
+            screen.prose(story.SIMULATED, " " * 15, dim=True)
+        screen.prose(self.headline, f"{self.word.upper():<15}", tone=_TONES.get(self.word, "censored"))
+
+    def _markdown(self) -> Iterator[str]:
+        yield f"## {text.capital(self.word)}{' (simulated)' * self.simulated}"
+        yield f"{markdown.code(self.subject)}: {markdown.escape(self.headline)}"
+        if self.simulated:
+            yield f"> {story.SIMULATED}"
+        for section in self.filled:
+            yield f"### {section.title}"
+            facts = (f"{name}: {value}" for name, value in section.facts.items() if value)
+            if items := [f"- {markdown.escape(line)}" for line in (*facts, *section.lines)]:
+                yield "\n".join(items)
+            if len(section.table) > 1:
+                yield markdown.table(
+                    section.table[0], ([*map(markdown.escape, r)] for r in section.table[1:])
+                )
+
+
+def _show(screen: Screen, section: Section) -> None:
+    facts = {name: value for name, value in section.facts.items() if value}
+    for name, value in facts.items():
+        screen.prose(value, f"  {name:<{max(map(len, facts))}}  ")
+    for line in section.lines:
+        screen.prose(line, "  - ")
+    if len(section.table) > 1:
+        widths = [max(map(len, column)) for column in zip(*section.table, strict=True)]
+        for index, row in enumerate(section.table):
+            screen.line("  " + "  ".join(map(str.ljust, row, widths)), dim=not index)
