@@ -16,9 +16,9 @@ from orchestrator.model.metrics import METRICS
 from orchestrator.model.result import Point
 
 TOLERANCE = 0.05  # the least loss that counts, where the rule names none
-CONFIDENCE = 0.995  # one-sided, of the prediction limit
+CONFIDENCE = 0.997  # one-sided, of the prediction limit
 WINDOW = 20  # runs in a baseline
-FEWEST = 3  # runs below which nothing is called regressed
+FEWEST = 3  # runs below which one value is never called regressed
 ENOUGH = 5  # runs from which the measured noise is believed
 ASSUMED_NOISE = 0.03  # the least noise until then
 CLEAR = 1.5  # a loss of so many limits is not marginal
@@ -114,7 +114,7 @@ def _without_strays(costs: Sequence[float], scale: Scale) -> Sequence[float]:
 def advance(baseline: Baseline, point: Point, scale: Scale) -> Baseline:
     """The baseline after one more valid run of the branch."""
     cost, costs, away = scale.cost(point.value), baseline.costs, baseline.departure
-    if baseline.latest is None or len(costs) < FEWEST:
+    if baseline.latest is None or len(costs) < 2:
         return Baseline((*costs, cost), point)
     expected = band(costs, scale)
     if away and goes_on(away, cost, expected):
@@ -138,9 +138,9 @@ def goes_on(away: Departure, cost: float, expected: Band) -> bool:
 
 def _trace(away: Departure, expected: Band) -> tuple[float, ...]:
     """What a departure that has ended says about the noise. A regression that was fixed says nothing."""
-    if abs(away.level - expected.centre) <= CLEAR * expected.width or expected.runs < WINDOW // 2:
+    if abs(away.level - expected.centre) <= CLEAR * expected.width:
         return away.costs
-    return () if away.runs >= LASTING else away.costs[-1:]
+    return () if away.runs >= LASTING and expected.runs >= WINDOW // 2 else away.costs[-1:]
 
 
 def accept(baseline: Baseline, scale: Scale) -> Baseline:

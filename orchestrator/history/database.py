@@ -32,7 +32,11 @@ def locate(location: Location) -> sa.URL:
     if scheme.partition("+")[0] not in ("postgres", "postgresql"):
         raise UserError("the history is neither a file nor a PostgreSQL URL", _FORMS)
     # A bare @ in a password would make its tail the host's name, which error messages quote.
-    if login := re.fullmatch(r"([^:/@]*):(?!\d+/\w*\?)(.*)@(.*)", rest):
+    # One in the query would do the same to the rest of the query.
+    address, mark, query = rest.partition("?")
+    if re.fullmatch(r"(.*@)?[^:/@]*(:\d+)?(/[^@]*)?", address) and "=" in query.partition("@")[0]:
+        rest = address + mark + query.replace("@", "%40")
+    if login := re.fullmatch(r"([^:/@]*):(.*)@(.*)", rest):
         rest = f"{login[1]}:{quote(unquote(login[2]), safe='')}@{login[3]}"
     try:
         return sa.make_url(f"postgresql+psycopg://{rest}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from statistics import median
 
 from orchestrator.history.baseline import CLEAR, ENOUGH, FEWEST, Band, Baseline, Departure, Scale, goes_on
 from orchestrator.history.baseline import band as band_of
@@ -23,8 +24,6 @@ def judge(baseline: Baseline, value: float, scale: Scale, branch: str, *, own: b
     trial = _Trial(baseline, band_of(baseline.costs, scale), scale, branch, value)
     if not math.isfinite(value) or (value <= 0 and scale.sign > 0):
         return trial.says("inconclusive", f"A value of {value} cannot be compared.")
-    if trial.band.runs < FEWEST:
-        return trial.too_short()
     if away := baseline.regression:
         return trial.on_regressed_branch(away) if own else trial.against_regressed_branch(away)
     return trial.against_norm()
@@ -90,6 +89,8 @@ class _Trial:
 
     def against_norm(self) -> GateResult:
         band, least = self.band, self.scale.least
+        if band.runs < FEWEST:
+            return self.too_short()
         runs = f"{band.runs} runs of {self.branch} (noise {band.noise:.1%})"
         if self.loss > band.width and self._seen_before():
             note = f"Beyond the limit, but {self.branch} lately gave such a value too, and came back from it."
@@ -110,10 +111,10 @@ class _Trial:
             said = self.against_norm()
             return replace(said, note=f"{self.branch} has recovered. {said.note}")
         note = f"{self._standing(away)} Only a recovery or `stagectl history accept` closes it."
-        clear = CLEAR * self.band.width
+        depth = max(median(away.costs), away.level - self.band.width / 2) - self.band.centre
         if self.cost - away.level > self.band.width:
             return self.says("regressed", f"{note} This run is worse again.")
-        if self.loss > self.band.width and (away.runs == 1 or away.level - self.band.centre > clear):
+        if self.loss > self.band.width and (away.runs == 1 or depth > CLEAR * self.band.width):
             return self.says("regressed", note)
         # A level this near the limit would turn the branch red and green by turns.
         return self.says("inconclusive", note)

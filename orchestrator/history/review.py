@@ -181,7 +181,7 @@ def accept(connection: sa.Connection, selection: Selection, reason: str, author:
         if row["regression"]:
             where = track.series.id, track.branch, track.scale.metric
             store.add_acceptance(
-                connection, Acceptance(*where, reason, author, track.points[-1].time, time.time())
+                connection, Acceptance(*where, reason, author, track.records[-1].time, time.time())
             )
             accepted.append({**track.names, **row["regression"], "reason": reason, "author": author})
     if not accepted:

@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 DEADLINE_S = 45.0
 CHART_POINTS = 50
-_REST_S = 30.0
+_SLOW_S, _REST_S = 4.0, 30.0
 _slow_failures: dict[Location, tuple[float, UserError]] = {}
 
 
@@ -164,7 +164,7 @@ def _in_time(location: Location, work: Callable[[], T]) -> T:
             raise database.unreachable(database.locate(location), f"no answer in {DEADLINE_S:g} s")
         return answer.result()
     except UserError as error:
-        if time.monotonic() - started > database.CONNECT_S * 0.9:
+        if time.monotonic() - started > _SLOW_S:
             _slow_failures[location] = (time.monotonic() + _REST_S, error)
         raise
 

@@ -55,7 +55,7 @@ acceptances = Table(
     metadata,
     Column("id", Integer, primary_key=True),
     *(Column(name, Text, nullable=False) for name in ("series", "branch", "metric", "reason", "author")),
-    Column("after", Double, nullable=False),  # the time of the latest run that it covers
+    Column("after", Double, nullable=False),  # the time of the latest record that it follows
     Column("time", Double, nullable=False),
 )
 # Derived, and safe to empty: a baseline as it stood at `time`, so that a look-up reads only later records.

@@ -1,0 +1,224 @@
+"""stagectl history, as its users run it."""
+
+import json
+import random
+import shlex
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from orchestrator.errors import UserError
+from orchestrator.history import database, importing, perf_records, review, service
+from orchestrator.model import codec
+from orchestrator.model.result import Attempt, Reason
+from tests.history.examples import compare, near, perf_record, record_all, run, sha, write_lines
+from tests.support.command import REFERENCE
+
+
+def backtest(location, **selection):
+    with database.connect(location) as connection:
+        tracks = list(review.tracks(connection, review.Selection(**selection)))
+    return [point for track in tracks for point in review.backtest(track)]
+
+
+def test_the_story_of_the_reference_stage(stagectl, location, tmp_path, monkeypatch):
+    monkeypatch.setenv("STAGECTL_HISTORY", location)
+    records = [perf_record(n, value) for n, value in enumerate([*near(1550, 25), *near(800, 60)])]
+    records.append(perf_record(85, 799.0, b_is_post_merge=False, s_trigger_mr_id="16386"))
+    records.append(perf_record(86, 598.42, b_is_valid=False))
+    random.Random(0).shuffle(records)
+    assert stagectl.json("history", "import", write_lines(tmp_path / "a.jsonl", records))["records"] == 87
+
+    *main, request = stagectl.json("history", "backtest")["points"]
+    assert [point["commit"] for point in main] == [sha(n) for n in range(85)]
+    assert [point["decision"] for point in main[5:]] == ["passed"] * 20 + ["regressed"] * 60
+    assert (request["pull_request"], request["decision"]) == ("16386", "inconclusive")
+    bisect = f"stagectl bisect {REFERENCE} --repo . --good {sha(24)} --bad {sha(25)}"
+    assert stagectl("history", "changes").stdout.count(bisect) == 1
+
+    (still_open,) = stagectl.json("history", "status", "--open")["series"]
+    assert still_open["regression"]["bisect"] == bisect
+    stagectl("history", "accept", still_open["series"], "--reason", "exact softmax", "--author", "ci")
+    shown = stagectl("history", "status", "GB300-*").stdout
+    assert "by ci: exact softmax" in shown
+    assert "0 open regressions" in shown
+    later = write_lines(tmp_path / "b.jsonl", [perf_record(90, 801.0), perf_record(91, 700.0)])
+    importing.import_paths(location, [later])
+    assert [point["decision"] for point in backtest(location)[-4:]] == [
+        "regressed",
+        "inconclusive",
+        "passed",
+        "regressed",
+    ]
+    assert "In all: 61 regressed, 21 passed" in stagectl("history", "backtest").stdout
+
+
+def test_the_history_is_rebuilt_from_run_folders(stagectl, tmp_path, file):
+    died = {"measurements": (), "reasons": (Reason("worker_died", "product", "gen0 ended"),)}
+    runs = [*(run(n, value) for n, value in enumerate(near(1550, 5))), run(5, 1, valid=False, **died)]
+    for result in runs:
+        service.record(file, result)
+        codec.save(tmp_path / "runs" / "july" / result.id / "result.json", result)
+        (tmp_path / "runs" / "july" / f"{result.id}-unfinished").mkdir()
+    assert stagectl.json("history", "import", "runs", "runs/july/run-0")["runs"] == 7
+    rebuilt = stagectl("history", "export").stdout
+    assert rebuilt == stagectl("history", "export", "--history", file).stdout
+    assert json.loads(rebuilt.splitlines()[-1])["s_censored_by"] == "worker_died"
+    assert compare(None, run(9, 800)) == compare(file, run(9, 800))
+
+
+def test_an_export_has_tensorrt_llms_fields_and_gives_the_same_history(stagectl, location, tmp_path):
+    record_all(location, near(1550, 5))
+    service.record(location, run(5, 598.42, valid=False))
+    service.record(location, run(6, 900, simulated=True))
+    service.record(location, run(7, 800, pull_request="12"))
+    service.record(location, run(8, 700, branch=None))
+    stagectl("history", "export", "--history", location, "--out", "all.json")
+    text = (tmp_path / "all.json").read_text()
+    records = json.loads(text)
+    assert [one["b_is_valid"] for one in records] == [True] * 5 + [False] + [True] * 3
+    assert [one["b_is_post_merge"] for one in records] == [True] * 7 + [False] * 2
+    assert [one["b_is_simulated"] for one in records].index(True) == 6
+    name = "e2e-gb300_deepseek-r1-fp4_128k8k_con256_ctx1_pp4_gen1_dep8_eplb0_mtp1_ccb-NIXL"
+    expected = {
+        "s_test_case_name": f"{name}-con256_iter2_isl131072_osl8192",
+        "s_gpu_type": "gb300",
+        "s_runtime": "multi_node_disagg_server",
+        "s_branch": "main",
+        "s_commit": sha(5),
+        "s_runtime_image": "trtllm.sqsh",
+        "s_host_node_name": "n1,n2,n3",
+        "d_token_throughput": 598.42,
+        "l_ctx_pp": 4,
+        "b_gen_enable_attention_dp": True,
+        "l_num_gen_servers": 1,
+    }
+    assert {key: records[5][key] for key in expected} == expected
+    types = {"s": str, "l": int, "d": float, "b": bool, "ts": int, "": str}
+    assert all(type(value) is types[key.split("_")[0]] for one in records for key, value in one.items())
+    assert "hf_secret" not in text
+    assert importing.import_paths(location, [tmp_path / "all.json"]).records == 0
+    importing.import_paths(None, [tmp_path / "all.json"])
+    assert backtest(None) == backtest(location)
+
+
+def test_usage_counts_every_attempt_and_finds_recurring_causes(stagectl, location):
+    lost = Attempt(1, "censored", "1", code="node_failure", blame="infrastructure", gpu_hours=2.5)
+    for number in range(3):
+        attempts = (lost, Attempt(2, "passed", "2", gpu_hours=9))
+        service.record(location, run(number, 1550, pull_request=str(number // 2), attempt_list=attempts))
+    service.record(location, run(3, 600, valid=False, pull_request="5", attempt_list=(), gpu_hours=18))
+    service.record(location, run(4, 1550, simulated=True))
+    spent = stagectl.json("history", "usage", "--history", location)
+    assert (spent["gpu_hours"], spent["attempts"], spent["attempts_left_out"]) == (52.5, 7, 1)
+    assert [(row["outcome"], row["gpu_hours"]) for row in spent["outcomes"]] == [
+        ("passed", 27),
+        ("censored", 25.5),
+    ]
+    causes = [(row["code"], row["gpu_hours"], row["recurs"]) for row in spent["causes"]]
+    assert causes == [("timeout", 18, False), ("node_failure", 7.5, True)]
+    assert "recurs in 2 pull requests" in stagectl("history", "usage", "--history", location).stdout
+
+
+RECORDS = [perf_record(n, value) for n, value in enumerate([*near(1550, 6), 800.0])]
+LINES = "\n".join(map(json.dumps, RECORDS))
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        json.dumps(RECORDS, indent=2).encode(),
+        json.dumps(RECORDS[::-1] * 2).encode("utf-16"),
+        LINES.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
+        f"{LINES}\n{json.dumps(perf_record(3, 5.0, b_is_baseline=True))}".encode(),
+        json.dumps({"took": 3, "hits": {"total": 7, "hits": [{"_source": one} for one in RECORDS]}}).encode(),
+        json.dumps([{key: str(value) for key, value in one.items()} for one in RECORDS]).encode(),
+    ],
+    ids=["array", "utf-16 twice", "windows", "baseline record", "opensearch", "all text"],
+)
+def test_records_read_the_same_however_they_were_saved(tmp_path, file, data):
+    (tmp_path / "saved").write_bytes(data)
+    importing.import_paths(file, [tmp_path / "saved"])
+    importing.import_paths(None, [write_lines(tmp_path / "clean", RECORDS)])
+    assert backtest(file) == backtest(None)
+    assert backtest(file)[-1]["decision"] == "regressed"
+
+
+def test_records_with_nothing_but_a_figure_keep_the_files_order(tmp_path, file):
+    path = write_lines(tmp_path / "bare", [{"d_mean_ttft": value} for value in [10] * 8 + [12, 10]])
+    assert [importing.import_paths(file, [path]).records for _ in range(2)] == [10, 0]
+    assert [point["decision"] for point in backtest(file)[-3:]] == ["passed", "regressed", "passed"]
+
+
+def test_match_keys_and_branches_keep_imported_records_apart(tmp_path, file):
+    unlike = [
+        {"s_gpu_type": "b200"},
+        {"s_runtime": "aggr_server"},
+        {"s_branch": "v1"},
+        {"s_test_case_name": "x"},
+    ]
+    others = [perf_record(10, 1.0, **fields) for fields in unlike]
+    importing.import_paths(file, [write_lines(tmp_path / "all", RECORDS + others)])
+    assert [point["decision"] for point in backtest(file) if point["value"] == 1] == ["no_baseline"] * 4
+
+
+@pytest.mark.parametrize(
+    ("line", "told"),
+    [
+        ('{"d_token_throughput": "fast"}', "d_token_throughput is not a number"),
+        ('{"d_token_throughput": 1, "ts_created": "monday"}', "ts_created is neither"),
+        ('{"d_token_throughput": 1, "b_is_valid": "perhaps"}', "b_is_valid is neither"),
+        ('{"throughput": 1}', "no metric"),
+        ('{"d_token_throughput": 1', "not JSON"),
+        ("7", "not a JSON object"),
+        ("[" * 100_000, "not JSON"),
+    ],
+    ids=lambda text: text[:30],
+)
+def test_a_bad_record_is_named_and_nothing_is_imported(tmp_path, file, line, told):
+    (tmp_path / "bad.jsonl").write_text(f"{LINES}\n{line}")
+    with pytest.raises(UserError, match=rf"bad\.jsonl:8: .*{told}"):
+        importing.import_paths(file, [tmp_path / "bad.jsonl"])
+    assert backtest(file) == []
+
+
+VALUES = (
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.lists(st.integers(), max_size=1)
+)
+
+
+@given(st.dictionaries(st.sampled_from([*RECORDS[0], "l_concurrency", "@timestamp", "s_run_id"]), VALUES))
+def test_any_record_is_read_or_refused(changes):
+    try:
+        record = perf_records.record_of(RECORDS[0] | changes, undated=0)
+    except ValueError as error:
+        assert any(name in str(error) for name in changes)
+    else:
+        assert json.dumps([record.time, record.metrics, record.fields], allow_nan=False)
+
+
+def test_a_foreign_name_stays_one_word_in_the_bisect_command(tmp_path, file):
+    name = "a b; $(touch x) 'c'"
+    records = [one | {"s_stage_name": name} for one in RECORDS]
+    importing.import_paths(file, [write_lines(tmp_path / "all", records)])
+    with database.connect(file) as connection:
+        (track,) = review.tracks(connection, review.Selection())
+    assert shlex.split(next(review.changes(track))["bisect"])[2:4] == [name, "--repo"]
+
+
+@pytest.mark.parametrize(
+    ("args", "told"),
+    [
+        (["status", "--history", "typo.sqlite"], "no history at"),
+        (["changes", REFERENCE[:-1]], f"did you mean '{REFERENCE}'"),
+        (["backtest", "--metric", "p99_ttft"], "did you mean 'p99_ttft_ms'"),
+        (["backtest", "--tolerance", "5"], "such as 5%"),
+        (["accept", "*", "--reason", " "], "reason is empty"),
+        (["accept", "*", "--reason", "why"], "has an open regression"),
+        (["import", "home"], "no run that has ended"),
+    ],
+)
+def test_mistakes_are_explained(stagectl, args, told):
+    record_all(None, [1550])
+    assert told in stagectl("history", *args, code=2).stderr

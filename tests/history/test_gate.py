@@ -1,0 +1,203 @@
+"""The rule itself, on lists of values."""
+
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from benchmarks import gate as benchmark
+from orchestrator.history import gate, steps, student
+from orchestrator.history.baseline import CONFIDENCE, Baseline, Scale, accept, advance
+from orchestrator.model.result import Point
+from tests.history.examples import METRIC, near
+from tests.support.needs import corpus
+
+HEALTHY = near(1550, 25)
+SCALE = Scale(METRIC)
+
+
+def points(values):
+    return [Point(value, number, f"c{number}") for number, value in enumerate(values)]
+
+
+def after(values, scale=SCALE):
+    baseline = Baseline()
+    for point in points(values):
+        baseline = advance(baseline, point, scale)
+    return baseline
+
+
+def says(values, value, *, own=False, scale=SCALE):
+    return gate.judge(after(values, scale), value, scale, "main", own=own)
+
+
+@pytest.mark.parametrize("probability", [0.5, 0.9, 0.975, CONFIDENCE, 0.9999])
+def test_the_t_quantile_is_scipys(probability):
+    from scipy.special import stdtrit
+
+    for freedom in [*range(1, 41), 200]:
+        assert student.quantile(probability, freedom) == pytest.approx(
+            stdtrit(freedom, probability), abs=1e-7
+        )
+
+
+@pytest.mark.parametrize(
+    ("history", "value", "decision"),
+    [
+        (HEALTHY, 1545, "passed"),
+        (HEALTHY, 1490, "passed"),  # far beyond the noise, and under the tolerance
+        (HEALTHY, 1395, "regressed"),
+        (HEALTHY, 1700, "improved"),
+        (HEALTHY, 0, "regressed"),
+        (HEALTHY, math.nan, "inconclusive"),
+        ([100] * 20, 99, "passed"),
+        ([100] * 20, 95, "passed"),
+        ([100] * 20, 94.9, "regressed"),
+        (near(1550, 20, noise=0.08), 1395, "inconclusive"),  # beyond the tolerance, and within the noise
+        (near(1550, 20, noise=0.08), 1550, "inconclusive"),
+        (near(1550, 20, noise=0.08), 800, "regressed"),
+        ([], 1550, "no_baseline"),
+        (HEALTHY[:2], 100, "inconclusive"),
+        (HEALTHY[:4], 1550, "inconclusive"),
+        (HEALTHY[:4], 800, "regressed"),
+        (HEALTHY[:5], 1550, "passed"),
+        ([1000, 1000, 500, 1000, 500, 500, 1000] * 4, 500, "inconclusive"),
+    ],
+)
+def test_decisions(history, value, decision):
+    assert says(history, value).decision == decision
+
+
+@pytest.mark.parametrize("history", [HEALTHY[:3], HEALTHY, near(1550, 20, noise=0.08)])
+def test_the_named_smallest_loss_is_the_smallest_that_is_seen(history):
+    said = says(history, 1550)
+    assert f"{said.detectable_pct:.1f}%" in said.note
+    assert said.limit == pytest.approx(said.reference * (1 - said.detectable_pct / 100), rel=1e-3)
+    assert says(history, said.limit * 0.999).decision == "regressed"
+    assert says(history, said.limit * 1.001).decision != "regressed"
+
+
+def test_a_latency_regresses_upwards():
+    said = [says(near(100, 20), value, scale=Scale("p99_ttft_ms")) for value in (110, 90)]
+    assert [one.decision for one in said] == ["regressed", "improved"]
+    assert said[0].change_pct == pytest.approx(10, abs=0.5)
+
+
+def test_the_rule_sets_the_least_size():
+    assert says(HEALTHY, 1500, scale=Scale(METRIC, 0.02)).decision == "regressed"
+    assert says(HEALTHY, 1350, scale=Scale(METRIC, 0.15)).decision == "passed"
+
+
+@pytest.mark.parametrize("past", [[500], [5000], [800, 800], [800] * 15])
+def test_neither_a_stray_nor_a_fixed_regression_blinds_it(past):
+    history = [*HEALTHY, *past, *HEALTHY[:3]]
+    assert says(history, 1395).decision == "regressed"
+    assert says(history, 1550).decision == "passed"
+
+
+def test_a_value_that_the_branch_gave_by_itself_needs_a_second_run():
+    history = [*HEALTHY, 800, *HEALTHY[:3]]
+    first = says(history, 801)
+    assert (first.decision, first.marginal) == ("inconclusive", True)
+    assert gate.confirm(first, says(history, 799)).decision == "regressed"
+    assert says([*history, 801], 799, own=True).decision == "regressed"
+
+
+def test_a_marginal_loss_counts_only_if_it_shows_again():
+    first = says(HEALTHY, 1455)
+    assert (first.decision, first.marginal) == ("regressed", True)
+    assert not says(HEALTHY, 800).marginal
+    confirmed, refuted = (gate.confirm(first, says(HEALTHY, value)) for value in (1460, 1545))
+    assert (confirmed.decision, confirmed.marginal) == ("regressed", False)
+    assert refuted.decision == "passed"
+    assert f"{first.change_pct:+.1f}%" in refuted.note
+    assert gate.confirm(first, says([], 1545)).decision == "regressed"
+
+
+def test_a_gain_that_lasts_is_defended():
+    assert says([*HEALTHY, 2000], 1550).decision == "passed"
+    assert says([*HEALTHY, *near(2000, 3)], 1800).decision == "regressed"
+
+
+@pytest.mark.parametrize("runs", [1, 2, 500])
+def test_a_loss_stays_the_branchs_and_is_not_a_pull_requests(runs):
+    history = [*HEALTHY, *near(800, runs)]
+    branch, request = says(history, 800, own=True), says(history, 800)
+    assert (branch.decision, request.decision) == ("regressed", "inconclusive")
+    assert branch.reference == pytest.approx(1550, rel=0.01)
+    assert "since c25" in request.note
+    assert "not to blame" in request.note
+    further = says(history, 700)
+    assert further.decision == "regressed"
+    assert further.reference == pytest.approx(800, rel=0.02)
+    assert says(history, 1550).decision == "passed"
+
+
+@pytest.mark.parametrize("start", [HEALTHY[:2], [*HEALTHY[:6], 800, 800, 800, 1550]])
+def test_a_young_history_does_not_take_a_loss_for_the_norm_either(start):
+    assert says([*start, *near(800, 40)], 800, own=True).decision == "regressed"
+
+
+def test_only_a_full_recovery_closes_a_regression():
+    history = [*HEALTHY, *near(800, 5), *near(1200, 30)]
+    assert says(history, 1200, own=True).decision == "regressed"
+    assert "recovered" in says(history, 1550, own=True).note
+    assert says([*history, 1550], 1200).decision == "regressed"
+
+
+def test_a_narrow_loss_fails_twice_and_then_stays_open_without_flapping():
+    values = [1450, 1455, *near(1460, 60, noise=0.01)]
+    said = [says([*HEALTHY, *values[:n]], value, own=True).decision for n, value in enumerate(values)]
+    assert said == ["regressed"] * 2 + ["inconclusive"] * 60
+    assert after([*HEALTHY, *values]).regression.first.commit == "c25"
+
+
+def test_an_accepted_level_is_gated_at_once():
+    baseline = accept(after([*HEALTHY, 800]), SCALE)
+    said = [gate.judge(baseline, value, SCALE, "main", own=True).decision for value in (802, 720)]
+    assert said == ["passed", "regressed"]
+
+
+@given(
+    st.lists(st.sampled_from([1, 50, 93, 100, 100, 100, 101]) | st.floats(1e-6, 1e9), max_size=40),
+    st.booleans(),
+)
+def test_a_value_within_the_reported_limit_is_never_a_pull_requests_fault(values, higher):
+    scale = Scale(METRIC if higher else "duration_s")
+    for value in (1, 90, 100, 110, 1e6):
+        said = says(values, value, scale=scale)
+        beyond = said.limit is not None and scale.cost(value) > scale.cost(said.limit)
+        assert said.decision != "regressed" or beyond
+        assert said.decision != "passed" or not beyond
+
+
+@pytest.mark.parametrize(
+    ("values", "found"),
+    [
+        (near(1550, 300, noise=0.03), []),
+        ([*HEALTHY, 500, *HEALTHY], []),
+        ([100, 100, 50, 100, 50, 50, 100] * 20, []),
+        ([100] * 9, []),
+        ([*HEALTHY, 800], [(25, True)]),
+        ([1550, 1551, 800, 801], [(2, True)]),
+        ([100] * 5 + [90] * 5, [(5, True)]),
+        ([*near(1550, 500), *near(1400, 4), *near(1550, 500)], [(500, True), (504, False)]),
+        ([*HEALTHY, *near(800, 9), *near(400, 9)], [(25, True), (34, True)]),
+    ],
+)
+def test_steps(values, found):
+    assert [(step.first_after.time, step.worse) for step in steps.find(points(values), SCALE)] == found
+
+
+def test_the_targets_hold_on_real_series():
+    real = list(benchmark.real_series(corpus("series")))
+    alarms, caught = benchmark.means(real, [benchmark.score(series, benchmark.ours) for series in real])
+    assert alarms <= 0.005
+    assert caught >= 0.95
+
+
+def test_the_listed_changes_of_real_series_are_found():
+    for series in benchmark.real_series(corpus("series")):
+        found = [step.first_after for step in steps.find(series.points, Scale(series.metric, 0.01))]
+        assert all(series.points[index] in found for index in series.changes), series.name
