@@ -16,7 +16,7 @@ from orchestrator.model.metrics import METRICS
 from orchestrator.model.result import Point
 
 TOLERANCE = 0.05  # the least loss that counts, where the rule names none
-CONFIDENCE = 0.997  # one-sided, of the prediction limit
+CONFIDENCE = 0.998  # one-sided, of the prediction limit
 WINDOW = 20  # runs in a baseline
 FEWEST = 3  # runs below which one value is never called regressed
 ENOUGH = 5  # runs from which the measured noise is believed

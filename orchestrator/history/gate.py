@@ -114,7 +114,8 @@ class _Trial:
         depth = max(median(away.costs), away.level - self.band.width / 2) - self.band.centre
         if self.cost - away.level > self.band.width:
             return self.says("regressed", f"{note} This run is worse again.")
-        if self.loss > self.band.width and (away.runs == 1 or depth > CLEAR * self.band.width):
+        clear = depth > CLEAR * self.band.width or self.band.runs < ENOUGH  # a young limit is wide enough
+        if self.loss > self.band.width and (away.runs == 1 or clear):
             return self.says("regressed", note)
         # A level this near the limit would turn the branch red and green by turns.
         return self.says("inconclusive", note)
