@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from markupsafe import Markup
@@ -30,7 +30,7 @@ class Phase(NamedTuple):
 def of_stage(stage: StageResult) -> list[Markup]:
     histories = (history(stage, figure) for figure in story.worst_first(stage.measurements))
     courses = (chart for case in stage.cases for chart in progress(stage, case))
-    kinds = (histories, [sweep([stage])], courses)
+    kinds = (histories, [_sweep_of_stage(stage)], courses)
     return [chart for kind in kinds for chart in itertools.islice(filter(None, kind), PER_STAGE)]
 
 
@@ -114,27 +114,57 @@ def _rates(samples: Sequence[Sample], role: str) -> Iterator[tuple[float, float]
             yield after.time, (after.tokens[role] - before.tokens[role]) / (after.time - before.time)
 
 
-def sweep(stages: Sequence[StageResult]) -> Markup:
-    """Throughput per GPU against speed per user: a curve for each case, with a dot for each concurrency."""
-    curves: dict[str, list[Measurement]] = {}
+def of_run(stages: Sequence[StageResult]) -> list[Markup]:
+    """A sweep chart for each workload that several stages share, with a curve for each set of servers."""
+    workloads: dict[str, list[tuple[StageResult, Measurement]]] = {}
     for stage in stages:
-        for measurement in sorted(stage.measurements, key=lambda m: m.concurrency):
-            if measurement.valid and all(key in measurement.metrics for key in _SWEEP):
-                curves.setdefault(measurement.case, []).append(measurement)
-    total = sum(map(len, curves.values()))
-    if total < 2:
-        return Markup()
-    named = 1 < len(curves) <= len(svg.PALETTE)
+        for measurement in filter(_swept, stage.measurements):
+            workloads.setdefault(_workload(stage, measurement), []).append((stage, measurement))
+    shared = [name for name, found in workloads.items() if name and found[0][0] is not found[-1][0]]
+    return [_sweep_of_workload(name, workloads[name]) for name in shared[:PER_STAGE]]
+
+
+def _sweep_of_workload(workload: str, found: Sequence[tuple[StageResult, Measurement]]) -> Markup:
+    curves: dict[str, tuple[str, list[Measurement]]] = {}
+    for stage, measurement in found:
+        servers = repr([value for key, value in measurement.settings.items() if key != "load"])
+        curves.setdefault(servers, (stage.name, []))[1].append(measurement)
+    return _sweep(found[0][0], list(curves.values()), workload)
+
+
+def _workload(stage: StageResult, measurement: Measurement) -> str:
+    settings = measurement.settings
+    if not isinstance(load := settings.get("load"), Mapping):
+        return ""
+    lengths = f"{load.get('input_tokens')} tokens in and {load.get('output_tokens')} out"
+    return _unit(stage, f"{settings.get('model')}, {settings.get('mode')}, {lengths}") + ". "
+
+
+def _sweep_of_stage(stage: StageResult) -> Markup:
+    curves: dict[str, list[Measurement]] = {}
+    for measurement in filter(_swept, stage.measurements):
+        curves.setdefault(measurement.case, []).append(measurement)
+    return _sweep(stage, list(curves.items())) if any(curve[1:] for curve in curves.values()) else Markup()
+
+
+def _swept(measurement: Measurement) -> bool:
+    return measurement.valid and all(key in measurement.metrics for key in _SWEEP)
+
+
+def _sweep(stage: StageResult, curves: Sequence[tuple[str, list[Measurement]]], note: str = "") -> Markup:
+    labelled, named = sum(len(curve) for _, curve in curves) <= 16, 1 < len(curves) <= len(svg.PALETTE)
     series = [
-        svg.Series(case * named, [_sweep_dot(m, total <= 16) for m in curve], color if named else svg.BLUE)
-        for (case, curve), color in zip(curves.items(), itertools.cycle(svg.PALETTE))
+        svg.Series(
+            name * named, [_sweep_dot(m, labelled) for m in sorted(curve, key=lambda m: m.concurrency)], color
+        )
+        for (name, curve), color in zip(curves, itertools.cycle(svg.PALETTE if named else [svg.BLUE]))
     ]
     return svg.chart(
         "Throughput per GPU against speed per user",
         series,
         x_label="tok/s per user",
-        y_label=_unit(stages[0], "output tok/s per GPU"),
-        note="Each dot is one concurrency. Up and to the right is better.",
+        y_label=_unit(stage, "output tok/s per GPU"),
+        note=f"{note}Each dot is one concurrency. Up and to the right is better.",
     )
 
 

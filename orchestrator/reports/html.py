@@ -5,7 +5,7 @@ from __future__ import annotations
 from orchestrator.model.result import RunResult
 from orchestrator.reports import charts, page, story, text
 
-IN_FULL = 30  # stages, worst first, that get charts, placement and every figure
+IN_FULL = 25  # stages, worst first, that get charts, placement and every figure
 
 
 def report(result: RunResult) -> str:

@@ -121,7 +121,7 @@ def _root_cause(reason: Reason) -> list[str]:
 
 def _mark(test: Element, stage: StageResult, tag: str, kind: str, message: str, lines: list[str]) -> Element:
     mark = Element(tag, type=text.clean(kind), message=text.clean("(simulated) " * stage.simulated + message))
-    mark.text = _lines([*lines, *([f"Repeat: {stage.repeat}"] if stage.repeat else [])])
+    mark.text = _lines([*lines, *(f"Repeat: {stage.repeat}".split("\n") if stage.repeat else [])])
     test.insert(0, mark)
     return test
 

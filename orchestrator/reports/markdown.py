@@ -11,7 +11,9 @@ from orchestrator.reports import story, text
 
 COMMENT_LIMIT = 65_536  # GitHub refuses a longer comment
 IN_FULL = 5  # with more stages than this, those without trouble get one line each
+TROUBLE_IN_FULL = 50
 BRIEF_FIGURES = 3
+BRIEF_LINES = 4
 REASONS = 10  # besides the root cause
 ICONS = {"passed": "✅", "regressed": "❌", "censored": "⚠️", "not gated": "⚠️", "skipped": "⏭️"}
 _MARKS = {"passed": "✅", "failed": "❌", "unknown": "❔"}
@@ -19,16 +21,18 @@ _MARKS = {"passed": "✅", "failed": "❌", "unknown": "❔"}
 # Forges find mentions, references, links and emoji after escapes are undone. Only code is exempt.
 _LIVE = re.compile(r"@|[#!]\d|\bGH-\d|://|www\.|mailto:|xmpp:|:[a-z_+-][\w+-]*:", re.IGNORECASE)
 _MARKUP = re.compile(r"[\\`*\[\]<>&~$#]|(?<![^\W_])_|_(?![^\W_])")
+_QUOTED = re.compile(r"(?<!\S)`([^`\s][^`]*)`([.,;:]?)(?!\S)")
 _BLOCK_START = re.compile(r"^(\d*)([-+=]|(?<=\d)[.)](?= |$))")
 
 
 def escape(value: object) -> str:
     """One line of text that stays text, and neither mentions nor links."""
-    words = (
-        code(word) if _LIVE.search(word) else _MARKUP.sub(r"\\\g<0>", word).replace("|", "&#124;")
-        for word in text.clean(value).split()
+    line = " ".join(text.clean(value).split())
+    words = line.split() if _LIVE.search(line) else [line]
+    escaped = (
+        code(w) if _LIVE.search(w) else _MARKUP.sub(r"\\\g<0>", w).replace("|", "&#124;") for w in words
     )
-    return _BLOCK_START.sub(r"\1\\\2", " ".join(words))
+    return _BLOCK_START.sub(r"\1\\\2", " ".join(escaped))
 
 
 def code(value: object) -> str:
@@ -49,6 +53,15 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     """The cells are Markdown already."""
     lines = (header, ["---"] * len(header), *rows)
     return "\n".join("| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |" for line in lines)
+
+
+def _advice(value: str) -> str:
+    """Like `escape`, but a command in backticks stays one piece of code."""
+    first, *rest = _QUOTED.split(text.clean(value))
+    triples = zip(rest[::3], rest[1::3], rest[2::3], strict=True)
+    return (
+        escape(first) + "".join(f" {code(c)}{stop} {escape(after)}" for c, stop, after in triples)
+    ).strip()
 
 
 def _ticks(content: str, least: int) -> str:
@@ -82,7 +95,7 @@ def _choose(stages: Sequence[StageResult], room: float) -> tuple[dict[int, str],
     """The sections and the list lines that fit, by position, and whether anything had to give."""
     everything = range(len(stages))
     trouble = [index for index in everything if story.verdict(stages[index]) in story.TROUBLE]
-    detailed = everything if len(stages) <= IN_FULL else trouble
+    detailed = everything if len(stages) <= IN_FULL else trouble[:TROUBLE_IN_FULL]
     wishes = (
         (trouble[:1], _line),
         (trouble[:IN_FULL], _brief),
@@ -135,7 +148,7 @@ def _line(stage: StageResult) -> str:
     return f"- {ICONS[verdict]} {code(stage.name)} **{verdict}**{fault}{mark}: {told}"
 
 
-def _opening(stage: StageResult) -> list[str]:
+def _opening(stage: StageResult, lines: int = story.EXCERPT) -> list[str]:
     verdict = story.verdict(stage)
     told = escape(story.headline(stage))
     parts = [
@@ -143,17 +156,17 @@ def _opening(stage: StageResult) -> list[str]:
         f"**{verdict.capitalize()}{' (simulated)' * stage.simulated}:** {told}",
     ]
     if stage.reasons:
-        parts += _root_cause(stage, stage.reasons[0])
+        parts += _root_cause(stage, stage.reasons[0], lines)
     return [*parts, story.standing(stage)]
 
 
 def _repeat(stage: StageResult) -> str:
-    return f"To repeat it:\n\n{block([stage.repeat], 'sh')}" if stage.repeat else ""
+    return "To repeat it:\n\n" + block(stage.repeat.split("\n"), "sh") if stage.repeat else ""
 
 
 def _brief(stage: StageResult) -> str:
     worst = [f for f in story.worst_first(stage.measurements) if f.gate][:BRIEF_FIGURES]
-    return _join([*_opening(stage), _figures(stage, worst), _repeat(stage)])
+    return _join([*_opening(stage, BRIEF_LINES), _figures(stage, worst), _repeat(stage)])
 
 
 def _full(stage: StageResult) -> str:
@@ -179,15 +192,15 @@ def _full(stage: StageResult) -> str:
     return _join(parts)
 
 
-def _root_cause(stage: StageResult, reason: Reason) -> list[str]:
+def _root_cause(stage: StageResult, reason: Reason, most: int) -> list[str]:
     where = story.of_case(stage, reason.case) + story.where(reason)
     log = code(text.place(reason.log, reason.line)) if reason.log else ""
     facts = {
         "At fault": story.blame(reason),
-        "Next": escape(reason.advice or ""),
+        "Next": _advice(reason.advice or ""),
         "Where": ", ".join(filter(None, [escape(where), log])),
     }
-    lines = story.excerpt(reason)
+    lines = story.excerpt(reason, most)
     return [
         _items(f"**{word}:** {fact}" for word, fact in facts.items() if fact),
         block(lines) if lines else "",
@@ -197,7 +210,7 @@ def _root_cause(stage: StageResult, reason: Reason) -> list[str]:
 def _figures(stage: StageResult, figures: Sequence[story.Figure]) -> str:
     """A table, unless the headline has told the only figure."""
     remarks = [
-        escape(
+        _advice(
             f"{figure.label} at concurrency {figure.measurement.concurrency}: " * (len(figures) > 1) + remark
         )
         for figure in figures

@@ -72,9 +72,9 @@ class Figure(NamedTuple):
         if self.gate.reference is None:
             return "(no baseline yet)"
         basis = "reference" if self.gate.basis == "fixed" else "baseline"
-        return (
-            f"against a {basis} of {text.number(self.gate.reference)} ({text.percent(self.gate.change_pct)})"
-        )
+        doubt = ", inconclusive" * (self.gate.decision == "inconclusive")
+        change = text.percent(self.gate.change_pct)
+        return f"against a {basis} of {text.number(self.gate.reference)} ({change}{doubt})"
 
     @property
     def remarks(self) -> list[str]:
@@ -83,12 +83,12 @@ class Figure(NamedTuple):
         side = "least" if text.metric(self.key).higher_is_better else "most"
         limit, seen = self.gate.limit, self.gate.detectable_pct
         remarks = (
-            limit is not None and f"Passing takes at {side} {text.quantity(self.key, limit)}.",
             self.gate.note,
+            limit is not None and f"The gate asks for at {side} {text.quantity(self.key, limit)}.",
             seen is not None
             and not self.gate.note
             and f"This history can show a loss of {seen:.1f}% or more.",
-            self.gate.marginal and "The margin is narrow.",
+            self.gate.marginal and "One more run should confirm it.",
         )
         return [remark for remark in remarks if remark]
 
@@ -191,10 +191,11 @@ def where(reason: Reason) -> str:
     return " ".join(part for part in parts if part)
 
 
-def excerpt(reason: Reason) -> list[str]:
+def excerpt(reason: Reason, most: int = EXCERPT) -> list[str]:
+    """Its start and, above all, its end."""
     lines = list(reason.excerpt)
-    if len(lines) > EXCERPT:
-        lines[5 : 6 - EXCERPT] = [f"[{len(lines) - EXCERPT + 1} lines left out]"]
+    if len(lines) > most:
+        lines[most // 4 : most // 4 + 1 - most] = [f"[{len(lines) - most + 1} lines left out]"]
     return [text.clip(line) for line in lines]
 
 

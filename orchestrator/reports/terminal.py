@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import sys
 import textwrap
@@ -54,7 +55,9 @@ class Screen:
         lines = [text.clean(content)]
         if self.width:
             room = max(20, self.width - len(label))
-            lines = textwrap.wrap(lines[0], room, break_long_words=False, break_on_hyphens=False) or [""]
+            glued = re.sub("`[^`]*`", lambda command: command[0].replace(" ", "\0"), lines[0])
+            wrapped = textwrap.wrap(glued, room, break_long_words=False, break_on_hyphens=False)
+            lines = [line.replace("\0", " ") for line in wrapped] or [""]
         for index, line in enumerate(lines):
             self.line(line, " " * len(label) if index else label, tone=tone, dim=dim)
 
@@ -114,8 +117,8 @@ def _stage(screen: Screen, stage: StageResult, folder: Path) -> None:
     for word, lines in facts.items():
         for index, line in enumerate(lines):
             screen.prose(line, _label("" if index else word))
-    if stage.repeat:
-        screen.line(stage.repeat, _label("Repeat"))
+    for index, line in enumerate(stage.repeat.split("\n") if stage.repeat else ()):
+        screen.line(line, "" if index else _label("Repeat"))
 
 
 def _measurement(screen: Screen, stage: StageResult, measurement: Measurement) -> None:
@@ -175,7 +178,8 @@ def _root_cause(screen: Screen, stage: StageResult, reason: Reason, folder: Path
 def _closing(screen: Screen, result: RunResult, folder: Path, stages: Sequence[StageResult]) -> None:
     verdict = story.run_verdict(result)
     screen.line()
-    screen.line(_shortest(folder / "report.html"), f"{'Report':<12}")
+    if (folder / "report.html").exists():
+        screen.line(_shortest(folder / "report.html"), f"{'Report':<12}")
     if story.simulated(result):
         screen.prose(story.SIMULATED, " " * 12, dim=True)
     reason = story.headline(stages[0]) if len(stages) == 1 else story.tally(stages)

@@ -124,6 +124,12 @@ def test_every_part_is_there(page, show):
     assert page.locator("figure").first.locator("> svg > circle").count() == 21
 
 
+def test_a_command_of_several_lines_is_copied_as_it_is(page, show):
+    command = "stagectl run x --set 'setup=cd a  b\nmake'"
+    show(results.run(results.passed(repeat=command)))
+    assert page.locator(".command").inner_text() == command
+
+
 def test_a_proof_leads_to_its_line_in_the_log(page, show, tmp_path):
     proof = results.checks()[2].proofs[3]
     (tmp_path / results.LOGS).mkdir(parents=True)

@@ -10,7 +10,8 @@ def compared(a, b):
 
 
 def test_compare_shows_figures_settings_and_provenance(stagectl, tmp_path):
-    settings = {"model": "deepseek_r1", "gen": {"workers": 1, "config": {"max_batch_size": 16, "new": "1"}}}
+    settings = results.measurement().settings
+    settings["roles"]["gen"]["config"] = {"max_batch_size": 16, "new": "1"}
     slow = results.regressed(
         measurements=(results.measurement(800, settings=settings),), cases=(results.case(commit="dd4a7ac"),)
     )
@@ -22,8 +23,8 @@ def test_compare_shows_figures_settings_and_provenance(stagectl, tmp_path):
     assert changes["output_tokens_per_s"] == (-50, "worse")
     assert changes["median_ttft_ms"] == (100, "worse")
     assert pair["settings"] == [
-        {"key": "gen.config.max_batch_size", "a": 32, "b": 16},
-        {"key": "gen.config.new", "a": None, "b": "1"},
+        {"key": "roles.gen.config.max_batch_size", "a": 32, "b": 16},
+        {"key": "roles.gen.config.new", "a": None, "b": "1"},
     ]
     assert [difference["key"] for difference in pair["provenance"]] == ["commit"]
 

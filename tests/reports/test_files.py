@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from lxml import etree
 
 from orchestrator.model import codec
-from orchestrator.reports import svg
+from orchestrator.model import result as model
+from orchestrator.reports import charts, svg
 from orchestrator.reports.spreadsheet import metrics_csv
 from orchestrator.reports.write import write_reports
 from tests.reports import samples
@@ -65,6 +66,23 @@ def test_every_dot_lies_inside_its_chart(points, from_zero, label):
     assert all(
         0 <= float(c.get("cx")) <= svg.WIDTH and 0 <= float(c.get("cy")) <= svg.HEIGHT for c in circles
     )
+
+
+def test_the_stages_of_a_sweep_share_a_chart_that_leaves_out_what_is_not_alike():
+    def stage(concurrency, **changes):
+        return results.passed(measurements=(results.measurement(concurrency=concurrency),), **changes)
+
+    (chart,) = charts.of_run([stage(4), stage(16), stage(64), stage(8, simulated=True), results.censored()])
+    assert len(etree.fromstring(str(chart)).findall("svg/circle")) == 3
+
+
+def test_throughput_is_the_slope_of_the_token_count():
+    seen = tuple(model.Sample(t, 8, 0, {"ctx": 9999 * t, "gen": 250 * t}) for t in range(0, 100, 10))
+    (chart,) = charts.progress(results.passed(), results.case(progress=seen))
+    picture = etree.fromstring(str(chart)).find("svg")
+    (height,) = {point.split(",")[1] for point in picture.find("polyline").get("points").split()}
+    label = next(text for text in picture.findall("text") if text.text == "250")
+    assert float(label.get("y")) == pytest.approx(float(height), abs=5)
 
 
 def test_report_writes_everything_again_from_the_result_alone(stagectl, tmp_path):

@@ -41,6 +41,16 @@ def test_a_censored_stage_gives_cause_lines_and_blame_and_no_comparison():
     assert "1550.25" not in told
 
 
+def test_a_loss_that_is_not_blamed_says_why_and_keeps_the_command_whole():
+    note = "The loss is already on main. Run `stagectl history accept --reason <why>`."
+    gate = results.gate(800, decision="inconclusive", basis="history", note=note)
+    told = markdown.summary(
+        results.run(results.passed(measurements=(results.measurement(800, gates=(gate,)),)))
+    )
+    assert "against a baseline of 1550.25 (-48.40%, inconclusive)" in told
+    assert note in told
+
+
 def test_an_unreachable_history_is_no_pass():
     told = markdown.summary(results.run(results.passed(), results.ungated(name="other")))
     assert told.splitlines()[0].endswith("Not gated")
@@ -55,6 +65,15 @@ def test_the_failure_among_many_stages_survives_the_limit(limit):
     assert "CUDA out of memory" in told
     listed, absent = told.count("**passed**"), int(re.search(r"Not listed: (\d+) passed", told)[1])
     assert listed + absent == 999
+
+
+def test_a_long_excerpt_gives_way_from_its_middle():
+    lines = tuple(f"line {n} " + "x" * 150 for n in range(100))
+    result = results.run(results.censored(reasons=(results.reason(excerpt=lines),)))
+    for limit, kept in ((None, 19), (2000, 3)):
+        told = markdown.summary(result, limit=limit)
+        assert sum(line in told for line in lines) == kept
+        assert all(part in told for part in (lines[0], lines[-1], f"[{100 - kept} lines left out]"))
 
 
 def test_a_limit_that_is_not_reached_changes_nothing():

@@ -32,7 +32,9 @@ def measurement(value=1548.1, concurrency=256, **changes):
         "user_tokens_per_s": 400 / concurrency**0.5,
         "median_ttft_ms": 812_000 * HEALTHY / value,
     }
-    settings = {"model": "deepseek_r1", "gen": {"workers": 1, "config": {"max_batch_size": 32}}}
+    load = {"concurrency": concurrency, "input_tokens": 131072, "output_tokens": 8192}
+    roles = {"gen": {"workers": 1, "config": {"max_batch_size": 32}}}
+    settings = {"model": "deepseek_r1", "mode": "e2e", "roles": roles, "load": load}
     requests = model.Requests(2 * concurrency, 2 * concurrency, 0)
     built = model.Measurement(SELECTOR, concurrency, requests, metrics, (gate(value),), settings=settings)
     return replace(built, **changes)
