@@ -2,19 +2,37 @@
 
 from __future__ import annotations
 
+import functools
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from orchestrator import places
 from orchestrator.definitions import compose
 from orchestrator.definitions.documents import read_mapping
 from orchestrator.definitions.drafts import Draft
+from orchestrator.definitions.names import matches
+from orchestrator.definitions.schemas import nearest
 from orchestrator.definitions.tree import Map
 from orchestrator.errors import Problem, UserError
 
+if TYPE_CHECKING:
+    from orchestrator.definitions.foreign.harness import Harness
+
 SUFFIXES = (".yaml", ".yml")
+
+_STAGE_KEYS = ("engine", "benchmark", "extends", "matrix", "cases", "ctx", "gen", "agg")
+_KINDS = (  # the first whose keys a file has
+    ("workload", ("worker_config", "server_configs")),
+    ("stage", ("hardware",)),
+    ("recipe", ("resources", "roles", "base", "schema")),
+    ("stage", _STAGE_KEYS),
+    ("overlay", ("overlays",)),
+    ("experiment", ("control", "treatment")),
+    ("profile", ("scheduler", "partition", "workdir", "container", "models_root", "login", "models")),
+    ("signatures", ("signatures",)),
+)
 
 
 def default_folder(stages_dir: Path | None) -> Path:
@@ -32,18 +50,8 @@ def kind_of(data: Mapping[str, Any]) -> str | None:
     for kind, keys in _KINDS:
         if not data.keys().isdisjoint(keys):
             return kind
-    return None
-
-
-_KINDS = (
-    ("workload", ("worker_config", "server_configs")),
-    ("recipe", ("resources", "roles", "base", "backend")),
-    ("stage", ("hardware", "engine", "benchmark", "extends", "matrix", "cases", "ctx", "gen", "agg")),
-    ("overlay", ("overlays",)),
-    ("experiment", ("control", "treatment")),
-    ("cluster", ("scheduler", "partition", "workdir", "container", "models_root")),
-    ("signatures", ("signatures",)),
-)
+    blocks = [block for value in data.values() if isinstance(value, list) for block in value[:1]]
+    return "test list" if any(isinstance(block, dict) and "tests" in block for block in blocks) else None
 
 
 def yaml_files(folder: Path) -> Iterator[Path]:
@@ -55,39 +63,103 @@ def yaml_files(folder: Path) -> Iterator[Path]:
                 yield Path(parent, name)
 
 
-class Catalogue:
-    """The stages at one path."""
+class Stages:
+    """Stages to choose from."""
+
+    def __init__(self, drafts: Sequence[Draft] = (), where: str = "the catalogue") -> None:
+        self.drafts = list(drafts)
+        self.where = where
+        self.problems: list[Problem] = []  # of files that give no stage
+
+    def resolve(self, word: str) -> list[Draft]:
+        """The stages that a name, a selector or a pattern means."""
+        found = [narrowed for draft in self.drafts if (narrowed := draft.narrowed(word))]
+        return found if "*" in word else [draft for draft in found if draft.name == word] or found
+
+    def unknown(self, word: str) -> Problem:
+        known = list(dict.fromkeys(name for draft in self.drafts for name in (draft.name, *draft.selectors)))
+        core = word.strip("*").lower()
+        near = [name for name in known if core and core in name.lower()][:3] or nearest(word, known, 3, 0.5)
+        fix = "did you mean " + " or ".join(near) + "?" if near else "`stagectl list` shows the stages"
+        return Problem(f"no stage in {self.where} {'matches' if '*' in word else 'is named'} {word!r}", fix)
+
+
+class Catalogue(Stages):
+    """The stages at one path. The readers of other tools' files load only when such a file is met."""
 
     def __init__(self, path: Path) -> None:
+        super().__init__(where=str(path))
         self.path = path
-        self.drafts: list[Draft] = []
-        self.problems: list[Problem] = []  # of files that give no stage
-        self.others: list[tuple[str, Path]] = []  # profiles, overlays and experiments, by kind
+        self.others: list[tuple[str, Path]] = []  # profiles, overlays and experiments, with their kinds
+        self._only_by_name: list[Draft] = []
         self._bases: set[Path] = set()
-        for file in yaml_files(path) if path.is_dir() else [path]:
+        for file in self._files():
             try:
                 self._read(file)
             except UserError as error:
                 self.problems += error.problems
         self.drafts = [draft for draft in self.drafts if not self._is_fragment(draft)]
+        if (path / "waives.txt").is_file():
+            self.drafts = [self._harness.waived(draft) for draft in self.drafts]
+        if self._has_harness:
+            self.drafts += self._harness.drafts()
+            self.problems += self._harness.problems
+
+    @functools.cached_property
+    def _harness(self) -> Harness:
+        from orchestrator.definitions.foreign.harness import Harness
+
+        return Harness(self.path)
+
+    @property
+    def _has_harness(self) -> bool:
+        return "_harness" in vars(self)
+
+    def _files(self) -> list[Path]:
+        if (self.path / "tests").is_dir() and self._harness.is_checkout(self.path):
+            return self._harness.files()
+        return list(yaml_files(self.path)) if self.path.is_dir() else [self.path]
 
     def _read(self, file: Path) -> None:
-        data, duplicates = read_mapping(file)
+        data, duplicates = read_mapping(file, required=file == self.path)
         kind = kind_of(data) or ("stage" if file == self.path else None)
         if kind == "stage":
-            self.drafts += self._native(data, file, duplicates)
+            self._read_stages(data, file, duplicates)
+        elif kind == "recipe":
+            from orchestrator.definitions.foreign.recipes import read_recipes
+
+            for draft, variant in read_recipes(data, file, duplicates):
+                (self._only_by_name if variant.only_by_name else self.drafts).append(draft)
+        elif kind == "workload":
+            self._harness.add_workload(file, data, duplicates)
+        elif kind == "test list":
+            self._harness.add_list(file, data)
         elif kind:
             self.others.append((kind, file))
 
-    def _native(self, data: Map, file: Path, duplicates: Iterable[Problem]) -> list[Draft]:
+    def _read_stages(self, data: Map, file: Path, duplicates: Sequence[Problem]) -> None:
         if base := compose.base_of(data, file):
-            self._bases.add(base.resolve())
+            self._bases.add(Path(os.path.realpath(base)))
         documents = compose.expand_matrix(compose.inherit(data, file))
-        return [Draft(document, str(file), tuple(duplicates)) for document in documents]
+        self.drafts += [Draft(document, str(file), {None: duplicates}) for document in documents]
 
     def _is_fragment(self, draft: Draft) -> bool:
         return "name" not in draft.document and Path(draft.file).resolve() in self._bases
 
     def resolve(self, word: str) -> list[Draft]:
-        """The stages that a name, a selector or a pattern means."""
-        return [found for draft in self.drafts if (found := draft.narrowed(word))]
+        found = super().resolve(word) or [draft for draft in self._only_by_name if draft.name == word]
+        return (
+            self._harness.resolve(word, found, super().resolve)
+            if self._has_harness and "*" not in word
+            else found
+        )
+
+    def variant(self, word: str) -> list[Draft]:
+        """What FILE:WORD means: a variant of a recipe, a mode or server of a workload, or else a name."""
+        pool = self.drafts if "*" in word else [*self.drafts, *self._only_by_name]
+        found = [d for d in pool if any(matches(word, variant) for variant in d.variants)]
+        return found or (self._harness.in_mode(word) if self._has_harness else []) or self.resolve(word)
+
+    def unknown(self, word: str) -> Problem:
+        reason = self._harness.empty.get(word) if self._has_harness else None
+        return reason or super().unknown(word)

@@ -52,13 +52,10 @@ def stage_problems(stage: Stage, documents: Sequence[Document]) -> list[Problem]
         if case.selector in (earlier.selector for earlier in stage.cases[:index]):
             message = f"duplicate selector {case.selector!r} among the cases"
             problems.append(document.problem("selector", message, "give each case a selector of its own"))
-    for setting in stage.unsupported:
-        message = f"{stage.name} plans, but `run` refuses it: {setting}"
-        problems.append(documents[0].problem("unsupported", message, _UNSUPPORTED_FIX, "warning"))
     return problems
 
 
-_UNSUPPORTED_FIX = "remove the setting, or measure without it by --set unsupported=[]"
+_UNSUPPORTED_FIX = "remove the setting, or measure without it by --set 'unsupported=[]'"
 
 
 def _written_as(case: Case, role: str) -> str:
@@ -102,7 +99,7 @@ def _worker_problems(
         )
         yield document.problem(where, message, f"use {(span - 1) * per_node} or {span * per_node} ranks")
     if used != role.gpus and factors:
-        message = f"{key}: a worker has {role.gpus} GPUs, but its config uses {used}"
+        message = f"{document.data['name']} gives a {key} worker {role.gpus} GPUs, but its config uses {used}"
         message += f" ({parallel.arithmetic(engine, role.config)})"
         message += f", which leaves {role.workers * (role.gpus - used)} idle" if used < role.gpus else ""
         severity = "warning" if used < role.gpus else "error"
@@ -119,8 +116,12 @@ def _gpus(case: Case) -> int:
 
 def _allocation_problems(stage: Stage, document: Document) -> Iterator[Problem]:
     per_node, needed, stated = stage.hardware.gpus_per_node, nodes_needed(stage), stage.hardware.nodes
-    largest, nodes = max(stage.cases, key=_gpus), max(needed, stated or 0)
-    if stated and stated < needed:
+    reserved = int(any(case.frontend.config.get("dedicated-services") for case in stage.cases))
+    largest, nodes = max(stage.cases, key=_gpus), max(needed, (stated or 0) - reserved)
+    if reserved and (stated or 0) <= needed:
+        message = f"the workers take {needed} nodes, and dedicated-services takes one more"
+        yield document.problem("hardware.nodes", message, f"set hardware.nodes to {needed + 1}")
+    elif stated and stated < needed:
         message = f"the workers ({_topology(largest)} GPUs) need {needed} nodes of {per_node}, not {stated}"
         yield document.problem("hardware.nodes", message, f"allow {needed} nodes, or use fewer workers")
     elif idle := nodes * per_node - _gpus(largest):
@@ -129,7 +130,7 @@ def _allocation_problems(stage: Stage, document: Document) -> Iterator[Problem]:
         fix = "add workers, or lower hardware.gpus_per_node"
         if nodes > needed:
             message += f"; {nodes - needed} of its {nodes} nodes get no worker"
-            fix = f"ask for {needed} nodes"
+            fix = f"ask for {nodes - needed} fewer"
         elif idle >= per_node and stage.placement != "pack":
             fix = "let workers share nodes with `placement: pack`"
         yield document.problem("hardware.nodes" if nodes > needed else "hardware", message, fix, "warning")
@@ -140,7 +141,7 @@ def _name_problems(stage: Stage, document: Document) -> Iterator[Problem]:
     wrong = dict.fromkeys(
         f"{said[key]} {noun}, but the stage has {count} ({how})"
         for case in (stage.cases if said else ())
-        for key, noun, count, how in _counts(stage, case, said)
+        for key, noun, count, how in _counts(stage, case)
         if said.get(key, count) != count
     )
     if wrong:
@@ -148,7 +149,7 @@ def _name_problems(stage: Stage, document: Document) -> Iterator[Problem]:
         yield document.problem("name", message, "correct the name (or --set name=NEW), or the topology")
 
 
-def _counts(stage: Stage, case: Case, said: dict[str, int]) -> Iterator[tuple[str, str, int, str]]:
+def _counts(stage: Stage, case: Case) -> Iterator[tuple[str, str, int, str]]:
     """Each count that a name can spell, with its arithmetic."""
     per_node, nodes = stage.hardware.gpus_per_node, nodes_allocated(stage)
     yield "nodes", "nodes", nodes, f"{_topology(case)} GPUs, {per_node} to a node"
@@ -188,6 +189,9 @@ def _case_problems(case: Case, document: Document) -> Iterator[Problem]:
             message = f"the gate names concurrency {gate.concurrency}, which the benchmark does not run"
             yield document.problem(f"gate.{index}.concurrency", message, f"use one of {run}")
     yield from _fill_problems(case, document)
+    for index, setting in enumerate(document.data.get("unsupported", ())):
+        message = f"`run` refuses {document.data['name']}, because it cannot honour {setting}"
+        yield document.problem(f"unsupported.{index}", message, _UNSUPPORTED_FIX, "warning")
 
 
 def rule_problems(rules: Sequence[Rule], document: Document) -> Iterator[Problem]:
@@ -220,12 +224,13 @@ def _fill_problems(case: Case, document: Document) -> Iterator[Problem]:
     """In gen_only, GEN decodes nothing until it holds as many requests as the concurrency."""
     if case.mode != "gen_only" or case.engine != "trtllm":
         return
-    gen, target = case.roles["gen"], case.loads[0].concurrency
+    gen = case.roles["gen"]
+    target = case.loads[0].concurrency // gen.workers
     batch, tensor = gen.config.get("max_batch_size"), gen.config.get("tensor_parallel_size", 1)
     replicas = tensor if gen.config.get("enable_attention_dp") else 1
     if isinstance(batch, int) and target > batch * replicas:
         how = f"max_batch_size {batch}" + (f" x {replicas} attention replicas" if replicas > 1 else "")
-        message = f"the gen_only fill target is {target} requests, but a GEN worker holds at most "
+        message = f"the gen_only fill target is {target} requests for each GEN worker, but one holds at most "
         message += f"{batch * replicas} ({how}), so the fill cannot complete"
-        fix = f"lower the concurrency to {batch * replicas}, or raise gen.config.max_batch_size"
+        fix = f"lower the concurrency to {batch * replicas * gen.workers}, or raise gen.config.max_batch_size"
         yield document.problem("benchmark.concurrency", message, fix, "warning")

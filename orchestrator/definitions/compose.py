@@ -11,7 +11,7 @@ from typing import Any
 
 from orchestrator.definitions.documents import beside, read_mapping
 from orchestrator.definitions.names import matches
-from orchestrator.definitions.parsing import MAX_DEPTH, parse, scalar
+from orchestrator.definitions.parsing import MAX_DEPTH, check_reach, parse, scalar
 from orchestrator.definitions.tree import Map, Place, Seq, listed, merge, place_of, problem_at, without
 from orchestrator.errors import Problem, UserError
 
@@ -19,7 +19,7 @@ MAX_EXTENDS = 20
 MAX_STAGES = 1000  # of one file
 MAX_CASES = 200
 
-STAGE_KEYS = "version name description when hardware placement limits waived unsupported".split()  # noqa: SIM905
+STAGE_KEYS = ("version", "name", "description", "when", "hardware", "placement", "limits")
 _NOT_INHERITED = ("name", "selector", "description", "waived")
 _PATH_KEYS = {"model", "image", "mounts", "dataset", "tokenizer"}
 _HOLDS_PATHS = {"benchmark", "cases"}
@@ -47,6 +47,7 @@ def inherit(written: Map, path: Path, chain: tuple[Path, ...] = ()) -> Map:
         return document
     chain = (*chain, path.resolve())
     base = base_of(written, path)
+    check_reach(base or path)
     if base is None or not base.is_file():
         message = f"extends names no file: {base or written['extends']}"
         raise UserError([problem_at(written, "extends", message, "give one path, relative to this file")])
@@ -125,6 +126,16 @@ def split_cases(document: Mapping[str, Any]) -> list[Map]:
     return [merge(shared, case) for case in cases]
 
 
+def overlay_entry(written: Mapping[str, Any], checked: Mapping[str, Any]) -> Map:
+    """The checked values, with the places of the written ones. Rules keep the place of each key."""
+    entry = without(written, written.keys() - checked.keys())
+    entry |= checked
+    pairs = zip(written.get("evidence") or (), checked.get("evidence", ()), strict=True)
+    if rules := [overlay_entry(*pair) for pair in pairs]:
+        entry["evidence"] = rules
+    return entry
+
+
 def apply_overlay(cases: list[Map], entries: Sequence[Mapping[str, Any]]) -> list[Map]:
     """Lay each entry over the cases whose stage name or selector it matches."""
     for entry in entries:
@@ -153,11 +164,11 @@ def _overlaid(case: Map, entry: Mapping[str, Any]) -> Map:
 def _has_role(case: Mapping[str, Any], role: str) -> bool:
     """One pattern may cover stages of several shapes, so a rule reaches only those with its role."""
     modes = [load.get("mode") for load in listed(case.get("benchmark")) if isinstance(load, dict)]
-    if role in ("ctx", "gen") and "ctx_only" in modes:
-        return False
+    if role in ("ctx", "gen", "agg") and "ctx_only" in modes:
+        return role == "agg"
     if role == "ctx" and "gen_only_no_context" in modes:
         return False
-    return role in case or role not in ("ctx", "gen", "agg")
+    return case.get(role) is not None or role not in ("ctx", "gen", "agg")
 
 
 def apply_sets(document: Mapping[str, Any], sets: Sequence[str]) -> Map:

@@ -41,9 +41,11 @@ def check_document(
     return Document(data, written, file)
 
 
-def read_mapping(path: Path) -> tuple[Map, list[Problem]]:
-    """The file as it was written, and its duplicate keys."""
+def read_mapping(path: Path, *, required: bool = True) -> tuple[Map, list[Problem]]:
+    """The file as it was written, and its duplicate keys. Unless `required`, other YAML counts as empty."""
     data, problems = parse(read_text(path), str(path))
+    if not isinstance(data, Map) and not required and not isinstance(data, str):
+        return Map(), []
     if not isinstance(data, Map):
         message = "the file is empty" if data is None else "the file is not a mapping of keys to values"
         raise UserError([Problem(message, "write lines of `key: value`, from `version: 1` on", str(path), 1)])

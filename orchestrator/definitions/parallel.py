@@ -13,6 +13,7 @@ SIZE_KEYS: Mapping[str, Mapping[str, tuple[str, ...]]] = {
         "pipeline": ("pipeline_parallel_size",),
         "context": ("context_parallel_size",),
         "expert": ("moe_expert_parallel_size",),
+        "world": ("world_size",),
         "expert_tensor": ("moe_tensor_parallel_size",),
     },
     "sglang": {
@@ -55,8 +56,9 @@ def _attention_dp(config: Mapping[str, Any]) -> bool:
 
 def factors(engine: str, config: Mapping[str, Any]) -> list[Size]:
     """The sizes whose product is a worker's GPUs. Experts and SGLang's attention replicas reuse ranks."""
+    stated = sizes(engine, config)
     kinds = ("tensor", "pipeline", "context") + (() if _attention_dp(config) else ("data",))
-    return [size for kind, size in sizes(engine, config).items() if kind in kinds]
+    return [stated["world"]] if "world" in stated else [stated[kind] for kind in kinds if kind in stated]
 
 
 def gpus(engine: str, config: Mapping[str, Any]) -> int:

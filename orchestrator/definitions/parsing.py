@@ -7,8 +7,12 @@ file meet a limit before it has cost memory or stack.
 from __future__ import annotations
 
 import codecs
+import contextlib
+import contextvars
 import functools
+import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -36,7 +40,31 @@ _TAGS = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null"
 _TEXT_TAGS = {"tag:yaml.org,2002:str", "!"}
 
 
+_ROOT: contextvars.ContextVar[Path | None] = contextvars.ContextVar("root", default=None)
+
+
+@contextlib.contextmanager
+def confined(root: Path | None) -> Iterator[None]:
+    """Within the block, no file outside `root` is read, whichever reader asks for it."""
+    token = _ROOT.set(root.resolve() if root else _ROOT.get())
+    try:
+        yield
+    finally:
+        _ROOT.reset(token)
+
+
+def is_confined() -> bool:
+    return _ROOT.get() is not None
+
+
+def check_reach(path: Path) -> None:
+    if (root := _ROOT.get()) and not Path(os.path.realpath(path)).is_relative_to(root):
+        message = "the file lies outside the repository, so it is not read"
+        raise UserError([Problem(message, "name only files of the repository", str(path))])
+
+
 def read_text(path: Path) -> str:
+    check_reach(path)
     try:
         with path.open("rb") as stream:
             data = stream.read(MAX_BYTES + 1)

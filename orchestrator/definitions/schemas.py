@@ -154,10 +154,14 @@ class Conformer:
         """The first branch of `anyOf` that fits, else the problems of the one that comes nearest."""
         kinds = {_kind(value), "number"} if _kind(value) == "integer" else {_kind(value)}
         trials = []
-        for branch in [b for b in schema["anyOf"] if not _types(b) or kinds.intersection(_types(b))]:
-            trial = Conformer(self.file)
-            trials.append((trial, trial.conform(value, branch, path, place)))
-        trial, value = min(trials, key=lambda pair: len(pair[0].problems))
+        for branch in schema["anyOf"]:
+            trial, is_other_kind = (
+                Conformer(self.file),
+                bool(_types(branch)) and kinds.isdisjoint(_types(branch)),
+            )
+            result = trial.conform(value, branch, path, place)
+            trials.append(((bool(trial.problems), is_other_kind, len(trial.problems)), trial, result))
+        _, trial, value = min(trials, key=lambda attempt: attempt[0])
         self.problems += trial.problems
         self.usable &= trial.usable
         return value

@@ -62,7 +62,9 @@ def examine(
     problems = conformer.problems
     if not conformer.usable or (faults := [p for d in documents for p in checks.shape_problems(d)]):
         return None, in_order(problems + (faults if conformer.usable else []))
-    stage = _stage([document.data for document in documents], file)
+    running = [document for document in documents if "waived" not in document.data] or documents
+    stage = _stage([d.data for d in running], [d.data for d in documents], file)
+    documents = running
     problems = in_order([*problems, *checks.stage_problems(stage, documents)])
     return None if any(problem.severity == "error" for problem in problems) else stage, problems
 
@@ -84,18 +86,21 @@ def _pick(data: Mapping[str, Any], *keys: str) -> dict[str, Any]:
     }
 
 
-def _stage(cases: list[dict[str, Any]], file: str | None) -> Stage:
+def _stage(cases: list[dict[str, Any]], written: list[dict[str, Any]], file: str | None) -> Stage:
+    """`written` has the waived cases too, which `document` keeps for when the stage is named."""
     first = cases[0]
     first["hardware"]["gpu"] = first["hardware"]["gpu"].upper()
     shared = {key: first[key] for key in compose.STAGE_KEYS if key in first}
-    own = [dict(without(case, compose.STAGE_KEYS)) for case in cases]
+    own = [dict(without(case, compose.STAGE_KEYS)) for case in written]
     return Stage(
         hardware=Hardware(**first["hardware"]),
         cases=tuple(map(_case, cases)),
         limits=Limits(**{key: seconds(value) for key, value in first.get("limits", {}).items()}),
         file=file,
         document=shared | (own[0] if len(own) == 1 else {"cases": own}),
-        **_pick(first, "name", "when", "placement", "description", "waived", "unsupported"),
+        waived="; ".join(dict.fromkeys(case["waived"] for case in cases if "waived" in case)) or None,
+        unsupported=tuple(dict.fromkeys(item for case in cases for item in case.get("unsupported", ()))),
+        **_pick(first, "name", "when", "placement", "description"),
     )
 
 
@@ -115,7 +120,17 @@ def _case(data: Mapping[str, Any]) -> Case:
         evidence=tuple(map(_rule, data.get("evidence", ()))),
         gates=tuple(_gate(rule, mode) for rule in _gate_rules(data.get("gate", True))),
         simulator=_unquoted(data.get("simulator", {})),
-        **_pick(data, "engine", "model", "env", "image", "mounts", "build", "setup"),
+        **_pick(
+            data,
+            "engine",
+            "model",
+            *({"model_dir"} & Case.__annotations__.keys()),
+            "env",
+            "image",
+            "mounts",
+            "build",
+            "setup",
+        ),
     )
     return _in_mode(case)
 
