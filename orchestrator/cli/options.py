@@ -69,7 +69,7 @@ overlay = click.option(
     help="Adds build, setup, evidence, gate and limits to stages by pattern.",
 )
 sets = click.option(
-    "--set", "sets", multiple=True, metavar="KEY=VALUE", help="Change a setting, such as gen.workers=2."
+    "--set", "sets", multiple=True, metavar="KEY=VALUE", help="Change a setting, such as benchmark.rounds=4."
 )
 definitions = together(stages_dir, overlay, sets)
 out = click.option(

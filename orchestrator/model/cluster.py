@@ -17,6 +17,7 @@ class Container:
     images: Mapping[str, str] = field(default_factory=dict)  # alias to file or registry reference
     mounts: tuple[str, ...] = ()  # HOST[:CONTAINER[:FLAGS]]
     mount_home: bool = False
+    cache: bool = True  # import a registry image before the job; False leaves that to pyxis, inside it
 
 
 @dataclass(frozen=True)

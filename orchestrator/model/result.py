@@ -70,6 +70,7 @@ class GateResult:
     detectable_pct: float | None = None  # the smallest loss that this history could show
     marginal: bool = False  # regressed, but so narrowly that one more run should confirm it
     history: tuple[Point, ...] = ()  # oldest first
+    tolerance: float | None = None  # of the rule, as a fraction
 
 
 @dataclass(frozen=True)

@@ -117,6 +117,7 @@ class Case:
     env: Mapping[str, str] = field(default_factory=dict)
     evidence: tuple[Rule, ...] = ()
     gates: tuple[Gate, ...] = ()  # with the default rule filled in; empty means not gated
+    model_dir: str | None = None  # where the model lies under models_root, unless the profile has its alias
     image: str | None = None  # alias of the profile, file, or registry reference
     mounts: tuple[str, ...] = ()
     build: str | None = None

@@ -1,0 +1,191 @@
+"""`status`, `watch`, `logs`, `cancel` and `clean`: work on a run, experiment or hunt from any shell."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from orchestrator.cli import options
+from orchestrator.errors import Exit, UserError
+
+if TYPE_CHECKING:
+    from orchestrator.runs.index import Entry
+
+_run = click.argument("run", metavar="[RUN]", required=False)
+_CANCEL_WAIT = 30.0
+
+
+@click.command(epilog=options.examples("stagectl status", "stagectl status --all"))
+@_run
+@click.option("--all", "everything", is_flag=True, help="List every run that is known here.")
+@options.as_json
+def status(run: str | None, everything: bool, as_json: bool) -> None:
+    """Show how far a run is. RUN is a folder or an id; the default is the latest."""
+    from orchestrator.cli.live import describe
+    from orchestrator.model import codec
+    from orchestrator.reports.text import clean
+    from orchestrator.runs import index, views
+
+    if everything:
+        rows = [_summary(entry) for entry in index.entries() if Path(entry.folder).is_dir()]
+        lines = (
+            f"{r['id']:<24} {r.get('outcome', r['state']):<10} {r['folder']} {' '.join(r['tags'])}"
+            for r in rows
+        )
+        return (
+            options.print_json({"runs": rows}) if as_json else click.echo("\n".join(lines) or "no runs yet")
+        )
+    entry = index.find(run)
+    row = _summary(entry)
+    seen = [views.view(stage) for one in _runs(entry) for stage in one.stages]
+    if as_json:
+        return options.print_json({**row, "stages": codec.encode(seen)})
+    click.echo(f"{entry.id}: {row.get('outcome', row['state'])}, in {entry.folder}")
+    for one in seen:
+        click.echo(f"  {clean(one.name)}\n    {describe(one)}")
+    if row["state"] == "unwatched":
+        click.echo(
+            f"Its jobs go on, but nobody submits, retries or reports. Attach: stagectl watch {entry.id}"
+        )
+    return None
+
+
+def _summary(entry: Entry) -> dict[str, Any]:
+    from orchestrator import files
+    from orchestrator.runs import views
+
+    folder = Path(entry.folder)
+    row = {"id": entry.id, "folder": entry.folder, "tags": entry.tags, "state": views.state(folder)}
+    result = files.read_json(folder / "result.json") or {}
+    return {**row, **{key: result[key] for key in ("outcome",) if key in result}}
+
+
+def _runs(entry: Entry) -> list[Any]:
+    from orchestrator.runs import views
+    from orchestrator.runs.folder import Run
+
+    return views.runs_in(Path(entry.folder)) if entry.resume else [Run.open(Path(entry.folder))]
+
+
+@click.command(epilog=options.examples("stagectl watch", "stagectl watch nightly-41"))
+@_run
+@options.history
+@options.as_json
+def watch(run: str | None, history: str | None, as_json: bool) -> Exit:
+    """Attach to a run until it ends, and exit as `run` would. Ctrl-C only stops the watching."""
+    from orchestrator.cli import attend
+    from orchestrator.runs import index
+
+    entry = index.find(run)
+    if entry.resume:
+        os.chdir(entry.cwd or entry.folder)
+        command = [sys.executable, "-m", "orchestrator", *entry.resume, *(["--json"] * as_json)]
+        os.execve(sys.executable, command, {**os.environ, attend.WATCH_ONLY: "1"})
+    (attached,) = _runs(entry)
+    try:
+        result = attend.Attendant(attached.path, entry.history or history, cancels=False).watch(attached)
+    except attend.Detached:
+        return attend.say_detached(entry, as_json)
+    return attend.show(result, attached.path, as_json)
+
+
+@click.command(epilog=options.examples("stagectl logs -f --step gen0 --rank 0"))
+@_run
+@click.option("--stage", default="*", metavar="PATTERN", help="Only these stages.")
+@click.option("--step", default="*", metavar="PATTERN", help="Only these steps, such as 'gen*'.")
+@click.option("--rank", type=click.IntRange(0), help="Only this rank.")
+@click.option("-n", "--lines", type=click.IntRange(0), help="Begin with the last N lines of each log.")
+@click.option("-f", "--follow", is_flag=True, help="Go on until the run is over.")
+def logs(run: str | None, stage: str, step: str, rank: int | None, lines: int | None, follow: bool) -> None:
+    """Print the logs of each stage's latest attempt, each line under its step and rank."""
+    from orchestrator.runs import index, views
+    from orchestrator.runs.tail import Tail
+
+    entry = index.find(run)
+    tail = Tail(stage, step, rank, lines)
+    while True:
+        runs = _runs(entry)
+        jobs_ended = all(views.view(s).state == "ended" or s.result() for one in runs for s in one.stages)
+        state = views.state(Path(entry.folder))
+        sys.stdout.writelines(tail.read(runs, last=not follow or state == "over"))
+        sys.stdout.flush()
+        if not follow or state == "over" or (state == "unwatched" and jobs_ended):
+            break
+        time.sleep(0.5)
+    if not tail.found:
+        options.notice("no log matches")
+
+
+@click.command(epilog=options.examples("stagectl cancel", "stagectl cancel --tag pr-17017"))
+@_run
+@click.option("--tag", metavar="TAG", help="Cancel every live run that has this tag.")
+@options.as_json
+def cancel(run: str | None, tag: str | None, as_json: bool) -> None:
+    """Cancel a run and its jobs, and write its reports. RUN is a folder or an id; the default is the latest."""
+    from orchestrator.cli import attend
+    from orchestrator.runs import index, views, watcher
+    from orchestrator.runs.folder import request_cancel
+
+    if run and tag is not None:
+        raise UserError("give either RUN or --tag, not both")
+    named = (
+        [entry for entry in index.entries() if tag in entry.tags] if tag is not None else [index.find(run)]
+    )
+    live = [
+        entry for entry in named if Path(entry.folder).is_dir() and views.state(Path(entry.folder)) != "over"
+    ]
+    message = "`stagectl cancel` was run"
+    runs = [(entry, one) for entry in live for one in _runs(entry)]
+    for entry in live:
+        request_cancel(Path(entry.folder), message)
+    for _, one in runs:
+        watcher.cancel(one, message)
+    deadline = time.monotonic() + _CANCEL_WAIT
+
+    def give_up() -> None:
+        if time.monotonic() > deadline:
+            raise attend.Detached
+
+    for entry, one in runs:
+        with contextlib.suppress(attend.Detached):  # a watcher that hangs keeps the reports, but not the jobs
+            watcher.watch(one, entry.history, give_up)
+    if as_json:
+        options.print_json({"cancelled": [entry.id for entry in live]})
+    else:
+        click.echo(
+            "\n".join(f"cancelled {entry.id}" for entry in live) or "nothing to cancel: no such run is live"
+        )
+
+
+@click.command(epilog=options.examples("stagectl clean --older-than 30d --dry-run"))
+@click.option("--older-than", default="14d", show_default=True, metavar="AGE", help="Such as 12h or 30d.")
+@click.option("--dry-run", is_flag=True, help="Only say what would be removed.")
+@options.cluster
+@options.as_json
+def clean(older_than: str, dry_run: bool, cluster: str | None, as_json: bool) -> None:
+    """Remove old runs, builds, artifacts and images from a cluster's workdir.
+
+    Live runs and all that they use are spared, and so is any folder that was named with --out.
+    """
+    from orchestrator.cli import request
+    from orchestrator.definitions.quantities import seconds
+    from orchestrator.runs import cleaning
+
+    try:
+        age = seconds(older_than)
+    except ValueError as error:
+        raise UserError(f"--older-than: {error}", "write it as 12h or 30d") from None
+    stale = cleaning.stale(request.load_cluster(cluster, simulate=False), age)
+    if not dry_run:
+        cleaning.remove(stale)
+    if as_json:
+        options.print_json({"removed": [str(path) for path in stale], "dry_run": dry_run})
+    else:
+        verb = "would remove" if dry_run else "removed"
+        click.echo("\n".join(f"{verb} {path}" for path in stale) or f"nothing is older than {older_than}")

@@ -1,0 +1,144 @@
+"""`run` and `rerun`."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from orchestrator.cli import options, request
+from orchestrator.errors import Exit, UserError
+
+if TYPE_CHECKING:
+    from orchestrator.model.stage import Stage
+    from orchestrator.runs.folder import Settings
+
+_place = options.together(
+    options.out,
+    click.option(
+        "--run-id",
+        metavar="ID",
+        help="Keep the run under this name in the cluster's workdir, where any machine can attach. "
+        "--out then gets a copy.",
+    ),
+    click.option(
+        "--tag", "tags", multiple=True, metavar="TAG", help="A label by which `cancel` finds the run."
+    ),
+    options.history,
+    options.detach,
+    options.as_json,
+)
+
+
+@click.command(
+    epilog=options.examples(
+        "stagectl run '*CTX1-NODE1-GPU4-GEN1-NODE2-GPU8-Post-Merge-1' --simulate --out out",
+        "stagectl run --post-merge --gpu-type GB300 --cluster mysite --repo . --commit HEAD --detach",
+    )
+)
+@request.shared
+@click.option("--disable-fail-fast", is_flag=True, help="Go on with the other stages after one has failed.")
+@click.option(
+    "--branch", envvar="STAGECTL_BRANCH", metavar="NAME", help="The branch whose baseline the run feeds."
+)
+@click.option(
+    "--target-branch",
+    envvar="STAGECTL_TARGET_BRANCH",
+    metavar="NAME",
+    help="The branch that the run is compared with. The default is main.",
+)
+@click.option("--pull-request", metavar="N", help="The run tests this pull request, so it feeds no baseline.")
+@click.option(
+    "--clean-env", is_flag=True, help="Give the jobs only basic variables and the profile's pass_env."
+)
+@_place
+def run(
+    disable_fail_fast: bool,
+    branch: str | None,
+    target_branch: str | None,
+    pull_request: str | None,
+    clean_env: bool,
+    **given: Any,
+) -> Exit:
+    """Submit stages, watch them, judge them and report.
+
+    STAGE is a name, a selector, a pattern with *, or the path of a stage file or folder.
+    """
+    from orchestrator.cli import attend
+    from orchestrator.model.result import Origin
+    from orchestrator.runs import artifacts, environment
+    from orchestrator.runs.folder import Settings
+
+    asked = request.Request.take(given)
+    cluster = asked.load_cluster()
+    stages = asked.stages(asked.artifact and artifacts.provide(asked.artifact, cluster))
+    origin = Origin(branch, target_branch or "main", pull_request)
+    settings = Settings(cluster, asked.simulate, origin, not disable_fail_fast, clean_env)
+    repeat = environment.redact(asked.repeat(stages))
+    return _start(
+        stages, dataclasses.replace(settings, command=attend.command_line(), repeat=repeat), **given
+    )
+
+
+@click.command(epilog=options.examples("stagectl rerun", "stagectl rerun nightly-41 --out again"))
+@click.argument("earlier", metavar="[RUN]", required=False)
+@_place
+def rerun(earlier: str | None, history: str | None, **given: Any) -> Exit:
+    """Repeat the stages of a run that did not pass, from the definitions that it recorded."""
+    from orchestrator.cli import attend
+    from orchestrator.runs import index
+    from orchestrator.runs.folder import Run
+
+    entry = index.find(earlier)
+    before = Run.open(Path(entry.folder))
+    if (result := before.result()) is None:
+        raise UserError(f"the run {before.id} is not over", "`stagectl watch` or `stagectl cancel` it first")
+    passed = {stage.name for stage in result.stages if stage.outcome == "passed" and not stage.exit_code}
+    stages = [
+        s for folder in before.stages if folder.name not in passed and (s := folder.stage()) and not s.waived
+    ]
+    if not stages:
+        raise UserError(f"every stage of {before.id} passed or is waived, so there is nothing to repeat")
+    settings = dataclasses.replace(before.settings, command=attend.command_line(), parent=None)
+    return _start(stages, settings, history=history or entry.history, **given)
+
+
+def _start(
+    stages: Sequence[Stage],
+    settings: Settings,
+    *,
+    out: Path | None,
+    run_id: str | None,
+    tags: tuple[str, ...],
+    history: str | None,
+    detach: bool,
+    as_json: bool,
+) -> Exit:
+    from orchestrator.cli import attend
+    from orchestrator.planning import site
+    from orchestrator.runs import index, mirror
+    from orchestrator.runs.folder import Run, new_id
+
+    if run_id is not None and not re.fullmatch(r"\w[\w.-]{0,99}", run_id, re.ASCII):
+        raise UserError(
+            f"--run-id {run_id!r} is not a name", "use at most 100 letters, digits, '_', '.' and '-'"
+        )
+    name = run_id or new_id()
+    folder = out if out and not run_id else site.workdir(settings.cluster) / "runs" / name
+    history = index.checked_history(history)
+    if out and run_id:
+        mirror.check(out, run_id)
+    started = Run.create(folder, stages, settings, name)
+    entry = index.Entry(started.id, str(started.path), tags, history)
+    index.register(entry)
+    options.notice(f"run {started.id}{' (simulated)' * settings.simulate} is in {started.path}")
+    result = attend.attend(started, entry, detach=detach, as_json=as_json)
+    if result is None:
+        return Exit.PASSED
+    if out and run_id:
+        mirror.copy(started.path, out)
+    return attend.show(result, out or started.path, as_json)

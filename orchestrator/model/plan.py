@@ -1,0 +1,157 @@
+"""A stage on a cluster, fully expanded. `plan` prints it and the supervisor executes it.
+
+What only the running job knows stands in the plan as a placeholder. Each has a dot in its name, so
+none can be mistaken for a shell variable:
+
+    ${run.dir}  ${case.dir}  ${run.secret}  ${job.id}
+    ${node.N}  ${host.N}  ${ip.N}   Slurm's name, the host name and the address of the Nth node
+    ${port.N.NAME}                  a free port on that node; ${port.N.NAME.4} is the first of four
+    ${env.NAME}                     a variable, as the rank sees it
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from orchestrator.model.cluster import Flags
+from orchestrator.model.stage import Gate, Limits, Rule, Source
+
+PORT = re.compile(r"\$\{(port\.(\d+)\.[\w-]+(?:\.(\d+))?)\}")
+RUNTIME = ".runtime"  # in the run folder: the code that its jobs run
+
+
+@dataclass(frozen=True)
+class Probe:
+    """An HTTP request that must answer 200."""
+
+    url: str
+    body: str | None = None  # a pattern that the answer must hold
+    count: int = 1  # at least so many times
+    post: str | None = None  # JSON to send
+
+
+@dataclass(frozen=True)
+class Counter:
+    """A source of token progress: the sum of the pattern's groups, over all its matches."""
+
+    pattern: str
+    url: str | None = None  # a page of running totals; None means the lines of rank 0's log
+
+
+@dataclass(frozen=True)
+class Program:
+    """What an engine asks to have run."""
+
+    command: tuple[str, ...]
+    launcher: tuple[str, ...] = ()  # every rank runs this, and it starts the command on rank 0
+    rank_commands: tuple[tuple[str, ...], ...] = ()  # for ranks 1 and up, where theirs differ
+    env: Mapping[str, str] = field(default_factory=dict)
+    unset: tuple[str, ...] = ()  # names or globs, removed before `env` is applied
+    files: Mapping[str, str] = field(default_factory=dict)  # written into the case's folder
+    mpi: bool = False  # one MPI rank for each GPU, not one task for each node
+    after: tuple[str, ...] = ()  # steps that must be ready before this one starts
+    ready: tuple[Probe, ...] = ()
+    health: Probe | None = None  # asked for as long as the server runs
+    progress: tuple[Counter, ...] = ()
+    shutdown_log: str | None = None  # pattern of the line that confirms a clean shutdown
+    lingers: bool = False  # the ranks have work to finish after the server has ended
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    role: str  # ctx, gen, agg, frontend, client, service, setup or version
+    nodes: tuple[int, ...]
+    tasks: int
+    program: Program
+    gpus: tuple[int, ...] = ()  # positions among the job's GPUs on each node
+    srun: tuple[str, ...] = ()
+
+    def node_of(self, rank: int) -> int:
+        return self.nodes[rank * len(self.nodes) // self.tasks]
+
+    def log(self, rank: int | str) -> str:
+        """Within the case's folder. What srun itself says is under the rank "srun"."""
+        return f"logs/{self.name}.{rank}.log"
+
+
+@dataclass(frozen=True)
+class LoadPlan:
+    step: Step  # the client, which writes its results into the folder of that name
+    client: str
+    concurrency: int
+    requests: int
+    output_tokens: tuple[int, ...]  # the least and the most that one request may generate
+    done_log: str | None = None  # a pattern whose group is the number of requests done
+    failed_log: str | None = None  # a pattern that shows that requests have failed
+    fingerprint: str = ""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Input:
+    """A file or folder that the job cannot do without."""
+
+    what: str
+    path: str
+
+
+@dataclass(frozen=True)
+class Build:
+    """How the artifact is made from the source, before any GPU is held."""
+
+    folder: str  # in the cache; holds `source` and `artifact`
+    job: Plan
+
+
+@dataclass(frozen=True)
+class CasePlan:
+    selector: str
+    folder: str  # within the attempt's folder
+    engine: str = ""
+    mode: str = "e2e"
+    setup: tuple[Step, ...] = ()  # in turn, each to its end
+    version: Step | None = None  # beside the servers' start-up
+    servers: tuple[Step, ...] = ()
+    loads: tuple[LoadPlan, ...] = ()
+    stall: float | None = None
+    inputs: tuple[Input, ...] = ()
+    evidence: tuple[Rule, ...] = ()
+    gates: tuple[Gate, ...] = ()
+    source: Source = field(default_factory=Source)
+    image: str | None = None  # as it was named
+    image_file: str | None = None  # where a registry image is cached
+    artifact: str | None = None
+    build: Build | None = None
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        version = (self.version,) if self.version else ()
+        return (*self.setup, *version, *self.servers, *(load.step for load in self.loads))
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    nodes: int
+    tasks: int
+    gpus_per_node: int
+    workers: Mapping[str, int]
+    gpu: str
+    gpu_hours: float  # at most
+    cluster: str
+    scheduler: str
+    simulated: bool
+    sbatch: Flags
+    agent: Step  # on each node, outside the container: reports the node, holds its ports, shows it is alive
+    limits: Limits
+    node_silence: float
+    log_lag: float
+    cases: tuple[CasePlan, ...]
+    profiled: bool = False
+    waived: str | None = None
+    unsupported: tuple[str, ...] = ()
+    notices: tuple[str, ...] = ()

@@ -1,0 +1,91 @@
+"""Turning `--artifact PATH|URL` into a folder that the compute nodes can see."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+import shutil
+import tarfile
+import tempfile
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from orchestrator import files
+from orchestrator.errors import InfrastructureError, UserError
+from orchestrator.model.cluster import Cluster
+from orchestrator.planning import site
+
+
+def is_url(artifact: str) -> bool:
+    return bool(re.match("https?://", artifact))
+
+
+def provide(artifact: str, cluster: Cluster) -> str:
+    """A folder is used where it lies. A file goes into the cache, unpacked if it is a tar file."""
+    if not is_url(artifact) and Path(artifact).is_dir():
+        return str(Path(artifact).absolute())
+    if not is_url(artifact) and not Path(artifact).exists():
+        raise UserError(f"the artifact {artifact} does not exist", "give a folder, a file or an http(s) URL")
+    cache = site.workdir(cluster) / "artifacts"
+    cache.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=cache, prefix=".") as scratch:
+        file = _download(artifact, Path(scratch)) if is_url(artifact) else Path(artifact)
+        target = cache / _digest(file)[:24]
+        if not target.exists():
+            _unpack(file, draft := Path(scratch, ".unpacked"))
+            if not target.exists():
+                draft.rename(target)
+        target.touch()  # `clean` keeps what is in use
+    return str(target)
+
+
+def _digest(file: Path) -> str:
+    digest = hashlib.sha256(file.name.encode())
+    with file.open("rb") as stream:
+        while block := stream.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def _unpack(file: Path, into: Path) -> None:
+    into.mkdir()
+    if not tarfile.is_tarfile(file):
+        shutil.copy(file, into)
+        return
+    try:
+        with tarfile.open(file) as archive:
+            archive.extractall(into, filter="data")
+    except (tarfile.TarError, EOFError) as error:
+        raise UserError(f"the artifact {file.name} cannot be unpacked: {error}", "pack it again") from None
+
+
+def _download(url: str, into: Path) -> Path:
+    import requests
+    import tenacity
+
+    parts = urlsplit(url)
+    file = into / files.safe_name(Path(parts.path).name or "artifact")
+    shown = f"{parts.hostname}{parts.path}"  # the rest may hold a secret
+
+    @tenacity.retry(
+        retry=tenacity.retry_if_exception_type(requests.RequestException),
+        stop=tenacity.stop_after_attempt(4),
+        wait=tenacity.wait_exponential(multiplier=0.5),
+        reraise=True,
+    )
+    def fetch() -> None:
+        with requests.get(url, stream=True, timeout=60) as response, file.open("wb") as output:
+            if 400 <= response.status_code < 500 and response.status_code != 429:
+                raise UserError(
+                    f"the artifact {shown} answers {response.status_code}", "check the URL and ~/.netrc"
+                )
+            response.raise_for_status()
+            output.writelines(response.iter_content(1 << 20))
+
+    try:
+        fetch()
+    except requests.RequestException as error:
+        raise InfrastructureError(
+            f"the artifact {shown} could not be fetched ({type(error).__name__})"
+        ) from None
+    return file

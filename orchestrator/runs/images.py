@@ -1,0 +1,52 @@
+"""Importing a registry image into the cache: once, and before any GPU is held."""
+
+from __future__ import annotations
+
+import subprocess
+import threading
+from pathlib import Path
+
+from orchestrator import locks
+from orchestrator.model.result import Reason
+from orchestrator.planning import site
+from orchestrator.runs.folder import Run
+from orchestrator.verdicts import signatures
+
+_TRIES = 3
+
+
+def fetch(run: Run, image: str, file: str, unwanted: threading.Event) -> Reason | None:
+    import tenacity
+
+    target = Path(file)
+    with locks.holding(target.with_suffix(".lock"), wait=True):
+        if target.exists():
+            target.touch()  # `clean` keeps what is in use
+            return None
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_result(lambda reason: bool(reason and reason.retry)),
+            stop=tenacity.stop_after_attempt(_TRIES) | tenacity.stop_when_event_set(unwanted),
+            wait=tenacity.wait_exponential(multiplier=2, exp_base=5),
+            sleep=tenacity.sleep_using_event(unwanted),
+            retry_error_callback=lambda state: state.outcome and state.outcome.result(),
+        )
+        return retrying(_import, run, image, target, unwanted)
+
+
+def _import(run: Run, image: str, target: Path, unwanted: threading.Event) -> Reason | None:
+    cluster = run.settings.cluster
+    draft, log = target.with_suffix(".partial"), run.path / "images" / f"{target.stem}.log"
+    draft.unlink(missing_ok=True)
+    log.parent.mkdir(exist_ok=True)
+    uri = image if "://" in image else f"docker://{image}"
+    command = ["enroot", "import", "--arch", site.arch(cluster), "--output", str(draft), "--", uri]
+    with log.open("wb") as output:
+        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+    while process.poll() is None:
+        if unwanted.wait(0.1):
+            process.terminate()
+    if process.returncode == 0 and draft.exists():
+        draft.rename(target)
+        return None
+    reason = Reason("setup_failed", "infrastructure", f"the image {image} could not be imported", retry=True)
+    return signatures.explain(reason, [signatures.Suspect(log, f"images/{log.name}")], cluster.signatures)

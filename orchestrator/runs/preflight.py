@@ -1,0 +1,73 @@
+"""Cheap checks that refuse a run before anything is submitted."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from orchestrator.errors import Problem, UserError
+from orchestrator.model.cluster import Cluster, Container
+from orchestrator.model.plan import CasePlan, Input, Plan
+
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+_FIXES = {
+    "model": "give a path or a hub id, or set `models_root` or `models` in the cluster profile",
+    "dataset": "give a path, or set `models_root` in the cluster profile",
+}
+
+
+def as_found(cluster: Cluster) -> Cluster:
+    """Without enroot here, an image cannot be cached ahead of the job."""
+    if shutil.which("enroot"):
+        return cluster
+    return dataclasses.replace(
+        cluster, container=dataclasses.replace(cluster.container or Container(), cache=False)
+    )
+
+
+def check(plans: Sequence[Plan], folder: Path) -> None:
+    problems = [problem for plan in plans if not plan.waived for problem in _problems(plan, folder)]
+    if problems:
+        raise UserError(dict.fromkeys(problems))
+
+
+def _problems(plan: Plan, folder: Path) -> Iterator[Problem]:
+    for setting in plan.unsupported:
+        fix = "`stagectl convert` the file and remove the setting, if the run is of use without it"
+        yield Problem(f"{plan.name} cannot run as it is written: {setting}", fix)
+    for flag, value in plan.sbatch.items():
+        if re.search(r"[\\\r\n]", f"{flag}{value}"):
+            yield Problem(
+                f"sbatch cannot take --{flag} with a backslash or a line break", "correct the profile"
+            )
+    for case in plan.cases:
+        for item in _inputs(case):
+            if complaint := _complaint(Path(item.path)):
+                yield Problem(
+                    f"the {item.what} {item.path} {complaint}", _FIXES.get(item.what, "correct its path")
+                )
+        mounted = (
+            (str(folder), case.artifact or "", *(item.path for item in case.inputs)) if case.image else ()
+        )
+        for path in (path for path in mounted if re.search("[,:]", path)):
+            yield Problem(f"pyxis cannot mount {path}: it splits at commas and colons", "use another path")
+
+
+def _inputs(case: CasePlan) -> Iterator[Input]:
+    yield from case.inputs
+    if case.image and case.image.startswith("/"):
+        yield Input("image", case.image)
+    if case.artifact and not case.build:
+        yield Input("artifact", case.artifact)
+
+
+def _complaint(path: Path) -> str | None:
+    if not path.exists():
+        return "does not exist"
+    for file in path.iterdir() if path.is_dir() else [path]:
+        if file.is_file() and file.stat().st_size < 1024 and file.read_bytes().startswith(_LFS_POINTER):
+            return f"is not all there: {file.name} is only a Git LFS pointer"
+    return None

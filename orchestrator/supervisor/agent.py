@@ -1,0 +1,91 @@
+"""One of these runs on each node, outside the container, for the length of a case.
+
+It reports what the node has, holds the ports that the case needs there, and answers every ping, which
+is the only timely sign that the node lives: srun does not notice one that has died. When its input
+ends, because the case is over or the supervisor is dead, it kills what the case left behind.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import random
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+PORTS = range(20000, 32000)  # below the range from which Linux gives ports to outgoing connections
+_leases: list[socket.socket] = []
+
+
+def lease(count: int) -> int:
+    """The first of `count` TCP ports that are free, and that no other job of stagectl will take.
+
+    The lock on a TCP port is the UDP port of the same number. The kernel gives it to one process at a
+    time, and takes it back however that process ends.
+    """
+    for first in random.sample(PORTS[:-count], 1000):
+        with contextlib.ExitStack() as held, contextlib.suppress(OSError):
+            locks = [held.enter_context(socket.socket(type=socket.SOCK_DGRAM)) for _ in range(count)]
+            for port, lock in enumerate(locks, first):
+                lock.bind(("127.0.0.1", port))
+                with socket.socket() as trial:
+                    trial.bind(("", port))  # never listens
+            held.pop_all()
+            _leases.extend(locks)
+            return first
+    raise OSError("no free port")
+
+
+def gpu_memory(gpus: str) -> list[list[float]]:
+    """The MiB used and in all on each of the job's GPUs; nothing where that cannot be asked."""
+    command = ["nvidia-smi", "--query-gpu=memory.used,memory.total", "--format=csv,noheader,nounits"]
+    try:
+        output = subprocess.run([*command, f"--id={gpus}"], capture_output=True, text=True, timeout=20).stdout
+        return [[float(value) for value in line.split(",")] for line in output.splitlines()]
+    except (OSError, ValueError, subprocess.TimeoutExpired):
+        return []
+
+
+def describe(index: str, request: dict[str, Any]) -> dict[str, Any]:
+    host = request["host"] or socket.gethostname()
+    gpus = os.environ.get("CUDA_VISIBLE_DEVICES", "").removeprefix("NoDevFiles")
+    return {
+        "name": os.environ.get("SLURMD_NODENAME", host),
+        "host": host,
+        "ip": socket.gethostbyname(host),
+        "gpus": gpus.split(",") if gpus else [],
+        "gpu_memory": gpu_memory(gpus) if gpus and request["gpu_memory"] else [],
+        "missing": [path for path in request["paths"] if not Path(path).exists()],
+        "ports": {name: lease(count) for name, count in request["ports"].get(index, {}).items()},
+    }
+
+
+def marked(mark: str) -> Iterator[int]:
+    """The processes that inherited the case's mark, whichever session they have moved to. Linux only."""
+    for entry in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if f"STAGECTL_MARK={mark}\0".encode() in (entry / "environ").read_bytes():
+                yield int(entry.name)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # so that a cancel is not taken for a lost node
+    index, request = os.environ["SLURM_PROCID"], json.loads(sys.stdin.readline())
+    try:
+        print(index, "node", json.dumps(describe(index, request)), flush=True)
+        for _ in sys.stdin:
+            print(index, "pong", flush=True)
+    finally:
+        for pid in marked(request["mark"]):
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,47 @@
+"""The supervisor's record of what it saw."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import time
+from typing import Any
+
+from orchestrator.model import codec
+from orchestrator.model.attempt import AttemptFolder, Event, Kind, Status
+from orchestrator.model.result import Blame, Reason
+
+
+class Fault(Exception):
+    """The case cannot give a valid result any more. The judge looks for the root cause later."""
+
+    def __init__(self, code: str, blame: Blame, message: str, **where: Any) -> None:
+        self.reason = Reason(code, blame, message, **where)
+
+
+class Journal:
+    """A write that fails, as on a full disk, is remembered and not raised: teardown must still happen."""
+
+    def __init__(self, attempt: AttemptFolder) -> None:
+        self.case: str | None = None
+        self.error: OSError | None = None
+        self._attempt = attempt
+        self._status: Status | None = None
+
+    def note(self, kind: Kind, **details: Any) -> None:
+        line = json.dumps(codec.encode(Event(time.time(), kind, self.case, **details)))
+        try:
+            with (self._attempt.path / "events.jsonl").open("a") as file:
+                file.write(line + "\n")
+        except OSError as error:
+            self.error = error
+            with contextlib.suppress(OSError):
+                print(line, flush=True)
+
+    def show(self, status: Status) -> None:
+        if status != self._status:
+            self._status = status
+            try:
+                self._attempt.save(status)
+            except OSError as error:
+                self.error = error

@@ -1,0 +1,105 @@
+"""The supervisor's side of the agents: what each node has, and whether it still answers."""
+
+from __future__ import annotations
+
+import collections
+import json
+import os
+import time
+from typing import Any
+
+from orchestrator.model import codec
+from orchestrator.model.plan import PORT, CasePlan, Plan
+from orchestrator.supervisor.journal import Fault
+from orchestrator.supervisor.processes import Running
+from orchestrator.supervisor.scripts import Values
+
+_PING_INTERVAL = 1.0
+_CLEAN_GPU = 0.1  # the share of its memory that may be in use before anything of ours has started
+
+
+def shape(plan: Plan) -> dict[str, int]:
+    """The nodes and tasks that the job was given."""
+    if plan.scheduler != "slurm":
+        return {"nodes": plan.nodes, "tasks": plan.tasks}
+    return {"nodes": int(os.environ["SLURM_JOB_NUM_NODES"]), "tasks": int(os.environ.get("SLURM_NTASKS", 0))}
+
+
+class Nodes:
+    def __init__(self, plan: Plan, case: CasePlan, agent: Running, mark: str) -> None:
+        self.reports: dict[int, dict[str, Any]] = {}
+        self.agent = agent
+        self._plan, self._case = plan, case
+        self._unanswered: dict[int, float] = {}  # since when
+        self._pinged = time.monotonic()
+        ports: dict[str, dict[str, int]] = collections.defaultdict(dict)
+        for name, node, count in PORT.findall(json.dumps(codec.encode(case.steps))):
+            ports[node][name] = int(count or 1)
+        real_slurm = plan.scheduler == "slurm" and not plan.simulated
+        request = {
+            "host": "127.0.0.1" if plan.scheduler == "local" else None,
+            "gpu_memory": real_slurm
+            and case is plan.cases[0],  # a later case may find ours still being freed
+            "paths": [item.path for item in case.inputs],
+            "ports": ports,
+            "mark": mark,
+        }
+        agent.tell(json.dumps(request))
+
+    def hear(self, node: int, word: str, text: str) -> None:
+        self._unanswered.pop(node, None)
+        if word == "node":
+            self.reports[node] = json.loads(text)
+
+    def name(self, node: int) -> str | None:
+        return self.reports.get(node, {}).get("name")
+
+    def ping(self, *, now: bool = False) -> None:
+        if now or time.monotonic() - self._pinged >= _PING_INTERVAL:
+            self._pinged = time.monotonic()
+            self._unanswered = dict.fromkeys(self.reports, self._pinged) | self._unanswered
+            self.agent.tell("ping")
+
+    def silent(self, seconds: float) -> list[int]:
+        return [node for node, since in self._unanswered.items() if time.monotonic() - since >= seconds]
+
+    def teach(self, values: Values) -> None:
+        """Give the placeholders their values, once every node has reported."""
+        per_node = self._plan.gpus_per_node
+        gpus: dict[int, list[str]] = {}
+        for node, report in self.reports.items():
+            values.names |= {
+                f"{k}.{node}": report[v] for k, v in (("node", "name"), ("host", "host"), ("ip", "ip"))
+            }
+            values.names |= {name: str(port) for name, port in report["ports"].items()}
+            first = node * per_node if self._plan.scheduler == "local" else 0  # local nodes share one machine
+            own = report["gpus"][first:]
+            gpus[node] = own if len(own) >= per_node else [str(first + gpu) for gpu in range(per_node)]
+        values.gpus = gpus
+
+    def inspect(self) -> None:
+        """Refuse nodes on which the case could not give a valid result."""
+        asked_for_gpus = {"gres", "gpus-per-node"} & self._plan.sbatch.keys()
+        for report in self.reports.values():
+            node, planned = report["name"], self._plan.gpus_per_node
+            if asked_for_gpus and len(report["gpus"]) < planned:
+                message = f"{node} gave the job {len(report['gpus'])} GPUs, and {planned} are planned"
+                raise Fault("wrong_allocation", "infrastructure", message, node=node)
+            for item in (item for item in self._case.inputs if item.path in report["missing"]):
+                advice = "put it on storage that the compute nodes mount"
+                message = f"the {item.what} {item.path} does not exist on {node}"
+                raise Fault("setup_failed", "definition", message, node=node, advice=advice)
+            for used, total in (
+                memory for memory in report["gpu_memory"] if memory[0] > _CLEAN_GPU * memory[1]
+            ):
+                message = f"a GPU of {node} had {used:.0f} of {total:.0f} MiB in use before anything started"
+                advice = "have the node's administrators end what an earlier job left there"
+                raise Fault(
+                    "node_failure",
+                    "infrastructure",
+                    message,
+                    node=node,
+                    advice=advice,
+                    retry=True,
+                    blames_node=True,
+                )

@@ -1,0 +1,142 @@
+"""Starting and ending steps, through srun or as plain processes, and hearing what their ranks say."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import selectors
+import signal
+import subprocess
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from orchestrator.model.plan import Step
+
+# srun reads these as options, and they describe the job, not the step.
+_JOB_OPTIONS = (
+    "SLURM_GPUS",
+    "SLURM_MEM_PER",
+    "SLURM_CPUS_PER",
+    "SLURM_TRES_PER",
+    "SRUN_CPUS_PER",
+    "SUBMITIT_",
+)
+
+
+@dataclass(eq=False)
+class Running:
+    """A step under way: one srun, or one process for each rank."""
+
+    step: Step
+    processes: list[subprocess.Popen[bytes]]
+    open_pipes: int
+    status: int | None = None  # once it has ended and all that it said has been read
+    said: dict[str, dict[int, str]] = field(default_factory=dict)  # by word, then by rank
+
+    def heard(self, word: str) -> dict[int, str]:
+        return self.said.setdefault(word, {})
+
+    def tell(self, order: str) -> None:
+        """To every rank. An order that does not fit into the pipe is dropped: nobody is reading it."""
+        for process in self.processes:
+            with contextlib.suppress(OSError, ValueError):
+                os.write(process.stdin.fileno(), f"{order}\n".encode()) if process.stdin else None
+
+    def hang_up(self) -> None:
+        for process in self.processes:
+            with contextlib.suppress(OSError):
+                process.stdin.close() if process.stdin else None
+
+    def kill(self, *, force: bool = False) -> None:
+        """srun answers SIGTERM by killing its ranks. SIGKILL would leave them, so it is the last resort."""
+        for process in self.processes if self.status is None else ():
+            with contextlib.suppress(OSError):
+                os.killpg(process.pid, signal.SIGTERM if self.step.srun and not force else signal.SIGKILL)
+
+
+class Message(NamedTuple):
+    source: Running
+    rank: int | None  # None when the step itself has ended
+    word: str
+    text: str
+
+
+class Processes:
+    def __init__(self, folder: Path) -> None:
+        self.running: dict[str, Running] = {}
+        self._folder = folder
+        self._selector = selectors.DefaultSelector()
+        self._partial: dict[int, bytes] = {}
+
+    def start(self, step: Step, srun: Sequence[str], command: Sequence[str]) -> Running:
+        env = {name: value for name, value in os.environ.items() if not name.startswith(_JOB_OPTIONS)}
+        launches = [(["srun", *srun, *command], env)]
+        if not srun:
+            launches = [(list(command), {**env, **_task_variables(step, rank)}) for rank in range(step.tasks)]
+        running = self.running[step.name] = Running(step, [], len(launches))
+        with (self._folder / step.log("srun")).open("ab") as errors:
+            for argv, variables in launches:
+                # Its own session keeps it from the signals that are meant for the supervisor.
+                process = subprocess.Popen(
+                    argv,
+                    cwd=self._folder,
+                    env=variables,
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=errors,
+                    start_new_session=True,
+                )
+                assert process.stdin and process.stdout
+                os.set_blocking(process.stdin.fileno(), False)
+                self._selector.register(process.stdout, selectors.EVENT_READ, running)
+                running.processes.append(process)
+        return running
+
+    def listen(self, timeout: float) -> Iterator[Message]:
+        """What has been said, waiting at most `timeout` for it."""
+        ending = any(r.status is None and not r.open_pipes for r in self.running.values())
+        for key, _ in self._selector.select(min(timeout, 0.005) if ending else timeout):
+            data = os.read(key.fd, 65536)
+            *lines, self._partial[key.fd] = (self._partial.get(key.fd, b"") + data).split(b"\n")
+            for line in lines:
+                rank, word, text = (*line.decode(errors="replace").split(" ", 2), "", "")[:3]
+                if rank.isdecimal():  # a site's prolog may print as well
+                    key.data.heard(word)[int(rank)] = text
+                    yield Message(key.data, int(rank), word, text)
+            if not data:
+                del self._partial[key.fd]
+                self._selector.unregister(key.fileobj)
+                key.data.open_pipes -= 1
+        for running in self.running.values():
+            if running.status is None and (status := _status(running)) is not None:
+                running.status = status
+                yield Message(running, None, "step-ended", "")
+
+    def close(self) -> None:
+        self._selector.close()
+        for running in self.running.values():
+            running.kill(force=True)
+            running.hang_up()
+
+
+def _status(running: Running) -> int | None:
+    """As `srun --kill-on-bad-exit` does, a wrapper that was itself killed takes the step with it."""
+    codes = [process.poll() for process in running.processes]
+    if any(code is not None and code < 0 for code in codes):
+        running.kill(force=True)
+    if running.open_pipes or None in codes:
+        return None
+    return max(128 - code if code < 0 else code for code in codes if code is not None)
+
+
+def _task_variables(step: Step, rank: int) -> dict[str, str]:
+    """What srun would tell a task, since launchers read it."""
+    return {
+        "SLURM_PROCID": str(rank),
+        "SLURM_NTASKS": str(step.tasks),
+        "SLURM_LOCALID": str(rank % (step.tasks // len(step.nodes))),
+        "SLURM_NODEID": str(step.nodes.index(step.node_of(rank))),
+        "SLURMD_NODENAME": f"local{step.node_of(rank) + 1}",
+    }

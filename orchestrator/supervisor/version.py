@@ -1,0 +1,35 @@
+"""Prints a package's version and where it loads from. It runs under the engine's own Python."""
+
+import importlib
+import importlib.metadata
+import importlib.util
+import json
+import re
+import sys
+import traceback
+
+BROKEN_IMPORT = 42
+_NEEDS_A_GPU = r"libcuda|libnvidia|NVML|NVIDIA driver|CUDA driver|[Nn]o CUDA"
+
+
+def main(package: str) -> int:
+    del sys.path[0]  # this folder, whose modules would hide the engine's
+    spec = importlib.util.find_spec(package)
+    if spec is None:
+        print(f"{package} is not on the path of {sys.executable}")
+        return 0
+    status = 0
+    try:
+        version = getattr(importlib.import_module(package), "__version__", None)
+    except Exception:  # noqa: BLE001 - an import can raise anything
+        print(trace := traceback.format_exc())
+        version, status = None, 0 if re.search(_NEEDS_A_GPU, trace) else BROKEN_IMPORT
+    if version is None:
+        version = next((found.version for found in importlib.metadata.distributions(name=package)), None)
+    location = next(iter(spec.submodule_search_locations or ()), spec.origin)
+    print(json.dumps({"engine_version": version and str(version), "engine_location": location}))
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1]))

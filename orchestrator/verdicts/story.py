@@ -1,0 +1,66 @@
+"""The events of one case, sorted into what the checks ask about."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from pathlib import Path
+
+from orchestrator.evidence import logs
+from orchestrator.evidence.patterns import Hit
+from orchestrator.model import codec
+from orchestrator.model.attempt import AttemptFolder, Event, Kind
+from orchestrator.model.plan import CasePlan, Step
+from orchestrator.model.result import Proof, Reason
+
+
+class Story:
+    def __init__(self, attempt: AttemptFolder, case: CasePlan, events: Iterable[Event]) -> None:
+        self.attempt, self.case = attempt, case
+        self.events = [event for event in events if event.case == case.folder]
+        self.steps: dict[str, Step] = {step.name: step for step in case.steps}
+
+    def all(self, kind: Kind, step: str | None = None) -> list[Event]:
+        return [event for event in self.events if event.kind == kind and step in (None, event.step)]
+
+    def phase(self, name: str) -> Event | None:
+        return next((event for event in self.all("phase") if event.text == name), None)
+
+    def sizes(self, phase: str) -> Mapping[str, int]:
+        """How long each log was when the phase began. Empty if it never did."""
+        event = self.phase(phase)
+        return (event and event.data) or {}
+
+    @cached_property
+    def before_shutdown(self) -> list[Event]:
+        """What happens later is the tool's own doing."""
+        shutdown = self.phase("shutdown")
+        return self.events[: self.events.index(shutdown)] if shutdown else self.events
+
+    @cached_property
+    def fault(self) -> Reason | None:
+        return next((codec.decode(Reason, event.data) for event in self.all("fault")), None)
+
+    @cached_property
+    def whole(self) -> bool:
+        """The supervisor took the case to its end, and nothing cut it short."""
+        return bool(self.all("done")) and not (self.fault or self.all("signal"))
+
+    @cached_property
+    def nodes(self) -> dict[int, str]:
+        return {event.rank or 0: event.node or "" for event in self.all("node")}
+
+    def node_of(self, step: str, rank: int) -> str | None:
+        return self.nodes.get(self.steps[step].node_of(rank)) if step in self.steps else None
+
+    def path(self, name: str) -> Path:
+        return self.attempt.path / self.case.folder / name
+
+    def relative(self, name: str) -> str:
+        return self.attempt.relative(self.case.folder, name)
+
+    def proof(self, log: str, hit: Hit) -> Proof:
+        return Proof(self.relative(log), logs.line_number(self.path(log), hit.offset), hit.text)
+
+    def witness(self, event: Event, text: str) -> Proof:
+        return Proof(self.attempt.relative("events.jsonl"), event.line, text)
