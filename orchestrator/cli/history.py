@@ -69,7 +69,8 @@ def import_(paths: tuple[Path, ...], history: str | None, as_json: bool) -> None
 
     done = importing.import_paths(history, paths)
     line = f"Records stored: {done.records}. Already there: {done.known}. Run folders read: {done.runs}."
-    _show(as_json, done._asdict(), [line])
+    invalid = f" Invalid or without a figure, and so in no baseline: {done.invalid}." * bool(done.invalid)
+    _show(as_json, done._asdict(), [line + invalid])
 
 
 @history_group.command(epilog=options.examples("stagectl history export --out perf-records.jsonl"))

@@ -53,7 +53,7 @@ def _record(
         feeds=fed_branch(run.origin) if valid and not case.patch_id else None,
         target_branch=run.origin.target_branch,
         metrics={name: value for name, value in one.metrics.items() if math.isfinite(value)},
-        gated={gate.metric: None for gate in one.gates},
+        gated={gate.metric: gate.tolerance for gate in one.gates},
         run_id=run.id,
         stage=stage.name,
         pull_request=run.origin.pull_request,

@@ -31,6 +31,7 @@ class Imported(NamedTuple):
     runs: int
     records: int  # stored; a run's records count each time, since they replace the earlier ones
     known: int  # perf records that were there already
+    invalid: int  # perf records that say so or hold no figure, and enter no baseline
 
 
 def import_paths(location: database.Location, paths: Sequence[Path]) -> Imported:
@@ -48,7 +49,9 @@ def import_paths(location: database.Location, paths: Sequence[Path]) -> Imported
         with database.connect(location, write=True) as connection:
             fresh += store.add(connection, records[start : start + store.BATCH])
     _sum_up(location, records)
-    return Imported(len(runs), from_folders + fresh, len(records) - fresh)
+    return Imported(
+        len(runs), from_folders + fresh, len(records) - fresh, sum(not one.valid for one in records)
+    )
 
 
 def _sum_up(location: database.Location, records: Sequence[Record]) -> None:

@@ -6,6 +6,7 @@ import hashlib
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Mapping
 from datetime import datetime, timezone
 from typing import Any
@@ -127,10 +128,11 @@ def record_of(fields: Mapping[str, Any], undated: float) -> Record:
     metrics = {
         metric: _number(fields, name) for metric, name in FIELDS.items() if fields.get(name) is not None
     }
-    valid = _flag(fields, "b_is_valid", True)
-    if valid and not metrics:
+    if not metrics and "s_test_case_name" not in fields:
         raise ValueError("it holds no metric, such as d_token_throughput or d_mean_ttft")
     metrics = {metric: value for metric, value in metrics.items() if math.isfinite(value)}
+    valid = _flag(fields, "b_is_valid", True) and any(value > 0 for value in metrics.values())
+    kept = {k: v for k, v in fields.items() if not isinstance(v, float) or math.isfinite(v)}
     series, stated = _series(fields), stated_time(fields)
     time = undated if stated is None else stated
     run_id, request = _text(fields, "s_run_id"), _text(fields, "s_trigger_mr_id")
@@ -154,7 +156,7 @@ def record_of(fields: Mapping[str, Any], undated: float) -> Record:
         tree=_text(fields, "s_tree") or None,
         image=_text(fields, "s_runtime_image") or None,
         artifact=_text(fields, "s_artifact_url") or None,
-        fields={k: v for k, v in fields.items() if not isinstance(v, float) or math.isfinite(v)},
+        fields={**kept, "b_is_valid": valid},
     )
 
 
@@ -168,7 +170,7 @@ def _series(fields: Mapping[str, Any]) -> Series:
     case = name or selector or _text(fields, "s_stage_name") or "unnamed"
     if "s_fingerprint" in fields:
         return Series(_text(fields, "s_fingerprint"), selector or case, int(concurrency), cluster, simulated)
-    gpu, runtime = _text(fields, "s_gpu_type"), _text(fields, "s_runtime")
+    gpu, runtime = _text(fields, "s_gpu_type").lower(), _text(fields, "s_runtime")
     return Series(f"imported {gpu} {runtime}", case, int(concurrency), cluster or gpu, simulated)
 
 
@@ -195,7 +197,7 @@ def _date(text: str) -> float:
 
 def _text(fields: Mapping[str, Any], name: str) -> str:
     value = fields.get(name)
-    text = "" if value is None else str(value).strip()
+    text = "" if value is None else unicodedata.normalize("NFC", str(value).strip())
     if isinstance(value, (dict, list)) or not text.isprintable():
         raise ValueError(f"{name} is not a line of text: {value!r:.60}")
     return text

@@ -29,9 +29,12 @@ class Series:
 
     @functools.cached_property
     def id(self) -> str:
-        return files.digest([self.fingerprint, self.case, self.concurrency, self.cluster, self.simulated])[
-            :12
-        ]
+        identity = [self.fingerprint, self.case, self.concurrency, self.cluster, self.simulated]
+        return files.digest(identity)[:12]
+
+    @property
+    def name(self) -> str:
+        return f"{self.case}@{self.id}"
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,8 @@ class Track:
     def names(self) -> Row:
         series = self.series
         return {
-            "series": series.id,
+            "series": series.name,
+            "id": series.id,
             "case": series.case,
             "concurrency": series.concurrency or None,
             "cluster": series.cluster,
@@ -82,7 +83,9 @@ def chosen_series(connection: sa.Connection, names: Sequence[str]) -> list[Serie
     if not names:
         return everything
     stages = store.stages_by_series(connection)
-    known = {series: (series.id, series.case, *stages.get(series.id, ())) for series in everything}
+    known = {
+        series: (series.id, series.name, series.case, *stages.get(series.id, ())) for series in everything
+    }
     chosen: set[Series] = set()
     for name in names:
         pattern = name.replace("[", "[[]")

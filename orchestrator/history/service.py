@@ -62,12 +62,14 @@ def compare(
         baseline, points = _read(location, stage, origin, measurement, scale, run_id)
     except UserError as error:
         note = f"Not gated: {error.problems[0].message}."
-        return GateResult(gate.metric, "unavailable", None, None, "history", note=note)
+        return GateResult(
+            gate.metric, "unavailable", None, None, "history", note=note, tolerance=scale.tolerance
+        )
     own = fed_branch(origin) == origin.target_branch
     said = judge(
         baseline, measurement.metrics.get(gate.metric, math.nan), scale, origin.target_branch, own=own
     )
-    return replace(said, history=tuple(points[-CHART_POINTS:]))
+    return replace(said, tolerance=scale.tolerance, history=tuple(points[-CHART_POINTS:]))
 
 
 def record(location: Location, run: RunResult, folder: Path | None = None) -> None:

@@ -100,7 +100,7 @@ def _title(row: Row) -> str:
         f"branch {row['branch']}",
         row["simulated"] and "SIMULATED",
     )
-    return f"{row['series']}  {row['case']}\n  {', '.join(filter(None, facts))}"
+    return f"{row['id']}  {row['case']}\n  {', '.join(filter(None, facts))}"
 
 
 def _step(row: Row, word: str) -> Iterator[str]:

@@ -151,6 +151,12 @@ def test_records_with_nothing_but_a_figure_keep_the_files_order(tmp_path, file):
     assert [point["decision"] for point in backtest(file)[-3:]] == ["passed", "regressed", "passed"]
 
 
+def test_a_record_without_a_figure_is_invalid_whatever_it_says(stagectl, tmp_path):
+    empty = [perf_record(n, value) for n, value in enumerate([None, float("nan"), 0.0])]
+    assert "in no baseline: 3" in stagectl("history", "import", write_lines(tmp_path / "a", empty)).stdout
+    assert [one["b_is_valid"] for one in stagectl.json("history", "export")["records"]] == [False] * 3
+
+
 def test_match_keys_and_branches_keep_imported_records_apart(tmp_path, file):
     unlike = [
         {"s_gpu_type": "b200"},

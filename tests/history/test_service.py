@@ -68,6 +68,17 @@ def test_the_default_history_needs_no_setting_up(home):
         assert connection.exec_driver_sql("PRAGMA journal_mode").scalar() == "delete"
 
 
+def test_the_commands_use_the_rules_own_tolerance(file):
+    for number, value in enumerate([*near(1550, 10, noise=0.002), 1500]):
+        result = run(number, value)
+        stage = result.stages[0]
+        judged = replace(stage.measurements[0], gates=(compare(file, result, tolerance=0.02),))
+        service.record(file, replace(result, stages=(replace(stage, measurements=(judged,)),)))
+    with database.connect(file) as connection:
+        (track,) = review.tracks(connection, review.Selection())
+    assert review.status(track)["regression"]["bad"] == sha(10)
+
+
 def test_judging_again_gives_the_same_answer(location):
     record_all(location, near(1550, 6))
     first = compare(location, run(6, 800))
