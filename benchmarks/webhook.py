@@ -1,0 +1,74 @@
+"""How fast `stagectl bot serve` answers webhooks while it works on them: python benchmarks/webhook.py
+
+GitHub and Jenkins are the tests' stand-ins, on loopback and in a process of their own.
+"""
+
+import json
+import multiprocessing
+import os
+import random
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import requests
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from tests.bot import github
+from tests.bot.scene import Scene, serve
+from tests.jenkins import standin
+from tests.jenkins.product import Product
+from tests.support.command import Stagectl
+
+COMMENTS, DELIVERIES = 250, 500
+
+
+def surroundings(folder, pipe):
+    product = Product(folder / "product")
+    with github.GitHub(product.folder) as forge, standin.Jenkins(folder / "builds") as jenkins:
+        Scene(folder, forge, jenkins, product).configure(interval="10s")
+        comments = [forge.say(1, "/bot run") for _ in range(COMMENTS)]
+        time.sleep(2)  # so that the bot's own first poll finds none of them
+        pipe.send(comments)
+        pipe.recv()
+
+
+def measure(url, comments):
+    chance = random.Random(1)
+    deliveries = comments + chance.choices(comments, k=DELIVERIES - COMMENTS)
+    chance.shuffle(deliveries)
+    for comment in deliveries:
+        body = json.dumps(github.event(comment) | {"padding": "x" * 14_000}).encode()  # a real event's size
+        start = time.perf_counter()
+        status = requests.post(url, data=body, headers=github.signed(body), timeout=10).status_code
+        yield 1000 * (time.perf_counter() - start)
+        assert status == 202
+        time.sleep(0.01)
+
+
+def main():
+    os.environ.update(STAGECTL_FORGE_TOKEN=github.TOKEN, STAGECTL_WEBHOOK_SECRET=github.SECRET)
+    os.environ.update(STAGECTL_JENKINS_USER=standin.USER, STAGECTL_JENKINS_TOKEN=standin.TOKEN)
+    with tempfile.TemporaryDirectory() as name:
+        folder, (ours, theirs) = Path(name), multiprocessing.Pipe()
+        others = multiprocessing.Process(target=surroundings, args=(folder, theirs), daemon=True)
+        others.start()
+        comments, command = ours.recv(), Stagectl(folder)
+        try:
+            times = list(measure(serve(command, folder / "bot.log")[1], comments))
+        finally:
+            command.stop_started()
+            ours.send("done")
+            others.join()
+    median, p99 = statistics.median(times), statistics.quantiles(times, n=100)[98]
+    print(f"{DELIVERIES} deliveries of {COMMENTS} commands, one after the other, each on a new connection")
+    print(
+        f"median {median:.1f} ms, 99th percentile {p99:.1f} ms (target: under 100), most {max(times):.1f} ms"
+    )
+
+
+if __name__ == "__main__":
+    main()

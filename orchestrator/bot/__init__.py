@@ -1,0 +1,1 @@
+"""Answers `/bot` comments on pull requests."""

@@ -1,0 +1,119 @@
+"""`stagectl bot`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from orchestrator.cli import options
+from orchestrator.errors import Problem, UserError
+
+if TYPE_CHECKING:
+    from orchestrator.bot.desk import Desk
+
+_config = click.option(
+    "--config",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    envvar="STAGECTL_BOT_CONFIG",
+    default="bot.yaml",
+    show_default=True,
+    help="The bot's settings.",
+)
+
+
+@click.group(epilog=options.examples("stagectl bot serve --config bot.yaml"))
+def bot() -> None:
+    """Answer /bot comments on pull requests.
+
+    The token is in STAGECTL_FORGE_TOKEN, the webhook's secret in STAGECTL_WEBHOOK_SECRET, and the account
+    on Jenkins in STAGECTL_JENKINS_USER and STAGECTL_JENKINS_TOKEN.
+    """
+
+
+@bot.command(epilog=options.examples("stagectl bot parse --json -- '/bot run --disable-fail-fast'"))
+@click.argument("text")
+@options.as_json
+def parse(text: str, as_json: bool) -> None:
+    """Show how a comment is understood. Only its syntax is checked."""
+    import dataclasses
+
+    from orchestrator.bot import grammar
+
+    command = grammar.parse(text)
+    if command is None:
+        raise UserError("the comment holds no command", "open it with /bot, outside quotes and code")
+    if as_json:
+        options.print_json(dataclasses.asdict(command))
+    else:
+        click.echo(command)
+
+
+@bot.command(epilog=options.examples('stagectl bot handle "$GITHUB_EVENT_PATH"'))
+@click.argument("event", type=click.Path(path_type=Path), envvar="GITHUB_EVENT_PATH")
+@_config
+def handle(event: Path, config: Path) -> None:
+    """Take one issue_comment event from a file, and stay until it is answered."""
+    import json
+
+    from orchestrator.bot import intake
+
+    desk = _open(config)
+    try:
+        comment = intake.comment_of(json.loads(event.read_bytes()), desk.config.repository)
+    except (ValueError, UserError):
+        fix = "give the JSON body of the webhook as it is"
+        raise UserError([Problem("this is no issue_comment event", fix, str(event))]) from None
+    if comment and desk.receive(comment):
+        intake.see_through(desk, [comment.id])
+    else:
+        options.notice(f"The event holds no new command for a pull request of {desk.config.repository}.")
+
+
+@bot.command(epilog=options.examples("stagectl bot serve --listen 127.0.0.1:8080"))
+@_config
+@click.option(
+    "--listen", metavar="HOST:PORT", default="127.0.0.1:8080", show_default=True, help="The address."
+)
+def serve(config: Path, listen: str) -> None:
+    """Take signed webhooks. It also polls now and then, since a forge never repeats a failed delivery."""
+    import threading
+
+    from orchestrator.bot import intake
+    from orchestrator.bot.config import SECRET_VARIABLE, secret
+
+    try:
+        from orchestrator.bot import webhook
+    except ImportError as error:
+        raise UserError(f"{error.name} is not installed", "install stagectl with its extra [bot]") from None
+    signing, desk, wake = secret(SECRET_VARIABLE), _open(config), threading.Event()
+    address = webhook.listen(webhook.application(desk, signing, wake), listen)
+    options.notice(f"Listening on {address} for {desk.config.repository}")
+    intake.keep_working(desk, wake, 6 * desk.config.interval, until=lambda: False)
+
+
+@bot.command(epilog=options.examples("stagectl bot poll --config bot.yaml"))
+@_config
+def poll(config: Path) -> None:
+    """Ask the forge for new comments, for a site that no webhook can reach."""
+    import threading
+
+    from orchestrator.bot import intake
+
+    desk = _open(config)
+    options.notice(f"Polling {desk.config.repository}")
+    intake.keep_working(desk, threading.Event(), desk.config.interval, until=lambda: False)
+
+
+def _open(config: Path) -> Desk:
+    import logging
+
+    from orchestrator.bot.config import load_config
+    from orchestrator.bot.desk import Desk
+
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    desk = Desk(load_config(config))
+    desk.check_token()
+    return desk

@@ -1,0 +1,1 @@
+"""What one CI build does, and the client of Jenkins. The bot also runs such builds without Jenkins."""

@@ -1,0 +1,236 @@
+"""One build, in the current folder: pin the commits, compose the stages, run them, and leave the results."""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from orchestrator import files
+from orchestrator.definitions.clusters import load_cluster
+from orchestrator.errors import Exit, Problem, UserError
+from orchestrator.jenkins import publish, trust
+from orchestrator.jenkins.api import TOKEN_VARIABLE
+from orchestrator.jenkins.mirror import Mirror, credentials
+from orchestrator.jenkins.order import RESULTS, Order, Outcome
+from orchestrator.model import codec
+from orchestrator.model.result import RunResult
+
+COMPARISON_RUNS = 8  # at most, half of them for each arm
+TAG = "jenkins:"  # and the address of the build
+
+_INPUTS = Path("stagectl-inputs")
+# These would apply a second time to stages that are composed already, or are no business of a run.
+_WITHHELD = (
+    "STAGECTL_STAGES",
+    "STAGECTL_OVERLAY",
+    "GIT_ASKPASS",
+    "GIT_USERNAME",
+    "GIT_PASSWORD",
+    TOKEN_VARIABLE,
+)
+
+
+@dataclass(frozen=True)
+class Site:
+    """The trusted settings. The history stays in the environment, since it may hold a password."""
+
+    repo: str | None
+    mirror: Path
+    layout: trust.Layout
+    cluster: str
+    simulate: bool
+
+
+class Build:
+    def __init__(self, site: Site) -> None:
+        self.site, self.url = site, os.environ.get("BUILD_URL")
+
+    @functools.cached_property
+    def order(self) -> Order:
+        return Order.read(os.environ)
+
+    @functools.cached_property
+    def mirror(self) -> Mirror:
+        if not self.site.repo:
+            raise UserError("no repository is named", "give the step `repo:`, or set STAGECTL_REPO")
+        user, password = (os.environ.get(name, "") for name in ("GIT_USERNAME", "GIT_PASSWORD"))
+        return Mirror(self.site.mirror, self.site.repo, credentials(self.site.repo, user, password))
+
+    @property
+    def run_id(self) -> str:
+        if not (self.order.request or self.url):
+            raise UserError("nothing names this build", "call it from Jenkins, or set PERF_REQUEST")
+        return (
+            self.order.request or f"build{os.environ.get('BUILD_NUMBER', '')}-{files.digest(self.url)[:10]}"
+        )
+
+    @property
+    def tag(self) -> str:
+        return f"{TAG}{self.url}" if self.url else self.run_id
+
+    def reported(self, step: Callable[[], Outcome | None]) -> int:
+        """Whatever becomes of the step, the build has something to publish."""
+        try:
+            outcome = step()
+        except UserError as error:
+            outcome = Outcome(error.exit_code, errors=tuple(map(str, error.problems)))
+        if outcome is None:
+            return Exit.PASSED
+        print(*outcome.errors, sep="\n", file=sys.stderr)
+        publish.leave(outcome)
+        return outcome.exit_code
+
+    def pin(self) -> None:
+        order = self._pinned()
+        pins = {
+            name: value for name, value in order.parameters().items() if name.endswith(("COMMIT", "BRANCH"))
+        }
+        files.write_text(
+            Path(RESULTS, "pins.txt"), "".join(f"{name}={value}\n" for name, value in pins.items())
+        )
+
+    def run(self) -> Outcome:
+        if self.url:
+            self._check_history()
+        order = self._pinned()
+        with trust.sides(self.mirror, self.site.layout, order.target_commit, order.commit) as sides:
+            chosen = _choose(sides, order)
+        for item in chosen:
+            print(item.stage.name, *item.differences, sep="\n  ", file=sys.stderr)
+        blank = Outcome(Exit.PASSED, order.request, order.commit)
+        if not chosen:
+            return blank
+        stages = _write_stages(chosen)
+        comparing = order.options.get("command") == "compare"
+        words = self._comparison(order, stages) if comparing else self._measurement(order, stages)
+        code, printed = self._stagectl(*words, *self._shared_options())
+        return _outcome(replace(blank, exit_code=code), printed, comparing)
+
+    def cancel(self) -> int:
+        return stagectl_call("cancel", "--tag", self.tag, "--cluster", self.site.cluster).returncode
+
+    def _pinned(self) -> Order:
+        """The order with both commits filled in, and present in the mirror."""
+        order, mirror = self.order, self.mirror
+        branch = order.target_branch or mirror.default_branch()
+        commit, target = order.commit, order.target_commit
+        if not (commit and target and mirror.git.has(commit) and mirror.is_on(target, branch)):
+            pull = [f"refs/pull/{order.pull_request}/head"] if order.pull_request and not commit else []
+            tips = mirror.fetch(f"refs/heads/{branch}", *pull)
+            commit, target = commit or tips[-1], target or tips[0]
+            mirror.ensure(commit)
+        if not mirror.is_on(target, branch):
+            raise UserError(f"{target} is no commit of {branch}, so its gates are not trusted")
+        return replace(order, commit=commit, target_branch=branch, target_commit=target)
+
+    def _check_history(self) -> None:
+        history = os.environ.get("STAGECTL_HISTORY", "")
+        if "://" in history and not history.startswith("sqlite"):
+            return
+        path = Path(history.partition(":///")[2] or history)
+        existing = next((folder for folder in path.parents if folder.exists()), Path("/"))
+        in_pod = "KUBERNETES_SERVICE_HOST" in os.environ and existing.stat().st_dev == Path("/").stat().st_dev
+        lost = path.resolve().is_relative_to(Path.cwd()) or (
+            in_pod and not load_cluster(self.site.cluster).login
+        )
+        if lost or not path.is_absolute():
+            fix = "set STAGECTL_HISTORY to a PostgreSQL URL, or to a file on storage that outlives the agent"
+            raise UserError("the history would be lost with the agent, and the baselines with it", fix)
+
+    def _measurement(self, order: Order, stages: Sequence[Path]) -> list[str]:
+        own = not order.pull_request and self.mirror.is_on(order.commit, order.target_branch)
+        values = {
+            "commit": order.commit,
+            "target-branch": order.target_branch,
+            "branch": order.target_branch if own else "",
+            "pull-request": order.pull_request,
+            "artifact": os.environ.get("PERF_ARTIFACT"),
+            "image": os.environ.get("PERF_IMAGE"),
+        }
+        patient = order.options.get("disable_fail_fast", own)  # a branch needs every baseline
+        given = [f"--{name}={value}" for name, value in values.items() if value]
+        return ["run", *map(str, stages), *given, *["--disable-fail-fast"] * bool(patient)]
+
+    def _comparison(self, order: Order, stages: Sequence[Path]) -> list[str]:
+        if len(stages) != 1:
+            raise UserError(f"a comparison takes one stage, and {len(stages)} are selected")
+        experiment = {
+            "version": 1,
+            "name": f"pull-request-{order.pull_request}",
+            "question": "Does the pull request change the figure, against its merge base?",
+            "stage": str(stages[0].absolute()),
+            "control": {"commit": self.mirror.merge_base(order.commit, order.target_commit)},
+            "treatment": {"commit": order.commit},
+            "only_changes": ["*"],
+            "budget": {"pairs": COMPARISON_RUNS // 2},
+        }
+        files.write_text(_INPUTS / "experiment.yaml", yaml.safe_dump(experiment))
+        return ["experiment", "run", str(_INPUTS / "experiment.yaml")]
+
+    def _shared_options(self) -> list[str]:
+        values = {"repo": self.mirror.folder, "cluster": self.site.cluster, "out": publish.RUN}
+        given = [
+            f"--{name}={value}" for name, value in (values | {"run-id": self.run_id, "tag": self.tag}).items()
+        ]
+        return [*given, "--clean-env", "--json", *["--simulate"] * self.site.simulate]
+
+    def _stagectl(self, *words: str) -> tuple[int, str]:
+        """Jenkins signals every process of the build, and the bot only this one."""
+        env = {name: value for name, value in os.environ.items() if name not in _WITHHELD}
+        command = [sys.executable, "-m", "orchestrator", *words]
+        pipes: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "text": True}
+        child = subprocess.Popen(command, env=env | dict(self.mirror.credentials), **pipes)
+        signal.signal(signal.SIGTERM, lambda *_: child.terminate())
+        printed = child.communicate()[0]
+        if child.returncode == -signal.SIGTERM:  # too early for it to have submitted anything
+            return Exit.CANCELLED, ""
+        if child.returncode < 0:  # the jobs go on, and there is no outcome yet: the caller attaches again
+            sys.exit(128 + signal.SIGKILL)
+        return child.returncode, printed
+
+
+def stagectl_call(*words: str) -> subprocess.CompletedProcess[str]:
+    command = [sys.executable, "-m", "orchestrator", *words]
+    return subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True)
+
+
+def _choose(sides: trust.Sides, order: Order) -> list[trust.Composed]:
+    """The bot's list holds what its command selects, less what it reuses. A person's list selects."""
+    words = [word.strip() for word in order.stage_list.split(",") if word.strip()]
+    if "command" in order.options:
+        return [item for item in sides.choose(order.options) if item.stage.name in words]
+    return sides.choose({"post_merge": not order.pull_request, "stage_list": words, **order.options})
+
+
+def _write_stages(chosen: Sequence[trust.Composed]) -> list[Path]:
+    shutil.rmtree(_INPUTS, ignore_errors=True)
+    paths = [_INPUTS / "stages" / f"{files.safe_name(item.stage.name)}.yaml" for item in chosen]
+    for path, item in zip(paths, chosen, strict=True):
+        files.write_text(path, yaml.safe_dump(codec.encode(item.stage.document), sort_keys=False))
+    return paths
+
+
+def _outcome(blank: Outcome, printed: str, comparing: bool) -> Outcome:
+    try:
+        data = json.loads(printed)
+    except ValueError:
+        code = Exit.CANCELLED if blank.exit_code == Exit.CANCELLED else Exit.BUG
+        return replace(
+            blank, exit_code=code, errors=(f"stagectl ended with {blank.exit_code} and no result",)
+        )
+    if "errors" in data:
+        return replace(blank, errors=tuple(str(Problem(**problem)) for problem in data["errors"]))
+    if comparing:
+        return replace(blank, comparison=(publish.RUN / "summary.md").read_text(encoding="utf-8"))
+    return replace(blank, result=codec.decode(RunResult, data))

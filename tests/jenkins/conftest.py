@@ -1,0 +1,1 @@
+from tests.jenkins.fixtures import jenkins, product  # noqa: F401

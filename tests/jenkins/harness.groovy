@@ -1,0 +1,170 @@
+// Runs a Jenkinsfile on plain Groovy: groovy harness.groovy BUILD_DIR
+//
+// BUILD_DIR/build.json gives jenkinsfile, scm, url, params, env and credentials. `sh` really runs, and every `node`
+// gets an empty workspace. A file BUILD_DIR/stop aborts the build, and BUILD_DIR/lose takes its agent away.
+// BUILD_DIR/record.json tells what happened. CPS, the sandbox and the plugins themselves are not imitated.
+import groovy.json.JsonOutput
+import groovy.json.JsonSlurperClassic
+
+class Aborted extends InterruptedException {}
+class AgentLost extends IOException {}
+
+def home = new File(args[0])
+def build = new JsonSlurperClassic().parse(new File(home, 'build.json'))
+def record = [steps: [], declared: [], agents: 0]
+def current = [result: null, description: null]
+def env = new HashMap(build.env)
+File cwd = null
+boolean lost = false
+
+// The arguments that each plugin takes, required ones first.
+def signatures = [
+    sh: [['script'], ['returnStatus', 'returnStdout', 'label', 'encoding']],
+    archiveArtifacts: [['artifacts'], ['allowEmptyArchive', 'excludes', 'fingerprint', 'followSymlinks']],
+    junit: [['testResults'], ['allowEmptyResults', 'keepProperties', 'skipMarkingBuildUnstable']],
+    publishHTML: [['reportName', 'reportDir', 'reportFiles'], ['keepAll', 'allowMissing', 'alwaysLinkToLastBuild']],
+    plot: [['csvFileName', 'group', 'style'], ['title', 'yaxis', 'keepRecords', 'csvSeries']],
+    retry: [['count'], ['conditions']],
+    timeout: [['time'], ['unit']],
+    readFile: [['file'], ['encoding']],
+    sshagent: [['credentials'], []],
+]
+def check = { String step, Map given ->
+    def (required, optional) = signatures[step]
+    assert given.keySet().containsAll(required) && (required + optional).containsAll(given.keySet()): step
+}
+def here = { String path ->
+    if (lost) throw new AgentLost()
+    assert cwd != null: 'this step needs a node'
+    new File(cwd, path)
+}
+def taken = { String signal -> new File(home, signal).delete() }
+def withEnv = { List pairs, Closure body ->
+    def before = new HashMap(env)
+    pairs.each {
+        def (name, value) = it.toString().split('=', 2) as List
+        if (name.startsWith('PATH+')) env.PATH = value + ':' + env.PATH
+        else if (value) env[name] = value
+        else env.remove(name)
+    }
+    try { body() } finally { env.clear(); env.putAll(before) }
+}
+def inside = { File folder, Closure body ->
+    def before = cwd
+    cwd = folder
+    folder.mkdirs()
+    try { body() } finally { cwd = before }
+}
+def family = { Process process -> process.descendants().toArray().toList().reverse() + process.toHandle() }
+
+def steps = [params: build.params, env: env, currentBuild: current, scm: [userRemoteConfigs: [[url: build.url]]]]
+steps.sh = { given ->
+    Map call = given instanceof Map ? given : [script: given]
+    check('sh', call)
+    assert !(call.script instanceof GString): 'an interpolated string reached the shell'
+    def builder = new ProcessBuilder('sh', '-xe', '-c', call.script).directory(here('')).inheritIO()
+    builder.environment().clear()
+    builder.environment().putAll(env)
+    def process = builder.start()
+    while (!process.waitFor(50, java.util.concurrent.TimeUnit.MILLISECONDS)) {
+        if (taken('lose')) {
+            family(process).reverse()*.destroyForcibly()
+            lost = true
+            throw new AgentLost()
+        }
+        if (taken('stop')) {  // as Jenkins does it: SIGTERM, children first, and at most 20 s of patience
+            def all = family(process)
+            all*.destroy()
+            for (int i = 0; i < 400 && all.any { it.alive }; i++) sleep 50
+            throw new Aborted()
+        }
+    }
+    if (call.returnStatus) return process.exitValue()
+    if (process.exitValue()) throw new RuntimeException("script returned exit code ${process.exitValue()}")
+}
+steps.node = { String label, Closure body ->
+    def workspace = new File(home, "workspace-${++record.agents}")
+    record.steps << [step: 'node', label: label]
+    try {
+        inside(workspace) { withEnv(["NODE_NAME=agent${record.agents}", "WORKSPACE=$workspace"], body) }
+    } finally {
+        lost = false
+    }
+}
+steps.retry = { Map call, Closure body ->
+    check('retry', call)
+    for (int attempt = 1; ; attempt++) {
+        try { return body() } catch (AgentLost error) {
+            if (attempt == call.count || !('agent' in call.conditions)) throw error
+        }
+    }
+}
+steps.archiveArtifacts = { Map call ->
+    check('archiveArtifacts', call)
+    def folder = call.artifacts - '/**'
+    assert here(folder).exists() || call.allowEmptyArchive
+    new File(home, 'archive').mkdirs()
+    if (here(folder).exists()) assert ['cp', '-rL', here(folder), new File(home, 'archive')].execute().waitFor() == 0
+}
+steps.junit = { Map call ->
+    check('junit', call)
+    assert here(call.testResults).exists() || call.allowEmptyResults
+    if (!here(call.testResults).exists()) return
+    def cases = new XmlSlurper().parse(here(call.testResults)).'**'.findAll { it.name() == 'testcase' }
+    def failed = cases.count { it.failure.size() || it.error.size() }
+    if (failed && !call.skipMarkingBuildUnstable) current.result = 'UNSTABLE'
+    record.steps << [step: 'junit', cases: cases.size(), failed: failed]
+}
+steps.publishHTML = { Map call ->
+    check('publishHTML', call.target)
+    def page = here("${call.target.reportDir}/${call.target.reportFiles}")
+    assert page.exists() || call.target.allowMissing
+    if (page.exists()) record.steps << [step: 'publishHTML', files: page.parentFile.list().sort()]
+}
+steps.plot = { Map call ->
+    check('plot', call)
+    record.steps << [step: 'plot', title: call.title, rows: here(call.csvSeries[0].file).readLines()]
+}
+steps.withCredentials = { List bindings, Closure body ->
+    withEnv(bindings.collectMany { binding ->
+        def secret = build.credentials[binding.credentialsId]
+        assert secret != null: "no credentials ${binding.credentialsId}"
+        [variable: secret, usernameVariable: secret[0], passwordVariable: secret[1]]
+            .findAll { binding[it.key] }.collect { "${binding[it.key]}=${it.value}" }
+    }, body)
+}
+steps.withEnv = withEnv
+steps.dir = { String path, Closure body -> inside(here(path), body) }
+steps.deleteDir = { -> here('').deleteDir() }
+steps.pwd = { -> here('').path }
+steps.checkout = { scm -> assert ['git', 'clone', '-q', build.scm, here('')].execute().waitFor() == 0 }
+steps.fileExists = { String path -> here(path).exists() }
+steps.readFile = { Map call -> check('readFile', call); here(call.file).getText(call.encoding) }
+steps.readTrusted = { String path -> new File(build.scm, path).text }
+steps.stage = { String name, Closure body -> body() }
+steps.timeout = { Map call, Closure body -> check('timeout', call); body() }
+steps.sshagent = { Map call, Closure body -> check('sshagent', call); record.steps << [step: 'sshagent'] + call; body() }
+steps.agent = { -> 'agent' }
+steps.nonresumable = { -> 'nonresumable' }
+steps.string = steps.usernamePassword = steps.gitUsernamePassword = { Map call -> call }
+steps.parameters = { List definitions -> record.declared = definitions*.name }
+steps.properties = { List all -> }
+steps.echo = { println it }
+steps.unstable = { String message -> println message; current.result = current.result ?: 'UNSTABLE' }
+steps.error = { message -> throw new RuntimeException(message.toString()) }
+
+def loader = new GroovyClassLoader()
+loader.parseClass('@interface Library { String[] value() }')
+def shell = new GroovyShell(loader, new Binding(steps))
+def text = new File(build.jenkinsfile).text
+if (text.contains('@Library')) steps.stagectl = shell.parse(new File(build.scm, 'vars/stagectl.groovy'))
+try {
+    shell.evaluate(text, 'WorkflowScript')
+} catch (Aborted ignored) {
+    current.result = 'ABORTED'
+} catch (Throwable error) {
+    println "ERROR: $error"
+    record.error = error.toString()
+    current.result = current.result == 'ABORTED' ? 'ABORTED' : 'FAILURE'
+}
+new File(home, 'record.json').text = JsonOutput.toJson(record + current + [result: current.result ?: 'SUCCESS'])
