@@ -35,6 +35,11 @@ def confirm(first: GateResult, second: GateResult) -> GateResult:
         note = f"{first.note or ''} The confirming run could not be compared.".strip()
         return replace(first, marginal=False, note=note)
     changes = f"{first.change_pct:+.1f}%, then {second.change_pct:+.1f}%"
+    if not first.marginal:  # the run was repeated for another gate's sake
+        note = f"Only the second of two runs showed a loss, and narrowly: {changes}."
+        return (
+            replace(second, decision="inconclusive", marginal=False, note=note) if second.marginal else second
+        )
     if second.decision == "regressed" or second.marginal:
         return replace(
             second, decision="regressed", marginal=False, note=f"A second run confirmed it: {changes}."

@@ -15,7 +15,7 @@ import sqlalchemy as sa
 
 from orchestrator.errors import UserError
 from orchestrator.history import gate, steps, store
-from orchestrator.history.baseline import TOLERANCE, Baseline, Scale, band
+from orchestrator.history.baseline import FEWEST, TOLERANCE, Baseline, Scale, band
 from orchestrator.history.lookup import Replay
 from orchestrator.history.records import Acceptance, Record, Series
 from orchestrator.model.metrics import METRICS
@@ -148,7 +148,7 @@ def status(track: Track) -> Row:
         "latest": baseline.latest.value,
         "baseline": norm,
         "noise_pct": round(expected.noise * 100, 2),
-        "detectable_pct": round(scale.percent(expected.width), 2),
+        "detectable_pct": round(scale.percent(expected.width), 2) if expected.runs >= FEWEST else None,
         "regression": away
         and _change(track, away.before, away.first, norm, scale.value(away.level), away.runs),
     }

@@ -19,10 +19,11 @@ def status(rows: Sequence[Row]) -> Iterator[str]:
         if row["baseline"] is None:
             yield f"  no baseline: no valid run was made with --branch {row['branch']}"
         else:
+            least = row["detectable_pct"]
+            sight = "too few to gate" if least is None else f"smallest visible loss {least:.1f}%"
             yield (
                 f"  {_count(row['runs'], 'run')}, latest {_figure(row, 'latest')}, "
-                f"baseline {_figure(row, 'baseline')}, noise {row['noise_pct']:.1f}%, "
-                f"smallest visible loss {row['detectable_pct']:.1f}%"
+                f"baseline {_figure(row, 'baseline')}, noise {row['noise_pct']:.1f}%, {sight}"
             )
         for one in row["accepted"]:
             yield f"  accepted on {_date(one['time'])} by {one['author']}: {one['reason']}"

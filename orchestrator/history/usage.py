@@ -14,9 +14,11 @@ _CAUSE = ("code", "blame", "signature")
 
 
 def summary(connection: sa.Connection, *, since: float, simulated: bool) -> dict[str, Any]:
+    """Of the real attempts; of the simulated ones where asked, or where there are no others."""
     column = tables.attempts.c
     query = tables.attempts.select().where(column.time >= since).order_by(column.time, column.number)
     everything = connection.execute(query).all()
+    simulated = simulated or {one.simulated for one in everything} == {True}
     attempts = [one for one in everything if one.simulated == simulated]
     causes = _groups([one for one in attempts if one.outcome == "censored"], _CAUSE)
     return {

@@ -121,6 +121,11 @@ def test_usage_counts_every_attempt_and_finds_recurring_causes(stagectl, locatio
     assert "recurs in 2 pull requests" in stagectl("history", "usage", "--history", location).stdout
 
 
+def test_usage_of_nothing_but_simulated_runs_shows_those(stagectl):
+    record_all(None, [1550], simulated=True)
+    assert "9.00 simulated GPU-hours" in stagectl("history", "usage").stdout
+
+
 RECORDS = [perf_record(n, value) for n, value in enumerate([*near(1550, 6), 800.0])]
 LINES = "\n".join(map(json.dumps, RECORDS))
 

@@ -115,6 +115,13 @@ def test_a_marginal_loss_counts_only_if_it_shows_again():
     assert gate.confirm(first, says([], 1545)).decision == "regressed"
 
 
+def test_a_gate_that_was_in_no_doubt_takes_the_second_run_as_a_first():
+    first, second = says(HEALTHY, 1550), says(HEALTHY, 1548)
+    assert gate.confirm(first, second) == second
+    assert gate.confirm(first, says(HEALTHY, 1455)).decision == "inconclusive"
+    assert gate.confirm(first, says(HEALTHY, 800)).decision == "regressed"
+
+
 def test_a_gain_that_lasts_is_defended():
     assert says([*HEALTHY, 2000], 1550).decision == "passed"
     assert says([*HEALTHY, *near(2000, 3)], 1800).decision == "regressed"
