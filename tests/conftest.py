@@ -7,6 +7,7 @@ from hypothesis import settings
 
 from tests.support.command import Stagectl
 from tests.support.sandbox import Sandbox
+from tests.support.standins import Standins
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.register_profile("fuzz", deadline=None, max_examples=20_000, database=None)
@@ -29,6 +30,11 @@ def stagectl(tmp_path):
     command = Stagectl(tmp_path)
     yield command
     command.stop_started()
+
+
+@pytest.fixture
+def standins(tmp_path, monkeypatch):
+    return Standins(tmp_path, monkeypatch)
 
 
 @pytest.fixture(scope="session")
