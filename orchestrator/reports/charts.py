@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
-from orchestrator.model.result import CaseResult, Measurement, Sample, StageResult
+from orchestrator.model.result import CaseResult, Measurement, Point, Sample, StageResult
 from orchestrator.reports import story, svg, text
 
 HISTORY = 60  # earlier points in a chart
-WINDOWS = 40  # over which a load's throughput is averaged
+WINDOWS = 20  # over which a load's throughput is averaged
 PER_STAGE = 6  # charts of one kind
 _COLORS = {"passed": svg.GREEN, "improved": svg.GREEN, "regressed": svg.RED}
 _PHASES = {"benchmark": svg.BLUE}
@@ -47,9 +47,6 @@ def history(stage: StageResult, figure: story.Figure) -> Markup:
         for x, p in enumerate(points)
     ]
     now = svg.Dot(len(points), figure.value, figure.quantity, text.number(figure.value))
-    names: dict[float, str] = {
-        x: text.moment(points[x].time, "%b %d") for x in range(0, len(points) * 3 // 4, len(points) // 4 + 1)
-    }
     lines = (
         ("reference" if gate.basis == "fixed" else "baseline", gate.reference, svg.GREY),
         ("limit", gate.limit, svg.RED),
@@ -63,55 +60,67 @@ def history(stage: StageResult, figure: story.Figure) -> Markup:
         ],
         y_label=_unit(stage, text.metric(figure.key).unit),
         levels=[svg.Level(f"{name} {text.number(y)}", y, color) for name, y, color in lines if y is not None],
-        x_names={**names, len(points): "this run"},
+        x_names=_names(points),
         from_zero=not points,
         note=figure.measurement.case * (len(stage.cases) > 1),
     )
 
 
+def _names(points: Sequence[Point]) -> dict[float, str]:
+    """A few of the earlier runs by commit or day, each name once."""
+    positions: dict[str, int] = {}
+    for x in range(0, len(points) * 4 // 5, len(points) // 4 + 1):
+        positions.setdefault((points[x].commit or "")[:7] or text.moment(points[x].time, "%b %d"), x)
+    return {x: name for name, x in (*positions.items(), ("this run", len(points)))}
+
+
 def progress(stage: StageResult, case: CaseResult) -> Iterator[Markup]:
-    """Tokens a second as the supervisor saw them, and requests done where those tell more."""
+    """Throughput as the supervisor saw it, and requests done where those tell more."""
     if len(case.progress) < 2:
         return
     start, span = case.progress[0].time, case.progress[-1].time - case.progress[0].time
     scale, unit = (60, "minutes") if span > 300 else (1, "seconds")
-    loads = [_thinned(list(group)) for _, group in itertools.groupby(case.progress, lambda s: s.concurrency)]
+    loads = [list(group) for _, group in itertools.groupby(case.progress, lambda s: s.concurrency)]
     roles = {role for sample in case.progress for role, tokens in sample.tokens.items() if tokens}
     role = min(roles, key=lambda role: (role not in ("gen", "agg"), role), default="")
+    valid = (m for m in stage.measurements if m.case == case.selector and m.valid)
+    measured = {m.concurrency: m.metrics.get("output_tokens_per_s", math.nan) for m in valid}
     rates, done = [], []
     for samples, color in zip(loads, itertools.cycle(svg.PALETTE)):
         name = f"concurrency {samples[0].concurrency}" * (len(loads) > 1)
-        dots = [svg.Dot((time - start) / scale, rate) for time, rate in _rates(samples, role)]
+        average = measured.get(samples[0].concurrency, math.nan) if measured else 100
+        dots = [svg.Dot((time - start) / scale, average * pace) for time, pace in _paces(samples, role)]
         rates.append(svg.Series(name, dots, color, radius=0))
-        done.append(
-            svg.Series(
-                name, [svg.Dot((s.time - start) / scale, s.requests) for s in samples], color, radius=0
-            )
-        )
-    x_label = f"{unit} into the benchmark"
-    note = story.of_case(stage, case.selector) + "The case was censored, so this is a diagnostic. " * (
-        not case.valid
-    )
-    compressed = "The simulator compresses time, so only the shape counts." * stage.simulated
-    y_label = _unit(stage, f"tok/s of {role}")
-    yield svg.chart(
-        "Throughput over the run", rates, x_label=x_label, y_label=y_label, note=note + compressed
-    )
-    if case.valid and role:
-        return
-    planned = [svg.Level("planned", case.projection.requests_planned)] if case.projection else []
-    y_label = _unit(stage, "requests")
-    yield svg.chart("Requests done", done, x_label=x_label, y_label=y_label, levels=planned, note=note)
+        dots = [svg.Dot((s.time - start) / scale, s.requests) for s in _thinned(samples, 4 * WINDOWS)]
+        done.append(svg.Series(name, dots, color, radius=0))
+    x_label = f"{unit} into the benchmark" + ", which the simulator compresses" * stage.simulated
+    note = story.of_case(stage, case.selector) + "A diagnostic of a censored case. " * (not case.valid)
+    method = f"From the {role} workers' token counts{', scaled to the measured average' * bool(measured)}."
+    y_label = _unit(stage, "output tok/s" if measured else "% of its average")
+    yield svg.chart("Throughput over the run", rates, x_label=x_label, y_label=y_label, note=note + method)
+    if not (case.valid and role):
+        planned = [svg.Level("planned", case.projection.requests_planned)] if case.projection else []
+        y_label = _unit(stage, "requests")
+        yield svg.chart("Requests done", done, x_label=x_label, y_label=y_label, levels=planned, note=note)
 
 
-def _thinned(samples: list[Sample]) -> list[Sample]:
-    return [*samples[: -1 : math.ceil(len(samples) / WINDOWS)], samples[-1]]
+def _thinned(samples: Sequence[Sample], windows: int) -> list[Sample]:
+    """The first, the last, and between them none so close to another that its rate would be noise."""
+    gap = (samples[-1].time - samples[0].time) / windows
+    kept = [samples[0]]
+    for sample in samples:
+        if sample.time - kept[-1].time > gap and samples[-1].time - sample.time > gap / 2:
+            kept.append(sample)
+    return [*kept, samples[-1]]
 
 
-def _rates(samples: Sequence[Sample], role: str) -> Iterator[tuple[float, float]]:
-    for before, after in itertools.pairwise(s for s in samples if role in s.tokens):
-        if after.time > before.time and after.tokens[role] >= before.tokens[role]:
-            yield after.time, (after.tokens[role] - before.tokens[role]) / (after.time - before.time)
+def _paces(samples: Sequence[Sample], role: str) -> Iterator[tuple[float, float]]:
+    """Time and token rate, as a multiple of the average: a probe may see just one rank's share."""
+    counts = [(sample.time, sample.tokens.get(role, 0)) for sample in _thinned(samples, WINDOWS)]
+    seconds, tokens = counts[-1][0] - counts[0][0], counts[-1][1] - counts[0][1]
+    for (begin, before), (end, after) in itertools.pairwise(counts if seconds > 0 and tokens > 0 else ()):
+        if end > begin and after >= before:
+            yield (begin + end) / 2, (after - before) / (end - begin) * seconds / tokens
 
 
 def of_run(stages: Sequence[StageResult]) -> list[Markup]:

@@ -156,6 +156,7 @@ def _origin(entry: _Entry) -> dict[str, Any]:
         "pull_request": origin.pull_request,
         "commit": origin.commit,
         **(story.provenance(case) if case else {}),
+        **({"engine_location": None} if stage.simulated else {}),  # each run has its own copy
         "stagectl": entry.run.stagectl,
     }
 

@@ -103,7 +103,9 @@ def _censor(test: Element, stage: StageResult, case: str | None) -> Element:
     if not reasons:
         return _mark(test, stage, "error", "censored", "censored", [])
     lines = [*_root_cause(reasons[0]), *(f"Also: {story.cause(reason)}" for reason in reasons[1:10])]
-    lines += [story.projection(c.projection) for c in stage.cases if c.projection and c.selector == case]
+    lines += [
+        story.projection(stage, c.projection) for c in stage.cases if c.projection and c.selector == case
+    ]
     return _mark(test, stage, "error", reasons[0].code, f"censored, {story.cause(reasons[0])}", lines)
 
 

@@ -220,7 +220,7 @@ def other_rates(measurement: Measurement) -> str:
     return ", ".join(f"{text.number(measurement.metrics[key])} {units[key]}" for key in keys)
 
 
-def projection(cut: Projection) -> str:
+def projection(stage: StageResult, cut: Projection) -> str:
     rates = ((cut.steady_output_tokens_per_s, "output tok/s"), (cut.steady_requests_per_s, "req/s"))
     steady = " and ".join(f"{text.number(rate)} {unit}" for rate, unit in rates if rate is not None)
     total = cut.projected_duration_s
@@ -228,13 +228,14 @@ def projection(cut: Projection) -> str:
         f"Cut off after {cut.requests_done} of {cut.requests_planned} requests.",
         steady and f"It was running at {steady}.",
         total is not None and f"At that pace it would have taken {text.duration(total)} in all.",
+        stage.simulated and steady and "That is in wall time, which the simulator compresses.",
         "This is a diagnostic, and is never gated.",
     )
     return " ".join(part for part in parts if part)
 
 
 def projections(stage: StageResult) -> list[str]:
-    return [of_case(stage, c.selector) + projection(c.projection) for c in stage.cases if c.projection]
+    return [of_case(stage, c.selector) + projection(stage, c.projection) for c in stage.cases if c.projection]
 
 
 def of_case(stage: StageResult, selector: str | None) -> str:
@@ -259,7 +260,7 @@ def gpu_hours(stage: StageResult) -> float:
 
 
 def allocation(stage: StageResult) -> str:
-    gpus = text.count(stage.gpus, f"{stage.gpu} GPU".lstrip())
+    gpus = text.count(stage.gpus, "simulated " * stage.simulated + f"{stage.gpu} GPU".lstrip())
     parts = (
         stage.job_id and f"job {stage.job_id}",
         stage.cluster and f"cluster {stage.cluster}",

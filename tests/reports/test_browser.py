@@ -12,6 +12,7 @@ from orchestrator.reports.page import write_page
 from orchestrator.reports.write import write_reports
 from tests.reports import samples
 from tests.support import needs, results
+from tests.support.command import until
 
 POLICY = "sandbox allow-same-origin; default-src 'none'; img-src 'self'; style-src 'self';"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
@@ -138,6 +139,7 @@ def test_a_proof_leads_to_its_line_in_the_log(page, show, tmp_path):
     page.get_by_role("link", name="ctx0.3.log:41").click()
     page.wait_for_url("**/ctx0.3.log*")
     assert proof.text in page.locator("body").inner_text()
+    until(lambda: page.evaluate("scrollY") > 1000, what="the log to scroll to the line")
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])

@@ -76,13 +76,14 @@ def test_the_stages_of_a_sweep_share_a_chart_that_leaves_out_what_is_not_alike()
     assert len(etree.fromstring(str(chart)).findall("svg/circle")) == 3
 
 
-def test_throughput_is_the_slope_of_the_token_count():
-    seen = tuple(model.Sample(t, 8, 0, {"ctx": 9999 * t, "gen": 250 * t}) for t in range(0, 100, 10))
-    (chart,) = charts.progress(results.passed(), results.case(progress=seen))
+def test_throughput_is_drawn_at_the_measured_level_though_a_probe_sees_a_share_of_it():
+    times = [*range(0, 100, 10), 90.001]
+    seen = tuple(model.Sample(t, 256, 0, {"ctx": int(t * t), "gen": 7 * int(t)}) for t in times)
+    (chart,) = charts.progress(results.passed(600), results.case(progress=seen))
     picture = etree.fromstring(str(chart)).find("svg")
-    (height,) = {point.split(",")[1] for point in picture.find("polyline").get("points").split()}
-    label = next(text for text in picture.findall("text") if text.text == "250")
-    assert float(label.get("y")) == pytest.approx(float(height), abs=5)
+    heights = [float(point.split(",")[1]) for point in picture.find("polyline").get("points").split()]
+    label = next(text for text in picture.findall("text") if text.text == "600")
+    assert heights == pytest.approx([float(label.get("y"))] * 9, abs=5)
 
 
 def test_report_writes_everything_again_from_the_result_alone(stagectl, tmp_path):
