@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+from pathlib import Path
 
 from tests.support.command import until
 from tests.support.needs import ROOT, missing
@@ -17,6 +18,7 @@ class Sandbox:
         if os.geteuid() != 0 or not shutil.which("slurmctld", path=os.environ["PATH"] + ":/usr/sbin"):
             missing("root and Slurm; `tools/slurm-sandbox up` installs it on Debian")
         self.folder = tempfile.mkdtemp(prefix="slurm-", dir="/tmp")
+        Path(self.folder).chmod(0o755)  # munge refuses a socket that others cannot reach
         self.conf = f"{self.folder}/etc/slurm.conf"
         self("up", *self.options)
         return self
