@@ -23,7 +23,6 @@ class Arm:
     commit: str | None = None
     patches: tuple[str, ...] = ()  # absolute paths
     image: str | None = None
-    artifact: str | None = None
     sets: tuple[str, ...] = ()  # as --set takes them
 
 
@@ -88,7 +87,7 @@ def _arm(data: Mapping[str, Any], path: Path, commit: str | None) -> Arm:
         commit=data.get("commit", commit),
         patches=tuple(str(path.absolute().parent / name) for name in data.get("patches", ())),
         sets=_sets(data, path),
-        **{key: beside(data[key], str(path)) for key in ("image", "artifact") if key in data},
+        image=beside(data["image"], str(path)) if "image" in data else None,
     )
 
 

@@ -47,7 +47,7 @@ class Design:
         arms = []
         for stage in self.stages.values():
             case, source = stage.cases[0], stage.cases[0].source
-            code = Source(tree=source.tree, artifact=source.artifact, image=source.image)
+            code = Source(tree=source.tree, image=source.image)
             arms.append(codec.encode([stage.hardware, stage.placement, replace(case, source=code)]))
         return files.digest([arms, self.gauge.metric, self.gauge.concurrency])
 
@@ -112,7 +112,7 @@ class _Locating:
 def _arm(stage: Stage, arm: Arm, repo: Path) -> Stage:
     source = identify(repo, arm.commit, list(map(Path, arm.patches))) if arm.commit else Source()
     derived = replace(build_stage(stage.document, arm.sets, stage.file), waived=None)
-    return with_source(derived, replace(source, image=arm.image, artifact=arm.artifact))
+    return with_source(derived, replace(source, image=arm.image))
 
 
 def _with_markers(stage: Stage, experiment: Experiment) -> Stage:
@@ -134,8 +134,7 @@ def _settings(control: Stage, treatment: Stage) -> Iterator[Change]:
 
 def _flat(stage: Stage) -> dict[str, Any]:
     case = stage.cases[0]
-    code = {"image": case.source.image or case.image, "artifact": case.source.artifact}
-    return text.flatten({**stage.document, **code})
+    return text.flatten({**stage.document, "image": case.source.image or case.image})
 
 
 def _confounds(experiment: Experiment, changes: tuple[Change, ...], document: Document) -> Iterator[Problem]:

@@ -73,10 +73,15 @@ def headline(design: Design, finding: Finding) -> str:
     if finding.status == "censored" and finding.failure:
         return f"No answer from the {finding.failure.name}. {wording.failure(finding.failure)}"
     if finding.treatment is None:
-        return "The treatment has not been measured yet."
+        unfired = (
+            "The treatment was stopped before its benchmark, because a marker of its start-up never fired."
+        )
+        return unfired if finding.status == "not_exercised" else "The treatment has not been measured yet."
     figure = f"The treatment gave {text.quantity(design.gauge.metric, finding.treatment.value)}"
     if finding.control and finding.change:
-        figure += f" and the control {text.number(finding.control.value)}: {wording.change(finding.change)}"
+        stated = design.experiment.conclusions  # they rest on the treatment's figure, not on the change
+        change = text.percent(finding.change.value) if stated else wording.change(finding.change)
+        figure += f" and the control {text.number(finding.control.value)}: {change}"
     if finding.status == "not_exercised":
         return f"{figure}. Its marker never fired, so this run does not measure the treated path."
     answer = finding.conclusion or finding.doubt
@@ -137,7 +142,6 @@ def _identity(design: Design, pair: Plan, arm: str) -> dict[str, str | None]:
         "Patches' stable ID": source.patch_id,
         "Patches' diff SHA-256": source.diff_sha256,
         "Image": pair.cases[ARMS.index(arm)].image,
-        "Artifact": source.artifact,
     }
 
 
@@ -157,14 +161,14 @@ def _changes(design: Design) -> Iterator[str]:
 
 def _evidence(design: Design, pair: Plan) -> list[str]:
     requests = sum(load.requests for load in pair.cases[0].loads)
-    control = design.stages["control"].cases[0]
+    control, gpus = design.stages["control"].cases[0], text.count(pair.gpus_per_node, "GPU")
     markers = [
         f"Marker {_rule(rule)}. Without it the treatment is not exercised."
         for rule in design.experiment.exercised
     ]
     return [
         f"Only the stage {pair.name}, with the selector {control.selector}",
-        f"{text.count(pair.nodes, 'node')}, {text.count(pair.tasks, 'task')}, {pair.gpus_per_node} GPUs a node",
+        f"{text.count(pair.nodes, 'node')}, {text.count(pair.tasks, 'task')}, {gpus} a node",
         f"{requests}/{requests} requests, with none failed",
         *(f"Rule {_rule(rule)}" for rule in control.evidence),
         *markers,
@@ -212,28 +216,26 @@ def _runs(design: Design, ledger: Ledger) -> Section:
 
 
 def _result(design: Design, ledger: Ledger, finding: Finding) -> Section:
+    condition = f" ({finding.rule.condition})" if finding.rule else ""
     facts = {
         **{arm.capitalize(): _level(design, getattr(finding, arm)) for arm in ARMS},
-        "Change": finding.change and f"{wording.change(finding.change)}: {finding.comparison}",
+        "Change": wording.change(finding.change) if finding.change else None,
         "Noise": wording.noise(ledger.noise),
-        "Conclusion": finding.rule
-        and finding.conclusion
-        and f"{finding.conclusion} ({finding.rule.condition})",
+        "Conclusion": finding.conclusion and finding.conclusion + condition,
         "Cost": wording.cost(ledger),
     }
-    latest = finding.failure or next((t for t in reversed(ledger.trials) if t.name == "treatment"), None)
-    checks = (
-        [f"{latest.name.capitalize()}, {c.name} {c.status}: {text.clip(c.detail)}" for c in latest.checks]
-        if latest
-        else []
-    )
+    shown = [finding.failure] if finding.failure else [t for t in ledger.trials if t.name == "treatment"][-1:]
+    checks = [
+        f"{t.name.capitalize()}, {c.name} {c.status}: {text.clip(c.detail)}" for t in shown for c in t.checks
+    ]
     return Section("Terminal result", facts, [*checks, *_notices(design, ledger, finding)])
 
 
 def _level(design: Design, level: inference.Interval | None) -> str | None:
     if level is None:
         return None
-    return f"{text.quantity(design.gauge.metric, level.value)} ({text.number(level.low)} to {text.number(level.high)})"
+    interval = f"{text.number(level.low)} to {text.number(level.high)}"
+    return f"{text.quantity(design.gauge.metric, level.value)} (95% interval {interval})"
 
 
 def _notices(design: Design, ledger: Ledger, finding: Finding) -> Iterator[str]:
@@ -242,7 +244,7 @@ def _notices(design: Design, ledger: Ledger, finding: Finding) -> Iterator[str]:
     if one_sided and control and first_that_holds(design.experiment.conclusions, control.value) == rule:
         yield "The control meets the same condition, so the treatment may not be why it holds."
     if finding.failure and (advice := finding.failure.reasons[0].advice):
-        yield text.capital(advice)
+        yield f"{text.capital(advice)}."
     if censored := [t.name for t in ledger.trials if t.reasons and not unexercised(design, t)]:
         counts = ", ".join(f"{censored.count(arm)} of the {arm}" for arm in ARMS)
         yield f"Censored runs, which enter no figure: {counts}."

@@ -40,12 +40,11 @@ def unexercised(design: Design, trial: Trial) -> bool:
     """Valid in every way, except that a marker of the treatment never fired."""
     markers = {rule.name for rule in design.experiment.exercised}
     silent = [reason.code == "missing_marker" and reason.rule in markers for reason in trial.reasons]
-    return trial.name == "treatment" and trial.value is not None and bool(silent) and all(silent)
+    return trial.name == "treatment" and bool(silent) and all(silent)
 
 
-def weigh(design: Design, ledger: Ledger, forgiven: int = 0) -> Finding:
-    """Among the first `forgiven` trials, those that were cancelled or unlucky are simply run again."""
-    trials = [t for index, t in enumerate(ledger.trials) if index >= forgiven or not t.unlucky]
+def weigh(design: Design, ledger: Ledger) -> Finding:
+    trials = ledger.standing
     silent = [trial for trial in trials if unexercised(design, trial)]
     failed = [trial for trial in trials if trial.reasons and trial not in silent]
     values = {arm: [t.value for t in trials if t.name == arm and t.value and t not in failed] for arm in ARMS}
@@ -62,14 +61,14 @@ def weigh(design: Design, ledger: Ledger, forgiven: int = 0) -> Finding:
 
 
 def _figures(design: Design, ledger: Ledger, control: list[float], treatment: list[float]) -> Finding:
-    pairs = list(zip(control, treatment, strict=False))
+    pairs, gauge = list(zip(control, treatment, strict=False)), design.gauge
     change = inference.change(pairs, ledger.noise) if pairs else None
     return Finding(
         "running",
         control=inference.level(control, ledger.noise) if control else None,
         treatment=inference.level(treatment, ledger.noise) if treatment else None,
         change=change,
-        comparison=change and inference.verdict(change, design.gauge.least, design.gauge.higher_is_better),
+        comparison=inference.verdict(change, gauge.least, gauge.higher_is_better) if change else None,
         pairs=len(pairs),
     )
 

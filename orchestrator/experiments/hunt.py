@@ -89,7 +89,7 @@ def freeze(request: Request, repo: Path, lookup: Lookup) -> Hunt:
         commits = commits[_start(repository, commits, good, request) :]
         if commits[0].sha != good:
             notices.append(
-                f"{request.good} is no first parent, so the hunt starts where it forks: {commits[0].sha[:10]}."
+                f"{request.good} is no first parent, so the hunt starts at its fork, {commits[0].sha[:10]}."
             )
     line = tuple(next(same) for _, same in itertools.groupby(commits, key=lambda commit: commit.tree))
     if len(line) < 2:
@@ -109,9 +109,8 @@ def _start(repository: Repository, commits: Sequence[Commit], good: str, request
     return max(0, len(commits) - 1 - repository.distance(good, commits[-1].sha))
 
 
-def passes(hunt: Hunt, ledger: Ledger, forgiven: int = 0) -> list[Pass]:
-    """Among the first `forgiven` trials, one that the infrastructure spoilt says nothing of its commit."""
-    trials = [t for n, t in enumerate(ledger.trials) if not (t.cancelled or (t.unlucky and n < forgiven))]
+def passes(hunt: Hunt, ledger: Ledger) -> list[Pass]:
+    trials = ledger.standing
     search = Search(
         size=len(hunt.line),
         noise=ledger.noise,

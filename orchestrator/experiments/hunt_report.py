@@ -21,7 +21,7 @@ def page(hunt: Hunt, ledger: Ledger, outcome: Outcome, simulated: bool) -> Page:
     facts = {
         "Stage": hunt.stage.name,
         "Figure": f"{text.metric(hunt.gauge.metric).label} at concurrency {hunt.gauge.concurrency}",
-        "Range": f"{hunt.line[0].sha[:10]} to {hunt.line[-1].sha[:10]}, {text.count(len(hunt.line) - 1, 'change')}",
+        "Range": f"{hunt.line[0].sha[:10]} to {hunt.line[-1].sha[:10]}, {len(hunt.line)} commits",
         "Image": hunt.request.image,
         "Noise": wording.noise(ledger.noise),
         "Cost": wording.cost(ledger),

@@ -52,6 +52,7 @@ class Ledger:
     noise: Noise = field(default_factory=Noise)
     rounds: int = 0
     trials: tuple[Trial, ...] = ()
+    forgiven: int = 0  # among so many first trials, an unlucky one is tried again
 
     @property
     def runs(self) -> int:
@@ -60,6 +61,12 @@ class Ledger:
     @property
     def gpu_hours(self) -> float:
         return sum(trial.gpu_hours for trial in self.trials)
+
+    @property
+    def standing(self) -> list[Trial]:
+        """The trials that say something of their arm or commit."""
+        spoilt = (t.cancelled or (t.unlucky and n < self.forgiven) for n, t in enumerate(self.trials))
+        return [trial for trial, void in zip(self.trials, spoilt, strict=True) if not void]
 
     def after(self, trials: Sequence[Trial]) -> Ledger:
         return replace(self, rounds=self.rounds + 1, trials=(*self.trials, *trials))
@@ -70,10 +77,8 @@ class Ledger:
         return gpu_hours is None or self.gpu_hours + runs * dearest <= gpu_hours
 
 
-def trial_of(
-    name: str, folder: str, stage: StageResult, selector: str, gauge: Gauge, share: float = 1
-) -> Trial:
-    """What a stage's result says of one of its cases, which bears `share` of the cost."""
+def trial_of(name: str, folder: str, stage: StageResult, selector: str, gauge: Gauge) -> Trial:
+    """What a stage's result says of one of its cases."""
     own = [m for m in stage.measurements if (m.case, m.concurrency) == (selector, gauge.concurrency)]
     value = own[0].metrics.get(gauge.metric) if own else None
     case = next((case for case in stage.cases if case.selector == selector), None)
@@ -94,5 +99,5 @@ def trial_of(
         requests=own[0].requests if own else None,
         checks=tuple(check for check in stage.checks if check.case in (None, selector)),
         runs=earlier + bool(own or (case and case.ranks)),
-        gpu_hours=share * sum(attempt.gpu_hours for attempt in stage.attempt_list),
+        gpu_hours=sum(attempt.gpu_hours for attempt in stage.attempt_list),
     )

@@ -41,6 +41,9 @@ class Level:
     def last(self) -> int:
         return self.readings[-1][0]
 
+    def at(self, position: int) -> Level:
+        return Level(tuple(reading for reading in self.readings if reading[0] == position))
+
     def splits(self) -> list[tuple[Level, Level]]:
         runs = self.readings
         cuts = (cut for cut in range(1, len(runs)) if runs[cut - 1][0] < runs[cut][0])
@@ -76,8 +79,10 @@ class Fit:
         return scatter + means + sum(steps) + _STRAY * len(self.strays)
 
     def loss(self, step: int) -> tuple[float, float]:
-        """How far the level falls, and the standard error of that."""
-        before, after = self.levels[step : step + 2]
+        return self.fall(*self.levels[step : step + 2])
+
+    def fall(self, before: Level, after: Level) -> tuple[float, float]:
+        """How much lower `after` lies, and the standard error of that."""
         error = self.scatter[0] * math.sqrt(1 / len(before.readings) + 1 / len(after.readings))
         return before.mean - after.mean, error
 

@@ -19,7 +19,7 @@ from orchestrator.reports import text
 from orchestrator.sources import Repository
 from orchestrator.sources.patches import Fit
 
-Status = Literal["running", "found", "no_regression", "inconclusive", "censored"]
+Status = Literal["running", "found", "no_regression", "inconclusive", "censored", "cancelled"]
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ def _ending(ledger: Ledger, passes: Sequence[Pass]) -> Outcome:
         return Outcome("found")
     if first.advice.end == "untestable":
         failed = [trial for trial in ledger.trials if trial.reasons and not trial.cancelled]
-        doubt = f"An end and its neighbours are untestable. {short(failed[-1].name)}: {wording.failure(failed[-1])}"
+        doubt = f"An end and its neighbours are untestable, the last for {wording.failure(failed[-1])}."
         return Outcome("censored", doubt=doubt, exit_code=Exit.worst(trial.exit_code for trial in failed))
     if _untested_ends(first):
         doubt = "The commits that could be measured show no loss, but an end is untestable."
@@ -163,7 +163,7 @@ def _about_patches(hunt: Hunt, one: Pass, stretches: Sequence[Stretch]) -> Itera
     culprits = {hunt.line[step.culprit].sha for step in one.advice.steps}
     dropped = [s for s in stretches if s.fit == "conflict" and s.first in culprits]
     for stretch in dropped:
-        yield f"The loss begins where {stretch.patch} stops applying, so it may be for want of it: port the patch."
+        yield f"The loss begins where {stretch.patch} stops applying. Port it, and hunt again."
     last = {stretch.patch: stretch.fit for stretch in stretches}
     names = ", ".join(
         patch.name for patch in hunt.request.patches if last.get(patch.name, "conflict") != "conflict"
@@ -171,7 +171,7 @@ def _about_patches(hunt: Hunt, one: Pass, stretches: Sequence[Stretch]) -> Itera
     if names and one.advice.end == "no_loss":
         yield f"With {names} the tip has no loss: if it was slow without, that restores it."
     elif names and one.advice.steps and not dropped:
-        yield f"Carrying {names} does not restore the tip: this is a second regression, beside any that it fixes."
+        yield f"{names} does not restore the tip: beside any that it fixes, there is a second regression."
 
 
 def _about_fixes(hunt: Hunt, one: Pass) -> Iterator[str]:

@@ -13,8 +13,9 @@ from orchestrator.experiments.inference import LEAST_CHANGE, Interval, Noise
 from orchestrator.experiments.levels import Fit, Reading, explain
 from orchestrator.history import student
 
-_CONFIDENCE = 0.95  # in a culprit, before it is named
-_WORTH_A_SEARCH = 1.5  # standard errors of loss; below it the ends are measured again
+_CONFIDENCE = 0.93  # in a culprit, before it is named
+_WORTH_A_SEARCH = 1.0  # standard errors of loss; below it the ends are measured again
+_SLIGHT = 0.8  # of the smallest loss that is looked for
 _PROVEN = 0.99  # one-sided confidence in a loss, or in there being none
 _SUSPICION = 0.9  # the share of the prior that the suspects hold
 _NEAR = 4  # commits; a run within this distance bears out a culprit or its parent
@@ -68,8 +69,8 @@ class Search:
         if advice := self._find_ends():
             return advice
         fit = explain(self.readings, self.noise)
-        whole = _percent(fit, *Fit((fit.levels[0], fit.levels[-1]), fit.noise).loss(0))
-        return replace(self._follow(fit), whole=whole, strays=fit.strays)
+        whole = _percent(fit, *fit.fall(fit.levels[0], fit.levels[-1]))
+        return replace(self._doubt_ends(fit) or self._follow(fit), whole=whole, strays=fit.strays)
 
     def _runs(self, position: int) -> int:
         return sum(place == position for place, _ in self.readings)
@@ -111,29 +112,32 @@ class Search:
         first, last = fit.levels[0], fit.levels[-1]
         if self.goal is not None and max(first.mean, last.mean) < self.goal:
             return False
-        loss, error = Fit((first, last), fit.noise).loss(0)
-        return loss >= max(self._margin(), 2 * _WORTH_A_SEARCH * error)
+        loss, error = fit.fall(first, last)
+        return loss >= max(self._margin(), 3 * error)
+
+    def _doubt_ends(self, fit: Fit) -> Advice | None:
+        """Before and during a search, the ends alone must suggest a loss, and prove one that looks slight."""
+        first, last = fit.levels[0], fit.levels[-1]
+        loss, error = fit.fall(first.at(first.first), last.at(last.last))
+        if loss >= (reach := _reach(fit, error)):
+            return None
+        if loss + reach < self._margin():
+            return Advice(end="no_loss")
+        if loss < _WORTH_A_SEARCH * error or fit.fall(first, last)[0] < _SLIGHT * self._margin():
+            return self._again(first.first, last.last)
+        return None
 
     def _follow(self, fit: Fit) -> Advice:
         """Work on the largest loss that is not yet pinned to a commit."""
         steps: list[Step] = []
         for index in sorted(range(len(fit.levels) - 1), key=fit.loss, reverse=True):
-            loss, error = fit.loss(index)
-            reach = student.quantile(_PROVEN, fit.scatter[1]) * error
-            if steps and loss < self._margin():
+            if steps and fit.loss(index)[0] < self._margin():
                 break
-            if loss + reach < self._margin() and loss < reach:
-                return Advice(end="no_loss")
-            found = self._pin(fit, index) if loss >= _WORTH_A_SEARCH * error else self._outermost(fit, index)
-            if isinstance(found, Step) and loss < reach:
-                found = self._again(found.parent, found.culprit)
+            found = self._pin(fit, index)
             if isinstance(found, Advice):
                 return replace(found, steps=tuple(steps))
             steps = sorted([*steps, found], key=lambda step: step.culprit)
         return Advice(steps=tuple(steps), end="found")
-
-    def _outermost(self, fit: Fit, index: int) -> Advice:
-        return self._again(fit.levels[index].first, fit.levels[index + 1].last)
 
     def _again(self, *positions: int) -> Advice:
         usable = [p for p in positions if p not in self.untestable]
@@ -150,7 +154,10 @@ class Search:
             return self._split(gaps, self.suspects if not adjacent else frozenset())
         if probes := list(self._second_opinions(fit, index)):
             return Advice(tuple(probes[: self.width]), why="confirm", open=culprit - parent)
-        return Step(parent, culprit, confidence, _percent(fit, *fit.loss(index)))
+        loss, error = fit.loss(index)
+        if loss < _reach(fit, error):
+            return self._again(parent, culprit)
+        return Step(parent, culprit, confidence, _percent(fit, loss, error))
 
     def _second_opinions(self, fit: Fit, index: int) -> Iterator[int]:
         """One stray run can lead a search to its own commit, so no side may rest on a lone run."""
@@ -207,7 +214,7 @@ class Search:
 
 
 def _gap_chances(fit: Fit, step: int, least: float) -> dict[tuple[int, int], float]:
-    """The probability that the step lies in each gap between measured positions, if it loses `least` or more."""
+    """The probability that a step of `least` or more lies in each gap between measured positions."""
     odds = {}
     least = min(least, sum(fit.loss(step)))
     for move in fit.moves(step):
@@ -218,6 +225,10 @@ def _gap_chances(fit: Fit, step: int, least: float) -> dict[tuple[int, int], flo
         )
     total = sum(odds.values())
     return {gap: value / total for gap, value in odds.items()}
+
+
+def _reach(fit: Fit, error: float) -> float:
+    return student.quantile(_PROVEN, fit.scatter[1]) * error
 
 
 def _percent(fit: Fit, loss: float, error: float) -> Interval:

@@ -70,7 +70,7 @@ class Gauge:
 def with_source(stage: Stage, source: Source) -> Stage:
     """The stage on that source, with no gate: a figure is weighed against other runs, not against a rule."""
     case = stage.cases[0]
-    if source.commit and not (case.build or source.artifact or (case.setup and not source.patches)):
+    if source.commit and not (case.build or ("STAGECTL_COMMIT" in (case.setup or "") and not source.patches)):
         message = f"nothing builds commit {source.commit[:10]}, so {stage.name} would measure other code"
         raise UserError(message, "give the stage a `build:` command, in its file or with --set build=COMMAND")
     return replace(stage, cases=(replace(case, source=source, gates=()),))

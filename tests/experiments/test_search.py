@@ -39,7 +39,7 @@ def test_a_step_of_three_times_the_noise(trials):
 
 @pytest.mark.parametrize("known", [True, False])
 def test_noise_alone_names_no_culprit(known):
-    assert noisy_hunts(30, step=0, known=known)[0] >= 0.95
+    assert noisy_hunts(100, step=0, known=known)[0] >= 0.95
 
 
 def test_equal_ends_or_a_gain_end_the_hunt_at_the_ends():

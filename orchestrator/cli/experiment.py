@@ -1,0 +1,232 @@
+"""`experiment plan` and `experiment run`, and the way in which an experiment or a hunt is attended."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import click
+
+from orchestrator import files
+from orchestrator.cli import options, request
+from orchestrator.errors import Exit, UserError
+
+if TYPE_CHECKING:
+    from orchestrator.experiments.lab import Lab, Orders
+    from orchestrator.model.stage import Stage
+    from orchestrator.runs.index import Entry
+
+_file = click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+subject = options.together(
+    click.option(
+        "--repo",
+        type=click.Path(path_type=Path),
+        default=".",
+        metavar="DIR",
+        help="The git repository under test, which is only read. The default is the working folder.",
+    ),
+    options.definitions,
+    options.cluster,
+    options.simulate,
+)
+attendance = options.together(
+    click.option(
+        "--target-branch",
+        envvar="STAGECTL_TARGET_BRANCH",
+        metavar="NAME",
+        help="The branch whose history tells the noise. The default is main.",
+    ),
+    click.option(
+        "--clean-env", is_flag=True, help="Give the jobs only basic variables and the profile's pass_env."
+    ),
+    options.out,
+    click.option(
+        "--run-id", metavar="ID", help="Work under this name in the cluster's workdir. --out gets a copy."
+    ),
+    click.option("--tag", "tags", multiple=True, metavar="TAG", help="A label by which `cancel` finds it."),
+    options.history,
+    options.detach,
+    options.as_json,
+)
+
+
+@click.group(epilog=options.examples("stagectl experiment run legacy-gen-selection.yaml --repo ."))
+def experiment() -> None:
+    """Measure a treatment against a control, as a file states beforehand."""
+
+
+@experiment.command(epilog=options.examples("stagectl experiment plan legacy-gen-selection.yaml --repo ."))
+@_file
+@subject
+@options.as_json
+def plan(file: Path, repo: Path, cluster: str | None, simulate: bool, as_json: bool, **lookup: Any) -> None:
+    """Show the frozen baseline, the treatment, the evidence and the interpretation. Refuse a confound."""
+    from orchestrator.definitions.experiments import read_experiment
+    from orchestrator.experiments import design, experiment_report
+    from orchestrator.experiments.subject import Lookup
+    from orchestrator.planning import planner
+
+    frozen = design.freeze(*read_experiment(file), repo, Lookup(**lookup))
+    site = request.load_cluster(cluster, simulate=simulate)
+    pair = planner.plan(frozen.job(design.ARMS), site, simulate=simulate)
+    if as_json:
+        options.print_json(experiment_report.plan_json(frozen, pair))
+    else:
+        experiment_report.plan_page(frozen, pair).show()
+
+
+@experiment.command(
+    epilog=options.examples("stagectl experiment run legacy-gen-selection.yaml --repo . --cluster mysite")
+)
+@_file
+@subject
+@click.option("--fresh", is_flag=True, help="Measure both arms, even where an earlier measurement would do.")
+@attendance
+def run(file: Path, repo: Path, fresh: bool, **given: Any) -> Exit:
+    """Build both arms, and measure them in turn until the answer is clear.
+
+    It exits 0 with a conclusion, whichever that is, and 3 or 4 without one.
+    """
+    from orchestrator.definitions.experiments import read_experiment
+    from orchestrator.experiments import design
+    from orchestrator.experiments.subject import Lookup
+    from orchestrator.sources.patches import read_patch
+
+    session = Session.take(given)
+    lookup, (written, document) = Lookup(**given), read_experiment(file)
+    patches = [read_patch(Path(path)).text for path in written.control.patches + written.treatment.patches]
+
+    def freeze() -> tuple[object, Stage]:
+        frozen = design.freeze(written, document, repo, lookup)
+        return frozen, frozen.job(design.ARMS)
+
+    orders = session.orders("experiment", reuse=not fresh)
+    return session.start(orders, repo, [written.sha256, patches, lookup.sets], freeze)
+
+
+@experiment.command(hidden=True)
+@click.argument("folder", type=click.Path(path_type=Path))
+@options.as_json
+def attach(folder: Path, as_json: bool) -> Exit:
+    """Go on with the experiment or hunt in a folder. `watch` and --detach run this."""
+    from orchestrator.experiments.lab import ORDERS, Orders
+    from orchestrator.model import codec
+    from orchestrator.runs import index
+
+    entry = index.find(str(folder))
+    orders = codec.load(Orders, folder / ORDERS)
+    if orders is None:
+        raise UserError(f"{folder} holds no experiment or hunt", "repeat the command that started it")
+    return _attend(_lab(Path(entry.folder), orders, entry.history), entry, as_json)
+
+
+@dataclass(frozen=True)
+class Session:
+    """The options that say where and how an experiment or a hunt runs."""
+
+    cluster: str | None
+    simulate: bool
+    target_branch: str | None
+    clean_env: bool
+    out: Path | None
+    run_id: str | None
+    tags: tuple[str, ...]
+    history: str | None
+    detach: bool
+    as_json: bool
+
+    @classmethod
+    def take(cls, given: dict[str, Any]) -> Session:
+        """Removes its own options from `given`."""
+        return cls(**{field.name: given.pop(field.name) for field in fields(cls)})
+
+    def orders(self, kind: Literal["experiment", "hunt"], **limits: Any) -> Orders:
+        from orchestrator.cli.attend import command_line
+        from orchestrator.experiments.lab import Orders
+        from orchestrator.model.result import Origin
+        from orchestrator.runs.folder import Settings
+
+        cluster = request.load_cluster(self.cluster, simulate=self.simulate)
+        origin = Origin(target_branch=self.target_branch or "main")
+        settings = Settings(cluster, self.simulate, origin, clean_env=self.clean_env, command=command_line())
+        return Orders(kind, settings, **limits)
+
+    def start(
+        self, orders: Orders, repo: Path, asked: object, freeze: Callable[[], tuple[object, Stage]]
+    ) -> Exit:
+        from orchestrator.experiments.lab import check_mirror
+        from orchestrator.planning import site
+        from orchestrator.runs import index
+        from orchestrator.runs.folder import new_id
+
+        if self.run_id is not None and files.safe_name(self.run_id) != self.run_id:
+            raise UserError(
+                f"--run-id {self.run_id!r} is not a name", "use letters, digits, '_', '.' and '-'"
+            )
+        name, mirror = self.run_id or new_id(), self.out if self.run_id else None
+        folder = (
+            self.out if self.out and not mirror else site.workdir(orders.settings.cluster) / "runs" / name
+        )
+        lab = _lab(folder.resolve(), orders, index.checked_history(self.history))
+        if mirror:
+            check_mirror(mirror, lab.folder)
+        lab.open([asked, None if self.run_id else str(repo.resolve())], freeze)
+        known = (entry.id for entry in index.entries() if entry.folder == str(lab.folder))
+        resume = ("experiment", "attach", str(lab.folder))
+        entry = index.Entry(next(known, name), str(lab.folder), self.tags, lab.history, resume)
+        index.register(entry)
+        options.notice(f"{orders.kind} {entry.id}{' (simulated)' * self.simulate} is in {lab.folder}")
+        return _detach(entry, self.as_json) if self.detach else _attend(lab, entry, self.as_json, mirror)
+
+
+def _lab(folder: Path, orders: Orders, history: str | None) -> Lab:
+    from orchestrator.cli.attend import Attendant
+    from orchestrator.experiments.lab import Lab
+    from orchestrator.reports.text import clean
+
+    attendant = functools.cache(lambda path: Attendant(path, history))
+
+    def say(line: str) -> None:
+        with contextlib.suppress(OSError):  # a closed terminal must not end the work
+            options.notice(clean(line))
+
+    return Lab(folder, orders, history, say, lambda path, one: attendant(path).watch(one))
+
+
+def _attend(lab: Lab, entry: Entry, as_json: bool, mirror: Path | None = None) -> Exit:
+    from orchestrator.cli import attend
+    from orchestrator.experiments import conducting, hunting
+
+    try:
+        report = hunting.pursue(lab) if lab.orders.kind == "hunt" else conducting.conduct(lab)
+    except attend.Detached:
+        return (
+            attend.say_detached(entry, as_json)
+            if attend.WATCH_ONLY in os.environ
+            else _detach(entry, as_json)
+        )
+    if mirror:
+        lab.copy_to(mirror)
+    if as_json:
+        options.print_json(report.data)
+    else:
+        report.page.show(mirror or lab.folder)
+    return report.exit_code
+
+
+def _detach(entry: Entry, as_json: bool) -> Exit:
+    from orchestrator.cli import attend
+    from orchestrator.runs import views
+
+    folder = Path(entry.folder)
+    attend.in_background(entry.resume, folder)
+    deadline = time.monotonic() + 5  # so that, as a rule, `status` finds it running
+    while views.state(folder) == "unwatched" and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return attend.say_detached(entry, as_json)
