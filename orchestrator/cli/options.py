@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -86,4 +87,32 @@ selection = together(
     click.option("--gpu-type", multiple=True, metavar='"A, B"', help="Only stages for these GPUs."),
     click.option("--pre-merge", is_flag=True, help="The pre-merge stages."),
     click.option("--post-merge", is_flag=True, help="The pre-merge and post-merge stages."),
+)
+
+
+def _checked_id(_context: click.Context, _option: click.Parameter, value: str | None) -> str | None:
+    if value is not None and not re.fullmatch(r"\w[\w.-]{0,99}", value, re.ASCII):
+        raise click.BadParameter("use at most 100 letters, digits, '_', '.' and '-'")
+    return value
+
+
+run_id = click.option(
+    "--run-id",
+    metavar="ID",
+    callback=_checked_id,
+    help="Keep the run under this name in the cluster's workdir, where any machine can attach. "
+    "--out then gets a copy.",
+)
+tags = click.option("--tag", "tags", multiple=True, metavar="TAG", help="A label by which `cancel` finds it.")
+attendance = together(out, run_id, tags, history, detach, as_json)
+target_branch = click.option(
+    "--target-branch",
+    envvar="STAGECTL_TARGET_BRANCH",
+    default="main",
+    show_default=True,
+    metavar="NAME",
+    help="The branch whose history gives the baseline.",
+)
+clean_env = click.option(
+    "--clean-env", is_flag=True, help="Give the jobs only basic variables and the profile's pass_env."
 )

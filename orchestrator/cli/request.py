@@ -11,9 +11,8 @@ from typing import Any
 import click
 
 from orchestrator.cli import options
-from orchestrator.errors import UserError
 from orchestrator.model.cluster import Cluster
-from orchestrator.model.stage import Source, Stage
+from orchestrator.model.stage import Source, Stage, with_source
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -117,15 +116,3 @@ class Request:
         from orchestrator import sources
 
         return sources.identify(self.repo or Path(), self.commit or "HEAD", self.patches)
-
-
-def with_source(stage: Stage, source: Source) -> Stage:
-    for case in stage.cases if source.commit and not stage.waived else ():
-        if not (case.build or source.artifact or "STAGECTL_COMMIT" in (case.setup or "")):
-            message = (
-                f"{stage.name} has no `build`, so it would measure other code than commit {source.commit}"
-            )
-            raise UserError(message, "add `build:` to the stage or an overlay, or give --artifact")
-    return dataclasses.replace(
-        stage, cases=tuple(dataclasses.replace(case, source=source) for case in stage.cases)
-    )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,22 +16,6 @@ if TYPE_CHECKING:
     from orchestrator.model.stage import Stage
     from orchestrator.runs.folder import Settings
 
-_place = options.together(
-    options.out,
-    click.option(
-        "--run-id",
-        metavar="ID",
-        help="Keep the run under this name in the cluster's workdir, where any machine can attach. "
-        "--out then gets a copy.",
-    ),
-    click.option(
-        "--tag", "tags", multiple=True, metavar="TAG", help="A label by which `cancel` finds the run."
-    ),
-    options.history,
-    options.detach,
-    options.as_json,
-)
-
 
 @click.command(
     epilog=options.examples(
@@ -45,21 +28,14 @@ _place = options.together(
 @click.option(
     "--branch", envvar="STAGECTL_BRANCH", metavar="NAME", help="The branch whose baseline the run feeds."
 )
-@click.option(
-    "--target-branch",
-    envvar="STAGECTL_TARGET_BRANCH",
-    metavar="NAME",
-    help="The branch that the run is compared with. The default is main.",
-)
+@options.target_branch
 @click.option("--pull-request", metavar="N", help="The run tests this pull request, so it feeds no baseline.")
-@click.option(
-    "--clean-env", is_flag=True, help="Give the jobs only basic variables and the profile's pass_env."
-)
-@_place
+@options.clean_env
+@options.attendance
 def run(
     disable_fail_fast: bool,
     branch: str | None,
-    target_branch: str | None,
+    target_branch: str,
     pull_request: str | None,
     clean_env: bool,
     **given: Any,
@@ -76,7 +52,7 @@ def run(
     asked = request.Request.take(given)
     cluster = asked.load_cluster()
     stages = asked.stages(asked.artifact and artifacts.provide(asked.artifact, cluster))
-    origin = Origin(branch, target_branch or "main", pull_request)
+    origin = Origin(branch, target_branch, pull_request)
     settings = Settings(cluster, asked.simulate, origin, not disable_fail_fast, clean_env)
     repeat = environment.redact(asked.repeat(stages))
     return _start(
@@ -86,7 +62,7 @@ def run(
 
 @click.command(epilog=options.examples("stagectl rerun", "stagectl rerun nightly-41 --out again"))
 @click.argument("earlier", metavar="[RUN]", required=False)
-@_place
+@options.attendance
 def rerun(earlier: str | None, history: str | None, **given: Any) -> Exit:
     """Repeat the stages of a run that did not pass, from the definitions that it recorded."""
     from orchestrator.cli import attend
@@ -123,10 +99,6 @@ def _start(
     from orchestrator.runs import index, mirror
     from orchestrator.runs.folder import Run, new_id
 
-    if run_id is not None and not re.fullmatch(r"\w[\w.-]{0,99}", run_id, re.ASCII):
-        raise UserError(
-            f"--run-id {run_id!r} is not a name", "use at most 100 letters, digits, '_', '.' and '-'"
-        )
     name = run_id or new_id()
     folder = out if out and not run_id else site.workdir(settings.cluster) / "runs" / name
     history = index.checked_history(history)

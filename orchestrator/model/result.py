@@ -149,6 +149,7 @@ class CaseResult:
     ranks: tuple[Rank, ...] = ()
     progress: tuple[Sample, ...] = ()
     projection: Projection | None = None
+    fingerprints: Mapping[str, int] = field(default_factory=dict)  # of each load, with its concurrency
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
+
+from orchestrator.errors import UserError
 
 WORKER_ROLES = ("ctx", "gen", "agg")
 
@@ -146,3 +148,13 @@ class Stage:
     unsupported: tuple[str, ...] = ()  # settings that cannot be honoured; `run` refuses the stage
     file: str | None = None
     document: Mapping[str, Any] = field(default_factory=dict)  # a self-contained stage file that gives this
+
+
+def with_source(stage: Stage, source: Source) -> Stage:
+    for case in stage.cases if source.commit and not stage.waived else ():
+        if not (case.build or source.artifact or "STAGECTL_COMMIT" in (case.setup or "")):
+            message = (
+                f"{stage.name} has no `build`, so it would measure other code than commit {source.commit}"
+            )
+            raise UserError(message, "add `build:` to the stage or an overlay, or give --artifact")
+    return replace(stage, cases=tuple(replace(case, source=source) for case in stage.cases))
