@@ -131,7 +131,7 @@ def accuracy(title, all_series):
 
 
 def lookup(location, folder):
-    """100,000 records: one series of 50,000, and 200 of 250, which are too short for a checkpoint."""
+    """100,000 records: one series of 50,000, and 500 of 100, the longest that get no checkpoint."""
     draw, file = random.Random(2), folder / "records.jsonl"
     others = {
         f"d_{kind}_{name}": 12.345678
@@ -140,7 +140,7 @@ def lookup(location, folder):
     }
     with file.open("w") as lines:
         for index in range(100_000):
-            name = "long" if index % 2 else f"short{index // 2 % 200}"
+            name = "long" if index % 2 else f"short{index // 2 % 500}"
             record = {
                 "s_test_list": name,
                 "s_fingerprint": "f",

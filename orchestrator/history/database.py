@@ -19,6 +19,7 @@ Location = str | Path | None
 
 CONNECT_S = 5
 LOCK_S = 20
+_UNDEFINED_TABLE = "42P01"
 _WRITER_LOCK = int.from_bytes(b"stagectl", "big")
 _FORMS = "give --history an SQLite file, or postgresql://USER@HOST:PORT/DATABASE"
 
@@ -85,8 +86,9 @@ def _engine(url: sa.URL) -> sa.Engine:
             url, poolclass=sa.NullPool, connect_args={"timeout": LOCK_S, "isolation_level": None}
         )
     defaults = {"connect_timeout": str(CONNECT_S), "application_name": "stagectl", "client_encoding": "utf8"}
+    url = url.set(query={**defaults, **url.query})
     try:
-        return sa.create_engine(url.set(query={**defaults, **url.query}), poolclass=sa.NullPool)
+        return sa.create_engine(url, poolclass=sa.NullPool, use_native_hstore=False)
     except ImportError:
         fix = "install stagectl with its `postgres` extra"
         raise InfrastructureError("a history in PostgreSQL needs psycopg", fix) from None
@@ -102,9 +104,13 @@ def _begin(connection: sa.Connection, write: bool) -> None:
 
 
 def _revision(connection: sa.Connection) -> str | None:
-    if not connection.dialect.has_table(connection, tables.VERSION_TABLE):
-        return None
-    return connection.exec_driver_sql(f"SELECT version_num FROM {tables.VERSION_TABLE}").scalar()
+    """Asking PostgreSQL's catalogue first would take longer than a whole look-up."""
+    try:
+        return connection.exec_driver_sql(f"SELECT version_num FROM {tables.VERSION_TABLE}").scalar()
+    except sa.exc.DBAPIError as error:
+        if getattr(error.orig, "sqlstate", None) == _UNDEFINED_TABLE or "no such table" in str(error.orig):
+            return None
+        raise
 
 
 def _migrate(connection: sa.Connection, url: sa.URL) -> None:

@@ -15,6 +15,8 @@ from orchestrator.history import perf_records, store
 from orchestrator.history.records import Record, Series, fed_branch, key_of
 from orchestrator.model.result import Attempt, CaseResult, Measurement, Requests, RunResult, StageResult
 
+_NO_REQUESTS = Requests(0, 0, 0)
+
 
 def save(connection: sa.Connection, run: RunResult, folder: Path | None) -> int:
     """Put the run's stages in the place of their earlier records, and count the records."""
@@ -28,15 +30,17 @@ def save(connection: sa.Connection, run: RunResult, folder: Path | None) -> int:
 
 
 def _measurements(stage: StageResult) -> list[Measurement]:
-    """A censored case that measured nothing is on record too."""
+    """A load that a censored stage never finished is on record too, in its own series."""
     if stage.outcome != "censored":
         return list(stage.measurements)
-    cases = [case.selector for case in stage.cases] or ([] if stage.measurements else [stage.name])
-    silent = [case for case in cases if all(one.case != case for one in stage.measurements)]
-    return [
-        *stage.measurements,
-        *(Measurement(case, 0, Requests(0, 0, 0), {}, valid=False) for case in silent),
+    measured = {(one.case, one.fingerprint) for one in stage.measurements}
+    unfinished = [
+        Measurement(case.selector, concurrency, _NO_REQUESTS, {}, valid=False, fingerprint=fingerprint)
+        for case in stage.cases
+        for fingerprint, concurrency in case.fingerprints.items()
+        if (case.selector, fingerprint) not in measured
     ]
+    return [*stage.measurements, *unfinished] or [Measurement(stage.name, 0, _NO_REQUESTS, {}, valid=False)]
 
 
 def _record(

@@ -16,7 +16,7 @@ from orchestrator import files
 from orchestrator.errors import Problem, UserError
 from orchestrator.history import database, from_runs, perf_records, store
 from orchestrator.history.baseline import TOLERANCE, Scale
-from orchestrator.history.lookup import Lookup
+from orchestrator.history.lookup import LAG, Lookup
 from orchestrator.history.records import Record
 from orchestrator.model import codec
 from orchestrator.model.result import RunResult
@@ -58,7 +58,7 @@ def _sum_up(location: database.Location, records: Sequence[Record]) -> None:
     """Pay for the first look-up of each long series now, and not in someone's run."""
     fed = Counter((one.series, one.feeds, metric) for one in records if one.feeds for metric in one.gated)
     for (series, branch, metric), count in fed.items():
-        if count > 500:
+        if count > 2 * LAG:
             Lookup(series, branch, Scale(metric, TOLERANCE)).read(location)
 
 

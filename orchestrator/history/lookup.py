@@ -19,7 +19,7 @@ from orchestrator.model import codec
 from orchestrator.model.result import Point
 
 RULE = 1  # raise it when `advance` changes, so that older checkpoints are passed over
-LAG = 100  # a checkpoint stays so many runs behind, which late records and charts then do not cross
+LAG = 50  # a checkpoint stays so many runs behind, which late records and charts then do not cross
 
 
 class Replay:
@@ -53,7 +53,7 @@ class Lookup:
         """The baseline and the latest points."""
         with database.connect(location) as connection:
             replay, points = self._since_checkpoint(connection)
-        if len(points) > 3 * LAG:
+        if len(points) > 2 * LAG:
             # A checkpoint only saves time, so one who may only read does without.
             with contextlib.suppress(InfrastructureError):
                 replay, points = self._checkpoint(location, replay, points)

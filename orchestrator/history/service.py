@@ -26,7 +26,6 @@ __all__ = ["Earlier", "check", "compare", "confirm", "find_measurement", "noise"
 T = TypeVar("T")
 
 DEADLINE_S = 45.0
-CHART_POINTS = 50
 _SLOW_S, _REST_S = 4.0, 30.0
 _slow_failures: dict[Location, tuple[float, UserError]] = {}
 
@@ -69,7 +68,7 @@ def compare(
     said = judge(
         baseline, measurement.metrics.get(gate.metric, math.nan), scale, origin.target_branch, own=own
     )
-    return replace(said, tolerance=scale.tolerance, history=tuple(points[-CHART_POINTS:]))
+    return replace(said, tolerance=scale.tolerance, history=tuple(points))
 
 
 def record(location: Location, run: RunResult, folder: Path | None = None) -> None:
@@ -93,7 +92,7 @@ def recent(
 ) -> tuple[Point, ...]:
     """The target branch's latest points, oldest first; none where the history cannot be reached."""
     try:
-        return tuple(_read(location, stage, origin, measurement, Scale(metric), run_id)[1][-CHART_POINTS:])
+        return tuple(_read(location, stage, origin, measurement, Scale(metric), run_id)[1])
     except UserError:
         return ()
 

@@ -56,7 +56,10 @@ def test_the_story_of_the_reference_stage(stagectl, location, tmp_path, monkeypa
 
 def test_the_history_is_rebuilt_from_run_folders(stagectl, tmp_path, file):
     died = {"measurements": (), "reasons": (Reason("worker_died", "product", "gen0 ended"),)}
-    runs = [*(run(n, value) for n, value in enumerate(near(1550, 5))), run(5, 1, valid=False, **died)]
+    runs = [
+        *(run(n, value) for n, value in enumerate(near(1550, 5))),
+        run(5, 1, valid=False, case={"fingerprints": {"f": 256}}, **died),
+    ]
     for result in runs:
         service.record(file, result)
         codec.save(tmp_path / "runs" / "july" / result.id / "result.json", result)
@@ -64,7 +67,8 @@ def test_the_history_is_rebuilt_from_run_folders(stagectl, tmp_path, file):
     assert stagectl.json("history", "import", "runs", "runs/july/run-0")["runs"] == 7
     rebuilt = stagectl("history", "export").stdout
     assert rebuilt == stagectl("history", "export", "--history", file).stdout
-    assert json.loads(rebuilt.splitlines()[-1])["s_censored_by"] == "worker_died"
+    last = json.loads(rebuilt.splitlines()[-1])
+    assert (last["s_censored_by"], last["s_fingerprint"], last["s_commit"]) == ("worker_died", "f", sha(5))
     assert compare(None, run(9, 800)) == compare(file, run(9, 800))
 
 

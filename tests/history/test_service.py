@@ -120,7 +120,7 @@ def test_checkpoints_change_no_answer(location, monkeypatch):
         assert count(location, tables.checkpoints) == 1
         return plain
 
-    monkeypatch.setattr(lookup, "LAG", 3)
+    monkeypatch.setattr(lookup, "LAG", 4)
     record_all(location, [*near(1550, 6), *near(800, 9)])
     assert answers().decision == "regressed"
     service.record(location, run(8, 1550))
