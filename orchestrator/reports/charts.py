@@ -14,6 +14,7 @@ from orchestrator.reports import story, svg, text
 
 HISTORY = 60  # earlier points in a chart
 WINDOWS = 20  # over which a load's throughput is averaged
+FEWEST = 6  # samples that give a load a shape
 PER_STAGE = 6  # charts of one kind
 _COLORS = {"passed": svg.GREEN, "improved": svg.GREEN, "regressed": svg.RED}
 _PHASES = {"benchmark": svg.BLUE}
@@ -83,25 +84,32 @@ def progress(stage: StageResult, case: CaseResult) -> Iterator[Markup]:
     loads = [list(group) for _, group in itertools.groupby(case.progress, lambda s: s.concurrency)]
     roles = {role for sample in case.progress for role, tokens in sample.tokens.items() if tokens}
     role = min(roles, key=lambda role: (role not in ("gen", "agg"), role), default="")
-    valid = (m for m in stage.measurements if m.case == case.selector and m.valid)
-    measured = {m.concurrency: m.metrics.get("output_tokens_per_s", math.nan) for m in valid}
+    measured = {m.concurrency: m for m in stage.measurements if m.case == case.selector and m.valid}
     rates, done = [], []
     for samples, color in zip(loads, itertools.cycle(svg.PALETTE)):
         name = f"concurrency {samples[0].concurrency}" * (len(loads) > 1)
-        average = measured.get(samples[0].concurrency, math.nan) if measured else 100
+        average = _average(stage, measured.get(samples[0].concurrency), samples) if measured else 100
         dots = [svg.Dot((time - start) / scale, average * pace) for time, pace in _paces(samples, role)]
         rates.append(svg.Series(name, dots, color, radius=0))
         dots = [svg.Dot((s.time - start) / scale, s.requests) for s in _thinned(samples, 4 * WINDOWS)]
         done.append(svg.Series(name, dots, color, radius=0))
     x_label = f"{unit} into the benchmark" + ", which the simulator compresses" * stage.simulated
     note = story.of_case(stage, case.selector) + "A diagnostic of a censored case. " * (not case.valid)
-    method = f"From the {role} workers' token counts{', scaled to the measured average' * bool(measured)}."
+    method = f"From the {role} workers' token counts{', scaled to the measured figure' * bool(measured)}."
     y_label = _unit(stage, "output tok/s" if measured else "% of its average")
     yield svg.chart("Throughput over the run", rates, x_label=x_label, y_label=y_label, note=note + method)
-    if not (case.valid and role):
+    if not (case.valid and any(series.dots for series in rates)):
         planned = [svg.Level("planned", case.projection.requests_planned)] if case.projection else []
         y_label = _unit(stage, "requests")
         yield svg.chart("Requests done", done, x_label=x_label, y_label=y_label, levels=planned, note=note)
+
+
+def _average(stage: StageResult, measurement: Measurement | None, samples: Sequence[Sample]) -> float:
+    """Output tokens a second over the samples, which also span the client's start."""
+    metrics = measurement.metrics if measurement else {}
+    seconds = samples[-1].time - samples[0].time
+    busy = 1 if stage.simulated or seconds <= 0 else metrics.get("duration_s", seconds) / seconds
+    return metrics.get("output_tokens_per_s", math.nan) * busy
 
 
 def _thinned(samples: Sequence[Sample], windows: int) -> list[Sample]:
@@ -118,7 +126,9 @@ def _paces(samples: Sequence[Sample], role: str) -> Iterator[tuple[float, float]
     """Time and token rate, as a multiple of the average: a probe may see just one rank's share."""
     counts = [(sample.time, sample.tokens.get(role, 0)) for sample in _thinned(samples, WINDOWS)]
     seconds, tokens = counts[-1][0] - counts[0][0], counts[-1][1] - counts[0][1]
-    for (begin, before), (end, after) in itertools.pairwise(counts if seconds > 0 and tokens > 0 else ()):
+    if len(counts) < FEWEST or tokens <= 0:
+        return
+    for (begin, before), (end, after) in itertools.pairwise(counts):
         if end > begin and after >= before:
             yield (begin + end) / 2, (after - before) / (end - begin) * seconds / tokens
 

@@ -10,7 +10,7 @@ from orchestrator.model.result import Check, Reason, RunResult, StageResult
 from orchestrator.reports import story, text
 
 COMMENT_LIMIT = 65_536  # GitHub refuses a longer comment
-IN_FULL = 5  # with more stages than this, those without trouble get one line each
+IN_FULL = 3  # with more stages than this, those without trouble get one line each
 TROUBLE_IN_FULL = 50
 BRIEF_FIGURES = 3
 BRIEF_LINES = 4

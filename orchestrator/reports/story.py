@@ -21,7 +21,7 @@ from orchestrator.reports import text
 # Worst first. "not gated" is a valid stage whose history could not be reached, which is no pass.
 VERDICTS = ("censored", "regressed", "not gated", "passed", "skipped")
 TROUBLE = VERDICTS[:3]
-SIMULATED = "Simulated: the figures come from stagectl's simulator, not from GPUs."
+SIMULATED = "Simulated: the figures come from the simulator, not from GPUs."
 UNTRUSTED = "censored, so untrusted: it enters no gate or baseline"
 EXCERPT = 20  # lines of a reason that are shown
 
@@ -111,7 +111,7 @@ def stage_figures(stage: StageResult) -> list[Figure]:
 def worst_first(measurements: Iterable[Measurement]) -> list[Figure]:
     def rank(figure: Figure) -> tuple[int, float]:
         if figure.gate is None:
-            return len(_DECISIONS), 0
+            return len(_DECISIONS), -(figure.value or 0)  # of an ungated sweep, the peak says most
         sign = 1 if text.metric(figure.key).higher_is_better else -1
         return _DECISIONS.index(figure.gate.decision), sign * (figure.gate.change_pct or 0)
 
@@ -129,9 +129,9 @@ def run_verdict(result: RunResult) -> str:
     return "not gated" if ungated else result.outcome
 
 
-def by_severity(stages: Iterable[StageResult]) -> list[StageResult]:
+def by_severity(stages: Iterable[StageResult], *, reverse: bool = False) -> list[StageResult]:
     """Worst first, but a stage that was merely cancelled comes after those with something to tell."""
-    return sorted(stages, key=lambda s: 2.5 if _cancelled(s) else VERDICTS.index(verdict(s)))
+    return sorted(stages, key=lambda s: 2.5 if _cancelled(s) else VERDICTS.index(verdict(s)), reverse=reverse)
 
 
 def _cancelled(stage: StageResult) -> bool:
@@ -156,8 +156,9 @@ def headline(stage: StageResult) -> str:
     worst = worst_first(stage.measurements)
     if not worst:
         return "no figure was measured"
-    several = len(stage.measurements) > 1
-    return f"{worst[0]}{f' at concurrency {worst[0].measurement.concurrency}' if several else ''}"
+    figure = worst[0]
+    at = f" at concurrency {figure.measurement.concurrency}" * (len(stage.measurements) > 1)
+    return f"{figure.label} {figure.quantity}{at} {figure.against}"
 
 
 def standing(stage: StageResult) -> str:

@@ -87,7 +87,7 @@ def _list(screen: Screen, stages: Sequence[StageResult]) -> None:
         screen.line()
     if len(stages) > LISTED:
         screen.prose(f"Listed only in the report: {story.tally(stages[LISTED:])}.", dim=True)
-    for stage in reversed(stages[:LISTED]):
+    for stage in story.by_severity(stages[:LISTED], reverse=True):
         _title(screen, stage)
         screen.prose(text.clip(story.headline(stage), 200), _label())
 

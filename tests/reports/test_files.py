@@ -77,13 +77,13 @@ def test_the_stages_of_a_sweep_share_a_chart_that_leaves_out_what_is_not_alike()
 
 
 def test_throughput_is_drawn_at_the_measured_level_though_a_probe_sees_a_share_of_it():
-    times = [*range(0, 100, 10), 90.001]
+    times = [*range(0, 7000, 700), 6990, 6990.001]
     seen = tuple(model.Sample(t, 256, 0, {"ctx": int(t * t), "gen": 7 * int(t)}) for t in times)
     (chart,) = charts.progress(results.passed(600), results.case(progress=seen))
     picture = etree.fromstring(str(chart)).find("svg")
     heights = [float(point.split(",")[1]) for point in picture.find("polyline").get("points").split()]
     label = next(text for text in picture.findall("text") if text.text == "600")
-    assert heights == pytest.approx([float(label.get("y"))] * 9, abs=5)
+    assert heights == pytest.approx([float(label.get("y"))] * 10, abs=5)
 
 
 def test_report_writes_everything_again_from_the_result_alone(stagectl, tmp_path):
