@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from orchestrator import files
 from orchestrator.cli import options
 from orchestrator.errors import Problem, UserError
 
@@ -81,6 +82,9 @@ def _load(run: str | None) -> tuple[Path, RunResult]:
         from orchestrator.runs.index import locate
 
         path = locate(run) / "result.json"
+    if isinstance(data := files.read_json(path), dict) and data.keys() & {"conclusion", "regressions"}:
+        fix = f"open {path.with_name('report.html')}, or name a run"
+        raise UserError([Problem("this is an experiment or a bisection, not a run", fix, str(path.parent))])
     result = codec.load(RunResult, path)
     if result is None:
         fix = f"wait for it with: stagectl watch {run or ''}".rstrip()

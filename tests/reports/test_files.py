@@ -103,6 +103,12 @@ def test_report_refuses_a_damaged_result(stagectl, tmp_path, content):
     assert not (tmp_path / "junit.xml").exists()
 
 
+def test_report_leaves_the_page_of_an_experiment_alone(stagectl, tmp_path):
+    (tmp_path / "result.json").write_text('{"version": 1, "status": "inconclusive", "conclusion": null}')
+    assert "an experiment" in stagectl("report", ".", code=2).stderr
+    assert not (tmp_path / "report.html").exists()
+
+
 def test_report_says_so_where_there_is_no_run(stagectl):
     assert "error:" in stagectl("report", code=2).stderr
     assert "nowhere" in stagectl("report", "nowhere", code=2).stderr
