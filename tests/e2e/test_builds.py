@@ -1,0 +1,109 @@
+"""Measuring a commit: the build job, its cache, and finished artifacts."""
+
+import functools
+import http.server
+import signal
+import subprocess
+import tarfile
+import threading
+from pathlib import Path
+
+import pytest
+
+from tests.support.command import until
+
+
+@pytest.fixture
+def repo(tmp_path):
+    def git(*args):
+        identity = ("-c", "user.name=Test", "-c", "user.email=test@example.com")
+        done = subprocess.run(["git", *identity, *args], cwd=path, check=True, capture_output=True, text=True)
+        return done.stdout.strip()
+
+    (path := tmp_path / "repo").mkdir()
+    git("init")
+    (path / "engine.txt").write_text("committed")
+    git("add", ".")
+    git("commit", "-m", "First")
+    (path / "engine.txt").write_text("work in progress")
+    git.path = path
+    return git
+
+
+def built(standins):
+    return (Path(standins.seen("gen0.server")["env"]["STAGECTL_ARTIFACT"]) / "engine.txt").read_text()
+
+
+def test_a_commit_is_built_once_in_a_job_without_gpus(stagectl, slurm, standins, repo, tmp_path):
+    note = f'echo "$SLURM_JOB_PARTITION $SLURM_CPUS_ON_NODE gpus=$CUDA_VISIBLE_DEVICES" >> {tmp_path}/builds'
+    stage = standins.stage(build=f'{note}; cp engine.txt "$STAGECTL_ARTIFACT"')
+    profile = standins.profile(build={"partition": "urgent", "cpus": 3})
+    (first,) = stagectl.json("run", stage, "--cluster", profile, "--repo", repo.path)["stages"]
+    assert (first["cases"][0]["commit"], built(standins)) == (repo("rev-parse", "HEAD"), "committed")
+    repo("commit", "--allow-empty", "-m", "The same tree")
+    (second,) = stagectl.json("run", stage, "--cluster", profile, "--repo", repo.path)["stages"]
+    assert second["cases"][0]["commit"] != first["cases"][0]["commit"]
+    assert (tmp_path / "builds").read_text() == "urgent 3 gpus=\n"
+    assert (repo.path / "engine.txt").read_text() == "work in progress"
+
+
+def test_a_failed_build_holds_no_gpu_and_a_later_run_tries_again(stagectl, standins, repo, tmp_path):
+    stage = standins.stage(
+        build=f'echo "ld: cannot find -lnixl"; cp {tmp_path}/engine.txt "$STAGECTL_ARTIFACT"'
+    )
+    command = ("run", stage, "--cluster", "local", "--repo", repo.path)
+    (failed,) = stagectl.json(*command, "--out", "out", code=3)["stages"]
+    reason = failed["reasons"][0]
+    assert (failed["attempts"], reason["code"], reason["blame"]) == (0, "setup_failed", "product")
+    assert "cannot find -lnixl" in (tmp_path / "out" / reason["log"]).read_text()
+    (tmp_path / "engine.txt").write_text("mended")
+    stagectl(*command)
+    assert built(standins) == "mended"
+
+
+def test_a_build_that_does_not_import_holds_no_gpu(stagectl, standins, repo, tmp_path):
+    build = 'mkdir "$STAGECTL_ARTIFACT/tensorrt_llm"; echo "import nixl_2" > "$STAGECTL_ARTIFACT/tensorrt_llm/__init__.py"'
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin" / "python").write_text(
+        '#!/bin/sh\nPYTHONPATH=$STAGECTL_ARTIFACT exec "$STANDIN_PYTHON" "$@"\n'
+    )
+    (tmp_path / "bin" / "python").chmod(0o755)
+    stage = standins.stage(build=build, env={"PATH": f"{tmp_path}/bin:${{env.PATH}}"})
+    (failed,) = stagectl.json("run", stage, "--cluster", "local", "--repo", repo.path, code=3)["stages"]
+    assert (failed["attempts"], failed["reasons"][0]["code"]) == (0, "setup_failed")
+    assert "No module named 'nixl_2'" in " ".join(failed["reasons"][0]["excerpt"])
+
+
+@pytest.mark.parametrize("watcher_lives", [True, False])
+def test_a_cancel_reaches_the_build(stagectl, slurm, standins, repo, tmp_path, watcher_lives):
+    stage = standins.stage(build=f"touch {tmp_path}/building; sleep 600")
+    run = stagectl.start("run", stage, "--repo", repo.path, "--out", "out")
+    until((tmp_path / "building").exists)
+    run.send_signal(signal.SIGTERM if watcher_lives else signal.SIGKILL)
+    run.wait(30)
+    stagectl("cancel", "out")
+    assert stagectl.json("watch", "out", code=130)["stages"][0]["reasons"][0]["code"] == "cancelled"
+    until(lambda: not slurm.jobs(), 15)
+
+
+def test_a_commit_that_nothing_builds_is_refused(stagectl, standins, repo):
+    done = stagectl(
+        "run", standins.stage(), "--cluster", "local", "--repo", repo.path, "--commit", "HEAD", code=2
+    )
+    assert "would measure other code" in done.stderr
+
+
+def test_an_artifact_is_fetched_and_unpacked_and_its_token_is_not_kept(stagectl, standins, tmp_path):
+    (tmp_path / "engine.txt").write_text("downloaded")
+    with tarfile.open(tmp_path / "build.tar.gz", "w:gz") as archive:
+        archive.add(tmp_path / "engine.txt", "engine.txt")
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        command = ("run", standins.stage(), "--cluster", "local", "--artifact")
+        site = f"http://127.0.0.1:{server.server_port}"
+        assert "404" in stagectl(*command, f"{site}/absent.tar", code=2).stderr
+        stagectl(*command, f"{site}/build.tar.gz?token=opensesame", "--out", "out")
+        server.shutdown()
+    assert built(standins) == "downloaded"
+    assert not [p for p in (tmp_path / "out").rglob("*") if p.is_file() and b"opensesame" in p.read_bytes()]
