@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from orchestrator import places
 from orchestrator.definitions import compose
 from orchestrator.definitions.documents import read_mapping
-from orchestrator.definitions.drafts import Draft
+from orchestrator.definitions.drafts import Draft, told_apart
 from orchestrator.definitions.names import matches
 from orchestrator.definitions.schemas import nearest
 from orchestrator.definitions.tree import Map
@@ -148,6 +148,8 @@ class Catalogue(Stages):
 
     def resolve(self, word: str) -> list[Draft]:
         found = super().resolve(word) or [draft for draft in self._only_by_name if draft.name == word]
+        if not found and "@" in word:
+            return [draft for draft in told_apart(self.drafts) if draft.name == word]
         return (
             self._harness.resolve(word, found, super().resolve)
             if self._has_harness and "*" not in word

@@ -27,6 +27,9 @@ def shape_problems(document: Document) -> Iterator[Problem]:
     data = document.data
     roles = {name for name in WORKER_ROLES if name in data and data[name].get("workers", 1)}
     modes = sorted({benchmark["mode"] for benchmark in listed(data["benchmark"]) if "mode" in benchmark})
+    for index, load in enumerate(listed(data["benchmark"])):
+        for key in [key for key in ("concurrency", "input_tokens", "output_tokens") if key not in load]:
+            yield document.problem(f"benchmark.{index}", f"benchmark lacks {key!r}", f"add {key}")
     if len(modes) > 1:
         message = f"one set of servers cannot run the modes {' and '.join(modes)}"
         yield document.problem("benchmark", message, "give each mode a case of its own, under `cases`")
@@ -88,7 +91,7 @@ def _worker_problems(
 ) -> Iterator[Problem]:
     factors, used = parallel.factors(engine, role.config), parallel.gpus(engine, role.config)
     how = parallel.arithmetic(engine, role.config) if used == role.gpus else f"gpus: {role.gpus}"
-    where = f"{key}.config.{max(factors, key=lambda size: size.count).key}" if factors else f"{key}.gpus"
+    where = f"{key}.config.{max(factors, key=lambda size: size.ranks).key}" if factors else f"{key}.gpus"
     span = math.ceil(role.gpus / per_node)
     if role.workers * role.gpus > MAX_GPUS:
         message = f"{key}: {role.workers} workers x {role.gpus} GPUs ({how}) pass the limit of {MAX_GPUS:,}"

@@ -230,7 +230,7 @@ def _assign_item(node: list[Any], path: Sequence[str], value: Any, place: Place)
     items, key, rest = Seq(node), path[0], path[1:]
     named = [n for n, item in enumerate(items) if isinstance(item, dict) and item.get("name") == key]
     if not named and not _is_index(key):
-        items[:] = [_assign(item, path, value, place) for item in items or [{}]]
+        items[:] = [_assign(item, path, value, place) for item in items or [None]]
         return items
     index = named[0] if named else int(key)
     if index > len(items):

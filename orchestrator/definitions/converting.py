@@ -19,7 +19,9 @@ class _Dumper(yaml.SafeDumper):
 
 def _text(dumper: yaml.SafeDumper, text: str) -> yaml.ScalarNode:
     """Quote what our reader would take for a number, such as 1e3, though YAML 1.1 does not."""
-    style = "|" if "\n" in text else None if scalar(text) == text else '"'
+    style = (
+        "|" if "\n" in text and text.isascii() else None if scalar(text) == text and text.isascii() else '"'
+    )
     return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
 
 
@@ -29,9 +31,7 @@ _Dumper.add_representer(str, _text)
 def stage_text(stage: Stage) -> str:
     order = list(schemas.load("stage")["properties"])
     document = {key: _tidy(key, stage.document[key]) for key in sorted(stage.document, key=order.index)}
-    body = yaml.dump(
-        _tidy("cases", document), Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1000
-    )
+    body = yaml.dump(_tidy("cases", document), Dumper=_Dumper, sort_keys=False, width=1000)
     origin = f"# Converted from {Path(stage.file).name!a} by `stagectl convert`.\n" if stage.file else ""
     return origin + body
 

@@ -33,25 +33,27 @@ SIZE_KEYS: Mapping[str, Mapping[str, tuple[str, ...]]] = {
 
 class Size(NamedTuple):
     key: str
-    count: int
+    ranks: int
 
     def __str__(self) -> str:
-        return f"{self.key} {self.count}"
+        return f"{self.key} {self.ranks}"
 
 
 def sizes(engine: str, config: Mapping[str, Any]) -> dict[str, Size]:
     """The sizes that `config` states. An expert size of -1 leaves the choice to the engine."""
-    written = {key.replace("-", "_"): key for key in config}
     return {
-        kind: Size(written[name], count)
+        kind: Size(key, ranks)
         for kind, names in SIZE_KEYS.get(engine, {}).items()
         for name in names
-        if name in written and isinstance(count := config[written[name]], int) and count > 0
+        for key in (name, name.replace("_", "-"))
+        if isinstance(ranks := config.get(key), int) and ranks > 0
     }
 
 
 def _attention_dp(config: Mapping[str, Any]) -> bool:
-    return bool(config.get("enable-dp-attention") or config.get("enable_dp_attention"))
+    """SGLang also turns it on by itself, for context-parallel prefill."""
+    keys = ("enable-dp-attention", "enable-nsa-prefill-context-parallel")
+    return any(config.get(key) or config.get(key.replace("-", "_")) for key in keys)
 
 
 def factors(engine: str, config: Mapping[str, Any]) -> list[Size]:
@@ -62,11 +64,11 @@ def factors(engine: str, config: Mapping[str, Any]) -> list[Size]:
 
 
 def gpus(engine: str, config: Mapping[str, Any]) -> int:
-    return math.prod(size.count for size in factors(engine, config))
+    return math.prod(size.ranks for size in factors(engine, config))
 
 
 def arithmetic(engine: str, config: Mapping[str, Any]) -> str:
-    terms = [size for size in factors(engine, config) if size.count > 1]
+    terms = [size for size in factors(engine, config) if size.ranks > 1]
     product = " x ".join(map(str, terms)) or "no parallel size above 1"
     return f"{product} = {gpus(engine, config)}" if len(terms) > 1 else product
 
@@ -75,14 +77,14 @@ def impossible(engine: str, config: Mapping[str, Any]) -> Iterator[tuple[str, st
     """The key, the arithmetic and the fix of each size that the engine would refuse."""
     stated = sizes(engine, config)
     split = [stated[kind] for kind in ("tensor", "context") if kind in stated]
-    ranks = math.prod(size.count for size in split)
-    whole = " x ".join(str(size) for size in split if size.count > 1) or "tensor_parallel_size 1"
+    ranks = math.prod(size.ranks for size in split)
+    whole = " x ".join(str(size) for size in split if size.ranks > 1) or "tensor_parallel_size 1"
     inner = ["expert", "expert_tensor", *(["data"] if _attention_dp(config) else [])]
-    uneven = [stated[kind] for kind in inner if kind in stated and ranks % stated[kind].count]
+    uneven = [stated[kind] for kind in inner if kind in stated and ranks % stated[kind].ranks]
     for size in uneven:
         yield size.key, f"{size} does not divide {whole}", f"make it a divisor of {ranks}"
     if not uneven and "expert" in stated and "expert_tensor" in stated:
         expert, tensor = stated["expert"], stated["expert_tensor"]
-        if expert.count * tensor.count != ranks:
-            message = f"{expert} x {tensor} = {expert.count * tensor.count}, which is not {whole}"
-            yield tensor.key, message, f"set {tensor.key} to {ranks // expert.count}, or remove it"
+        if expert.ranks * tensor.ranks != ranks:
+            message = f"{expert} x {tensor} = {expert.ranks * tensor.ranks}, which is not {whole}"
+            yield tensor.key, message, f"set {tensor.key} to {ranks // expert.ranks}, or remove it"

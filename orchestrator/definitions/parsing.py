@@ -25,6 +25,7 @@ MAX_BYTES = 2 * 2**20
 MAX_DEPTH = 40
 MAX_VALUES = 200_000  # with aliases expanded; 100 characters of text count as one more
 
+_TOO_DEEP = f"values are nested deeper than the limit of {MAX_DEPTH}"
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _MARKS = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF32_BE: "utf-32"}
 _MARKS |= {codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
@@ -99,6 +100,10 @@ def scalar(text: str) -> Any:
 
 def parse(text: str, file: str) -> tuple[Any, list[Problem]]:
     """The file's one document, and the errors that did not stop the reading: its duplicate keys."""
+    if "\u00a0" in text and (found := re.search(r"(?m)^ *(?:-|[\w.-]+:)?\u00a0", text)):
+        message = "this line holds a no-break space, as text copied from a web page often does"
+        line = text.count("\n", 0, found.end()) + 1
+        raise UserError([Problem(message, "replace such spaces with ordinary ones", file, line)])
     try:
         builder = _Builder(text, file)
         return builder.document(), builder.problems
@@ -114,7 +119,11 @@ def parse(text: str, file: str) -> tuple[Any, list[Problem]]:
 def _syntax_problem(error: yaml.MarkedYAMLError, text: str, file: str) -> Problem:
     lines = text.split("\n")
     marks = [min(mark.line, len(lines) - 1) for mark in (error.problem_mark, error.context_mark) if mark]
+    if "nesting depth" in str(error.problem):  # newer libyaml has a limit of its own, and looks ahead
+        return Problem(_TOO_DEEP, "flatten them", file, marks[0] + 1)
     for number in marks:
+        if lines[number].startswith("```"):
+            return Problem("this line is a Markdown fence, not YAML", "remove it", file, number + 1)
         if "\t" in lines[number]:
             message = "this line holds a tab, which YAML does not allow here"
             return Problem(message, "replace tabs with spaces", file, number + 1)
@@ -177,7 +186,7 @@ class _Builder:
         self.size += size
         self.deepest = max(self.deepest, depth)
         if depth > MAX_DEPTH:
-            self.refuse(event, f"values are nested deeper than the limit of {MAX_DEPTH}", "flatten them")
+            self.refuse(event, _TOO_DEEP, "flatten them")
         if self.size > MAX_VALUES:
             message = f"with its aliases expanded, the file passes the limit of {MAX_VALUES:,} values"
             self.refuse(event, message, "use fewer aliases, or split the file")
@@ -194,9 +203,9 @@ class _Builder:
         while type(event := self.next()) is not yaml.MappingEndEvent:
             if type(event) is not yaml.ScalarEvent:
                 self.refuse(event, "a key must be plain text", "quote a value that starts with { or [")
-            key = event.value
+            key, line = event.value, event.start_mark.line + 1  # type: ignore[union-attr]
             value, text = self.value(self.next(), depth)
-            place = (self.file, event.start_mark.line + 1, text)
+            place = (self.file, line, text)
             if key == "<<":
                 bases += value if isinstance(value, list) else [value]
                 if not all(isinstance(base, dict) for base in bases):

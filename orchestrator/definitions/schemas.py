@@ -16,12 +16,13 @@ from typing import Any
 
 from orchestrator import places
 from orchestrator.definitions.parsing import scalar
-from orchestrator.definitions.tree import NOWHERE, Place, place_of
+from orchestrator.definitions.tree import NOWHERE, Map, Place, Seq, place_of
 from orchestrator.errors import Problem
 
 Schema = Mapping[str, Any]
 
 _KINDS = {dict: "object", list: "array", str: "string", bool: "boolean", int: "integer", float: "number"}
+_KINDS |= {Map: "object", Seq: "array", tuple: "array"}
 _NOUNS = {"object": "a mapping", "array": "a list", "string": "text", "boolean": "true or false"}
 _NOUNS |= {"integer": "a whole number", "number": "a number", "null": "empty"}
 _BOUNDS = {
@@ -33,6 +34,14 @@ _BOUNDS = {
 _OWN = {*_BOUNDS, "type", "enum", "const", "pattern", "format", "minLength", "minItems", "items", "anyOf"}
 _OWN |= {"properties", "additionalProperties", "required", "propertyNames", "patternErrorMessage"}
 _OWN |= {"$schema", "$id", "$defs", "$comment", "title", "description", "default", "examples"}
+
+
+class Remembering(dict[str, Any]):
+    """A schema that remembers the scalars that passed it, since a folder of files repeats most of them."""
+
+    def __init__(self, schema: Schema) -> None:
+        super().__init__(schema)
+        self.passed: dict[tuple[type, Any, str | None], Any] = {}
 
 
 @functools.cache
@@ -59,7 +68,7 @@ def _inline(node: Any, file: str) -> Any:
         return node
     other, _, pointer = node.get("$ref", "").partition("#")
     target = _target(other or file, pointer) if "$ref" in node else {}
-    return target | {key: _inline(value, file) for key, value in node.items() if key != "$ref"}
+    return Remembering(target | {key: _inline(value, file) for key, value in node.items() if key != "$ref"})
 
 
 def nearest(word: str, choices: Iterable[str], count: int = 1, cutoff: float = 0.6) -> list[str]:
@@ -77,8 +86,6 @@ def plain(value: Any) -> Any:
 
 
 def _kind(value: Any) -> str:
-    if isinstance(value, (dict, list, tuple)):
-        return "object" if isinstance(value, dict) else "array"
     return _KINDS.get(type(value), "null")
 
 
@@ -129,12 +136,22 @@ class Conformer:
         self.usable &= usable
 
     def conform(self, value: Any, schema: Schema, path: str = "", place: Place = NOWHERE) -> Any:
+        if isinstance(value, (str, int, float)) and isinstance(schema, Remembering):
+            if (known := schema.passed.get(key := (type(value), value, place[2]))) is not None:
+                return known
+            before, known = len(self.problems), self.check(value, schema, path, place)
+            if len(self.problems) == before and len(schema.passed) < 1000:
+                schema.passed[key] = known
+            return known
+        return self.check(value, schema, path, place)
+
+    def check(self, value: Any, schema: Schema, path: str, place: Place) -> Any:
         types = _types(schema)
         if types and _kind(value) not in types:
             allowed = {*types, "integer"} if "number" in types else types
             readings = [reading for reading in _readings(value, place[2]) if _kind(reading) in allowed]
             if not readings:
-                nouns = " or ".join(dict.fromkeys(_NOUNS[kind] for kind in types))
+                nouns = " or ".join(dict.fromkeys(_NOUNS[kind] for kind in types if kind != "null"))
                 message = f"{path or 'the file'} must be {nouns}, not {_show(value)}"
                 self.report(place, message, self.advice(schema))
                 return value
@@ -154,14 +171,13 @@ class Conformer:
         """The first branch of `anyOf` that fits, else the problems of the one that comes nearest."""
         kinds = {_kind(value), "number"} if _kind(value) == "integer" else {_kind(value)}
         trials = []
-        for branch in schema["anyOf"]:
-            trial, is_other_kind = (
-                Conformer(self.file),
-                bool(_types(branch)) and kinds.isdisjoint(_types(branch)),
-            )
+        for branch in sorted(schema["anyOf"], key=lambda branch: kinds.isdisjoint(_types(branch) or kinds)):
+            trial = Conformer(self.file)
             result = trial.conform(value, branch, path, place)
-            trials.append(((bool(trial.problems), is_other_kind, len(trial.problems)), trial, result))
-        _, trial, value = min(trials, key=lambda attempt: attempt[0])
+            if not trial.problems:
+                return result
+            trials.append((kinds.isdisjoint(_types(branch) or kinds), len(trial.problems), trial, result))
+        _, _, trial, value = min(trials, key=lambda attempt: attempt[:2])
         self.problems += trial.problems
         self.usable &= trial.usable
         return value
@@ -171,19 +187,21 @@ class Conformer:
             return self.branch(value, schema, path, place)
         known, others = schema.get("properties", {}), schema.get("additionalProperties", True)
         result: dict[str, Any] = {}
+        spots, prefix = getattr(value, "places", {}), f"{path}." if path else ""
+        names = schema.get("propertyNames")
         for key, item in value.items():
             inner = known.get(key, others)
             if inner is True:
-                result[key] = plain(item)
+                result[key] = plain(item) if isinstance(item, (dict, list, tuple)) else item
                 continue
-            here = place_of(value, key)
+            here = spots.get(key, NOWHERE)
             here = here if here[0] else (place[0], place[1], here[2])
             if inner is False:
                 result |= self.unknown(key, value, known, path, here)
             elif item is not None or (key not in known and here[2] == ""):
-                result[key] = self.conform(item, inner, f"{path}.{key}".lstrip("."), here)
-                if "propertyNames" in schema:
-                    self.single(key, schema["propertyNames"], f"a name in {path}", here)
+                result[key] = self.conform(item, inner, prefix + key, here)
+                if names:
+                    self.conform(key, names, f"a name in {path}", (here[0], here[1], None))
         for key in schema.get("required", ()):
             if key not in result:
                 about = known.get(key, {}).get("description", "")

@@ -74,10 +74,13 @@ def _whole_stage() -> schemas.Schema:
     """The schema of a document whose parts are merged, so that nothing more can be inherited."""
     schema = schemas.load("stage")
     properties = without(schema["properties"], ["extends", "matrix", "cases"])
-    return {**without(schema, ["if", "else"]), **schema["else"], "properties": {**properties, **_MERGED}}
+    whole = {"required": schema["else"]["required"], "properties": {**properties, **_MERGED}}
+    return {**without(schema, ["if", "else"]), **whole}
 
 
-_MERGED = {key: {"not": {}} for key in ("extends", "matrix", "cases")}  # named only for "did you mean"
+_MERGED: schemas.Schema = {
+    key: {"not": {}} for key in ("extends", "matrix", "cases")
+}  # named only for "did you mean"
 
 
 def _pick(data: Mapping[str, Any], *keys: str) -> dict[str, Any]:
@@ -106,7 +109,7 @@ def _stage(cases: list[dict[str, Any]], written: list[dict[str, Any]], file: str
 
 def _case(data: Mapping[str, Any]) -> Case:
     benchmarks = listed(data["benchmark"])
-    mode = next((benchmark["mode"] for benchmark in benchmarks if "mode" in benchmark), "e2e")
+    mode: Any = next((benchmark["mode"] for benchmark in benchmarks if "mode" in benchmark), "e2e")
     roles = {name: _role(data["engine"], data[name]) for name in WORKER_ROLES if name in data}
     frontend = data.get("frontend", {})
     case = Case(
@@ -114,6 +117,7 @@ def _case(data: Mapping[str, Any]) -> Case:
         roles={name: role for name, role in roles.items() if role.workers},
         loads=tuple(_load(b, concurrency) for b in benchmarks for concurrency in listed(b["concurrency"])),
         mode=mode,
+        model_dir=data.get("model_dirs", {}).get(data["model"]),
         frontend=Frontend(
             **_pick(frontend, "kind", "env", "args"), config=_unquoted(frontend.get("config", {}))
         ),
@@ -124,7 +128,6 @@ def _case(data: Mapping[str, Any]) -> Case:
             data,
             "engine",
             "model",
-            *({"model_dir"} & Case.__annotations__.keys()),
             "env",
             "image",
             "mounts",

@@ -30,7 +30,7 @@ def _read_experiment(path: Path) -> object:
 
 
 _READERS: Mapping[str, Callable[[Path], object]] = {
-    "profile": lambda path: load_cluster(str(path.absolute())),
+    "profile": lambda path: load_cluster(str(path)),
     "overlay": read_overlay,
     "experiment": _read_experiment,
     "signatures": load_signatures,

@@ -7,7 +7,7 @@ when: post-merge
 hardware: {gpu: GB300, gpus_per_node: 4}
 engine: trtllm
 model: deepseek_r1_0528_fp4_v2
-model_dir: DeepSeek-R1/DeepSeek-R1-0528-FP4-v2
+model_dirs: {deepseek_r1_0528_fp4_v2: DeepSeek-R1/DeepSeek-R1-0528-FP4-v2}
 env:
   TLLM_LOG_LEVEL: INFO # the consensus line is logged at this level
   TRTLLM_SERVER_DISABLE_GC: "1"

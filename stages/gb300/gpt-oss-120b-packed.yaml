@@ -8,7 +8,7 @@ hardware: {gpu: GB300, gpus_per_node: 4}
 placement: pack # spread over three nodes, they would leave 8 of 12 GPUs idle
 engine: trtllm
 model: gpt_oss_120b_fp4
-model_dir: gpt_oss/gpt-oss-120b
+model_dirs: {gpt_oss_120b_fp4: gpt_oss/gpt-oss-120b}
 env: {TLLM_LOG_LEVEL: INFO}
 ctx:
   workers: 2

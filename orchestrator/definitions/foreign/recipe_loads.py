@@ -42,6 +42,7 @@ def loads(benchmark: Settings) -> list[Map]:
     benchmark.refuse_if_set(
         "stagectl does not slow the workers down", "slow_down_sleep_time", "slow_down_wait_time"
     )
+    benchmark.ignore("stream_output", "ttft_threshold_ms", "itl_threshold_ms")
     warm = benchmark.get("num_warmup_mult", COUNT, 2)
     return [
         merge(load, {"concurrency": level, "warmup": level * warm}) for level in _concurrencies(benchmark)

@@ -167,7 +167,7 @@ class _Recipe:
             role["numa_bind"] = backend.get("numa_memory_bind", FLAG, grace) and name != "agg"
         elif self.engine in _ENGINES:
             config = merge(self.flags(name, config), without(config, _SET_BY_THE_PLAN))
-        role["config"] = map_texts(config, _with_our_paths) if self.engine in _ENGINES else None
+        role["config"] = _with_our_paths(config) if self.engine in _ENGINES else None
         return role
 
     def flags(self, name: str, config: Mapping[str, Any]) -> dict[str, Any]:
@@ -195,10 +195,9 @@ class _Recipe:
 
     def env(self, settings: Settings, key: str) -> Map:
         env = settings.mapping(key)
-        if any(isinstance(value, str) and re.search(r"\{node(_id)?\}", value) for value in env.values()):
+        if re.search(r"\{node(_id)?\}", str(env)):
             settings.refuse(key, "{node} and {node_id} are not filled in")
-        changed: Map = map_texts(env, _with_our_paths)
-        return changed
+        return _with_our_paths(env)
 
     def front(self, worker_nodes: int) -> Map:
         frontend, infra = self.frontend, self.top.section("infra")
@@ -291,7 +290,9 @@ class _Recipe:
         backend.refuse_if_set("stagectl starts no Mooncake store", "mooncake_kv_store")
         if backend.get("dp_launch_mode", TEXT, "per_node") != "per_node":
             backend.refuse("dp_launch_mode", "stagectl starts one process for each node")
-        backend.ignore("sequential_node_start", "set_cuda_visible_devices", "numa_memory_bind")
+        backend.ignore(
+            "sequential_node_start", "served_model_name", "set_cuda_visible_devices", "numa_memory_bind"
+        )
         backend.ignore(
             *(f"{engine}_config" for engine in _ENGINES),
             *(backend.data if self.engine not in _ENGINES else ()),
@@ -306,11 +307,15 @@ def _install(version: str) -> str:
     return f"python3 -m pip install --quiet --break-system-packages {offline} {packages}"
 
 
-def _with_our_paths(text: str) -> str:
+def _with_our_paths(settings: Map) -> Map:
     """srt-slurm mounts the model at /model and the logs at /logs."""
-    if not text.startswith(("/model", "/logs")):
-        return text
-    return re.sub(r"^/(model|logs)(?![^/])", lambda m: "${model}" if m[1] == "model" else "${case.dir}", text)
+    if not re.search("/model|/logs", str(settings)):
+        return settings
+    ours = {"/model": "${model}", "/logs": "${case.dir}"}
+    changed: Map = map_texts(
+        settings, lambda text: re.sub(r"^/(model|logs)(?![^/])", lambda m: ours[m[0]], text)
+    )
+    return changed
 
 
 def _words(flags: Mapping[str, Any]) -> Iterator[str]:

@@ -7,16 +7,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from orchestrator.definitions.schemas import Conformer, Schema, nearest
+from orchestrator.definitions.schemas import Conformer, Remembering, Schema, nearest
 from orchestrator.definitions.tree import NOWHERE, Map, Place, Seq, place_of
 from orchestrator.errors import Problem
 
-TEXT: Schema = {"type": "string"}
-FLAG: Schema = {"type": "boolean"}
-COUNT: Schema = {"type": "integer", "minimum": 0}
-POSITIVE: Schema = {"type": "integer", "minimum": 1}
-WORDS: Schema = {"type": "array", "items": TEXT}
-ENV: Schema = {"type": "object", "additionalProperties": TEXT}
+TEXT = Remembering({"type": "string"})
+FLAG = Remembering({"type": "boolean"})
+COUNT = Remembering({"type": "integer", "minimum": 0})
+POSITIVE = Remembering({"type": "integer", "minimum": 1})
+WORDS = Remembering({"type": "array", "items": TEXT})
+ENV = Remembering({"type": "object", "additionalProperties": TEXT})
 
 
 @dataclass

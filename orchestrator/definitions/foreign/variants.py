@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -88,7 +90,7 @@ def _sweep_size(recipe: Map) -> int:
         fix = "write it as in `sweep: {concurrency: [4, 8]}`"
         raise UserError([problem_at(recipe, "sweep", "sweep must map each parameter to a list", fix)])
     limit_product([len(values) for values in sweep.values()], recipe, "sweep")
-    return sum(1 for _ in itertools.product(*sweep.values()))
+    return math.prod(map(len, sweep.values()))
 
 
 def _sweep(recipe: Map) -> Iterator[Map]:
@@ -97,7 +99,7 @@ def _sweep(recipe: Map) -> Iterator[Map]:
         return
     for values in itertools.product(*recipe["sweep"].values()):
         point = dict(zip(recipe["sweep"], values, strict=True))
-        job = map_texts(without(recipe, ["sweep"]), lambda text, point=point: _filled(text, point))  # type: ignore[misc]
+        job = map_texts(without(recipe, ["sweep"]), functools.partial(_filled, point))
         job["name"] = "_".join([str(job.get("name")), *(f"{k}{_joined(v, 'x')}" for k, v in point.items())])
         yield job
 
@@ -106,7 +108,7 @@ def _joined(value: Any, separator: str) -> str:
     return separator.join(map(str, listed(value)))
 
 
-def _filled(text: str, point: Mapping[str, Any]) -> Any:
+def _filled(point: Mapping[str, Any], text: str) -> Any:
     for name, value in point.items():
         if text == f"{{{name}}}":
             return value

@@ -135,7 +135,7 @@ class Workload:
         folder = self.models.get(name)
         if folder is None and name == metadata.get("model_name", TEXT):
             folder = metadata.get("model_dir_name", TEXT)
-        return Map({"model": name, "model_dir": folder})
+        return Map({"model": name, "model_dirs": folder and {name: folder}})
 
     def _disaggregated(self, top: Settings, selector: Selector) -> Map:
         benchmark, environment = top.section("benchmark"), top.section("environment")
@@ -228,7 +228,7 @@ def _site(environment: Settings) -> Map:
     if is_filled(mounts := environment.get("container_mount", TEXT)):
         case["mounts"] = [mount.strip() for mount in mounts.split(",") if mount.strip()]
     if is_filled(model := environment.get("model_path", TEXT)):
-        case |= {"model": model, "model_dir": None}
+        case |= {"model": model, "model_dirs": None}
     for key in ("trtllm_repo", "trtllm_wheel_path"):
         if is_filled(environment.get(key)):
             environment.refuse(key, "give the source with --repo and --commit, or --artifact")

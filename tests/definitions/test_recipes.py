@@ -1,0 +1,243 @@
+"""srt-slurm's recipes, of our own making and in the outside data."""
+
+import collections
+import csv
+import dataclasses
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+from orchestrator.definitions.catalogue import Catalogue
+from orchestrator.definitions.converting import stage_text
+from orchestrator.definitions.parsing import parse
+from orchestrator.definitions.selection import Selection, select
+from orchestrator.definitions.stages import build_stage
+from orchestrator.errors import UserError
+from orchestrator.model.cluster import Cluster
+from orchestrator.model.placement import nodes_allocated, place
+from orchestrator.planning.planner import plan
+from tests.support.needs import corpus
+
+COMMON = """\
+name: job
+model: {path: tiny, container: image, precision: fp8}
+slurm: {time_limit: 4:00:00}
+benchmark: {type: sa-bench, isl: 128, osl: 64, concurrencies: 4x8, req_rate: '300'}
+"""
+V1 = f"""{COMMON}\
+resources: {{gpu_type: gb300, prefill_nodes: 1, prefill_workers: 2, decode_nodes: 2, decode_workers: 1}}
+frontend: {{enable_multiple_frontends: false, args: {{router-mode: kv}}}}
+dynamo: {{version: 1.4.2, request_plane: nats}}
+infra: {{etcd_nats_dedicated_node: true}}
+backend:
+  type: sglang
+  kv_events_config: {{prefill: true}}
+  decode_environment: {{FAST: 1}}
+  sglang_config:
+    prefill: {{tp-size: 2, model-path: /model}}
+    decode: {{tp-size: 8, tokenizer-path: /model/tokens}}
+"""
+V2 = f"""{COMMON}\
+schema: 2
+resources: {{gpu_type: gb300}}
+frontend: {{enable_multiple_frontends: false, args: {{router-mode: kv}}, placement: {{node: head}}}}
+dynamo: {{source: {{pypi: 1.4.2}}, request_plane: nats}}
+services: [{{name: etcd, type: etcd, placement: {{node: dedicated}}}}]
+engine: sglang
+roles:
+  prefill: {{nodes: 1, workers: 2, kv_events: true, args: {{tp-size: 2}}}}
+  decode: {{nodes: 2, workers: 1, env: {{FAST: 1}}, args: {{tp-size: 8, tokenizer-path: /model/tokens}}}}
+"""
+BASE = "base:\n" + "".join(f"  {line}\n" for line in V1.splitlines())
+
+
+def test_layout_v1(folder):
+    stages, warnings = folder.select(folder.write("job.yaml", V1))
+    (stage,), (case,) = stages, stages[0].cases
+    assert (stage.hardware.gpu, nodes_allocated(stage), stage.limits.total, warnings) == (
+        "GB300",
+        4,
+        14400,
+        (),
+    )
+    assert {name: (role.workers, role.gpus) for name, role in case.roles.items()} == {
+        "ctx": (2, 2),
+        "gen": (1, 8),
+    }
+    assert case.roles["ctx"].config == {
+        "tp-size": 2,
+        "kv-events-config": {"publisher": "zmq", "topic": "kv-events"},
+    }
+    assert case.roles["gen"].config["tokenizer-path"] == "${model}/tokens"
+    assert case.frontend.config == {"request-plane": "nats", "router-mode": "kv", "dedicated-services": True}
+    assert [(load.requests, load.warmup, load.request_rate) for load in case.loads] == [
+        (40, 8, 300),
+        (80, 16, 300),
+    ]
+
+
+def test_layout_v2_gives_the_same_stage(folder):
+    one, two = (folder.one(folder.write("job.yaml", text)) for text in (V1, V2))
+    assert one == two
+
+
+def test_colocated_roles_share_a_node(folder):
+    text = V2.replace("nodes: 1, workers: 2", "nodes: 1, workers: 1, gpus: 2").replace(
+        "tp-size: 8", "tp-size: 2"
+    )
+    stage = folder.one(folder.write("job.yaml", text.replace("nodes: 2", "nodes: colocate, gpus: 2")))
+    assert {seat.nodes for seat in place(stage.cases[0], 4, stage.placement)} == {(0,)}
+
+
+def test_dynamo_is_installed_only_in_a_real_job(folder, tmp_path):
+    setup = folder.one(folder.write("job.yaml", V1)).cases[0].setup
+    (tmp_path / "python3").write_text(f"#!{sys.executable}\nimport sys; print(*sys.argv[1:])\n")
+    (tmp_path / "python3").chmod(0o755)
+
+    def pip(**env):
+        env["PATH"] = f"{tmp_path}:{os.defpath}"
+        return subprocess.run(
+            ["bash", "-ec", setup], env=env, text=True, capture_output=True, check=True
+        ).stdout
+
+    assert "ai-dynamo==1.4.2" in pip(SLURM_JOB_ID="1")
+    assert "--no-index" not in pip(SLURM_JOB_ID="1")
+    assert "--no-index" in pip()
+    assert pip(SLURM_JOB_ID="1", STAGECTL_SIMULATOR="{}") == ""
+
+
+def test_a_setup_script_comes_from_the_configs_folder(folder):
+    folder.write("configs/patches/fix.sh", "true\n")
+    (case,) = folder.one(folder.write("recipes/job.yaml", V1 + "setup_script: fix.sh\n")).cases
+    assert "bash /configs/patches/fix.sh\n" in case.setup
+    assert case.mounts == (f"{folder.path}/configs:/configs",)
+
+
+def test_overrides(folder):
+    overrides = """\
+zip_override_size:
+  resources: {decode_nodes: [2, 4], decode_workers: [1, 2], prefill_workers: [2]}
+  benchmark: {concurrencies: [[1], [2, 3]]}
+override_bare: {backend: {decode_environment: {FAST: null}}}
+override_named: {name: own}
+"""
+    file = folder.write("job.yaml", BASE + overrides)
+    assert folder.names(file) == ["job_bare", "own", "job_size_0", "job_size_1"]
+    assert folder.names(f"{file}:base") == folder.names("job") == ["job"]
+    assert folder.names(f"{file}:override_*") == ["job_bare", "own"]
+    assert folder.one(f"{file}:override_bare").cases[0].roles["gen"].env == {}
+    (case,) = folder.one(f"{file}:zip_override_size[1]").cases
+    assert (case.roles["gen"].workers, [load.concurrency for load in case.loads]) == (2, [2, 3])
+    with pytest.raises(UserError, match=r"one length.*\[1, 2, 3\]"):
+        folder.select(folder.write("job.yaml", BASE + overrides.replace("[2, 4]", "[2, 4, 6]")))
+
+
+def test_a_sweep(folder):
+    text = V1.replace("4x8", "'{load}'").replace("FAST: 1", "FAST: 'level {fast}'")
+    stages = folder.select(folder.write("job.yaml", text + "sweep: {load: [4, [8, 16]], fast: [1]}\n")).stages
+    assert [stage.name for stage in stages] == ["job_load4_fast1", "job_load8x16_fast1"]
+    assert [load.concurrency for load in stages[1].cases[0].loads] == [8, 16]
+    assert stages[1].cases[0].roles["gen"].env == {"FAST": "level 1"}
+    with pytest.raises(UserError, match="limit for one file"):
+        folder.select(
+            folder.write("job.yaml", text + f"sweep: {dict.fromkeys('abcdefgh', list(range(9)))}\n")
+        )
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        (V1.replace("sa-bench", "gsm8k"), "benchmark.type"),
+        (V1.replace("version: 1.4.2", "hash: abc"), "dynamo.hash"),
+        (V1.replace("type: sglang", "type: other"), "backend.type"),
+        (V1.replace("FAST: 1", "FAST: '{node}'"), "backend.decode_environment"),
+        (V1 + "profiling: {type: torch}\n", "profiling.type"),
+        (V1 + "sbatch_directives: {mem: 0, comment: hi}\n", "sbatch_directives.mem"),
+        (V1 + "enviroment: {A: b}\n", "did you mean environment?"),
+        (V2.replace("kv_events: true", "restart: always"), "roles.prefill.restart"),
+        (V2.replace("type: etcd", "type: mooncake-master"), "services.0.type"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_a_setting_that_is_not_honoured_is_named(folder, text, named):
+    (setting,) = folder.one(folder.write("job.yaml", text)).unsupported
+    assert named in setting
+
+
+def test_recipes_that_share_a_name_are_told_apart(folder):
+    folder.write("a/job.yaml", V1)
+    folder.write("b/job.yaml", V1)
+    assert (folder.names("*"), folder.problems()) == (["job@a/job", "job@b/job"], [])
+    assert folder.names("job@b/job") == ["job@b/job"]
+    with pytest.raises(UserError, match="name the file"):
+        folder.select("job")
+
+
+def test_untrusted_recipes_cannot_read_the_environment(folder, monkeypatch):
+    monkeypatch.setenv("WHERE", "/secret")
+    file = folder.write("job.yaml", V1.replace("path: tiny", "path: $WHERE/tiny"))
+    assert folder.one(file).cases[0].model == "/secret/tiny"
+    assert "secret" not in repr(select(Selection([str(file)]), root=folder.path).stages[0].cases)
+
+
+@pytest.fixture(scope="module")
+def outside():
+    """Each row that srt-slurm itself computed, with our stage and its problems."""
+    root = corpus("srt-slurm/recipes")
+    with corpus("srt-slurm/recipes-expected.tsv").open() as table:
+        rows = {(row["recipe"], row["variant"]): row for row in csv.DictReader(table, delimiter="\t")}
+    drafts = {(os.path.relpath(d.file, root), "".join(d.variants[-1:])): d for d in Catalogue(root).drafts}
+    assert drafts.keys() == rows.keys()
+    return [(row, *drafts[key].build()) for key, row in rows.items()]
+
+
+def test_every_outside_recipe_plans_with_its_nodes_and_workers(outside):
+    for row, stage, _ in outside:
+        (case,) = stage.cases
+        planned = plan(stage, Cluster("slurm"))
+        assert (stage.name, case.engine, planned.nodes) == (
+            row["name"],
+            row["backend"],
+            int(row["total_nodes"]),
+        )
+        for ours, theirs in (("ctx", "prefill"), ("gen", "decode"), ("agg", "agg")):
+            shape = (case.roles[ours].workers, case.roles[ours].gpus) if ours in case.roles else (0, 0)
+            assert shape == (int(row[f"{theirs}_workers"]), int(row[f"gpus_per_{theirs}"])), row
+
+
+def test_outside_workers_share_nodes_as_in_srt_slurm(outside):
+    for row, stage, _ in outside:
+        ours, theirs = collections.defaultdict(str), collections.defaultdict(str)
+        for seat in place(stage.cases[0], stage.hardware.gpus_per_node, stage.placement):
+            for node in seat.nodes:
+                ours[node] += {"ctx": "p", "gen": "d", "agg": "a"}[seat.role]
+        for role, first, last in re.findall(r"([pda])\d+=n(\d+)(?:-(\d+))?", row["placement"]):
+            for node in range(int(first), int(last or first) + 1):
+                theirs[node] += role
+        assert sorted(map(sorted, ours.values())) == sorted(map(sorted, theirs.values())), row
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ("get no worker", {"b200-fp4/8k1k.yaml": 5}),
+        ("4 GPUs, but its config uses 2", {"gb300-fp4/glm5-mtp.yaml": 12}),
+    ],
+)
+def test_the_wasteful_outside_recipes_are_reported(outside, words, expected):
+    reported = (row["recipe"] for row, _, problems in outside if any(words in p.message for p in problems))
+    assert collections.Counter(reported) == expected
+
+
+def test_the_wrong_outside_recipes_are_reported(outside):
+    for row, stage, _ in outside:
+        assert bool(row["error"]) == any("no such benchmark type" in setting for setting in stage.unsupported)
+
+
+def test_outside_recipes_convert_without_loss(outside):
+    for _, stage, _ in outside[::7]:
+        converted = build_stage(parse(stage_text(stage), "converted")[0], file=stage.file)
+        assert dataclasses.replace(converted, document=stage.document) == stage

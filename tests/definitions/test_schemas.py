@@ -1,0 +1,144 @@
+"""The schemas, the model and the checker stay in step."""
+
+import contextlib
+import copy
+import dataclasses
+import json
+
+import jsonschema
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from orchestrator import places
+from orchestrator.definitions import schemas
+from orchestrator.definitions.clusters import load_cluster, load_signatures
+from orchestrator.definitions.documents import check_document
+from orchestrator.definitions.stages import build_stage
+from orchestrator.errors import UserError
+from orchestrator.model import cluster, stage
+from orchestrator.model.metrics import METRICS
+
+STAGE, CLUSTER = schemas.load("stage"), schemas.load("cluster")
+REFERENCE = yaml.safe_load((places.shipped("stages") / "gb300/deepseek-r1-128k8k.yaml").read_text())
+
+
+def walk(node, path=()):
+    yield path, node
+    if isinstance(node, (dict, list)):
+        for key in node if isinstance(node, dict) else range(len(node)):
+            yield from walk(node[key], (*path, key))
+
+
+@pytest.mark.parametrize("name", ["stage", "cluster", "overlay"])
+def test_a_schema_is_valid_and_describes_every_key(name):
+    source = json.loads((places.shipped("schemas") / f"{name}.schema.json").read_text())
+    jsonschema.Draft202012Validator.check_schema(source)
+    keys = [(path, node) for path, node in walk(schemas.load(name)) if path[-2:-1] == ("properties",)]
+    assert [path for path, node in keys if not node.get("description")] == []
+
+
+@pytest.mark.parametrize(
+    ("model", "schema", "extra"),
+    [
+        (stage.Role, STAGE["$defs"]["role"], set()),
+        (stage.Load, STAGE["$defs"]["benchmark"], {"mode"}),
+        (stage.Rule, STAGE["$defs"]["rule"], set()),
+        (stage.Gate, STAGE["$defs"]["gate"], set()),
+        (stage.Limits, STAGE["properties"]["limits"], set()),
+        (stage.Frontend, STAGE["properties"]["frontend"], set()),
+        (cluster.Cluster, CLUSTER, {"version"}),
+        (cluster.Container, CLUSTER["properties"]["container"], set()),
+        (cluster.Budget, CLUSTER["properties"]["limits"], set()),
+        (cluster.BuildJob, CLUSTER["properties"]["build"], set()),
+        (cluster.Login, CLUSTER["properties"]["login"], set()),
+        (cluster.Signature, CLUSTER["properties"]["signatures"]["items"], set()),
+    ],
+)
+def test_the_keys_are_the_model_s_fields(model, schema, extra):
+    assert set(schema["properties"]) == {field.name for field in dataclasses.fields(model)} | extra
+
+
+def test_a_gate_can_name_every_metric():
+    assert STAGE["$defs"]["gate"]["properties"]["metric"]["enum"] == list(METRICS)
+
+
+def test_editors_accept_the_shipped_stages():
+    for file in places.shipped("stages").glob("gb300/*.yaml"):
+        jsonschema.validate(yaml.safe_load(file.read_text()), STAGE)
+
+
+ODD = [None, True, 0, -1, 3, 2.5, 1e99, "", "x", "4", "10%", "1h", "(", [], [1], ["a"], [{}], {}, {"a": 1}]
+PATHS = [path for path, _ in walk(REFERENCE) if path] + [(key,) for key in STAGE["properties"]]
+
+
+@given(st.lists(st.tuples(st.sampled_from(PATHS), st.sampled_from(ODD)), min_size=1, max_size=2))
+def test_any_change_builds_what_jsonschema_accepts_or_is_refused(changes):
+    document = copy.deepcopy(REFERENCE)
+    for path, value in changes:
+        with contextlib.suppress(LookupError, TypeError):
+            parent = document
+            for key in path[:-1]:
+                parent = parent[key]
+            parent[path[-1]] = copy.deepcopy(value)
+    with contextlib.suppress(UserError):
+        built = build_stage(json.loads(json.dumps(document)))
+        jsonschema.Draft202012Validator(STAGE).validate(built.document)
+        assert build_stage(built.document) == built
+
+
+def test_other_keywords_go_to_jsonschema():
+    schema = {"properties": {"a": {"type": "array", "items": {"type": "integer"}, "uniqueItems": True}}}
+    assert check_document({"a": ["1", 2]}, schema).data == {"a": [1, 2]}
+    with pytest.raises(UserError, match="non-unique"):
+        check_document({"a": ["1", 1]}, schema)
+
+
+PROFILE = """\
+version: 1
+name: site
+scheduler: slurm
+account: 0042
+workdir: ./work
+sbatch: {exclusive: true, mem: 0}
+container: {image: ../image.sqsh, mounts: [/data]}
+limits: {queue: 2h, log_lag: 0}
+login: {hosts: login.example.com}
+signatures:
+  - {name: fabric, log: link down, blame: infrastructure, retry: yes}
+"""
+
+
+def test_a_profile_is_found_by_name_or_path(home):
+    file = home / "config/stagectl/clusters/site.yaml"
+    file.parent.mkdir(parents=True)
+    file.write_text(PROFILE)
+    site = load_cluster("site")
+    assert site == load_cluster(str(file))
+    assert (site.account, site.workdir, site.sbatch) == (
+        "0042",
+        str(file.parent / "work"),
+        {"exclusive": True, "mem": 0},
+    )
+    assert site.container.image == str(file.parent.parent / "image.sqsh")
+    assert (site.limits.queue, site.limits.log_lag, site.login.hosts) == (7200, 0, ("login.example.com",))
+    assert site.signatures == (cluster.Signature("fabric", "link down", "infrastructure", retry=True),)
+    assert load_cluster("local").scheduler == "local"
+    with pytest.raises(UserError, match="did you mean 'site'"):
+        load_cluster("sight")
+
+
+def test_a_wrong_profile_gives_every_line(tmp_path):
+    file = tmp_path / "site.yaml"
+    file.write_text(
+        PROFILE.replace("account", "acount").replace("exclusive", "--exclusive").replace("link", "(link")
+    )
+    with pytest.raises(UserError) as error:
+        load_cluster(str(file))
+    assert [problem.line for problem in error.value.problems] == [4, 6, 11]
+
+
+def test_a_file_of_signatures(tmp_path):
+    (tmp_path / "known.yaml").write_text("version: 1\nsignatures: [{name: a, log: b}]\n")
+    assert load_signatures(tmp_path / "known.yaml") == (cluster.Signature("a", "b"),)
