@@ -50,6 +50,7 @@ def stage_problems(stage: Stage, documents: Sequence[Document]) -> list[Problem]
     if not any(problem.severity == "error" for problem in problems):
         problems += _allocation_problems(stage, documents[0])
         problems += _name_problems(stage, documents[0])
+        problems += _gpu_name_problems(stage, documents[0])
     for index, (case, document) in enumerate(pairs):
         problems += _case_problems(case, document)
         if case.selector in (earlier.selector for earlier in stage.cases[:index]):
@@ -150,6 +151,13 @@ def _name_problems(stage: Stage, document: Document) -> Iterator[Problem]:
     if wrong:
         message = f"the name contradicts the topology: it says {'; it says '.join(wrong)}"
         yield document.problem("name", message, "correct the name (or --set name=NEW), or the topology")
+
+
+def _gpu_name_problems(stage: Stage, document: Document) -> Iterator[Problem]:
+    found = re.match(r"(?:DGX_)?(G?[ABH][1-9]00)-", stage.name)
+    if found and found[1] not in re.split("[^A-Z0-9]", stage.hardware.gpu):
+        message = f"the name says {found[1]}, but hardware.gpu is {stage.hardware.gpu}"
+        yield document.problem("name", message, "correct one of the two", "warning")
 
 
 def _counts(stage: Stage, case: Case) -> Iterator[tuple[str, str, int, str]]:

@@ -72,7 +72,8 @@ def expand_matrix(document: Map) -> Iterator[Map]:
     if not isinstance(matrix, dict) or not all(a and isinstance(a, (list, dict)) for a in matrix.values()):
         fix = "give each axis some values, as in `matrix: {benchmark.concurrency: [64, 128]}`"
         raise UserError([problem_at(document, "matrix", "matrix must map dotted keys to lists", fix)])
-    limit_product([len(axis) for axis in matrix.values()], document, "matrix")
+    cases = [len(listed(document["cases"]))] if matrix and document.get("cases") else []
+    limit_product([*map(len, matrix.values()), *cases], document, "matrix")
     keys = [range(len(axis)) if isinstance(axis, list) else axis for axis in matrix.values()]
     for picks in itertools.product(*keys):
         point = without(document, ["matrix"])

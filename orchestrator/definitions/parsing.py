@@ -111,7 +111,7 @@ def parse(text: str, file: str) -> tuple[Any, list[Problem]]:
         raise UserError([_syntax_problem(error, text, file)]) from None
     except (yaml.YAMLError, UnicodeError):
         found = yaml.reader.Reader.NON_PRINTABLE.search(text)
-        line = text.count("\n", 0, found.start()) + 1 if found else None
+        line = text.count("\n", 0, found.start() if found else 0) + 1
         message = "the file holds a control character, so it is not YAML text"
         raise UserError([Problem(message, "remove it, or save the file as UTF-8", file, line)]) from None
 

@@ -143,7 +143,7 @@ def test_a_sweep(folder):
     assert stages[1].cases[0].roles["gen"].env == {"FAST": "level 1"}
     with pytest.raises(UserError, match="limit for one file"):
         folder.select(
-            folder.write("job.yaml", text + f"sweep: {dict.fromkeys('abcdefgh', list(range(9)))}\n")
+            folder.write("job.yaml", text + f"sweep: { {key: list(range(9)) for key in 'abcdefgh'} }\n")
         )
 
 

@@ -137,6 +137,11 @@ def test_idle_gpus_are_a_warning(folder):
     assert folder.problems(file, sets=["placement=pack", "ctx.workers=2"]) == []
 
 
+def test_a_name_for_another_gpu_is_a_warning(folder):
+    (warning,) = folder.problems(folder.stage(name="DGX_B300-Nightly"))
+    assert (warning.severity, warning.message) == ("warning", "the name says B300, but hardware.gpu is GB300")
+
+
 def test_a_gen_only_fill_that_gen_cannot_hold_is_a_warning(folder):
     file, sets = folder.stage(), ["benchmark.mode=gen_only", "benchmark.concurrency=64"]
     (warning,) = folder.problems(file, sets=sets)

@@ -206,7 +206,8 @@ class _Recipe:
         count = min(frontend.get("num_additional_frontends", COUNT, 9) + 1, worker_nodes - 1)
         if several and count > 1 and self.frontend_type not in ("trtllm_serve", "vllm"):
             frontend.refuse(
-                "enable_multiple_frontends", f"stagectl runs one frontend, not {count} behind nginx"
+                "enable_multiple_frontends",
+                f"stagectl runs one frontend, not {count} behind nginx; set it to false",
             )
         frontend.ignore(*(key for key in frontend.data if key.startswith("nginx_")))
         config = frontend.mapping("args")
