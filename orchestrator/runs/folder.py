@@ -2,6 +2,7 @@
 
 run.json                 what was asked for
 cancel.json              present once someone has cancelled the run
+outage.json              present while the scheduler does not answer
 stages/NAME/             stage.json and plan.json, and result.json once the stage is over
 stages/NAME/attempt-N/   see model.attempt; verdict.json once it is judged
 result.json              present once the run is over, beside the reports
@@ -10,6 +11,7 @@ result.json              present once the run is over, beside the reports
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import os
 import time
 from collections.abc import Mapping, Sequence
@@ -26,7 +28,7 @@ from orchestrator.model.plan import Plan
 from orchestrator.model.result import Origin, Reason, RunResult, StageResult
 from orchestrator.model.stage import Case, Stage
 from orchestrator.planning import planner
-from orchestrator.runs import preflight
+from orchestrator.runs import preflight, space
 from orchestrator.schedulers import runtime, scheduler_of
 
 
@@ -50,6 +52,12 @@ class Manifest:
     identity: str  # equal for the same command
     settings: Settings
     stages: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Outage:
+    since: float
+    message: str
 
 
 def new_id() -> str:
@@ -86,8 +94,8 @@ class StageFolder:
         return AttemptFolder(self.path / f"attempt-{number}")
 
     def attempts(self) -> list[AttemptFolder]:
-        found = [AttemptFolder(job.parent) for job in self.path.glob("attempt-*/job.json")]
-        return sorted(found, key=lambda attempt: attempt.number)
+        numbered = map(self.attempt, itertools.count(1))
+        return list(itertools.takewhile(lambda attempt: (attempt.path / "job.json").exists(), numbered))
 
 
 class Run:
@@ -122,8 +130,9 @@ class Run:
             for stage in stages
         ]
         run = cls.of_plans(folder, plans, settings, run_id, asked)
-        for stage, place in zip(stages, run.stages, strict=True):
-            codec.save(place.path / "stage.json", stage, exclusive=True)
+        with space.explained(run.path):
+            for stage, place in zip(stages, run.stages, strict=True):
+                _save_once(place.path / "stage.json", stage)
         return run
 
     @classmethod
@@ -144,21 +153,28 @@ class Run:
             refuse_foreign(folder)
             scheduler_of(settings.cluster).check(str(folder))
             preflight.check(plans, folder)
-            manifest = Manifest(
-                run_id or new_id(), time.time(), identity, settings, tuple(p.name for p in plans)
-            )
-            codec.save(folder / "run.json", manifest, exclusive=True)
+        names = tuple(plan.name for plan in plans)
+        with space.explained(folder):
+            run = cls._claim(folder, Manifest(run_id or new_id(), time.time(), identity, settings, names))
+            space.prepare(folder)
+            runtime.install(folder, slurm=settings.cluster.scheduler == "slurm", simulator=settings.simulate)
+            for plan, stage in zip(plans, run.stages, strict=True):
+                _save_once(stage.path / "plan.json", plan)
+        return run
+
+    @classmethod
+    def _claim(cls, folder: Path, manifest: Manifest) -> Run:
+        _save_once(folder / "run.json", manifest)
         stored = codec.load(Manifest, folder / "run.json")
-        if stored is None or stored.identity != identity:
+        if stored is None or stored.identity != manifest.identity:
             fix = "choose another --out or --run-id, or repeat that run's own command to attach to it"
             raise UserError(
                 [Problem("this folder holds a different run, which is left as it is", fix, str(folder))]
             )
-        run = cls(folder, stored)
-        runtime.install(folder, slurm=settings.cluster.scheduler == "slurm", simulator=settings.simulate)
-        for plan, stage in zip(plans, run.stages, strict=True):
-            codec.save(stage.path / "plan.json", plan, exclusive=True)
-        return run
+        return cls(folder, stored)
+
+    def outage(self) -> Outage | None:
+        return codec.load(Outage, self.path / "outage.json")
 
     def result(self) -> RunResult | None:
         return codec.load(RunResult, self.path / "result.json")
@@ -166,6 +182,11 @@ class Run:
     def cancellation(self) -> Reason | None:
         folders = (self.path, *([Path(self.settings.parent)] if self.settings.parent else []))
         return next(filter(None, (codec.load(Reason, folder / "cancel.json") for folder in folders)), None)
+
+
+def _save_once(path: Path, value: object) -> None:
+    if not path.exists():
+        codec.save(path, value, exclusive=True)
 
 
 def _portable(case: Case) -> Case:

@@ -20,7 +20,7 @@ from orchestrator.model.result import (
     overall,
 )
 from orchestrator.model.stage import Gate
-from orchestrator.runs import environment
+from orchestrator.runs import environment, space
 from orchestrator.runs.folder import Run, StageFolder
 from orchestrator.verdicts import gates, judge
 
@@ -42,8 +42,22 @@ def verdict(run: Run, attempt: AttemptFolder, plan: Plan, history: str | None) -
         return service.compare(history, stage, run.settings.origin, measurement, gate, run_id=run.id)
 
     result = _charted(run, judge.judge(attempt, plan, run.settings.cluster.signatures, baseline), history)
-    result = codec.decode(StageResult, environment.redact(codec.encode(result)))
+    result = codec.decode(StageResult, environment.redact(codec.encode(_as_watched(attempt, result))))
     codec.save(attempt.path / "verdict.json", result, exclusive=True)
+    return result
+
+
+def _as_watched(attempt: AttemptFolder, result: StageResult) -> StageResult:
+    """Add what only the watcher knows."""
+    stop, job = attempt.stop(), attempt.job()
+    if result.reasons and stop == space.REASON:  # its logs are cut short, so they prove nothing
+        result = dataclasses.replace(result, reasons=(space.REASON,))
+    if stop and job and job.id and not (job.ended or attempt.end()):
+        notice = (
+            f"the scheduler did not confirm the end of job {job.id}. The job stops by itself as soon as "
+            "it runs, and `stagectl cancel` tries again"
+        )
+        result = dataclasses.replace(result, notices=(*result.notices, notice))
     return result
 
 
@@ -74,16 +88,10 @@ def of_stage(
     run: Run, stage: StageFolder, verdicts: Sequence[StageResult], stop: Reason | None = None
 ) -> StageResult:
     """`stop` is why a stage that needed a job, or a further one, did not get it."""
-    valid = [verdict for verdict in verdicts if not verdict.reasons]
     result = verdicts[-1] if verdicts else judge.blank(stage.plan)
-    if stop and not valid:
+    if stop:
         result = dataclasses.replace(result, outcome="censored", reasons=(stop, *result.reasons))
-    if len(valid) > 1:
-        result = _confirmed(valid[0], valid[-1])
-    elif valid and result.reasons and result.reasons[0].blame in ("infrastructure", "user"):
-        result = dataclasses.replace(
-            valid[0], notices=(*valid[0].notices, "the confirming run gave no figure")
-        )
+    result = _with_confirmation(result, [verdict for verdict in verdicts if not verdict.reasons])
     if result.reasons and result.reasons[0].code == SKIPPED:
         notices = (result.reasons[0].message, *result.notices)
         result = dataclasses.replace(result, outcome="skipped", reasons=(), checks=(), notices=notices)
@@ -91,6 +99,19 @@ def of_stage(
     return dataclasses.replace(
         result, attempts=len(attempts), attempt_list=attempts, repeat=run.settings.repeat.get(stage.name)
     )
+
+
+def _with_confirmation(last: StageResult, valid: Sequence[StageResult]) -> StageResult:
+    """A figure stands where the infrastructure, or the budget, denied it a confirming run."""
+    if len(valid) > 1:
+        return _confirmed(valid[0], valid[-1])
+    if valid and last.reasons and last.reasons[0].blame == "infrastructure":
+        notice = f"the loss is marginal, and the confirming run gave no figure: {last.reasons[0].message}"
+    elif is_marginal(last):
+        notice = "the loss is marginal and not confirmed: the run had used up limits.confirmations"
+    else:
+        return last
+    return dataclasses.replace(valid[0], notices=(*valid[0].notices, notice))
 
 
 def _attempt(folder: AttemptFolder, verdict: StageResult) -> Attempt:

@@ -23,8 +23,8 @@ def _folder(cluster: Cluster) -> Path:
     return site.workdir(cluster) / "avoided-nodes" / files.safe_name(cluster.name)
 
 
-def remember(cluster: Cluster, node: str, why: str) -> None:
-    codec.save(_folder(cluster) / f"{files.safe_name(node)}.json", _Suspect(node, time.time(), why))
+def remember(cluster: Cluster, node: str, why: str, since: float) -> None:
+    codec.save(_folder(cluster) / f"{files.safe_name(node)}.json", _Suspect(node, since, why))
 
 
 def avoided(cluster: Cluster) -> tuple[str, ...]:

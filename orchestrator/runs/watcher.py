@@ -7,162 +7,190 @@ import dataclasses
 import importlib
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 
 from orchestrator import locks
 from orchestrator.errors import Exit
 from orchestrator.model.result import Reason, RunResult
-from orchestrator.runs import results
+from orchestrator.runs import results, space
 from orchestrator.runs.folder import Run, request_cancel
+from orchestrator.runs.liaison import Liaison
 from orchestrator.runs.preparation import Preparation
-from orchestrator.runs.tracker import Tracker
+from orchestrator.runs.tracker import Tracker, waited_too_long
 from orchestrator.schedulers import scheduler_of
-from orchestrator.schedulers.api import ENDED, Ticket, Unreachable
+from orchestrator.schedulers.api import Ticket, Unreachable
 
-_EAGER_POLL = 0.25
-_LONGEST_BACKOFF = 60.0
-_DRAIN = 4.0  # for ended jobs to leave the queue, so that the command returns to an empty one
+_JUDGING = 0.5  # seconds of it, after which signals and the scheduler get their turn
+_RELEASE_WAIT = 10.0
 
 
 def watch(run: Run, history: str | None = None, on_tick: Callable[[], None] = lambda: None) -> RunResult:
     """Take the run to its end. While another process is doing so, wait for it or for its death.
 
-    `on_tick` is called several times a second. It may raise, which leaves the jobs running.
+    `on_tick` is called at least once a second. It may raise, which leaves the jobs running.
     """
-    while (result := run.result()) is None:
-        with locks.holding(run.path / locks.WATCHER, wait=False) as ours:
-            if ours:
-                return run.result() or _Watcher(run, history, on_tick).run()
-        on_tick()
-        time.sleep(0.2)
+    with space.explained(run.path):
+        while (result := run.result()) is None:
+            with locks.holding(run.path / locks.WATCHER, wait=False) as ours:
+                if ours:
+                    return run.result() or _lead(run, history, on_tick)
+            on_tick()
+            time.sleep(max(0.2, _tick(len(run.stages))))
     return result
 
 
 def cancel(run: Run, message: str) -> None:
     """Stop the jobs at once, whatever state their watcher is in. `watch` then writes the result."""
-    if run.result() is not None:
-        return
-    request_cancel(run.path, message)
-    attempts = (attempt for stage in run.stages for attempt in stage.attempts())
-    tickets = [Ticket(a, job) for a in attempts if not a.end() and (job := a.job()) and not job.ended]
+    tickets = [ticket for ticket in _tickets(run) if not (ticket.job.ended or ticket.attempt.end())]
+    try:
+        if run.result() is None:
+            request_cancel(run.path, message)
+            for ticket in tickets:
+                ticket.attempt.save(Reason("cancelled", "user", message))
+    finally:  # even where nothing can be written
+        with contextlib.suppress(Unreachable):  # the watcher tries again, and each supervisor reads stop.json
+            _cancel_jobs(run, tickets)
+
+
+def _lead(run: Run, history: str | None, on_tick: Callable[[], None]) -> RunResult:
+    try:
+        with contextlib.closing(_Watcher(run, history, on_tick)) as watcher:
+            return watcher.run()
+    except OSError as error:
+        if space.is_full(error):
+            _release(run)
+        raise
+
+
+def _release(run: Run) -> None:
+    """On a full disk no job can give a result, so none may keep its GPUs."""
+    tickets = [ticket for ticket in _tickets(run) if not (ticket.attempt.path / "verdict.json").exists()]
     for ticket in tickets:
-        ticket.attempt.save(Reason("cancelled", "user", message))
+        space.mark(ticket.attempt)
+    deadline = time.monotonic() + _RELEASE_WAIT
+    with contextlib.suppress(Unreachable):
+        while _cancel_jobs(run, tickets) and time.monotonic() < deadline:
+            time.sleep(0.5)
+
+
+def _tickets(run: Run) -> list[Ticket]:
+    attempts = (attempt for stage in run.stages for attempt in stage.attempts())
+    return [Ticket(attempt, job) for attempt in attempts if (job := attempt.job())]
+
+
+def _cancel_jobs(run: Run, tickets: Sequence[Ticket]) -> bool:
+    """Whether any had not ended. They are looked up by name, since an old id may be another job's now."""
     scheduler = scheduler_of(run.settings.cluster)
-    with contextlib.suppress(Unreachable):  # the watcher tries again, and each supervisor reads stop.json
-        sightings = scheduler.query(tickets) if tickets else {}
-        if live := [s.id for t in tickets for s in sightings.get(t.job.name, ()) if s.state not in ENDED]:
-            scheduler.cancel(live)
+    by_name = [Ticket(attempt, dataclasses.replace(job, id=None)) for attempt, job in tickets]
+    sightings = [seen for found in (scheduler.query(by_name) if tickets else {}).values() for seen in found]
+    if ids := [seen.id for seen in sightings if seen.cancellable]:
+        scheduler.cancel(ids)
+    return not all(seen.ended for seen in sightings)
+
+
+def _tick(stages: int) -> float:
+    """The pause between two looks into the stages' folders."""
+    return min(1.0, 0.05 + stages / 200)
 
 
 class _Watcher:
     def __init__(self, run: Run, history: str | None, on_tick: Callable[[], None]) -> None:
         self._run, self._history, self._on_tick = run, history, on_tick
-        self._scheduler = scheduler_of(run.settings.cluster)
+        self._limits = run.settings.cluster.limits
+        self._liaison = Liaison(run)
         self._preparation = Preparation(run, watch)
         self._all = [Tracker(run, stage, history) for stage in run.stages]
         self._open = list(self._all)
         self._stop: Reason | None = None
-        self._polled, self._pause, self._eager = float("-inf"), _EAGER_POLL, _EAGER_POLL
-        self._submit_after, self._backoff = 0.0, 1.0
+        self._slow_imports = ["orchestrator.history.service"] * run.settings.recorded
 
     def run(self) -> RunResult:
         for tracker in self._all:
             if tracker.result is None and (why := tracker.stage.plan.waived):
                 tracker.stop(Reason(results.SKIPPED, "user", f"waived: {why}"))
-        self._step()
-        if self._run.settings.recorded:
-            importlib.import_module("orchestrator.history.service")  # slow, and now there is time for it
         while self._open:
-            time.sleep(min(0.5, 0.03 + len(self._open) / 400))
             self._step()
         self._preparation.close()
-        self._drain()
+        self._liaison.drain()
         return results.publish(self._run, [t.result for t in self._all if t.result], self._history)
 
+    def close(self) -> None:
+        self._liaison.interrupt()
+
     def _step(self) -> None:
+        space.probe(self._run.path)
+        caught_up = self._advance()
         self._on_tick()
-        for tracker in self._open:
-            tracker.advance()
         self._heed()
-        self._submit()
-        self._poll()
+        self._open = [tracker for tracker in self._open if tracker.result is None]
+        if not self._open:
+            return
+        self._liaison.poll(self._open)
+        self._liaison.submit(self._admitted() if caught_up else ())
+        if self._slow_imports and not (self._liaison.is_submitting or self._stop):
+            importlib.import_module(self._slow_imports.pop())  # now, while the jobs have yet to end
+        self._liaison.wait(_tick(0 if self._stop else len(self._open)) if caught_up else 0)
+
+    def _advance(self) -> bool:
+        """False if there was more to judge than one step may take."""
+        deadline = time.monotonic() + _JUDGING
+        for tracker in self._open:
+            judging = tracker.flight
+            tracker.advance()
+            if judging and not tracker.flight and time.monotonic() > deadline:
+                return False
+        return True
 
     def _heed(self) -> None:
-        """Cancellation, and fail-fast: an infrastructure fault says nothing about the other stages."""
-        finished = (
-            tracker.result for tracker in self._open if tracker.result and self._run.settings.fail_fast
-        )
-        failed = next((r for r in finished if r.exit_code in (Exit.REGRESSED, Exit.CENSORED)), None)
-        self._stop = self._stop or self._run.cancellation()
-        if failed and not self._stop:
-            self._stop = Reason(
-                results.SKIPPED, "user", f"stopped by fail-fast: {failed.name} is {failed.outcome}"
-            )
-        if self._stop:
+        """Stop every stage once there is a reason to. A cancellation after fail-fast hurries it."""
+        reason = self._run.cancellation() or self._stop or self._fail_fast()
+        if reason and reason != self._stop:
+            if self._stop is None:
+                self._liaison.interrupt()
+            self._stop = reason
             for tracker in self._open:
-                tracker.stop(self._stop)
-        self._open = [tracker for tracker in self._open if tracker.result is None]
+                tracker.stop(reason)
+        for tracker in self._open:
+            self._liaison.see_off(tracker)
+            if not tracker.flight and (why := reason or self._cannot_submit()):
+                tracker.stop(why)
 
-    def _submit(self) -> None:
-        flying = [tracker for tracker in self._open if tracker.ticket and not tracker.unsent]
-        jobs, gpus = len(flying), sum(tracker.gpus for tracker in flying)
-        began = time.monotonic()
-        for tracker in (t for t in self._open if (not t.ticket or t.unsent) and t.stopping is None):
-            if not tracker.ticket and (outcome := self._preparation.outcome(tracker.stage.plan)) is not True:
-                tracker.stop(outcome) if outcome else None
-                continue
-            if not self._submit_after <= time.monotonic() < began + 0.5 or not self._has_room(
-                jobs, gpus + tracker.gpus
-            ):
-                return
-            try:
-                tracker.submit(self._scheduler)
-                self._backoff = 1.0
-            except Unreachable:  # one outage, so every stage waits
-                self._submit_after = time.monotonic() + self._backoff
-                self._backoff = min(2 * self._backoff, _LONGEST_BACKOFF)
-            jobs, gpus = jobs + 1, gpus + tracker.gpus
-            self._polled, self._pause = time.monotonic(), min(self._pause, 1.0)
+    def _fail_fast(self) -> Reason | None:
+        """An infrastructure fault says nothing about the other stages."""
+        finished = (tracker.result for tracker in self._open if tracker.result)
+        failed = next((r for r in finished if r.exit_code in (Exit.REGRESSED, Exit.CENSORED)), None)
+        if failed is None or not self._run.settings.fail_fast:
+            return None
+        return Reason(results.SKIPPED, "user", f"stopped by fail-fast: {failed.name} is {failed.outcome}")
 
-    def _has_room(self, jobs: int, gpus: int) -> bool:
-        """A stage that is larger than the cap runs alone."""
-        cluster, simulate = self._run.settings.cluster, self._run.settings.simulate
-        machine = None if cluster.scheduler == "slurm" else (os.cpu_count() or 1) if simulate else 1
-        most_jobs, most_gpus = cluster.limits.jobs or machine, cluster.limits.gpus
-        return not jobs or not ((most_jobs and jobs >= most_jobs) or (most_gpus and gpus > most_gpus))
+    def _cannot_submit(self) -> Reason | None:
+        """The stages behind a failing submission have been waiting just as long."""
+        outage = self._liaison.submit_outage
+        if outage and time.time() - outage.since > self._limits.queue:
+            return waited_too_long(self._limits.queue, outage.message)
+        return None
 
-    def _poll(self) -> None:
-        """One query for all jobs. The pause doubles while nothing changes, and halves when something does."""
-        flying = [(tracker, tracker.ticket) for tracker in self._open if tracker.ticket]
-        urgent = any(tracker.needs_news for tracker, _ in flying)
-        self._eager = self._eager if urgent else 0.0
-        asked = time.monotonic()
-        if not flying or asked < self._polled + (min(self._eager, self._pause) if urgent else self._pause):
-            return
-        with contextlib.suppress(Unreachable):
-            sightings = self._scheduler.query([ticket for _, ticket in flying])
-            doomed = [
-                id_ for t, ticket in flying for id_ in t.hear(sightings.get(ticket.job.name, ()), asked)
-            ]
-            if doomed:
-                self._scheduler.cancel(doomed)
-        changed = any(tracker.ticket and tracker.ticket.job.state != was.job.state for tracker, was in flying)
-        self._pause = (
-            max(1.0, self._pause / 2) if changed else min(2 * self._pause, self._scheduler.quiet_poll)
-        )
-        self._polled, self._eager = time.monotonic(), max(_EAGER_POLL, 1.3 * self._eager)
-
-    def _drain(self) -> None:
-        """Also cancels a second copy of a job that an unclear submission left waiting."""
-        attempts = (attempt for stage in self._run.stages for attempt in stage.attempts())
-        tickets = [Ticket(a, dataclasses.replace(job, id=None)) for a in attempts if (job := a.job())]
-        deadline, pause = time.monotonic() + _DRAIN, 0.05
-        with contextlib.suppress(Unreachable):
-            while tickets and time.monotonic() < deadline:
-                sightings = self._scheduler.query(tickets)
-                live = [s for t in tickets for s in sightings.get(t.job.name, ()) if s.state not in ENDED]
-                if not live:
+    def _admitted(self) -> Iterator[Tracker]:
+        """The stages that may be submitted now, in order, so that a large one is not passed for ever."""
+        flying = [tracker.gpus for tracker in self._open if tracker.flight and not tracker.needs_job]
+        flying += self._liaison.leaving() if self._limits.jobs or self._limits.gpus else []
+        jobs, gpus = len(flying), sum(flying)
+        for tracker in self._open:
+            if tracker.needs_job and (tracker.flight or self._is_prepared(tracker)):
+                jobs, gpus = jobs + 1, gpus + tracker.gpus
+                if jobs > 1 and self._exceeds_caps(jobs, gpus):  # a stage larger than the cap runs alone
                     return
-                if waiting := [seen.id for seen in live if seen.state == "PENDING"]:
-                    self._scheduler.cancel(waiting)
-                time.sleep(pause := pause * 1.5)
+                yield tracker
+
+    def _is_prepared(self, tracker: Tracker) -> bool:
+        outcome = self._preparation.outcome(tracker.stage.plan)
+        if isinstance(outcome, Reason):
+            tracker.stop(outcome)
+        return outcome is True
+
+    def _exceeds_caps(self, jobs: int, gpus: int) -> bool:
+        """This machine has no queue: its GPUs serve one stage at a time, and each core one simulation."""
+        most = self._limits.jobs
+        if most is None and self._run.settings.cluster.scheduler == "local":
+            most = (os.cpu_count() or 1) if self._run.settings.simulate else 1
+        return jobs > (most or jobs) or gpus > (self._limits.gpus or gpus)

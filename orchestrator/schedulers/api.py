@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from orchestrator.model.attempt import AttemptFolder, Job
@@ -21,6 +22,11 @@ class Ticket(NamedTuple):
     attempt: AttemptFolder
     job: Job
 
+    @property
+    def lock(self) -> Path:
+        """Held by the process that a submission starts, which may outlive the watcher."""
+        return self.attempt.path / ".job.lock"
+
 
 @dataclass(frozen=True)
 class Sighting:
@@ -33,9 +39,21 @@ class Sighting:
     hopeless: bool = False  # it is pending, and can never start as it was asked for
     held: bool = False  # its launch failed, and it waits for an administrator
 
+    @property
+    def ended(self) -> bool:
+        return self.state in ENDED
+
+    @property
+    def cancellable(self) -> bool:
+        return not self.ended and self.state != "COMPLETING"
+
 
 class Unreachable(Exception):
     """No answer, or "not now". After a submission, the job may exist all the same."""
+
+
+class Unexplained(Unreachable):
+    """A submission failed in a way that waiting is not known to cure."""
 
 
 class Refused(Exception):
@@ -52,6 +70,10 @@ class Scheduler(Protocol):
         """Start the supervisor in a new job, and return its id."""
 
     def query(self, tickets: Sequence[Ticket]) -> Mapping[str, Sequence[Sighting]]:
-        """The jobs of each name. A job whose id is known is always among them."""
+        """The jobs of each name. One whose id is known is left out only while its fate is unclear."""
 
-    def cancel(self, ids: Sequence[str]) -> None: ...
+    def cancel(self, ids: Sequence[str]) -> None:
+        """Ask jobs to end. One that has ended already is no error."""
+
+    def interrupt(self) -> None:
+        """Make the calls that other threads are waiting in raise Unreachable."""

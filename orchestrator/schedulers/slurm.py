@@ -4,34 +4,51 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import io
-import os
+import dataclasses
 import re
 import shlex
 import shutil
-import subprocess
-import threading
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+from orchestrator import locks
 from orchestrator.errors import UserError
+from orchestrator.model.cluster import Flags
 from orchestrator.model.plan import Plan
 from orchestrator.schedulers import runtime
-from orchestrator.schedulers.api import GONE, Refused, Sighting, Ticket, Unreachable
+from orchestrator.schedulers.api import GONE, Refused, Sighting, Ticket, Unexplained, Unreachable
+from orchestrator.schedulers.commands import Commands, Failed
 
 _TRY_LATER = re.compile(
     r"timed out|Unable to contact|standby mode|temporarily|Zero Bytes|Connection (refused|reset)"
-    r"|Transport endpoint|MaxSubmit|GrpSubmit|try again|Unexpected missing socket",
+    r"|Transport endpoint|MaxSubmit|GrpSubmit|try again|Unexpected missing socket|Communication \w+ failure",
     re.IGNORECASE,
+)
+_NOT_THE_REQUEST = re.compile(
+    r"I/O error|munge|authentication|Unexpected message|configuration (file|source)", re.I
 )
 _HOPELESS = re.compile(
     r"Partition(TimeLimit|NodeLimit|Config)|BadConstraints|Invalid(Account|QOS)|(Account|QOS)NotAllowed"
     r"|DependencyNeverSatisfied|(QOS|Assoc)Max\w*Per(Job|Node)|QOSMin"
 )
-# Set inside a job, and read by sbatch or srun as options. A site's own settings must stay.
-_INHERITED = re.compile(r"SLURM(?!_CONF|_JWT|_CLUSTERS)|SBATCH_(JOB_NAME|OUTPUT|ERROR|REQUEUE|WAIT$|EXPORT)")
+_NOTICE = re.compile(r"\*\*\* JOB (\d+) ON \S+ CANCELLED AT \S+ (?:DUE TO (PREEMPTION|TIME|NODE|JOB))?")
+_NOTICED = {
+    "PREEMPTION": "PREEMPTED",
+    "JOB": "PREEMPTED",
+    "TIME": "TIMEOUT",
+    "NODE": "NODE_FAIL",
+    "": "CANCELLED",
+}
+_ACCOUNTING_LAG = 120.0  # how long an answer that depends on the accounting database may be wrong or missing
+
+# What an outer job has set, and options that would take the job out of our hands. A site's own must stay.
+_INHERITED = re.compile(
+    r"SLURM(?!_CONF|_JWT|_CLUSTERS)|SRUN_|SUBMITIT_|PMI_|PMIX_(?!MCA)"
+    r"|SBATCH_(JOB_NAME|OUTPUT|ERROR|OPEN_MODE|REQUEUE|WAIT$|EXPORT|ARRAY|SIGNAL|CLUSTERS|GPUS|GRES$|NTASKS)"
+)
 _SBATCH_VARIABLES = {"time": "SBATCH_TIMELIMIT", "mem": "SBATCH_MEM_PER_NODE"}
-_SUBMITTING = threading.Lock()
 
 
 class Slurm:
@@ -39,6 +56,8 @@ class Slurm:
 
     def __init__(self, python: str) -> None:
         self._python = python
+        self._commands = Commands()
+        self._doubted: dict[tuple[str, str], float] = {}  # since when, by job and doubt
 
     def check(self, folder: str) -> None:
         if not (shutil.which("sbatch") and shutil.which("srun")):
@@ -50,75 +69,100 @@ class Slurm:
             )
 
     def submit(self, ticket: Ticket, plan: Plan, env: Mapping[str, str]) -> str:
-        import submitit
-        from submitit.core.utils import FailedJobError, FailedSubmissionError
-
         from orchestrator.supervisor.main import supervise
 
-        attempt, job = ticket
-        exclude = ",".join(filter(None, (str(plan.sbatch.get("exclude", "")), *job.exclude)))
-        log = str(attempt.path / "job.log").replace("%", "%%")
-        # The shape goes here: given as `nodes=`, submitit would expect one result for each task.
-        flags = {**plan.sbatch, **({"exclude": exclude} if exclude else {}), "job_name": job.name}
-        flags |= {"output": log, "error": log, "chdir": str(attempt.path), "signal": "B:USR2@0"}
-        dropped = [word for name in os.environ if not _reaches_job(name, env, plan) for word in ("-u", name)]
-
-        class Executor(submitit.SlurmExecutor):
-            def _make_submission_command(self, submission_file_path: Path) -> list[str]:
-                return ["env", *dropped, *super()._make_submission_command(submission_file_path)]
-
         # With `exec`, the supervisor is the batch process, and gets its signals and its time to clean up.
-        boot = "exec " + shlex.join(runtime.boot_command(attempt.run, self._python))
-        executor = Executor(attempt.path / "submitit", python=boot)
-        executor.update_parameters(use_srun=False, additional_parameters=flags)
-        try:
-            with _SUBMITTING, contextlib.redirect_stderr(io.StringIO()):  # submitit prints what it raises
-                return str(executor.submit(supervise, str(attempt.path)).job_id)
-        except (FailedJobError, FailedSubmissionError) as error:
-            message = "; ".join(str(error).splitlines())
-            is_refusal = "sbatch:" in message and not _TRY_LATER.search(message)
-            raise (Refused if is_refusal else Unreachable)(message or "sbatch was interrupted") from None
+        boot = "exec " + shlex.join(runtime.boot_command(ticket.attempt.run, self._python))
+        passed = _passed_on(env, plan)
+        executor = _executor(ticket.attempt.path, boot, lambda script: self._sbatch(script, ticket, passed))
+        # The shape goes with the flags: given as `nodes=`, submitit would expect one result for each task.
+        executor.update_parameters(use_srun=False, additional_parameters=_flags(ticket, plan))
+        return str(executor.submit(supervise, str(ticket.attempt.path)).job_id)
+
+    def _sbatch(self, script: Path, ticket: Ticket, env: Mapping[str, str]) -> str:
+        with locks.for_child(ticket.lock) as lock:
+            try:
+                said = self._commands.run("sbatch", str(script), env=env, keep=[lock] if lock else [])
+            except Failed as error:
+                raise classify(str(error)) from None
+        if found := re.search(r"(?m)(?:batch job |^)(\d+)(?:$|;| on cluster)", said):
+            return found[1]
+        raise Unexplained(f"sbatch named no job: {said.strip()[:200]!r}")
 
     def query(self, tickets: Sequence[Ticket]) -> Mapping[str, Sequence[Sighting]]:
-        found = parse_queue(
-            ask("squeue", "--me", "--all", "--noheader", "--states=all", "--format=%i|%T|%N|%j|%r")
-        )
-        known = {job.id: job.name for _, job in tickets if job.id}
-        gone = {id_: name for id_, name in known.items() if all(seen.id != id_ for seen in found[name])}
-        recorded = _accounted(gone) if gone else {}
-        for id_, name in gone.items():
-            found[name].append(recorded.get(id_, Sighting(id_, GONE)))
+        command = ("squeue", "--me", "--all", "--noheader", "--states=all", "--format=%i|%T|%N|%j|%r")
+        queue = parse_queue(self._commands.run(*command))
+        found = {job.name: [self._believed(seen) for seen in queue[job.name]] for _, job in tickets}
+        forgotten = {
+            ticket.job.id: ticket
+            for ticket in tickets
+            if ticket.job.id and all(seen.id != ticket.job.id for seen in found[ticket.job.name])
+        }
+        for seen in self._fates(forgotten) if forgotten else ():
+            found[forgotten[seen.id].job.name].append(seen)
         return found
 
+    def _believed(self, seen: Sighting) -> Sighting:
+        """An account or QOS may only seem invalid, until the controller next hears from the database."""
+        if (
+            seen.hopeless
+            and (seen.reason or "").startswith("Invalid")
+            and not self._lasts(seen.id, "invalid")
+        ):
+            return dataclasses.replace(seen, hopeless=False)
+        return seen
+
+    def _fates(self, forgotten: Mapping[str, Ticket]) -> list[Sighting]:
+        """How jobs ended that the controller no longer lists: by the accounting, else by their logs."""
+        command = (
+            "sacct",
+            "--allocations",
+            "--noheader",
+            "--parsable2",
+            "--format=JobID,State,NodeList,JobName",
+        )
+        try:
+            rows, down = (
+                parse_accounting(self._commands.run(*command, f"--jobs={','.join(forgotten)}")),
+                False,
+            )
+        except Unreachable as error:
+            rows, down = {}, "disabled" not in str(error)
+        fates = []
+        for id_, ticket in forgotten.items():
+            row = rows.get((id_, ticket.job.name))
+            if seen := (row if row and row.ended else _noticed(id_, ticket)):
+                fates.append(seen)
+            elif not (down or row) or self._lasts(id_, "unaccounted"):
+                fates.append(Sighting(id_, GONE))
+        return fates
+
+    def _lasts(self, id_: str, doubt: str) -> bool:
+        return time.monotonic() - self._doubted.setdefault((id_, doubt), time.monotonic()) >= _ACCOUNTING_LAG
+
     def cancel(self, ids: Sequence[str]) -> None:
-        ask("scancel", *ids)
+        self._commands.run("scancel", *ids)
+
+    def interrupt(self) -> None:
+        self._commands.interrupt()
 
 
 def ask(*command: str) -> str:
-    """The output of one of Slurm's commands. A failure is never an empty answer."""
-    env = {name: value for name, value in os.environ.items() if not re.match("SQUEUE_|SACCT_|SCANCEL_", name)}
-    try:
-        done = subprocess.run(
-            command,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=120,
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise Unreachable(str(error)) from None
-    if done.returncode:
-        raise Unreachable(done.stderr.strip().rpartition("\n")[2] or f"{command[0]} was interrupted")
-    return done.stdout
+    """The output of one of Slurm's commands. Raises Unreachable."""
+    return Commands().run(*command)
+
+
+def classify(error: str) -> Exception:
+    """What sbatch's complaint means. Its exit code is the same for all."""
+    if _TRY_LATER.search(error):
+        return Unreachable(error)
+    return Refused(error) if "sbatch:" in error and not _NOT_THE_REQUEST.search(error) else Unexplained(error)
 
 
 def parse_queue(text: str) -> collections.defaultdict[str, list[Sighting]]:
     found = collections.defaultdict(list)
-    for id_, state, nodes, name, reason in re.findall(
-        r"(?m)^(\d+)\|(\w+)\|([^|\n]*)\|([^|\n]*)\|(.*)$", text
-    ):
+    rows = re.findall(r"(?m)^(\d+)\|(\w+)\|([^|\n]*)\|([^|\n]*)\|(.*)$", text)
+    for id_, state, nodes, name, reason in rows:
         pending = state == "PENDING"
         hopeless = pending and bool(_HOPELESS.match(reason))
         held = pending and reason.replace("_", " ").startswith("launch failed")
@@ -128,25 +172,52 @@ def parse_queue(text: str) -> collections.defaultdict[str, list[Sighting]]:
     return found
 
 
-def _accounted(ids: Mapping[str, str]) -> dict[str, Sighting]:
-    """How jobs ended that the controller has forgotten. Without accounting, that stays unknown."""
-    columns = "--format=JobID,State,NodeList,JobName"
-    try:
-        text = ask("sacct", "--allocations", "--noheader", "--parsable2", columns, f"--jobs={','.join(ids)}")
-    except Unreachable:
-        return {}
+def parse_accounting(text: str) -> dict[tuple[str, str], Sighting]:
+    """By id and name, since ids are used again."""
     rows = re.findall(r"(?m)^(\d+)\|(\w+)[^|\n]*\|([^|\n]*)\|(.*)$", text)
-    stale = ("PENDING", "RUNNING")
-    return {
-        i: Sighting(i, state, nodes=n)
-        for i, state, n, name in rows
-        if ids.get(i) == name and state not in stale
+    return {(id_, name): Sighting(id_, state, nodes=nodes) for id_, state, nodes, name in rows}
+
+
+def _noticed(id_: str, ticket: Ticket) -> Sighting | None:
+    """Slurm writes into a running job's log why it ends it."""
+    with contextlib.suppress(FileNotFoundError):
+        for job, cause in _NOTICE.findall((ticket.attempt.path / "job.log").read_text(errors="replace")):
+            if job == id_:
+                return Sighting(id_, _NOTICED[cause])
+    return None
+
+
+def _executor(folder: Path, boot: str, sbatch: Callable[[Path], str]) -> Any:
+    """submitit's, except that we start sbatch: it would give it no time limit, and our whole environment."""
+    import submitit
+
+    class Executor(submitit.SlurmExecutor):
+        def _submit_command(self, command: str) -> submitit.Job[Any]:
+            script = folder / "job.sh"
+            script.write_text(self._make_submission_file_text(command, ""), encoding="utf-8")
+            return self.job_class(folder=self.folder, job_id=sbatch(script), tasks=[0])
+
+    try:
+        return Executor(folder / "submitit", python=boot)
+    except RuntimeError as error:  # a watcher was started where there is no Slurm
+        raise Unreachable(str(error)) from None
+
+
+def _flags(ticket: Ticket, plan: Plan) -> Flags:
+    attempt, job = ticket
+    log = str(attempt.path / "job.log").replace("%", "%%")
+    exclude = ",".join(filter(None, (str(plan.sbatch.get("exclude", "")), *job.exclude)))
+    own = {
+        "job_name": job.name,
+        "output": log,
+        "error": log,
+        "chdir": str(attempt.path),
+        "signal": "B:USR2@0",
     }
+    return {**plan.sbatch, **({"exclude": exclude} if exclude else {}), **own}
 
 
-def _reaches_job(name: str, env: Mapping[str, str], plan: Plan) -> bool:
+def _passed_on(env: Mapping[str, str], plan: Plan) -> dict[str, str]:
     """SBATCH_* variables beat the script's header, so one that names a planned setting is dropped."""
-    planned = (
-        _SBATCH_VARIABLES.get(flag, "SBATCH_" + flag.upper().replace("-", "_")) for flag in plan.sbatch
-    )
-    return name in env and not _INHERITED.match(name) and name not in planned
+    planned = {_SBATCH_VARIABLES.get(f, "SBATCH_" + f.upper().replace("-", "_")) for f in plan.sbatch}
+    return {name: value for name, value in env.items() if not _INHERITED.match(name) and name not in planned}

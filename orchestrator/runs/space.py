@@ -1,0 +1,57 @@
+"""A full disk, on which nothing can be recorded: not even that it is full."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from orchestrator import files
+from orchestrator.errors import InfrastructureError, Problem
+from orchestrator.model import codec
+from orchestrator.model.attempt import AttemptFolder
+from orchestrator.model.result import Reason
+
+REASON = Reason(
+    "node_failure",
+    "infrastructure",
+    "the disk that holds the run folder was full",
+    signature="no-space",
+    retry=True,
+)
+_SPARE = ".no-space.json"
+
+
+def is_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def prepare(run: Path) -> None:
+    """Write the reason while there is room, since a link to it will need none."""
+    if not (run / _SPARE).exists():
+        codec.save(run / _SPARE, REASON, exclusive=True)
+
+
+def mark(attempt: AttemptFolder) -> None:
+    with contextlib.suppress(OSError):
+        os.link(attempt.run / _SPARE, attempt.path / "stop.json")
+
+
+def probe(run: Path) -> None:
+    """Raise OSError if the disk is full. Jobs may hang on it, while the watcher has nothing to write."""
+    if os.statvfs(run).f_bavail == 0:  # some file systems always say so, and root may have a reserve
+        files.write_text(run / ".probe", " " * 4096)
+
+
+@contextlib.contextmanager
+def explained(run: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if not is_full(error):
+            raise
+        message = f"the disk is full ({error.strerror}), so the run cannot go on"
+        fix = "free some space and repeat the command, which keeps finished stages and runs the others again"
+        raise InfrastructureError([Problem(message, fix, str(run))]) from None
