@@ -30,6 +30,10 @@ def shape_problems(document: Document) -> Iterator[Problem]:
     for index, load in enumerate(listed(data["benchmark"])):
         for key in [key for key in ("concurrency", "input_tokens", "output_tokens") if key not in load]:
             yield document.problem(f"benchmark.{index}", f"benchmark lacks {key!r}", f"add {key}")
+    wants_gpus = data["engine"] not in ("command", "mocker") or any("gpus" in data[name] for name in roles)
+    if wants_gpus and not data["hardware"]["gpus_per_node"]:
+        fix = "give the GPUs of a node; only command and mocker run without, and state no gpus"
+        yield document.problem("hardware.gpus_per_node", "gpus_per_node is 0, but the workers need GPUs", fix)
     if len(modes) > 1:
         message = f"one set of servers cannot run the modes {' and '.join(modes)}"
         yield document.problem("benchmark", message, "give each mode a case of its own, under `cases`")
@@ -67,7 +71,7 @@ def _written_as(case: Case, role: str) -> str:
 
 
 def _size_problems(stage: Stage, case: Case, document: Document) -> Iterator[Problem]:
-    for name, role in case.roles.items():
+    for name, role in case.roles.items() if stage.hardware.gpus_per_node else ():
         key = _written_as(case, name)
         for setting, message, fix in parallel.impossible(case.engine, role.config):
             yield document.problem(f"{key}.config.{setting}", f"{key}: {message}", fix)
@@ -171,7 +175,7 @@ def _counts(stage: Stage, case: Case) -> Iterator[tuple[str, str, int, str]]:
             yield f"{name}_workers", f"{name} workers", 0, f"mode {case.mode}: {_topology(case)} GPUs"
             continue
         how = parallel.arithmetic(case.engine, role.config)
-        span = math.ceil(role.gpus / per_node)
+        span = math.ceil(role.gpus / per_node) if per_node else 1
         yield f"{name}_workers", f"{name} workers", role.workers, f"{name}.workers"
         yield f"{name}_gpus", f"GPUs for each {name} worker", role.gpus, how
         yield (
@@ -225,7 +229,7 @@ def _reach_problems(case: Case, rule: Rule, path: str, document: Document) -> It
         message = f"rule {rule.name!r} is for {rule.role}, which has no workers in this stage"
         yield document.problem(f"{path}.role", message, f"use {' or '.join(case.roles)}, or remove the rule")
         return
-    count = role.gpus if role else 1
+    count = max(role.gpus if role else 1, 1)
     if isinstance(rule.ranks, tuple) and max(rule.ranks) >= count:
         message = f"rule {rule.name!r} names rank {max(rule.ranks)}, but a {rule.role} worker has {count}"
         yield document.problem(f"{path}.ranks", message, f"ranks count from 0 to {count - 1} in each worker")

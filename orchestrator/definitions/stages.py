@@ -110,7 +110,7 @@ def _stage(cases: list[dict[str, Any]], written: list[dict[str, Any]], file: str
 def _case(data: Mapping[str, Any]) -> Case:
     benchmarks = listed(data["benchmark"])
     mode: Any = next((benchmark["mode"] for benchmark in benchmarks if "mode" in benchmark), "e2e")
-    roles = {name: _role(data["engine"], data[name]) for name in WORKER_ROLES if name in data}
+    roles = {name: _role(data, data[name]) for name in WORKER_ROLES if name in data}
     frontend = data.get("frontend", {})
     case = Case(
         selector=data.get("selector", data["name"]),
@@ -155,11 +155,12 @@ def _in_mode(case: Case) -> Case:
     return case
 
 
-def _role(engine: str, data: Mapping[str, Any]) -> Role:
+def _role(case: Mapping[str, Any], data: Mapping[str, Any]) -> Role:
     config = _unquoted(data.get("config", {}))
     return Role(
         workers=data.get("workers", 1),
-        gpus=data.get("gpus") or parallel.gpus(engine, config),
+        gpus=case["hardware"]["gpus_per_node"]
+        and (data.get("gpus") or parallel.gpus(case["engine"], config)),
         config=config,
         **_pick(data, "env", "args", "numa_bind", "command", "health", "shutdown_log"),
     )

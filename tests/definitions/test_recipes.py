@@ -84,6 +84,21 @@ def test_layout_v2_gives_the_same_stage(folder):
     assert one == two
 
 
+def test_several_frontends_are_the_default(folder):
+    config = (
+        folder.one(folder.write("job.yaml", V1.replace("enable_multiple_frontends: false", "type: dynamo")))
+        .cases[0]
+        .frontend.config
+    )
+    assert (config["replicas"], config["nginx-image"]) == (2, "nginx:1.27.4")
+
+
+def test_the_client_comes_from_the_checkout(folder):
+    scripts = folder.write("src/srtctl/benchmarks/scripts/sa-bench/benchmark_serving.py", "").parent
+    (case,) = folder.one(folder.write("recipes/job.yaml", V1)).cases
+    assert (case.loads[0].env, case.mounts) == ({"SA_BENCH_DIR": str(scripts)}, (f"{scripts}:{scripts}:ro",))
+
+
 def test_colocated_roles_share_a_node(folder):
     text = V2.replace("nodes: 1, workers: 2", "nodes: 1, workers: 1, gpus: 2").replace(
         "tp-size: 8", "tp-size: 2"

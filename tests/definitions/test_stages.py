@@ -38,6 +38,14 @@ def test_each_engine_has_its_own_arithmetic(folder, engine, config, gpus):
     assert folder.one(folder.stage(), sets=sets).cases[0].roles["agg"].gpus == gpus
 
 
+def test_a_command_may_run_without_gpus(folder):
+    sets = ["hardware={gpu: none, gpus_per_node: 0}", "ctx=null", "gen=null", "agg.command=serve"]
+    stage = folder.one(folder.stage(), sets=[*sets, "engine=command"])
+    assert (stage.cases[0].roles["agg"].gpus, nodes_allocated(stage)) == (0, 1)
+    with pytest.raises(UserError, match="need GPUs"):
+        folder.select("small", sets=sets)
+
+
 def test_modes_are_normalised(folder):
     def case(mode):
         sets = [f"benchmark.mode={mode}", "benchmark.concurrency=[8, 16]", "benchmark.dataset=data.json"]

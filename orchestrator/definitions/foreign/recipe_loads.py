@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from orchestrator.definitions.foreign.settings import COUNT, FLAG, POSITIVE, TEXT, Settings
+from orchestrator.definitions.foreign.settings import COUNT, FLAG, FROM_ZERO, NUMBER, POSITIVE, TEXT, Settings
 from orchestrator.definitions.schemas import Conformer, nearest
 from orchestrator.definitions.tree import Map, listed, merge
 
@@ -12,9 +12,10 @@ _OTHER_TYPES = (
 )
 
 
-def loads(benchmark: Settings) -> list[Map]:
+def loads(benchmark: Settings, client_folder: str | None) -> list[Map]:
     kind = benchmark.get("type", TEXT, "manual")
     load = Map({"client": "sa-bench", "input_tokens": 1024, "output_tokens": 1024})
+    load["env"] = {"SA_BENCH_DIR": client_folder} if client_folder else None
     if kind != "sa-bench":
         guess = "".join(f"; did you mean {near}?" for near in nearest(kind, ("sa-bench", *_OTHER_TYPES)))
         why = (
@@ -42,6 +43,8 @@ def loads(benchmark: Settings) -> list[Map]:
     benchmark.refuse_if_set(
         "stagectl does not slow the workers down", "slow_down_sleep_time", "slow_down_wait_time"
     )
+    if benchmark.get("random_range_ratio", NUMBER) == 0:
+        benchmark.refuse("random_range_ratio", FROM_ZERO)
     benchmark.ignore("stream_output", "ttft_threshold_ms", "itl_threshold_ms")
     warm = benchmark.get("num_warmup_mult", COUNT, 2)
     return [

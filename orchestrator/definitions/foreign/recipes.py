@@ -63,6 +63,7 @@ class _Recipe:
         self.gpu: str = self.resources.get("gpu_type", TEXT) or "GPU"
         self.engine: str = self.backend.get("type", TEXT, "sglang")
         self.frontend_type: str = self.frontend.get("type", TEXT, "dynamo")
+        self.client = _client_folder(file.absolute().parent)
         self.is_dynamo = _OWN_FRONTENDS.get(self.frontend_type) != self.engine
         if self.engine not in _ENGINES:
             self.backend.refuse("type", "stagectl has no such engine; the plan shows the mocker in its place")
@@ -83,7 +84,7 @@ class _Recipe:
         document["mounts"], document["setup"] = self.mounts() or None, self.setup() or None
         document["env"] = self.env(top, "environment")
         document = merge(document, self.topology())
-        document.put("benchmark", loads(top.section("benchmark")), top.place("benchmark"))
+        document.put("benchmark", loads(top.section("benchmark"), self.client), top.place("benchmark"))
         document["limits"] = self.limits()
         model.ignore("precision", "stage_dir")
         self.refuse_the_rest()
@@ -202,14 +203,6 @@ class _Recipe:
     def front(self, worker_nodes: int) -> Map:
         frontend, infra = self.frontend, self.top.section("infra")
         section = Map({"kind": "dynamo" if self.is_dynamo else "engine", "env": frontend.mapping("env")})
-        several = frontend.get("enable_multiple_frontends", FLAG, True) and worker_nodes > 1
-        count = min(frontend.get("num_additional_frontends", COUNT, 9) + 1, worker_nodes - 1)
-        if several and count > 1 and self.frontend_type not in ("trtllm_serve", "vllm"):
-            frontend.refuse(
-                "enable_multiple_frontends",
-                f"stagectl runs one frontend, not {count} behind nginx; set it to false",
-            )
-        frontend.ignore(*(key for key in frontend.data if key.startswith("nginx_")))
         config = frontend.mapping("args")
         if self.is_dynamo:
             config = merge({"request-plane": self.dynamo.get("request_plane", TEXT, "tcp")}, config)
@@ -226,7 +219,19 @@ class _Recipe:
             config = merge(config, frontend.mapping("server_config_extra"))
         self.dynamo.ignore("request_plane", "event_plane")
         infra.ignore("nats_max_payload_mb")
-        return merge(section, {"config": config})
+        return merge(section, {"config": merge(config, self.replicas(worker_nodes))})
+
+    def replicas(self, worker_nodes: int) -> dict[str, Any]:
+        """By default nginx takes the first node, and a frontend runs on each of up to ten others."""
+        frontend = self.frontend
+        several = frontend.get("enable_multiple_frontends", FLAG, True)
+        count = min(frontend.get("num_additional_frontends", COUNT, 9) + 1, worker_nodes - 1)
+        image = frontend.get("nginx_container", TEXT, "nginx:1.27.4")
+        frontend.ignore(*(key for key in frontend.data if key.startswith("nginx_")))
+        if not several or count < 2 or self.frontend_type in ("trtllm_serve", "vllm"):
+            return {}
+        frontend.refuse_if_set("nginx only takes turns here", "nginx_session_affinity")
+        return {"replicas": count, "nginx-image": image}
 
     def configs_folder(self) -> Path | None:
         """srt-slurm's support files, which recipes expect at /configs."""
@@ -241,6 +246,7 @@ class _Recipe:
             mounts.append(self.expanded(top, "container_mounts", f"{host}:{inside}"))
             if "{" in mounts[-1]:
                 top.refuse("container_mounts", f"the placeholder in {host}:{inside} is not filled in")
+        mounts += [f"{self.client}:{self.client}:ro"] if self.client else []
         return mounts + [f"{folder}:/configs" for folder in [self.configs_folder()] if folder]
 
     def setup(self) -> str:
@@ -299,6 +305,12 @@ class _Recipe:
             *(backend.data if self.engine not in _ENGINES else ()),
         )
         top.refuse_rest()
+
+
+def _client_folder(folder: Path) -> str | None:
+    """sa-bench ships with srt-slurm, and with no engine."""
+    paths = (f"{parent}/src/srtctl/benchmarks/scripts/sa-bench" for parent in (folder, *folder.parents))
+    return next(filter(os.path.isdir, paths), None)
 
 
 def _install(version: str) -> str:

@@ -15,8 +15,12 @@ TEXT = Remembering({"type": "string"})
 FLAG = Remembering({"type": "boolean"})
 COUNT = Remembering({"type": "integer", "minimum": 0})
 POSITIVE = Remembering({"type": "integer", "minimum": 1})
+NUMBER = Remembering({"type": "number"})
 WORDS = Remembering({"type": "array", "items": TEXT})
 ENV = Remembering({"type": "object", "additionalProperties": TEXT})
+
+
+FROM_ZERO = "to that client it means lengths from zero up, and to stagectl fixed ones"
 
 
 @dataclass

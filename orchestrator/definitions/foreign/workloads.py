@@ -13,6 +13,8 @@ from orchestrator.definitions.documents import read_mapping
 from orchestrator.definitions.foreign.settings import (
     COUNT,
     FLAG,
+    FROM_ZERO,
+    NUMBER,
     POSITIVE,
     TEXT,
     Notes,
@@ -275,7 +277,7 @@ def _disaggregated_load(benchmark: Settings, load: Map) -> Map:
     benchmark.copy(load, input_tokens="input_length", output_tokens="output_length")
     benchmark.copy(load, rounds="multi_round", range_ratio="benchmark_ratio")
     benchmark.refuse_if_set(_NO_ACCURACY, "only_run_accuracy")
-    return _client(benchmark, load)
+    return _client(benchmark, load, "benchmark_ratio")
 
 
 def _aggregated_load(client: Settings) -> Map:
@@ -290,15 +292,17 @@ def _aggregated_load(client: Settings) -> Map:
     if client.mapping("accuracy_config").get("enable_accuracy_test", bool(client.get("accuracy_config"))):
         client.refuse("accuracy_config", _NO_ACCURACY)
     client.ignore("name", "trust_remote_code")
-    return _client(client, load)
+    return _client(client, load, "random_range_ratio")
 
 
-def _client(settings: Settings, load: Map) -> Map:
+def _client(settings: Settings, load: Map, ratio: str) -> Map:
     settings.copy(load, streaming="streaming")
     settings.refuse_if_set("stagectl replays no traces", "benchmark_client")
     dataset = settings.get("dataset_file", TEXT)
     if settings.get("use_nv_sa_benchmark", FLAG):
         load["client"] = "sa-bench"  # which gets random data, whatever the file names
+        if not settings.get(ratio, NUMBER):
+            settings.refuse(ratio, FROM_ZERO)
     elif is_filled(dataset):
         load["dataset"] = dataset
     return load
