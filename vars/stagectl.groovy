@@ -21,8 +21,7 @@ def call(Map options = [:]) {
 
 // The parameters that the bot sets. Jenkins drops any that the job does not declare.
 def inputs() {
-    def texts = descriptions()
-    return names().collect { name -> string(name: name, defaultValue: '', description: texts[name]) }
+    return descriptions().collect { name, text -> string(name: name, defaultValue: '', description: text) }
 }
 
 def descriptions() {
@@ -35,10 +34,6 @@ def descriptions() {
         PERF_OPTIONS: 'The flags of the comment as JSON, such as {"disable_fail_fast": true}.',
         PERF_REQUEST: 'Set by the bot. Builds with the same value share one run.',
     ]
-}
-
-def names() {
-    return new ArrayList(descriptions().keySet())
 }
 
 def measure(Map run) {
@@ -124,7 +119,7 @@ def withTools(Map options, Closure body) {
             if (env.CHANGE_ID) {
                 error 'Install stagectl on the agent: it is never taken from a pull request.'
             }
-            dir('stagectl-source') { checkout scm }
+            checkOut()
             sh 'python3 -m venv --clear stagectl-venv && stagectl-venv/bin/pip install --quiet "./stagectl-source[postgres]"'
             path = ["PATH+STAGECTL=${pwd()}/stagectl-venv/bin"]
         }
@@ -132,10 +127,16 @@ def withTools(Map options, Closure body) {
     }
 }
 
+// Returns the address of the job's repository. Asking `scm` for it may need a script approval.
+def checkOut() {
+    def url = null
+    dir('stagectl-source') { url = checkout(scm).GIT_URL }
+    return url
+}
+
 def variables(Map options) {
-    def repo = options.repo ?: env.STAGECTL_REPO ?: scm.userRemoteConfigs[0].url
     def values = [
-        STAGECTL_REPO: repo,
+        STAGECTL_REPO: options.repo ?: env.STAGECTL_REPO ?: checkOut(),
         STAGECTL_STAGES: options.stages ?: env.STAGECTL_STAGES,
         STAGECTL_OVERLAY: options.overlay ?: env.STAGECTL_OVERLAY,
         STAGECTL_CLUSTER: options.cluster ?: env.STAGECTL_CLUSTER,
@@ -150,10 +151,8 @@ def variables(Map options) {
         PERF_COMMIT: options.commit,
         PERF_STAGE_LIST: options.stageList,
     ]
-    for (String name : names()) {
-        values[name] = params[name] ?: fallbacks[name]
-    }
-    return new ArrayList(values.keySet()).collect { name -> "${name}=${values[name] ?: ''}" }
+    descriptions().each { name, text -> values[name] = params[name] ?: fallbacks[name] }
+    return values.collect { name, value -> "${name}=${value ?: ''}" }
 }
 
 def withSecrets(Map options, Closure body) {

@@ -10,7 +10,7 @@ from typing import Literal
 from orchestrator import files, places
 from orchestrator.bot.grammar import FLAGS, flag
 from orchestrator.definitions import schemas
-from orchestrator.definitions.documents import beside, raise_errors, read_document
+from orchestrator.definitions.documents import raise_errors, read_document
 from orchestrator.definitions.quantities import seconds
 from orchestrator.errors import UserError
 from orchestrator.jenkins.trust import Layout
@@ -74,8 +74,11 @@ def load_config(path: Path) -> Config:
     for holder, key in ((data, "interval"), (data.get("forge", {}), "write_interval")):
         if key in holder:
             holder[key] = seconds(holder[key])
-    for key in data.get("direct", {}).keys() & {"cluster", "history"}:
-        data["direct"][key] = beside(data["direct"][key], str(path))
+    direct, folder = data.get("direct", {}), path.absolute().parent
+    if "://" not in direct.get("history", "://"):
+        direct["history"] = str(folder / Path(direct["history"]).expanduser())
+    if "cluster" in direct and (folder / direct["cluster"]).is_file():
+        direct["cluster"] = str(folder / direct["cluster"])
     config, problems = decode(Config, data), []
     if ("jenkins" in data) == ("direct" in data):
         fix = "write `jenkins: {url: ..., job: ...}`, or `direct: {cluster: ...}` where there is no Jenkins"
@@ -91,8 +94,7 @@ def load_config(path: Path) -> Config:
             problems.append(document.problem(f"labels.{index}.flags", f"/bot run has no flag {typed}", fix))
     raise_errors(problems)
     default = places.state_home() / "bot" / files.safe_name(f"{config.repository}@{config.forge.api}")
-    folder = path.absolute().parent / Path(config.state).expanduser() if config.state else default
-    return replace(config, state=str(folder))
+    return replace(config, state=str(folder / Path(config.state).expanduser() if config.state else default))
 
 
 def secret(variable: str) -> str:

@@ -14,7 +14,7 @@ from orchestrator.bot import ledger, replies
 from orchestrator.bot.admission import STOPS, Admission
 from orchestrator.bot.config import TOKEN_VARIABLE, Config, secret
 from orchestrator.bot.forge import MAX_COMMENT, Gitea, GitHub, RateLimited
-from orchestrator.bot.runners import DirectRunner, Ended, JenkinsRunner, Runner
+from orchestrator.bot.runners import DirectRunner, Ended, JenkinsRunner, Runner, with_progress
 from orchestrator.bot.secrets import redact
 from orchestrator.bot.state import Comment, Head, State, Ticket, Verdict
 from orchestrator.errors import Exit, InfrastructureError, Problem, UserError
@@ -40,6 +40,7 @@ class Desk:
         )
         self._login = config.forge.login
         self.setbacks: dict[tuple[int, str], tuple[int, float]] = {}  # failures in a row, and the next try
+        self._next_look: dict[int, float] = {}
         self.runner: Runner
         if config.direct:
             self.runner = DirectRunner(config, config.direct, self.state, self._mirror)
@@ -138,6 +139,8 @@ class Desk:
             try:
                 if ended := self._build(ticket, ticket.order):
                     self._finish(ticket, ticket.order, ticket.head, ended)
+                else:
+                    self._look(ticket, ticket.order)
             except InfrastructureError as error:
                 waiting = replace(self.state.get(ticket.comment.id), progress=replies.waiting(error))
                 self.state.save(waiting)
@@ -153,6 +156,14 @@ class Desk:
         except UserError as error:
             return Ended(encode(Outcome(Exit.BAD_INPUT, order.request, order.commit, (str(error),))))
 
+    def _look(self, ticket: Ticket, order: Order) -> None:
+        """Each look may cost an edit, and GitHub allows 500 writes an hour. So the tickets take turns."""
+        now, pause = time.monotonic(), 3 * self.config.interval
+        if now >= self._next_look.setdefault(ticket.number, now):
+            self._next_look[ticket.number] = now + pause * len(self._next_look)
+            with contextlib.suppress(InfrastructureError):
+                ticket.stages = with_progress(ticket.stages, self.runner.news(ticket, order))
+
     def _finish_kill(self, ticket: Ticket) -> None:
         older = [
             t for t in self._with(ticket) if t.comment.id < ticket.comment.id and t.verb in STOPS["kill"]
@@ -162,6 +173,7 @@ class Desk:
             ticket.phase, ticket.answer = "answered", replies.killed(stopped)
 
     def _finish(self, ticket: Ticket, order: Order, head: Head, ended: Ended) -> None:
+        self._next_look.pop(ticket.number, None)
         outcome = _checked(ended.outcome, order)
         if outcome is None and not ticket.stopped_by:
             outcome = Outcome(Exit.INFRASTRUCTURE, errors=("the build left no result",))
@@ -244,7 +256,8 @@ class Desk:
 
 
 def _marked(ticket: Ticket, kind: str, text: str) -> str:
-    return f"{MARK}: {kind} for {ticket.comment.id} -->\n{redact(text)}"[:MAX_COMMENT]
+    """The text is redacted in its parts, before they are escaped: a later change could break its markup."""
+    return f"{MARK}: {kind} for {ticket.comment.id} -->\n{text}"[:MAX_COMMENT]
 
 
 def _checked(data: object, order: Order) -> Outcome | None:

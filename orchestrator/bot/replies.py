@@ -18,7 +18,7 @@ from orchestrator.reports.markdown import COMMENT_LIMIT, block, code, escape, su
 from orchestrator.reports.text import clip, count, number
 
 ROWS = 25  # of any list, which keeps the parts around a summary within half a comment
-_SPARE = 2000  # for the marker, and for what redaction may add
+_SPARE = 200  # for the mark that opens each comment
 
 
 def help_text() -> str:
@@ -32,7 +32,7 @@ def wrong(error: WrongComment) -> str:
 
 def refused(problems: Sequence[Problem], instead: Command | None = None) -> str:
     told = [
-        escape(redact(clip(": ".join(filter(None, [_place(problem), problem.message])), 600)))
+        escape(clip(redact(": ".join(filter(None, [_place(problem), problem.message]))), 600))
         + (f". {escape(clip(problem.fix[:1].upper() + problem.fix[1:], 600))}" if problem.fix else "")
         for problem in problems
     ]
@@ -52,12 +52,19 @@ def listing(rows: Sequence[tuple[str, str, int, float]], head: str) -> str:
 
 
 def acknowledgement(ticket: Ticket, head: Head) -> str:
-    rows = [[code(clip(e.name, 200)), str(e.gpus), number(e.gpu_hours)] for e in ticket.stages[:ROWS]]
+    columns = 4 if ticket.in_flight and any(entry.doing for entry in ticket.stages) else 3
+    header = ["Stage", "GPUs", "GPU-hours at most", "Now"][:columns]
+    rows = [
+        [code(clip(entry.name, 200)), str(entry.gpus), number(entry.gpu_hours), escape(redact(entry.doing))][
+            :columns
+        ]
+        for entry in ticket.stages[:ROWS]
+    ]
     cost = number(sum(entry.gpu_hours for entry in ticket.stages))
     return _join(
         f"{_title(ticket, head)}: **{ticket.progress}**",
         f"{count(len(ticket.stages), 'stage')}, at most {cost} GPU-hours.",
-        table(["Stage", "GPUs", "GPU-hours at most"], rows) if rows else "",
+        table(header, rows) if rows else "",
         f"And {len(ticket.stages) - ROWS} more." * (len(ticket.stages) > ROWS),
         *_notes(ticket, head),
     )
@@ -76,10 +83,9 @@ def _findings(ticket: Ticket, outcome: Outcome, room: int) -> str:
     if outcome.result:
         return summary(_with_commands(outcome.result), limit=room).strip()
     if outcome.comparison:
-        return (
-            outcome.comparison[:room].rpartition("\n\n")[0]
-            if outcome.comparison[room:]
-            else outcome.comparison
+        fits = len(outcome.comparison) < room - 6000
+        return _join(
+            outcome.comparison.strip() if fits else outcome.comparison.partition("\n")[0], _again(ticket)
         )
     if not outcome.errors:
         return ""
@@ -105,7 +111,9 @@ def _with_commands(result: RunResult) -> RunResult:
 
 def overall(tickets: Sequence[Ticket], head: Head) -> str:
     status = ledger.status(tickets, head)
-    told = f"**Status of {code(head.commit[:7])}:** {status.state}. {escape(clip(status.description))}"
+    told = (
+        f"**Status of {code(head.commit[:7])}:** {status.state}. {escape(clip(redact(status.description)))}"
+    )
     absent = ledger.missing(ledger.standing(tickets, head.tree), head)
     if status.state == "success" or not absent:
         return told
@@ -141,7 +149,7 @@ def stopped(by: Comment) -> str:
 
 
 def waiting(error: UserError) -> str:
-    return f"waiting, because {escape(error.problems[0].message)}"
+    return f"waiting, because {escape(redact(error.problems[0].message))}"
 
 
 def _title(ticket: Ticket, head: Head) -> str:
@@ -163,7 +171,7 @@ def _notes(ticket: Ticket, head: Head) -> Iterable[str]:
             f"Gates, evidence and limits are those of {target}, and were set for its workload."
         )
         more = [f"and {len(ticket.differences) - ROWS} more"] * (len(ticket.differences) > ROWS)
-        yield block([*(clip(line) for line in redact(ticket.differences[:ROWS])), *more])
+        yield block([*(clip(line) for line in map(redact, ticket.differences[:ROWS])), *more])
 
 
 def _verdict(verdict: Verdict) -> str:

@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import fcntl
 import os
+import re
 import signal
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from orchestrator import files
 from orchestrator.bot.config import SECRET_VARIABLE, TOKEN_VARIABLE, Config, Direct
-from orchestrator.bot.state import State, Ticket
+from orchestrator.bot.state import Entry, State, Ticket
 from orchestrator.jenkins.api import Job, Place
 from orchestrator.jenkins.mirror import Mirror
 from orchestrator.jenkins.order import OUTCOME, REQUEST_PARAMETER, Order
 
 RESTARTS = 3
+_PROGRESS = re.compile(r"\d\d:\d\d:\d\d (?:(\S+): )?([a-z]+(?=[ ,]|\r?$)[^\r\n]{0,150})\r?$", re.MULTILINE)
 
 
 class Ended(NamedTuple):
@@ -30,6 +33,16 @@ class Ended(NamedTuple):
 class Runner(Protocol):
     def advance(self, ticket: Ticket, order: Order) -> Ended | None:
         """Take the next step, without waiting. It may be cut off at any point, and called again."""
+
+    def news(self, ticket: Ticket, order: Order) -> str:
+        """What the build has printed; at least all that is new."""
+
+
+def with_progress(entries: tuple[Entry, ...], console: str) -> tuple[Entry, ...]:
+    """From the lines that `stagectl run` prints. They are only shown, and decide nothing."""
+    only = entries[0].name if len(entries) == 1 else ""
+    latest = {name or only: doing for name, doing in _PROGRESS.findall(console)}
+    return tuple(replace(entry, doing=latest.get(entry.name, entry.doing)) for entry in entries)
 
 
 class JenkinsRunner:
@@ -56,6 +69,12 @@ class JenkinsRunner:
             return self._watch(ticket, ticket.place.build)
         ticket.progress = "waiting in Jenkins's queue"
         return Ended(remark="It left Jenkins's queue without a build.") if ticket.place == Place() else None
+
+    def news(self, ticket: Ticket, order: Order) -> str:
+        if not (ticket.place and ticket.place.build):
+            return ""
+        text, ticket.read = self.job.console(ticket.place.build, ticket.read)
+        return text
 
     def _in_doubt(self, ticket: Ticket, order: Order) -> bool:
         """A start whose answer was lost may have worked, or may still be on its way."""
@@ -119,6 +138,10 @@ class DirectRunner:
             else:
                 return Ended(remark="" if ticket.stopped_by else "The run's watcher died again and again.")
         return None
+
+    def news(self, ticket: Ticket, order: Order) -> str:
+        logs = sorted((self.state.folder / "builds" / order.request).glob("run-*.log"))
+        return logs[-1].read_text(errors="replace") if logs else ""
 
     def _spawn(self, step: str, order: Order, log: Path, lock: int) -> None:
         (log.parent / "pid").unlink(missing_ok=True)

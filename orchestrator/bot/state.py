@@ -51,6 +51,7 @@ class Entry:
     definition: str  # a digest
     gpus: int = 0
     gpu_hours: float = 0.0  # at most
+    doing: str = ""  # as the build last told
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,7 @@ class Ticket:
     place: Place | None = None
     url: str | None = None  # of the build
     progress: str = ""
+    read: int = 0  # of the build's console
     stopped_by: Comment | None = None
     stop_times: tuple[float, ...] = ()
     verdicts: tuple[Verdict, ...] = ()

@@ -114,6 +114,13 @@ class Job:
         response = self.web.send("GET", f"{self.path}/{build}/artifact/{path}")
         return None if response.status_code == 404 else self.web.json(response)
 
+    def console(self, build: int, start: int) -> tuple[str, int]:
+        """The text from an offset on, and the next offset, which is not the text's length."""
+        response = self.web.send(
+            "GET", f"{self.path}/{build}/logText/progressiveText", params={"start": start}
+        )
+        return (response.text, int(response.headers.get("X-Text-Size", 0))) if response.ok else ("", start)
+
     def dequeue(self, item: int) -> None:
         """The answer says little. `follow` tells whether the item became a build all the same."""
         self.web.send("POST", "/queue/cancelItem", params={"id": item})

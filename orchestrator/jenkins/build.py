@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import yaml
 
@@ -29,6 +30,7 @@ from orchestrator.model.result import RunResult
 COMPARISON_RUNS = 8  # at most, half of them for each arm
 TAG = "jenkins:"  # and the address of the build
 
+_STAGECTL = (sys.executable, "-m", "orchestrator")
 _INPUTS = Path("stagectl-inputs")
 # These would apply a second time to stages that are composed already, or are no business of a run.
 _WITHHELD = (
@@ -64,6 +66,10 @@ class Build:
     def mirror(self) -> Mirror:
         if not self.site.repo:
             raise UserError("no repository is named", "give the step `repo:`, or set STAGECTL_REPO")
+        if urlsplit(self.site.repo).password:
+            raise UserError(
+                "the repository's address holds a password, which a build could read", "use gitCredentials"
+            )
         user, password = (os.environ.get(name, "") for name in ("GIT_USERNAME", "GIT_PASSWORD"))
         return Mirror(self.site.mirror, self.site.repo, credentials(self.site.repo, user, password))
 
@@ -113,12 +119,15 @@ class Build:
             return blank
         stages = _write_stages(chosen)
         comparing = order.options.get("command") == "compare"
-        words = self._comparison(order, stages) if comparing else self._measurement(order, stages)
+        words = self._comparison(order, stages) if comparing else self._measurement(order, stages, chosen)
         code, printed = self._stagectl(*words, *self._shared_options())
-        return _outcome(replace(blank, exit_code=code), printed, comparing)
+        outcome = _outcome(replace(blank, exit_code=code), printed, comparing)
+        if outcome.errors and outcome.exit_code in (Exit.INFRASTRUCTURE, Exit.BUG):
+            self.cancel()  # the watcher broke off, and nobody will attach to its jobs
+        return outcome
 
     def cancel(self) -> int:
-        return stagectl_call("cancel", "--tag", self.tag, "--cluster", self.site.cluster).returncode
+        return stagectl_on(self.site.cluster, "cancel", f"--tag={self.tag}").returncode
 
     def _pinned(self) -> Order:
         """The order with both commits filled in, and present in the mirror."""
@@ -148,15 +157,21 @@ class Build:
             fix = "set STAGECTL_HISTORY to a PostgreSQL URL, or to a file on storage that outlives the agent"
             raise UserError("the history would be lost with the agent, and the baselines with it", fix)
 
-    def _measurement(self, order: Order, stages: Sequence[Path]) -> list[str]:
+    def _measurement(
+        self, order: Order, stages: Sequence[Path], chosen: Sequence[trust.Composed]
+    ) -> list[str]:
         own = not order.pull_request and self.mirror.is_on(order.commit, order.target_branch)
+        artifact, image = os.environ.get("PERF_ARTIFACT"), os.environ.get("PERF_IMAGE")
+        # Where nothing builds, a branch measures its stages' image. For a pull request `run` refuses that.
+        from_source = artifact or any(map(_installs_commit, chosen)) or not (own or image)
         values = {
-            "commit": order.commit,
+            "repo": from_source and not artifact and self.mirror.folder,
+            "commit": from_source and order.commit,
             "target-branch": order.target_branch,
             "branch": order.target_branch if own else "",
             "pull-request": order.pull_request,
-            "artifact": os.environ.get("PERF_ARTIFACT"),
-            "image": os.environ.get("PERF_IMAGE"),
+            "artifact": artifact,
+            "image": image,
         }
         patient = order.options.get("disable_fail_fast", own)  # a branch needs every baseline
         given = [f"--{name}={value}" for name, value in values.items() if value]
@@ -176,22 +191,25 @@ class Build:
             "budget": {"pairs": COMPARISON_RUNS // 2},
         }
         files.write_text(_INPUTS / "experiment.yaml", yaml.safe_dump(experiment))
-        return ["experiment", "run", str(_INPUTS / "experiment.yaml")]
+        return ["experiment", "run", str(_INPUTS / "experiment.yaml"), f"--repo={self.mirror.folder}"]
 
     def _shared_options(self) -> list[str]:
-        values = {"repo": self.mirror.folder, "cluster": self.site.cluster, "out": publish.RUN}
-        given = [
-            f"--{name}={value}" for name, value in (values | {"run-id": self.run_id, "tag": self.tag}).items()
-        ]
+        values = {"cluster": self.site.cluster, "out": publish.RUN, "run-id": self.run_id, "tag": self.tag}
+        given = [f"--{name}={value}" for name, value in values.items()]
         return [*given, "--clean-env", "--json", *["--simulate"] * self.site.simulate]
 
     def _stagectl(self, *words: str) -> tuple[int, str]:
         """Jenkins signals every process of the build, and the bot only this one."""
         env = {name: value for name, value in os.environ.items() if name not in _WITHHELD}
-        command = [sys.executable, "-m", "orchestrator", *words]
+        told: list[int] = []
+        signal.signal(
+            signal.SIGTERM, lambda number, _: told.append(number)
+        )  # kept for the child, once it exists
         pipes: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "text": True}
-        child = subprocess.Popen(command, env=env | dict(self.mirror.credentials), **pipes)
+        child = subprocess.Popen([*_STAGECTL, *words], env=env | dict(self.mirror.credentials), **pipes)
         signal.signal(signal.SIGTERM, lambda *_: child.terminate())
+        if told:
+            child.terminate()
         printed = child.communicate()[0]
         if child.returncode == -signal.SIGTERM:  # too early for it to have submitted anything
             return Exit.CANCELLED, ""
@@ -200,9 +218,15 @@ class Build:
         return child.returncode, printed
 
 
-def stagectl_call(*words: str) -> subprocess.CompletedProcess[str]:
-    command = [sys.executable, "-m", "orchestrator", *words]
-    return subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True)
+def stagectl_on(cluster: str, *words: str) -> subprocess.CompletedProcess[str]:
+    env = {**os.environ, "STAGECTL_CLUSTER": cluster}
+    return subprocess.run(
+        [*_STAGECTL, *words], env=env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True
+    )
+
+
+def _installs_commit(item: trust.Composed) -> bool:
+    return any(case.build or "STAGECTL_COMMIT" in (case.setup or "") for case in item.stage.cases)
 
 
 def _choose(sides: trust.Sides, order: Order) -> list[trust.Composed]:

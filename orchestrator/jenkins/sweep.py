@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from orchestrator.errors import InfrastructureError
 from orchestrator.jenkins.api import Jenkins, Job
-from orchestrator.jenkins.build import TAG, stagectl_call
+from orchestrator.jenkins.build import TAG, stagectl_on
 
 
 def sweep(url: str, cluster: str) -> Iterator[str]:
@@ -23,14 +23,12 @@ def sweep(url: str, cluster: str) -> Iterator[str]:
             yield f"{run} is left alone: {error}"
             continue
         if ended:
-            failed = stagectl_call("cancel", "--tag", builds[0][0], "--cluster", cluster).returncode
+            failed = stagectl_on(cluster, "cancel", f"--tag={builds[0][0]}").returncode
             yield f"{run} {'could not be' if failed else 'was'} cancelled: its build has ended"
 
 
 def _unfinished(cluster: str) -> list[tuple[str, list[str]]]:
-    listed = stagectl_call("status", "--all", "--cluster", cluster, "--json")
+    listed = stagectl_on(cluster, "status", "--all", "--json")
     if listed.returncode:
         raise InfrastructureError("the runs could not be listed")
-    return [
-        (run["id"], run["tags"]) for run in json.loads(listed.stdout)["runs"] if run["state"] != "finished"
-    ]
+    return [(run["id"], run["tags"]) for run in json.loads(listed.stdout)["runs"] if run["state"] != "over"]

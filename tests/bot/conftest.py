@@ -2,7 +2,7 @@ import pytest
 
 from tests.bot import github as standin
 from tests.bot.scene import Scene
-from tests.jenkins.fixtures import jenkins, product  # noqa: F401
+from tests.jenkins.fixtures import jenkins, product, site  # noqa: F401
 
 
 @pytest.fixture

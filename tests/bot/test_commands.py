@@ -11,7 +11,7 @@ from orchestrator.bot.grammar import FLAGS, flag
 from tests.bot.github import TOKEN, stamp
 from tests.jenkins.product import small
 from tests.support import results
-from tests.support.command import REFERENCE
+from tests.support.command import REFERENCE, until
 
 node_failure = partial(
     results.censored, reasons=(results.reason(code="node_failure", blame="infrastructure"),)
@@ -26,6 +26,9 @@ def test_a_run_is_acknowledged_kept_current_and_answered(scene):
     assert scene.status[0] == "pending"
     scene.jenkins.release()
     assert "**running**" in scene.settle()
+    console = "+ stagectl jenkins run\n10:00:00 queued, job 7\n10:30:00 benchmark, 256/512 requests, job 7\n"
+    (scene.jenkins.builds[0].folder / "console.txt").write_text(console)
+    until(lambda: "benchmark, 256/512 requests" in scene.settle())
     parameters = scene.jenkins.builds[0].params
     assert (parameters["PERF_COMMIT"], parameters["PERF_TARGET_COMMIT"]) == (scene.head, scene.product.first)
     assert json.loads(parameters["PERF_OPTIONS"])["high_priority"] is True

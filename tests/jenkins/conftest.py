@@ -1,1 +1,1 @@
-from tests.jenkins.fixtures import jenkins, product  # noqa: F401
+from tests.jenkins.fixtures import jenkins, product, site  # noqa: F401

@@ -57,7 +57,7 @@ def inside = { File folder, Closure body ->
 }
 def family = { Process process -> process.descendants().toArray().toList().reverse() + process.toHandle() }
 
-def steps = [params: build.params, env: env, currentBuild: current, scm: [userRemoteConfigs: [[url: build.url]]]]
+def steps = [params: build.params, env: env, currentBuild: current, scm: 'scm']
 steps.sh = { given ->
     Map call = given instanceof Map ? given : [script: given]
     check('sh', call)
@@ -137,7 +137,11 @@ steps.withEnv = withEnv
 steps.dir = { String path, Closure body -> inside(here(path), body) }
 steps.deleteDir = { -> here('').deleteDir() }
 steps.pwd = { -> here('').path }
-steps.checkout = { scm -> assert ['git', 'clone', '-q', build.scm, here('')].execute().waitFor() == 0 }
+steps.checkout = { scm ->
+    here('').deleteDir()
+    assert ['git', 'clone', '-q', build.scm, here('')].execute().waitFor() == 0
+    [GIT_URL: build.url]
+}
 steps.fileExists = { String path -> here(path).exists() }
 steps.readFile = { Map call -> check('readFile', call); here(call.file).getText(call.encoding) }
 steps.readTrusted = { String path -> new File(build.scm, path).text }

@@ -11,7 +11,6 @@ from tests.support.needs import ROOT
 
 BUILD = 'cp engine.json "$STAGECTL_ARTIFACT/simulator.json"'
 FAST, SLOW = {"speedup": 1_000_000}, {"speedup": 1_000_000, "consensus_wait_ms": 1650}
-ENDLESS = {"speedup": 1}
 SMALL = {
     "version": 1,
     "hardware": {"gpu": "H100", "gpus_per_node": 4},
@@ -27,6 +26,9 @@ SMALL = {
 
 def small(name, **changes):
     return {f"stages/{name}.yaml": {**copy.deepcopy(SMALL), "name": name, **changes}}
+
+
+ENDLESS = {"engine.json": {"speedup": 1}} | small("A", benchmark=SMALL["benchmark"] | {"rounds": 1000})
 
 
 def reference(**changes):

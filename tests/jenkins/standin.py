@@ -23,6 +23,7 @@ class Build:
         self.folder, self.params = folder, params
         self.process, self.stops = None, []
         folder.mkdir(parents=True)
+        (folder / "console.txt").touch()
 
     def execute(self, url, env, jenkinsfile=ROOT / "Jenkinsfile", credentials=None):
         java_home = str(Path(program("java")).resolve().parents[1])
@@ -106,6 +107,7 @@ class Jenkins(Server):
         app.post("/queue/cancelItem")(self._dequeue)
         app.get(f"{PATH}/<int:number>/api/json")(self._state)
         app.get(f"{PATH}/<int:number>/artifact/<path:name>")(self._artifact)
+        app.get(f"{PATH}/<int:number>/logText/progressiveText")(self._console)
         app.post(f"{PATH}/<int:number>/<any(stop,term,kill):how>")(self._stop)
 
     def __exit__(self, *error):
@@ -184,6 +186,10 @@ class Jenkins(Server):
 
     def _artifact(self, number, name):
         return flask.send_from_directory(self._build(number).folder / "archive", name)
+
+    def _console(self, number):
+        text = self._build(number).console
+        return text[int(flask.request.args["start"]) :].replace("\n", "\r\n"), {"X-Text-Size": len(text)}
 
     def _stop(self, number, how):
         build = self._build(number)

@@ -1,0 +1,154 @@
+"""From a comment to an answer, with real jobs on Slurm and the simulator for an engine."""
+
+import json
+import shutil
+import time
+
+import pytest
+import yaml
+
+from tests.bot.gitea import Gitea
+from tests.bot.github import SECRET, event
+from tests.bot.scene import serve
+from tests.jenkins.fixtures import serving
+from tests.jenkins.product import BUILD, ENDLESS, SLOW, reference, small
+from tests.jenkins.standin import JOB
+from tests.support.command import REFERENCE, until
+
+COMMENT = f'/bot run --disable-fail-fast --stage-list "{REFERENCE}"'
+
+
+class PullRequest:
+    """On Gitea, in a repository whose webhook leads to a running bot."""
+
+    def __init__(self, gitea, product):
+        self.gitea, self.product, self.api = gitea, product, "/repos/perf-bot/engine"
+        gitea("POST", "/user/repos", {"name": "engine", "private": True, "default_branch": "main"})
+        gitea("PUT", f"{self.api}/collaborators/dev", {"permission": "write"})
+        gitea("PUT", f"{self.api}/collaborators/outsider", {"permission": "read"})
+        self.remote = gitea.remote("perf-bot/engine")
+        product.git("push", "-q", self.remote, "main")
+        self.head = None
+
+    def connect(self, url):
+        settings = {"url": url, "content_type": "json", "secret": SECRET}
+        hook = {"type": "gitea", "active": True, "events": ["pull_request_comment"], "config": settings}
+        self.gitea("POST", f"{self.api}/hooks", hook)
+
+    def push(self, files):
+        opened, self.head = self.head, self.product.propose(files, on=self.head or "main")
+        self.product.git("push", "-q", self.remote, f"{self.head}:refs/heads/topic")
+        if not opened:
+            until(lambda: len(self.gitea("GET", f"{self.api}/branches") or ()) == 2)
+            self.gitea(
+                "POST", f"{self.api}/pulls", {"title": "A change", "head": "topic", "base": "main"}, "dev"
+            )
+        until(lambda: self.head in json.dumps(self.gitea("GET", f"{self.api}/issues/1/timeline")))
+
+    def say(self, body, user="dev"):
+        return self.gitea("POST", f"{self.api}/issues/1/comments", {"body": body}, user)["id"]
+
+    def reply(self, kind, comment, timeout=240):
+        def found():
+            bodies = (comment["body"] for comment in self.gitea("GET", f"{self.api}/issues/1/comments"))
+            return next((body for body in bodies if f"{kind} for {comment} " in body), time.sleep(0.3))
+
+        return until(found, timeout, f"the {kind}")
+
+    @property
+    def status(self):
+        latest = self.gitea("GET", f"{self.api}/commits/{self.head}/status")["statuses"][0]
+        return latest["status"], latest["description"]
+
+
+def test_gitea_jenkins_and_slurm(jenkins, product, site, slurm, stagectl, tmp_path, monkeypatch):
+    def execute(build):
+        agent = {"BUILD_URL": build.url, "JENKINS_URL": jenkins.url, "A_SECRET_OF_JENKINS": "not for the job"}
+        build.execute(gitea.url + "/perf-bot/engine.git", site | agent | git)
+
+    with Gitea() as gitea:
+        git = {"GIT_USERNAME": "perf-bot", "GIT_PASSWORD": gitea.tokens["perf-bot"]}
+        jenkins.on_start = execute
+        pull = PullRequest(gitea, product)
+        forge = {"kind": "gitea", "api": f"{gitea.url}/api/v1", "write_interval": "0.01s"}
+        settings = {
+            "repository": "perf-bot/engine",
+            "forge": forge,
+            "jenkins": {"url": jenkins.url, "job": JOB},
+        }
+        (tmp_path / "bot.yaml").write_text(yaml.safe_dump({"version": 1, "interval": "1s", **settings}))
+        monkeypatch.setenv("STAGECTL_FORGE_TOKEN", gitea.tokens["perf-bot"])
+        monkeypatch.setenv("STAGECTL_WEBHOOK_SECRET", SECRET)
+        pull.connect(serve(stagectl, tmp_path / "bot.log")[1])
+
+        # The pull request slows the engine, and loosens its own gate.
+        build = f"{BUILD}; env >{tmp_path}/environment"
+        pull.push({"engine.json": SLOW} | reference(build=build, gate={"reference": 700, "tolerance": "90%"}))
+        assert "write access" in pull.reply("answer", pull.say(COMMENT, "outsider"))
+        comment = pull.say(COMMENT)
+        assert pull.head[:7] in pull.reply("progress", comment)
+        answer = pull.reply("answer", comment)
+        for part in ("Regressed (simulated)", "1550.25", "512", "consensus", "gate.reference: stays 1550.25"):
+            assert part in answer, jenkins.builds[0].console
+        until(lambda: pull.status[0] == "failure")
+        assert jenkins.builds[0].record["result"] == "FAILURE"
+        stage = json.loads(jenkins.builds[0].archived("run/result.json").read_text())["stages"][0]
+        assert (stage["job_id"] in slurm.jobs("all"), stage["cases"][0]["commit"]) == (True, pull.head)
+        environment = (tmp_path / "environment").read_text()
+        assert "SLURM_JOB_ID=" in environment
+        assert not any(
+            secret in environment for secret in ("not for the job", git["GIT_PASSWORD"], "GIT_CONFIG")
+        )
+
+        pull.push(ENDLESS)
+        comment = pull.say("/bot run --stage-list A")
+        until(lambda: serving(tmp_path, "A"), 180)
+        assert slurm.jobs()
+        until(lambda: "requests, job" in pull.reply("progress", comment))
+        assert "stopped by" in pull.reply("answer", pull.say("/bot kill"))
+        until(lambda: not slurm.jobs(), 10)
+        assert [build.record["result"] for build in jenkins.builds] == ["FAILURE", "ABORTED"]
+        assert pull.status[0] == "pending"
+
+
+@pytest.fixture
+def direct(scene, site):
+    settings = {"cluster": site["STAGECTL_CLUSTER"], "history": site["STAGECTL_HISTORY"], "simulate": True}
+    scene.configure(jenkins=None, direct=settings, interval="0.3s")
+    return scene
+
+
+def test_without_jenkins_a_run_outlives_the_bot_and_can_be_killed(direct, stagectl, slurm, tmp_path):
+    def handle(body):
+        path = tmp_path / f"event-{len(direct.github.comments)}.json"
+        path.write_text(json.dumps(event(direct.github.say(1, body))))
+        return "bot", "handle", path
+
+    command = handle("/bot run")
+    first = stagectl.start(*command)
+    until(lambda: "**running**" in "".join(direct.github.replies()))
+    first.kill()
+    stagectl(*command)
+    assert direct.status == ("success", "2 of 2 required stages passed (simulated)"), direct.github.replies()
+    assert len(list(tmp_path.glob("state/builds/*/run-*.log"))) == 1
+
+    shutil.rmtree(tmp_path / "workdir/runs")
+    direct.push(ENDLESS)
+    waiting = stagectl.start(*handle("/bot run --stage-list A"))
+    until(lambda: serving(tmp_path, "A"), 180)
+    stagectl(*handle("/bot kill"))
+    assert waiting.wait(60) == 0
+    until(lambda: not slurm.jobs(), 10)
+
+
+def test_compare_measures_the_head_against_its_merge_base(direct, stagectl, tmp_path):
+    direct.push({"engine.json": {"speedup": 1_000_000, "decode_step_ms": 20}})
+    direct.product.commit({"engine.json": "main has moved on, and no longer runs"} | small("D"))
+    (tmp_path / "event.json").write_text(json.dumps(event(direct.github.say(1, "/bot compare A"))))
+    stagectl("bot", "handle", "event.json", timeout=400)
+    acknowledgement, answer = direct.github.replies()
+    assert "at most 16 GPU-hours" in acknowledgement
+    assert "worse" in next(line for line in answer.splitlines() if line.startswith("## ")).lower(), answer
+    for part in ("simulated", '/bot compare "A"', direct.product.first[:7], direct.head[:7]):
+        assert part in answer
+    assert direct.status is None
