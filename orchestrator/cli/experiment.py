@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
-from orchestrator import files
 from orchestrator.cli import options, request
 from orchestrator.errors import Exit, UserError
 
@@ -35,25 +34,7 @@ subject = options.together(
     options.cluster,
     options.simulate,
 )
-attendance = options.together(
-    click.option(
-        "--target-branch",
-        envvar="STAGECTL_TARGET_BRANCH",
-        metavar="NAME",
-        help="The branch whose history tells the noise. The default is main.",
-    ),
-    click.option(
-        "--clean-env", is_flag=True, help="Give the jobs only basic variables and the profile's pass_env."
-    ),
-    options.out,
-    click.option(
-        "--run-id", metavar="ID", help="Work under this name in the cluster's workdir. --out gets a copy."
-    ),
-    click.option("--tag", "tags", multiple=True, metavar="TAG", help="A label by which `cancel` finds it."),
-    options.history,
-    options.detach,
-    options.as_json,
-)
+attendance = options.together(options.target_branch, options.clean_env, options.attendance)
 
 
 @click.group(epilog=options.examples("stagectl experiment run legacy-gen-selection.yaml --repo ."))
@@ -165,10 +146,6 @@ class Session:
         from orchestrator.runs import index
         from orchestrator.runs.folder import new_id
 
-        if self.run_id is not None and files.safe_name(self.run_id) != self.run_id:
-            raise UserError(
-                f"--run-id {self.run_id!r} is not a name", "use letters, digits, '_', '.' and '-'"
-            )
         name, mirror = self.run_id or new_id(), self.out if self.run_id else None
         folder = (
             self.out if self.out and not mirror else site.workdir(orders.settings.cluster) / "runs" / name

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -21,14 +24,27 @@ def conduct(lab: Lab) -> Report:
     design, cluster = lab.design(Design), lab.settings.cluster
     identity = files.digest([design.identity(), codec.encode(cluster), lab.settings.simulate])
     claim = site.workdir(cluster) / "experiments" / f"{identity[:24]}.json"
-    with lab.alone(lab.folder / locks.WATCHER, "Another process is running this experiment; waiting for it."):
+    with lab.alone():
         if not lab.orders.reuse:
             return _measure(design, lab, lab.ledger() or _begin(design, lab, []))
-        with lab.alone(claim.with_suffix(".lock"), "An identical experiment is in flight; joining it."):
-            ledger = lab.ledger() or _begin(design, lab, _known(design, lab, claim))
+        with _turn(lab, claim.with_suffix(".lock")) as waited:
+            ledger = lab.ledger() or _begin(design, lab, _known(design, lab, claim, waited))
             if not lab.cancelled:
                 files.write_json(claim, {"version": 1, "folder": str(lab.folder)})
             return _measure(design, lab, ledger)
+
+
+@contextlib.contextmanager
+def _turn(lab: Lab, lock: Path) -> Iterator[bool]:
+    """Wait until no identical experiment is running, or this one is cancelled. Says whether one was."""
+    for tries in itertools.count():
+        with locks.holding(lock, wait=False) as ours:
+            if ours or lab.cancelled:
+                yield tries > 0
+                return
+        if not tries:
+            lab.say("An identical experiment is in flight. This one joins it, and will use its runs.")
+        time.sleep(0.2)
 
 
 def _begin(design: Design, lab: Lab, trials: list[Trial]) -> Ledger:
@@ -56,10 +72,10 @@ def _round(design: Design, lab: Lab, ledger: Ledger, arms: tuple[str, ...]) -> L
     )
 
 
-def _known(design: Design, lab: Lab, claim: Path) -> list[Trial]:
+def _known(design: Design, lab: Lab, claim: Path, waited: bool) -> list[Trial]:
     """The runs of the last identical experiment; else, for each arm, one from history."""
     claimed = None if lab.cancelled else files.read_json(claim)
-    if claimed and (trials := list(_joined(design, lab, Path(claimed["folder"])))):
+    if claimed and (trials := list(_joined(design, lab, Path(claimed["folder"]), waited))):
         return trials
     if not design.changes:
         return []  # one run would stand for both arms
@@ -67,12 +83,15 @@ def _known(design: Design, lab: Lab, claim: Path) -> list[Trial]:
     return [trial for arm in arms if (trial := lab.earlier(arm, design.stages[arm], design.gauge))]
 
 
-def _joined(design: Design, lab: Lab, folder: Path) -> Iterator[Trial]:
+def _joined(design: Design, lab: Lab, folder: Path, waited: bool) -> Iterator[Trial]:
     """If its process was killed, its job is still in flight, and is seen to its end from here."""
     other = replace(lab, folder=folder)
     theirs, ledger = codec.load(Design, folder / DESIGN), other.ledger()
     if theirs is None or ledger is None or theirs.identity() != design.identity():
         return
+    pinned = all(case.source.tree or case.image for case in lab.plan(design.job(ARMS)).cases)
+    if not (pinned or waited or other.in_flight(ledger)):
+        return  # whatever is installed may have changed since
     if other.in_flight(ledger) and not other.cancelled:
         other.say(f"Joining the identical experiment in {other.folder}.")
         ledger = _round(theirs, other, ledger, weigh(theirs, ledger).next)

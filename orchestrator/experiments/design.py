@@ -13,7 +13,7 @@ from orchestrator.definitions.experiments import Arm, Experiment
 from orchestrator.definitions.names import matches
 from orchestrator.definitions.stages import build_stage
 from orchestrator.errors import Problem, UserError
-from orchestrator.experiments.subject import Gauge, Lookup, with_source
+from orchestrator.experiments.subject import Gauge, Lookup, ungated
 from orchestrator.model import codec
 from orchestrator.model.stage import Limits, Source, Stage
 from orchestrator.reports import text
@@ -112,7 +112,7 @@ class _Locating:
 def _arm(stage: Stage, arm: Arm, repo: Path) -> Stage:
     source = identify(repo, arm.commit, list(map(Path, arm.patches))) if arm.commit else Source()
     derived = replace(build_stage(stage.document, arm.sets, stage.file), waived=None)
-    return with_source(derived, replace(source, image=arm.image))
+    return ungated(derived, replace(source, image=arm.image))
 
 
 def _with_markers(stage: Stage, experiment: Experiment) -> Stage:

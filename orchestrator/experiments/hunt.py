@@ -11,8 +11,8 @@ from pathlib import Path
 from orchestrator.errors import UserError
 from orchestrator.experiments.ledger import Ledger, Trial
 from orchestrator.experiments.search import Advice, Search
-from orchestrator.experiments.subject import Gauge, Lookup, with_source
-from orchestrator.model.stage import Source, Stage
+from orchestrator.experiments.subject import Gauge, Lookup, ungated
+from orchestrator.model.stage import Stage
 from orchestrator.sources.patches import Patch, read_patch
 from orchestrator.sources.repository import Carried, Commit, Repository
 
@@ -49,7 +49,7 @@ class Hunt:
         """The stage that measures a trial, and what became of each patch."""
         commit = name.removesuffix(FIXED)
         source, carried = Repository(Path(self.repo)).carry(commit, self.patches(name))
-        stage = with_source(self.stage, replace(source, image=self.request.image))
+        stage = ungated(self.stage, replace(source, image=self.request.image))
         return replace(stage, name=f"{stage.name}@{short(name)}"), carried
 
     def patches(self, name: str) -> tuple[Patch, ...]:
@@ -82,7 +82,6 @@ def freeze(request: Request, repo: Path, lookup: Lookup) -> Hunt:
     gauge = Gauge.of(stage, request.metric, request.concurrency)
     repository = Repository(repo)
     bad = repository.resolve(request.bad)
-    with_source(stage, Source(commit=bad, patches=tuple(p.text for p in request.patches + request.fixes)))
     commits, notices = repository.first_parents(bad), []
     if request.good is not None:
         good = repository.resolve(request.good)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from orchestrator import locks
 from orchestrator.errors import Exit
 from orchestrator.experiments import hunt_report, wording
 from orchestrator.experiments.hunt import Hunt, Pass, passes, short
@@ -19,7 +18,7 @@ _OUTAGE = 3  # probes in a row that the infrastructure spoils
 
 def pursue(lab: Lab) -> Report:
     hunt = lab.design(Hunt)
-    with lab.alone(lab.folder / locks.WATCHER, "Another process is running this hunt; waiting for it."):
+    with lab.alone():
         ledger = lab.ledger() or lab.keep(Ledger(lab.noise(hunt.stage, hunt.gauge)))
         while True:
             state = passes(hunt, ledger)

@@ -88,9 +88,8 @@ class Lab:
         if files.read_json(path).get("asked") != request:
             message = "this folder is frozen for another file or command, and is left as it is"
             raise UserError([Problem(message, "choose another --out, or undo the change", str(self.folder))])
-        with locks.holding(self.folder / locks.WATCHER, wait=False) as ours:
-            if ours:
-                self._reopen()
+        if not locks.is_held(self.folder / locks.WATCHER):
+            self._reopen()
 
     def _reopen(self) -> None:
         """Repeating the command takes up what was cancelled, or stopped by a fault or a budget."""
@@ -99,7 +98,7 @@ class Lab:
         if ended and ended.get("exit_code") != Exit.PASSED:
             if ledger := self.ledger():
                 self.keep(replace(ledger, forgiven=len(ledger.trials)))
-            (self.folder / "result.json").unlink()
+            (self.folder / "result.json").unlink(missing_ok=True)
         (self.folder / "cancel.json").unlink(missing_ok=True)
 
     def design(self, kind: type[T]) -> T:
@@ -108,17 +107,19 @@ class Lab:
         return design
 
     @contextlib.contextmanager
-    def alone(self, lock: Path, waiting: str) -> Iterator[None]:
-        """Wait for the holder of the lock to finish or die, unless this folder is cancelled meanwhile."""
+    def alone(self) -> Iterator[None]:
+        """While another process works in this folder, watch its rounds, and take over when it ends or dies."""
         while True:
-            with locks.holding(lock, wait=False) as ours:
-                if ours or (self.cancelled and not lock.is_relative_to(self.folder)):
+            with locks.holding(self.folder / locks.WATCHER, wait=False) as ours:
+                if ours:
                     yield
                     return
-            if waiting:
-                self.say(waiting)
-                waiting = ""
             time.sleep(0.2)
+            with contextlib.suppress(UserError):  # its next round is not set up yet
+                run = Run.open(self.folder / self.next_round(self.ledger() or Ledger()))
+                if run.result() is None:
+                    self.say((files.read_json(self.folder / "progress.json") or {}).get("headline", ""))
+                    self.watch(self.folder, run)
 
     @property
     def cancelled(self) -> bool:
@@ -185,7 +186,7 @@ class Lab:
         """The latest valid measurement in history of this tree, build, image, workload and cluster."""
         plan = self.plan(stage)
         case = plan.cases[0]
-        if case.build is None:
+        if not (case.build or (case.image and not stage.cases[0].setup)):
             return None  # nothing on record would say what code ran
         found = service.find_measurement(
             self.history,

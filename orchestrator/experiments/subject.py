@@ -11,7 +11,7 @@ from orchestrator.definitions.selection import Selection, select
 from orchestrator.errors import UserError
 from orchestrator.experiments.inference import LEAST_CHANGE
 from orchestrator.model.metrics import METRICS, main_metric
-from orchestrator.model.stage import Gate, Source, Stage
+from orchestrator.model.stage import Gate, Source, Stage, with_source
 
 
 @dataclass(frozen=True)
@@ -67,10 +67,6 @@ class Gauge:
         return cls(gate.metric, concurrency or gate.concurrency or max(loads), least, limit)
 
 
-def with_source(stage: Stage, source: Source) -> Stage:
-    """The stage on that source, with no gate: a figure is weighed against other runs, not against a rule."""
-    case = stage.cases[0]
-    if source.commit and not (case.build or ("STAGECTL_COMMIT" in (case.setup or "") and not source.patches)):
-        message = f"nothing builds commit {source.commit[:10]}, so {stage.name} would measure other code"
-        raise UserError(message, "give the stage a `build:` command, in its file or with --set build=COMMAND")
-    return replace(stage, cases=(replace(case, source=source, gates=()),))
+def ungated(stage: Stage, source: Source) -> Stage:
+    """The stage on that source. Its figure is weighed against other runs, not against a rule."""
+    return with_source(replace(stage, cases=(replace(stage.cases[0], gates=()),)), source)
