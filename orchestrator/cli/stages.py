@@ -117,8 +117,11 @@ def validate(
 
     It also takes TensorRT-LLM's and srt-slurm's files. The default is the folder of stages.
     """
+    import gc
+
     from orchestrator.definitions import validation
 
+    gc.disable()  # nearly all that is built stays, so collecting would only cost time
     stages, others, problems = validation.validate(paths, stages_dir, sets, overlay)
     errors = [problem for problem in problems if problem.severity == "error"]
     warnings = [problem for problem in problems if problem.severity != "error"]

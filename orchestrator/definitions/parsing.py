@@ -155,6 +155,9 @@ class _Builder:
 
     def value(self, event: Any, depth: int) -> tuple[Any, str | None]:
         kind = type(event)
+        if kind is yaml.ScalarEvent and not (event.anchor or event.tag):  # nearly every value
+            self.size += 1 + len(event.value) // 100
+            return (scalar(event.value), event.value) if event.implicit[0] else (event.value, None)
         if kind is yaml.AliasEvent:
             return self.alias(event, depth)
         if event.tag and event.tag not in _TAGS | _TEXT_TAGS:

@@ -169,7 +169,9 @@ def _role(case: Mapping[str, Any], data: Mapping[str, Any]) -> Role:
 def _unquoted(value: Any, key: str = "") -> Any:
     """A quoted number in a free-form setting is that number, where this loses none of its characters."""
     if isinstance(value, dict):
-        return {inner: _unquoted(item, inner) for inner, item in value.items()}
+        return {
+            k: item if isinstance(item, (int, float)) else _unquoted(item, k) for k, item in value.items()
+        }
     if isinstance(value, list):
         return [_unquoted(item, key) for item in value]
     if isinstance(value, str) and not key.endswith(_NAMES) and type(number := scalar(value)) in (int, float):

@@ -15,8 +15,9 @@ class Map(dict[str, Any]):
     __slots__ = ("places",)
 
     def __init__(self, items: Mapping[str, Any] | None = None) -> None:
-        super().__init__(items or ())
-        self.places: dict[Any, Place] = dict(getattr(items, "places", ()))
+        self.places: dict[Any, Place] = items.places.copy() if isinstance(items, Map) else {}
+        if items:
+            self.update(items)
 
     def put(self, key: str, value: Any, place: Place = NOWHERE) -> None:
         self[key] = value
@@ -57,11 +58,11 @@ def problem_at(data: Any, path: str, message: str, fix: str = "", severity: str 
 
 def merge(base: Mapping[str, Any], over: Mapping[str, Any], *, null_deletes: bool = False) -> Map:
     """Mappings merge at every depth. Anything else in `over` replaces what `base` has."""
-    merged = Map(base)
+    merged, places = Map(base), getattr(over, "places", {})
     for key, value in over.items():
         if isinstance(value, dict) and isinstance(merged.get(key), dict):
             value = merge(merged[key], value, null_deletes=null_deletes)
-        merged.put(key, value, place_of(over, key))
+        merged[key], merged.places[key] = value, places.get(key, NOWHERE)
         if value is None and null_deletes:
             del merged[key]
     return merged
