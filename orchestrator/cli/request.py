@@ -34,6 +34,9 @@ shared = options.together(
     click.option(
         "--image", metavar="IMAGE", help="A container image, instead of the stage's or the profile's."
     ),
+    click.option(
+        "--nsys", multiple=True, metavar="RANKS", help="Profile these ranks: gen0:0, gen0:0-3, gen0 or gen."
+    ),
 )
 
 
@@ -61,6 +64,7 @@ class Request:
     patches: tuple[Path, ...]
     artifact: str | None
     image: str | None
+    nsys: tuple[str, ...]
 
     @classmethod
     def take(cls, given: dict[str, Any]) -> Request:
@@ -81,7 +85,11 @@ class Request:
         for warning in selected.warnings:
             options.notice(warning)
         source = dataclasses.replace(self._source(), artifact=artifact, image=self.image)
-        return [with_source(stage, source) for stage in selected.stages]
+        return [self._profiled(with_source(stage, source)) for stage in selected.stages]
+
+    def _profiled(self, stage: Stage) -> Stage:
+        cases = tuple(dataclasses.replace(case, nsys=self.nsys) for case in stage.cases)
+        return dataclasses.replace(stage, cases=cases)
 
     def repeat(self, stages: Sequence[Stage]) -> dict[str, str]:
         """For each stage, the command that runs it alone as it runs now."""
@@ -93,6 +101,7 @@ class Request:
         words = [word for flag, value in values.items() if value for word in (flag, str(value))]
         words += [word for value in self.sets for word in ("--set", value)]
         words += [word for patch in self.patches for word in ("--patch", str(patch))]
+        words += [word for ranks in self.nsys for word in ("--nsys", ranks)]
         words += ["--simulate"] * self.simulate
         paths = [Path(name) for name in self.names if Path(name).exists()]
 

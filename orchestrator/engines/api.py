@@ -1,21 +1,20 @@
-"""What an engine or a client is given, and what it gives back."""
+"""What an engine, a frontend or a client is given, and what it gives back."""
 
 from __future__ import annotations
 
-import json
-import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from orchestrator.model.placement import Seat
-from orchestrator.model.plan import PORT, Probe, Program
+from orchestrator.model.plan import Probe, Program
 from orchestrator.model.stage import Case, Load
 
 # A program that finds these set, outside an MPI step, tries to join one and aborts.
 MPI_VARIABLES = ("PMI*", "MPI*", "OMPI*", "SLURM*")
 UVICORN_SHUTDOWN = r"Application shutdown complete"
+# A program's own limits would fail a slow start or a long request. The stage's limits decide instead.
+NO_TIMEOUT = str(7 * 24 * 3600)
 
 
 @dataclass(frozen=True)
@@ -33,15 +32,23 @@ class Address:
     def port(self) -> str:
         return f"${{port.{self.node}.{self.name}}}"
 
+    @property
+    def ip(self) -> str:
+        return f"${{ip.{self.node}}}"
+
+    def other_port(self, use: str, count: int = 1) -> str:
+        """A further port of the same server, or the first of `count` in a row."""
+        return f"${{port.{self.node}.{self.name}-{use}{f'.{count}' if count > 1 else ''}}}"
+
     def __str__(self) -> str:
         return f"{self.host}:{self.port}"
 
-    def probe(self, path: str) -> Probe:
-        return Probe(f"http://{self}{path}")
+    def probe(self, path: str, body: str | None = None, count: int = 1) -> Probe:
+        return Probe(f"http://{self}{path}", body, count)
 
 
-def address(seat: Seat) -> Address:
-    return Address(seat.nodes[0], seat.name)
+def address(seat: Seat, node_rank: int = 0) -> Address:
+    return Address(seat.nodes[node_rank], seat.name)
 
 
 @dataclass(frozen=True)
@@ -51,6 +58,7 @@ class Server:
     program: Program
     nodes: tuple[int, ...]
     gpus: tuple[int, ...] = ()
+    image: str | None = None  # where the case has a container and this server needs another
 
     @classmethod
     def at(cls, seat: Seat, program: Program) -> Server:
@@ -61,14 +69,31 @@ class Server:
 class Deployment:
     servers: tuple[Server, ...]  # in the order of their start
     endpoint: Address  # where the client sends its requests
+    refusals: tuple[str, ...] = ()  # why it cannot work, each naming the setting
+
+
+Worker = Callable[[Case, Seat], Program]
+Router = Callable[[Case, tuple[Seat, ...], Address], Program]
 
 
 @dataclass(frozen=True)
 class Engine:
-    deploy: Callable[[Case, tuple[Seat, ...]], Deployment]  # the case's model and datasets are resolved
+    """The case that its functions get has its model and datasets resolved, and the profile's `env`."""
+
+    worker: Worker | None  # a server of the OpenAI API; None where there is only `dynamo_worker`
+    dynamo_worker: Worker  # one that registers with Dynamo
+    router: Router | None = None  # the engine's own frontend, for ctx and gen workers
+    routes_agg: bool = False  # the router also serves agg workers
+    dynamo_instances: Callable[[Case, Seat], int] = lambda case, seat: 1  # that one worker registers
+    refusals: Callable[[Case], Iterable[str]] = lambda case: ()
+    simulated: bool = True  # the simulator has stand-ins for its programs
+    python: str = "python3"
     package: str | None = None  # the Python package whose version and location a result records
     # From blocks of whole lines of a GEN worker's log: how often each device step time occurred.
     step_times: Callable[[Iterable[bytes]], Mapping[float, int]] | None = None
+
+
+Frontend = Callable[[Engine, Case, tuple[Seat, ...]], Deployment]
 
 
 @dataclass(frozen=True)
@@ -82,6 +107,7 @@ class Report:
     metrics: Mapping[str, float]
     line: int | None = None
     flaws: tuple[str, ...] = ()  # the client's own signs that the run was not whole
+    shortest: int | None = None  # the fewest tokens that a successful request generated
 
 
 @dataclass(frozen=True)
@@ -91,10 +117,7 @@ class Client:
     output_tokens: Callable[[Load], tuple[int, int]]
     done_log: str | None = None
     failed_log: str | None = None
-
-
-def config_text(config: Mapping[str, Any]) -> str:
-    """JSON that a YAML 1.1 parser reads alike, with each lone port placeholder left to become a number."""
-    text = json.dumps(config, indent=2, ensure_ascii=False)
-    text = re.sub(r"(?m)( -?\d+)(e[-+]\d+,?)$", r"\1.0\2", text)  # to YAML 1.1, 1e-05 is a string
-    return re.sub(f'"({PORT.pattern})"', r"\1", text) + "\n"
+    refusals: Callable[[Load], Iterable[str]] = lambda load: ()
+    folders: Mapping[str, str] = field(
+        default_factory=dict
+    )  # variables that must name one, and what it holds

@@ -3,26 +3,16 @@
 from __future__ import annotations
 
 import collections
+import dataclasses
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from orchestrator.engines.api import (
-    MPI_VARIABLES,
-    UVICORN_SHUTDOWN,
-    Address,
-    Deployment,
-    Engine,
-    Server,
-    address,
-    config_text,
-)
+from orchestrator.engines import commands
+from orchestrator.engines.api import MPI_VARIABLES, NO_TIMEOUT, UVICORN_SHUTDOWN, Address, Engine, address
 from orchestrator.model.placement import Seat
 from orchestrator.model.plan import Counter, Program
 from orchestrator.model.stage import Case
-
-# The frontend's own limits would fail a slow start or a long request. The stage's limits decide instead.
-_NO_TIMEOUT = str(7 * 24 * 3600)
 
 # An idle iteration repeats the `states` of the last one that did work, so it must not count.
 _TOKENS = Counter(
@@ -31,36 +21,46 @@ _TOKENS = Counter(
 )
 
 
-def deploy(case: Case, seats: tuple[Seat, ...]) -> Deployment:
-    workers = tuple(Server.at(seat, _worker(case, seat)) for seat in seats)
-    if "agg" in case.roles:
-        return Deployment(workers, address(seats[0]))
-    endpoint = Address(seats[-1].nodes[0], "frontend")
-    frontend = Server("frontend", "frontend", _frontend(case, seats, endpoint), (endpoint.node,))
-    return Deployment((*workers, frontend), endpoint)
-
-
 def _worker(case: Case, seat: Seat) -> Program:
-    role, listen = case.roles[seat.role], address(seat)
-    config = f"config/{seat.role}.yaml"
-    return Program(
-        launcher=("trtllm-llmapi-launch",),
-        command=(
-            *(("numactl", "-m", "0,1") if role.numa_bind else ()),
-            *("trtllm-serve", case.model, "--backend", "pytorch", "--config", f"${{case.dir}}/{config}"),
-            *("--host", listen.host, "--port", listen.port, *role.args),
-        ),
-        env={
-            # Ranks that compile kernels into one shared cache corrupt it.
-            "FLASHINFER_JIT_DIR": "/tmp/flashinfer_jit_cache_${env.SLURM_LOCALID}",
-            **_mode_env(case, seat.role),
-        },
-        files={config: config_text(role.config)},
-        mpi=True,
+    listen = address(seat)
+    command = (
+        *("trtllm-serve", case.model, "--backend", "pytorch", "--config", _config_path(seat)),
+        *("--host", listen.host, "--port", listen.port),
+    )
+    return dataclasses.replace(
+        _launched(case, seat, command, _mode_env(case, seat.role)),
         ready=(listen.probe("/health"),),
         health=listen.probe("/health"),
-        progress=(_TOKENS,) if role.config.get("print_iter_log") else (),
         shutdown_log=UVICORN_SHUTDOWN,
+    )
+
+
+def _dynamo_worker(case: Case, seat: Seat) -> Program:
+    flags = {
+        "model-path": case.model,
+        "served-model-name": commands.served_name(case),
+        "disaggregation-mode": commands.PHASES.get(seat.role),
+        "extra-engine-args": _config_path(seat),
+    }
+    # Workers on one node would otherwise share the expert balancer's memory.
+    env = {"TRTLLM_EPLB_SHM_NAME": f"moe_shared_${{job.id}}_{seat.name}"}
+    return _launched(case, seat, ("python3", "-m", "dynamo.trtllm", *commands.flags(flags)), env)
+
+
+def _config_path(seat: Seat) -> str:
+    return f"${{case.dir}}/config/{seat.role}.yaml"
+
+
+def _launched(case: Case, seat: Seat, command: tuple[str, ...], env: Mapping[str, str]) -> Program:
+    role = case.roles[seat.role]
+    return Program(
+        launcher=("trtllm-llmapi-launch",),
+        command=(*commands.numa(role), *command, *role.args),
+        # Ranks that compile kernels into one shared cache corrupt it.
+        env={"FLASHINFER_JIT_DIR": "/tmp/flashinfer_jit_cache_${env.SLURM_LOCALID}", **env},
+        files={f"config/{seat.role}.yaml": commands.config_text(role.config)},
+        mpi=True,
+        progress=(_TOKENS,) if role.config.get("print_iter_log") else (),
     )
 
 
@@ -69,14 +69,15 @@ def _frontend(case: Case, seats: tuple[Seat, ...], listen: Address) -> Program:
     for role, key in (("ctx", "context_servers"), ("gen", "generation_servers")):
         urls = [str(address(seat)) for seat in seats if seat.role == role]
         config[key] = {**config.get(key, {}), "num_instances": len(urls), "urls": urls}
+    config |= {"hostname": listen.host, "port": listen.port}
     return Program(
         command=(
             *("trtllm-serve", "disaggregated", "-c", "${case.dir}/config/frontend.yaml"),
-            *("-t", _NO_TIMEOUT, "-r", _NO_TIMEOUT, *case.frontend.args),
+            *("-t", NO_TIMEOUT, "-r", NO_TIMEOUT, *case.frontend.args),
         ),
         env=_mode_env(case, "frontend"),
         unset=MPI_VARIABLES,
-        files={"config/frontend.yaml": config_text({**config, "hostname": listen.host, "port": listen.port})},
+        files={"config/frontend.yaml": commands.config_text(config)},
         ready=(listen.probe("/health"),),
         health=listen.probe("/health"),
         shutdown_log=UVICORN_SHUTDOWN,
@@ -114,4 +115,6 @@ def step_times(blocks: Iterable[bytes]) -> Mapping[float, int]:
     return by_batch[max(sizes, key=lambda size: (by_batch[size].total(), size), default=-1)]
 
 
-ENGINE = Engine(deploy, package="tensorrt_llm", step_times=step_times)
+ENGINE = Engine(
+    _worker, _dynamo_worker, _frontend, python="python", package="tensorrt_llm", step_times=step_times
+)

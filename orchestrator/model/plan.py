@@ -57,6 +57,7 @@ class Program:
     health: Probe | None = None  # asked for as long as the server runs
     progress: tuple[Counter, ...] = ()
     shutdown_log: str | None = None  # pattern of the line that confirms a clean shutdown
+    kills_itself: bool = False  # with SIGKILL, once it has printed that line
     lingers: bool = False  # the ranks have work to finish after the server has ended
 
 

@@ -126,6 +126,7 @@ class Case:
     setup: str | None = None
     simulator: Mapping[str, Any] = field(default_factory=dict)  # parameters of the simulator's model
     source: Source = field(default_factory=Source)
+    nsys: tuple[str, ...] = ()  # the ranks to profile, each as `--nsys` takes them
 
 
 @dataclass(frozen=True)

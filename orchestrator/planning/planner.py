@@ -9,13 +9,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from orchestrator import files
-from orchestrator.engines import CLIENTS, ENGINES
+from orchestrator.engines import CLIENTS, ENGINES, FRONTENDS
 from orchestrator.engines.api import MPI_VARIABLES, Address, Server
 from orchestrator.model import codec, placement
 from orchestrator.model.cluster import Cluster, Flags
-from orchestrator.model.plan import RUNTIME, Build, CasePlan, LoadPlan, Plan, Program, Step
+from orchestrator.model.plan import RUNTIME, Build, CasePlan, Input, LoadPlan, Plan, Program, Step
 from orchestrator.model.stage import Case, Hardware, Limits, Load, Stage
-from orchestrator.planning import jobs, site
+from orchestrator.planning import jobs, nsys, refusals, site
 from orchestrator.planning.steps import StepMaker, container_flags, shell
 
 DEFAULT_STALL = 600
@@ -29,12 +29,28 @@ def plan(stage: Stage, cluster: Cluster, *, simulate: bool = False) -> Plan:
     notices = (
         notice for planner, case in zip(planners, cases, strict=True) for notice in planner.notices(case)
     )
+    refused = (refusal for planner in planners for refusal in planner.refused)
+    profiled, limits = [choice for case in stage.cases for choice in case.nsys], stage.limits
+    if profiled:
+        nsys.check(stage.name, profiled, cases)
+        limits = dataclasses.replace(limits, shutdown=max(limits.shutdown, nsys.SHUTDOWN))
     return dataclasses.replace(
-        jobs.job(stage.name, cases, cluster, hardware, stage.limits, simulated=simulate),
+        jobs.job(stage.name, cases, cluster, hardware, limits, simulated=simulate),
+        profiled=bool(profiled),
         waived=stage.waived,
-        unsupported=stage.unsupported,
+        unsupported=tuple(dict.fromkeys((*stage.unsupported, *refused))),
         notices=tuple(dict.fromkeys(notices)),
     )
+
+
+def _stated(value: Any) -> Any:
+    """Without the fields that hold their default, so that a field of a later release starts no new series."""
+    if isinstance(value, Mapping):
+        return {key: _stated(item) for key, item in value.items()}
+    if not dataclasses.is_dataclass(value):
+        return codec.encode(value)
+    fields = ((field, getattr(value, field.name)) for field in dataclasses.fields(value))
+    return {field.name: _stated(item) for field, item in fields if item not in (field.default, {})}
 
 
 class _CasePlanner:
@@ -42,16 +58,21 @@ class _CasePlanner:
         self.stage, self.written, self.cluster, self.simulate = stage, case, cluster, simulate
         self.case = site.resolve(case, cluster)
         self.artifact = site.artifact(self.case, cluster)
-        self.inputs = () if simulate else site.inputs(case, cluster)
+        self.inputs = () if simulate else site.inputs(case, cluster, self._client_folders())
+        self.refused: tuple[str, ...] = ()
 
     def plan(self, folder: str) -> CasePlan:
         case, maker = self.case, self._maker(())
         seats = placement.place(case, self.stage.hardware.gpus_per_node, self.stage.placement)
-        deployment = ENGINES[case.engine].deploy(case, seats)
-        servers = tuple(self._server(maker, server) for server in deployment.servers)
+        deployment = FRONTENDS[case.frontend.kind](ENGINES[case.engine], case, seats)
+        servers = tuple(nsys.wrapped(self._server(maker, server), case.nsys) for server in deployment.servers)
+        nodes = placement.nodes_allocated(self.stage)
+        self.refused = (*deployment.refusals, *refusals.of(case, servers, nodes, simulate=self.simulate))
         version = self._version()
         first_role = case.roles[seats[0].role]
-        shows_progress = all(step.program.progress for step in servers if step.role in case.roles)
+        shows_progress = all(step.program.progress for step in servers if step.role in case.roles) or any(
+            step.program.progress for step in servers if step.role == "frontend"
+        )
         return CasePlan(
             selector=case.selector,
             folder=folder,
@@ -66,7 +87,7 @@ class _CasePlanner:
             stall=self.stage.limits.stall or (DEFAULT_STALL if shows_progress else None),
             inputs=self.inputs,
             evidence=case.evidence,
-            gates=case.gates,
+            gates=() if case.nsys else case.gates,
             source=case.source,
             image=case.image,
             image_file=site.image_file(case.image, self.cluster),
@@ -80,6 +101,8 @@ class _CasePlanner:
             notices.append(
                 "deadlock detection is off: not every worker shows token progress, and limits.stall is unset"
             )
+        if self.case.nsys:
+            notices.append("it runs under nsys, so its figures are not gated and enter no baseline")
         if self.case.build and not self.artifact:
             notices.append("`build` does not run, because no --commit names a source")
         if (self.case.source.image or self.written.image) and not self.case.image:
@@ -89,6 +112,13 @@ class _CasePlanner:
                 "the image is pulled while GPUs are held: caching needs enroot on the submitting host"
             )
         return notices
+
+    def _client_folders(self) -> list[Input]:
+        return [
+            Input(f"folder {name}", {**self.case.env, **load.env}.get(name, ""))
+            for load in self.case.loads
+            for name in CLIENTS[load.client].folders
+        ]
 
     def _maker(self, writable: tuple[str, ...]) -> StepMaker:
         case, container, forced = self.case, {}, {}
@@ -120,6 +150,10 @@ class _CasePlanner:
             "frontend": self.case.frontend.env,
             **{name: role.env for name, role in self.case.roles.items()},
         }
+        if server.image and self.case.image:
+            image = site.image(server.image, self.cluster)
+            flags = container_flags(image, server.name, ["${run.dir}:${run.dir}"], self.cluster)
+            maker = dataclasses.replace(maker, container=flags)
         return maker.step(
             server.name, server.role, server.program, server.nodes, server.gpus, envs.get(server.role)
         )
@@ -132,9 +166,11 @@ class _CasePlanner:
         return (maker.step("setup", "setup", shell(self.case.setup or "true"), tuple(once)),)
 
     def _version(self) -> Program | None:
-        package = ENGINES[self.case.engine].package
+        engine = ENGINES[self.case.engine]
         script = f"${{run.dir}}/{RUNTIME}/orchestrator/supervisor/version.py"
-        return Program(("python", script, package), unset=MPI_VARIABLES) if package else None
+        return (
+            Program((engine.python, script, engine.package), unset=MPI_VARIABLES) if engine.package else None
+        )
 
     def _load(self, maker: StepMaker, index: int, endpoint: Address) -> LoadPlan:
         load, name = self.case.loads[index], f"client-{index + 1}"
@@ -148,21 +184,20 @@ class _CasePlanner:
             output_tokens=client.output_tokens(load),
             done_log=client.done_log,
             failed_log=client.failed_log,
-            fingerprint=files.digest(settings)[:16],
-            settings=settings,
+            fingerprint=files.digest(_stated(settings))[:16],
+            settings=codec.encode(settings),
         )
 
     def _settings(self, load: Load) -> Mapping[str, Any]:
         """All that shapes a figure, other than the code under test. Equal settings make one series."""
         case = self.written
-        settings = {
-            "hardware": {**codec.encode(self.stage.hardware), "placement": self.stage.placement},
+        return {
+            "hardware": {**_stated(self.stage.hardware), "placement": self.stage.placement},
             **{key: getattr(case, key) for key in ("engine", "model", "mode", "roles", "frontend")},
             "env": {**self.cluster.env, **case.env},
             "load": load,
             **({"simulator": case.simulator} if self.simulate and case.simulator else {}),
         }
-        return dict(codec.encode(settings))
 
     def _build(self) -> Build | None:
         """The build, and then what can be proved without a GPU: that it installs and imports."""
@@ -177,7 +212,11 @@ class _CasePlanner:
         if (version := self._version()) and (case.image or not case.setup):
             wrapper = ("sh", "-c", f'"$@"; [ $? != {_BROKEN_IMPORT} ]', "import")
             commands["import"] = dataclasses.replace(version, command=(*wrapper, *version.command))
-        steps = tuple(maker.step(name, "setup", program, (0,)) for name, program in commands.items())
+        builder = dataclasses.replace(maker, env={})  # the stage's env is not in the cache's key
+        steps = tuple(
+            (builder if name == "build" else maker).step(name, "setup", program, (0,))
+            for name, program in commands.items()
+        )
         size: Flags = {
             "partition": job.partition or self.cluster.partition or False,
             "cpus-per-task": job.cpus,

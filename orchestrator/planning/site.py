@@ -7,6 +7,7 @@ import json
 import os
 import platform
 import re
+from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
 from orchestrator import files, places
@@ -25,7 +26,7 @@ def arch(cluster: Cluster) -> str:
 
 
 def resolve(case: Case, cluster: Cluster) -> Case:
-    """The case with its model, tokenizers, datasets and image as this cluster knows them."""
+    """The case with its model, tokenizers, datasets and image as this cluster knows them, and its `env`."""
     loads = tuple(
         dataclasses.replace(
             load,
@@ -40,7 +41,10 @@ def resolve(case: Case, cluster: Cluster) -> Case:
     for name, value in (("${model}", model), ("${models_root}", _path("", cluster))):
         roles = roles.replace(name, json.dumps(value)[1:-1])
     filled = {name: codec.decode(Role, role) for name, role in json.loads(roles).items()}
-    return dataclasses.replace(case, model=model, roles=filled, loads=loads, image=_image(case, cluster))
+    named = case.source.image or case.image or (cluster.container or Container()).image
+    found = image(named, cluster) if named and cluster.scheduler != "local" else None
+    env = {**cluster.env, **case.env}
+    return dataclasses.replace(case, model=model, roles=filled, loads=loads, image=found, env=env)
 
 
 def _model(name: str, cluster: Cluster) -> str:
@@ -53,14 +57,10 @@ def _path(name: str, cluster: Cluster) -> str:
     return os.path.normpath(Path(cluster.models_root or "", name).absolute())
 
 
-def _image(case: Case, cluster: Cluster) -> str | None:
-    if cluster.scheduler == "local":
-        return None
-    container = cluster.container or Container()
-    name = case.source.image or case.image or container.image
-    name = name and container.images.get(name, name)
-    if not name or name.startswith(("/", "./", "../")) or name.endswith(".sqsh"):
-        return name and os.path.normpath(Path(name).absolute())
+def image(name: str, cluster: Cluster) -> str:
+    name = (cluster.container or Container()).images.get(name, name)
+    if name.startswith(("/", "./", "../")) or name.endswith(".sqsh"):
+        return os.path.normpath(Path(name).absolute())
     # enroot wants `#` after the registry, and would look for REGISTRY/NAME on Docker Hub.
     name = name.removeprefix("docker://")
     return name if "#" in name or "://" in name else re.sub(r"^([^/]*[.:][^/]*|localhost)/", r"\1#", name)
@@ -85,7 +85,7 @@ def artifact(case: Case, cluster: Cluster) -> str | None:
     return str(folder / "artifact") if folder else case.source.artifact
 
 
-def inputs(written: Case, cluster: Cluster) -> tuple[Input, ...]:
+def inputs(written: Case, cluster: Cluster, others: Iterable[Input] = ()) -> tuple[Input, ...]:
     """The models and data of a case, where they are files, by their paths outside the container."""
     case = resolve(written, cluster)
     drafts = re.findall(
@@ -97,6 +97,7 @@ def inputs(written: Case, cluster: Cluster) -> tuple[Input, ...]:
         for load in case.loads
         for pair in (("dataset", load.dataset or ""), ("tokenizer", load.tokenizer or ""))
     ]
+    named += [(item.what, item.path) for item in others if "${" not in item.path]
     found = (
         Input(what, _outside(path, case, cluster) or path) for what, path in named if path.startswith("/")
     )

@@ -1,0 +1,28 @@
+"""Dynamo's mocker: real discovery, routing and shutdown around an engine that makes up its tokens."""
+
+from __future__ import annotations
+
+from orchestrator.engines import commands
+from orchestrator.engines.api import Engine
+from orchestrator.model.placement import Seat
+from orchestrator.model.plan import Program
+from orchestrator.model.stage import Case
+
+
+def _worker(case: Case, seat: Seat) -> Program:
+    flags = {
+        "model-path": case.model,
+        **commands.dashed(case.roles[seat.role].config),
+        "served-model-name": None,
+        "model-name": commands.served_name(case),
+        "disaggregation-mode": commands.PHASES.get(seat.role),
+    }
+    command = ("python3", "-m", "dynamo.mocker", *commands.flags(flags))
+    return commands.one_per_node(case, seat, [command] * len(seat.nodes))
+
+
+def _instances(case: Case, seat: Seat) -> int:
+    return len(seat.nodes) * int(commands.dashed(case.roles[seat.role].config).get("num-workers") or 1)
+
+
+ENGINE = Engine(None, _worker, dynamo_instances=_instances, package="dynamo.mocker")

@@ -1,0 +1,72 @@
+"""One frontend, or several that nginx takes in turn."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+
+from orchestrator.engines.api import NO_TIMEOUT, Address, Deployment, Router, Server
+from orchestrator.model.placement import Seat
+from orchestrator.model.plan import Program
+from orchestrator.model.stage import Case
+
+_MOST = 256
+_BUFFERS = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")  # each has a default that only root may write
+
+
+def replicated(router: Router, case: Case, seats: tuple[Seat, ...]) -> Deployment:
+    """The frontends of a case. `replicas` and `nginx-image` in their config are no settings of theirs."""
+    config = dict(case.frontend.config)
+    count, image = config.pop("replicas", 1), config.pop("nginx-image", None)
+    case = dataclasses.replace(case, frontend=dataclasses.replace(case.frontend, config=config))
+    entry = Address(seats[-1].nodes[0], "frontend")
+    valid = type(count) is int and 1 <= count <= _MOST
+    if not valid or count == 1:
+        server = Server("frontend", "frontend", router(case, seats, entry), (entry.node,))
+        refusal = f"frontend.config.replicas: {count} (it must be a whole number from 1 to {_MOST})"
+        return Deployment((server,), entry, () if valid else (refusal,))
+    others = sorted({node for seat in seats for node in seat.nodes} - {entry.node}) or [entry.node]
+    nodes = itertools.islice(itertools.cycle(others), count)
+    fronts = [Address(node, f"frontend{index}") for index, node in enumerate(nodes)]
+    servers = [Server(at.name, "frontend", router(case, seats, at), (at.node,)) for at in fronts]
+    balancer = Server("nginx", "service", _program(entry, fronts), (entry.node,), image=image and str(image))
+    return Deployment((*servers, balancer), entry)
+
+
+def _program(listen: Address, fronts: list[Address]) -> Program:
+    lines = (
+        "daemon off;",
+        "pid state/nginx.master;",
+        "error_log stderr;",
+        "worker_processes auto;",
+        "worker_rlimit_nofile 65535;",
+        "events { worker_connections 65535; }",
+        "http {",
+        "  access_log off;",
+        *(f"  {kind}_temp_path state/nginx.{kind};" for kind in _BUFFERS),
+        "  client_max_body_size 0;",
+        "  upstream frontends {",
+        *(f"    server {front.ip}:{front.port};" for front in fronts),
+        "    keepalive 512;",
+        "  }",
+        "  server {",
+        f"    listen {listen.ip}:{listen.port};",
+        "    location / {",
+        "      proxy_pass http://frontends;",
+        "      proxy_http_version 1.1;",
+        '      proxy_set_header Connection "";',
+        "      proxy_buffering off;",
+        "      proxy_request_buffering off;",
+        "      proxy_next_upstream off;",  # a retry would hide a failed request
+        f"      proxy_read_timeout {NO_TIMEOUT}s;",
+        f"      proxy_send_timeout {NO_TIMEOUT}s;",
+        "    }",
+        "  }",
+        "}",
+    )
+    return Program(
+        ("nginx", "-e", "stderr", "-p", "${case.dir}", "-c", "config/nginx.conf"),
+        files={"config/nginx.conf": "\n".join(lines) + "\n"},
+        after=tuple(front.name for front in fronts),
+        ready=(listen.probe("/health"),),
+    )
