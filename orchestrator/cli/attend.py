@@ -12,14 +12,17 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+import click
+
 from orchestrator.cli import live, options
 from orchestrator.errors import Exit
 from orchestrator.model import codec
 from orchestrator.model.result import RunResult
-from orchestrator.runs import environment, index, watcher
+from orchestrator.runs import environment, index, views, watcher
 from orchestrator.runs.folder import Run, request_cancel
 
 WATCH_ONLY = "STAGECTL_WATCH_ONLY"  # set for a command that `watch` or --detach runs: no signal cancels
+_QUESTION = "\n[c]ancel the jobs, [d]etach and leave them running, or [k]eep watching? "
 
 
 class Detached(Exception):
@@ -47,36 +50,38 @@ class Attendant:
                     self._answer(signal.Signals(self._signal))
                 progress.update()
 
-            return watcher.watch(run, self._history, tick)
+            result = watcher.watch(run, self._history, tick)
+            progress.update(last=True)
+            return result
 
     def _on_signal(self, number: int, _: object) -> None:
-        self._signal = number
+        if self._signal != signal.SIGTERM:  # which leaves nothing to ask
+            self._signal = number
 
     def _answer(self, received: signal.Signals) -> None:
         if not self._cancels:
             raise Detached
         if received == signal.SIGINT and sys.stdin.isatty() and sys.stderr.isatty():
-            answer = _ask()
             self._signal = None
+            answer = _ask()
             if answer == "d":
                 raise Detached
             if answer != "c":
                 return
         self._cancelled = True
         request_cancel(self._folder, f"stagectl received {received.name}")
+        with contextlib.suppress(OSError):
+            options.notice("cancelling the jobs")
 
 
 def _ask() -> str:
     """A second Ctrl-C, or SIGTERM, cancels."""
     previous = {n: signal.signal(n, signal.default_int_handler) for n in (signal.SIGINT, signal.SIGTERM)}
     try:
-        print(
-            "\n[c]ancel the jobs, [d]etach and leave them running, or [k]eep watching? ",
-            end="",
-            file=sys.stderr,
-        )
-        sys.stderr.flush()
-        return (sys.stdin.readline() or "c").strip().lower()[:1]
+        while True:
+            click.echo(_QUESTION, nl=False, err=True)
+            if (answer := (sys.stdin.readline() or "c").strip().lower()[:1]) in ("c", "d", "k", ""):
+                return answer
     except KeyboardInterrupt:
         return "c"
     finally:
@@ -103,14 +108,15 @@ def in_background(arguments: Sequence[str], folder: Path, cwd: str | None = None
 
 
 def say_detached(entry: index.Entry, as_json: bool) -> Exit:
+    state = views.state(Path(entry.folder))
     if as_json:
-        options.print_json({"id": entry.id, "folder": entry.folder, "state": "running"})
-    else:
-        print(f"{entry.id} goes on, in {entry.folder}")
-        print(
-            *(f"  stagectl {verb} {shlex.quote(entry.id)}" for verb in ("status", "watch", "cancel")),
-            sep="\n",
+        options.print_json(
+            {"id": entry.id, "folder": entry.folder, "state": "over" if state == "over" else "running"}
         )
+    else:
+        click.echo(f"{entry.id} {'is over' if state == 'over' else 'goes on'}, in {entry.folder}")
+        for verb in ("status", "watch", "cancel")[: 2 if state == "over" else 3]:
+            click.echo(f"  stagectl {verb} {shlex.quote(entry.id)}")
     return Exit.PASSED
 
 
@@ -119,16 +125,25 @@ def attend(run: Run, entry: index.Entry, *, detach: bool, as_json: bool) -> RunR
     if not detach:
         with contextlib.suppress(Detached):
             return Attendant(run.path, entry.history).watch(run)
-    in_background(["watch", str(run.path)], run.path)
-    deadline = time.monotonic() + 3  # so that, as a rule, the first job is in the queue on return
-    while time.monotonic() < deadline and not (run.result() or _has_a_job(run)):
-        time.sleep(0.05)
+    _hand_over(run)
     say_detached(entry, as_json)
     return None
 
 
+def _hand_over(run: Run) -> None:
+    """On return the run has a watcher, and as a rule its first job is in the queue."""
+    if views.state(run.path) == "unwatched":
+        in_background(["watch", str(run.path)], run.path)
+    began = time.monotonic()
+    while (state := views.state(run.path)) != "over":
+        patience = 15 if state == "unwatched" else 0 if _has_a_job(run) else 3
+        if time.monotonic() >= began + patience:
+            return
+        time.sleep(0.05)
+
+
 def _has_a_job(run: Run) -> bool:
-    return any((job := attempt.job()) and job.id for stage in run.stages for attempt in stage.attempts())
+    return any((job := attempt.job()) and job.id for stage in run.stages[:20] for attempt in stage.attempts())
 
 
 def show(result: RunResult, folder: Path, as_json: bool) -> Exit:

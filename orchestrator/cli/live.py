@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import sys
 import time
@@ -9,13 +10,15 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from orchestrator.reports import text
-from orchestrator.runs.folder import Run
-from orchestrator.runs.views import View, view
+from orchestrator.runs.folder import Outage, Run, StageFolder
+from orchestrator.runs.views import View, is_over, view
 
 if TYPE_CHECKING:
+    from rich.console import RenderableType
     from rich.live import Live
 
 _ROWS = 8
+_READS = 16  # stages whose progress is read in one update; an end is seen in every stage
 _HEARTBEAT = 600.0  # a CI log shows that a long phase is alive
 
 
@@ -26,8 +29,15 @@ def describe(seen: View) -> str:
     if seen.finish and seen.finish > time.time() + 1:
         parts.append(f"about {text.duration(seen.finish - time.time())} left")
     if seen.job_id:
-        parts.append(f"job {seen.job_id}" + (f", attempt {seen.attempt}" if seen.attempt > 1 else ""))
+        parts.append(f"job {seen.job_id}")
+    if seen.attempt > 1:
+        parts.append(f"attempt {seen.attempt}" + (f" after {seen.after}" if seen.after else ""))
     return text.clean(", ".join(parts))
+
+
+def describe_outage(outage: Outage) -> str:
+    since = time.strftime("%H:%M:%S", time.localtime(outage.since))
+    return text.clean(f"waiting for the scheduler since {since}: {outage.message}")
 
 
 class Progress(contextlib.AbstractContextManager["Progress"]):
@@ -35,19 +45,34 @@ class Progress(contextlib.AbstractContextManager["Progress"]):
 
     def __init__(self, run: Run) -> None:
         self._run = run
+        self._open: collections.deque[StageFolder] = collections.deque(run.stages)
         self._views: dict[str, View] = {}
+        self._outage: Outage | None = None
         self._printed: dict[str, tuple[object, float]] = {}
         self._due = 0.0
         self._live: Live | None = None
 
-    def update(self) -> None:
-        if time.monotonic() < self._due:
+    def update(self, *, last: bool = False) -> None:
+        if time.monotonic() < self._due and not last:
             return
-        stages = [s for s in self._run.stages if s.name not in self._views or not self._views[s.name].over]
-        self._due = time.monotonic() + max(0.2, len(stages) / 30)
-        self._views |= {stage.name: view(stage) for stage in stages}
+        self._due = time.monotonic() + 0.2
+        read, outage = self._read(), self._run.outage()
         with contextlib.suppress(OSError):  # a closed terminal must not end the watching
-            (self._draw if sys.stderr.isatty() else self._print)(list(self._views.values()))
+            if not sys.stderr.isatty():
+                self._print(read, outage)
+            elif not last:
+                self._draw(outage)
+        self._outage = outage
+
+    def _read(self) -> list[View]:
+        """The stages take turns, so that a large run costs no more than a small one."""
+        turn = _READS if self._views else len(self._open)
+        read = [view(stage) for n, stage in enumerate(self._open) if n < turn or is_over(stage)]
+        self._views |= {seen.name: seen for seen in read}
+        if len(self._open) > turn:
+            self._open.rotate(-turn)
+        self._open = collections.deque(stage for stage in self._open if not self._views[stage.name].over)
+        return read
 
     def clear(self) -> None:
         if self._live:
@@ -57,39 +82,57 @@ class Progress(contextlib.AbstractContextManager["Progress"]):
     def __exit__(self, *error: object) -> None:
         self.clear()
 
-    def _print(self, views: Sequence[View]) -> None:
-        for seen in views:
-            tenth = 10 * seen.requests_done // max(1, seen.requests_planned)
-            key, (last, when) = (
-                (seen.state, seen.detail, seen.attempt, tenth),
-                self._printed.get(seen.name, (None, 0)),
+    def _print(self, views: Sequence[View], outage: Outage | None) -> None:
+        if bool(outage) != bool(self._outage):
+            _say(describe_outage(outage) if outage else "the scheduler answers again")
+        for seen in (seen for seen in views if seen.detail or seen.state not in ("waiting", "submitting")):
+            key = (
+                seen.state,
+                seen.detail,
+                seen.attempt,
+                10 * seen.requests_done // (seen.requests_planned or 1),
             )
-            if key != last or (seen.requests_planned and time.monotonic() - when > _HEARTBEAT):
+            last, when = self._printed.get(seen.name, (None, 0.0))
+            if key != last or (seen.state != "queued" and time.monotonic() - when > _HEARTBEAT):
                 self._printed[seen.name] = (key, time.monotonic())
-                name = f"{text.clean(seen.name)}: " if len(views) > 1 else ""
-                print(f"{time.strftime('%H:%M:%S')} {name}{describe(seen)}", file=sys.stderr, flush=True)
+                _say(f"{text.clean(seen.name)}: " * (len(self._views) > 1) + describe(seen))
 
-    def _draw(self, views: Sequence[View]) -> None:
-        from rich.console import Console, Group, RenderableType
+    def _draw(self, outage: Outage | None) -> None:
+        from rich.console import Console
         from rich.live import Live
-        from rich.progress_bar import ProgressBar
-        from rich.table import Table
-        from rich.text import Text
 
-        rows: list[RenderableType] = []
-        for seen in sorted((v for v in views if not v.over), key=lambda v: v.state in ("waiting", "queued"))[
-            :_ROWS
-        ]:
-            line = Table.grid(padding=(0, 1))
-            line.add_row(
-                " ", ProgressBar(seen.requests_planned or 1, seen.requests_done, 16), Text(describe(seen))
-            )
-            rows += [Text(text.clean(seen.name), style="bold", no_wrap=True, overflow="ellipsis"), line]
-        if len(views) > 1:
-            rows.append(Text(f"{sum(v.over for v in views)} of {len(views)} stages are over", style="dim"))
         if self._live is None:
-            self._live = Live(
-                console=Console(stderr=True), transient=True, auto_refresh=False, redirect_stdout=False
-            )
+            console = Console(stderr=True)
+            self._live = Live(console=console, transient=True, auto_refresh=False, redirect_stdout=False)
             self._live.start()
-        self._live.update(Group(*rows), refresh=True)
+        rows = min(_ROWS, max(1, (self._live.console.height - 3) // 2))
+        self._live.update(_picture(list(self._views.values()), outage, rows), refresh=True)
+
+
+def _say(line: str) -> None:
+    print(time.strftime("%H:%M:%S"), line, file=sys.stderr, flush=True)
+
+
+def _picture(views: Sequence[View], outage: Outage | None, rows: int) -> RenderableType:
+    from rich.console import Group
+    from rich.progress_bar import ProgressBar
+    from rich.table import Table
+    from rich.text import Text
+
+    parts: list[RenderableType] = []
+    for seen in sorted((v for v in views if not v.over), key=_idleness)[:rows]:
+        line = Table.grid(padding=(0, 1))
+        line.add_row(
+            " ", ProgressBar(seen.requests_planned or 1, seen.requests_done, 16), Text(describe(seen))
+        )
+        parts += [Text(text.clean(seen.name), style="bold", no_wrap=True, overflow="ellipsis"), line]
+    if len(views) > 1:
+        states = collections.Counter(v.state if v.over or _idleness(v) else "running" for v in views)
+        parts.append(Text(", ".join(f"{n} {state}" for state, n in sorted(states.items())), style="dim"))
+    if outage:
+        parts.append(Text(describe_outage(outage), style="yellow"))
+    return Group(*parts)
+
+
+def _idleness(seen: View) -> int:
+    return {"queued": 1, "submitting": 2, "waiting": 3}.get(seen.state, 0)

@@ -15,6 +15,7 @@ from orchestrator.cli import options
 from orchestrator.errors import Exit, UserError
 
 if TYPE_CHECKING:
+    from orchestrator.runs.folder import Run
     from orchestrator.runs.index import Entry
 
 _run = click.argument("run", metavar="[RUN]", required=False)
@@ -27,46 +28,65 @@ _CANCEL_WAIT = 30.0
 @options.as_json
 def status(run: str | None, everything: bool, as_json: bool) -> None:
     """Show how far a run is. RUN is a folder or an id; the default is the latest."""
-    from orchestrator.cli.live import describe
-    from orchestrator.model import codec
-    from orchestrator.reports.text import clean
-    from orchestrator.runs import index, views
+    from orchestrator.runs import index
 
     if everything:
-        rows = [_summary(entry) for entry in index.entries() if Path(entry.folder).is_dir()]
-        lines = (
-            f"{r['id']:<24} {r.get('outcome', r['state']):<10} {r['folder']} {' '.join(r['tags'])}"
-            for r in rows
-        )
-        return (
-            options.print_json({"runs": rows}) if as_json else click.echo("\n".join(lines) or "no runs yet")
-        )
-    entry = index.find(run)
-    row = _summary(entry)
-    seen = [views.view(stage) for one in _runs(entry) for stage in one.stages]
+        _list([_summary(entry) for entry in index.entries() if Path(entry.folder).is_dir()], as_json)
+    else:
+        _show(index.find(run), as_json)
+
+
+def _list(rows: list[dict[str, Any]], as_json: bool) -> None:
     if as_json:
-        return options.print_json({**row, "stages": codec.encode(seen)})
+        options.print_json({"runs": rows})
+        return
+    for row in rows:
+        line = f"{row['id']:<24} {row.get('outcome', row['state']):<10} {row['folder']}"
+        click.echo(" ".join((line, *row["tags"])))
+    if not rows:
+        click.echo("no runs yet")
+
+
+def _show(entry: Entry, as_json: bool) -> None:
+    from orchestrator.cli import live
+    from orchestrator.model import codec
+    from orchestrator.reports.text import clean
+    from orchestrator.runs import views
+
+    runs = _runs(entry)
+    row, seen = _summary(entry), [views.view(stage) for run in runs for stage in run.stages]
+    outage = next(filter(None, (run.outage() for run in runs if row["state"] == "running")), None)
+    if as_json:
+        waiting = {"outage": codec.encode(outage)} if outage else {}
+        options.print_json({**row, **waiting, "stages": codec.encode(seen)})
+        return
     click.echo(f"{entry.id}: {row.get('outcome', row['state'])}, in {entry.folder}")
+    for line in filter(None, (row.get("headline"), outage and live.describe_outage(outage))):
+        click.echo(clean(line))
     for one in seen:
-        click.echo(f"  {clean(one.name)}\n    {describe(one)}")
+        click.echo(f"  {clean(one.name)}\n    {live.describe(one)}")
     if row["state"] == "unwatched":
         click.echo(
             f"Its jobs go on, but nobody submits, retries or reports. Attach: stagectl watch {entry.id}"
         )
-    return None
 
 
 def _summary(entry: Entry) -> dict[str, Any]:
+    """An experiment or hunt has a status for an outcome, and a headline."""
     from orchestrator import files
     from orchestrator.runs import views
 
     folder = Path(entry.folder)
     row = {"id": entry.id, "folder": entry.folder, "tags": entry.tags, "state": views.state(folder)}
     result = files.read_json(folder / "result.json") or {}
-    return {**row, **{key: result[key] for key in ("outcome",) if key in result}}
+    said = {
+        "outcome": result.get("outcome") or result.get("status"),
+        "headline": (result or files.read_json(folder / "progress.json") or {}).get("headline"),
+    }
+    return {**row, **{key: value for key, value in said.items() if value}}
 
 
-def _runs(entry: Entry) -> list[Any]:
+def _runs(entry: Entry) -> list[Run]:
     from orchestrator.runs import views
     from orchestrator.runs.folder import Run
 
@@ -98,7 +118,7 @@ def watch(run: str | None, history: str | None, as_json: bool) -> Exit:
 @click.command(epilog=options.examples("stagectl logs -f --step gen0 --rank 0"))
 @_run
 @click.option("--stage", default="*", metavar="PATTERN", help="Only these stages.")
-@click.option("--step", default="*", metavar="PATTERN", help="Only these steps, such as 'gen*'.")
+@click.option("--step", default="*", metavar="PATTERN", help="Only these steps, such as 'gen*', or 'job'.")
 @click.option("--rank", type=click.IntRange(0), help="Only this rank.")
 @click.option("-n", "--lines", type=click.IntRange(0), help="Begin with the last N lines of each log.")
 @click.option("-f", "--follow", is_flag=True, help="Go on until the run is over.")
@@ -110,12 +130,13 @@ def logs(run: str | None, stage: str, step: str, rank: int | None, lines: int | 
     entry = index.find(run)
     tail = Tail(stage, step, rank, lines)
     while True:
-        runs = _runs(entry)
-        jobs_ended = all(views.view(s).state == "ended" or s.result() for one in runs for s in one.stages)
-        state = views.state(Path(entry.folder))
-        sys.stdout.writelines(tail.read(runs, last=not follow or state == "over"))
+        state, runs = views.state(Path(entry.folder)), _runs(entry)
+        seen = (views.view(one) for each in runs for one in each.stages)
+        idle = state == "unwatched" and all(one.over or one.state in ("ended", "waiting") for one in seen)
+        last = not follow or state == "over" or idle
+        sys.stdout.writelines(tail.read(runs, last=last))
         sys.stdout.flush()
-        if not follow or state == "over" or (state == "unwatched" and jobs_ended):
+        if last:
             break
         time.sleep(0.5)
     if not tail.found:
@@ -127,40 +148,54 @@ def logs(run: str | None, stage: str, step: str, rank: int | None, lines: int | 
 @click.option("--tag", metavar="TAG", help="Cancel every live run that has this tag.")
 @options.as_json
 def cancel(run: str | None, tag: str | None, as_json: bool) -> None:
-    """Cancel a run and its jobs, and write its reports. RUN is a folder or an id; the default is the latest."""
-    from orchestrator.cli import attend
-    from orchestrator.runs import index, views, watcher
-    from orchestrator.runs.folder import request_cancel
+    """Cancel a run's jobs and write its reports. RUN is a folder or an id; the default is the latest."""
+    from orchestrator.runs import index, views
 
     if run and tag is not None:
         raise UserError("give either RUN or --tag, not both")
-    named = (
-        [entry for entry in index.entries() if tag in entry.tags] if tag is not None else [index.find(run)]
-    )
-    live = [
-        entry for entry in named if Path(entry.folder).is_dir() and views.state(Path(entry.folder)) != "over"
-    ]
-    message = "`stagectl cancel` was run"
-    runs = [(entry, one) for entry in live for one in _runs(entry)]
-    for entry in live:
-        request_cancel(Path(entry.folder), message)
-    for _, one in runs:
-        watcher.cancel(one, message)
+    named = [index.find(run)] if tag is None else [entry for entry in index.entries() if tag in entry.tags]
+    named = [entry for entry in named if Path(entry.folder).is_dir()]
+    live = [entry.id for entry in named if views.state(Path(entry.folder)) != "over"]
+    for entry in named:
+        _stop_jobs(entry)
     deadline = time.monotonic() + _CANCEL_WAIT
+    for entry in (entry for entry in named if entry.id in live):
+        _wind_up(entry, deadline)
+    if as_json:
+        options.print_json({"cancelled": live})
+    else:
+        click.echo(
+            "\n".join(f"cancelled {name}" for name in live) or "nothing to cancel: no such run is live"
+        )
+
+
+def _stop_jobs(entry: Entry) -> None:
+    """Of a run that is over too, which may have had to leave one behind in an outage."""
+    from orchestrator.runs import space, views, watcher
+    from orchestrator.runs.folder import request_cancel
+
+    folder, message = Path(entry.folder), "`stagectl cancel` was run"
+    with space.explained(folder):
+        if entry.resume and views.state(folder) != "over":
+            request_cancel(folder, message)
+        for run in _runs(entry):
+            watcher.cancel(run, message)
+
+
+def _wind_up(entry: Entry, deadline: float) -> None:
+    """See that the reports get written. A watcher that hangs keeps those, but not the jobs."""
+    from orchestrator.cli import attend
+    from orchestrator.runs import views, watcher
 
     def give_up() -> None:
         if time.monotonic() > deadline:
             raise attend.Detached
 
-    for entry, one in runs:
-        with contextlib.suppress(attend.Detached):  # a watcher that hangs keeps the reports, but not the jobs
-            watcher.watch(one, entry.history, give_up)
-    if as_json:
-        options.print_json({"cancelled": [entry.id for entry in live]})
-    else:
-        click.echo(
-            "\n".join(f"cancelled {entry.id}" for entry in live) or "nothing to cancel: no such run is live"
-        )
+    with contextlib.suppress(attend.Detached):
+        for run in _runs(entry):
+            watcher.watch(run, entry.history, give_up)
+    if entry.resume and views.state(Path(entry.folder)) == "unwatched":
+        attend.in_background(entry.resume, Path(entry.folder), entry.cwd)
 
 
 @click.command(epilog=options.examples("stagectl clean --older-than 30d --dry-run"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import shutil
 import time
 from collections.abc import Iterator, Sequence
@@ -17,24 +18,33 @@ _CACHES = ("builds/*", "artifacts/*", "images/*.sqsh")
 
 
 def stale(cluster: Cluster, age: float) -> list[Path]:
+    """Only this user's: what others have live cannot be known."""
     workdir = site.workdir(cluster)
-    own = set(workdir.glob("runs/*"))
-    live = {f for f in own | {Path(entry.folder) for entry in index.entries()} if f.is_dir() and _is_live(f)}
-    spared = live | {Path(path) for folder in live for path in _used_by(folder)}
+    runs = set(workdir.glob("runs/*"))
+    known = runs | {Path(entry.folder) for entry in index.entries()}
+    live = {folder for folder in known if folder.is_dir() and _is_live(folder)}
+    used = live | {Path(path) for folder in live for path in _used_by(folder)}
+    used |= {job for job in workdir.glob("builds/*/job-*") if _is_live(job)}
+    spared = {parent for path in map(Path.resolve, used) for parent in (path, *path.parents)}
     cached = (path for pattern in _CACHES for path in workdir.glob(pattern))
-    spared |= {job.parent for job in workdir.glob("builds/*/job-*") if _is_live(job)}
-    return sorted(p for p in (*own, *cached) if p not in spared and time.time() - p.stat().st_mtime >= age)
+    return sorted(path for path in (*runs, *cached) if path.resolve() not in spared and _is_old(path, age))
 
 
 def remove(paths: Sequence[Path]) -> None:
     for path in paths:
-        if path.is_dir():
+        if path.is_dir() and not path.is_symlink():
             shutil.rmtree(path)
         else:
-            path.unlink()
+            path.unlink(missing_ok=True)
+    removed = set(paths)
     for entry in index.entries():
-        if Path(entry.folder) in paths:
+        if Path(entry.folder) in removed:
             index.forget(entry)
+
+
+def _is_old(path: Path, age: float) -> bool:
+    stat = path.lstat()
+    return stat.st_uid == os.getuid() and time.time() - stat.st_mtime >= age
 
 
 def _is_live(folder: Path) -> bool:

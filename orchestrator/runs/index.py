@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,8 +32,13 @@ def _path(folder: str | Path) -> Path:
 
 
 def register(entry: Entry) -> None:
+    """A run keeps the tags that it had, so that attaching to it does not hide it from `cancel --tag`."""
     _folder().mkdir(parents=True, exist_ok=True, mode=0o700)
-    codec.save(_path(entry.folder), Entry(**{**vars(entry), "started": time.time()}))
+    before = codec.load(Entry, _path(entry.folder))
+    tags = (*before.tags, *entry.tags) if before and before.id == entry.id else entry.tags
+    codec.save(
+        _path(entry.folder), dataclasses.replace(entry, tags=tuple(dict.fromkeys(tags)), started=time.time())
+    )
 
 
 def forget(entry: Entry) -> None:
@@ -48,7 +54,9 @@ def entries() -> list[Entry]:
 def find(run: str | None) -> Entry:
     """By its folder or its id; without either, the latest."""
     if run and Path(run).is_dir():
-        return codec.load(Entry, _path(run)) or Entry(Path(run).absolute().name, str(Path(run).absolute()))
+        folder = Path(run).resolve()
+        name = (files.read_json(folder / "run.json") or {}).get("id", folder.name)
+        return codec.load(Entry, _path(folder)) or Entry(name, str(folder))
     matches = [entry for entry in entries() if run in (None, entry.id) and Path(entry.folder).is_dir()]
     if not matches:
         message = f"{run} is neither a run's folder nor a run's id" if run else "no run has been started yet"

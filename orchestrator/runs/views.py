@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator import locks
+from orchestrator import files, locks
+from orchestrator.errors import UserError
+from orchestrator.model.attempt import AttemptFolder
 from orchestrator.runs.folder import Run, StageFolder
 
 
 @dataclass(frozen=True)
 class View:
     name: str
-    state: str  # waiting, queued, the supervisor's phase, ended, or the outcome
+    state: str  # waiting, submitting, queued, the supervisor's phase, ended, or the outcome
     detail: str = ""
     attempt: int = 0
     job_id: str | None = None
@@ -21,26 +24,28 @@ class View:
     requests_planned: int = 0
     finish: float | None = None  # when the present load should end
     over: bool = False
+    after: str | None = None  # why there is a further attempt
+
+
+def is_over(stage: StageFolder) -> bool:
+    return (stage.path / "result.json").exists()
 
 
 def view(stage: StageFolder) -> View:
     if result := stage.result():
-        why = [reason.code for reason in result.reasons] or (
-            result.notices if result.outcome == "skipped" else ()
-        )
-        return View(
-            stage.name, result.outcome, next(iter(why), ""), result.attempts, result.job_id, over=True
-        )
-    attempt = next(reversed(stage.attempts()), None)
-    job = attempt.job() if attempt else None
-    if attempt is None or job is None:
-        builds, images = (any(getattr(c, key) for c in stage.plan.cases) for key in ("build", "image_file"))
-        return View(stage.name, "waiting", "for its build" if builds else "for its image" if images else "")
-    seen = View(stage.name, "queued", job.detail or "", attempt.number, job.id)
+        why = result.notices if result.outcome == "skipped" else [reason.code for reason in result.reasons]
+        detail = next(iter(why), "")
+        return View(stage.name, result.outcome, detail, result.attempts, result.job_id, over=True)
+    attempts = stage.attempts()
+    job = attempts[-1].job() if attempts else None
+    if job is None:
+        return View(stage.name, "waiting", _waits_for(stage))
+    attempt, after = attempts[-1], _cause(attempts[-2]) if attempts[1:] else None
+    seen = View(stage.name, "queued", job.detail or "", attempt.number, job.id, after=after)
     if job.ended or attempt.end():
         return dataclasses.replace(seen, state="ended", detail="")
     if (status := attempt.status()) is None:
-        return seen
+        return seen if job.id else dataclasses.replace(seen, state="submitting")
     return dataclasses.replace(
         seen,
         state=status.phase,
@@ -51,13 +56,26 @@ def view(stage: StageFolder) -> View:
     )
 
 
+def _waits_for(stage: StageFolder) -> str:
+    if any(case.build for case in stage.plan.cases):
+        return "for its build"
+    images = (Path(case.image_file) for case in stage.plan.cases if case.image_file)
+    return "" if all(image.exists() for image in images) else "for its image"
+
+
+def _cause(earlier: AttemptFolder) -> str:
+    reasons = (files.read_json(earlier.path / "verdict.json") or {}).get("reasons")
+    return str(reasons[0]["code"]) if reasons else "a marginal loss"
+
+
 def runs_in(folder: Path) -> list[Run]:
     """The run in a folder, or the runs of an experiment or hunt, oldest first."""
     if (folder / "run.json").exists():
         return [Run.open(folder)]
-    found = (
-        Run.open(path.parent) for pattern in ("*/run.json", "*/*/run.json") for path in folder.glob(pattern)
-    )
+    found = []
+    for path in (*folder.glob("*/run.json"), *folder.glob("*/*/run.json")):
+        with contextlib.suppress(UserError):  # it is being set up, and has no job yet
+            found.append(Run.open(path.parent))
     return sorted(found, key=lambda run: run.manifest.created)
 
 
