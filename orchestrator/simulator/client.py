@@ -19,6 +19,7 @@ OPTIONS = {
     "model": "",
     "tokenizer": "",
     "backend": "openai",
+    "endpoint": "/v1/completions",
     "host": "127.0.0.1",
     "port": 8000,
     "dataset-name": "sharegpt",
@@ -38,13 +39,25 @@ OPTIONS = {
 }
 SWITCHES = (
     "ignore-eos no-test-input random-ids tokenize-on-client use-chat-template non-streaming "
-    "trust-remote-code save-result disable-tqdm"
+    "trust-remote-code save-result save-detailed disable-tqdm"
 )
 
 
+def sa_bench(arguments: list[str]) -> None:
+    """A relative with a few more flags, which the model has no use for, and a bar without a title."""
+    _run(_parser().parse_known_args(arguments)[0], title="")
+
+
 def main(arguments: list[str]) -> None:
+    _run(_parser().parse_args(arguments), title="Benchmarking: ")
+
+
+def _run(options: Namespace, title: str) -> None:
     say("benchmark_serving (simulated): every figure comes from a model, in virtual time")
-    options, parameters = _parse(arguments), read_parameters()
+    for name in ("num-prompts", "request-rate", "burstiness", "random-input-len", "random-output-len"):
+        if not getattr(options, name.replace("-", "_")) > 0:
+            _parser().error(f"--{name} must be above 0")
+    parameters = read_parameters()
     say(str(options), *parameters.marker_lines("client", "startup"))
     load, address = _load(options, parameters), join_address(options.host, options.port)
     _warm_up(address, load, options)
@@ -55,7 +68,7 @@ def main(arguments: list[str]) -> None:
         f"Maximum request concurrency: {options.max_concurrency or None}",
         *parameters.marker_lines("client", "traffic"),
     )
-    duration, outcomes = _follow(address, load, bar=not options.disable_tqdm)
+    duration, outcomes = follow(address, load, None if options.disable_tqdm else title)
     errors = Counter(outcome.error for outcome in outcomes if outcome.error)
     say(*(f"Error type: {error}, Count: {count} requests" for error, count in errors.items()))
     say(f"Total failed requests: {errors.total()}")
@@ -67,17 +80,13 @@ def main(arguments: list[str]) -> None:
         )
 
 
-def _parse(arguments: list[str]) -> Namespace:
+def _parser() -> ArgumentParser:
     parser = ArgumentParser("benchmark_serving.py")
     for name, default in OPTIONS.items():
         parser.add_argument(f"--{name}", type=type(default), default=default, required=name == "model")
     for name in SWITCHES.split():
         parser.add_argument(f"--{name}", action="store_true")
-    options = parser.parse_args(arguments)
-    for name in ("num-prompts", "request-rate", "burstiness", "random-input-len", "random-output-len"):
-        if not getattr(options, name.replace("-", "_")) > 0:
-            parser.error(f"--{name} must be above 0")
-    return options
+    return parser
 
 
 def _load(options: Namespace, parameters: Parameters) -> Load:
@@ -98,7 +107,7 @@ def _warm_up(address: str, load: Load, options: Namespace) -> None:
         say("Skipping initial test run. Starting main benchmark run...")
         return
     say("Starting initial single prompt test run...")
-    _, [outcome] = _follow(address, Load(load.input_tokens, load.output_tokens), bar=False)
+    _, [outcome] = follow(address, Load(load.input_tokens, load.output_tokens))
     if outcome.error:
         sys.exit(
             "ValueError: Initial test run failed - Please make sure benchmark arguments "
@@ -107,14 +116,14 @@ def _warm_up(address: str, load: Load, options: Namespace) -> None:
     say("Initial test run completed. Starting main benchmark run...")
 
 
-def _follow(address: str, load: Load, bar: bool) -> tuple[float, list[Outcome]]:
+def follow(address: str, load: Load, title: str | None = None) -> tuple[float, list[Outcome]]:
     """The virtual duration, and every request's outcome. What the server never answered has failed."""
     now, error = 0.0, "ClientConnectorError"
     outcomes: list[Outcome] = []
 
     def show(end: str = "") -> None:
-        if bar:
-            say(_bar(len(outcomes), load.requests, now), end=end, stream=2)
+        if title is not None:
+            say(f"\r{title}{_bar(len(outcomes), load.requests, now)}", end=end, stream=2)
 
     show()
     with suppress(OSError):
@@ -134,7 +143,7 @@ def _bar(done: int, total: int, elapsed: float) -> str:
         each = elapsed / done
         rate = f"{each:5.2f}s/it" if each > 1 else f"{1 / each:5.2f}it/s"
         times = f"{_interval(elapsed)}<{_interval(each * (total - done))}, {rate}"
-    return f"\rBenchmarking: {done / total:4.0%}|{'█' * (10 * done // total):10}| {done}/{total} [{times}]"
+    return f"{done / total:4.0%}|{'█' * (10 * done // total):10}| {done}/{total} [{times}]"
 
 
 def _interval(seconds: float) -> str:

@@ -31,7 +31,7 @@ def figures(load: Load, duration: float, outcomes: list[Outcome], options: Names
     if options.non_streaming:
         good = [outcome._replace(first_token=outcome.ended) for outcome in good]
     percentiles = [float(text) for text in options.metric_percentiles.split(",")]
-    decoded = _statistics([outcome.tokens_per_step for outcome in good], percentiles, extremes=True)
+    decoded = statistics([outcome.tokens_per_step for outcome in good], percentiles, extremes=True)
     speeds = [load.output_tokens / max(outcome.ended - outcome.sent, 1e-6) for outcome in good]
     result = {
         "simulated": True,
@@ -57,13 +57,13 @@ def figures(load: Load, duration: float, outcomes: list[Outcome], options: Names
     }
     if good:
         result |= {f"{name}_{DECODED}": value for name, value in decoded.items()}
-    for metric, samples in _latencies_ms(good, load.output_tokens).items():
+    for metric, samples in latencies_ms(good, load.output_tokens).items():
         if metric in options.percentile_metrics.split(","):
-            result |= {f"{name}_{metric}_ms": v for name, v in _statistics(samples, percentiles).items()}
+            result |= {f"{name}_{metric}_ms": v for name, v in statistics(samples, percentiles).items()}
     return result
 
 
-def _latencies_ms(good: list[Outcome], tokens: int) -> dict[str, list[float]]:
+def latencies_ms(good: list[Outcome], tokens: int) -> dict[str, list[float]]:
     per_token = [1000 * (outcome.ended - outcome.first_token) / max(tokens - 1, 1) for outcome in good]
     return {
         "ttft": [1000 * (outcome.first_token - outcome.sent) for outcome in good],
@@ -73,7 +73,7 @@ def _latencies_ms(good: list[Outcome], tokens: int) -> dict[str, list[float]]:
     }
 
 
-def _statistics(samples: list[float], percentiles: list[float], extremes: bool = False) -> dict[str, float]:
+def statistics(samples: list[float], percentiles: list[float], extremes: bool = False) -> dict[str, float]:
     ordered = sorted(samples) or [0.0]
 
     def percentile(p: float) -> float:

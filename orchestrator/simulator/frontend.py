@@ -22,12 +22,21 @@ def run(
     ctx = [] if skip_context else _urls(config, "context_servers")
     gen = _urls(config, "generation_servers")
     say(logged(f"Waiting for servers, context: {ctx}, generation: {gen}"))
-    deadline = time.monotonic() + start_s
-    shapes = [_shape(url, role, deadline) for role, urls in (("ctx", ctx), ("gen", gen)) for url in urls]
+    workers = [(role, url) for role, urls in (("ctx", ctx), ("gen", gen)) for url in urls]
+    driver = connect(workers, parameters, start_s, request_s)
     say(logged("Generation servers are ready (context skipped)" if skip_context else "All servers are ready"))
-    driver = Driver(shapes, [partial(_perform, url, request_s) for url in ctx + gen], parameters, request_s)
-    driver.first_traffic = parameters.marker_lines("frontend", "traffic")
     server.run(driver.routes() | {"/health": lambda _: []})
+
+
+def connect(
+    workers: list[tuple[str, str]], parameters: Parameters, start_s: float = 60, request_s: float = 86400
+) -> Driver:
+    """Waits for the workers, each given by its role and address."""
+    deadline = time.monotonic() + start_s
+    shapes = [_shape(url, role, deadline) for role, url in workers]
+    driver = Driver(shapes, [partial(_perform, url, request_s) for _, url in workers], parameters, request_s)
+    driver.first_traffic = parameters.marker_lines("frontend", "traffic")
+    return driver
 
 
 def _urls(config: dict[str, Any], key: str) -> list[str]:

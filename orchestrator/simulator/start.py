@@ -3,12 +3,23 @@
 import os
 import sys
 
-# The module whose `main(arguments)` plays each program. Only that one is imported.
+# The function, by default a module's `main`, that plays each program. Only that module is imported.
 PROGRAMS = {
     "trtllm-serve": "serve",
     "mgmn_leader_node": "rank",
     "mgmn_worker_node": "rank",
     "tensorrt_llm.serve.scripts.benchmark_serving": "client",
+    "sa-bench": "client:sa_bench",
+    "aiperf": "aiperf",
+    "sglang.launch_server": "others:sglang",
+    "sglang_router.launch_router": "others:router",
+    "vllm": "others:vllm",
+    "nginx": "others:nginx",
+    "dynamo.frontend": "dynamo:frontend",
+    "dynamo.trtllm": "dynamo:trtllm",
+    **dict.fromkeys(("dynamo.sglang", "dynamo.vllm", "dynamo.mocker"), "dynamo:worker"),
+    "etcd": "dynamo:etcd",
+    "nats-server": "dynamo:nats",
 }
 
 if __name__ == "__main__":
@@ -16,4 +27,5 @@ if __name__ == "__main__":
         sys.exit(f"simulator: {sys.argv[1]} is not simulated")
     parent, package = os.path.split(os.path.dirname(os.path.realpath(__file__)))  # noqa: PTH120 (a slow import)
     sys.path.append(parent)
-    __import__(f"{package}.{PROGRAMS[sys.argv[1]]}", fromlist=["main"]).main(sys.argv[2:])
+    module, _, function = PROGRAMS[sys.argv[1]].partition(":")
+    getattr(__import__(f"{package}.{module}", fromlist=["main"]), function or "main")(sys.argv[2:])

@@ -1,4 +1,4 @@
-"""HTTP between the programs: JSON in, and one JSON document a line out."""
+"""HTTP between the programs: JSON in, and one JSON document, or given bytes, a line out."""
 
 import json
 import os
@@ -68,18 +68,20 @@ class Server(ThreadingTCPServer):
         if report:
             publish(report, self.address)
 
-    def run(self, routes: Routes, on_stop: Callable[[], None] = lambda: None) -> None:
+    def run(self, routes: Routes, on_stop: Callable[[], None] = lambda: None, uvicorn: bool = True) -> None:
+        log = _uvicorn if uvicorn else lambda *_: None
+
         def stop(*_: object) -> None:
-            _uvicorn("Shutting down", "Waiting for application shutdown.", "Application shutdown complete.")
-            _uvicorn(f"Finished server process [{os.getpid()}]")
+            log("Shutting down", "Waiting for application shutdown.", "Application shutdown complete.")
+            log(f"Finished server process [{os.getpid()}]")
             on_stop()
             os._exit(0)
 
         self.routes = routes
         signal.signal(signal.SIGTERM, stop)
         signal.signal(signal.SIGINT, stop)
-        _uvicorn(f"Started server process [{os.getpid()}]", "Waiting for application startup.")
-        _uvicorn("Application startup complete.")
+        log(f"Started server process [{os.getpid()}]", "Waiting for application startup.")
+        log("Application startup complete.")
         self.server_activate()
         self.serve_forever()
 
@@ -101,7 +103,8 @@ class Handler(BaseHTTPRequestHandler):
             self.send_header("Content-Type", "application/json")
             self.end_headers()
             for document in documents:
-                self.wfile.write(json.dumps(document).encode() + b"\n")
+                line = document if isinstance(document, bytes) else json.dumps(document).encode()
+                self.wfile.write(line + b"\n")
 
     do_GET = do_POST
 

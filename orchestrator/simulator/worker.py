@@ -9,7 +9,7 @@ from .group import Group
 from .model import Iteration, Shape
 from .output import logged
 from .parameters import Parameters
-from .web import Server
+from .web import Routes, Server
 
 CACHE_TOKENS_PER_GPU = 6_000_000  # if all of its free memory were KV cache
 STARVED = "Timed out waiting for context KV cache transfer after 1000 milliseconds."
@@ -17,6 +17,11 @@ TALKATIVE = ("INFO", "VERBOSE", "DEBUG", "TRACE")
 
 
 def run(server: Server, host: str, config: dict[str, Any], parameters: Parameters) -> None:
+    worker = load(host, config, parameters)
+    server.run(worker.routes(), on_stop=worker.group.stop)
+
+
+def load(host: str, config: dict[str, Any], parameters: Parameters) -> "Worker":
     loaded = time.monotonic() + parameters.load_s
     shape = read_shape(config, parameters)
     group = Group(host, shape.ranks)
@@ -24,13 +29,7 @@ def run(server: Server, host: str, config: dict[str, Any], parameters: Parameter
     time.sleep(max(0, loaded - time.monotonic()))
     consensus = consensus_lines(config, shape)
     group.collective(lambda rank: consensus + parameters.marker_lines(shape.role, "startup", rank))
-    whole = shape._replace(role="agg")  # asked directly, any worker prefills and decodes
-    routes = Driver([whole], [worker.perform], parameters).routes() | {
-        "/health": worker.health,
-        "/simulator/shape": lambda _: [shape],
-        "/simulator/work": worker.take,
-    }
-    server.run(routes, on_stop=group.stop)
+    return worker
 
 
 def read_shape(config: dict[str, Any], parameters: Parameters) -> Shape:
@@ -84,6 +83,14 @@ class Worker:
         self.logs = print_iter_log and os.environ.get("TLLM_LOG_LEVEL", "INFO").upper() in TALKATIVE
         self.iteration = 0
         self.had_traffic = False
+
+    def routes(self) -> Routes:
+        whole = self.shape._replace(role="agg")  # asked directly, any worker prefills and decodes
+        return Driver([whole], [self.perform], self.shape.parameters).routes() | {
+            "/health": self.health,
+            "/simulator/shape": lambda _: [self.shape],
+            "/simulator/work": self.take,
+        }
 
     def health(self, _: Any) -> list[Any]:
         self.group.check()

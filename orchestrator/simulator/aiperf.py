@@ -1,0 +1,71 @@
+"""`aiperf profile`: the same load as `benchmark_serving` sends, reported in aiperf's summary file."""
+
+import json
+import math
+import sys
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from .client import follow
+from .figures import latencies_ms, statistics
+from .model import Load, Outcome
+from .others import number, read_flags
+from .output import say
+from .parameters import read_parameters
+
+NAMES = {
+    "ttft": "time_to_first_token",
+    "tpot": "inter_token_latency",
+    "itl": "inter_chunk_latency",
+    "e2el": "request_latency",
+}
+
+
+def main(arguments: list[str]) -> None:
+    flags, parameters = read_flags("aiperf", arguments), read_parameters()
+    say(*parameters.marker_lines("client", "startup"), *parameters.marker_lines("client", "traffic"))
+    address = urlsplit(flags["url"][0]).netloc
+    load = Load(
+        input_tokens=number(flags, "isl", default=parameters.input_tokens),
+        output_tokens=number(flags, "osl", default=parameters.output_tokens),
+        requests=number(flags, "request-count"),
+        concurrency=number(flags, "concurrency"),
+        rate=float(flags.get("request-rate", [math.inf])[-1]),
+    )
+    if warm := number(flags, "warmup-request-count", default=0):
+        _phase("warmup", address, load._replace(requests=warm))
+    summary = _summary(load, *_phase("profiling", address, load))
+    Path(flags["artifact-dir"][0], "profile_export_aiperf.json").write_text(json.dumps(summary))
+
+
+def _phase(name: str, address: str, load: Load) -> tuple[float, list[Outcome]]:
+    duration, outcomes = follow(address, load)
+    good = [outcome for outcome in outcomes if not outcome.error]
+    errors = len(outcomes) - len(good)
+    say(f"NOTICE   Phase {name} ({name}) complete | completed={len(outcomes)}, cancelled=0, errors={errors}")
+    if not good:
+        sys.exit("aiperf (simulated): every request failed")
+    return duration, good
+
+
+def _summary(load: Load, duration: float, good: list[Outcome]) -> dict[str, Any]:
+    count, lengths = len(good), {"input": load.input_tokens, "output": load.output_tokens}
+    speeds = [load.output_tokens / max(outcome.ended - outcome.sent, 1e-6) for outcome in good]
+    scalars = {
+        "request_count": count,
+        "error_request_count": load.requests - count,
+        "benchmark_duration": duration,
+        "request_throughput": count / duration,
+        "output_token_throughput": count * load.output_tokens / duration,
+        "total_token_throughput": count * sum(lengths.values()) / duration,
+        "e2e_output_token_throughput": sum(speeds) / count,
+    }
+    summary: dict[str, Any] = {"simulated": True, "is_complete": True, "was_cancelled": False}
+    summary |= {key: {"avg": value} for key, value in scalars.items() if value}
+    for side, tokens in lengths.items():
+        summary[f"{side}_sequence_length"] = {"min": tokens, "count": count, "sum": count * tokens}
+    for short, samples in latencies_ms(good, load.output_tokens).items():
+        found = statistics(samples, [99])
+        summary[NAMES[short]] = {"avg": found["mean"], "p50": found["median"], "p99": found["p99"]}
+    return summary

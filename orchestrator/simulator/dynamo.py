@@ -1,0 +1,88 @@
+"""Dynamo's frontend and workers, and the etcd through which they meet."""
+
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from . import worker as engine
+from .frontend import connect
+from .model import Load
+from .others import listener, load, number, read_flags
+from .output import say
+from .parameters import read_mapping, read_parameters
+from .web import Routes, Server, call
+
+FAREWELL = "INFO dynamo_runtime::runtime: Phase 3: Connections to backend services will now be disconnected"
+
+
+def etcd(arguments: list[str]) -> None:
+    url = urlsplit(read_flags("etcd", arguments)["listen-client-urls"][0])
+    known: list[Any] = []
+
+    def members(joining: Any) -> list[Any]:
+        known.extend([joining] if joining else [])
+        return [sorted(known)]
+
+    routes: Routes = {"/health": lambda _: [], "/version": lambda _: [], "/simulator/members": members}
+    Server(url.hostname or "", url.port or 2379, None).run(routes, uvicorn=False)
+
+
+def nats(arguments: list[str]) -> None:
+    server = listener(read_flags("nats-server", arguments), "addr", "http_port")
+    server.run({"/healthz": lambda _: []}, uvicorn=False)
+
+
+def _members(joining: tuple[str, str, int] | None = None) -> list[tuple[str, str, int]]:
+    """The role, address and number of instances of each worker."""
+    [members] = call(urlsplit(os.environ["ETCD_ENDPOINTS"]).netloc, "/simulator/members", joining, timeout=30)
+    return list(members)
+
+
+def worker(arguments: list[str]) -> None:
+    flags = read_flags(sys.argv[1], arguments)
+    _serve(load(flags, read_parameters(), logs=sys.argv[1] == "dynamo.sglang"), number(flags, "num-workers"))
+
+
+def trtllm(arguments: list[str]) -> None:
+    config = read_mapping(Path(read_flags("dynamo.trtllm", arguments)["extra-engine-args"][0]))
+    _serve(engine.load(os.environ["DYN_SYSTEM_HOST"], config, read_parameters()), 1)
+
+
+def _serve(loaded: engine.Worker, instances: int) -> None:
+    def leave() -> None:
+        say(FAREWELL)
+        loaded.group.stop()
+
+    server = Server(os.environ["DYN_SYSTEM_HOST"], int(os.environ["DYN_SYSTEM_PORT"]), None)
+    _members((loaded.shape.role, server.address, instances))
+    server.run(loaded.routes(), on_stop=leave, uvicorn=False)
+
+
+def frontend(arguments: list[str]) -> None:
+    flags, parameters, tokens = read_flags("dynamo.frontend", arguments), read_parameters(), 0
+    say(*parameters.marker_lines("frontend", "startup"))
+
+    def health(_: Any) -> list[Any]:
+        roles = (role for role, _, count in _members() for _ in range(count))
+        listed = [
+            {"component": "prefill" if r == "ctx" else "backend", "endpoint": "generate"} for r in roles
+        ]
+        return [{"status": "healthy", "instances": listed}]
+
+    def play(body: Any) -> Iterator[Any]:
+        nonlocal tokens
+        asked = Load(*body)
+        for now, outcomes in connect([(role, url) for role, url, _ in _members()], parameters).play(asked):
+            tokens += asked.output_tokens * sum(not outcome.error for outcome in outcomes)
+            yield now, outcomes
+
+    routes: Routes = {
+        "/health": health,
+        "/v1/models": lambda _: [{"data": [{"id": "simulated"}] if _members() else []}],
+        "/metrics": lambda _: [b'dynamo_frontend_output_tokens_total{model="simulated"} %d' % tokens],
+        "/simulator/load": play,
+    }
+    listener(flags, "http-host", "http-port").run(routes, on_stop=lambda: say(FAREWELL), uvicorn=False)

@@ -1,0 +1,119 @@
+"""SGLang's server and router, `vllm serve`, and nginx. They take any flag, and read those they model."""
+
+import math
+import os
+import re
+import signal
+import time
+from pathlib import Path
+from typing import Any
+
+from .driver import Work
+from .frontend import connect
+from .group import Group
+from .model import Iteration
+from .output import say
+from .parameters import Parameters, read_parameters
+from .web import Server, call
+from .worker import Worker, read_shape
+
+Flags = dict[str, list[str]]
+
+
+def read_flags(program: str, arguments: list[str]) -> Flags:
+    """The words after each flag. Those of a repeated flag follow one another."""
+    say(f"{program} (simulated): no model is loaded and no GPU is used")
+    flags: Flags = {}
+    words: list[str] = []
+    for word in arguments:
+        if word.startswith("--"):
+            words = flags.setdefault(word[2:], [])
+        else:
+            words.append(word)
+    return flags
+
+
+def number(flags: Flags, *names: str, default: int = 1) -> int:
+    return next((int(flags[name][-1]) for name in names if flags.get(name)), default)
+
+
+def listener(flags: Flags, host: str = "host", port: str = "port") -> Server:
+    return Server(flags.get(host, ["127.0.0.1"])[-1], number(flags, port, default=8000), None)
+
+
+class FlagWorker(Worker):
+    """A worker that is set up by flags. It counts its tokens, and can log its batches as SGLang does."""
+
+    tokens = 0
+
+    def _lines(self, work: Work, step: Iteration) -> list[str]:
+        prompts = step.ctx_requests * work.prompt_tokens
+        self.tokens += prompts + step.gen_requests * step.passed
+        lines = [f"Prefill batch, #new-seq: {step.ctx_requests}, #new-token: {prompts}, "] * bool(prompts)
+        lines += [f"Decode batch, #running-req: {step.gen_requests}, "] * bool(step.gen_requests)
+        return lines if self.logs else []
+
+
+def load(flags: Flags, parameters: Parameters, logs: bool = False) -> FlagWorker:
+    """On a node that only follows the worker's first, this never returns."""
+    tensor = number(flags, "tensor-parallel-size", "tp-size", "tp")
+    replicas = number(flags, "data-parallel-size-local", "data-parallel-size", "dp-size")
+    shares_ranks = "enable-dp-attention" in flags
+    config: dict[str, Any] = {
+        "tensor_parallel_size": tensor * (1 if shares_ranks else replicas),
+        "pipeline_parallel_size": number(flags, "pipeline-parallel-size", "pp-size"),
+        "enable_attention_dp": replicas > 1,
+        "max_batch_size": number(flags, "max-num-seqs", default=0)
+        or math.ceil(number(flags, "max-running-requests", default=0) / replicas),
+        "max_num_tokens": number(flags, "max-num-batched-tokens", "max-prefill-tokens", default=0),
+    }
+    shape = read_shape(config, parameters)
+    time.sleep(parameters.load_s)
+    say(*parameters.marker_lines(shape.role, "startup", int(os.environ.get("STAGECTL_RANK", 0))))
+    while number(flags, "node-rank", default=0):
+        signal.pause()
+    return FlagWorker(shape, Group("", 1), logs)
+
+
+def sglang(arguments: list[str]) -> None:
+    flags = read_flags("sglang", arguments)
+    worker = load(flags, read_parameters(), logs=True)
+    farewell = "Gracefully exiting... Remaining number of requests 0. Remaining requests remaining_rids=[]."
+    listener(flags).run(worker.routes() | {"/v1/models": worker.health}, on_stop=lambda: say(farewell))
+
+
+def vllm(arguments: list[str]) -> None:
+    flags = read_flags("vllm", arguments)
+    worker = load(flags, read_parameters())
+
+    def metrics(_: Any) -> list[bytes]:
+        return [b'vllm:generation_tokens_total{engine="0"} %d.0' % worker.tokens]
+
+    listener(flags).run(worker.routes() | {"/metrics": metrics})
+
+
+def router(arguments: list[str]) -> None:
+    flags, parameters = read_flags("sglang_router", arguments), read_parameters()
+    say(*parameters.marker_lines("frontend", "startup"))
+    urls = {
+        role: [word.removeprefix("http://") for word in flags.get(flag, ()) if "://" in word]
+        for role, flag in (("ctx", "prefill"), ("gen", "decode"), ("agg", "worker-urls"))
+    }
+    driver = connect([(role, url) for role in urls for url in urls[role]], parameters)
+    stats = dict(
+        zip(("prefill_count", "decode_count", "regular_count"), map(len, urls.values()), strict=True)
+    )
+    pages = dict.fromkeys(("/workers", "/health", "/readiness"), lambda _: [{"stats": stats}])
+    listener(flags).run(driver.routes() | pages, uvicorn=False)
+
+
+def nginx(arguments: list[str]) -> None:
+    """A load is one request here, so the first frontend gets all of it."""
+    say("nginx (simulated)")
+    config = Path(arguments[arguments.index("-c") + 1]).read_text()
+    [(host, port)] = re.findall(r"listen (\S+):(\d+);", config)
+    first = re.findall(r"server (\S+);", config)[0]
+    Server(host, int(port), None).run(
+        {"/health": lambda _: [], "/simulator/load": lambda body: call(first, "/simulator/load", body)},
+        uvicorn=False,
+    )

@@ -1,0 +1,1 @@
+"""Hides an installed Dynamo from the simulator's `python`."""

@@ -1,0 +1,127 @@
+"""The real programs: Dynamo with its mockers, etcd, NATS, nginx, SGLang's router, llama.cpp and aiperf."""
+
+import contextlib
+import ipaddress
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.engines import stages
+from tests.support import needs
+from tests.support.command import until
+
+DISAGGREGATED = {"name": "both", "role": "frontend", "during": "benchmark", "log": "prefill_worker_id"}
+
+
+def dynamo(folder, model, frontend="dynamo", **load):
+    # aiperf would start as many processes as the node has cores.
+    load = {"client": "aiperf", "args": ["--workers-max", "1", "--record-processors", "1"], **load}
+    return stages.write(folder, "mocker", frontend, load, model=str(model), evidence=[DISAGGREGATED])
+
+
+def processes(run):
+    """The ids of the processes that work in the run's folder."""
+    for entry in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if (entry / "cwd").readlink().is_relative_to(run):
+                yield entry
+
+
+def listeners(run):
+    """The address of each TCP socket on which a server of the run listens."""
+    sockets = set()
+    for entry in processes(run):
+        with contextlib.suppress(OSError):
+            if (entry / "comm").read_text().strip() != "srun":  # Slurm's own, and so the sandbox's matter
+                sockets |= {str(fd.readlink()) for fd in (entry / "fd").iterdir()}
+    for table in filter(Path.exists, map(Path, ("/proc/net/tcp", "/proc/net/tcp6"))):
+        for fields in map(str.split, table.read_text().splitlines()[1:]):
+            if fields[3] == "0A" and f"socket:[{fields[9]}]" in sockets:
+                raw = bytes.fromhex(fields[1].partition(":")[0])
+                words = (int.from_bytes(raw[i : i + 4], sys.byteorder) for i in range(0, len(raw), 4))
+                yield ipaddress.ip_address(b"".join(word.to_bytes(4, "big") for word in words))
+
+
+def result(run, process):
+    process.wait(180)
+    return json.loads((run / "result.json").read_text())["stages"][0]
+
+
+def test_dynamo_passes_on_slurm_with_every_socket_on_loopback(stagectl, slurm, smollm2, tmp_path):
+    run = tmp_path / "run"
+    process = stagectl.start("run", dynamo(tmp_path, smollm2), "--out", run)
+    until(lambda: list(run.rglob("client-1.0.log")) or process.poll() is not None, 120)
+    addresses = list(listeners(run))
+    stage = result(run, process)
+    assert (stage["outcome"], stage["simulated"], process.returncode) == ("passed", False, 0), stage[
+        "reasons"
+    ]
+    assert len(addresses) >= 7 and all(address.is_loopback for address in addresses), addresses
+    [case], [measured] = stage["cases"], stage["measurements"]
+    nodes = {rank["worker"]: rank["node"] for rank in case["ranks"]}
+    assert nodes["ctx0"] != nodes["gen0"]
+    assert case["engine_version"] == "1.6.1"
+    assert case["progress"][-1]["tokens"]
+    assert measured["requests"] == {"planned": 4, "succeeded": 4, "failed": 0}
+    assert not list(processes(run))
+
+
+def test_dynamo_is_censored_when_its_decode_worker_is_killed(stagectl, slurm, smollm2, tmp_path):
+    run = tmp_path / "run"
+    process = stagectl.start("run", dynamo(tmp_path, smollm2, rounds=200, output_tokens=100), "--out", run)
+
+    def measuring():
+        logs = run.rglob("client-1.0.log")
+        return any("Phase profiling" in log.read_text() for log in logs) or process.poll() is not None
+
+    until(measuring, 180)
+    [pid] = run.rglob("state/gen0.0.pid")
+    os.kill(int(pid.read_text()), signal.SIGKILL)
+    stage = result(run, process)
+    cause = stage["reasons"][0]
+    assert (stage["outcome"], process.returncode) == ("censored", 3)
+    assert (cause["code"], cause["worker"]) == ("worker_died", "gen0")
+    until(lambda: not list(processes(run)), what="aiperf's children to end")
+
+
+def test_the_shipped_stage_measures_a_real_model_without_a_gpu(stagectl, smollm2, tmp_path):
+    needs.program("llama-server")
+    (tmp_path / "SmolLM2-135M-Instruct").symlink_to(smollm2)
+    [stage] = stagectl.json("run", "CPU-SmolLM2-llamacpp", "--cluster", "local", "--out", "run")["stages"]
+    assert (stage["outcome"], stage["simulated"], stage["gpu_hours"]) == ("passed", False, 0)
+    metrics = stage["measurements"][0]["metrics"]
+    assert metrics["output_tokens_per_s"] * metrics["duration_s"] == pytest.approx(4 * 16)
+
+
+@pytest.mark.soak
+def test_nginx_spreads_requests_over_dynamos_frontends(stagectl, smollm2, tmp_path):
+    config = {"replicas": 2, "request-plane": "nats", "nats-max-payload-mb": 24, "router-mode": "kv"}
+    stage = dynamo(tmp_path, smollm2, {"kind": "dynamo", "config": config}, rounds=20, range_ratio=0.5)
+    stagectl("run", stage, "--cluster", "local", "--out", "run")
+    for name in ("frontend0.0", "frontend1.0"):
+        assert "prefill_worker_id" in stages.log(tmp_path / "run", name)
+
+
+@pytest.mark.soak
+def test_sglangs_router_takes_the_planned_flags_and_counts_its_workers(stagectl, smollm2, tmp_path):
+    """The workers need GPUs, so llama.cpp answers in their place."""
+    module = tmp_path / "modules" / "sglang" / "launch_server.py"
+    module.parent.mkdir(parents=True)
+    module.write_text(
+        "import os, sys\n"
+        "flags = dict(zip(sys.argv[1::2], sys.argv[2::2]))\n"
+        "own = ['-m', flags['--model-path'] + '/model.gguf', '-a', flags['--served-model-name'], '-c', '512']\n"
+        "own += ['-t', '1', '--host', flags['--host'], '--port', flags['--port']]\n"
+        "os.execvp('llama-server', ['llama-server', *own])\n"
+    )
+    agg = {"workers": 2, "config": {"log-level": "warning"}, "env": {"PYTHONPATH": str(module.parents[1])}}
+    load = {"client": "aiperf", "endpoint": "chat"}
+    stage = stages.write(tmp_path, "sglang", "engine", load, model=str(smollm2), agg=agg)
+    stagectl("run", stage, "--cluster", "local", "--out", "run", "--set", "limits.startup=60s")
+    assert "stop processing" in stages.log(tmp_path / "run", "agg0.0") + stages.log(
+        tmp_path / "run", "agg1.0"
+    )
