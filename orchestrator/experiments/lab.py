@@ -108,7 +108,7 @@ class Lab:
 
     @contextlib.contextmanager
     def alone(self) -> Iterator[None]:
-        """While another process works in this folder, watch its rounds, and take over when it ends or dies."""
+        """While another process works here, watch its rounds, and take over when it ends or dies."""
         while True:
             with locks.holding(self.folder / locks.WATCHER, wait=False) as ours:
                 if ours:

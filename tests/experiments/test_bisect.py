@@ -89,7 +89,7 @@ def test_where_nothing_builds_there_is_no_answer(stagectl, tmp_path):
         (["--patch", "stage.yaml"], "holds no patch"),
         (["--set", "build="], "build"),
         (["--concurrency", "3"], "does not run concurrency 3"),
-        (["--run-id", "../x"], "is not a name"),
+        (["--run-id", "../x"], "at most 100 letters"),
     ],
 )
 def test_bad_input_starts_nothing(stagectl, tmp_path, arguments, complaint):
