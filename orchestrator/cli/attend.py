@@ -63,7 +63,7 @@ class Attendant:
             raise Detached
         if received == signal.SIGINT and sys.stdin.isatty() and sys.stderr.isatty():
             self._signal = None
-            answer = _ask()
+            answer = ask()
             if answer == "d":
                 raise Detached
             if answer != "c":
@@ -74,7 +74,7 @@ class Attendant:
             options.notice("cancelling the jobs")
 
 
-def _ask() -> str:
+def ask() -> str:
     """A second Ctrl-C, or SIGTERM, cancels."""
     previous = {n: signal.signal(n, signal.default_int_handler) for n in (signal.SIGINT, signal.SIGTERM)}
     try:

@@ -14,7 +14,7 @@ from orchestrator.model.cluster import Cluster
 from orchestrator.planning import site
 from orchestrator.runs import index, views
 
-_CACHES = ("builds/*", "artifacts/*", "images/*.sqsh")
+_CACHES = ("builds/*", "artifacts/*", "images/*.sqsh", "repos/*")
 
 
 def stale(cluster: Cluster, age: float) -> list[Path]:
@@ -25,6 +25,7 @@ def stale(cluster: Cluster, age: float) -> list[Path]:
     live = {folder for folder in known if folder.is_dir() and _is_live(folder)}
     used = live | {Path(path) for folder in live for path in _used_by(folder)}
     used |= {job for job in workdir.glob("builds/*/job-*") if _is_live(job)}
+    used |= set(workdir.glob("repos/*") if live else ())  # a run that has yet to build needs its commits
     spared = {parent for path in map(Path.resolve, used) for parent in (path, *path.parents)}
     cached = (path for pattern in _CACHES for path in workdir.glob(pattern))
     return sorted(path for path in (*runs, *cached) if path.resolve() not in spared and _is_old(path, age))

@@ -36,9 +36,8 @@ def register(entry: Entry) -> None:
     _folder().mkdir(parents=True, exist_ok=True, mode=0o700)
     before = codec.load(Entry, _path(entry.folder))
     tags = (*before.tags, *entry.tags) if before and before.id == entry.id else entry.tags
-    codec.save(
-        _path(entry.folder), dataclasses.replace(entry, tags=tuple(dict.fromkeys(tags)), started=time.time())
-    )
+    entry = dataclasses.replace(entry, tags=tuple(dict.fromkeys(tags)), started=entry.started or time.time())
+    codec.save(_path(entry.folder), entry)
 
 
 def forget(entry: Entry) -> None:
