@@ -29,7 +29,7 @@ def place(case: Case, gpus_per_node: int, placement: str) -> tuple[Seat, ...]:
         roles.sort(key=lambda name: -case.roles[name].gpus)
     for name in roles:
         role = case.roles[name]
-        span = math.ceil(role.gpus / gpus_per_node)
+        span = math.ceil(role.gpus / gpus_per_node) if gpus_per_node else 1
         width = math.ceil(role.gpus / span)
         shares = span == 1 and placement != "spread"
         if placement != "pack":

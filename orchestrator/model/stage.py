@@ -153,7 +153,8 @@ class Stage:
 
 def with_source(stage: Stage, source: Source) -> Stage:
     for case in stage.cases if source.commit and not stage.waived else ():
-        if not (case.build or source.artifact or "STAGECTL_COMMIT" in (case.setup or "")):
+        installed = "STAGECTL_COMMIT" in (case.setup or "") and not source.patches
+        if not (case.build or source.artifact or installed):
             message = (
                 f"{stage.name} has no `build`, so it would measure other code than commit {source.commit}"
             )
