@@ -143,9 +143,13 @@ class Session:
     ) -> Exit:
         from orchestrator.experiments.lab import check_mirror
         from orchestrator.planning import site
-        from orchestrator.runs import index
+        from orchestrator.runs import index, roster
         from orchestrator.runs.folder import new_id
 
+        if orders.settings.cluster.login:
+            from orchestrator.cli import abroad
+
+            return Exit(abroad.start_study(self, orders, asked, freeze))
         name, mirror = self.run_id or new_id(), self.out if self.run_id else None
         folder = (
             self.out if self.out and not mirror else site.workdir(orders.settings.cluster) / "runs" / name
@@ -157,7 +161,7 @@ class Session:
         known = (entry.id for entry in index.entries() if entry.folder == str(lab.folder))
         resume = ("experiment", "attach", str(lab.folder))
         entry = index.Entry(next(known, name), str(lab.folder), self.tags, lab.history, resume)
-        index.register(entry)
+        roster.register(orders.settings.cluster, entry)
         options.notice(f"{orders.kind} {entry.id}{' (simulated)' * self.simulate} is in {lab.folder}")
         return _detach(entry, self.as_json) if self.detach else _attend(lab, entry, self.as_json, mirror)
 
@@ -179,6 +183,7 @@ def _lab(folder: Path, orders: Orders, history: str | None) -> Lab:
 def _attend(lab: Lab, entry: Entry, as_json: bool, mirror: Path | None = None) -> Exit:
     from orchestrator.cli import attend
     from orchestrator.experiments import conducting, hunting
+    from orchestrator.runs.mirror import copy
 
     try:
         report = hunting.pursue(lab) if lab.orders.kind == "hunt" else conducting.conduct(lab)
@@ -189,7 +194,7 @@ def _attend(lab: Lab, entry: Entry, as_json: bool, mirror: Path | None = None) -
             else _detach(entry, as_json)
         )
     if mirror:
-        lab.copy_to(mirror)
+        copy(lab.folder, mirror)
     if as_json:
         options.print_json(report.data)
     else:

@@ -17,6 +17,7 @@ from orchestrator.experiments.subject import Gauge, Lookup, ungated
 from orchestrator.model import codec
 from orchestrator.model.stage import Limits, Source, Stage
 from orchestrator.reports import text
+from orchestrator.runs import environment
 from orchestrator.sources import Repository, identify
 from orchestrator.sources.repository import Difference
 
@@ -129,7 +130,7 @@ def _settings(control: Stage, treatment: Stage) -> Iterator[Change]:
     for key in sorted(old.keys() | new.keys()):
         if old.get(key) != new.get(key):
             shown = (text.setting(side[key]) if side.get(key) is not None else "unset" for side in (old, new))
-            yield Change("setting", key, " to ".join(shown))
+            yield Change("setting", key, environment.redact(" to ".join(shown)))
 
 
 def _flat(stage: Stage) -> dict[str, Any]:

@@ -212,7 +212,7 @@ def _runs(design: Design, ledger: Ledger) -> Section:
         for trial in ledger.trials
     ]
     links = [wording.link(trial) for trial in ledger.trials]
-    return Section("Runs", table=[("Run", "Arm", "Requests", "Result"), *rows], links=links)
+    return Section("Runs", table=[("Run", "Arm", "Requests", "Result"), *rows], links=links, answers=True)
 
 
 def _result(design: Design, ledger: Ledger, finding: Finding) -> Section:
@@ -228,7 +228,7 @@ def _result(design: Design, ledger: Ledger, finding: Finding) -> Section:
     checks = [
         f"{t.name.capitalize()}, {c.name} {c.status}: {text.clip(c.detail)}" for t in shown for c in t.checks
     ]
-    return Section("Terminal result", facts, [*checks, *_notices(design, ledger, finding)])
+    return Section("Terminal result", facts, [*checks, *_notices(design, ledger, finding)], answers=True)
 
 
 def _level(design: Design, level: inference.Interval | None) -> str | None:

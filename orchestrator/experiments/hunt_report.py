@@ -30,7 +30,7 @@ def page(hunt: Hunt, ledger: Ledger, outcome: Outcome, simulated: bool) -> Page:
         Section("Hunt", facts),
         _probes(hunt, ledger),
         *(_regression(hunt, one, number) for number, one in enumerate(outcome.regressions, 1)),
-        Section("Notes", lines=outcome.notices),
+        Section("Notes", lines=outcome.notices, answers=True),
     ]
     word, chart = outcome.status.replace("_", " "), _chart(hunt, ledger, outcome)
     return Page(word, headline(hunt, ledger, outcome), hunt.stage.name, simulated, sections, [chart])
@@ -87,7 +87,7 @@ def _regression(hunt: Hunt, one: Regression, number: int) -> Section:
         "Change": wording.change(one.change_pct),
         "Confidence": f"{min(one.confidence, 0.999):.1%}",
     }
-    return Section(f"Regression {number}", facts, commits if len(commits) > 1 else ())
+    return Section(f"Regression {number}", facts, commits if len(commits) > 1 else (), answers=True)
 
 
 def _placed(hunt: Hunt, ledger: Ledger) -> list[tuple[int, int, Trial]]:

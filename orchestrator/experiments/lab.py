@@ -11,7 +11,6 @@ result.json    present while there is nothing left to do, beside summary.md and 
 from __future__ import annotations
 
 import contextlib
-import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -164,12 +163,6 @@ class Lab:
         if final:
             (self.folder / "progress.json").unlink(missing_ok=True)
         return replace(report, data=data)
-
-    def copy_to(self, mirror: Path) -> None:
-        if mirror.resolve() != self.folder:
-            files.write_text(mirror / DESIGN, (self.folder / DESIGN).read_text())  # marks the copy as ours
-            hidden = shutil.ignore_patterns(".*", "submitit")
-            shutil.copytree(self.folder, mirror, ignore=hidden, dirs_exist_ok=True)
 
     def noise(self, stage: Stage, gauge: Gauge) -> Noise:
         plan = self.plan(stage)

@@ -83,13 +83,12 @@ def trial_of(name: str, folder: str, stage: StageResult, selector: str, gauge: G
     value = own[0].metrics.get(gauge.metric) if own else None
     case = next((case for case in stage.cases if case.selector == selector), None)
     reasons = tuple(reason for reason in stage.reasons if reason.case in (None, selector))
-    if own and own[0].valid:
-        reasons = ()
-        if value is None or not 0 < value < math.inf:
-            value, reasons = (
-                None,
-                (Reason("invalid_metric", "definition", f"the run gave no {gauge.metric}"),),
-            )
+    if (own and own[0].valid) or not stage.reasons:
+        usable = value is not None and 0 < value < math.inf
+        reasons = (
+            () if usable else (Reason("invalid_metric", "definition", f"the run gave no {gauge.metric}"),)
+        )
+        value = value if usable else None
     earlier = sum(a.job_id is not None and a.code not in _BEFORE_SERVERS for a in stage.attempt_list[:-1])
     return Trial(
         name=name,

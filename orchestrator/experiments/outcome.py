@@ -142,7 +142,7 @@ def _about_loss(hunt: Hunt, one: Pass) -> Iterator[str]:
     if len(steps) > 1 or one.advice.end is None:
         yield f"One commit does not explain the whole loss of {total}: there is a second regression."
     elif steps[0].change.low <= whole.value <= steps[0].change.high:
-        yield f"It explains the whole loss of {total}."
+        yield f"{short(one.names[steps[0].culprit])} explains the whole loss between the ends, {total}."
     else:
         yield f"The ends differ by {total}. The rest comes from gains, or from losses too small to hunt."
 

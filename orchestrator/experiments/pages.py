@@ -23,6 +23,7 @@ class Section:
     lines: Sequence[str] = ()
     table: Sequence[Sequence[str]] = ()  # the header first
     links: Sequence[str] = ()  # for each row of the table, a page below this one
+    answers: bool = False  # so it comes first in a document
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,10 @@ class Page:
     @property
     def filled(self) -> list[Section]:
         return [s for s in self.sections if any(s.facts.values()) or s.lines or len(s.table) > 1]
+
+    @property
+    def answer_first(self) -> list[Section]:
+        return sorted(self.filled, key=lambda section: not section.answers)
 
     def write(self, folder: Path) -> None:
         files.write_text(folder / "summary.md", "\n\n".join(self._markdown()) + "\n")
@@ -62,7 +67,7 @@ class Page:
         yield f"{markdown.code(self.subject)}: {markdown.escape(self.headline)}"
         if self.simulated:
             yield f"> {story.SIMULATED}"
-        for section in self.filled:
+        for section in self.answer_first:
             yield f"### {section.title}"
             facts = (f"{name}: {value}" for name, value in section.facts.items() if value)
             if items := [f"- {markdown.escape(line)}" for line in (*facts, *section.lines)]:

@@ -66,6 +66,7 @@ def test_cancel_stops_a_hunt_and_the_same_command_resumes_it(stagectl, tmp_path)
     assert candidates(stagectl.json(*command)) == [[commits[1]]]
 
 
+@pytest.mark.soak
 def test_a_budget_stops_a_hunt_and_a_higher_one_goes_on(stagectl, tmp_path):
     _, commits = history(tmp_path / "repo", {3: LOSS}, 5)
     assert stagectl.json(*BISECT, "--max-runs", "2", "--metric", "mean_tpot_ms", code=3)["runs"] == 2
@@ -96,6 +97,21 @@ def test_bad_input_starts_nothing(stagectl, tmp_path, arguments, complaint):
     history(tmp_path / "repo", {}, 3)
     assert complaint in stagectl(*BISECT, *arguments, code=2).stderr
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.soak
+def test_an_outage_stops_a_hunt_and_blames_no_commit(stagectl, slurm, tmp_path):
+    _, commits = history(tmp_path / "repo", {4: LOSS}, 5)
+    (tmp_path / "site.yaml").write_text("version: 1\nname: site\nscheduler: slurm\nlimits: {queue: 8s}\n")
+    command = (*BISECT, "--good", commits[0], "--cluster", "site.yaml")
+    partition = "PartitionName=" + slurm.ask("sinfo", "-h", "-o", "%R").split()[0]
+    slurm.ask("scontrol", "update", partition, "State=DOWN")
+    try:
+        stopped = stagectl.json(*command, code=4)
+    finally:
+        slurm.ask("scontrol", "update", partition, "State=UP")
+    assert (stopped["status"], stopped["runs"], len(stopped["probes"])) == ("censored", 0, 3)
+    assert candidates(stagectl.json(*command)) == [[commits[4]]]
 
 
 @pytest.mark.soak

@@ -143,7 +143,7 @@ def test_a_loss_is_worse_and_an_identical_experiment_measures_nothing_again(stag
     assert (third["conclusion"], server_starts(tmp_path / "third")) == ("better", 1)
 
 
-@pytest.mark.parametrize("killed", [False, True])
+@pytest.mark.parametrize("killed", [False, pytest.param(True, marks=pytest.mark.soak)])
 def test_an_identical_experiment_in_flight_is_joined(stagectl, write, tmp_path, killed):
     write({"src/new": code({"decode_step_ms": 30, "load_s": 3})})
     first = stagectl.start(*RUN, "--out", "first")
@@ -182,6 +182,7 @@ def test_an_arm_that_does_not_build_holds_no_gpu(stagectl, write):
     assert result["reasons"][0]["code"] == "setup_failed"
 
 
+@pytest.mark.soak
 def test_a_marker_of_the_start_up_that_never_fires(stagectl, write):
     write({"src/new": code(SLOW)}, exercised=[EXERCISED[0] | {"during": "startup"}])
     assert stagectl.json(*RUN, code=3)["status"] == "not_exercised"
