@@ -9,30 +9,39 @@ import click
 from orchestrator.cli import options
 from orchestrator.errors import Exit
 
+_EXAMPLES = (
+    "stagectl judge out",
+    "stagectl judge out --set gate.tolerance=2%",
+    "stagectl judge archived-logs --stage stages/mine.yaml",
+)
 
-@click.command(epilog=options.examples("stagectl judge out", "stagectl judge out --set gate.tolerance=2%"))
+
+@click.command(epilog=options.examples(*_EXAMPLES))
 @click.argument("folder", metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.option("--stage", metavar="STAGE", help="Take the evidence rules and gates from this stage.")
-@options.definitions
-@options.as_json
+@click.option(
+    "--stage", metavar="STAGE", help="Gives the rules and gates, and for a harness's logs the plan."
+)
+@options.together(options.definitions, options.cluster, options.history, options.as_json)
 def judge(
     folder: Path,
     stage: str | None,
     stages_dir: Path | None,
     overlay: Path | None,
     sets: tuple[str, ...],
+    cluster: str | None,
+    history: str | None,
     as_json: bool,
 ) -> Exit:
-    """Judge a run folder again, from what it holds. Nothing in it is changed."""
-    from orchestrator.cli import attend
-    from orchestrator.definitions.selection import Selection, select
-    from orchestrator.definitions.stages import build_stage
-    from orchestrator.runs import again
-    from orchestrator.runs.folder import Run
+    """Judge a run folder again, or the logs of TensorRT-LLM's own harness. Nothing is changed.
 
-    run = Run.open(folder)
-    if stage:
-        changed = select(Selection((stage,)), stages_dir, sets, overlay).stages
+    A run folder holds its own profile and baselines, so --cluster and --history are for a harness's logs.
+    """
+    from orchestrator.cli import attend
+    from orchestrator.runs import again
+
+    changes = again.Changes(stage, stages_dir, overlay, sets)
+    if (folder / "run.json").exists():
+        result = again.judge_run(folder, changes)
     else:
-        changed = tuple(build_stage(s.document, sets) for f in run.stages if sets and (s := f.stage()))
-    return attend.show(again.judge_again(run, changed), folder, as_json)
+        result = again.judge_logs(folder, changes, cluster, history)
+    return attend.show(result, folder, as_json)

@@ -5,18 +5,21 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
+import itertools
 import re
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from orchestrator.evidence import logs
 
 CPU_SECONDS_PER_BLOCK = 2.0
-_REACH = 32768  # how much of a very long line is looked at, to each side
+_REACH = 16384  # how much of a very long line is looked at, to each side
+_DENSE = 16  # finds within _REACH bytes, from which it is quicker to try every line
+_PARSER = importlib.import_module("re._parser" if sys.version_info >= (3, 11) else "sre_parse")
 
 
 class TooSlowError(Exception):
@@ -30,57 +33,95 @@ class Hit(NamedTuple):
 
 
 class Pattern:
+    """`find` is far faster than `re`, so only lines are tried that hold text which every match needs."""
+
     def __init__(self, source: str) -> None:
         self._regex = re.compile(source)
         self._folded = bool(self._regex.flags & re.IGNORECASE)
-        literal = _longest_literal(source)
-        self._literal = (literal.lower() if self._folded else literal).encode()
-        self._word = max(re.findall(rb"\w+", self._literal), key=len, default=b"")
+        needs = [[t.lower() if self._folded else t for t in need] for need in _needs(_PARSER.parse(source))]
+        self._needs = sorted(needs, key=_strength, reverse=True)[:3]
+        # A colour code may stand between any two words.
+        self._words = [[max(re.split(rb"\W", text), key=len) for text in need] for need in self._needs]
 
-    def search(self, offset: int, block: bytes, limit: int | None = None) -> list[Hit]:
-        """The matching lines of a block that starts at `offset`."""
+    def search(
+        self, offset: int, block: bytes, limit: int | None = None, *, distinct: bool = False
+    ) -> list[Hit]:
+        """The matching lines of a block at `offset`; with `distinct`, one for each set of values."""
         hits: list[Hit] = []
+        values = set()
         with cpu_limit():
-            for start, raw in self._candidates(block):
-                for line in logs.text(raw).split("\n"):
-                    if line and (match := self._regex.search(line)):
-                        hits.append(Hit(offset + start, logs.quote(line, match.start()), match.groupdict("")))
-                        if len(hits) == limit:
-                            return hits
+            for start, line in self._lines(block):
+                if not (line and (match := self._regex.search(line))) or match.groups() in values:
+                    continue
+                hits.append(Hit(offset + start, logs.quote(line, match.start()), match.groupdict("")))
+                if len(hits) == limit:
+                    break
+                if distinct:
+                    values.add(match.groups())
         return hits
 
     def first(self, path: Path, start: int = 0, end: int | None = None) -> Hit | None:
         return next((hit for block in logs.blocks(path, start, end) for hit in self.search(*block, 1)), None)
 
-    def _candidates(self, block: bytes) -> Iterator[tuple[int, bytes]]:
-        """The lines that hold text without which the pattern cannot match. `find` is far faster than `re`."""
-        needle = self._word if b"\x1b" in block else self._literal  # a colour code may stand between words
-        haystack = block.lower() if self._folded else block
-        position = 0
-        while position < len(block) and (found := haystack.find(needle, position)) >= 0:
-            floor = max(position, found - _REACH)
-            start = max(floor, block.rfind(b"\n", floor, found) + 1)
-            end = block.find(b"\n", found, found + _REACH)
-            yield start, block[start : end if end >= 0 else found + _REACH]
-            position = end + 1 if end >= 0 else found + _REACH // 2
+    def each(self, path: Path, start: int = 0, end: int | None = None) -> Iterator[Hit]:
+        return (hit for block in logs.blocks(path, start, end) for hit in self.search(*block))
+
+    def _lines(self, block: bytes) -> Iterable[tuple[int, str]]:
+        haystack, coloured = block.lower() if self._folded else block, b"\x1b" in block
+        rarest, latest = [b""], -1
+        for need in self._words if coloured else self._needs:
+            found = {text: at for text in need if (at := haystack.find(text)) >= 0}
+            if not found:
+                return ()
+            if min(found.values()) > latest:
+                rarest, latest = list(found), min(found.values())
+        dense = sum(haystack.count(text, 0, _REACH) for text in rarest) > _DENSE
+        if dense and not coloured and b"\r" not in block and block.isascii():
+            lines = block.decode().split("\n")
+            if max(map(len, lines)) < _REACH:
+                return zip(
+                    itertools.accumulate((len(line) + 1 for line in lines), initial=0), lines, strict=False
+                )
+        spans = sorted({span for text in rarest for span in _spans(haystack, text)})
+        return ((start, line) for start, end in spans for line in logs.text(block[start:end]).split("\n"))
 
 
 compiled = functools.lru_cache(maxsize=512)(Pattern)
 
 
-def _longest_literal(source: str) -> str:
-    """The longest run of plain characters that every match holds."""
-    parser = importlib.import_module("re._parser" if sys.version_info >= (3, 11) else "sre_parse")
-    runs, pending = [""], list(parser.parse(source))[::-1]
+def _spans(block: bytes, text: bytes) -> Iterator[tuple[int, int]]:
+    """The lines that hold `text`. A very long one comes in pieces that overlap."""
+    position = 0
+    while position < len(block) and (found := block.find(text, position)) >= 0:
+        floor = max(0, found - _REACH)
+        start, end = (
+            max(floor, block.rfind(b"\n", floor, found) + 1),
+            block.find(b"\n", found, found + _REACH),
+        )
+        yield start, end if end >= 0 else found + _REACH
+        whole = end >= 0 or found + _REACH >= len(block)
+        position = (end + 1 or len(block)) if whole else found + _REACH // 2
+
+
+def _needs(parsed: Any) -> list[list[bytes]]:
+    """Sets of texts. Every match holds at least one text of each set."""
+    needs: list[list[bytes]] = []
+    runs, pending = [b""], list(parsed)[::-1]
     while pending:
         operator, value = pending.pop()
-        if operator is parser.LITERAL and 32 <= value < 127:
-            runs[-1] += chr(value)
-        elif operator is parser.SUBPATTERN and not value[1] and not value[2]:  # a group that sets no flags
+        if operator is _PARSER.LITERAL and 32 <= value < 127:
+            runs[-1] += bytes([value])
+        elif operator is _PARSER.SUBPATTERN and not value[1] and not value[2]:  # a group that sets no flags
             pending += list(value[3])[::-1]
         else:
-            runs.append("")
-    return max(runs, key=len)
+            runs.append(b"")
+            if operator is _PARSER.BRANCH and all(branches := [_needs(branch) for branch in value[1]]):
+                needs.append([text for branch in branches for text in max(branch, key=_strength)])
+    return needs + [[run] for run in runs if run]
+
+
+def _strength(need: list[bytes]) -> int:
+    return min(map(len, need))
 
 
 @contextlib.contextmanager

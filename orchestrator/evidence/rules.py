@@ -3,34 +3,43 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from orchestrator.evidence import patterns
 from orchestrator.evidence.patterns import Hit
 from orchestrator.model.plan import CasePlan
+from orchestrator.model.result import Blame
 from orchestrator.model.stage import Rule
 
 Window = tuple[int, int | None]
+
+# A pattern may take so much CPU time, and beyond that must keep to this speed.
+_CPU_SECONDS = 4.0
+_BYTES_PER_SECOND = 20e6
 
 
 @dataclass(frozen=True)
 class RankLog:
     role: str
     worker: str
-    rank: int
+    rank: int | None  # None where ranks share a file, and the line does not say whose it is
     path: str  # within the case's folder
 
     def __str__(self) -> str:
-        return f"{self.worker} rank {self.rank}"
+        return f"a rank of {self.worker}" if self.rank is None else f"{self.worker} rank {self.rank}"
 
 
 class Breach(NamedTuple):
+    rule: Rule
     code: str  # missing_marker or protocol_mismatch
     message: str
-    log: RankLog
+    advice: str
+    log: RankLog | None = None
     hit: Hit | None = None
+    blame: Blame = "product"
 
 
 def rank_logs(case: CasePlan) -> list[RankLog]:
@@ -50,21 +59,88 @@ def window(rule: Rule, ready: int | None, stop: int | None) -> Window | None:
     return 0, end
 
 
-class Tally:
-    """What one rule has seen so far."""
+def covers(rule: Rule, log: RankLog) -> bool:
+    return log.role == rule.role and (not isinstance(rule.ranks, tuple) or log.rank in (*rule.ranks, None))
 
-    def __init__(self, rule: Rule, logs: Iterable[RankLog]) -> None:
+
+def unreachable(rule: Rule, logs: Iterable[RankLog]) -> Breach | None:
+    """A required line that no process of the case could print."""
+    ranks = {log.rank for log in logs if log.role == rule.role}
+    lacking = sorted(set(rule.ranks) - ranks) if isinstance(rule.ranks, tuple) else []
+    if rule.ranks == "none" or (ranks and not lacking):
+        return None
+    what = f"{rule.role} rank {lacking[0]}" if ranks else rule.role
+    message = f"rule {rule.name!r} is for {what}, which this run does not have"
+    return Breach(rule, "missing_marker", message, "correct the rule's role or ranks", blame="definition")
+
+
+def objection(rule: Rule, log: RankLog, hit: Hit, peer: tuple[RankLog, Hit] | None) -> Breach | None:
+    """What is wrong with a line that matched. It must agree with `peer`, the line of another rank."""
+    agree = re.compile(rule.log).groupindex if rule.agree is None else rule.agree
+    faults = ["printed a forbidden line"] if rule.ranks == "none" else []
+    faults += [
+        f"has {group}={hit.groups[group]}, and {expected} is expected"
+        for group, expected in rule.expect.items()
+        if hit.groups[group] != expected
+    ]
+    faults += [
+        f"has {group}={hit.groups[group]}, but {peer[0]} has {group}={peer[1].groups[group]}"
+        for group in agree
+        if peer and hit.groups[group] != peer[1].groups[group]
+    ]
+    if not faults:
+        return None
+    advice = "make the ranks run the intended build and settings, or correct the rule"
+    return Breach(rule, "protocol_mismatch", f"rule {rule.name!r}: {log} {faults[0]}", advice, log, hit)
+
+
+def missing(rule: Rule, what: str, log: RankLog) -> Breach:
+    advice = "the path that prints this line did not run, or the log level hides it"
+    when = "" if rule.during == "run" else f" during {rule.during}"
+    return Breach(rule, "missing_marker", f"rule {rule.name!r} found {what}{when}", advice, log)
+
+
+def too_slow(rule: Rule, log: RankLog) -> Breach:
+    message = f"the pattern of rule {rule.name!r} is too slow to decide on the log of {log}"
+    advice = "simplify the pattern: nested repeats such as (a+)+ backtrack without end"
+    return Breach(rule, "missing_marker", message, advice, log, blame="definition")
+
+
+def listed(logs: Sequence[RankLog]) -> str:
+    ranks = {log.worker: [str(other.rank) for other in logs if other.worker == log.worker] for log in logs}
+    return "; ".join(f"{worker} rank{'s' * (len(own) > 1)} {', '.join(own)}" for worker, own in ranks.items())
+
+
+class Searcher:
+    """A rule's pattern, with a bound on the time that it may take over all blocks. Raises TooSlowError."""
+
+    def __init__(self, rule: Rule) -> None:
+        self._pattern, self._credit = patterns.compiled(rule.log), _CPU_SECONDS
+
+    def search(self, offset: int, block: bytes, limit: int | None, *, distinct: bool = False) -> list[Hit]:
+        began = time.thread_time()
+        hits = self._pattern.search(offset, block, limit, distinct=distinct)
+        earned = len(block) / _BYTES_PER_SECOND + 0.01  # the last is for a live log that grows by little
+        self._credit = min(_CPU_SECONDS, self._credit + earned) - (time.thread_time() - began)
+        if self._credit < 0:
+            raise patterns.TooSlowError
+        return hits
+
+
+class Tally:
+    """What one rule has seen so far, where each rank has a log of its own."""
+
+    def __init__(self, rule: Rule, logs: Sequence[RankLog]) -> None:
         self.rule = rule
-        listed = rule.ranks if isinstance(rule.ranks, tuple) else None
-        self.logs = [log for log in logs if log.role == rule.role and (listed is None or log.rank in listed)]
+        self.logs = [log for log in logs if covers(rule, log)]
         self.seen: dict[RankLog, Hit] = {}
-        self.breach: Breach | None = None  # one that no later line can mend
-        self.too_slow = False
-        self._agree = tuple(re.compile(rule.log).groupindex) if rule.agree is None else rule.agree
+        self.breach = unreachable(rule, logs)  # one that no later line can mend
+        self._searcher = Searcher(rule)
 
     def wants(self, log: RankLog) -> bool:
         """Whether more of this log can change the outcome."""
-        return log in self.logs and self.breach is None and (log not in self.seen or bool(self.rule.expect))
+        undecided = log not in self.seen or bool(self.rule.expect)
+        return covers(self.rule, log) and self.breach is None and undecided
 
     def feed(self, log: RankLog, offset: int, block: bytes, window: Window) -> None:
         """Look at the part of a block that lies in the window."""
@@ -73,45 +149,21 @@ class Tally:
         start, end = max(0, window[0] - offset), window[1]
         offset, block = offset + start, block[start : None if end is None else max(0, end - offset)]
         try:
-            hits = patterns.compiled(self.rule.log).search(offset, block, None if self.rule.expect else 1)
+            hits = self._searcher.search(offset, block, None if self.rule.expect else 1, distinct=True)
         except patterns.TooSlowError:
-            self.too_slow = True
-            message = f"the pattern of rule {self.rule.name!r} is too slow to decide on the log of {log}"
-            self.breach = Breach("missing_marker", message, log)
+            self.breach = too_slow(self.rule, log)
             return
         for hit in hits:
-            if objection := self._objection(log, hit):
-                self.breach = Breach("protocol_mismatch", f"rule {self.rule.name!r}: {objection}", log, hit)
+            peer = None if log in self.seen else next(iter(self.seen.items()), None)
+            if breach := objection(self.rule, log, hit, peer):
+                self.breach = breach
                 return
             self.seen.setdefault(log, hit)
 
-    def _objection(self, log: RankLog, hit: Hit) -> str | None:
-        if self.rule.ranks == "none":
-            return f"{log} printed a forbidden line"
-        for group, expected in self.rule.expect.items():
-            if hit.groups[group] != expected:
-                return f"{log} has {group}={hit.groups[group]}, and {expected} is expected"
-        if log in self.seen or not self.seen:
-            return None
-        other, theirs = next(iter(self.seen.items()))
-        for group in self._agree:
-            if hit.groups[group] != theirs.groups[group]:
-                return (
-                    f"{log} has {group}={hit.groups[group]}, but {other} has {group}={theirs.groups[group]}"
-                )
-        return None
-
     def absence(self) -> Breach | None:
         """What is missing, if the logs end here."""
-        if self.rule.ranks == "none":
-            return None
         served = {log.worker for log in self.seen} if self.rule.ranks == "any" else set()
         absent = [log for log in self.logs if log not in self.seen and log.worker not in served]
-        if not absent:
+        if not absent or self.rule.ranks == "none":
             return None
-        ranks = {
-            w: [str(log.rank) for log in absent if log.worker == w] for w in (log.worker for log in absent)
-        }
-        where = "; ".join(f"{w} rank{'s' * (len(rs) > 1)} {', '.join(rs)}" for w, rs in ranks.items())
-        when = "" if self.rule.during == "run" else f" during {self.rule.during}"
-        return Breach("missing_marker", f"rule {self.rule.name!r} found no line{when} on {where}", absent[0])
+        return missing(self.rule, f"no line on {listed(absent)}", absent[0])

@@ -11,6 +11,7 @@ end.json      the supervisor's last word
 from __future__ import annotations
 
 import json
+import signal
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -29,13 +30,23 @@ Kind = Literal[
     "signalled",  # Slurm told a rank to end
     "step-ended",  # srun did
     "load",  # a client is about to start; data: the size of each log then
-    "progress",  # data: requests, and tokens by role
+    "progress",  # data: requests and tokens by role, both since the load began, and idle seconds
     "fault",  # data: a Reason, as the supervisor knew it at that moment
     "lost",  # a node did not answer
     "killed",  # a step was still there when its time to shut down was over
+    "stuck",  # a step outlived SIGKILL
     "signal",  # the job was told to end
     "done",  # the case is over and its processes are gone
 ]
+
+
+def ending(status: int | None) -> str:
+    """An exit status as a shell gives it, in words. None is a process that nobody saw end."""
+    if status is None:
+        return "was killed"
+    if 128 < status < 160:
+        return f"was killed by {signal.Signals(status - 128).name}"
+    return f"exited with status {status}"
 
 
 @dataclass(frozen=True)

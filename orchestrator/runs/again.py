@@ -1,29 +1,106 @@
-"""Judging a run folder again, perhaps by other rules."""
+"""Judging after the fact: a run folder, perhaps by other rules, or the logs of another harness."""
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
-from orchestrator.errors import UserError
+from orchestrator import __version__
+from orchestrator.engines import harness_logs
+from orchestrator.errors import Problem, UserError
 from orchestrator.model import codec
 from orchestrator.model.attempt import AttemptFolder
 from orchestrator.model.plan import Plan
-from orchestrator.model.result import GateResult, Measurement, RunResult, StageResult
+from orchestrator.model.result import GateResult, Measurement, Origin, RunResult, StageResult, overall
 from orchestrator.model.stage import Gate, Stage
+from orchestrator.planning import planner
 from orchestrator.runs import environment, results
 from orchestrator.runs.folder import Run, StageFolder
-from orchestrator.verdicts import gates, judge
+from orchestrator.verdicts import archived, gates, judge
 
 
-def judge_again(run: Run, changed: Sequence[Stage] = ()) -> RunResult:
+@dataclass(frozen=True)
+class Changes:
+    """What the command line says about the stage."""
+
+    stage: str | None = None
+    stages_dir: Path | None = None
+    overlay: Path | None = None
+    sets: Sequence[str] = ()
+
+    def select(self, *names: str) -> Sequence[Stage]:
+        from orchestrator.definitions.selection import Selection, select
+
+        return select(Selection(names), self.stages_dir, self.sets, self.overlay).stages
+
+    def applied_to(self, run: Run) -> Sequence[Stage]:
+        if self.stage:
+            return self.select(self.stage)
+        if not (self.sets or self.overlay):
+            return ()
+        from orchestrator.definitions.documents import raise_errors
+        from orchestrator.definitions.drafts import Draft
+        from orchestrator.definitions.selection import build_all
+
+        stored = filter(None, (folder.stage() for folder in run.stages))
+        stages, problems = build_all((Draft(s.document, s.name) for s in stored), self.sets, self.overlay)
+        raise_errors(problems)
+        return stages
+
+
+def judge_run(folder: Path, changes: Changes) -> RunResult:
     """Each changed stage gives its rules and gates to the run's stage of its name, or to its only one."""
+    run = Run.open(folder)
+    changed = changes.applied_to(run)
     by_name = {stage.name: stage for stage in changed}
     if len(changed) == 1 and len(run.stages) == 1:
         by_name = {run.stages[0].name: changed[0]}
     if changed and not any(stage.name in by_name for stage in run.stages):
         raise UserError(f"the run has no stage {changed[0].name}", "`stagectl status` lists its stages")
-    result = results.of_run(run, [_stage(run, stage, by_name.get(stage.name)) for stage in run.stages])
+    return _redacted(
+        results.of_run(run, [_stage(run, stage, by_name.get(stage.name)) for stage in run.stages])
+    )
+
+
+def judge_logs(folder: Path, changes: Changes, profile: str | None, history: str | None) -> RunResult:
+    """The history is read for gates that have no reference. Nothing is recorded in it."""
+    from orchestrator.definitions.clusters import load_cluster
+
+    def baseline(stage: StageResult, measurement: Measurement, gate: Gate) -> GateResult:
+        from orchestrator.history import service
+
+        return service.compare(history, stage, Origin(), measurement, gate, run_id="")
+
+    if not (found := harness_logs.HarnessLogs(folder)):
+        fix = "name a folder that `run` wrote, or one that holds files such as gen_server_0.log"
+        raise UserError([Problem("there is no run in this folder, and no harness's logs", fix, str(folder))])
+    cluster, read = load_cluster(profile or "slurm"), harness_logs.read_client
+    plans = [planner.plan(stage, cluster) for stage in _stages_of(found, changes)]
+    judged = tuple(
+        archived.judge_logs(folder, plan, found.archives(plan), read, cluster.signatures, baseline)
+        for plan in plans
+    )
+    return _redacted(RunResult(overall(judged), judged, stagectl=__version__))
+
+
+def _stages_of(found: harness_logs.HarnessLogs, changes: Changes) -> Sequence[Stage]:
+    fix = "give the stage that was run as --stage NAME or --stage FILE: it says what was planned"
+    if changes.stage:
+        stages = changes.select(changes.stage)
+        if len(stages) > 1:
+            raise UserError(f"{changes.stage} means {len(stages)} stages, and the logs are of one", fix)
+        return stages
+    if not found.selectors():
+        raise UserError("nothing in the folder's names says which stage was run", fix)
+    try:
+        return changes.select(*found.selectors())
+    except UserError as error:
+        raise UserError([*error.problems, Problem("the names in the folder give no stage", fix)]) from None
+
+
+def _redacted(result: RunResult) -> RunResult:
     return codec.decode(RunResult, environment.redact(codec.encode(result)))
 
 

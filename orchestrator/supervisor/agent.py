@@ -74,6 +74,16 @@ def marked(mark: str) -> Iterator[int]:
                 yield int(entry.name)
 
 
+def sweep(mark: str) -> None:
+    """Again and again, since a process may fork between the look and the signal."""
+    killed: set[int] = set()
+    while found := set(marked(mark)) - killed:
+        killed |= found
+        for pid in found:
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+
+
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # so that a cancel is not taken for a lost node
     index, request = os.environ["SLURM_PROCID"], json.loads(sys.stdin.readline())
@@ -82,9 +92,7 @@ def main() -> None:
         for _ in sys.stdin:
             print(index, "pong", flush=True)
     finally:
-        for pid in marked(request["mark"]):
-            with contextlib.suppress(OSError):
-                os.kill(pid, signal.SIGKILL)
+        sweep(request["mark"])
 
 
 if __name__ == "__main__":

@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import collections
+import math
 import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NoReturn
 
 from orchestrator.evidence.rules import Breach
 from orchestrator.model import codec
 from orchestrator.model.attempt import Status
 from orchestrator.model.plan import CasePlan, LoadPlan, Plan, Step
 from orchestrator.model.result import Reason
-from orchestrator.supervisor.crew import Crew, exits
+from orchestrator.supervisor.crew import TICK, Crew
 from orchestrator.supervisor.journal import Fault, Journal
 from orchestrator.supervisor.monitor import Monitor
 from orchestrator.supervisor.probes import ServerProbe
-from orchestrator.supervisor.processes import Running
 from orchestrator.supervisor.progress import Progress
 from orchestrator.supervisor.scripts import Values
 
@@ -27,6 +26,7 @@ _LAUNCH_LIMIT = 300.0  # for a step's ranks to start, where no container has to 
 _ECHOES = 0.2  # after a fault: time for the report of its cause, which may be a moment behind
 _GRACE = 1.0  # for servers to stop after a fault, when nothing depends on how they do
 _VERSION_WAIT = 5.0
+_SECOND_OPINION = 1.0  # for the other servers to answer, once one is sick
 
 
 class Interrupted(Exception):
@@ -53,6 +53,7 @@ class CaseRun:
         self._monitor = Monitor(case, folder)
         self._probes: list[ServerProbe] = []
         self._progress: Progress | None = None
+        self._ready_by = time.monotonic() + job.plan.limits.startup
         self._enter("launch")
         self._crew = Crew(job.plan, case, folder, self._values, job.journal)
 
@@ -67,38 +68,34 @@ class CaseRun:
             except Interrupted:
                 self._abort(None)
             else:
-                self._shut_down(self._job.plan.limits.shutdown, self._job.interrupted)
+                sizes = self._begin_shutdown()
+                self._crew.stop_servers(self._job.plan.limits.shutdown, sizes, self._job.interrupted)
             return None
         finally:
             self._crew.dismiss()
             self._journal.note("done")
 
     def _measure(self) -> None:
-        plan, nodes = self._job.plan, self._crew.nodes
-        ready_by = time.monotonic() + plan.limits.startup
-        self._until(lambda: len(nodes.reports) == plan.nodes, ready_by, lambda: "not every node has reported")
+        nodes = self._crew.nodes
+        self._until(lambda: len(nodes.reports) == self._job.plan.nodes)
         nodes.inspect()
         nodes.teach(self._values)
         for step in self._case.setup:
-            self._set_up(step, ready_by)
+            self._set_up(step)
         if self._case.servers:
-            self._start_servers(ready_by)
+            self._start_servers()
             self._monitor.begin_benchmark(self._enter("benchmark"))
         for load in self._case.loads:
             self._run_load(load)
 
-    def _set_up(self, step: Step, ready_by: float) -> None:
+    def _set_up(self, step: Step) -> None:
         self._enter("setup")
         running = self._crew.start(step)
-        self._until(
-            lambda: running.status is not None or _failures(running),
-            ready_by,
-            lambda: f"{step.name} has not ended",
-        )
-        if running.status != 0 or _failures(running):
-            self._ended_early(running, "setup_failed", _failures(running))
+        self._until(lambda: running.status is not None or running.failed)
+        if running.failed:
+            raise self._fault("setup_failed", f"{step.name} failed", step)
 
-    def _start_servers(self, ready_by: float) -> None:
+    def _start_servers(self) -> None:
         self._enter("startup")
         waiting = list(self._case.servers)
         version = self._case.version and self._crew.start(self._case.version)
@@ -112,56 +109,52 @@ class CaseRun:
                 self._probes[-1].start()
             return len(ready) == len(self._case.servers)
 
-        def unready() -> str:
-            probe = next((probe for probe in self._probes if probe.waiting_for), self._probes[-1])
-            return f"{probe.step.name} is not ready: {probe.waiting_for}"
-
-        self._until(all_ready, ready_by, unready)
-        if version:
-            self._crew.wait(lambda: exits(version) or version.status is not None, _VERSION_WAIT)
-        self._crew.wait(
-            lambda: self._monitor.read() and not self._monitor.absent_at_startup(), self._job.plan.log_lag
-        )
-        self._object_to(self._monitor.breach() or self._monitor.absent_at_startup())
+        self._until(all_ready)
+        self._ready_by = math.inf
+        self._until(lambda: not version or version.exits or version.status is not None, _VERSION_WAIT)
+        self._catch_up()
+        self._until(lambda: not self._monitor.absent_at_startup(), self._job.plan.log_lag)
+        if self._monitor.absent_at_startup():
+            self._catch_up()
+            self._object_to(self._monitor.absent_at_startup())
 
     def _run_load(self, load: LoadPlan) -> None:
-        name = load.step.name
-        (self._job.folder / self._case.folder / name).mkdir()
-        self._journal.note("load", step=name, data=self._monitor.sizes())
+        step, nodes = load.step, self._crew.nodes
+        (self._job.folder / self._case.folder / step.name).mkdir()
+        self._journal.note("load", step=step.name, data=self._monitor.sizes())
         self._monitor.begin_load(load)
-        self._progress = Progress(self._case.selector, load, self._journal)
-        client = self._crew.start(load.step)
-        self._until(lambda: exits(client) or client.status is not None)
-        self._follow_logs()
+        self._progress = Progress(self._case.selector, load, self._journal, self._tokens())
+        client = self._crew.start(step)
+        self._until(lambda: client.exits or client.status is not None)
+        self._monitor.read()
+        self._progress.update(self._monitor.requests, self._tokens())
         self._progress.note()
         self._progress = None
-        if _failures(client) or not exits(client):
-            self._ended_early(client, "failed_requests", _failures(client))
-        if self._monitor.requests_failed:
-            raise Fault(
-                "failed_requests", "product", f"{name} reports failed requests", worker=name, role="client"
-            )
-        finished = time.monotonic()
-        for probe in self._probes:
-            probe.ask_now()
+        # Every server and node must answer once more. If one does not, the client's failures are its echo.
+        finished = self._ask_servers()
+        nodes.ping(now=True)
         self._until(lambda: all(probe.well_at >= finished for probe in self._probes))
+        self._until(lambda: nodes.answered(finished))
+        if client.failed or self._monitor.requests_failed:
+            raise self._fault("failed_requests", f"{step.name} reports failed requests", step)
 
-    def _until(
-        self, done: Callable[[], object], limit: float | None = None, late: Callable[[], str] = str
-    ) -> None:
-        """Wait, and meanwhile watch for everything that ends a case. `limit` is that of the start-up."""
+    def _until(self, done: Callable[[], object], at_most: float = math.inf) -> None:
+        """Wait, and meanwhile watch for everything that ends a case."""
+        enough = time.monotonic() + at_most
         while True:
             self._check_job()
-            self._check_processes()
-            if done():
+            self._check_servers()
+            if done() or time.monotonic() > enough:
                 return
-            if limit and time.monotonic() > limit:
-                message = f"limits.startup ({self._job.plan.limits.startup:g} s) is over, and {late()}"
-                raise Fault("timeout", "product", message, worker=self._slowest())
+            self._check_limits()
             if time.monotonic() >= self._next_read:
                 self._follow_logs()
             self._crew.nodes.ping()
-            self._crew.listen()
+            self._crew.listen(0 if time.monotonic() >= self._next_read else TICK)
+
+    def _catch_up(self) -> None:
+        now, self._next_read = time.monotonic(), 0.0
+        self._until(lambda: self._monitor.read_until >= now)
 
     def _check_job(self) -> None:
         job, nodes = self._job, self._crew.nodes
@@ -169,27 +162,42 @@ class CaseRun:
             raise Interrupted
         if job.journal.error:
             raise job.journal.error
-        if time.monotonic() > job.deadline:
-            message = f"limits.total ({job.plan.limits.total:g} s) is over, in the {self._phase} phase"
-            raise Fault("timeout", "product", message, worker=self._slowest())
-        for node in nodes.silent(job.plan.node_silence):
-            message = f"{nodes.name(node)} has not answered for {job.plan.node_silence:g} s"
-            raise Fault(
-                "node_failure", "infrastructure", message, node=nodes.name(node), retry=True, blames_node=True
-            )
-        unlaunched = len(nodes.reports) < job.plan.nodes and time.monotonic() > self._entered + _LAUNCH_LIMIT
-        if nodes.agent.status is not None or unlaunched:
-            message = "the step that watches the nodes " + ("did not start" if unlaunched else "ended early")
+        if nodes.silent(nodes.patience) or not nodes.watched:  # the roll call will say which node, if any
+            message = "the step that watches the nodes " + ("fell silent" if nodes.watched else "ended early")
             raise Fault("node_failure", "infrastructure", message, worker="agent", retry=True)
 
-    def _check_processes(self) -> None:
+    def _check_servers(self) -> None:
         for running in self._crew.servers:
-            if exits(running) or running.status is not None:
-                self._ended_early(running, "worker_died", exits(running))
-        for probe in self._probes:
-            if probe.sickness:
-                message = f"{probe.step.name} is no longer healthy: {probe.sickness}"
-                raise Fault("worker_died", "product", message, **self._where(probe.step, 0))
+            if running.exits or running.status is not None:
+                raise self._fault("worker_died", f"{running.step.name} ended early", running.step)
+        if any(probe.sickness for probe in self._probes):
+            # Servers are listed after those that they depend on, so the first sick one is the cause.
+            asked = self._ask_servers()
+            self._crew.wait(
+                lambda: all(p.sickness or p.well_at >= asked for p in self._probes), _SECOND_OPINION
+            )
+            probe = next(probe for probe in self._probes if probe.sickness)
+            message = f"{probe.step.name} is no longer healthy: {probe.sickness}"
+            raise self._fault("worker_died", message, probe.step)
+
+    def _check_limits(self) -> None:
+        now, limits, crew = time.monotonic(), self._job.plan.limits, self._crew
+        for running in (crew.nodes.agent, *crew.servers):
+            begun = running.heard("node" if running is crew.nodes.agent else "started")
+            if len(begun) < running.step.tasks and now > running.began + _LAUNCH_LIMIT:
+                message = f"{running.step.name} was not launched within {now - running.began:.0f} s"
+                raise Fault("timeout", "infrastructure", message, worker=running.step.name, retry=True)
+        if now > min(self._ready_by, self._job.deadline):
+            name, seconds = ("startup", limits.startup) if now > self._ready_by else ("total", limits.total)
+            step, state = self._awaited()
+            raise self._fault("timeout", f"limits.{name} ({seconds:g} s) is over, {state}", step)
+
+    def _awaited(self) -> tuple[Step | None, str]:
+        for probe in (probe for probe in self._probes if probe.waiting_for):
+            return probe.step, f"and {probe.step.name} is not ready: {probe.waiting_for}"
+        for running in (r for r in self._crew.steps if r.step.role == "setup" and r.status is None):
+            return running.step, f"and {running.step.name} has not ended"
+        return None, f"in the {self._phase} phase"
 
     def _follow_logs(self) -> None:
         """Often at first, and then rarely: a reader on a shared file system can hold up the writer."""
@@ -197,53 +205,53 @@ class CaseRun:
         pause = min(2.0, max(0.1, (time.monotonic() - self._entered) / 20))
         self._next_read = time.monotonic() + (pause if caught_up else 0)
         self._object_to(self._monitor.breach())
-        if self._progress is None:
-            return
+        if progress := self._progress:
+            progress.update(self._monitor.requests, self._tokens())
+            stalled = progress.advanced + (self._case.stall or math.inf)
+            self._next_read = min(self._next_read, stalled)
+            if self._monitor.read_until > stalled:
+                raise self._fault("deadlock", f"no request or token made progress for {self._case.stall:g} s")
+
+    def _tokens(self) -> collections.Counter[str]:
         tokens = collections.Counter(self._monitor.tokens)
         for probe in self._probes:
             tokens[probe.step.role] += probe.tokens
-        self._progress.update(self._monitor.requests, dict(+tokens))
-        if caught_up and self._case.stall and self._progress.idle > self._case.stall:
-            raise Fault(
-                "deadlock", "product", f"no request or token made progress for {self._case.stall:g} s"
-            )
+        return tokens
+
+    def _ask_servers(self) -> float:
+        asked = time.monotonic()
+        for probe in self._probes:
+            probe.ask_now()
+        return asked
 
     def _object_to(self, breach: Breach | None) -> None:
         if breach:
             raise Fault(
-                breach.code, "product", breach.message, worker=breach.log.worker, rank=breach.log.rank
+                breach.code, breach.blame, breach.message, rule=breach.rule.name, advice=breach.advice
             )
 
-    def _ended_early(self, running: Running, code: str, ranks: list[int]) -> NoReturn:
-        step = running.step
-        raise Fault(code, "product", f"{step.name} ended", **self._where(step, ranks[0] if ranks else None))
-
-    def _where(self, step: Step, rank: int | None) -> dict[str, Any]:
-        node = None if rank is None else self._crew.nodes.name(step.node_of(rank))
-        return {"role": step.role, "worker": step.name, "rank": rank, "node": node}
-
-    def _slowest(self) -> str | None:
-        """The step that the start-up is waiting for."""
-        unready = [probe.step.name for probe in self._probes if probe.waiting_for]
-        unfinished = [r.step.name for r in self._crew.steps if r.step.role == "setup" and r.status is None]
-        return next(iter(unready + unfinished), None)
+    def _fault(self, code: str, message: str, step: Step | None = None) -> Fault:
+        if step is None:  # before the nodes have reported, nothing of the product has run
+            return Fault(code, "infrastructure" if self._phase == "launch" else "product", message)
+        node = self._crew.nodes.name(step.node_of(0))
+        return Fault(code, "product", message, role=step.role, worker=step.name, rank=0, node=node)
 
     def _abort(self, reason: Reason | None) -> None:
         if self._progress:
             self._progress.note()
         if reason:
             self._journal.note("fault", data=codec.encode(reason))
-            self._crew.wait(lambda: False, _ECHOES)
+            self._crew.wait(bool, _ECHOES)
         if reason and reason.code in ("deadlock", "timeout"):
             self._crew.save_stacks()
         self._crew.roll_call()
-        self._shut_down(min(_GRACE, self._job.plan.limits.shutdown), lambda: False)
+        self._begin_shutdown()
+        self._crew.cut_short(min(_GRACE, self._job.plan.limits.shutdown))
 
-    def _shut_down(self, seconds: float, hurry: Callable[[], bool]) -> None:
+    def _begin_shutdown(self) -> dict[str, int]:
         for probe in self._probes:
             probe.close()
-        self._enter("shutdown")
-        self._crew.stop_servers(seconds, hurry)
+        return self._enter("shutdown")
 
     def _enter(self, phase: str) -> dict[str, int]:
         self._phase, self._entered, self._next_read = phase, time.monotonic(), 0.0
@@ -251,8 +259,3 @@ class CaseRun:
         self._journal.note("phase", text=phase, data=sizes)
         self._journal.show(Status(phase, self._case.selector))
         return sizes
-
-
-def _failures(running: Running) -> list[int]:
-    words = ("server-exited", "exited")
-    return [rank for word in words for rank, status in running.heard(word).items() if status != "0"]

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
+from orchestrator.evidence import patterns
 from orchestrator.model.plan import CasePlan, Plan, Step
-from orchestrator.supervisor import scripts
+from orchestrator.supervisor import orphans, scripts
 from orchestrator.supervisor.journal import Journal
 from orchestrator.supervisor.nodes import Nodes
 from orchestrator.supervisor.processes import Message, Processes, Running
@@ -15,14 +17,10 @@ from orchestrator.supervisor.scripts import Values
 
 TICK = 0.05
 _RANKS_FOLLOW = 1.0  # how long ranks get to end by themselves, once their server has
+_EXIT_WAIT = 3.0  # and a server, once it has confirmed its shutdown
 _KILL_WAIT = 5.0
 _STACKS_WAIT = 4.0
 _ROLL_CALL = 5.0
-
-
-def exits(running: Running) -> list[int]:
-    """The ranks of which something has ended: the wrapper's command, or the server behind a launcher."""
-    return [rank for word in ("server-exited", "exited") for rank in running.heard(word)]
 
 
 class Crew:
@@ -32,6 +30,9 @@ class Crew:
         self._folder, self._values, self._journal = folder, values, journal
         self._processes = Processes(folder)
         self._lost: list[int] = []
+        self._local = not plan.agent.srun
+        if self._local:
+            orphans.adopt()
         agent = self._processes.start(
             plan.agent, plan.agent.srun, [*map(values.fill, plan.agent.program.command)]
         )
@@ -60,48 +61,61 @@ class Crew:
 
     def roll_call(self) -> None:
         """Record the nodes that are gone: what fails around a lost node is only its echo."""
-        self.nodes.ping(now=True)
-        self.wait(lambda: not self.nodes.silent(0) or self.nodes.silent(_ROLL_CALL), _ROLL_CALL)
-        self._lost = self.nodes.silent(0)
+        nodes, patience = self.nodes, min(_ROLL_CALL, self.nodes.patience)
+        nodes.ping(now=True)
+        self.wait(lambda: not nodes.silent(0) or nodes.silent(patience) or not nodes.watched, patience)
+        self._lost = nodes.lost(patience)
         for node in self._lost:
-            self._journal.note("lost", node=self.nodes.name(node))
+            self._journal.note("lost", node=nodes.name(node))
 
     def save_stacks(self) -> None:
-        for running in (servers := self.servers):
+        living = [running for running in self.steps if running.status is None]
+        for running in living:
             running.tell("stacks")
-        self.wait(lambda: all(len(r.heard("stacks")) == r.step.tasks for r in servers), _STACKS_WAIT)
+        self._wait_for(living, lambda r: len(r.heard("stacks")) == len(r.heard("started")), _STACKS_WAIT)
 
-    def stop_servers(self, seconds: float, hurry: Callable[[], object]) -> None:
+    def stop_servers(self, seconds: float, sizes: Mapping[str, int], hurry: Callable[[], object]) -> None:
         """Ask all servers at once to stop, and then the services that they use to do so."""
-        deadline = time.monotonic() + seconds
+        deadline, confirmed = time.monotonic() + seconds, _Confirmations(self._folder, sizes)
         for services in (False, True):
             group = [r for r in self.servers if (r.step.role == "service") == services]
             for running in group:
                 running.tell("stop")
-            self._wait_for(group, _server_is_down, deadline - time.monotonic(), hurry)
-            for running in group:
-                if not _server_is_down(running):
-                    self._journal.note("killed", step=running.step.name)
+            self._wait_for(group, lambda r: _is_down(r) or confirmed(r), deadline - time.monotonic(), hurry)
+            for running in (running for running in group if not _is_down(running)):
+                self._journal.note("killed", step=running.step.name)
         lingering = [running for running in self.servers if running.step.program.lingers]
         self._wait_for(lingering, _has_ended, deadline - time.monotonic(), hurry)
         self._wait_for(self.servers, _has_ended, min(_RANKS_FOLLOW, deadline - time.monotonic()), hurry)
+
+    def cut_short(self, seconds: float) -> None:
+        """After a fault nothing depends on how the servers stop, so they get only a moment."""
+        for running in self.steps:
+            running.tell("stop") if running in self.servers else running.kill()
+        self._wait_for(self._reachable(self.servers), _is_down, seconds)
 
     def dismiss(self) -> None:
         """Leave no process. A step on a lost node cannot end, and is Slurm's to clear."""
         for running in self.steps:
             running.kill()
         self.nodes.agent.hang_up()
-        everyone = self._processes.running.values()
-        reachable = [running for running in everyone if not set(running.step.nodes) & set(self._lost)]
-        self._wait_for(reachable, _has_ended, _KILL_WAIT, lambda: False)
+        reachable = self._reachable(self._processes.running.values())
+        self._wait_for(reachable, _has_ended, _KILL_WAIT)
+        for running in (running for running in reachable if not _has_ended(running)):
+            self._journal.note("stuck", step=running.step.name)
         self._processes.close()
+        if self._local:
+            orphans.kill(_KILL_WAIT)
+
+    def _reachable(self, steps: Iterable[Running]) -> list[Running]:
+        return [running for running in steps if not set(running.step.nodes) & set(self._lost)]
 
     def _wait_for(
         self,
         group: Iterable[Running],
         done: Callable[[Running], bool],
         seconds: float,
-        hurry: Callable[[], object],
+        hurry: Callable[[], object] = bool,
     ) -> None:
         self.wait(lambda: hurry() or all(map(done, group)), seconds)
 
@@ -116,7 +130,7 @@ class Crew:
                 self._journal.note(
                     "node", rank=rank, node=self.nodes.name(rank), data=self.nodes.reports[rank]
                 )
-        elif rank < step.tasks:
+        else:
             who = {"step": step.name, "rank": rank, "node": self.nodes.name(step.node_of(rank))}
             if word == "started":
                 self._journal.note("started", text=text, **who)
@@ -126,9 +140,28 @@ class Crew:
                 self._journal.note("exited", status=int(text), server=word != "exited" or None, **who)
 
 
+class _Confirmations:
+    """A server that has confirmed its shutdown, and then hangs on its way out, need not hold the GPUs."""
+
+    def __init__(self, folder: Path, sizes: Mapping[str, int]) -> None:
+        self._folder, self._sizes = folder, sizes
+        self._began = time.monotonic()
+        self._looked: dict[Running, float] = {}
+        self._seen: dict[Running, float] = {}
+
+    def __call__(self, running: Running) -> bool:
+        log, line, now = running.step.log(0), running.step.program.shutdown_log, time.monotonic()
+        if line and running not in self._seen and now - self._looked.get(running, self._began) > 1:
+            self._looked[running] = now
+            with contextlib.suppress(patterns.TooSlowError):
+                if patterns.compiled(line).first(self._folder / log, self._sizes.get(log, 0)):
+                    self._seen[running] = now
+        return now - self._seen.get(running, now) > _EXIT_WAIT
+
+
 def _has_ended(running: Running) -> bool:
     return running.status is not None
 
 
-def _server_is_down(running: Running) -> bool:
-    return _has_ended(running) or 0 in exits(running)
+def _is_down(running: Running) -> bool:
+    return _has_ended(running) or 0 in running.exits

@@ -51,13 +51,14 @@ def _run(plan: Plan, attempt: AttemptFolder, job_id: str, journal: Journal, orde
     job = Context(plan, attempt.path, journal, names, time.monotonic() + _time_allowed(plan), orders.stopped)
     healthy = True
     for case in plan.cases:
-        if orders.stopped() or time.monotonic() > job.deadline:
+        if orders.stopped():
             return False
         journal.case = case.folder
-        if fault := CaseRun(case, job).run():
-            healthy = False
-            if fault.blame == "infrastructure":
-                break
+        fault = CaseRun(case, job).run()
+        journal.case = None  # what follows takes nothing from a finished case
+        if fault and (fault.blame == "infrastructure" or time.monotonic() > job.deadline):
+            return False
+        healthy = healthy and not fault
     return healthy and not orders.signalled
 
 
@@ -76,11 +77,8 @@ class _Orders:
         self.signalled = False
         self._attempt, self._journal = attempt, journal
         self._stopped, self._looked = False, float("-inf")
-        for number in (
-            signal.SIGTERM,
-            signal.SIGINT,
-            signal.SIGUSR2,
-        ):  # submitit's own would ignore or requeue
+        # submitit's own handlers would ignore the signal, or requeue the job.
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGUSR2):
             signal.signal(number, self._on_signal)
 
     def _on_signal(self, *_: object) -> None:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import re
 import time
 from pathlib import Path
 
-from orchestrator.evidence import logs, rules
+from orchestrator.evidence import logs, patterns, rules
 from orchestrator.evidence.rules import Breach, RankLog, Tally
 from orchestrator.model.plan import CasePlan, LoadPlan
 
@@ -19,6 +20,8 @@ class Monitor:
         self.tokens: collections.Counter[str] = collections.Counter()  # by role
         self.requests = 0
         self.requests_failed = False
+        self.read_until = self._began = time.monotonic()  # all that was written before then has been read
+        self._round: dict[RankLog, int] = {}
         self._folder = folder
         self._logs = rules.rank_logs(case)
         self._tallies = [Tally(rule, self._logs) for rule in case.evidence]
@@ -47,20 +50,33 @@ class Monitor:
         return next(filter(None, (t.absence() for t in self._tallies if t.rule.during == "startup")), None)
 
     def read(self) -> bool:
-        """Take in what is new. False if there was more than one turn could take."""
+        """Take in what the logs held when this round began. False if that takes a further turn."""
         deadline = time.monotonic() + _TURN
-        for log in sorted(filter(self._matters, self._logs), key=self._read.__getitem__):
-            for offset, block in logs.blocks(self._folder / log.path, self._read[log], growing=True):
+        if not self._round:
+            self._began = time.monotonic()
+            self._round = {
+                log: logs.size(self._folder / log.path) for log in self._logs if self._matters(log)
+            }
+        for log, size in list(self._round.items()):
+            for offset, block in logs.blocks(self._folder / log.path, self._read[log], size, growing=True):
                 self._read[log] = offset + len(block)
                 self._judge(log, offset, block)
                 self._count(log, block)
                 if time.monotonic() > deadline:
                     return False
+            del self._round[log]
+            if self._is_client(log):  # a progress bar does not end the line of its latest count
+                for _, rest in logs.blocks(self._folder / log.path, self._read[log], size):
+                    self._count(log, rest)
+        self.read_until = self._began
         return True
 
+    def _is_client(self, log: RankLog) -> bool:
+        return self._load is not None and log.worker == self._load.step.name
+
     def _matters(self, log: RankLog) -> bool:
-        is_client = self._load is not None and log.worker == self._load.step.name
-        return is_client or bool(self._counters.get(log.path)) or any(t.wants(log) for t in self._tallies)
+        counted = self._is_client(log) or self._counters.get(log.path)
+        return bool(counted) or any(tally.wants(log) for tally in self._tallies)
 
     def _judge(self, log: RankLog, offset: int, block: bytes) -> None:
         for tally in self._tallies:
@@ -68,12 +84,19 @@ class Monitor:
                 tally.feed(log, offset, block, window)
 
     def _count(self, log: RankLog, block: bytes) -> None:
-        for counter in self._counters.get(log.path, ()):
-            matches = counter.finditer(logs.text(block))
-            self.tokens[log.role] += sum(int(group) for match in matches for group in match.groups() if group)
-        if (load := self._load) and log.worker == load.step.name:
-            text = logs.text(block)
-            if load.done_log:
-                self.requests = max([self.requests, *map(int, re.findall(load.done_log, text))])
-            if load.failed_log and re.search(load.failed_log, text):
-                self.requests_failed = True
+        with contextlib.suppress(patterns.TooSlowError), patterns.cpu_limit():
+            for counter in self._counters.get(log.path, ()):
+                groups = (group for match in counter.finditer(logs.text(block)) for group in match.groups())
+                self.tokens[log.role] += sum(map(_number, groups))
+            if (load := self._load) and self._is_client(log):
+                text = logs.text(block)
+                if load.done_log:
+                    done = max(map(_number, re.findall(load.done_log, text)), default=0)
+                    self.requests = min(max(self.requests, done), load.requests)
+                if load.failed_log and re.search(load.failed_log, text):
+                    self.requests_failed = True
+
+
+def _number(digits: str | None) -> int:
+    """Lines that ran into each other can hold anything."""
+    return int(digits) if digits and digits.isdecimal() and len(digits) < 16 else 0

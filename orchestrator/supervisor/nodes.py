@@ -28,18 +28,19 @@ def shape(plan: Plan) -> dict[str, int]:
 class Nodes:
     def __init__(self, plan: Plan, case: CasePlan, agent: Running, mark: str) -> None:
         self.reports: dict[int, dict[str, Any]] = {}
-        self.agent = agent
+        self.agent, self.patience = agent, plan.node_silence
         self._plan, self._case = plan, case
         self._unanswered: dict[int, float] = {}  # since when
+        self._heard: dict[int, float] = {}  # when last
         self._pinged = time.monotonic()
         ports: dict[str, dict[str, int]] = collections.defaultdict(dict)
         for name, node, count in PORT.findall(json.dumps(codec.encode(case.steps))):
             ports[node][name] = int(count or 1)
-        real_slurm = plan.scheduler == "slurm" and not plan.simulated
+        # A later case may find the memory of an earlier one still being freed.
+        fresh = plan.scheduler == "slurm" and not plan.simulated and case is plan.cases[0]
         request = {
             "host": "127.0.0.1" if plan.scheduler == "local" else None,
-            "gpu_memory": real_slurm
-            and case is plan.cases[0],  # a later case may find ours still being freed
+            "gpu_memory": fresh,
             "paths": [item.path for item in case.inputs],
             "ports": ports,
             "mark": mark,
@@ -48,6 +49,7 @@ class Nodes:
 
     def hear(self, node: int, word: str, text: str) -> None:
         self._unanswered.pop(node, None)
+        self._heard[node] = time.monotonic()
         if word == "node":
             self.reports[node] = json.loads(text)
 
@@ -62,6 +64,18 @@ class Nodes:
 
     def silent(self, seconds: float) -> list[int]:
         return [node for node, since in self._unanswered.items() if time.monotonic() - since >= seconds]
+
+    def answered(self, asked: float) -> bool:
+        return all(self._heard.get(node, 0) >= asked for node in self.reports)
+
+    def lost(self, seconds: float) -> list[int]:
+        """Where no node answers, not even this one, it is the step that has failed and not the nodes."""
+        silent = self.silent(seconds)
+        return silent if len(silent) < len(self.reports) else []
+
+    @property
+    def watched(self) -> bool:
+        return self.agent.status is None and not self.agent.exits
 
     def teach(self, values: Values) -> None:
         """Give the placeholders their values, once every node has reported."""
@@ -84,7 +98,8 @@ class Nodes:
             node, planned = report["name"], self._plan.gpus_per_node
             if asked_for_gpus and len(report["gpus"]) < planned:
                 message = f"{node} gave the job {len(report['gpus'])} GPUs, and {planned} are planned"
-                raise Fault("wrong_allocation", "infrastructure", message, node=node)
+                advice = "check `gpu_request` in the profile, and the node's GPUs in `scontrol show node`"
+                raise Fault("wrong_allocation", "infrastructure", message, node=node, advice=advice)
             for item in (item for item in self._case.inputs if item.path in report["missing"]):
                 advice = "put it on storage that the compute nodes mount"
                 message = f"the {item.what} {item.path} does not exist on {node}"

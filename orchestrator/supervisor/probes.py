@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import http.client
 import re
@@ -104,7 +105,9 @@ class ServerProbe(threading.Thread):
     def _count(self) -> None:
         pages = ((ask(probe).text, pattern) for probe, pattern in self._counters)
         matches = (match for page, pattern in pages for match in re.finditer(pattern, page))
-        self.tokens = max(self.tokens, int(sum(float(g) for match in matches for g in match.groups() if g)))
+        with contextlib.suppress(ValueError, OverflowError):  # a page may hold NaN
+            total = sum(float(group) for match in matches for group in match.groups() if group)
+            self.tokens = max(self.tokens, int(total))
 
     def _pause(self, seconds: float) -> None:
         self._wake.wait(seconds)

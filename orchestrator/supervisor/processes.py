@@ -7,6 +7,7 @@ import os
 import selectors
 import signal
 import subprocess
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -34,9 +35,21 @@ class Running:
     open_pipes: int
     status: int | None = None  # once it has ended and all that it said has been read
     said: dict[str, dict[int, str]] = field(default_factory=dict)  # by word, then by rank
+    began: float = field(default_factory=time.monotonic)
+    killed: bool = False
 
     def heard(self, word: str) -> dict[int, str]:
         return self.said.setdefault(word, {})
+
+    @property
+    def exits(self) -> list[int]:
+        """The ranks of which something has ended: the wrapper's command, or the server behind a launcher."""
+        return [rank for word in ("server-exited", "exited") for rank in self.heard(word)]
+
+    @property
+    def failed(self) -> bool:
+        statuses = (status for word in ("server-exited", "exited") for status in self.heard(word).values())
+        return bool(self.status) or any(status != "0" for status in statuses)
 
     def tell(self, order: str) -> None:
         """To every rank. An order that does not fit into the pipe is dropped: nobody is reading it."""
@@ -51,6 +64,7 @@ class Running:
 
     def kill(self, *, force: bool = False) -> None:
         """srun answers SIGTERM by killing its ranks. SIGKILL would leave them, so it is the last resort."""
+        self.killed = True
         for process in self.processes if self.status is None else ():
             with contextlib.suppress(OSError):
                 os.killpg(process.pid, signal.SIGTERM if self.step.srun and not force else signal.SIGKILL)
@@ -103,16 +117,14 @@ class Processes:
             for line in lines:
                 rank, word, text = (*line.decode(errors="replace").split(" ", 2), "", "")[:3]
                 if rank.isdecimal():  # a site's prolog may print as well
-                    key.data.heard(word)[int(rank)] = text
-                    yield Message(key.data, int(rank), word, text)
+                    yield from _hear(key.data, int(rank), word, text)
             if not data:
                 del self._partial[key.fd]
                 self._selector.unregister(key.fileobj)
                 key.data.open_pipes -= 1
         for running in self.running.values():
-            if running.status is None and (status := _status(running)) is not None:
-                running.status = status
-                yield Message(running, None, "step-ended", "")
+            if running.status is None:
+                yield from _poll(running)
 
     def close(self) -> None:
         self._selector.close()
@@ -121,14 +133,24 @@ class Processes:
             running.hang_up()
 
 
-def _status(running: Running) -> int | None:
-    """As `srun --kill-on-bad-exit` does, a wrapper that was itself killed takes the step with it."""
+def _hear(running: Running, rank: int, word: str, text: str) -> Iterator[Message]:
+    """Only the first word of an exit counts."""
+    if rank < running.step.tasks and not (word == "exited" and rank in running.heard(word)):
+        running.heard(word)[rank] = text
+        yield Message(running, rank, word, text)
+
+
+def _poll(running: Running) -> Iterator[Message]:
     codes = [process.poll() for process in running.processes]
-    if any(code is not None and code < 0 for code in codes):
-        running.kill(force=True)
-    if running.open_pipes or None in codes:
-        return None
-    return max(128 - code if code < 0 else code for code in codes if code is not None)
+    statuses = {rank: 128 - code if code < 0 else code for rank, code in enumerate(codes) if code is not None}
+    if not running.step.srun and not running.killed:  # a wrapper that was itself killed cannot tell
+        for rank in (rank for rank in statuses if (codes[rank] or 0) < 0):
+            yield from _hear(running, rank, "exited", str(statuses[rank]))
+    if not running.open_pipes and None not in codes:
+        if not running.step.srun:
+            running.kill()  # what its ranks left behind, as Slurm would
+        running.status = max(statuses.values())
+        yield Message(running, None, "step-ended", "")
 
 
 def _task_variables(step: Step, rank: int) -> dict[str, str]:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import collections
 import time
-from collections.abc import Mapping
 
 from orchestrator.model.attempt import Status
 from orchestrator.model.plan import LoadPlan
@@ -11,22 +11,22 @@ from orchestrator.supervisor.journal import Journal
 
 
 class Progress:
-    def __init__(self, selector: str, load: LoadPlan, journal: Journal) -> None:
-        self._selector, self._load, self._journal = selector, load, journal
-        self._started = self._advanced = self._noted = time.monotonic()
+    def __init__(
+        self, selector: str, load: LoadPlan, journal: Journal, tokens: collections.Counter[str]
+    ) -> None:
+        """`tokens` is what each role had counted before this load."""
+        self._selector, self._load, self._journal, self._before = selector, load, journal, tokens
+        self._started = self.advanced = self._noted = time.monotonic()
         self._requests = 0
-        self._tokens: Mapping[str, int] = {}
+        self._tokens: dict[str, int] = {}
         journal.show(Status("benchmark", selector, 0, load.requests))
 
-    @property
-    def idle(self) -> float:
-        return time.monotonic() - self._advanced
-
-    def update(self, requests: int, tokens: Mapping[str, int]) -> None:
+    def update(self, requests: int, totals: collections.Counter[str]) -> None:
+        tokens = dict(totals - self._before)
         if (requests, tokens) == (self._requests, self._tokens):
             return
         now, planned = time.monotonic(), self._load.requests
-        self._requests, self._tokens, self._advanced = requests, tokens, now
+        self._requests, self._tokens, self.advanced = requests, tokens, now
         elapsed = now - self._started
         finish = time.time() + elapsed * (planned - requests) / requests if requests else None
         self._journal.show(Status("benchmark", self._selector, requests, planned, finish, tokens))
@@ -35,5 +35,6 @@ class Progress:
             self.note()
 
     def note(self) -> None:
-        data = {"requests": self._requests, "tokens": self._tokens, "idle": round(self.idle, 3)}
+        idle = round(time.monotonic() - self.advanced, 3)
+        data = {"requests": self._requests, "tokens": self._tokens, "idle": idle}
         self._journal.note("progress", step=self._load.step.name, data=data)

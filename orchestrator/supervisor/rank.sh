@@ -1,31 +1,32 @@
-#!/bin/sh
-# Runs one rank and speaks for it: sh rank.sh COMMAND...
+# Runs one rank and speaks for it. A step's script sets "$@" to the command, and reads this file.
 #
 # Reports go to standard output and orders come from standard input. srun carries both, so neither
 # depends on the shared file system or on the controller. The command's own output goes to its log.
 
-me=$STAGECTL_STEP.$STAGECTL_RANK
-STAGECTL_STATE=$PWD/state/$me STAGECTL_WRAPPER=$$
+STAGECTL_STATE=$PWD/state/$STAGECTL_STEP.$STAGECTL_RANK STAGECTL_WRAPPER=$$
 export STAGECTL_STATE STAGECTL_WRAPPER
-exec 3>&1 4<&0 >>"logs/$me.log" 2>&1 </dev/null
+exec 3>&1 4<&0 >>"logs/$STAGECTL_STEP.$STAGECTL_RANK.log" 2>&1 </dev/null
 
 say() { echo "$STAGECTL_RANK $*" >&3; }
 
 stacks() {
-    py-spy dump --nonblocking --pid "$1" 2>/dev/null
-    for child in $(pgrep -P "$1"); do stacks "$child"; done
+    py-spy dump --nonblocking --pid "$1"
+    for child in $(pgrep -P "$1" || cat /proc/"$1"/task/*/children); do stacks "$child"; done
+}
+
+save_stacks() {
+    if command -v py-spy; then stacks "$rank" >"logs/$STAGECTL_STEP.$STAGECTL_RANK.stacks.txt"; fi
+    say stacks
 }
 
 obey() {
     while read -r order; do
         case $order in
-        stop) { read -r pid <"$STAGECTL_STATE.pid" && kill -TERM "$pid"; } 2>/dev/null ;;
-        stacks)
-            if command -v py-spy >/dev/null; then stacks "$rank" >"logs/$me.stacks.txt"; fi
-            say stacks
-            ;;
+        stop) read -r pid <"$STAGECTL_STATE.pid" && kill -TERM "$pid" ;;
+        stacks) save_stacks & ;;
         esac
     done
+    kill -s KILL -- "-$$" # the supervisor is gone
 }
 
 trap 'say signalled' TERM
@@ -35,17 +36,20 @@ say started "${CUDA_VISIBLE_DEVICES-}"
     "$@" 3>&- 4<&-
     status=$?
     say exited $status
+    echo $status >"$STAGECTL_STATE.end"
     exit $status
 ) &
 rank=$!
-obey <&4 &
+obey <&4 >/dev/null 2>&1 &
 listener=$!
 
-# A trap cuts `wait` short.
+# A trap cuts `wait` short, and may take the place of the status.
 until
     wait "$rank"
     code=$?
     ! kill -0 "$rank" 2>/dev/null
 do :; done
+if [ -s "$STAGECTL_STATE.end" ]; then read -r code <"$STAGECTL_STATE.end"; fi
+say exited "$code" # counts only where the subshell was killed before it could tell
 kill "$listener" 2>/dev/null
 exit "$code"

@@ -65,14 +65,14 @@ def _task(step: Step, values: Values) -> str:
     env = {**program.env, "STAGECTL_MARK": "${case.mark}"}
     lines += [f"export {shlex.quote(name)}={values.word(value)}" for name, value in env.items()]
     # A launcher may split its command on white space again, so it gets words that have none.
-    start = ("sh", _own("rank.sh"), *program.launcher, "sh", f"steps/{step.name}.command.sh")
-    return "\n".join([*lines, f"exec {values.line(start)}\n"])
+    start = values.line((*program.launcher, "sh", f"steps/{step.name}.command.sh"))
+    return "\n".join([*lines, f"set -- {start}", _read("rank.sh")])
 
 
 def _command(step: Step, values: Values) -> str:
     commands = (step.program.command, *step.program.rank_commands)
-    return (
-        _by_rank([f"exec {values.line(('sh', _own('server.sh'), *command))}" for command in commands]) + "\n"
+    return "\n".join(
+        [_by_rank([f"set -- {values.line(command)}" for command in commands]), _read("server.sh")]
     )
 
 
@@ -84,5 +84,6 @@ def _by_rank(lines: list[str]) -> str:
     )
 
 
-def _own(name: str) -> str:
-    return str(Path(__file__).with_name(name))
+def _read(name: str) -> str:
+    """Read, not run: a wrapper that showed the command in `ps` would be killed along with it by name."""
+    return f". {shlex.quote(str(Path(__file__).with_name(name)))}\n"

@@ -1,5 +1,4 @@
-#!/bin/sh
-# Runs a rank's own program, perhaps behind a launcher: sh server.sh COMMAND...
+# Runs a rank's own program, perhaps behind a launcher. A script sets "$@" to it, and reads this file.
 #
 # It records the process id, so that the server alone can be told to stop: a signal to the whole step
 # kills the launcher first, and the server never confirms. It reports the exit, because a launcher

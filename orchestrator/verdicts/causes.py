@@ -1,67 +1,71 @@
-"""The root cause of a case that was cut short, as opposed to its echoes."""
+"""Why a case is censored: the root cause first, and then what else the checks found."""
 
 from __future__ import annotations
 
 import dataclasses
-import signal
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from orchestrator.model.attempt import AttemptFolder, Event
+from orchestrator.model import codec
+from orchestrator.model.attempt import AttemptFolder
 from orchestrator.model.cluster import Signature
+from orchestrator.model.plan import CasePlan, Step
 from orchestrator.model.result import Reason
-from orchestrator.verdicts import servers, signatures, stacks
+from orchestrator.verdicts import deaths, signatures, stacks
+from orchestrator.verdicts.deaths import Death
 from orchestrator.verdicts.signatures import Suspect
 from orchestrator.verdicts.story import Story
 
+# Among the findings of a case, the earlier of these is the likelier cause of the later.
+_PRECEDENCE = (
+    *("wrong_allocation", "protocol_mismatch", "worker_died", "failed_requests", "invalid_metric"),
+    *("unclean_shutdown", "missing_marker"),
+)
+# What the supervisor sees first when a job is ended from outside, or when a rank has died.
+_SYMPTOMS = ("worker_died", "failed_requests", "setup_failed", "node_failure")
 _NODE_STATES = ("NODE_FAIL", "BOOT_FAIL", "LAUNCH_FAILED")
 _ADVICE = {
     "worker_died": "read the end of that rank's log",
     "setup_failed": "run the command by hand in the stage's image",
     "failed_requests": "read the client's errors, and the servers' logs at the time of the first",
+    "invalid_metric": "read the end of the client's log",
     "timeout": "if it was still advancing, raise the limit; if not, read the stacks and the last lines",
     "deadlock": "read the stacks: ranks that wait in different places are waiting for each other",
+    "node_failure": "run it again; the code is not at fault",
+    "preempted": "run it again, or use a QOS that is not preempted",
 }
 
 
-def root_cause(story: Story, site: Sequence[Signature]) -> Reason:
-    attempt, fault = story.attempt, story.fault
-    job, end = attempt.job(), attempt.end()
-    if lost := story.all("lost"):
-        return _lost(
-            lost[0].node, f"{lost[0].node} stopped answering", story.witness(lost[0], "").log, lost[0].line
-        )
-    from_outside = end is None or end.signalled or attempt.stop() is not None
-    signalled = any(event.kind == "signalled" for event in story.before_shutdown)
-    if fault is None or (from_outside and (signalled or (job and job.state in _NODE_STATES))):
-        return job_cause(attempt, story.nodes.get(0), site)
-    if fault.code in ("protocol_mismatch", "missing_marker") or (fault.advice and not fault.worker):
-        return fault
-    if death := _death(story, fault, site):
-        fault, suspects = death
-    else:
-        fault, suspects = _described(story, fault), _suspects(story, fault)
-    fault = dataclasses.replace(fault, advice=_ADVICE.get(fault.code))
-    return stacks.attach(story, signatures.explain(fault, suspects, site))
+def reasons(story: Story, found: Iterable[Reason], site: Sequence[Signature]) -> list[Reason]:
+    """`found` is what the checks object to."""
+    rest = by_precedence(found)
+    if story.whole:
+        return [*(_explained(story, first, site) for first in rest[:1]), *rest[1:]]
+    root = _root(story, rest, site)
+    rest = [reason for reason in rest if (reason.code, reason.rule) != (root.code, root.rule)]
+    if root.blame == "product" and rest and _is_disagreement(story.case, rest[0]) and not root.rule:
+        return [rest[0], advised(root), *rest[1:]]  # ranks that disagree go on to crash or hang
+    return [advised(root), *rest]
+
+
+def by_precedence(found: Iterable[Reason]) -> list[Reason]:
+    return sorted(map(advised, found), key=lambda reason: _PRECEDENCE.index(reason.code))
+
+
+def advised(reason: Reason) -> Reason:
+    return dataclasses.replace(reason, advice=reason.advice or _ADVICE.get(reason.code))
 
 
 def job_cause(attempt: AttemptFolder, first_node: str | None, site: Sequence[Signature]) -> Reason:
     """Why a job ended that its supervisor did not end."""
     job, end = attempt.job(), attempt.end()
     state = (job and job.state) or "unknown"
-    if stop := attempt.stop():
-        return stop
-    if state in _NODE_STATES:  # a supervisor that left no last word went down with its node
-        return _lost(None if end else first_node, f"Slurm ended the job as {state}")
-    if state == "PREEMPTED":
-        return Reason("preempted", "infrastructure", "the job was preempted", retry=True)
-    if state in ("TIMEOUT", "DEADLINE"):
-        return Reason("timeout", "product", "the job reached Slurm's time limit", advice=_ADVICE["timeout"])
-    if state == "OUT_OF_MEMORY":
-        return Reason(
-            "worker_died", "product", "the job ran out of host memory", advice="ask for more memory"
-        )
-    if state in ("CANCELLED", "REVOKED") or (end and end.signalled):
-        return Reason("cancelled", "user", "the job was cancelled from outside stagectl")
+    # A supervisor that left no last word went down with its node.
+    if reason := attempt.stop() or of_state(state, None if end else first_node):
+        return reason
+    if end and end.signalled:
+        return Reason("cancelled", "user", "the job was signalled from outside stagectl")
+    for event in (event for event in attempt.events() if event.kind == "fault" and not event.case):
+        return advised(codec.decode(Reason, event.data))
     if attempt.claim():
         reason = Reason(
             "node_failure", "infrastructure", f"the job ended ({state}) with no verdict", retry=True
@@ -71,77 +75,124 @@ def job_cause(attempt: AttemptFolder, first_node: str | None, site: Sequence[Sig
         reason = Reason(
             "setup_failed", "definition", f"the job ended ({state}) before it began", advice=advice
         )
-    return signatures.explain(reason, [Suspect(attempt.path / "job.log", attempt.relative("job.log"))], site)
+    log = Suspect(attempt.path / "job.log", attempt.relative("job.log"))
+    return advised(signatures.explain(reason, [log], site))
 
 
-def _lost(node: str | None, message: str, log: str | None = None, line: int | None = None) -> Reason:
-    reason = Reason("node_failure", "infrastructure", message, node=node, log=log, line=line, retry=True)
-    return dataclasses.replace(
-        reason, blames_node=node is not None, advice="run it again; the code is not at fault"
-    )
-
-
-def _death(story: Story, fault: Reason, site: Sequence[Signature]) -> tuple[Reason, list[Suspect]] | None:
-    """The first rank to end, unless its log shows that it only followed another."""
-
-    def is_echo(event: Event) -> bool:
-        clue = signatures.examine(_logs_of(story, event.step or "", event.rank, whole=True)[0], site)
-        return bool(clue and clue.signature and clue.signature.echo)
-
-    exits = servers.early_exits(story)
-    killed = [event for event in exits if event.status == 128 + signal.SIGKILL]  # nobody's echo
-    first = next(iter(killed or _vanished(story, fault, exits)), None)
-    first = first or next((event for event in exits if not is_echo(event)), next(iter(exits), None))
-    if first is None or first.step is None:
-        return None
-    step, rank = story.steps[first.step], first.rank or 0
-    node, phases = (
-        story.node_of(step.name, rank),
-        [e.text for e in story.before_shutdown if e.kind == "phase"],
-    )
-    message = f"{step.name} rank {rank} on {node} {servers.describe(first.status)} during {phases[-1]}"
-    reason = Reason("worker_died", "product", message, role=step.role, worker=step.name, rank=rank, node=node)
-    return reason, _logs_of(story, step.name, rank, whole=True)
-
-
-def _vanished(story: Story, fault: Reason, exits: list[Event]) -> list[Event]:
-    """Ranks that were killed together with the wrapper that would have said so."""
-    if fault.code != "worker_died" or exits or not story.all("step-ended", fault.worker):
-        return []
-    spoke = {event.rank for event in story.events if event.step == fault.worker and event.kind != "started"}
-    ended_early = any(e.kind == "step-ended" and e.step == fault.worker for e in story.before_shutdown)
-    return [event for event in story.all("started", fault.worker) if ended_early and event.rank not in spoke]
-
-
-def _described(story: Story, fault: Reason) -> Reason:
-    """A step that failed, where no server rank did."""
-    if fault.worker not in story.steps or fault.message != f"{fault.worker} ended":
-        return fault
-    if not story.all("started", fault.worker):
-        message = f"{fault.worker} could not be launched"
-        return dataclasses.replace(
-            fault, code="setup_failed", blame="infrastructure", message=message, retry=True
+def of_state(state: str, node: str | None = None) -> Reason | None:
+    """What a job's final state in Slurm says by itself."""
+    if state in _NODE_STATES:
+        return _lost(node, f"Slurm ended the job as {state}")
+    if state == "PREEMPTED":
+        return advised(Reason("preempted", "infrastructure", "the job was preempted", retry=True))
+    if state in ("TIMEOUT", "DEADLINE"):
+        return advised(Reason("timeout", "product", "the job reached Slurm's time limit"))
+    if state == "OUT_OF_MEMORY":
+        return Reason(
+            "worker_died", "product", "the job ran out of host memory", advice="ask for more memory"
         )
-    statuses = (e.status for e in story.all("exited", fault.worker) if e.rank == fault.rank and e.status)
-    where = f" on {fault.node}" if fault.node else ""
-    return dataclasses.replace(
-        fault, message=f"{fault.worker}{where} {servers.describe(next(statuses, None))}"
+    if state in ("CANCELLED", "REVOKED"):
+        return Reason("cancelled", "user", "the job was cancelled from outside stagectl")
+    return None
+
+
+def _lost(node: str | None, message: str) -> Reason:
+    return advised(
+        Reason("node_failure", "infrastructure", message, node=node, retry=True, blames_node=bool(node))
     )
 
 
-def _suspects(story: Story, fault: Reason) -> list[Suspect]:
-    """The logs of the step at fault, and then, unless it stood alone, those of every server."""
-    own = (
-        _logs_of(story, fault.worker, fault.rank, whole=fault.code == "setup_failed") if fault.worker else []
+def _root(story: Story, found: list[Reason], site: Sequence[Signature]) -> Reason:
+    fault = story.fault
+    for event in story.all("lost"):
+        proof = story.witness(event, "")
+        return dataclasses.replace(
+            _lost(event.node, f"{event.node} stopped answering"), log=proof.log, line=proof.line
+        )
+    if fault is None or (fault.code in _SYMPTOMS and _ended_from_outside(story)):
+        return job_cause(story.attempt, story.nodes.get(0), site)
+    if fault.code in (*_SYMPTOMS, "protocol_mismatch") and (dead := _dead(story, fault)):
+        return _death(story, min(dead, key=lambda death: _innocence(story, death, site)), site)
+    # Where a check found what the supervisor stopped for, the check says it better.
+    fault = next(
+        (reason for reason in found if (reason.code, reason.rule) == (fault.code, fault.rule)), fault
     )
-    if fault.role == "setup" or fault.worker == "agent":
-        return own
-    ranks = ((step.name, rank) for step in story.case.servers for rank in range(step.tasks))
-    return own + [_logs_of(story, step, rank, whole=False)[0] for step, rank in ranks]
+    return stacks.attach(story, _explained(story, fault, site))
 
 
-def _logs_of(story: Story, step: str, rank: int | None, *, whole: bool) -> list[Suspect]:
-    names = [f"logs/{step}.{rank or 0}.log", f"logs/{step}.srun.log"]
-    ends, node = {} if whole else story.sizes("shutdown"), story.node_of(step, rank or 0)
-    names = names if story.path(names[0]).exists() else names[1:]
-    return [Suspect(story.path(name), story.relative(name), ends.get(name), node) for name in names]
+def _ended_from_outside(story: Story) -> bool:
+    """Slurm signals the ranks and the supervisor at once, and a rank's exit may be seen first."""
+    job, end = story.attempt.job(), story.attempt.end()
+    if job and job.state in _NODE_STATES:
+        return True
+    return end.signalled if end else bool(story.all("signalled"))
+
+
+def _dead(story: Story, fault: Reason) -> list[Death]:
+    """The dead ranks of the servers, or else those of the set-up step or client that failed."""
+    own = tuple(step for step in story.case.steps if step.name == fault.worker)
+    return deaths.among(story, story.case.servers) or [d for d in deaths.among(story, own) if d.status != 0]
+
+
+def _innocence(story: Story, death: Death, site: Sequence[Signature]) -> int:
+    """Lowest for the death that is likeliest to have caused the others."""
+    clue = signatures.examine(_log(story, death.step, death.rank)._replace(end=None), site, "worker_died")
+    if clue and not clue.signature.echo:
+        return 0
+    return 1 if death.killed else 3 if clue else 2
+
+
+def _death(story: Story, death: Death, site: Sequence[Signature]) -> Reason:
+    step, where = death.step, story.where(death.step.name, death.rank)
+    code = {"setup": "setup_failed", "client": "failed_requests"}.get(step.role, "worker_died")
+    message = f"{death.who} on {where['node']} {death.how}, in the {story.last_phase} phase"
+    reason = Reason(code, "product", message, **where)
+    if not death.launched:
+        advice = "read what srun says; if it happens again, check `srun` and `container` in the profile"
+        reason = Reason("setup_failed", "infrastructure", message, **where, advice=advice, retry=True)
+    own = _log(story, step, death.rank)._replace(end=None, gave_up=death.gave_up)
+    suspects = [own] * death.launched + [_srun_log(story, step.name)._replace(where=where)]
+    if step.role == "client":
+        suspects += _server_logs(story)
+    elif death.gave_up:  # perhaps over another rank, which lives on
+        suspects += [suspect._replace(bystander=True) for suspect in _server_logs(story)]
+    return signatures.explain(reason, suspects, site)
+
+
+def _explained(story: Story, reason: Reason, site: Sequence[Signature]) -> Reason:
+    """A failure that is no rank's death, with what the logs of the living say about it."""
+    advancing = reason.code == "timeout" and story.case.stall and story.last_phase == "benchmark"
+    if reason.rule or advancing or (reason is story.fault and reason.advice):
+        return reason
+    if reason.worker == "agent":
+        return signatures.explain(reason, [_srun_log(story, "agent")], site)
+    step = story.steps.get(reason.worker or "")
+    if step and reason.code == "unclean_shutdown":
+        log = _log(story, step, 0)
+        return signatures.explain(reason, [log._replace(start=log.end or 0, end=None)], site)
+    if not step and (loads := story.all("load")):
+        step = story.steps[loads[-1].step or ""]
+    own = [_log(story, step, 0), _srun_log(story, step.name)] if step else []
+    return signatures.explain(reason, own + _server_logs(story), site)
+
+
+def _is_disagreement(case: CasePlan, reason: Reason) -> bool:
+    """As opposed to a forbidden line, which may well be what a dying rank printed."""
+    required = any(rule.name == reason.rule and rule.ranks != "none" for rule in case.evidence)
+    return reason.code == "protocol_mismatch" and required
+
+
+def _server_logs(story: Story) -> list[Suspect]:
+    return [_log(story, step, rank) for step in story.case.servers for rank in range(step.tasks)]
+
+
+def _log(story: Story, step: Step, rank: int) -> Suspect:
+    """What a rank printed before it was ready did not stop it."""
+    name, where = step.log(rank), story.where(step.name, rank)
+    start, end = story.sizes("benchmark").get(name, 0), story.sizes("shutdown").get(name)
+    return Suspect(story.path(name), story.relative(name), where, start, end, gave_up=False)
+
+
+def _srun_log(story: Story, step: str) -> Suspect:
+    name = f"logs/{step}.srun.log"
+    return Suspect(story.path(name), story.relative(name))

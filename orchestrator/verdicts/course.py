@@ -2,82 +2,95 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from orchestrator.evidence import patterns
 from orchestrator.model.attempt import Event, Job
-from orchestrator.model.plan import LoadPlan
+from orchestrator.model.plan import CasePlan, LoadPlan
 from orchestrator.model.result import CaseResult, Projection, Rank, Sample, Span
 from orchestrator.verdicts.story import Story
 
 
-def describe(story: Story, *, valid: bool) -> CaseResult:
-    case, source = story.case, story.case.source
-    servers = {step.name: step for step in case.servers}
-    ranks = (
-        Rank(
-            step.name,
-            e.rank or 0,
-            e.node or "",
-            (e.text or "") if step.gpus else "",
-            story.relative(step.log(e.rank or 0)),
-        )
-        for step in servers.values()
-        for e in sorted(story.all("started", step.name), key=lambda event: event.rank or 0)
-    )
-    samples = [(load, _samples(story, load)) for load in case.loads if story.all("load", load.step.name)]
-    cut_off = samples and not any(
-        e.kind == "exited" and e.step == samples[-1][0].step.name and e.status == 0
-        for e in story.before_shutdown
-    )
-    version = _version(story)
+def planned(case: CasePlan, *, valid: bool) -> CaseResult:
+    """What the plan alone says."""
+    source = case.source
     return CaseResult(
         selector=case.selector,
         valid=valid,
         engine=case.engine,
-        engine_version=version.get("engine_version"),
-        engine_location=version.get("engine_location"),
         image=case.image,
         artifact=case.artifact,
         commit=source.commit,
         tree=source.tree,
         patch_id=source.patch_id,
         diff_sha256=source.diff_sha256,
-        ranks=tuple(ranks),
-        progress=tuple(sample for _, series in samples for sample in series),
-        projection=project(*samples[-1]) if cut_off else None,
+        fingerprints={load.fingerprint: load.concurrency for load in case.loads},
     )
 
 
+def describe(story: Story, *, valid: bool, simulated: bool) -> CaseResult:
+    begun = [load for load in story.case.loads if story.all("load", load.step.name)]
+    version, projection = _version(story), _projection(story, begun[-1]) if begun else None
+    if projection and simulated:  # the simulator's tokens a second are in its own time, and these are not
+        projection = dataclasses.replace(projection, steady_output_tokens_per_s=None)
+    return dataclasses.replace(
+        planned(story.case, valid=valid),
+        engine_version=version.get("engine_version"),
+        engine_location=version.get("engine_location"),
+        ranks=tuple(_ranks(story)),
+        progress=tuple(sample for load in begun for sample in _samples(story, load)),
+        projection=projection,
+    )
+
+
+def _ranks(story: Story) -> Iterator[Rank]:
+    for step in story.case.servers:
+        started = {event.rank or 0: event for event in story.all("started", step.name)}
+        for rank, event in sorted(started.items()):
+            gpus = event.text if step.gpus else ""
+            yield Rank(step.name, rank, event.node or "", gpus or "", story.relative(step.log(rank)))
+
+
 def _version(story: Story) -> dict[str, str]:
-    pattern = patterns.compiled(r'^(?P<json>\{"engine_version.*\})$')
+    pattern = patterns.compiled(r'^(?P<json>\{"engine_version": .*\})$')
     hit = story.case.version and pattern.first(story.path(story.case.version.log(0)))
-    return json.loads(hit.groups["json"]) if hit else {}
+    with contextlib.suppress(ValueError):
+        return json.loads(hit.groups["json"]) if hit else {}
+    return {}
 
 
 def _samples(story: Story, load: LoadPlan) -> list[Sample]:
-    """Counted from the load's own start."""
-    began = story.all("load", load.step.name)[0]
-    earlier = [event.data or {} for event in story.all("progress") if event.time <= began.time]
-    before = earlier[-1]["tokens"] if earlier else {}
-    samples = [Sample(began.time, load.concurrency, 0)]
-    for event in story.all("progress", load.step.name):
-        data = event.data or {}
-        tokens = {role: count - before.get(role, 0) for role, count in data["tokens"].items()}
-        samples.append(Sample(event.time, load.concurrency, data["requests"], tokens))
-    return samples
+    began = Sample(story.all("load", load.step.name)[0].time, load.concurrency, 0)
+    noted = ((event.time, event.data or {}) for event in story.all("progress", load.step.name))
+    return [
+        began,
+        *(Sample(time, load.concurrency, data["requests"], data["tokens"]) for time, data in noted),
+    ]
+
+
+def _projection(story: Story, load: LoadPlan) -> Projection | None:
+    """Only for a load that was cut off. One that had stalled was heading nowhere."""
+    if story.exit_status(load.step.name) is not None:
+        return None
+    samples = _samples(story, load)
+    if story.fault and story.fault.code == "deadlock":
+        return Projection(samples[-1].requests, load.requests)
+    return project(load, samples)
 
 
 def project(load: LoadPlan, samples: Sequence[Sample]) -> Projection:
-    """The steady rate leaves out the time before the first request finished, where there is more to go on."""
-    start, last = samples[0], samples[-1]
-    first = next((sample for sample in samples if 0 < sample.requests < last.requests), start)
-    if not last.requests or last.time <= first.time:
-        return Projection(last.requests, load.requests)
-    rate = (last.requests - first.requests) / (last.time - first.time)
-    duration = last.time - start.time + (load.requests - last.requests) / rate
-    return Projection(last.requests, load.requests, rate, rate * sum(load.output_tokens) / 2, duration)
+    """The steady rate leaves out the wait for the first request, where there is more to go on."""
+    start, done = samples[0], samples[-1].requests
+    first = next((sample for sample in samples if 0 < sample.requests < done), start)
+    last = next(sample for sample in samples if sample.requests == done)
+    if last.time <= first.time:
+        return Projection(done, load.requests)
+    rate = (done - first.requests) / (last.time - first.time)
+    duration = last.time - start.time + (load.requests - done) / rate
+    return Projection(done, load.requests, rate, rate * sum(load.output_tokens) / 2, duration)
 
 
 def timeline(job: Job | None, events: Sequence[Event], ended: float) -> tuple[Span, ...]:

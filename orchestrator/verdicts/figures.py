@@ -33,8 +33,7 @@ def _requests(name: str, load: LoadPlan, report: Report, source: Proof) -> Findi
     if report.succeeded > load.requests:
         return failed(name, "invalid_metric", f"{count}: the client did not run the plan", [source])
     if report.succeeded < load.requests or report.flaws:
-        advice = "read the client's errors, and the servers' logs at the time of the first"
-        return failed(name, "failed_requests", "; ".join((count, *report.flaws)), [source], advice=advice)
+        return failed(name, "failed_requests", "; ".join((count, *report.flaws)), [source])
     return passed(name, count, [source])
 
 
@@ -43,6 +42,13 @@ def _tokens(name: str, load: LoadPlan, report: Report, source: Proof) -> Finding
     planned = f"{least:,}" if least == most else f"{least:,} to {most:,}"
     if report.output_tokens is None:
         return failed(name, "invalid_metric", "the client gives no count of generated tokens", [source])
+    if report.shortest is not None and report.shortest < load.output_tokens[0]:
+        message = (
+            f"a request generated {report.shortest:,} tokens, of at least {load.output_tokens[0]:,} planned"
+        )
+        return failed(
+            name, "invalid_metric", message, [source], advice="look for streams that were cut short"
+        )
     detail = f"{report.output_tokens:,} tokens were generated, and {planned} planned"
     if least <= report.output_tokens <= most:
         return passed(name, detail, [source])

@@ -8,21 +8,19 @@ from typing import NamedTuple
 
 from orchestrator.model.attempt import AttemptFolder, Event
 from orchestrator.model.cluster import Signature
-from orchestrator.model.plan import Plan
+from orchestrator.model.plan import CasePlan, Plan
 from orchestrator.model.result import CaseResult, Check, Measurement, Proof, Reason, StageResult
 from orchestrator.verdicts import causes, course, gates, loads, markers, servers
 from orchestrator.verdicts.findings import Finding, failed, passed, unknown
 from orchestrator.verdicts.story import Story
 
-# Where a case has several faults, the earlier of these is the likelier cause of the later.
-_PRECEDENCE = ("protocol_mismatch", "failed_requests", "invalid_metric", "unclean_shutdown", "missing_marker")
 
-
-class _CaseVerdict(NamedTuple):
+class CaseVerdict(NamedTuple):
+    case: CasePlan
     result: CaseResult
-    reasons: list[Reason]
-    checks: list[Check]
-    measurements: list[Measurement]
+    reasons: Sequence[Reason]
+    checks: Sequence[Check]
+    measurements: Sequence[Measurement]
 
 
 def blank(plan: Plan) -> StageResult:
@@ -49,21 +47,32 @@ def judge(
     stories = [story for case in plan.cases if (story := Story(attempt, case, events)).events]
     allocation = _allocation(attempt, plan, events, stories)
     verdicts = [_judge_case(story, plan, site) for story in stories]
-    reasons = [reason for verdict in verdicts for reason in verdict.reasons]
-    if not reasons and len(stories) < len(plan.cases):
-        reasons = [allocation.reason or causes.job_cause(attempt, None, site)]
-    stage = dataclasses.replace(
-        _circumstances(attempt, plan, events, stories),
-        reasons=tuple(reasons),
-        checks=(allocation.check, *(check for verdict in verdicts for check in verdict.checks)),
-        cases=tuple(verdict.result for verdict in verdicts),
+    stage = dataclasses.replace(_circumstances(attempt, plan, events, stories), checks=(allocation.check,))
+    if len(stories) < len(plan.cases) and not any(verdict.reasons for verdict in verdicts):
+        stage = dataclasses.replace(
+            stage, reasons=(allocation.reason or causes.job_cause(attempt, None, site),)
+        )
+    return conclude(stage, verdicts, baseline)
+
+
+def conclude(stage: StageResult, verdicts: Sequence[CaseVerdict], baseline: gates.Baseline) -> StageResult:
+    """Add the cases to a stage. Only those that are valid meet their gates."""
+    stage = dataclasses.replace(stage, cases=tuple(verdict.result for verdict in verdicts))
+    reasons, checks, measurements = list(stage.reasons), list(stage.checks), []
+    for case, result, objections, checked, measured in verdicts:
+        reasons += [dataclasses.replace(reason, case=case.selector) for reason in objections]
+        checks += [dataclasses.replace(check, case=case.selector) for check in checked]
+        measurements += [
+            gates.apply(stage, one, case.gates, baseline)
+            if result.valid
+            else dataclasses.replace(one, valid=False)
+            for one in measured
+        ]
+    return gates.decided(
+        dataclasses.replace(
+            stage, reasons=tuple(reasons), checks=tuple(checks), measurements=tuple(measurements)
+        )
     )
-    measurements = (
-        gates.apply(stage, measurement, story.case.gates, baseline) if measurement.valid else measurement
-        for story, verdict in zip(stories, verdicts, strict=True)
-        for measurement in verdict.measurements
-    )
-    return gates.decided(dataclasses.replace(stage, measurements=tuple(measurements)))
 
 
 def _circumstances(
@@ -73,9 +82,13 @@ def _circumstances(
     last_words = (end.time if end else None, job.ended if job else None, events[-1].time if events else None)
     ended = next(filter(None, last_words), job.submitted if job else 0.0)
     held = ended - events[0].time if events else 0
+    stuck = (
+        f"{e.step} outlived SIGKILL, so its nodes may need draining" for e in events if e.kind == "stuck"
+    )
     return dataclasses.replace(
         stage,
         attempts=attempt.number,
+        notices=(*stage.notices, *stuck),
         job_id=claim.job_id if claim else job.id if job else None,
         nodes=tuple(name for _, name in sorted(stories[0].nodes.items())) if stories else (),
         timeline=course.timeline(job, events, ended),
@@ -104,34 +117,15 @@ def _allocation(attempt: AttemptFolder, plan: Plan, events: list[Event], stories
     return passed(name, f"{shape}, {plan.gpus_per_node} GPUs a node", [proof])
 
 
-def _judge_case(story: Story, plan: Plan, site: Sequence[Signature]) -> _CaseVerdict:
-    root = None if story.whole else causes.root_cause(story, site)
-    measured = [loads.measure(story, load) for load in story.case.loads]
+def _judge_case(story: Story, plan: Plan, site: Sequence[Signature]) -> CaseVerdict:
+    case = story.case
+    measured = [loads.measure(story, load) for load in case.loads]
     findings = [finding for _, found in measured for finding in found] + markers.check(story)
-    if story.case.servers:
-        findings.append(servers.alive(story, root.message if root and root.code == "worker_died" else None))
-        findings.append(servers.shutdown(story, plan.limits.shutdown))
-    found = sorted(
-        (f.reason for f in findings if f.reason), key=lambda reason: _PRECEDENCE.index(reason.code)
-    )
-    selector = story.case.selector
-    reasons = [dataclasses.replace(reason, case=selector) for reason in _root_first(root, found)]
-    return _CaseVerdict(
-        course.describe(story, valid=not reasons),
-        reasons,
-        [dataclasses.replace(finding.check, case=selector) for finding in findings],
-        [dataclasses.replace(measurement, valid=not reasons) for measurement, _ in measured if measurement],
-    )
-
-
-def _root_first(root: Reason | None, found: list[Reason]) -> list[Reason]:
-    """Where a check found what the supervisor stopped for, the check says it better."""
-    same = next((reason for reason in found if root and reason.code == root.code), None)
-    if root is None:
-        return found
-    if same and root.signature:
-        same = dataclasses.replace(root, message=f"{same.message}; {root.message}")
-    return [
-        same or root,
-        *(reason for reason in found if reason.code != root.code or reason.rule != (same or root).rule),
-    ]
+    findings += [servers.shutdown(story, plan.limits.shutdown)] if case.servers else []
+    reasons = causes.reasons(story, (finding.reason for finding in findings if finding.reason), site)
+    checks = [finding.check for finding in findings]
+    if case.servers:
+        checks.insert(-1, servers.alive(story, reasons))
+    measurements = [measurement for measurement, _ in measured if measurement]
+    result = course.describe(story, valid=not reasons, simulated=plan.simulated)
+    return CaseVerdict(case, result, reasons, checks, measurements)

@@ -2,8 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 from orchestrator.evidence import logs, rules
+from orchestrator.evidence.patterns import Hit
 from orchestrator.evidence.rules import Breach, Tally
+from orchestrator.model.result import Proof
+from orchestrator.model.stage import Rule
 from orchestrator.verdicts.findings import Finding, failed, passed, unknown
 from orchestrator.verdicts.story import Story
 
@@ -25,47 +31,35 @@ def check(story: Story) -> list[Finding]:
     return [_finding(story, tally) for tally in tallies]
 
 
+def title(rule: Rule) -> str:
+    return f"rule {rule.name}"
+
+
+def values(hit: Hit) -> str:
+    return "".join(f", {group}={value}" for group, value in hit.groups.items())
+
+
+def failure(breach: Breach, proofs: Sequence[Proof], where: Mapping[str, Any]) -> Finding:
+    more = {"role": breach.rule.role, "rule": breach.rule.name, "advice": breach.advice, **where}
+    return failed(title(breach.rule), breach.code, breach.message, proofs, breach.blame, **more)
+
+
 def _finding(story: Story, tally: Tally) -> Finding:
-    rule = tally.rule
-    name = f"rule {rule.name}"
-    stopped_for_absence = story.fault is not None and story.fault.code == "missing_marker"
-    phase_over = story.whole or (
-        rule.during == "startup" and (stopped_for_absence or story.phase("benchmark"))
-    )
-    breach = tally.breach or (tally.absence() if phase_over else None)
-    if breach:
-        return _failure(story, tally, name, breach)
-    if tally.absence() or (rule.ranks == "none" and not phase_over):
+    rule, name = tally.rule, title(tally.rule)
+    stopped_for_it = story.fault is not None and story.fault.rule == rule.name
+    over = story.whole or (rule.during == "startup" and (stopped_for_it or story.phase("benchmark")))
+    if breach := tally.breach or (tally.absence() if over else None):
+        if not (log := breach.log):
+            return failure(breach, [], {})
+        proof = story.proof(log.path, breach.hit) if breach.hit else Proof(story.relative(log.path))
+        return failure(breach, [proof], story.where(log.worker, log.rank or 0))
+    if not tally.logs:
+        return unknown(name, f"this run has no {rule.role}")
+    if tally.absence() or (rule.ranks == "none" and not over):
         return unknown(name)
     if rule.ranks == "none":
-        return passed(name, f"none of the {len(tally.logs)} {rule.role} logs holds the line")
-    values = "".join(f", {group}={value}" for group, value in next(iter(tally.seen.values())).groups.items())
-    detail = f"found on {len(tally.seen)} of {len(tally.logs)} {rule.role} ranks{values}"
-    return passed(name, detail, [story.proof(log.path, hit) for log, hit in tally.seen.items()])
-
-
-def _failure(story: Story, tally: Tally, name: str, breach: Breach) -> Finding:
-    log = breach.log
-    where = {
-        "role": log.role,
-        "worker": log.worker,
-        "rank": log.rank,
-        "node": story.node_of(log.worker, log.rank),
-    }
-    if tally.too_slow:
-        advice = "simplify the pattern: nested repeats such as (a+)+ backtrack without end"
-    elif breach.hit:
-        advice = "make the ranks run the intended build and settings, or correct the rule"
-    else:
-        advice = "the path that prints this line did not run, or the log level hides it"
-    return failed(
-        name,
-        breach.code,
-        breach.message,
-        [story.proof(log.path, breach.hit)] if breach.hit else [],
-        "definition" if tally.too_slow else "product",
-        **where,
-        log=story.relative(log.path),
-        rule=tally.rule.name,
-        advice=advice,
-    )
+        searched = [Proof(story.relative(log.path)) for log in tally.logs]
+        return passed(name, f"none of the {len(tally.logs)} {rule.role} logs holds the line", searched)
+    detail = f"found on {len(tally.seen)} of {len(tally.logs)} {rule.role} ranks"
+    proofs = [story.proof(log.path, hit) for log, hit in tally.seen.items()]
+    return passed(name, detail + values(next(iter(tally.seen.values()))), proofs)

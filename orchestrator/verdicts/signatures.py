@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from orchestrator.evidence import logs, patterns
 from orchestrator.model.cluster import Signature
 from orchestrator.model.result import Reason
 
-_TAIL_BYTES = 256 << 10
-_TAIL_LINES = 300  # a line further back than this did not stop the program
-_EXCERPT = 6
+_TAIL = 2 << 20  # a line further back than this did not stop the program
+_NEAR = 16384
+_EXCERPT = 8
+_MEASURED = ("deadlock", "timeout")  # no line can make these, so a signature with one explains only that
 
 
 class Suspect(NamedTuple):
@@ -23,15 +25,21 @@ class Suspect(NamedTuple):
 
     path: Path
     name: str  # as a result gives it
+    where: Mapping[str, Any] = {}  # role, worker, rank and node
+    start: int = 0  # it was well until here
     end: int | None = None  # where teardown began
-    node: str | None = None
+    gave_up: bool = True  # only then can a line change the reason's code
+    bystander: bool = False  # its echoes are those of the failure in hand
+
+    @property
+    def stop(self) -> int:
+        return logs.size(self.path) if self.end is None else self.end
 
 
 class Clue(NamedTuple):
     suspect: Suspect
     offset: int
-    lines: tuple[str, ...]
-    signature: Signature | None = None
+    signature: Signature
 
 
 @functools.cache
@@ -43,57 +51,84 @@ def shipped() -> tuple[Signature, ...]:
 
 def explain(reason: Reason, suspects: Sequence[Suspect], site: Sequence[Signature]) -> Reason:
     """The reason with its known cause, or else with the last lines of the first suspect."""
-    clues = [clue for suspect in suspects if (clue := examine(suspect, site))]
-    known = sorted((c for c in clues if c.signature), key=lambda c: bool(c.signature and c.signature.echo))
-    clue = next(iter(known or [c for c in clues if c.suspect is suspects[0] and not reason.log]), None)
-    if clue is None:
-        return reason if reason.log or not suspects else dataclasses.replace(reason, log=suspects[0].name)
-    line = logs.line_number(clue.suspect.path, clue.offset)
-    reason = dataclasses.replace(reason, log=clue.suspect.name, line=line, excerpt=clue.lines)
-    if not (signature := clue.signature):
+    echo = None
+    for clue in filter(None, (examine(suspect, site, reason.code) for suspect in suspects)):
+        if not clue.signature.echo:
+            return _with_cause(reason, clue, site)
+        echo = echo or (None if clue.suspect.bystander else clue)
+    if echo:
+        return _with_cause(reason, echo, site)
+    if reason.line or not suspects:
         return reason
+    tails = ((suspect, _lines(suspect, suspect.stop - _NEAR, suspect.stop, site)) for suspect in suspects[:2])
+    for suspect, lines in ((suspect, lines) for suspect, lines in tails if lines):
+        return _citing(reason, suspect, lines[-1][0], _thinned(lines)[-_EXCERPT:])
+    return dataclasses.replace(reason, log=reason.log or suspects[0].name)
+
+
+def examine(suspect: Suspect, site: Sequence[Signature], code: str) -> Clue | None:
+    """The site's signatures come first, and within a file the earlier one wins."""
+    tail = list(logs.blocks(suspect.path, max(suspect.start, suspect.stop - _TAIL), suspect.stop))
+    apt = (s for s in (*site, *shipped()) if not s.harmless and (s.code not in _MEASURED or s.code == code))
+    for signature in sorted(apt, key=lambda signature: signature.echo):
+        for hit in (hit for block in tail for hit in _hits(signature, *block)):
+            if not _harmless(hit.text, site):
+                return Clue(suspect, hit.offset, signature)
+    return None
+
+
+def _with_cause(reason: Reason, clue: Clue, site: Sequence[Signature]) -> Reason:
+    suspect, offset, signature = clue
+    around = _lines(suspect, offset - _NEAR, min(offset + _NEAR, suspect.stop), None)
+    before = [line for line in around if line[0] < offset and not _harmless(line[1], site)]
+    lines = before[-3:] + [line for line in around if line[0] >= offset][:3]
     return dataclasses.replace(
-        reason,
-        code=signature.code or reason.code,
+        _citing(reason, suspect, offset, lines),
+        code=(suspect.gave_up and signature.code) or reason.code,
         blame=signature.blame,
         message=f"{reason.message}: {signature.message or signature.name}",
         advice=signature.advice or reason.advice,
         signature=signature.name,
         retry=signature.retry,
         blames_node=signature.blames_node,
-        node=(clue.suspect.node if signature.blames_node else None) or reason.node,
+        **suspect.where,
     )
 
 
-def examine(suspect: Suspect, site: Sequence[Signature]) -> Clue | None:
-    """The site's signatures come first, and within a file the earlier one wins."""
-    signatures = sorted((*site, *shipped()), key=lambda signature: signature.echo)
-    lines = _tail(suspect)
-    noise = {i for s in signatures if s.harmless for i in _matches(s, lines)}
-    lines = [line for index, line in enumerate(lines) if index not in noise]
-    for signature in (signature for signature in signatures if not signature.harmless):
-        for index in _matches(signature, lines):
-            quoted = tuple(logs.quote(text) for _, text in lines[max(0, index - 2) : index + 2])
-            return Clue(suspect, lines[index][0], quoted, signature)
-    if not lines:
-        return None
-    return Clue(suspect, lines[-1][0], tuple(logs.quote(text) for _, text in lines[-_EXCERPT:]))
+def _citing(reason: Reason, suspect: Suspect, offset: int, lines: list[tuple[int, str]]) -> Reason:
+    line = logs.line_number(suspect.path, offset)
+    return dataclasses.replace(reason, log=suspect.name, line=line, excerpt=tuple(text for _, text in lines))
 
 
-def _matches(signature: Signature, lines: list[tuple[int, str]]) -> Iterable[int]:
-    try:
-        with patterns.cpu_limit():
-            return [index for index, (_, text) in enumerate(lines) if re.search(signature.log, text)]
-    except patterns.TooSlowError:
-        return ()
-
-
-def _tail(suspect: Suspect) -> list[tuple[int, str]]:
-    end = logs.size(suspect.path) if suspect.end is None else suspect.end
+def _lines(suspect: Suspect, start: int, end: int, site: Sequence[Signature] | None) -> list[tuple[int, str]]:
+    """With their offsets, and unless `site` is None, without the harmless ones."""
     lines = []
-    for offset, block in logs.blocks(suspect.path, max(0, end - _TAIL_BYTES), end):
+    for offset, block in logs.blocks(suspect.path, max(0, start), end):
         for raw in block.split(b"\n"):
-            if text := logs.text(raw[-4096:]).strip().rpartition("\n")[2]:
+            text = logs.quote(logs.text(raw).strip().rpartition("\n")[2])
+            if text and (site is None or not _harmless(text, site)):
                 lines.append((offset, text))
             offset += len(raw) + 1
-    return lines[-_TAIL_LINES:]
+    return lines
+
+
+def _thinned(lines: list[tuple[int, str]]) -> list[tuple[int, str]]:
+    """Of a run of lines that differ only in their numbers, the last two."""
+    runs = itertools.groupby(lines, key=lambda line: re.sub(r"[\d.]+", "", line[1]))
+    return [line for _, run in runs for line in list(run)[-2:]]
+
+
+def _harmless(line: str, site: Sequence[Signature]) -> bool:
+    return any(any(_hits(s, 0, line.encode())) for s in (*site, *shipped()) if s.harmless)
+
+
+_too_slow: set[str] = set()
+
+
+def _hits(signature: Signature, offset: int, block: bytes) -> Iterator[patterns.Hit]:
+    try:
+        yield from (
+            () if signature.log in _too_slow else patterns.compiled(signature.log).search(offset, block)
+        )
+    except patterns.TooSlowError:
+        _too_slow.add(signature.log)

@@ -4,23 +4,27 @@ from __future__ import annotations
 
 import dataclasses
 import re
+from collections.abc import Iterator
 
+from orchestrator.evidence import logs
+from orchestrator.evidence.rules import RankLog, listed, rank_logs
 from orchestrator.model.result import Reason
 from orchestrator.verdicts.story import Story
 
-# In `py-spy dump`, the innermost frame stands right below its thread's heading.
-_INNERMOST = re.compile(r'(?m)^Thread \S+ \((?:active|idle)[^)]*\)(?:: "MainThread")?\n +(.+)$')
+_THREAD = re.compile(r"(?m)^Thread .*\n((?:[ \t]+\S.*\n?)+)")  # as py-spy prints it: innermost first
+_PARKED = re.compile(r"\((\S*/)?(threading|queue|selectors|socket|socketserver|thread)\.py:\d+\)$")
 _GROUPS = 12
 
 
 def attach(story: Story, reason: Reason) -> Reason:
-    if story.fault is None or story.fault.code not in ("deadlock", "timeout"):
+    if reason.code not in ("deadlock", "timeout"):
         return reason
-    return dataclasses.replace(reason, excerpt=(*_last_progress(story), *_by_frame(story), *reason.excerpt))
+    frames = _by_frame(story) or ["no stacks: py-spy is not on the ranks' PATH, or may not trace them"]
+    return dataclasses.replace(reason, excerpt=(*_last_progress(story), *frames, *reason.excerpt))
 
 
 def _last_progress(story: Story) -> list[str]:
-    samples = story.all("progress")
+    samples = [sample for load in story.all("load")[-1:] for sample in story.all("progress", load.step)]
     if not samples:
         return []
     last = samples[-1].data or {}
@@ -34,14 +38,17 @@ def _last_progress(story: Story) -> list[str]:
 
 
 def _by_frame(story: Story) -> list[str]:
-    groups: dict[str, dict[str, list[str]]] = {}
-    for step in story.case.servers:
-        for rank in range(step.tasks):
-            path = story.path(f"logs/{step.name}.{rank}.stacks.txt")
-            text = path.read_text(errors="replace") if path.exists() else ""
-            for frame in dict.fromkeys(_INNERMOST.findall(text)):
-                groups.setdefault(frame, {}).setdefault(step.name, []).append(str(rank))
-    return [
-        f"stack: {frame} on " + "; ".join(f"{step} rank {', '.join(ranks)}" for step, ranks in steps.items())
-        for frame, steps in list(groups.items())[:_GROUPS]
-    ]
+    """Frames of the fewest ranks first: those are the ranks that the others wait for."""
+    groups: dict[str, list[RankLog]] = {}
+    for log in rank_logs(story.case):
+        path = story.path(log.path).with_suffix(".stacks.txt")
+        for frame in dict.fromkeys(_frames(path.read_text(errors="replace") if path.exists() else "")):
+            groups.setdefault(frame, []).append(log)
+    ordered = sorted(groups.items(), key=lambda group: len(group[1]))[:_GROUPS]
+    return [f"stack: {logs.quote(frame)} on {listed(ranks)}" for frame, ranks in ordered]
+
+
+def _frames(dump: str) -> Iterator[str]:
+    """Each thread's innermost frame that is more than a wait in the standard library."""
+    for stack in _THREAD.findall(dump):
+        yield from [frame.strip() for frame in stack.splitlines() if not _PARKED.search(frame)][:1]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from orchestrator.evidence import logs
 from orchestrator.evidence.patterns import Hit
@@ -37,6 +38,14 @@ class Story:
         shutdown = self.phase("shutdown")
         return self.events[: self.events.index(shutdown)] if shutdown else self.events
 
+    @property
+    def last_phase(self) -> str:
+        return [event.text or "" for event in self.before_shutdown if event.kind == "phase"][-1]
+
+    def exit_status(self, step: str) -> int | None:
+        """Of a one-task step, if it ended before the teardown began."""
+        return next((e.status for e in self.before_shutdown if e.kind == "exited" and e.step == step), None)
+
     @cached_property
     def fault(self) -> Reason | None:
         return next((codec.decode(Reason, event.data) for event in self.all("fault")), None)
@@ -50,8 +59,10 @@ class Story:
     def nodes(self) -> dict[int, str]:
         return {event.rank or 0: event.node or "" for event in self.all("node")}
 
-    def node_of(self, step: str, rank: int) -> str | None:
-        return self.nodes.get(self.steps[step].node_of(rank)) if step in self.steps else None
+    def where(self, name: str, rank: int) -> dict[str, Any]:
+        """The fields of a reason that name a rank."""
+        step = self.steps[name]
+        return {"role": step.role, "worker": name, "rank": rank, "node": self.nodes.get(step.node_of(rank))}
 
     def path(self, name: str) -> Path:
         return self.attempt.path / self.case.folder / name

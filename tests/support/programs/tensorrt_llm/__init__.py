@@ -1,9 +1,11 @@
 """Stand-ins for an older TensorRT-LLM build, which share no code with the simulator."""
 
+import fnmatch
 import json
 import os
 import socket
 import sys
+import time
 from pathlib import Path
 
 __version__ = "0.0.1+standin"
@@ -15,3 +17,17 @@ def record(name, **more):
     draft = Path(os.environ["STANDIN_RECORDS"], f".{os.getpid()}")
     draft.write_text(json.dumps(seen | more))
     draft.rename(draft.with_name(f"{name}.json"))
+
+
+def misbehave(name, moment, **more):
+    """Runs the Python that STANDIN_FAULTS gives for this process and moment, as in {"gen0.*@start": "..."}.
+
+    The moments are start and traffic for all, stop for a server, and result for the client.
+    """
+    for key, code in json.loads(os.environ.get("STANDIN_FAULTS", "{}")).items():
+        if fnmatch.fnmatch(f"{name}@{moment}", key):
+            exec(code, {"os": os, "sys": sys, "time": time, "Path": Path, **more})
+
+
+def has_traffic():
+    return Path(".traffic").exists()

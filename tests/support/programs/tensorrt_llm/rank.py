@@ -5,7 +5,7 @@ import sys
 import time
 from pathlib import Path
 
-from tensorrt_llm import record
+from tensorrt_llm import has_traffic, misbehave, record
 
 rank, over = sys.argv[1:]
 step = os.environ["STAGECTL_STEP"]
@@ -14,6 +14,10 @@ if step.startswith("ctx"):
         "[TensorRT-LLM][INFO] Enable asynchronous context-transfer consensus version 1 "
         "for PP group of size 4; in-flight cancellation=disabled."
     )
-record(f"{step}.{rank}")
+name, busy = f"{step}.{rank}", False
+misbehave(name, "start")
+record(name)
 while not Path(over).exists():
+    if not busy and (busy := has_traffic()):
+        misbehave(name, "traffic")
     time.sleep(0.05)

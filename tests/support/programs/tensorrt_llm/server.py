@@ -11,12 +11,14 @@ from pathlib import Path
 
 import yaml
 
-from tensorrt_llm import record
+from tensorrt_llm import has_traffic, misbehave, record
 
 
 class Handler(BaseHTTPRequestHandler):
+    health = 200
+
     def do_GET(self):
-        self.send_response(200 if self.path == "/health" else 404)
+        self.send_response(self.health if self.path == "/health" else 404)
         self.end_headers()
 
     def log_message(self, *args):
@@ -32,6 +34,12 @@ def is_healthy(address):
         return False
 
 
+def await_traffic(name):
+    while "STANDIN_FAULTS" in os.environ and not has_traffic():
+        time.sleep(0.05)
+    misbehave(name, "traffic", Handler=Handler)
+
+
 def main():
     parser = argparse.ArgumentParser(allow_abbrev=False)
     parser.add_argument("model")
@@ -39,6 +47,8 @@ def main():
     for flag in ("--backend", "--host", "--port", "-t", "-r"):
         parser.add_argument(flag)
     args = parser.parse_args()
+    name = f"{os.environ['STAGECTL_STEP']}.server"
+    misbehave(name, "start")
     config = yaml.safe_load(Path(args.config).read_text())
     if args.model == "disaggregated":
         address = config["hostname"], config["port"]
@@ -49,10 +59,12 @@ def main():
         address = args.host, int(args.port)
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
     server = ThreadingHTTPServer(address, Handler)
-    record(f"{os.environ['STAGECTL_STEP']}.server", config=config, port=address[1])
+    record(name, config=config, port=address[1])
     print("INFO:     Application startup complete.")
     threading.Thread(target=server.serve_forever, daemon=True).start()
+    threading.Thread(target=await_traffic, args=[name], daemon=True).start()
     signal.sigwait([signal.SIGTERM])
+    misbehave(name, "stop")
     print("INFO:     Shutting down\nINFO:     Application shutdown complete.")
 
 

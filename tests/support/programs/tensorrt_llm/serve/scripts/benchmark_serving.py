@@ -1,4 +1,4 @@
-"""The client. STANDIN_RATE is the output rate that it reports; it waits while the file STANDIN_HOLD exists."""
+"""The client. It reports STANDIN_RATE as its output rate, and waits while the file STANDIN_HOLD exists."""
 
 import argparse
 import http.client
@@ -7,7 +7,7 @@ import os
 import time
 from pathlib import Path
 
-from tensorrt_llm import record
+from tensorrt_llm import misbehave, record
 
 parser = argparse.ArgumentParser(allow_abbrev=False)
 for flag in ("--host", "--result-dir", "--result-filename"):
@@ -19,7 +19,10 @@ args, _ = parser.parse_known_args()
 connection = http.client.HTTPConnection(args.host, args.port)
 connection.request("GET", "/health")
 assert connection.getresponse().status == 200
-record(os.environ["STAGECTL_STEP"])
+name = os.environ["STAGECTL_STEP"]
+record(name)
+Path(".traffic").touch()
+misbehave(name, "traffic")
 while (hold := os.environ.get("STANDIN_HOLD")) and Path(hold).exists():
     time.sleep(0.05)
 
@@ -35,4 +38,5 @@ result = {
     "output_throughput": generated / duration,
     "total_token_throughput": (read + generated) / duration,
 }
+misbehave(name, "result", result=result)
 Path(args.result_dir, args.result_filename).write_text(json.dumps(result))
