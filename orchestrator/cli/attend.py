@@ -51,7 +51,7 @@ class Attendant:
                 progress.update()
 
             result = watcher.watch(run, self._history, tick)
-            progress.update(last=True)
+            progress.update()
             return result
 
     def _on_signal(self, number: int, _: object) -> None:

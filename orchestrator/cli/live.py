@@ -52,15 +52,15 @@ class Progress(contextlib.AbstractContextManager["Progress"]):
         self._due = 0.0
         self._live: Live | None = None
 
-    def update(self, *, last: bool = False) -> None:
-        if time.monotonic() < self._due and not last:
+    def update(self) -> None:
+        if time.monotonic() < self._due and not any(map(is_over, self._open)):
             return
         self._due = time.monotonic() + 0.2
         read, outage = self._read(), self._run.outage()
         with contextlib.suppress(OSError):  # a closed terminal must not end the watching
             if not sys.stderr.isatty():
                 self._print(read, outage)
-            elif not last:
+            elif self._open:
                 self._draw(outage)
         self._outage = outage
 

@@ -209,9 +209,11 @@ class Tracker:
         now = time.monotonic()
         if flight.unclear and now < flight.begun + _ORPHAN_WAIT and locks.is_held(flight.ticket.lock):
             flight.doubted = now
-        if flight.give_up is None and self._overdue(flight):
+        if flight.give_up is not None or flight.sending is not None:
+            return
+        if self._overdue(flight):
             flight.stop(waited_too_long(self._cluster.limits.queue, flight.job.detail))
-        elif flight.give_up is None and flight.unsent and flight.unexplained >= _UNEXPLAINED_TRIES:
+        elif flight.unsent and flight.unexplained >= _UNEXPLAINED_TRIES:
             message = f"the submission failed {flight.unexplained} times: {flight.job.detail}"
             flight.stop(Reason("submit_failed", "infrastructure", message, advice="run `stagectl doctor`"))
 

@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import importlib
 import os
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 
@@ -22,6 +23,7 @@ from orchestrator.schedulers.api import Ticket, Unreachable
 
 _JUDGING = 0.5  # seconds of it, after which signals and the scheduler get their turn
 _RELEASE_WAIT = 10.0
+_HISTORY = "orchestrator.history.service"
 
 
 def watch(run: Run, history: str | None = None, on_tick: Callable[[], None] = lambda: None) -> RunResult:
@@ -102,7 +104,7 @@ class _Watcher:
         self._all = [Tracker(run, stage, history) for stage in run.stages]
         self._open = list(self._all)
         self._stop: Reason | None = None
-        self._slow_imports = ["orchestrator.history.service"] * run.settings.recorded
+        self._needs_history = run.settings.recorded
 
     def run(self) -> RunResult:
         for tracker in self._all:
@@ -127,8 +129,9 @@ class _Watcher:
             return
         self._liaison.poll(self._open)
         self._liaison.submit(self._admitted() if caught_up else ())
-        if self._slow_imports and not (self._liaison.is_submitting or self._stop):
-            importlib.import_module(self._slow_imports.pop())  # now, while the jobs have yet to end
+        if self._needs_history and not self._liaison.is_submitting:  # slow, and the jobs have yet to end
+            self._needs_history = False
+            threading.Thread(target=importlib.import_module, args=[_HISTORY], daemon=True).start()
         self._liaison.wait(_tick(0 if self._stop else len(self._open)) if caught_up else 0)
 
     def _advance(self) -> bool:

@@ -1,5 +1,6 @@
 """Jobs that are ended from outside, or never start."""
 
+import os
 import shutil
 import signal
 import subprocess
@@ -137,12 +138,12 @@ def test_a_job_that_cannot_start_python_says_so_in_its_logs(scene):
 
 
 @pytest.fixture
-def small_disk(scene):
-    disk = scene.folder / "disk"
+def small_disk(tmp_path):
+    """A sandbox sees only the mounts that are older than itself."""
+    disk = tmp_path / "disk"
     disk.mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=16m", "tmpfs", disk]).returncode:
+    if os.geteuid() or subprocess.run(["mount", "-t", "tmpfs", "-o", "size=16m", "tmpfs", disk]).returncode:
         missing("the right to mount a tmpfs")
-    scene.out = disk / "out"
     yield disk
     subprocess.run(["umount", "--lazy", disk], check=True)
 
@@ -152,7 +153,9 @@ def fill(disk, leave=0):
     subprocess.run(["truncate", f"--size=-{leave}", disk / "filler"], check=True)
 
 
-def test_a_full_disk_releases_the_jobs_and_the_same_command_resumes(scene, slurm, small_disk):
+def test_a_full_disk_releases_the_jobs_and_the_same_command_resumes(small_disk, own_cluster):
+    slurm, scene = own_cluster("--no-accounting")
+    scene.out = small_disk / "out"
     scene.profile(limits={"retries": 0})
     scene.stage("a", gpus=2)
     scene.stage("b", gpus=12)
