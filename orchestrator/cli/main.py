@@ -6,6 +6,7 @@ import importlib
 import json
 import os
 import sys
+from collections.abc import Callable
 from typing import NoReturn
 
 import click
@@ -56,7 +57,12 @@ class _LazyGroup(click.Group):
         if cmd_name not in _MODULES:
             return None
         module = importlib.import_module(f"orchestrator.cli.{_MODULES[cmd_name]}")
-        return next(c for c in vars(module).values() if isinstance(c, click.Command) and c.name == cmd_name)
+        found = next(c for c in vars(module).values() if isinstance(c, click.Command) and c.name == cmd_name)
+        if _MODULES[cmd_name] != "manage":
+            return found
+        from orchestrator.cli.routing import routed
+
+        return routed(found)
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
@@ -84,10 +90,21 @@ def stagectl() -> None:
     """Run LLM serving benchmarks as CI stages on Slurm: no GPU-minute wasted, no number without evidence."""
 
 
-def main() -> NoReturn:
+def dispatch() -> int:
+    if "_STAGECTL_COMPLETE" in os.environ:
+        stagectl.main(prog_name="stagectl")
+    # Not `stagectl.main`, which exits 1 on a closed pipe.
+    try:
+        with stagectl.make_context("stagectl", sys.argv[1:]) as context:
+            return int(stagectl.invoke(context) or 0)
+    except click.exceptions.Exit as done:
+        return done.exit_code
+
+
+def main(work: Callable[[], int] = dispatch, *, errors_are_passed_on: bool = False) -> NoReturn:
     """A command returns its exit code, or None for 0. No error exits 1, which means "regressed"."""
     try:
-        code = _dispatch()
+        code = work()
         sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -96,7 +113,7 @@ def main() -> NoReturn:
         error.show()
         code = _fail(Exit.BAD_INPUT, Problem(error.format_message()), shown=True)
     except UserError as error:
-        code = _fail(error.exit_code, *error.problems)
+        code = _fail(error.exit_code, *error.problems, shown=errors_are_passed_on and "--json" in sys.argv)
     except (click.Abort, KeyboardInterrupt):
         code = Exit.CANCELLED
     except OSError as error:
@@ -115,17 +132,6 @@ def main() -> NoReturn:
         traceback.print_exc()
         code = _fail(Exit.BUG, Problem(f"a bug in stagectl: {error!r}", "report it with the lines above"))
     sys.exit(code)
-
-
-def _dispatch() -> int:
-    if "_STAGECTL_COMPLETE" in os.environ:
-        stagectl.main(prog_name="stagectl")
-    # Not `stagectl.main`, which exits 1 on a closed pipe.
-    try:
-        with stagectl.make_context("stagectl", sys.argv[1:]) as context:
-            return int(stagectl.invoke(context) or 0)
-    except click.exceptions.Exit as done:
-        return done.exit_code
 
 
 def _fail(code: Exit, *problems: Problem, shown: bool = False) -> Exit:

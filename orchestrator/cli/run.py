@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from orchestrator.cli import options, request
+from orchestrator.cli import options, request, routing
 from orchestrator.errors import Exit, UserError
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def run(
     pull_request: str | None,
     clean_env: bool,
     **given: Any,
-) -> Exit:
+) -> int:
     """Submit stages, watch them, judge them and report.
 
     STAGE is a name, a selector, a pattern with *, or the path of a stage file or folder.
@@ -51,24 +51,35 @@ def run(
 
     asked = request.Request.take(given)
     cluster = asked.load_cluster()
-    stages = asked.stages(asked.artifact and artifacts.provide(asked.artifact, cluster))
+    artifact = asked.artifact
+    stages = asked.stages(
+        artifacts.provide(artifact, cluster) if artifact and not cluster.login else artifact
+    )
     origin = Origin(branch, target_branch, pull_request)
     settings = Settings(cluster, asked.simulate, origin, not disable_fail_fast, clean_env)
     repeat = environment.redact(asked.repeat(stages))
-    return _start(
-        stages, dataclasses.replace(settings, command=attend.command_line(), repeat=repeat), **given
-    )
+    settings = dataclasses.replace(settings, command=attend.command_line(), repeat=repeat)
+    if cluster.login:
+        from orchestrator.cli import abroad
+
+        return abroad.start_run(stages, settings, artifact, **given)
+    return start(stages, settings, **given)
 
 
 @click.command(epilog=options.examples("stagectl rerun", "stagectl rerun nightly-41 --out again"))
 @click.argument("earlier", metavar="[RUN]", required=False)
+@routing.cluster
 @options.attendance
-def rerun(earlier: str | None, history: str | None, **given: Any) -> Exit:
+def rerun(earlier: str | None, cluster: str | None, history: str | None, **given: Any) -> int:
     """Repeat the stages of a run that did not pass, from the definitions that it recorded."""
     from orchestrator.cli import attend
     from orchestrator.runs import index
     from orchestrator.runs.folder import Run
 
+    if remote := routing.destination(earlier, cluster):
+        from orchestrator.cli import abroad
+
+        return abroad.rerun(remote.cluster, remote.run, history=history, **given)
     entry = index.find(earlier)
     before = Run.open(Path(entry.folder))
     if (result := before.result()) is None:
@@ -80,10 +91,10 @@ def rerun(earlier: str | None, history: str | None, **given: Any) -> Exit:
     if not stages:
         raise UserError(f"every stage of {before.id} passed or is waived, so there is nothing to repeat")
     settings = dataclasses.replace(before.settings, command=attend.command_line(), parent=None)
-    return _start(stages, settings, history=history or entry.history, **given)
+    return start(stages, settings, history=history or entry.history, **given)
 
 
-def _start(
+def start(
     stages: Sequence[Stage],
     settings: Settings,
     *,
@@ -96,7 +107,7 @@ def _start(
 ) -> Exit:
     from orchestrator.cli import attend
     from orchestrator.planning import site
-    from orchestrator.runs import index, mirror
+    from orchestrator.runs import index, mirror, roster
     from orchestrator.runs.folder import Run, new_id
 
     name = run_id or new_id()
@@ -106,7 +117,7 @@ def _start(
         mirror.check(out, run_id)
     started = Run.create(folder, stages, settings, name)
     entry = index.Entry(started.id, str(started.path), tags, history)
-    index.register(entry)
+    roster.register(settings.cluster, entry)
     options.notice(f"run {started.id}{' (simulated)' * settings.simulate} is in {started.path}")
     result = attend.attend(started, entry, detach=detach, as_json=as_json)
     if result is None:

@@ -1,0 +1,123 @@
+"""Having the login node run one command of stagectl."""
+
+from __future__ import annotations
+
+import collections
+import fnmatch
+import json
+import os
+import shutil
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from orchestrator.errors import Exit, Problem, UserError
+from orchestrator.model.cluster import Cluster
+from orchestrator.remote import trees
+from orchestrator.remote.link import Porter
+from orchestrator.remote.wire import Message, Wire
+from orchestrator.runs import mirror
+
+SENT = "(sent)"  # what --cluster calls the caller's profile, there
+
+
+@dataclass(frozen=True)
+class Answer:
+    code: int
+    printed: str
+
+    def data(self) -> dict[str, Any]:
+        """What a command printed for --json. Its errors are raised here."""
+        try:
+            data: dict[str, Any] = json.loads(self.printed)
+        except ValueError:
+            data = {"errors": [{"message": f"stagectl on the login node ended with {self.code}, silently"}]}
+        if "errors" in data:
+            error = UserError(Problem(**problem) for problem in data["errors"])
+            error.exit_code = Exit(self.code) if self.code in (2, 4, 130) else Exit.BUG
+            raise error
+        return data
+
+
+@dataclass
+class Call:
+    """None of it is on a command line: it travels through the connection."""
+
+    cluster: Cluster
+    words: Sequence[str]
+    order: Mapping[str, Any] | None = None  # see cli.errand
+    history: str | None = None
+    finish: bool = False  # it runs to its end even if the connection drops
+    mirror: tuple[str, Path] | None = None  # a folder there, and its copy here, which is kept up to date
+    stream: Callable[[], Callable[[bytes], None]] | None = None  # takes the output, anew on each connection
+    begun: bool = field(default=False, init=False)
+
+    def __call__(self, porter: Porter) -> Answer:
+        self._send(porter.wire)
+        printed: list[bytes] = []
+        show = self.stream() if self.stream else printed.append
+        while (message := porter.wire.receive())["kind"] != "exit":
+            self.begun = True
+            if message["kind"] == "out":
+                show(message["data"])
+            elif message["kind"] == "err":
+                _tell(message["data"])
+            elif self.mirror:
+                _reflect(porter.wire, self.mirror[1], message)
+        return Answer(message["code"], b"".join(printed).decode(errors="replace"))
+
+    def _send(self, wire: Wire) -> None:
+        env = {"STAGECTL_HISTORY": self.history} if self.history else {}
+        env |= {"COLUMNS": str(shutil.get_terminal_size().columns)} if sys.stdout.isatty() else {}
+        passed = (n for n in os.environ if any(fnmatch.fnmatchcase(n, g) for g in self.cluster.pass_env))
+        wire.send(
+            "call",
+            errand={"words": list(self.words), "order": self.order},
+            env=env,
+            offered={name: os.environ[name] for name in passed if not name.startswith("STAGECTL_")},
+            finish=self.finish,
+            folder=self.mirror and self.mirror[0],
+            stock=self.mirror and trees.stock(self.mirror[1], mirror.contents(self.mirror[1])),
+        )
+
+
+def _tell(data: bytes) -> None:
+    try:
+        sys.stderr.buffer.write(data)
+        sys.stderr.flush()
+    except OSError:  # a closed terminal must not end the watching
+        pass
+
+
+def _reflect(wire: Wire, folder: Path, message: Message) -> None:
+    """Jobs can write into the folder there, so only plain files with visible names are taken."""
+    if message["kind"] == "gone":
+        for name in set(message["names"]) & set(mirror.PASSING):
+            (folder / name).unlink(missing_ok=True)
+    elif message["kind"] == "file" and "/." not in f"/{message['name']}":
+        trees.take(wire, folder, message)
+
+
+class Lines:
+    """Prints a command's lines as they come, leaving out those that an earlier connection brought."""
+
+    def __init__(self) -> None:
+        self._printed = collections.Counter[int]()
+
+    def __call__(self) -> Callable[[bytes], None]:
+        repeats, rest = self._printed.copy(), b""
+
+        def show(data: bytes) -> None:
+            nonlocal rest
+            *lines, rest = (rest + data).split(b"\n")
+            for line in lines:
+                if repeats[key := hash(line)]:
+                    repeats[key] -= 1
+                else:
+                    self._printed[key] += 1
+                    sys.stdout.buffer.write(line + b"\n")
+            sys.stdout.flush()
+
+        return show

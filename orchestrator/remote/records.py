@@ -1,0 +1,84 @@
+"""What this machine remembers of runs on remote clusters, so that later commands need no --cluster."""
+
+from __future__ import annotations
+
+import dataclasses
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator import files, places
+from orchestrator.errors import Problem, UserError
+from orchestrator.model import codec
+from orchestrator.model.cluster import Cluster
+from orchestrator.runs import mirror
+
+# In a mirror. It holds no way to connect, since mirrors get archived and passed around.
+MARKER = ".remote.json"
+
+
+@dataclass(frozen=True)
+class Marker:
+    id: str
+    cluster: str
+
+
+@dataclass(frozen=True)
+class Record:
+    id: str
+    cluster: Cluster
+    mirror: str
+    folder: str | None = None  # on the cluster, once it has answered
+    tags: tuple[str, ...] = ()
+    started: float = 0.0
+
+    @property
+    def there(self) -> str:
+        """What a command on the login node calls the run."""
+        return self.folder or self.id
+
+
+def _path(folder: str | Path) -> Path:
+    return places.state_home() / "remote" / f"{files.digest(str(Path(folder).resolve()))[:24]}.json"
+
+
+def marker(folder: Path) -> Marker | None:
+    return codec.load(Marker, folder / MARKER)
+
+
+def prepare(cluster: Cluster, run_id: str | None, out: Path | None, new_id: str) -> Record:
+    """The record of a run that is to begin, or to be attached to. Nothing is written."""
+    held = out and marker(out)
+    name = run_id or (held.id if held else new_id)
+    if out and held and held != Marker(name, cluster.name):
+        message = f"this folder mirrors the run {held.id} on {held.cluster}, and is left as it is"
+        raise UserError([Problem(message, "choose another --out", str(out))])
+    if out and not held:
+        mirror.check(out, name)
+    folder = out or places.state_home() / "runs" / f"{name}@{files.safe_name(cluster.name)}"
+    before = of_mirror(folder)
+    return Record(name, cluster, str(folder.resolve()), tags=before.tags if before else ())
+
+
+def keep(record: Record) -> None:
+    _path(record.mirror).parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+    codec.save(Path(record.mirror, MARKER), Marker(record.id, record.cluster.name))
+    codec.save(_path(record.mirror), dataclasses.replace(record, started=time.time()))
+
+
+def forget(record: Record) -> None:
+    _path(record.mirror).unlink(missing_ok=True)
+    Path(record.mirror, MARKER).unlink(missing_ok=True)
+    if not any(Path(record.mirror).iterdir()):
+        Path(record.mirror).rmdir()
+
+
+def of_mirror(folder: Path) -> Record | None:
+    record, held = codec.load(Record, _path(folder)), marker(folder)
+    return record if record and held and held.id == record.id else None
+
+
+def known() -> list[Record]:
+    """Oldest first."""
+    found = (codec.load(Record, path) for path in (places.state_home() / "remote").glob("*.json"))
+    return sorted(filter(None, found), key=lambda record: record.started)

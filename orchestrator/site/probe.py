@@ -1,0 +1,74 @@
+"""Runs on each node of the doctor's job, outside the container, and prints one line of JSON.
+
+Usage: probe.py PEERS PATH...    PEERS is HOST:PORT,... in the order of the ranks.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import platform
+import shutil
+import socket
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+_PATIENCE = 10.0
+
+
+def meet(peers: list[tuple[str, int]], rank: int) -> list[str]:
+    """Listen under the own host name, as a server does, and call every other node. Returns what failed."""
+    try:
+        server = socket.create_server(peers[rank])
+    except OSError as error:
+        return [f"cannot listen on {peers[rank][0]}: {error}"]
+    others = peers[:rank] + peers[rank + 1 :]
+    callers = threading.Thread(target=lambda: [server.accept() for _ in others], daemon=True)
+    callers.start()
+    deadline = time.monotonic() + _PATIENCE
+    failures = [failure for peer in others if (failure := call(peer, deadline))]
+    callers.join(max(0, deadline - time.monotonic()))
+    return failures
+
+
+def call(peer: tuple[str, int], deadline: float) -> str | None:
+    while True:
+        try:
+            socket.create_connection(peer, timeout=3).close()
+        except OSError as error:
+            if time.monotonic() > deadline:
+                return f"cannot reach {peer[0]}:{peer[1]}: {error}"
+            time.sleep(0.1)  # it may not listen yet
+        else:
+            return None
+
+
+def driver() -> dict[str, object] | None:
+    if not shutil.which("nvidia-smi"):
+        return None
+    command = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, timeout=30)
+    except subprocess.TimeoutExpired:
+        return {"works": False, "lines": ["it hangs"]}
+    return {"works": done.returncode == 0, "lines": (done.stdout or done.stderr).strip().splitlines()}
+
+
+def main() -> None:
+    peers = [(host, int(port)) for host, _, port in (peer.rpartition(":") for peer in sys.argv[1].split(","))]
+    report = {
+        "node": os.environ.get("SLURMD_NODENAME", socket.gethostname()),
+        "python": platform.python_version(),
+        "arch": platform.machine(),
+        "missing": [path for path in sys.argv[2:] if not Path(path).exists()],
+        "unreached": meet(peers, int(os.environ["SLURM_PROCID"])),
+        "driver": driver(),
+    }
+    print("report", json.dumps(report))
+
+
+if __name__ == "__main__":
+    main()
