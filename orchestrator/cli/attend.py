@@ -75,12 +75,12 @@ class Attendant:
 
 
 def ask() -> str:
-    """A second Ctrl-C, or SIGTERM, cancels."""
+    """A second Ctrl-C, or SIGTERM, cancels. A terminal that has gone away detaches."""
     previous = {n: signal.signal(n, signal.default_int_handler) for n in (signal.SIGINT, signal.SIGTERM)}
     try:
         while True:
             click.echo(_QUESTION, nl=False, err=True)
-            if (answer := (sys.stdin.readline() or "c").strip().lower()[:1]) in ("c", "d", "k", ""):
+            if (answer := (sys.stdin.readline() or "d").strip().lower()[:1]) in ("c", "d", "k", ""):
                 return answer
     except KeyboardInterrupt:
         return "c"

@@ -103,7 +103,7 @@ def test_a_step_that_must_start_during_an_outage_costs_no_result(own_cluster):
     scene.release()
     outage.wait()
     assert scene.finish(watcher, timeout=240)["a"]["outcome"] == "passed"
-    assert not slurm.jobs()
+    assert slurm.jobs() == slurm.jobs("COMPLETING")  # a controller that is just back takes its time
 
 
 @pytest.mark.parametrize("accounting", ["up", "down", "absent"])
