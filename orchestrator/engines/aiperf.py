@@ -30,6 +30,13 @@ _METRICS = {
     },
 }
 _OFFLINE = ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE")  # with any value, aiperf cannot load a local tokenizer
+# Its own limits fail a start on a busy file system, or with long prompts. The stage's decide instead.
+_PATIENCE = {
+    "AIPERF_SERVICE_REGISTRATION_TIMEOUT": "600",
+    "AIPERF_SERVICE_START_TIMEOUT": "600",
+    "AIPERF_SERVICE_PROFILE_CONFIGURE_TIMEOUT": "7200",
+    "AIPERF_DATASET_CONFIGURATION_TIMEOUT": "7200",
+}
 
 
 def _program(case: Case, load: Load, server: Address, folder: str) -> Program:
@@ -58,7 +65,7 @@ def _program(case: Case, load: Load, server: Address, folder: str) -> Program:
         "artifact-dir": folder,
     }
     unset = (*MPI_VARIABLES, *(_OFFLINE if tokenizer.startswith("/") else ()))
-    return Program(("aiperf", "profile", *commands.flags(flags), *load.args), unset=unset)
+    return Program(("aiperf", "profile", *commands.flags(flags), *load.args), env=_PATIENCE, unset=unset)
 
 
 def _data(load: Load) -> dict[str, object]:
@@ -114,7 +121,7 @@ CLIENT = Client(
     _program,
     _read,
     benchmark_serving.output_tokens,
-    done_log=r"Phase profiling .*?completed=(\d+)",
+    done_log=r"(?:Phase profiling .*?completed=|/s +done=)(\d+(?:,\d{3})*)",
     failed_log=r"Phase \w+ .* complete \|.* errors=[1-9]",
     refusals=_refusals,
 )

@@ -87,6 +87,7 @@ class Engine:
     dynamo_instances: Callable[[Case, Seat], int] = lambda case, seat: 1  # that one worker registers
     refusals: Callable[[Case], Iterable[str]] = lambda case: ()
     simulated: bool = True  # the simulator has stand-ins for its programs
+    notice: str | None = None  # what every reader of its figures must know
     python: str = "python3"
     package: str | None = None  # the Python package whose version and location a result records
     # From blocks of whole lines of a GEN worker's log: how often each device step time occurred.

@@ -31,8 +31,8 @@ exec "$@"
 """
 
 # A store that syncs every write belongs on the node's own disk, not in the run folder.
-_SCRATCH = 'STAGECTL_SCRATCH=$(mktemp -d) || exit; export STAGECTL_SCRATCH; "$@"; status=$?; '
-_SCRATCH += 'rm -rf "$STAGECTL_SCRATCH"; exit $status'
+_SCRATCH = 'STAGECTL_SCRATCH=$(mktemp -d "${TMPDIR:-/tmp}/stagectl-$STAGECTL_STEP.XXXXXX") || exit; '
+_SCRATCH += 'export STAGECTL_SCRATCH; "$@"; status=$?; rm -rf "$STAGECTL_SCRATCH"; exit $status'
 
 
 def deploy(engine: Engine, case: Case, seats: tuple[Seat, ...]) -> Deployment:

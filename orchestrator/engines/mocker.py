@@ -25,4 +25,8 @@ def _instances(case: Case, seat: Seat) -> int:
     return len(seat.nodes) * int(commands.dashed(case.roles[seat.role].config).get("num-workers") or 1)
 
 
-ENGINE = Engine(None, _worker, dynamo_instances=_instances, package="dynamo.mocker")
+_NOTICE = (
+    "the mocker runs no model: its tokens and delays are made up, so its figures say nothing of hardware"
+)
+
+ENGINE = Engine(None, _worker, dynamo_instances=_instances, notice=_NOTICE, package="dynamo.mocker")

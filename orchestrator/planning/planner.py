@@ -96,13 +96,13 @@ class _CasePlanner:
         )
 
     def notices(self, planned: CasePlan) -> list[str]:
-        notices = []
+        notices = list(filter(None, [ENGINES[self.case.engine].notice]))
         if planned.stall is None:
             notices.append(
                 "deadlock detection is off: not every worker shows token progress, and limits.stall is unset"
             )
         if self.case.nsys:
-            notices.append("it runs under nsys, so its figures are not gated and enter no baseline")
+            notices.append("nothing is gated, because --nsys slows the ranks that it profiles")
         if self.case.build and not self.artifact:
             notices.append("`build` does not run, because no --commit names a source")
         if (self.case.source.image or self.written.image) and not self.case.image:
@@ -190,12 +190,16 @@ class _CasePlanner:
 
     def _settings(self, load: Load) -> Mapping[str, Any]:
         """All that shapes a figure, other than the code under test. Equal settings make one series."""
-        case = self.written
+        case, folders = self.written, CLIENTS[load.client].folders
+
+        def shaping(env: Mapping[str, str]) -> dict[str, str]:  # where a client lies does not
+            return {name: value for name, value in env.items() if name not in folders}
+
         return {
             "hardware": {**_stated(self.stage.hardware), "placement": self.stage.placement},
             **{key: getattr(case, key) for key in ("engine", "model", "mode", "roles", "frontend")},
-            "env": {**self.cluster.env, **case.env},
-            "load": load,
+            "env": shaping(self.case.env),
+            "load": dataclasses.replace(load, env=shaping(load.env)),
             **({"simulator": case.simulator} if self.simulate and case.simulator else {}),
         }
 

@@ -114,8 +114,8 @@ def test_sglangs_router_takes_the_planned_flags_and_counts_its_workers(stagectl,
     module.write_text(
         "import os, sys\n"
         "flags = dict(zip(sys.argv[1::2], sys.argv[2::2]))\n"
-        "own = ['-m', flags['--model-path'] + '/model.gguf', '-a', flags['--served-model-name'], '-c', '512']\n"
-        "own += ['-t', '1', '--host', flags['--host'], '--port', flags['--port']]\n"
+        "own = ['-m', flags['--model-path'] + '/model.gguf', '-a', flags['--served-model-name']]\n"
+        "own += ['-c', '512', '-t', '1', '--host', flags['--host'], '--port', flags['--port']]\n"
         "os.execvp('llama-server', ['llama-server', *own])\n"
     )
     agg = {"workers": 2, "config": {"log-level": "warning"}, "env": {"PYTHONPATH": str(module.parents[1])}}

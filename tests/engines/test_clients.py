@@ -1,0 +1,136 @@
+"""Each client's ways of passing a broken run are closed."""
+
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+
+from orchestrator.engines import CLIENTS
+from orchestrator.engines.api import Address
+from orchestrator.model.plan import LoadPlan, Program, Step
+from orchestrator.model.result import Proof
+from orchestrator.model.stage import Case, Load
+from orchestrator.verdicts import figures
+from tests.support.needs import corpus
+
+
+def codes(client, folder, requests, tokens):
+    load = LoadPlan(Step("client-1", "client", (0,), 1, Program(())), client, 1, requests, tokens)
+    findings = figures.check(load, CLIENTS[client].read(folder), Proof("result"))
+    return [finding.reason.code for finding in findings if finding.reason]
+
+
+def aiperf_summary(folder, **changes):
+    summary = {
+        "is_complete": True,
+        "was_cancelled": False,
+        "request_count": {"avg": 4.0},
+        "request_throughput": {"avg": 2.0},
+        "output_token_throughput": {"avg": 32.0},
+        "output_sequence_length": {"count": 4, "sum": 64.0, "min": 16.0},
+    }
+    (folder / "profile_export_aiperf.json").write_text(json.dumps(summary | changes))
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({}, []),
+        ({"was_cancelled": True}, ["failed_requests"]),
+        ({"is_complete": False}, ["failed_requests"]),
+        ({"error_request_count": {"avg": 1}}, ["failed_requests"]),
+        ({"output_sequence_length": {"count": 3, "sum": 48, "min": 16}}, ["failed_requests"]),
+        ({"output_sequence_length": None}, ["failed_requests"]),
+        ({"output_sequence_length": {"count": 4, "sum": 64, "min": 2}}, ["invalid_metric"]),
+        ({"output_token_throughput": {"avg": 40}}, ["invalid_metric"]),
+        ({"request_throughput": {"avg": float("nan")}}, ["invalid_metric"]),
+    ],
+)
+def test_aiperfs_summary(tmp_path, changes, expected):
+    aiperf_summary(tmp_path, **changes)
+    assert codes("aiperf", tmp_path, 4, (12, 20)) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "requests", "whole", "live"),
+    [
+        ("aiperf/ok", 40, 40, False),
+        ("aiperf/one_of_two_decodes_killed", 60, 57, True),
+        ("aiperf/only_decode_killed", 100, None, True),
+        ("aiperf/frontend_killed", 100, None, True),
+        ("aiperf/threshold_abort", 100, None, None),
+        ("aiperf/sigint", 100, None, None),
+    ],
+)
+def test_what_aiperf_really_wrote(name, requests, whole, live):
+    folder, client = corpus(f"outputs/{name}"), CLIENTS["aiperf"]
+    report = client.read(folder)
+    assert whole in (None, report.succeeded)
+    assert bool(report.flaws) == (whole != requests)
+    assert codes("aiperf", folder, requests, (32, 32)) == ["failed_requests"] * (whole != requests)
+    assert live in (None, bool(re.search(client.failed_log, (folder / "stdout.txt").read_text())))
+
+
+def serving_result(path, **changes):
+    result = {"num_prompts": 4, "completed": 4, "duration": 2, "output_throughput": 32}
+    path.write_text(json.dumps({**result, "total_output_tokens": 64, **changes}))
+
+
+@pytest.mark.parametrize("client", ["benchmark_serving", "sa-bench"])
+@pytest.mark.parametrize(
+    ("changes", "warm", "expected"),
+    [
+        ({"output_lens": [14, 16, 16, 18], "errors": [""] * 4}, 4, []),
+        ({"completed": 3}, 4, ["failed_requests"]),
+        ({"errors": ["", "Traceback\nClientPayloadError", "", ""]}, 4, ["failed_requests"]),
+        ({"output_lens": [4, 20, 20, 20]}, 4, ["invalid_metric"]),
+        ({}, 3, ["failed_requests"]),
+    ],
+)
+def test_the_result_of_a_serving_script(tmp_path, client, changes, warm, expected):
+    serving_result(tmp_path / "benchmark.json", **changes)
+    serving_result(tmp_path / "warm-up.json", completed=warm)
+    assert codes(client, tmp_path, 4, (12, 20)) == expected
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+@pytest.mark.parametrize("text", ["", "[]", "{}", '{"completed": "4", "request_count": 4}'])
+def test_a_damaged_result_is_no_result(tmp_path, client, text):
+    for name in ("benchmark.json", "profile_export_aiperf.json"):
+        (tmp_path / name).write_text(text)
+    with pytest.raises(ValueError):
+        CLIENTS[client].read(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("client", "warmup", "runs"),
+    [
+        ("benchmark_serving", 0, ["8 0 inf"]),
+        ("benchmark_serving", 1, ["8 1 inf"]),
+        ("benchmark_serving", 5, ["4 0 inf", "8 1 inf"]),
+        ("sa-bench", 0, ["8 1 inf"]),
+        ("sa-bench", 5, ["5 1 250", "8 1 inf"]),
+    ],
+)
+def test_the_warm_up_sends_what_was_asked_for(tmp_path, client, warmup, runs):
+    """Each line is one run of the script: its prompts, its single test request, and its rate."""
+    for name in ("python", "python3"):
+        (tmp_path / name).write_text(
+            f"#!{sys.executable}\nimport sys\nlast = dict(zip(sys.argv, sys.argv[1:]))\n"
+            "rate = last.get('--request-rate', 'inf')\n"
+            "print(last['--num-prompts'], int('--no-test-input' not in last), rate)"
+        )
+        (tmp_path / name).chmod(0o755)
+    load = Load(8, 32, 16, client=client, warmup=warmup)
+    program = CLIENTS[client].program(
+        Case("c", "vllm", "it's a model", {}, (load,)), load, Address(0, "a"), "."
+    )
+    done = subprocess.run(program.command, env={"PATH": f"{tmp_path}:/bin"}, capture_output=True, text=True)
+    assert done.stdout.splitlines() == runs
+
+
+def test_sa_benchs_other_bars_are_no_progress():
+    text = "Generating: 100%|##| 900/900 [00:01]\n\r  5%|#  | 3/60 [00:02<00:30]"
+    assert re.findall(CLIENTS["sa-bench"].done_log, text) == ["3"]

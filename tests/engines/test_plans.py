@@ -1,0 +1,191 @@
+"""What is planned for each engine, frontend and client, and what is refused."""
+
+import itertools
+import json
+import re
+
+import pytest
+
+from orchestrator.definitions.selection import Selection, select
+from orchestrator.engines import CLIENTS, ENGINES, FRONTENDS
+from orchestrator.model import codec
+from orchestrator.model.cluster import Cluster, Container
+from orchestrator.model.plan import PORT
+from orchestrator.planning import planner
+from orchestrator.planning.describe import describe
+from tests.engines import stages
+from tests.support.command import REFERENCE
+
+SITE = Cluster("site", env={"SA_BENCH_DIR": "/opt/sa-bench"})
+FOUR = {"gpu": "GB300", "gpus_per_node": 4}
+
+
+@pytest.fixture
+def plan(tmp_path):
+    def make(*args, cluster=SITE, **keys):
+        [stage] = select(Selection([str(stages.write(tmp_path, *args, **keys))])).stages
+        return planner.plan(stage, cluster)
+
+    return make
+
+
+def servers(plan):
+    return {step.name: step for step in plan.cases[0].servers}
+
+
+def lines(step):
+    return [" ".join(command) for command in (step.program.command, *step.program.rank_commands)]
+
+
+@pytest.mark.parametrize(
+    ("engine", "frontend", "shape"), list(itertools.product(ENGINES, FRONTENDS, stages.ROLES))
+)
+def test_every_combination_plans_and_is_watched(plan, engine, frontend, shape):
+    roles = {name: {"command": "serve"} if engine == "command" else {} for name in stages.ROLES[shape]}
+    lacks_frontend = (frontend, shape) == ("engine", "disaggregated") and engine in ("vllm", "command")
+    for client in CLIENTS:
+        planned = plan(engine, frontend, {"client": client}, **roles)
+        assert [why.split(" (")[0] for why in planned.unsupported] == [
+            "frontend.kind: engine"
+        ] * lacks_frontend
+        [case] = planned.cases
+        entry = case.servers[-1].program
+        assert entry.ready and entry.health
+        assert (
+            PORT.search(entry.health.url)[0] in " ".join(case.loads[0].step.program.command) or lacks_frontend
+        )
+        assert bool(case.stall) == (frontend == "dynamo" or engine not in ("trtllm", "command"))
+        assert all(set(step.program.after) <= servers(planned).keys() for step in case.servers)
+        assert "step client-1" in describe([planned])
+
+
+@pytest.mark.parametrize(
+    ("args", "keys", "named"),
+    [
+        (("trtllm",), {"agg": {"workers": 2}}, "frontend.kind"),
+        (("vllm", {"config": {"policy": "random"}}), {"agg": {}}, "frontend.config"),
+        (("trtllm", "dynamo", {"mode": "gen_only"}), {}, "benchmark.mode"),
+        (("sglang", "engine", {"mode": "gen_only"}), {}, "benchmark.mode"),
+        (("sglang",), {"agg": {"config": {"grpc-mode": True}}}, "agg.config.grpc-mode"),
+        (("mocker", {"config": {"replicas": "many"}}), {}, "frontend.config.replicas"),
+        (("mocker", {"config": {"discovery-backend": "file"}}), {}, "frontend.config.discovery-backend"),
+        (("mocker", {"config": {"nats-max-payload-mb": "1MB"}}), {}, "frontend.config.nats-max-payload-mb"),
+        (("mocker", "dynamo", {"client": "sa-bench", "streaming": False}), {}, "benchmark.streaming"),
+        (("mocker", "dynamo", {"client": "sa-bench", "endpoint": "chat"}), {}, "benchmark.endpoint"),
+        (("mocker", "dynamo", {"client": "sa-bench"}), {"cluster": Cluster("bare")}, "benchmark.client"),
+        (("mocker", "dynamo", {"client": "aiperf", "chat_template": True}), {}, "benchmark.chat_template"),
+        (
+            ("vllm",),
+            {"agg": {}, "evidence": [{"name": "r", "role": "frontend", "log": "x"}]},
+            "evidence rule r",
+        ),
+        (
+            ("vllm",),
+            {
+                "hardware": FOUR,
+                "agg": {"gpus": 4},
+                "evidence": [{"name": "r", "role": "agg", "ranks": [2], "log": "x"}],
+            },
+            "evidence rule r",
+        ),
+    ],
+)
+def test_what_cannot_work_is_refused_by_name(plan, args, keys, named):
+    [refusal] = plan(*args, **keys).unsupported
+    assert refusal.startswith(named)
+
+
+def test_sa_bench_must_be_there_before_any_gpu_is_held(stagectl, tmp_path):
+    stage = stages.write(tmp_path, "sglang", "engine", {"client": "sa-bench"})
+    assert "set SA_BENCH_DIR" in stagectl("run", stage, "--cluster", "local", code=2).stderr
+    refused = stagectl("run", stage, "--cluster", "local", "--set", "env.SA_BENCH_DIR=/no/where", code=2)
+    assert "SA_BENCH_DIR /no/where does not exist" in refused.stderr
+
+
+def test_a_series_does_not_depend_on_where_the_client_lies(plan):
+    def series(**env):
+        planned = plan("sglang", "engine", {"client": "sa-bench", "env": env})
+        return planned.cases[0].loads[0].fingerprint
+
+    assert series() == series(SA_BENCH_DIR="/elsewhere") != series(OTHER="1")
+
+
+def test_sglang_workers_span_nodes_on_leased_ports(plan):
+    config = {
+        "tp_size": 8,
+        "served-model-name": "r1",
+        "disaggregation-bootstrap-port": 30001,
+        "cuda-graph-bs": [1, 2],
+        "kv-events-config": {"publisher": "zmq"},
+        "disable-radix-cache": True,
+        "enable-metrics": False,
+    }
+    planned = plan("sglang", hardware=FOUR, ctx={"config": config}, gen={"gpus": 4, "workers": 2})
+    leader, follower = lines(servers(planned)["ctx0"])
+    for rank, line in enumerate((leader, follower)):
+        assert f"--dist-init-addr ${{ip.2}}:${{port.2.ctx0-dist.24}} --nnodes 2 --node-rank {rank}" in line
+        assert "--tp-size 8 --served-model-name r1 " in line and " --cuda-graph-bs 1 2 " in line
+        assert f'"endpoint": "tcp://*:${{port.{2 + rank}.ctx0-events.8}}"}} --disable-radix-cache --' in line
+        assert "30001" not in line and "enable-metrics" not in line
+    router = servers(planned)["frontend"]
+    assert "--prefill http://${ip.2}:${port.2.ctx0} ${port.2.ctx0-bootstrap} " in lines(router)[0]
+    answer = '{"stats":{"prefill_count":1,"decode_count":%d,"regular_count":0}}'
+    for count, ready in ((1, False), (2, True), (20, False)):
+        assert all(re.search(p.body, answer % count) for p in router.program.ready if p.body) == ready
+    assert "--model r1 --tokenizer org/model" in lines(planned.cases[0].loads[0].step)[0]
+
+
+@pytest.mark.parametrize(
+    ("config", "second_node", "instances"),
+    [
+        ({"tensor-parallel-size": 8}, "--nnodes 2 --node-rank 1 --headless", 1),
+        (
+            {"data-parallel-size": 4, "tensor-parallel-size": 2, "data-parallel-rpc-port": 13345},
+            "--data-parallel-size-local 2 --data-parallel-start-rank 2 --data-parallel-address ${ip.0} "
+            "--data-parallel-rpc-port ${port.0.agg0-rpc} --data-parallel-hybrid-lb",
+            2,
+        ),
+        (
+            {"data-parallel-size": 2, "tensor-parallel-size": 8},
+            "--node-rank 1 --data-parallel-address ${ip.0}",
+            1,
+        ),
+    ],
+)
+def test_dynamo_waits_for_every_instance_of_a_vllm_worker(plan, config, second_node, instances):
+    steps = servers(plan("vllm", "dynamo", hardware=FOUR, agg={"config": config}))
+    assert second_node in lines(steps["agg0"])[1]
+    assert "--headless" not in lines(steps["agg0"])[0]
+    assert steps["frontend"].program.ready[0].count == steps["frontend"].program.health.count == instances
+
+
+def test_dynamos_services_get_their_own_node_and_its_frontends_a_balancer(plan):
+    config = {"dedicated-services": True, "request-plane": "nats", "router-mode": "kv"}
+    config |= {"replicas": 2, "nginx-image": "proxy"}
+    cluster = Cluster("site", container=Container("/images/engine.sqsh", {"proxy": "/images/nginx.sqsh"}))
+    hardware = {"gpu": "GB300", "gpus_per_node": 1, "nodes": 4}
+    frontend = {"kind": "dynamo", "config": config}
+    steps = servers(plan("trtllm", frontend, cluster=cluster, hardware=hardware, ctx={}, gen={"workers": 2}))
+    nodes = {name: step.nodes[0] for name, step in steps.items() if step.role in ("service", "frontend")}
+    assert nodes == {"etcd": 3, "nats": 3, "frontend0": 0, "frontend1": 1, "nginx": 2}
+    assert "--container-image=/images/nginx.sqsh" in steps["nginx"].srun
+    assert "dynamo.frontend --router-mode kv --http-host" in lines(steps["frontend1"])[0]
+    assert {steps[name].program.env["DYN_REQUEST_PLANE"] for name in ("ctx0", "gen1", "frontend0")} == {
+        "nats"
+    }
+    assert "0.0.0.0" not in json.dumps(codec.encode(list(steps.values())))
+
+
+@pytest.mark.parametrize("choice", ["gen1", "gen0:8", "gen0:3-1", "frontend", "gen0:x", "", "0", "gen0:0;id"])
+def test_nsys_refuses_what_names_no_rank(stagectl, choice):
+    assert "choose among gen0:0-7, ctx0:0-3" in stagectl("plan", REFERENCE, "--nsys", choice, code=2).stderr
+
+
+def test_nsys_leaves_the_other_workers_and_the_series_alone(stagectl):
+    [plain], [profiled] = (
+        stagectl.json("plan", REFERENCE, *more)["stages"] for more in ((), ("--nsys", "gen0:1-2,7"))
+    )
+    (gen, *others), (_, *before) = (plan["cases"][0]["servers"] for plan in (profiled, plain))
+    assert "in 1|2|7)" in gen["program"]["launcher"][2] and gen["program"]["lingers"]
+    assert (others, profiled["cases"][0]["loads"]) == (before, plain["cases"][0]["loads"])
+    assert (plain["profiled"], profiled["profiled"], profiled["limits"]["shutdown"]) == (False, True, 600)
