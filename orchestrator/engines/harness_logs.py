@@ -104,6 +104,7 @@ class HarnessLogs:
             job,
             rank_tag=r"\[RANK (\d+)\]|\[TensorRT-LLM\]\[[A-Z]+\]\[(\d+)\]|\bglobal_rank = (\d+)|^(\d+): ",
             rank_count=r"tllm_mpi_size: (?P<count>\d{1,9})",
+            progress=r"\| *(?P<done>\d{1,9})/\d+ \[(?P<clock>\d{1,9}(?::\d\d){1,2})<",
             ready=r"Application startup complete",
             stopping=r"INFO: +Shutting down",
         )

@@ -24,8 +24,9 @@ class Archive:
     servers: Mapping[str, ServerLogs]  # by the plan's name for the step
     clients: tuple[Path | None, ...]  # one for each load
     job: tuple[Path, ...]  # what the batch script printed
-    # Patterns. In the first two, whichever group matches is the number.
-    rank_tag: str
-    rank_count: str
+    # Patterns of lines.
+    rank_tag: str  # whichever group matches is the rank
+    rank_count: str  # with the group `count`
+    progress: str  # the client's, with the groups `done` and `clock`
     ready: str
     stopping: str

@@ -123,8 +123,9 @@ class CaseRun:
         (self._job.folder / self._case.folder / step.name).mkdir()
         self._journal.note("load", step=step.name, data=self._monitor.sizes())
         self._monitor.begin_load(load)
-        self._progress = Progress(self._case.selector, load, self._journal, self._tokens())
-        client = self._crew.start(step)
+        before, client = self._tokens(), self._crew.start(step)
+        self._until(lambda: client.heard("started") or client.status is not None)
+        self._progress = Progress(self._case.selector, load, self._journal, before)
         self._until(lambda: client.exits or client.status is not None)
         self._monitor.read()
         self._progress.update(self._monitor.requests, self._tokens())
@@ -182,7 +183,11 @@ class CaseRun:
 
     def _check_limits(self) -> None:
         now, limits, crew = time.monotonic(), self._job.plan.limits, self._crew
-        for running in (crew.nodes.agent, *crew.servers):
+        # A set-up step may first have to pull its image.
+        for running in (
+            crew.nodes.agent,
+            *(r for r in crew.steps if r.step.role not in ("setup", "version")),
+        ):
             begun = running.heard("node" if running is crew.nodes.agent else "started")
             if len(begun) < running.step.tasks and now > running.began + _LAUNCH_LIMIT:
                 message = f"{running.step.name} was not launched within {now - running.began:.0f} s"

@@ -45,7 +45,8 @@ class Nodes:
             "ports": ports,
             "mark": mark,
         }
-        agent.tell(json.dumps(request))
+        agent.greeting = json.dumps(request)
+        agent.tell(agent.greeting)
 
     def hear(self, node: int, word: str, text: str) -> None:
         self._unanswered.pop(node, None)

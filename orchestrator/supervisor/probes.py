@@ -36,7 +36,8 @@ def ask(probe: Probe) -> Answer:
         response = connection.getresponse()
         return Answer(response.status, response.read(8 << 20).decode(errors="replace"))
     except (OSError, http.client.HTTPException) as error:
-        return Answer(None, str(error), slow=isinstance(error, TimeoutError))
+        overrun = type(error) is ConnectionResetError  # by a full queue of connections
+        return Answer(None, str(error), slow=overrun or isinstance(error, TimeoutError))
     finally:
         connection.close()
 

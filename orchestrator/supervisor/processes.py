@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import selectors
 import signal
 import subprocess
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from orchestrator.evidence import logs
 from orchestrator.model.plan import Step
 
 # srun reads these as options, and they describe the job, not the step.
@@ -24,6 +26,9 @@ _JOB_OPTIONS = (
     "SRUN_CPUS_PER",
     "SUBMITIT_",
 )
+_NO_CONTROLLER = re.compile(rb"Unable to contact slurm controller|Socket timed out|standby mode|Zero Bytes")
+_OUTAGE = 600.0  # for so long, a step that the controller does not answer for is started again
+_AFTER_A_PAUSE = ("sh", "-c", 'sleep 2; exec "$@"', "sh")
 
 
 @dataclass(eq=False)
@@ -31,11 +36,15 @@ class Running:
     """A step under way: one srun, or one process for each rank."""
 
     step: Step
-    processes: list[subprocess.Popen[bytes]]
-    open_pipes: int
+    launches: Sequence[tuple[Sequence[str], Mapping[str, str]]]  # the command and environment of each process
+    greeting: str | None = None  # the first order
+    processes: list[subprocess.Popen[bytes]] = field(default_factory=list)
+    open_pipes: int = 0
+    errors_from: int = 0  # where the latest launch begins in srun's log
+    asked: float = field(default_factory=time.monotonic)
     status: int | None = None  # once it has ended and all that it said has been read
     said: dict[str, dict[int, str]] = field(default_factory=dict)  # by word, then by rank
-    began: float = field(default_factory=time.monotonic)
+    began: float = 0.0  # the latest launch
     killed: bool = False
 
     def heard(self, word: str) -> dict[int, str]:
@@ -89,12 +98,18 @@ class Processes:
         launches = [(["srun", *srun, *command], env)]
         if not srun:
             launches = [(list(command), {**env, **_task_variables(step, rank)}) for rank in range(step.tasks)]
-        running = self.running[step.name] = Running(step, [], len(launches))
-        with (self._folder / step.log("srun")).open("ab") as errors:
-            for argv, variables in launches:
+        running = self.running[step.name] = Running(step, launches)
+        self._launch(running)
+        return running
+
+    def _launch(self, running: Running, prefix: Sequence[str] = ()) -> None:
+        running.processes, running.open_pipes, running.began = [], len(running.launches), time.monotonic()
+        with (self._folder / running.step.log("srun")).open("ab") as errors:
+            running.errors_from = errors.tell()
+            for argv, variables in running.launches:
                 # Its own session keeps it from the signals that are meant for the supervisor.
                 process = subprocess.Popen(
-                    argv,
+                    [*prefix, *argv],
                     cwd=self._folder,
                     env=variables,
                     stdin=subprocess.PIPE,
@@ -106,7 +121,15 @@ class Processes:
                 os.set_blocking(process.stdin.fileno(), False)
                 self._selector.register(process.stdout, selectors.EVENT_READ, running)
                 running.processes.append(process)
-        return running
+        if running.greeting:
+            running.tell(running.greeting)
+
+    def _met_an_outage(self, running: Running) -> bool:
+        """Servers that have loaded for an hour are worth waiting for the controller."""
+        if running.killed or any(running.said.values()) or time.monotonic() > running.asked + _OUTAGE:
+            return False
+        errors = logs.blocks(self._folder / running.step.log("srun"), running.errors_from)
+        return any(_NO_CONTROLLER.search(block) for _, block in errors)
 
     def listen(self, timeout: float) -> Iterator[Message]:
         """What has been said, waiting at most `timeout` for it."""
@@ -122,9 +145,12 @@ class Processes:
                 del self._partial[key.fd]
                 self._selector.unregister(key.fileobj)
                 key.data.open_pipes -= 1
-        for running in self.running.values():
-            if running.status is None:
-                yield from _poll(running)
+        for running in (running for running in self.running.values() if running.status is None):
+            codes = [process.poll() for process in running.processes]
+            if None not in codes and not running.open_pipes and self._met_an_outage(running):
+                self._launch(running, _AFTER_A_PAUSE)
+            else:
+                yield from _poll(running, codes)
 
     def close(self) -> None:
         self._selector.close()
@@ -140,8 +166,7 @@ def _hear(running: Running, rank: int, word: str, text: str) -> Iterator[Message
         yield Message(running, rank, word, text)
 
 
-def _poll(running: Running) -> Iterator[Message]:
-    codes = [process.poll() for process in running.processes]
+def _poll(running: Running, codes: Sequence[int | None]) -> Iterator[Message]:
     statuses = {rank: 128 - code if code < 0 else code for rank, code in enumerate(codes) if code is not None}
     if not running.step.srun and not running.killed:  # a wrapper that was itself killed cannot tell
         for rank in (rank for rank in statuses if (codes[rank] or 0) < 0):

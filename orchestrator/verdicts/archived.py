@@ -13,7 +13,7 @@ from orchestrator.evidence.archive import Archive, ServerLogs
 from orchestrator.evidence.patterns import Hit
 from orchestrator.model.cluster import Signature
 from orchestrator.model.plan import CasePlan, LoadPlan, Plan, Step
-from orchestrator.model.result import Proof, Reason, StageResult
+from orchestrator.model.result import Projection, Proof, Reason, Sample, StageResult
 from orchestrator.verdicts import causes, course, gates, judge, loads, signatures
 from orchestrator.verdicts.findings import Finding, failed, passed, unknown
 from orchestrator.verdicts.servers import ALIVE, SHUTDOWN, SHUTDOWN_ADVICE
@@ -57,18 +57,22 @@ class _Case:
         measured = [
             self._measure(*pair, read_client) for pair in zip(case.loads, archive.clients, strict=True)
         ]
-        findings = [
-            self._allocation(),
-            *(finding for _, found in measured for finding in found),
-            *(RuleCheck(rule, case, archive, self._folder).finding() for rule in case.evidence),
-            self._alive(),
-            self._shutdown(),
-        ]
+        figures = [finding for _, found in measured for finding in found]
+        markers = [RuleCheck(rule, case, archive, self._folder).finding() for rule in case.evidence]
+        shutdown = self._shutdown()
+        broken = any(finding.reason for finding in (*figures, shutdown))  # no line alone censors a whole run
+        alive = (broken and self._first_death()) or unknown(
+            ALIVE, "the logs do not show when each rank ended"
+        )
+        findings = [self._allocation(), *figures, *markers, alive, shutdown]
         reasons = causes.by_precedence(finding.reason for finding in findings if finding.reason)
-        if reasons:
-            ended = self._ended_by_slurm() if any(not reason.rule for reason in reasons) else None
-            reasons = [ended, *reasons] if ended else [self._explained(reasons[0]), *reasons[1:]]
+        if broken and (ended := self._ended_by_slurm()):
+            reasons.insert(0, ended)
+        elif reasons:
+            reasons[0] = self._explained(reasons[0])
         result = course.planned(case, valid=not reasons)
+        if reasons and reasons[0].code == "timeout":
+            result = dataclasses.replace(result, projection=self._projection())
         measurements = [measurement for measurement, _ in measured if measurement]
         return judge.CaseVerdict(case, result, reasons, [finding.check for finding in findings], measurements)
 
@@ -101,11 +105,10 @@ class _Case:
                 return failed(name, "wrong_allocation", message, proofs, "definition", advice=advice)
         return unknown(name, "the logs do not show the job's nodes and GPUs")
 
-    def _alive(self) -> Finding:
+    def _first_death(self) -> Finding | None:
         """Only a server that never confirmed its shutdown can be shown to have died."""
         deaths = (self._death(step, own) for step, own in self._servers if not self._confirmed[step.name])
-        undecided = unknown(ALIVE, "the logs do not show when each rank ended")
-        return min(filter(None, deaths), key=lambda death: death[0], default=(0, undecided))[1]
+        return min(filter(None, deaths), key=lambda death: death[0], default=(0, None))[1]
 
     def _death(self, step: Step, own: ServerLogs) -> tuple[int, Finding] | None:
         """With a number that is lowest for the death that is likeliest to have caused the others."""
@@ -153,6 +156,15 @@ class _Case:
         reason = causes.of_state(_STATES.get(groups.get("why", ""), "NODE_FAIL"), groups.get("node"))
         return reason and dataclasses.replace(reason, log=line.log, line=line.line, excerpt=(line.text,))
 
+    def _projection(self) -> Projection | None:
+        """From the progress bar of the last client that began."""
+        pairs = zip(self._case.loads, self._archive.clients, strict=True)
+        for load, path in [(load, path) for load, path in pairs if path][-1:]:
+            bars = (hit.groups for hit in patterns.compiled(self._archive.progress).each(path))
+            samples = [Sample(_seconds(bar["clock"]), load.concurrency, int(bar["done"])) for bar in bars]
+            return course.project(load, [Sample(0, load.concurrency, 0), *samples])
+        return None
+
     def _explained(self, reason: Reason) -> Reason:
         if reason.rule or reason.code == "wrong_allocation":
             return reason
@@ -183,6 +195,10 @@ def _confirmation(step: Step, own: ServerLogs) -> tuple[Path, Hit] | None:
     pattern = step.program.shutdown_log or ""
     anywhere = ((path, hit) for path in own.files if (hit := patterns.compiled(pattern).first(path)))
     return _last_words(own.files, pattern) or next(anywhere, None)
+
+
+def _seconds(clock: str) -> int:
+    return int(sum(int(part) * 60**power for power, part in enumerate(reversed(clock.split(":")))))
 
 
 def _last_words(files: Sequence[Path], pattern: str) -> tuple[Path, Hit] | None:

@@ -70,6 +70,8 @@ def job_cause(attempt: AttemptFolder, first_node: str | None, site: Sequence[Sig
         reason = Reason(
             "node_failure", "infrastructure", f"the job ended ({state}) with no verdict", retry=True
         )
+    elif state == "GONE" and not (attempt.path / "job.log").exists():
+        reason = Reason("submit_failed", "infrastructure", "the job vanished before it began", retry=True)
     else:
         advice = "check that `python:` and the run folder exist on the compute nodes; `stagectl doctor` does"
         reason = Reason(
@@ -136,7 +138,7 @@ def _dead(story: Story, fault: Reason) -> list[Death]:
 
 def _innocence(story: Story, death: Death, site: Sequence[Signature]) -> int:
     """Lowest for the death that is likeliest to have caused the others."""
-    clue = signatures.examine(_log(story, death.step, death.rank)._replace(end=None), site, "worker_died")
+    clue = signatures.examine(_log(story, death.step, death.rank), site, "worker_died")
     if clue and not clue.signature.echo:
         return 0
     return 1 if death.killed else 3 if clue else 2
@@ -147,10 +149,13 @@ def _death(story: Story, death: Death, site: Sequence[Signature]) -> Reason:
     code = {"setup": "setup_failed", "client": "failed_requests"}.get(step.role, "worker_died")
     message = f"{death.who} on {where['node']} {death.how}, in the {story.last_phase} phase"
     reason = Reason(code, "product", message, **where)
+    if death.killed:
+        advice = "ask the node's kernel log who killed it; as a rule it is the lack of host memory"
+        reason = dataclasses.replace(reason, advice=advice)
     if not death.launched:
         advice = "read what srun says; if it happens again, check `srun` and `container` in the profile"
         reason = Reason("setup_failed", "infrastructure", message, **where, advice=advice, retry=True)
-    own = _log(story, step, death.rank)._replace(end=None, gave_up=death.gave_up)
+    own = _log(story, step, death.rank)._replace(gave_up=death.gave_up)
     suspects = [own] * death.launched + [_srun_log(story, step.name)._replace(where=where)]
     if step.role == "client":
         suspects += _server_logs(story)
@@ -162,7 +167,8 @@ def _death(story: Story, death: Death, site: Sequence[Signature]) -> Reason:
 def _explained(story: Story, reason: Reason, site: Sequence[Signature]) -> Reason:
     """A failure that is no rank's death, with what the logs of the living say about it."""
     advancing = reason.code == "timeout" and story.case.stall and story.last_phase == "benchmark"
-    if reason.rule or advancing or (reason is story.fault and reason.advice):
+    of_a_node = reason.node and not reason.worker  # its agent found it, before anything had a log
+    if reason.rule or advancing or of_a_node:
         return reason
     if reason.worker == "agent":
         return signatures.explain(reason, [_srun_log(story, "agent")], site)

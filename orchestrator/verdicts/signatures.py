@@ -82,11 +82,14 @@ def _with_cause(reason: Reason, clue: Clue, site: Sequence[Signature]) -> Reason
     around = _lines(suspect, offset - _NEAR, min(offset + _NEAR, suspect.stop), None)
     before = [line for line in around if line[0] < offset and not _harmless(line[1], site)]
     lines = before[-3:] + [line for line in around if line[0] >= offset][:3]
+    worker, rank = suspect.where.get("worker", reason.worker), suspect.where.get("rank", reason.rank)
+    whose = worker if rank is None else f"{worker} rank {rank}"
+    elsewhere = "" if (worker, rank) == (reason.worker, reason.rank) else f" (says the log of {whose})"
     return dataclasses.replace(
         _citing(reason, suspect, offset, lines),
         code=(suspect.gave_up and signature.code) or reason.code,
         blame=signature.blame,
-        message=f"{reason.message}: {signature.message or signature.name}",
+        message=f"{reason.message}: {signature.message or signature.name}{elsewhere}",
         advice=signature.advice or reason.advice,
         signature=signature.name,
         retry=signature.retry,

@@ -110,10 +110,6 @@ signatures:
     blame: definition
     message: GEN cannot hold the requests that its fill waits for
     advice: lower the concurrency, or give GEN a larger batch and KV cache
-  - name: kv-transfer-timeout
-    log: '(Decode transfer|Prefill bootstrap) failed for request .* timed out after'
-    message: KV transfers timed out
-    advice: compare the CTX and GEN logs at the first one; the limit may only be too short for this workload
 
   # Steps
   - name: inherited-slurm-variables
@@ -186,6 +182,11 @@ signatures:
     echo: true
     message: CTX waits for transfers that GEN does not serve, so it cannot free its KV cache
     advice: see where GEN waits in the stacks; a larger CTX cache hides this and does not cure it
+  - name: kv-transfer-timeout
+    log: '(Decode transfer|Prefill bootstrap) failed for request .* timed out after'
+    echo: true
+    message: KV transfers timed out
+    advice: compare the CTX and GEN logs at the first one; the limit may only be too short for this workload
   - name: infiniband
     log: 'NCCL WARN NET/IB ?: Got completion from peer'
     blame: infrastructure

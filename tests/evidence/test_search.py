@@ -1,0 +1,111 @@
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from orchestrator.evidence import logs, patterns, rules
+from orchestrator.evidence.rules import RankLog, Tally
+from orchestrator.model.stage import Rule
+
+ATOMS = [
+    "a",
+    "ab",
+    "B",
+    " ",
+    r"\d+",
+    ".*",
+    "(ab|ba)",
+    "(?:a|B a|)",
+    "b?",
+    "^",
+    "$",
+    "[ab]",
+    "(?!b)",
+    "(?i:b)",
+    "é",
+]
+PIECES = ["a", "b", "B", "ab", " ", "7", "\n", "\n", "\r", "é", " \x1b[0m"]
+RANKS = [RankLog("gen", f"gen{worker}", rank, f"{worker}.{rank}") for worker in range(2) for rank in range(2)]
+
+
+@given(
+    st.sampled_from(["", "(?i)"]),
+    st.lists(st.sampled_from(ATOMS), min_size=1, max_size=4),
+    st.lists(st.sampled_from(PIECES), max_size=30),
+    st.sampled_from([1, 40]),
+)
+def test_the_quick_search_finds_what_a_plain_one_does(flags, atoms, pieces, repeats):
+    source, block = flags + "".join(atoms), ("".join(pieces) + "\n").encode() * repeats
+    plain = [logs.quote(line) for line in logs.text(block).split("\n") if line and re.search(source, line)]
+    assert [hit.text for hit in patterns.Pattern(source).search(0, block)] == plain
+
+
+@pytest.mark.parametrize("source", ["the marker", r"t\w+\s[m]", "THE|the m"])
+@pytest.mark.parametrize("shift", [-7, 0, 20000])
+def test_a_line_longer_than_a_block_hides_nothing(tmp_path, source, shift):
+    path = tmp_path / "log"
+    path.write_bytes(b"one\ntwo\n" + b"\0" * (logs.BLOCK + shift) + b"the marker" + b"\xff" * logs.BLOCK)
+    hit = patterns.compiled(source).first(path)
+    assert "the m" in hit.text
+    assert len(hit.text) <= 400
+    assert logs.line_number(path, hit.offset) == 3
+
+
+def test_a_growing_log_is_read_in_whole_lines(tmp_path):
+    (path := tmp_path / "log").write_bytes(b"one\ntw")
+    assert list(logs.blocks(path, growing=True)) == [(0, b"one\n")]
+    assert list(logs.blocks(path, 4)) == [(4, b"tw")]
+
+
+def outcome(lines, log=r"mode (?P<mode>\d)", **settings):
+    tally = Tally(Rule("r", settings.pop("role", "gen"), log, **settings), RANKS)
+    for rank, text in zip(RANKS, lines, strict=True):
+        tally.feed(rank, 0, text.encode(), (0, None))
+    breach = tally.breach or tally.absence()
+    return breach and (breach.code, breach.blame, breach.log and str(breach.log))
+
+
+M = "mode 1\n"
+
+
+@pytest.mark.parametrize(
+    ("lines", "settings", "expected"),
+    [
+        ([M, M, M, M], {}, None),
+        ([M, M, M * 2, ""], {}, ("missing_marker", "product", "gen1 rank 1")),
+        ([M, "", "", M], {"ranks": "any"}, None),
+        ([M, M, "", ""], {"ranks": "any"}, ("missing_marker", "product", "gen1 rank 0")),
+        (["", M, "", M], {"ranks": (1,)}, None),
+        ([M, M, M, "mode 2"], {}, ("protocol_mismatch", "product", "gen1 rank 1")),
+        ([M, M, M, "mode 2"], {"agree": ()}, None),
+        (
+            [M, M * 99 + "mode 2", M, M],
+            {"expect": {"mode": "1"}},
+            ("protocol_mismatch", "product", "gen0 rank 1"),
+        ),
+        (["", "", M, ""], {"ranks": "none"}, ("protocol_mismatch", "product", "gen1 rank 0")),
+        ([M] * 4, {"role": "frontend"}, ("missing_marker", "definition", None)),
+        ([M] * 4, {"ranks": (0, 5)}, ("missing_marker", "definition", None)),
+        ([M] * 4, {"role": "frontend", "ranks": "none"}, None),
+    ],
+)
+def test_rules(lines, settings, expected):
+    assert outcome(lines, **settings) == expected
+
+
+def test_a_pattern_that_backtracks_without_end_is_the_definitions_fault(monkeypatch):
+    monkeypatch.setattr(patterns, "CPU_SECONDS_PER_BLOCK", 0.1)
+    assert outcome(["a" * 99 + "!"] * 4, "(a+)+$", ranks="none") == (
+        "missing_marker",
+        "definition",
+        "gen0 rank 0",
+    )
+
+
+def test_so_is_one_that_is_slow_on_every_block(monkeypatch):
+    monkeypatch.setattr(rules, "_CPU_SECONDS", 0.2)
+    tally = Tally(Rule("r", "gen", "(a+)+$"), RANKS)
+    for _ in range(100):
+        tally.feed(RANKS[0], 0, b"a" * 20 + b"!", (0, None))
+    assert "too slow" in tally.breach.message

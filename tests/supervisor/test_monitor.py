@@ -1,0 +1,52 @@
+import dataclasses
+import time
+
+import pytest
+
+from orchestrator.definitions.selection import Selection, select
+from orchestrator.model.cluster import Cluster
+from orchestrator.planning import planner
+from orchestrator.supervisor import monitor
+from tests.faults.drills import WORK
+from tests.support.command import REFERENCE
+
+
+@pytest.fixture
+def watch(tmp_path):
+    stage = select(Selection((REFERENCE,))).stages[0]
+    case = dataclasses.replace(planner.plan(stage, Cluster("slurm")).cases[0], evidence=())
+    watch = monitor.Monitor(case, tmp_path)
+    watch.begin_load(case.loads[0])
+    (tmp_path / "logs").mkdir()
+    return watch
+
+
+def append(folder, name, text):
+    with (folder / "logs" / name).open("a", newline="") as file:
+        file.write(text)
+
+
+def test_each_line_counts_once_and_only_when_it_is_whole(watch, tmp_path):
+    line = WORK.format(1, 4096) + "\n"
+    for piece, tokens in ((line + line[:-40], 4096), (line[-40:], 8192), ("", 8192)):
+        append(tmp_path, "ctx0.0.log", piece)
+        assert watch.read()
+        assert watch.tokens["ctx"] == tokens
+
+
+def test_the_latest_count_of_a_progress_bar_is_seen(watch, tmp_path):
+    append(
+        tmp_path, "client-1.0.log", "\rBenchmarking: 0%| | 0/512 [00:00]\rBenchmarking: 1%|#| 7/512 [00:09]"
+    )
+    watch.read()
+    assert watch.requests == 7
+
+
+def test_a_log_that_grows_faster_than_it_is_read_cannot_put_off_a_deadlock(watch, tmp_path, monkeypatch):
+    monkeypatch.setattr(monitor, "_TURN", 0)  # one block a turn
+    began = time.monotonic()
+    for _ in range(5):
+        append(tmp_path, "gen0.0.log", (WORK.format(0, 0) + "\n") * 12000)
+        watch.read()
+    assert watch.read_until > began
+    assert watch.tokens["gen"] == 0

@@ -1,0 +1,54 @@
+import pytest
+
+from orchestrator.model.cluster import Signature
+from orchestrator.model.result import Reason
+from orchestrator.verdicts import signatures
+from orchestrator.verdicts.signatures import Suspect
+from tests.faults.catalogue import CAUSES, HARMLESS
+
+NOISE = "".join(f"{line}\n" for line in HARMLESS)
+
+
+@pytest.fixture
+def explain(tmp_path):
+    def explain(text, code="worker_died", site=(), **suspect):
+        (tmp_path / "log").write_text(text)
+        suspects = [Suspect(tmp_path / "log", "log", {"node": "node2"}, **suspect)]
+        return signatures.explain(Reason(code, "product", "it ended"), suspects, site)
+
+    return explain
+
+
+@pytest.mark.parametrize(("lines", "expected"), CAUSES)
+def test_each_known_cause_is_found_among_the_harmless_lines(explain, lines, expected):
+    reason = explain(f"{NOISE}\x1b[31m{lines}\x1b[0m\n{NOISE}")
+    then = "node" if reason.blames_node and reason.retry else "retry" if reason.retry else "no"
+    assert f"{reason.signature} {reason.blame} {then}" == expected
+    assert lines.split("\n")[reason.line - len(HARMLESS) - 1] in reason.excerpt
+    assert reason.advice
+
+
+def test_harmless_lines_explain_nothing(explain):
+    reason = explain(NOISE + "AssertionError: odd\n" + HARMLESS[0])
+    assert (reason.signature, reason.blame, reason.excerpt[-1]) == (None, "product", "AssertionError: odd")
+
+
+def test_only_the_stretch_between_readiness_and_teardown_counts(explain):
+    line = "OSError: [Errno 116] Stale file handle\n"
+    assert explain(line + "well\n" + line, start=len(line), end=len(line) + 5).signature is None
+
+
+def test_a_process_that_lives_keeps_the_code_that_was_measured(explain):
+    assert explain("ImportError: optional", code="timeout", gave_up=False).code == "timeout"
+
+
+def test_a_wait_for_resources_explains_only_a_timeout(explain):
+    line = "srun: Job 7 step creation still disabled, retrying (Requested nodes are busy)"
+    assert [explain(line, code).signature for code in ("timeout", "worker_died")] == ["step-waits", None]
+
+
+def test_a_profile_can_add_a_cause_and_excuse_a_line(explain):
+    line = "OSError: [Errno 98] Address already in use"
+    own = Signature("ours", "Errno 98", "definition", code="setup_failed")
+    assert explain(line, site=[own]).code == "setup_failed"
+    assert explain(line, site=[Signature("known", "Errno 98", harmless=True)]).signature is None
