@@ -80,14 +80,15 @@ def run(file: Path, repo: Path, fresh: bool, **given: Any) -> Exit:
     from orchestrator.sources.patches import read_patch
 
     session = Session.take(given)
+    orders = session.orders("experiment", reuse=not fresh)
     lookup, (written, document) = Lookup(**given), read_experiment(file)
     patches = [read_patch(Path(path)).text for path in written.control.patches + written.treatment.patches]
 
     def freeze() -> tuple[object, Stage]:
         frozen = design.freeze(written, document, repo, lookup)
+        frozen.check_cluster(orders.settings.cluster)
         return frozen, frozen.job(design.ARMS)
 
-    orders = session.orders("experiment", reuse=not fresh)
     return session.start(orders, repo, [written.sha256, patches, lookup.sets], freeze)
 
 

@@ -15,7 +15,9 @@ from orchestrator.definitions.stages import build_stage
 from orchestrator.errors import Problem, UserError
 from orchestrator.experiments.subject import Gauge, Lookup, ungated
 from orchestrator.model import codec
+from orchestrator.model.cluster import Cluster
 from orchestrator.model.stage import Limits, Source, Stage
+from orchestrator.planning import site
 from orchestrator.reports import text
 from orchestrator.runs import environment
 from orchestrator.sources import Repository, identify
@@ -51,6 +53,14 @@ class Design:
             code = Source(tree=source.tree, image=source.image)
             arms.append(codec.encode([stage.hardware, stage.placement, replace(case, source=code)]))
         return files.digest([arms, self.gauge.metric, self.gauge.concurrency])
+
+    def check_cluster(self, cluster: Cluster) -> None:
+        images = {site.resolve(stage.cases[0], cluster).image for stage in self.stages.values()}
+        if len(images) == 1 and any(
+            (change.kind, change.name) == ("setting", "image") for change in self.changes
+        ):
+            message = f"the arms name different images, but would not run different ones on {cluster.name}"
+            raise UserError(message, "choose a cluster that runs containers, and two images that differ")
 
     def selector(self, arm: str) -> str:
         return f"{self.stages[arm].cases[0].selector}@{arm}"

@@ -20,7 +20,7 @@ class Trial:
 
     name: str  # the arm, or the commit
     folder: str  # of its run: relative to the ledger, or absolute where it is reused
-    value: float | None = None  # trusted only where there is no reason against it
+    value: float | None = None  # beside reasons only where a marker is all that the run lacks
     reasons: tuple[Reason, ...] = ()
     requests: Requests | None = None
     checks: tuple[Check, ...] = ()
@@ -89,6 +89,8 @@ def trial_of(name: str, folder: str, stage: StageResult, selector: str, gauge: G
             () if usable else (Reason("invalid_metric", "definition", f"the run gave no {gauge.metric}"),)
         )
         value = value if usable else None
+    elif any(reason.code != "missing_marker" for reason in reasons):
+        value = None  # what a broken run printed is never published
     earlier = sum(a.job_id is not None and a.code not in _BEFORE_SERVERS for a in stage.attempt_list[:-1])
     return Trial(
         name=name,

@@ -93,6 +93,7 @@ def test_the_plan_states_identity_evidence_and_interpretation(stagectl, write, r
         ({"treatment": {"set": {"agg.env.X": "1"}}}, 'the setting agg.env.X (unset to "1")'),
         ({"treatment": {"image": "registry.example.com/new"}}, "the setting image"),
         ({"treatment": {"set": {"hardware.gpu": "B200"}}, "only_changes": ["*"]}, "share one allocation"),
+        ({"treatment": {"image": "new"}, "only_changes": ["*"]}, "would not run different ones on local"),
         ({"treatment": {"set": {"agg.wrkers": 2}}}, "wrkers"),
         ({"treatment": {"commit": "absent"}}, "experiment.yaml:5: error: 'absent' names no single commit"),
         ({"treatment": {"patches": ["absent.patch"]}}, "cannot read the patch"),
