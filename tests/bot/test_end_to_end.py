@@ -7,6 +7,9 @@ import time
 import pytest
 import yaml
 
+from orchestrator.bot import intake
+from orchestrator.bot.config import load_config
+from orchestrator.bot.desk import Desk
 from tests.bot.gitea import Gitea
 from tests.bot.github import SECRET, event
 from tests.bot.scene import serve
@@ -35,15 +38,19 @@ class PullRequest:
         hook = {"type": "gitea", "active": True, "events": ["pull_request_comment"], "config": settings}
         self.gitea("POST", f"{self.api}/hooks", hook)
 
-    def push(self, files):
-        opened, self.head = self.head, self.product.propose(files, on=self.head or "main")
-        self.product.git("push", "-q", self.remote, f"{self.head}:refs/heads/topic")
+    def push(self, files, force=False):
+        opened, self.head = (
+            self.head,
+            self.product.propose(files, on="main" if force else self.head or "main"),
+        )
+        self.product.git("push", "-q", self.remote, f"+{self.head}:refs/heads/topic")
         if not opened:
             until(lambda: len(self.gitea("GET", f"{self.api}/branches") or ()) == 2)
             self.gitea(
                 "POST", f"{self.api}/pulls", {"title": "A change", "head": "topic", "base": "main"}, "dev"
             )
-        until(lambda: self.head in json.dumps(self.gitea("GET", f"{self.api}/issues/1/timeline")))
+        pages = [f"{self.api}/issues/1/timeline?limit=50&page={page}" for page in (1, 2)]
+        until(lambda: self.head in json.dumps([self.gitea("GET", page) for page in pages]) or time.sleep(0.2))
 
     def say(self, body, user="dev"):
         return self.gitea("POST", f"{self.api}/issues/1/comments", {"body": body}, user)["id"]
@@ -61,54 +68,82 @@ class PullRequest:
         return latest["status"], latest["description"]
 
 
-def test_gitea_jenkins_and_slurm(jenkins, product, site, slurm, stagectl, tmp_path, monkeypatch):
+@pytest.fixture(scope="module")
+def gitea():
+    with Gitea() as server:
+        yield server
+
+
+@pytest.fixture
+def pull(gitea, jenkins, product, tmp_path, monkeypatch):
+    forge = {"kind": "gitea", "api": f"{gitea.url}/api/v1", "write_interval": "0.01s"}
+    settings = {
+        "repository": "perf-bot/engine",
+        "forge": forge,
+        "jenkins": {"url": jenkins.url, "job": JOB},
+    }
+    (tmp_path / "bot.yaml").write_text(yaml.safe_dump({"version": 1, "interval": "1s", **settings}))
+    monkeypatch.setenv("STAGECTL_FORGE_TOKEN", gitea.tokens["perf-bot"])
+    monkeypatch.setenv("STAGECTL_WEBHOOK_SECRET", SECRET)
+    yield PullRequest(gitea, product)
+    gitea("DELETE", "/repos/perf-bot/engine")
+
+
+def test_gitea_jenkins_and_slurm(gitea, pull, jenkins, site, slurm, stagectl, tmp_path):
     def execute(build):
         agent = {"BUILD_URL": build.url, "JENKINS_URL": jenkins.url, "A_SECRET_OF_JENKINS": "not for the job"}
         build.execute(gitea.url + "/perf-bot/engine.git", site | agent | git)
 
-    with Gitea() as gitea:
-        git = {"GIT_USERNAME": "perf-bot", "GIT_PASSWORD": gitea.tokens["perf-bot"]}
-        jenkins.on_start = execute
-        pull = PullRequest(gitea, product)
-        forge = {"kind": "gitea", "api": f"{gitea.url}/api/v1", "write_interval": "0.01s"}
-        settings = {
-            "repository": "perf-bot/engine",
-            "forge": forge,
-            "jenkins": {"url": jenkins.url, "job": JOB},
-        }
-        (tmp_path / "bot.yaml").write_text(yaml.safe_dump({"version": 1, "interval": "1s", **settings}))
-        monkeypatch.setenv("STAGECTL_FORGE_TOKEN", gitea.tokens["perf-bot"])
-        monkeypatch.setenv("STAGECTL_WEBHOOK_SECRET", SECRET)
-        pull.connect(serve(stagectl, tmp_path / "bot.log")[1])
+    git = {"GIT_USERNAME": "perf-bot", "GIT_PASSWORD": gitea.tokens["perf-bot"]}
+    jenkins.on_start = execute
+    pull.connect(serve(stagectl, tmp_path / "bot.log")[1])
 
-        # The pull request slows the engine, and loosens its own gate.
-        build = f"{BUILD}; env >{tmp_path}/environment"
-        pull.push({"engine.json": SLOW} | reference(build=build, gate={"reference": 700, "tolerance": "90%"}))
-        assert "write access" in pull.reply("answer", pull.say(COMMENT, "outsider"))
-        comment = pull.say(COMMENT)
-        assert pull.head[:7] in pull.reply("progress", comment)
-        answer = pull.reply("answer", comment)
-        for part in ("Regressed (simulated)", "1550.25", "512", "consensus", "gate.reference: stays 1550.25"):
-            assert part in answer, jenkins.builds[0].console
-        until(lambda: pull.status[0] == "failure")
-        assert jenkins.builds[0].record["result"] == "FAILURE"
-        stage = json.loads(jenkins.builds[0].archived("run/result.json").read_text())["stages"][0]
-        assert (stage["job_id"] in slurm.jobs("all"), stage["cases"][0]["commit"]) == (True, pull.head)
-        environment = (tmp_path / "environment").read_text()
-        assert "SLURM_JOB_ID=" in environment
-        assert not any(
-            secret in environment for secret in ("not for the job", git["GIT_PASSWORD"], "GIT_CONFIG")
-        )
+    # The pull request slows the engine, and loosens its own gate.
+    build = f"{BUILD}; env >{tmp_path}/environment"
+    pull.push({"engine.json": SLOW} | reference(build=build, gate={"reference": 700, "tolerance": "90%"}))
+    assert "write access" in pull.reply("answer", pull.say(COMMENT, "outsider"))
+    comment = pull.say(COMMENT)
+    assert pull.head[:7] in pull.reply("progress", comment)
+    answer = pull.reply("answer", comment)
+    for part in ("Regressed (simulated)", "1550.25", "512", "consensus", "gate.reference: stays 1550.25"):
+        assert part in answer, jenkins.builds[0].console
+    until(lambda: pull.status[0] == "failure")
+    assert jenkins.builds[0].record["result"] == "FAILURE"
+    stage = json.loads(jenkins.builds[0].archived("run/result.json").read_text())["stages"][0]
+    assert (stage["job_id"] in slurm.jobs("all"), stage["cases"][0]["commit"]) == (True, pull.head)
+    environment = (tmp_path / "environment").read_text()
+    assert "SLURM_JOB_ID=" in environment
+    assert not any(secret in environment for secret in ("not for the job", git["GIT_PASSWORD"], "GIT_CONFIG"))
 
-        pull.push(ENDLESS)
-        comment = pull.say("/bot run --stage-list A")
-        until(lambda: serving(tmp_path, "A"), 180)
-        assert slurm.jobs()
-        until(lambda: "requests, job" in pull.reply("progress", comment))
-        assert "stopped by" in pull.reply("answer", pull.say("/bot kill"))
-        until(lambda: not slurm.jobs(), 10)
-        assert [build.record["result"] for build in jenkins.builds] == ["FAILURE", "ABORTED"]
-        assert pull.status[0] == "pending"
+    pull.push(ENDLESS)
+    comment = pull.say("/bot run --stage-list A")
+    until(lambda: serving(tmp_path, "A") or (jenkins.builds[1:] and jenkins.builds[1].record), 180)
+    assert slurm.jobs()
+    until(lambda: "requests, job" in pull.reply("progress", comment))
+    assert "stopped by" in pull.reply("answer", pull.say("/bot kill"))
+    until(lambda: not slurm.jobs(), 10)
+    assert [build.record["result"] for build in jenkins.builds] == ["FAILURE", "ABORTED"]
+    assert pull.status[0] == "pending"
+
+
+def test_gitea_is_polled_over_pages_and_shows_a_push_after_a_comment(gitea, pull, jenkins, tmp_path):
+    desk = Desk(load_config(tmp_path / "bot.yaml"))
+    intake.poll(desk)
+    pull.push({"notes.txt": "seen"})
+    for number in range(55):
+        pull.say(f"remark {number}")
+    early = pull.say("/bot run")
+    pull.push({"notes.txt": "unseen"})
+    intake.poll(desk)
+    desk.work()
+    assert "came after the comment" in pull.reply("answer", early)
+    assert not jenkins.builds
+
+    pull.push({"notes.txt": "rewritten"}, force=True)
+    pull.say("/bot run")
+    intake.poll(desk)
+    desk.work()
+    assert [build.params["PERF_COMMIT"] for build in jenkins.builds] == [pull.head]
 
 
 @pytest.fixture
@@ -135,7 +170,8 @@ def test_without_jenkins_a_run_outlives_the_bot_and_can_be_killed(direct, stagec
     shutil.rmtree(tmp_path / "workdir/runs")
     direct.push(ENDLESS)
     waiting = stagectl.start(*handle("/bot run --stage-list A"))
-    until(lambda: serving(tmp_path, "A"), 180)
+    until(lambda: serving(tmp_path, "A") or waiting.poll() is not None, 180)
+    assert slurm.jobs()
     stagectl(*handle("/bot kill"))
     assert waiting.wait(60) == 0
     until(lambda: not slurm.jobs(), 10)
@@ -148,7 +184,7 @@ def test_compare_measures_the_head_against_its_merge_base(direct, stagectl, tmp_
     stagectl("bot", "handle", "event.json", timeout=400)
     acknowledgement, answer = direct.github.replies()
     assert "at most 16 GPU-hours" in acknowledgement
-    assert "worse" in next(line for line in answer.splitlines() if line.startswith("## ")).lower(), answer
+    assert "Conclusion: worse" in answer
     for part in ("simulated", '/bot compare "A"', direct.product.first[:7], direct.head[:7]):
         assert part in answer
     assert direct.status is None

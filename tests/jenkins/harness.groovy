@@ -1,7 +1,8 @@
 // Runs a Jenkinsfile on plain Groovy: groovy harness.groovy BUILD_DIR
 //
 // BUILD_DIR/build.json gives jenkinsfile, scm, url, params, env and credentials. `sh` really runs, and every `node`
-// gets an empty workspace. A file BUILD_DIR/stop aborts the build, and BUILD_DIR/lose takes its agent away.
+// gets an empty workspace, and with HARNESS_PODS an empty home too.
+// A file BUILD_DIR/stop aborts the build, and BUILD_DIR/lose takes its agent away.
 // BUILD_DIR/record.json tells what happened. CPS, the sandbox and the plugins themselves are not imitated.
 import groovy.json.JsonOutput
 import groovy.json.JsonSlurperClassic
@@ -86,7 +87,9 @@ steps.node = { String label, Closure body ->
     def workspace = new File(home, "workspace-${++record.agents}")
     record.steps << [step: 'node', label: label]
     try {
-        inside(workspace) { withEnv(["NODE_NAME=agent${record.agents}", "WORKSPACE=$workspace"], body) }
+        def own = ["NODE_NAME=agent${record.agents}", "WORKSPACE=$workspace"]
+        if (env.HARNESS_PODS) own += ['STATE', 'DATA', 'CACHE'].collect { "XDG_${it}_HOME=$workspace/home/$it" }
+        inside(workspace) { withEnv(own, body) }
     } finally {
         lost = false
     }

@@ -4,6 +4,8 @@ import json
 import os
 import re
 import signal
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -13,6 +15,7 @@ from tests.jenkins.product import ENDLESS, FAST, small
 from tests.jenkins.standin import TOKEN, USER
 from tests.support.command import until
 from tests.support.needs import ROOT
+from tests.support.sshd import Sshd
 
 
 @pytest.fixture
@@ -100,14 +103,33 @@ def test_a_pull_request_cannot_name_itself_as_the_trusted_side(stagectl, product
     assert "not trusted" in stagectl("jenkins", "run", "--repo", product.folder, code=2).stderr
 
 
-def test_a_new_agent_attaches_and_an_abort_leaves_no_job(start, product, slurm, tmp_path):
+@pytest.fixture
+def login_node():
+    return {}
+
+
+@pytest.fixture
+def pod(site, slurm, tmp_path):
+    """Each agent starts with an empty home, and reaches Slurm only through sshd."""
+    (tmp_path / "sshd").mkdir()
+    sshd, profile = Sshd(tmp_path / "sshd"), Path(site["STAGECTL_CLUSTER"])
+    sshd.log_in_with(SLURM_CONF=slurm.conf, PATH=os.environ["PATH"], XDG_STATE_HOME=tmp_path / "login")
+    profile.write_text(profile.read_text() + "login: {hosts: login}\n")
+    sshd.start()
+    path = f"{sshd.bin}:{Path(sys.executable).parent}:{os.environ['PATH']}"
+    yield {"HARNESS_PODS": "1", "PATH": path, "SLURM_CONF": os.devnull}
+    sshd.stop()
+
+
+@pytest.mark.parametrize("agent", ["pod", pytest.param("login_node", marks=pytest.mark.soak)])
+def test_a_new_agent_attaches_and_an_abort_leaves_no_job(start, product, slurm, tmp_path, agent, request):
     product.commit(ENDLESS)
-    build = start(PERF_STAGE_LIST="A")
+    build = start(request.getfixturevalue(agent), PERF_STAGE_LIST="A")
     until(lambda: serving(tmp_path, "A") or build.record, 180)
     jobs = slurm.jobs()
     product.commit({"notes.txt": "the branch moves on meanwhile"})
     build.signal("lose")
-    until(lambda: build.console.count(" is in ") == 2 or build.record, 120)
+    until(lambda: re.search(r"(?s)(jenkins run.*){2} requests, job", build.console) or build.record, 180)
     assert (len(jobs), slurm.jobs()) == (1, jobs), build.console
 
     build.signal("stop")
@@ -125,8 +147,11 @@ def test_the_sweep_cancels_only_what_an_ended_build_left(
     build = jenkins.add({})
     for name, value in (site | {"BUILD_URL": build.url, "PERF_STAGE_LIST": "A"}).items():
         monkeypatch.setenv(name, value)
+    stagectl.cwd = tmp_path / "workspace"
+    stagectl.cwd.mkdir()
     watcher = stagectl.start("jenkins", "run", "--repo", product.folder, start_new_session=True)
-    until(lambda: serving(tmp_path, "A"), 180)
+    until(lambda: serving(tmp_path, "A") or watcher.poll() is not None, 180)
+    assert slurm.jobs()
     os.killpg(watcher.pid, signal.SIGKILL)
 
     def sweep():
