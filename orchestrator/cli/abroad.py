@@ -191,8 +191,9 @@ class Trip:
     def _follow(self) -> int:
         mirror, folder = Path(self.record.mirror), self.record.there
         with locks.holding(mirror / locks.WATCHER, wait=False):
-            answer = self.link.do(self._call("watch", "--json", folder, mirror=(folder, mirror)))
-        data = answer.data()
+            call = self._call("watch", "--json", folder, mirror=(folder, mirror))
+            while (data := (answer := self.link.do(call)).data()).keys() >= {"id", "state"}:
+                options.notice("the watch on the login node was ended; watching again")
         index.register(index.Entry(self.record.id, str(mirror)))  # for `report` and `compare`
         if (mirror / "run.json").exists():
             return attend.show(codec.decode(RunResult, data), mirror, self.as_json)

@@ -70,7 +70,7 @@ def _route(command: click.Command, here: Callable[..., Any], /, **given: Any) ->
 
 
 def destination(run: str | None, name: str | None) -> Remote | None:
-    """None means this machine. A folder decides; then --cluster; then what is known here; then the default."""
+    """None means this machine. A folder decides, then --cluster, what is known here, and the default."""
     from orchestrator.remote import records
 
     is_folder = bool(run and Path(run).is_dir())
@@ -165,7 +165,7 @@ def _words(command: click.Command, given: dict[str, Any]) -> Iterator[str]:
 
 
 def _cancel_tagged(here: Callable[..., Any], given: dict[str, Any]) -> Any:
-    """On the cluster that is named. Otherwise here, and wherever this machine has started a run with the tag."""
+    """On the cluster that is named. Otherwise here, and wherever this machine has used the tag."""
     from orchestrator.remote import records
 
     named, command = _named(given["cluster"]), click.get_current_context().command

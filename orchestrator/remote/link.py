@@ -45,9 +45,13 @@ class Link:
     def hurry(self, seconds: float) -> None:
         """From now on, give up after so many seconds in all."""
         self._deadline, self._rounds = time.monotonic() + seconds, _BLIND_ROUNDS
-        timer = threading.Timer(seconds, lambda: self._latest and self._latest.cut())
+        timer = threading.Timer(seconds, self._cut)
         timer.daemon = True
         timer.start()
+
+    def _cut(self) -> None:
+        if latest := self._latest:
+            latest.cut()
 
     def do(self, work: Callable[[Porter], T]) -> T:
         """`work` begins anew on each connection, so it must be safe to repeat."""
@@ -89,7 +93,7 @@ class Link:
         lasting = not midway and all(problem.fix for problem in problems.values())
         if lasting and self._rounds == _FIRST_ROUNDS:
             raise UserError(problems.values())
-        if lasting or rounds >= self._rounds or time.monotonic() >= self._deadline:
+        if lasting or rounds >= self._rounds or time.monotonic() + 1 >= self._deadline:
             fix = "check login.hosts in the profile, and the network. A run that has begun goes on there"
             summary = Problem(f"no login host of {self.cluster.name} answers", fix)
             raise InfrastructureError([*problems.values(), summary])

@@ -39,7 +39,8 @@ def adopt(cluster: Cluster) -> None:
         if not Path(entry.folder).is_dir():
             path.unlink(missing_ok=True)
         elif own is None or own.id != entry.id or not set(entry.tags) <= set(own.tags):
-            index.register(dataclasses.replace(entry, history=entry.history or (own and own.history)))
+            history = entry.history or (own.history if own else None)
+            index.register(dataclasses.replace(entry, history=history))
 
 
 def _is_ours(folder: Path) -> bool:

@@ -126,9 +126,8 @@ class Diagnosis:
         if not self._attempt.claim() or _first(lines, re.escape(python) + f".*({_NO_PYTHON.pattern})"):
             fix = "set `python` to a Python 3.10 or later that exists on the compute nodes, built for them"
             said = _first(lines, _NO_PYTHON.pattern) or next(reversed(lines), "it ended without a word")
-            return Check(
-                "interpreter", "failed", f"{python} does not run the job: {said.rpartition('line ')[2]}", fix
-            )
+            said = re.sub(r"^\S+: line \d+: ", "", said)  # of the batch script
+            return Check("interpreter", "failed", f"{python} does not run the job: {said}", fix)
         if reason and reason.code == "wrong_allocation":
             return Check(
                 "GPUs" if "GPU" in reason.message else "flags", "failed", reason.message, _REFUSALS[-2][2]
@@ -172,9 +171,7 @@ class Diagnosis:
                 {"gres", "gpus-per-node"} & {*self._plan.sbatch}
             )
             message = f"{given}no nvidia-smi on {_names(unproved)} could show that they work"
-            return Check(
-                "GPUs", "warning", message, "put nvidia-smi on PATH through `env`, if it is elsewhere"
-            )
+            return Check("GPUs", "warning", message, "if they have it, add its folder to PATH under `env`")
         return Check(
             "GPUs", "ok", ", ".join(sorted({name for r in reports for name in r["driver"]["lines"]}))
         )
@@ -204,7 +201,7 @@ class Diagnosis:
             return Check("MPI", "failed", self._why("mpi"), fix)
         if not counted:
             message = f"--mpi={kind} started {ranks} ranks, but without mpi4py they exchanged nothing"
-            return Check("MPI", "warning", message, "give --image the engine's image, if that has mpi4py")
+            return Check("MPI", "warning", message, "try --image with an image that has mpi4py")
         if counted != [ranks] * ranks:
             return Check("MPI", "failed", f"{ranks} ranks started, and one counted {min(counted)}", fix)
         return Check("MPI", "ok", f"{ranks} ranks counted each other through --mpi={kind}")

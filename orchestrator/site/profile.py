@@ -53,7 +53,7 @@ def _usable(survey: Survey) -> Partition:
 
 
 def _heading(survey: Survey, name: str) -> Iterable[str]:
-    comment = f"# Written by `stagectl init` from what Slurm {survey.version} says. Prove it with `stagectl doctor`."
+    comment = f"# Written by `stagectl init` for Slurm {survey.version}. Prove it with `stagectl doctor`."
     return comment, "version: 1", _set("name", name), "scheduler: slurm"
 
 
@@ -102,7 +102,7 @@ def _gpus(survey: Survey, partition: Partition) -> Iterator[str]:
         "gpu_request", "none" if not partition.gpus else "gpus-per-node" if survey.trackable_gpus else "gres"
     )
     if len(partition.gpu_types) > 1:
-        yield f"# The partition mixes {', '.join(partition.gpu_types)}, and figures of different GPUs do not compare."
+        yield f"# The partition mixes {', '.join(partition.gpu_types)}, whose figures do not compare."
         yield _set("gpu_type", partition.gpu_types[0])
     if survey.blocks:
         yield "# The topology has blocks, so keep each job within one NVLink domain."

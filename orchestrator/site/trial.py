@@ -39,7 +39,10 @@ def plan(cluster: Cluster, nodes: int, gpus: int, image: str | None) -> Plan:
         add("container", shell(_IN_CONTAINER))
     if cluster.scheduler == "slurm" and cluster.mpi != "none":
         add("mpi", dataclasses.replace(shell(_RANKS), mpi=True))
-    return jobs.job("doctor", tuple(cases), cluster, Hardware("", gpus, nodes), _LIMITS)
+    job = jobs.job("doctor", tuple(cases), cluster, Hardware("", gpus, nodes), _LIMITS)
+    # A stage outlives one node's agent, to find out what happened. Here its failure is the answer.
+    flags = tuple(flag.replace("--kill-on-bad-exit=0", "--kill-on-bad-exit=1") for flag in job.agent.srun)
+    return dataclasses.replace(job, agent=dataclasses.replace(job.agent, srun=flags))
 
 
 def _probe(cluster: Cluster, nodes: int) -> Program:
