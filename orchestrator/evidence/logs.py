@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-BLOCK = 1 << 20
+BLOCK = 1 << 18  # small enough to stay in the processor's cache
 _OVERLAP = 4096  # a line longer than a block is cut into pieces that overlap by this much
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[@-Z\\-_])")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -63,5 +63,7 @@ def quote(line: str, around: int = 0, width: int = 400) -> str:
 
 def line_number(path: Path, offset: int) -> int:
     """Counted only for the few lines that a result cites."""
-    # `replace` finds line breaks several times faster than `count` does.
-    return 1 + sum(len(data) - len(data.replace(b"\n", b"")) for _, data in blocks(path, 0, offset))
+    with path.open("rb", buffering=0) as file:
+        pieces = (file.read(min(BLOCK, offset - start)) for start in range(0, offset, BLOCK))
+        # `replace` finds line breaks twice as fast as `count` does.
+        return 1 + sum(len(data) - len(data.replace(b"\n", b"")) for data in pieces)

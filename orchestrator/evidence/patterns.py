@@ -70,7 +70,7 @@ class Pattern:
         haystack, coloured = block.lower() if self._folded else block, b"\x1b" in block
         rarest, latest = [b""], -1
         for need in self._words if coloured else self._needs:
-            found = {text: at for text in need if (at := haystack.find(text)) >= 0}
+            found = {text: at for text in need if (at := _find(haystack, text)) >= 0}
             if not found:
                 return ()
             if min(found.values()) > latest:
@@ -87,6 +87,11 @@ class Pattern:
 
 
 compiled = functools.lru_cache(maxsize=512)(Pattern)
+
+
+def _find(block: bytes, text: bytes) -> int:
+    """Logs repeat themselves and so lack many characters, and a single one is far quicker to look for."""
+    return block.find(text) if all(character in block for character in text) else -1
 
 
 def _spans(block: bytes, text: bytes) -> Iterator[tuple[int, int]]:

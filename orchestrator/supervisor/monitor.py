@@ -99,4 +99,5 @@ class Monitor:
 
 def _number(digits: str | None) -> int:
     """Lines that ran into each other can hold anything."""
-    return int(digits) if digits and digits.isdecimal() and len(digits) < 16 else 0
+    digits = (digits or "").replace(",", "")
+    return int(digits) if digits.isdecimal() and len(digits) < 16 else 0

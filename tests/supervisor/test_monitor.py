@@ -4,6 +4,7 @@ import time
 import pytest
 
 from orchestrator.definitions.selection import Selection, select
+from orchestrator.evidence import logs
 from orchestrator.model.cluster import Cluster
 from orchestrator.planning import planner
 from orchestrator.supervisor import monitor
@@ -46,7 +47,7 @@ def test_a_log_that_grows_faster_than_it_is_read_cannot_put_off_a_deadlock(watch
     monkeypatch.setattr(monitor, "_TURN", 0)  # one block a turn
     began = time.monotonic()
     for _ in range(5):
-        append(tmp_path, "gen0.0.log", (WORK.format(0, 0) + "\n") * 12000)
+        append(tmp_path, "gen0.0.log", (WORK.format(0, 0) + "\n") * (logs.BLOCK // 80))
         watch.read()
     assert watch.read_until > began
     assert watch.tokens["gen"] == 0
