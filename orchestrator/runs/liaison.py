@@ -194,7 +194,8 @@ class Liaison:
                 answer.result()
 
         if self._unwanted and "cancel" not in self._calls:
-            ids, self._unwanted = sorted(self._unwanted), set()
+            # The youngest first, or queued jobs would start on the nodes that older ones give up.
+            ids, self._unwanted = sorted(self._unwanted, key=int, reverse=True), set()
             self._call("cancel", functools.partial(self._scheduler.cancel, ids), done)
 
     def drain(self) -> None:

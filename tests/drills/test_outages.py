@@ -92,7 +92,7 @@ def test_a_controller_outage_of_40_seconds_only_delays(own_cluster):
     assert (len(slurm.jobs("all")), slurm.jobs()) == (3, [])
 
 
-def test_a_step_that_must_start_during_an_outage_costs_no_result(own_cluster):
+def test_a_step_that_must_start_during_an_outage_costs_no_attempt(own_cluster):
     slurm, scene = own_cluster()
     scene.stage("a", held=True)
     watcher = scene.start()
@@ -102,7 +102,8 @@ def test_a_step_that_must_start_during_an_outage_costs_no_result(own_cluster):
     until(lambda: subprocess.run(slurm.command("status"), capture_output=True).returncode)
     scene.release()
     outage.wait()
-    assert scene.finish(watcher, timeout=240)["a"]["outcome"] == "passed"
+    stage = scene.finish(watcher, timeout=240)["a"]
+    assert (stage["outcome"], stage["attempts"]) == ("passed", 1)
     assert slurm.jobs() == slurm.jobs("COMPLETING")  # a controller that is just back takes its time
 
 
