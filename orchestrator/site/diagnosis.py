@@ -64,8 +64,8 @@ def exit_code(checks: Iterable[Check]) -> Exit:
 
 
 def complete(checks: Iterable[Check]) -> list[Check]:
-    """One for each name, in order. The first word on a name stands."""
-    found = {check.name: check for check in reversed(list(checks))}
+    """One for each name, in order. The last word on a name stands."""
+    found = {check.name: check for check in checks}
     return [found.get(name) or Check(name, "skipped", "the job did not get so far") for name in NAMES]
 
 

@@ -1,5 +1,6 @@
 """What goes out with a run: commits, patches, artifacts, and stagectl itself."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -25,21 +26,25 @@ def setup_log(out):
     return (out / "stages/small/attempt-1/case-1/logs/setup.0.log").read_text()
 
 
-def test_the_only_clone_gives_its_commit_with_a_patch_and_a_submodule(laptop, site, tmp_path):
+def test_the_only_clone_gives_its_commit_with_a_patch_a_submodule_and_a_large_file(laptop, site, tmp_path):
     inner, repo = Repo(tmp_path / "inner"), Repo(tmp_path / "repo")
     inner.commit({"kernel": "kernel\n"})
     repo.commit({"engine": "main\n"})
     git("-C", tmp_path / "repo", "submodule", "add", tmp_path / "inner", "third")
-    repo.commit({"engine": "pull request\n"})
+    oid = hashlib.sha256(b"large\n").hexdigest()
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{oid}\nsize 6\n"
+    repo.commit({"engine": "pull request\n", "cubin": pointer, ".gitattributes": "cubin filter=lfs\n"})
+    (stored := tmp_path / "repo/.git/lfs/objects" / oid[:2] / oid[2:4]).mkdir(parents=True, exist_ok=True)
+    (stored / oid).write_text("large\n")
     repo.git("remote", "add", "origin", "https://bot:hunter2@forge.example.com/engine.git")
     shutil.rmtree(tmp_path / "inner")
     (tmp_path / "repo/engine").write_text("patched\n")
     repo.git("diff", f"--output={tmp_path / 'fix.patch'}")
     site.stage(
-        build='cat engine third/kernel >"$STAGECTL_ARTIFACT/all"', setup='cat "$STAGECTL_ARTIFACT/all"'
+        build='cat engine third/kernel cubin >"$STAGECTL_ARTIFACT/all"', setup='cat "$STAGECTL_ARTIFACT/all"'
     )
     laptop("run", "stage.yaml", *WHERE, "--repo", "repo", "--patch", "fix.patch", "--out", "out")
-    assert setup_log(tmp_path / "out") == "patched\nkernel\n"
+    assert setup_log(tmp_path / "out") == "patched\nkernel\nlarge\n"
     plan = (site.attempts()[0].parent / "plan.json").read_text()
     (store,) = site.workdir.glob("repos/*")
     assert str(store) in plan and str(tmp_path / "repo") not in plan
