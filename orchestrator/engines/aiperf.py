@@ -60,12 +60,13 @@ def _program(case: Case, load: Load, server: Address, folder: str) -> Program:
         "request-timeout-seconds": NO_TIMEOUT,
         "random-seed": load.concurrency,  # the loads of a sweep must not find their prompts in the cache
         "ui": "none",
-        "stats-interval": 5,
+        "stats-interval": 10,
         **dict.fromkeys(("no-gpu-telemetry", "no-server-metrics"), True),
         "artifact-dir": folder,
     }
     unset = (*MPI_VARIABLES, *(_OFFLINE if tokenizer.startswith("/") else ()))
-    return Program(("aiperf", "profile", *commands.flags(flags), *load.args), env=_PATIENCE, unset=unset)
+    env = {**_PATIENCE, "AIPERF_UI_REALTIME_METRICS_ENABLED": "true"}  # logs how many requests are done
+    return Program(("aiperf", "profile", *commands.flags(flags), *load.args), env=env, unset=unset)
 
 
 def _data(load: Load) -> dict[str, object]:

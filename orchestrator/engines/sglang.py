@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from orchestrator.engines import commands
@@ -14,6 +14,7 @@ from orchestrator.model.stage import Case
 
 # A decode line stands for many steps, so this counts too few tokens. It is zero only when nothing moves.
 _TOKENS = Counter(r"Prefill batch.*?#new-token: (\d+)|Decode batch.*?#running-req: (\d+)")
+_DRAINED = r"Gracefully exiting\.\.\. Remaining number of requests 0"
 _SPARE_PORTS = 16  # with attention DP, SGLang takes ports above that of --dist-init-addr, and one a replica
 
 
@@ -23,9 +24,7 @@ def _worker(case: Case, seat: Seat) -> Program:
         _processes(case, seat, "sglang.launch_server"),
         ready=(listen.probe("/health"),),
         health=listen.probe("/v1/models"),  # /health generates a token, which would join the measured batch
-        shutdown_log=r"Gracefully exiting\.\.\. Remaining number of requests 0"
-        if _logs_info(case, seat)
-        else None,
+        shutdown_log=_DRAINED if _logs_info(case.roles[seat.role].config) else None,
         kills_itself=True,
     )
 
@@ -35,9 +34,8 @@ def _dynamo_worker(case: Case, seat: Seat) -> Program:
     return dataclasses.replace(program, env={"DYN_SKIP_SGLANG_LOG_FORMATTING": "1"}, kills_itself=True)
 
 
-def _logs_info(case: Case, seat: Seat) -> bool:
-    level = commands.dashed(case.roles[seat.role].config).get("log-level", "info")
-    return str(level).lower() in ("info", "debug")
+def _logs_info(config: Mapping[str, Any]) -> bool:
+    return str(commands.dashed(config).get("log-level", "info")).lower() in ("info", "debug")
 
 
 def _processes(case: Case, seat: Seat, module: str) -> Program:
@@ -45,7 +43,9 @@ def _processes(case: Case, seat: Seat, module: str) -> Program:
     lines = [("python3", "-m", module, *commands.flags(_flags(case, seat, rank))) for rank in ranks]
     envs = [{"SGLANG_HOST_IP": address(seat, rank).ip} for rank in ranks]  # advertise what it binds
     program = commands.one_per_node(case, seat, lines, envs)
-    return dataclasses.replace(program, progress=(_TOKENS,) if _logs_info(case, seat) else ())
+    return dataclasses.replace(
+        program, progress=(_TOKENS,) if _logs_info(case.roles[seat.role].config) else ()
+    )
 
 
 def _flags(case: Case, seat: Seat, rank: int) -> dict[str, Any]:
@@ -85,6 +85,7 @@ def _router(case: Case, seats: tuple[Seat, ...], listen: Address) -> Program:
         after=tuple(seat.name for seat in seats),
         ready=(*(listen.probe("/workers", count) for count in counts), listen.probe("/readiness")),
         health=listen.probe("/health"),
+        shutdown_log="starting graceful shutdown" if _logs_info(case.frontend.config) else None,
     )
 
 

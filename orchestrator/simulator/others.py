@@ -104,7 +104,8 @@ def router(arguments: list[str]) -> None:
         zip(("prefill_count", "decode_count", "regular_count"), map(len, urls.values()), strict=True)
     )
     pages = dict.fromkeys(("/workers", "/health", "/readiness"), lambda _: [{"stats": stats}])
-    listener(flags).run(driver.routes() | pages, uvicorn=False)
+    farewell = "INFO smg::server: Received terminate signal, starting graceful shutdown"
+    listener(flags).run(driver.routes() | pages, on_stop=lambda: say(farewell), uvicorn=False)
 
 
 def nginx(arguments: list[str]) -> None:

@@ -12,7 +12,7 @@ agg:
   config: {ctx-size: 1024, parallel: 2, threads: 1, offline: true}
   health: /health
   shutdown_log: cleaning up before exit
-benchmark: {client: aiperf, endpoint: chat, concurrency: 2, rounds: 2, input_tokens: 32, output_tokens: 16}
+benchmark: {client: aiperf, endpoint: chat, concurrency: 2, rounds: 2, input_tokens: 16, output_tokens: 8}
 evidence:
   - {name: whole-context, role: agg, during: benchmark, log: 'stop processing.*truncated = (?P<truncated>\d)', expect: {truncated: '0'}}
 gate: false                     # four requests on a shared CPU are too few to compare

@@ -94,7 +94,7 @@ def test_the_shipped_stage_measures_a_real_model_without_a_gpu(stagectl, smollm2
     [stage] = stagectl.json("run", "CPU-SmolLM2-llamacpp", "--cluster", "local", "--out", "run")["stages"]
     assert (stage["outcome"], stage["simulated"], stage["gpu_hours"]) == ("passed", False, 0)
     metrics = stage["measurements"][0]["metrics"]
-    assert metrics["output_tokens_per_s"] * metrics["duration_s"] == pytest.approx(4 * 16)
+    assert metrics["output_tokens_per_s"] * metrics["duration_s"] == pytest.approx(4 * 8)
 
 
 @pytest.mark.soak
