@@ -119,7 +119,7 @@ def test_gitea_jenkins_and_slurm(gitea, pull, jenkins, site, slurm, stagectl, tm
     comment = pull.say("/bot run --stage-list A")
     until(lambda: serving(tmp_path, "A") or (jenkins.builds[1:] and jenkins.builds[1].record), 180)
     assert slurm.jobs()
-    until(lambda: "requests, job" in pull.reply("progress", comment))
+    until(lambda: "/4000 requests" in pull.reply("progress", comment))
     assert "stopped by" in pull.reply("answer", pull.say("/bot kill"))
     until(lambda: not slurm.jobs(), 10)
     assert [build.record["result"] for build in jenkins.builds] == ["FAILURE", "ABORTED"]

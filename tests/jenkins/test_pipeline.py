@@ -129,7 +129,7 @@ def test_a_new_agent_attaches_and_an_abort_leaves_no_job(start, product, slurm, 
     jobs = slurm.jobs()
     product.commit({"notes.txt": "the branch moves on meanwhile"})
     build.signal("lose")
-    until(lambda: re.search(r"(?s)(jenkins run.*){2} requests, job", build.console) or build.record, 180)
+    until(lambda: re.search(r"(?s)(jenkins run.*){2}/4000 requests", build.console) or build.record, 180)
     assert (len(jobs), slurm.jobs()) == (1, jobs), build.console
 
     build.signal("stop")
