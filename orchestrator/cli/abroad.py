@@ -213,6 +213,7 @@ class Trip:
             if self._start and not self.record.folder:
                 self._note(self.link.do(self._start))
             cancel = self._call("cancel", f"--cluster={SENT}", "--json", self.record.there, finish=True)
+            cancel.mirror = (self.record.folder, Path(self.record.mirror)) if self.record.folder else None
             if self.link.do(cancel).code == Exit.PASSED and self.record.folder:
                 return self._follow()
         except InfrastructureError as error:

@@ -33,7 +33,7 @@ _LASTING = {
     r"command-line:? line \d+|Bad configuration option": "correct login.ssh_options in the profile",
     r"stagectl cannot be installed": "free some space there, or set XDG_CACHE_HOME in the login profile",
     r"stagectl cannot run under": "set login.python to an interpreter that has this module",
-    r"stagectl needs 3|exec: .*(not found|cannot execute)|bash: .*: No such file|Unknown option: -I": "set "
+    r"stagectl needs 3|exec: .*(not found|cannot execute)|line 1: .*: No such|Unknown option: -I": "set "
     "login.python in the profile to a Python 3.10 or later on the login node",
 }
 

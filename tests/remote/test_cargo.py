@@ -51,6 +51,7 @@ def test_the_only_clone_gives_its_commit_with_a_patch_a_submodule_and_a_large_fi
     assert git("-C", store, "config", "remote.origin.url") == "https://forge.example.com/engine.git"
 
 
+@pytest.mark.soak
 def test_a_local_artifact_arrives_whole(laptop, site, tmp_path):
     (build := tmp_path / "build" / "lib").mkdir(parents=True)
     (build / "tool.1").write_text("#!/bin/sh\necho it runs\n")

@@ -76,6 +76,18 @@ def test_an_abort_by_jenkins_cancels_the_job_and_brings_the_reports(laptop, site
     assert "cancelled" in (tmp_path / "out" / "junit.xml").read_text()
 
 
+@pytest.mark.soak
+def test_ctrl_c_can_detach_and_the_tag_still_finds_the_run(laptop, site, tmp_path):
+    held(site, tmp_path)
+    keyboard, terminal = os.openpty()
+    run = laptop.start(*RUN, "--tag", "t", stdin=terminal, stderr=terminal, stdout=subprocess.PIPE, text=True)
+    waiting(site)
+    run.send_signal(signal.SIGINT)
+    os.write(keyboard, b"d\n")
+    assert "goes on, on far" in run.communicate(timeout=30)[0] and run.returncode == 0
+    assert site.slurm.jobs() and len(laptop.json("cancel", "--tag", "t")["cancelled"]) == 1
+
+
 def test_a_fresh_machine_cancels_by_tag_then_reruns_and_cleans(laptop, site, tmp_path):
     go = held(site, tmp_path)
     started = laptop.json(*RUN, "--tag", "pr-1", "--detach")
