@@ -55,6 +55,7 @@ def test_a_fix_that_works_at_the_culprit_but_not_at_the_tip(stagectl, tmp_path):
     assert result["rounds"] < result["runs"]
 
 
+@pytest.mark.soak
 def test_cancel_stops_a_hunt_and_the_same_command_resumes_it(stagectl, tmp_path):
     _, commits = history(tmp_path / "repo", {1: {"src/loss": code(SLOW | {"load_s": 3})}}, 2)
     command = (*BISECT, "--good", commits[0])

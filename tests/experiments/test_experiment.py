@@ -50,6 +50,7 @@ def test_a_marker_that_never_fires_gives_the_figure_and_no_conclusion(stagectl, 
     assert "<svg" in (tmp_path / "out/report.html").read_text()
 
 
+@pytest.mark.soak
 def test_a_setting_as_the_whole_treatment(stagectl, example):
     assert stagectl.json(*example("admission-bypass.yaml"))["conclusion"] == "ruled down"
 
