@@ -77,7 +77,7 @@ class CaseRun:
 
     def _measure(self) -> None:
         nodes = self._crew.nodes
-        self._until(lambda: len(nodes.reports) == self._job.plan.nodes)
+        self._until(lambda: nodes.have_reported(self._job.folder / self._case.folder))
         nodes.inspect()
         nodes.teach(self._values)
         for step in self._case.setup:

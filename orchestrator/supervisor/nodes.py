@@ -6,8 +6,10 @@ import collections
 import json
 import os
 import time
+from pathlib import Path
 from typing import Any
 
+from orchestrator.evidence import patterns
 from orchestrator.model import codec
 from orchestrator.model.plan import PORT, CasePlan, Plan
 from orchestrator.supervisor.journal import Fault
@@ -15,6 +17,7 @@ from orchestrator.supervisor.processes import Running
 from orchestrator.supervisor.scripts import Values
 
 _PING_INTERVAL = 1.0
+_TASK_EXITED = r"srun: error: (?P<node>[^\s:]+): tasks? [\d,-]+: Exited"
 _CLEAN_GPU = 0.1  # the share of its memory that may be in use before anything of ours has started
 
 
@@ -65,6 +68,17 @@ class Nodes:
 
     def silent(self, seconds: float) -> list[int]:
         return [node for node, since in self._unanswered.items() if time.monotonic() - since >= seconds]
+
+    def have_reported(self, folder: Path) -> bool:
+        """srun carries on without an agent that could not start, and only its log says so."""
+        if len(self.reports) == self._plan.nodes:
+            return True
+        if hit := patterns.compiled(_TASK_EXITED).first(folder / self.agent.step.log("srun")):
+            node = hit.groups["node"]
+            advice = "`workdir` and `python` must exist on every node; `stagectl doctor` checks them"
+            where = {"worker": "agent", "node": node, "advice": advice, "retry": True, "blames_node": True}
+            raise Fault("node_failure", "infrastructure", f"stagectl could not start on {node}", **where)
+        return False
 
     def answered(self, asked: float) -> bool:
         return all(self._heard.get(node, 0) >= asked for node in self.reports)

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 
 import pytest
 
@@ -133,6 +134,13 @@ def test_a_step_is_started_again_after_an_outage_and_sruns_chatter_is_no_report(
     on_slurm.put_on_path(monkeypatch, "srun", script)
     assert on_slurm({}, code=0)["attempts"] == 1
     assert len(list(on_slurm.out.glob("stages/*/*/case-1/.tried*"))) == 2
+
+
+def test_a_node_on_which_nothing_can_start(on_slurm, monkeypatch):
+    script = f'[ "$SLURMD_NODENAME" = node2 ] && exit 2; exec {sys.executable} "$@"'
+    on_slurm.put_on_path(monkeypatch, "site-python", script)
+    on_slurm.profile["python"] = shutil.which("site-python")
+    assert gist(on_slurm({}, code=4), "node") == ("node_failure", "infrastructure", "node2")
 
 
 @pytest.mark.soak
