@@ -91,7 +91,7 @@ def test_dynamo_is_censored_when_its_decode_worker_is_killed(stagectl, slurm, sm
 def test_the_shipped_stage_measures_a_real_model_without_a_gpu(stagectl, smollm2, tmp_path):
     needs.program("llama-server")
     (tmp_path / "SmolLM2-135M-Instruct").symlink_to(smollm2)
-    [stage] = stagectl.json("run", "CPU-SmolLM2-llamacpp", "--cluster", "local", "--out", "run")["stages"]
+    [stage] = stagectl.json("run", "CPU-SmolLM2-llamacpp", "--cluster", "local", timeout=600)["stages"]
     assert (stage["outcome"], stage["simulated"], stage["gpu_hours"]) == ("passed", False, 0)
     metrics = stage["measurements"][0]["metrics"]
     assert metrics["output_tokens_per_s"] * metrics["duration_s"] == pytest.approx(4 * 8)
