@@ -62,7 +62,7 @@ def measure(slurm, scene, count):
     print(f"{count} stages submitted in {took:.1f} s ({cpu:.1f} s of CPU)")
     steady_state(scene, watcher.pid)
     one_end(scene, watcher.pid)
-    (scene.folder / "bin" / "squeue").unlink()
+    scene.unwrap()
     began = time.monotonic()
     watcher.terminate()
     until(lambda: not slurm.jobs())

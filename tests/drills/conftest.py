@@ -11,6 +11,7 @@ def scene(slurm, stagectl, monkeypatch):
     """A scene on the shared Slurm, which must be left without a job."""
     scene = Scene(stagectl, monkeypatch, "slurm")
     yield scene
+    scene.unwrap()
     left = slurm.jobs("PENDING,RUNNING")
     scene.close()
     assert not left

@@ -68,7 +68,6 @@ def test_a_recorded_end_is_reported_though_no_query_is_ever_answered(scene):
     scene.wrap("squeue", "sleep 1000")
     scene.wrap("sacct", "sleep 1000")
     assert scene.run(timeout=28)["a"]["outcome"] == "passed"
-    (scene.folder / "bin" / "squeue").unlink()
 
 
 def test_an_outside_scancel_is_not_retried_and_spares_the_other_stages(scene, slurm):

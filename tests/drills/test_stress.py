@@ -127,7 +127,7 @@ def test_each_verdict_names_the_fault_that_was_injected(own_cluster):
     }
     retried = [attempt for stage in stages.values() for attempt in stage["attempt_list"][:-1]]
     assert {attempt["blame"] for attempt in retried} == {"infrastructure"}
-    (scene.folder / "bin" / "squeue").unlink()
+    scene.unwrap()
     assert not slurm.jobs()
     assert not processes_in(scene.out)
     assert "Traceback" not in scene.progress()

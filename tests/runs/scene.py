@@ -132,7 +132,12 @@ class Scene:
         path = self.attempt(name, number) / "case-1" / "state" / f"{step}.{rank}.pid"
         return int(until(lambda: path.exists() and path.read_text()))
 
+    def unwrap(self):
+        for wrapper in (self.folder / "bin").iterdir():
+            wrapper.unlink()
+
     def close(self):
+        self.unwrap()
         self.release()
         if (self.out / "run.json").exists() and not (self.out / "result.json").exists():
             self.stagectl("cancel", self.out, code=None)
