@@ -31,7 +31,7 @@ def measure(folder, slurm):
     print(f"a later status, median of {len(later)}: {statistics.median(later):.2f} s")
     write_stage(folder, setup="echo up; sleep 600")
     run = stagectl.start("run", "stage.yaml", "--simulate", "--out", "out", *where)
-    until(lambda: any(log.read_text() for log in folder.glob("work/runs/**/setup.0.log")))
+    until(lambda: any(log.read_text() for log in folder.glob("work/runs/*/stages/*/*/*/logs/setup.0.log")))
     run.terminate()
     emptied = seconds(lambda: until(lambda: not slurm.jobs()))
     ended = emptied + seconds(run.wait)

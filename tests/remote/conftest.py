@@ -55,9 +55,6 @@ class Site:
     def attempts(self):
         return sorted(self.workdir.glob("runs/*/stages/*/attempt-*"))
 
-    def servers_started(self):
-        return list(self.workdir.glob("runs/*/stages/*/attempt-*/case-1/logs/agg0.0.log"))
-
 
 class Laptop:
     """The command, with nothing on its PATH but ssh and git."""

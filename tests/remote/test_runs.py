@@ -22,7 +22,7 @@ def held(site, tmp_path):
 
 
 def waiting(site):
-    return until(lambda: any(log.read_text() for log in site.workdir.glob("runs/**/logs/setup.0.log")))
+    until(lambda: any(log.read_text() for a in site.attempts() for log in a.glob("case-1/logs/setup.0.log")))
 
 
 def test_a_run_outlives_its_connection_and_its_machine(laptop, site, tmp_path):
