@@ -228,11 +228,11 @@ class Admission:
 
     def _check_labels(self, command: Command) -> None:
         cost = sum(entry.gpu_hours for entry in self.ticket.stages)
-        present = {label.lower() for label in self.pull.labels}
+        present = [label.lower().split() for label in self.pull.labels]
         problems = [
             Problem(f"{why} needs the label '{rule.label}'", "have it added, and post the command again")
             for rule in self.config.labels
-            if rule.label.lower() not in present and (why := _why_needed(rule, command, cost))
+            if rule.label.lower().split() not in present and (why := _why_needed(rule, command, cost))
         ]
         if problems:
             raise UserError(problems)

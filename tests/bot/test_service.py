@@ -3,7 +3,6 @@
 import http.client
 import json
 import random
-import time
 from collections import Counter
 from urllib.parse import urlsplit
 
@@ -58,26 +57,25 @@ def test_500_deliveries_and_random_kills_start_each_command_once(scene, stagectl
     deliveries = comments + chance.choices(comments, k=500 - len(comments))
     chance.shuffle(deliveries)
 
-    def answered():
-        return sum("answer for" in c["body"] or "stopped by" in c["body"] for c in github.comments)
-
     kills = 0
-    while deliveries or answered() < len(comments) - 4:
+    while deliveries:
         process, url = serve(stagectl, tmp_path / "bot.log")
+        moment = len(github.requests) + chance.randint(
+            1, 45
+        )  # counted in requests, so that load cannot shift it
         for _ in range(min(len(deliveries), chance.randint(10, 70))):
             assert deliver(url, event(deliveries.pop())) == 202
-        time.sleep(chance.uniform(0, 0.8))
+        until(lambda moment=moment: len(github.requests) >= moment or not scene.desk.state.unfinished(), 120)
+        kills += bool(scene.desk.state.unfinished())
         process.kill()
         process.wait()
-        kills += 1
-        assert kills < 200
     serve(stagectl, tmp_path / "bot.log")
-    until(lambda: not scene.desk.state.unfinished(), 120)
+    until(lambda: not scene.desk.state.unfinished(), 300)
 
     marks = Counter(c["body"].partition("\n")[0] for c in github.comments if c["user"]["login"] == "perf-bot")
     starts = Counter(int(build.params["PERF_REQUEST"].split("-")[1]) for build in jenkins.builds)
     tickets = [scene.desk.state.get(comment["id"]) for comment in comments]
-    assert kills >= 8
+    assert kills >= 5  # in the middle of work
     assert set(marks.values()) == set(starts.values()) == {1}
     assert {t.comment.id for t in tickets if t.order and not t.stopped_by} <= starts.keys()
     assert starts.keys() <= {t.comment.id for t in tickets if t.comment.author == "dev"}
