@@ -13,7 +13,7 @@ from orchestrator.jenkins.order import Order
 from tests.jenkins.fixtures import serving
 from tests.jenkins.product import ENDLESS, FAST, small
 from tests.jenkins.standin import TOKEN, USER
-from tests.support.command import until
+from tests.support.command import REFERENCE, until
 from tests.support.needs import ROOT
 from tests.support.sshd import Sshd
 
@@ -165,3 +165,14 @@ def test_the_sweep_cancels_only_what_an_ended_build_left(
     jenkins.hidden = False
     assert "was cancelled" in sweep()
     until(lambda: not slurm.jobs())
+
+
+@pytest.mark.soak  # it installs from the package index
+def test_the_jenkinsfile_works_as_it_is_on_an_agent_without_stagectl(start, tmp_path):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/python3").symlink_to(Path(sys.executable).resolve())
+    bare = {"PATH": f"{tmp_path}/bin:/usr/bin:/bin", "STAGECTL_REPO": str(ROOT)}
+    build = start(bare, PERF_STAGE_LIST=REFERENCE)
+    assert build.wait()["result"] == "SUCCESS", build.console
+    assert "pip install" in build.console
+    assert outcome(build)["result"]["stages"][0]["name"] == REFERENCE
