@@ -1,0 +1,89 @@
+"""The manual against the product: its commands run or parse, its files validate, and its links lead somewhere."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import click
+import pytest
+
+from orchestrator.cli.main import stagectl as root
+from tests.support.needs import ROOT
+from tools import reference
+
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def blocks(page, language, after=""):
+    return re.findall(rf"(?ms)^{after}```(?:{language})\n(.*?)^```", page.read_text())
+
+
+def invocations(text):
+    for line in text.replace("\\\n", " ").splitlines():
+        if found := re.match(r"\s*(?:\$ )?stagectl (.*)", line):
+            yield shlex.split(re.split(r" [>|&]", found[1])[0], comments=True)
+
+
+def parse(words):
+    """Raises for a command or an option that does not exist. Values are not looked at."""
+    command, context = root, click.Context(root)
+    while isinstance(command, click.Group):
+        command, words = command.get_command(context, words[0]), words[1:]
+    command.make_parser(click.Context(command)).parse_args(words)
+
+
+@each_page
+def test_every_command_shown_exists(page):
+    for words in invocations("\n".join(blocks(page, "sh|console"))):
+        parse(words)
+
+
+def test_every_help_has_an_example_that_parses():
+    for context in reference.commands():
+        shown = list(invocations(context.get_help().partition("Example:")[2]))
+        assert shown, context.command_path
+        for words in shown:
+            parse(words)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "<!-- exits" in page.read_text()], ids=lambda p: p.name
+)
+def test_the_marked_examples_run(page, tmp_path):
+    """`<!-- exits N -->` above a block means that it runs as written, after those before it."""
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    env = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    for code, script in blocks(page, "sh", after=r"<!-- exits (\d+) -->\n"):
+        done = subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=env, capture_output=True, text=True)
+        assert done.returncode == int(code), f"{script}\n{done.stdout}\n{done.stderr}"
+
+
+def test_the_whole_files_shown_are_valid(stagectl, tmp_path):
+    shown = [text for page in PAGES for text in blocks(page, "yaml") if text.startswith("version: 1\nname:")]
+    assert len(shown) >= 3
+    for number, text in enumerate(shown):
+        (tmp_path / f"{number}.yaml").write_text(text)
+    stagectl("validate", *tmp_path.glob("*.yaml"))
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@each_page
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"(?ms)^```.*?^```|`[^`\n]*`", "", page.read_text())
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_the_reference_is_current():
+    written = {page.name: page.read_text() for page in ROOT.glob("docs/reference/*.md")}
+    assert written == reference.pages(), "run: python tools/reference.py"
