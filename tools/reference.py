@@ -11,7 +11,7 @@ from orchestrator.cli.main import stagectl
 
 ROOT = Path(__file__).resolve().parents[1]
 NOTE = "<!-- Written by tools/reference.py. Change the source, and run it again. -->\n"
-COMPLETION = """For completion, put this into `~/.bashrc`. For zsh or fish, write `zsh_source` or `fish_source`.
+COMPLETION = """For completion, put this into `~/.bashrc`. zsh takes `zsh_source`, and fish `fish_source`.
 
 ```sh
 eval "$(_STAGECTL_COMPLETE=bash_source stagectl)"

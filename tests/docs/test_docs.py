@@ -1,4 +1,4 @@
-"""The manual against the product: its commands run or parse, its files validate, and its links lead somewhere."""
+"""The manual against the product: commands run or parse, files validate, and links lead somewhere."""
 
 import os
 import re

@@ -62,7 +62,7 @@ def test_a_failed_build_holds_no_gpu_and_a_later_run_tries_again(stagectl, stand
 
 
 def test_a_build_that_does_not_import_holds_no_gpu(stagectl, standins, repo, tmp_path):
-    build = 'mkdir "$STAGECTL_ARTIFACT/tensorrt_llm"; echo "import nixl_2" > "$STAGECTL_ARTIFACT/tensorrt_llm/__init__.py"'
+    build = 'echo "import nixl_2" > "$STAGECTL_ARTIFACT/tensorrt_llm.py"'
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin" / "python").write_text(
         '#!/bin/sh\nPYTHONPATH=$STAGECTL_ARTIFACT exec "$STANDIN_PYTHON" "$@"\n'

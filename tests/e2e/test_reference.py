@@ -111,7 +111,8 @@ def test_planning_loads_nothing_that_running_needs():
     code = (
         "import sys; from orchestrator.cli.main import stagectl;"
         f"stagectl.main(['plan', '--json', {REFERENCE!r}], standalone_mode=False);"
-        "sys.exit(', '.join({'submitit', 'sqlalchemy', 'rich', 'jinja2', 'requests'} & set(sys.modules)) or 0)"
+        "heavy = {'submitit', 'sqlalchemy', 'rich', 'jinja2', 'requests'};"
+        "sys.exit(', '.join(heavy & set(sys.modules)) or 0)"
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
