@@ -28,6 +28,7 @@ _JOB_OPTIONS = (
 )
 _NO_CONTROLLER = re.compile(rb"Unable to contact slurm controller|Socket timed out|standby mode|Zero Bytes")
 _OUTAGE = 600.0  # for so long, a step that the controller does not answer for is started again
+_RECOVERY = 30.0  # a controller that is just back refuses steps until its nodes have reported to it
 _AFTER_A_PAUSE = ("sh", "-c", 'sleep 2; exec "$@"', "sh")
 
 
@@ -41,6 +42,7 @@ class Running:
     processes: list[subprocess.Popen[bytes]] = field(default_factory=list)
     open_pipes: int = 0
     errors_from: int = 0  # where the latest launch begins in srun's log
+    patient_until: float = 0.0  # before then, a failure to launch is put down to an outage
     asked: float = field(default_factory=time.monotonic)
     status: int | None = None  # once it has ended and all that it said has been read
     said: dict[str, dict[int, str]] = field(default_factory=dict)  # by word, then by rank
@@ -129,7 +131,9 @@ class Processes:
         if running.killed or any(running.said.values()) or time.monotonic() > running.asked + _OUTAGE:
             return False
         errors = logs.blocks(self._folder / running.step.log("srun"), running.errors_from)
-        return any(_NO_CONTROLLER.search(block) for _, block in errors)
+        if any(_NO_CONTROLLER.search(block) for _, block in errors):
+            running.patient_until = time.monotonic() + _RECOVERY
+        return time.monotonic() < running.patient_until
 
     def listen(self, timeout: float) -> Iterator[Message]:
         """What has been said, waiting at most `timeout` for it."""
