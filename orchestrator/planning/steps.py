@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from orchestrator.model.cluster import Cluster, Flags
 from orchestrator.model.plan import Program, Step
+
+_FOR_ENROOT = re.compile(r"(?:NVIDIA|MELLANOX|ENROOT)_\w+=[^,$'\"]*")  # --export cannot carry a comma
 
 
 def shell(command: str) -> Program:
@@ -16,11 +19,20 @@ def shell(command: str) -> Program:
 
 
 def container_flags(image: str, name: str, mounts: list[str], cluster: Cluster) -> Flags:
-    """pyxis's flags. Steps that give the same name share one writable container on each node."""
+    """pyxis's flags. Steps that give the same name share one writable file system on each node.
+
+    Without `no_exec` a step joins the namespaces of one that is running: it then lacks its own mounts,
+    PMIx's among them, and fails if the other ends meanwhile.
+
+    enroot's hooks choose devices before a step's script sets any variable, so srun sets those that they
+    read. Only the profile's count: a stage may come from a pull request.
+    """
     home = cluster.container is not None and cluster.container.mount_home
+    early = filter(_FOR_ENROOT.fullmatch, (f"{key}={value}" for key, value in cluster.env.items()))
     return {
+        "export": ",".join(("ALL", *early)),
         "container-image": image,
-        "container-name": f"stagectl-${{job.id}}-{name}",
+        "container-name": f"stagectl-${{job.id}}-{name}:no_exec",
         "container-writable": True,
         "container-mounts": ",".join(mounts),
         "container-workdir": "${case.dir}",

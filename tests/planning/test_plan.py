@@ -57,6 +57,17 @@ def test_the_profile_decides_what_differs_between_sites(stagectl, standins):
     assert model == "/lustre/r1" and dataset.startswith("/data/datasets/")
 
 
+def test_each_step_starts_the_container_itself_with_the_devices_that_the_profile_names(stagectl, standins):
+    env = {"NVIDIA_IMEX_CHANNELS": "0", "MELLANOX_VISIBLE_DEVICES": "0,1", "NCCL_DEBUG": "INFO"}
+    profile = standins.profile(env=env, container={"image": "/images/engine.sqsh"})
+    stage = standins.stage(env={"ENROOT_MOUNT_HOME": "y"})
+    (plan,) = stagectl.json("plan", stage, "--cluster", profile)["stages"]
+    for step in steps(plan).values():
+        flags = dict(flag.partition("=")[::2] for flag in step["srun"])
+        assert flags["--export"] == "ALL,NVIDIA_IMEX_CHANNELS=0"
+        assert flags["--container-name"].endswith(":no_exec")
+
+
 @pytest.mark.parametrize(
     ("model", "passed"), [("org/name", "org/name"), ("hf:gpt2", "gpt2"), ("r1", "/data/r1")]
 )
