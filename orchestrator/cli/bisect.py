@@ -22,7 +22,7 @@ _PATCHES: dict[str, Any] = {"multiple": True, "metavar": "FILE", "type": click.P
         "stagectl bisect stage.yaml --bad main --fix consensus.patch --suspect cpp/ --parallel 3 --detach",
     )
 )
-@click.argument("stage")
+@click.argument("stage", shell_complete=options.complete_stage)
 @click.option("--bad", required=True, metavar="REV", help="A commit that has the regression.")
 @click.option("--good", metavar="REV", help="A commit without it. The default is to step back and find one.")
 @click.option("--patch", "patches", **_PATCHES, help="Carry this patch wherever it applies.")

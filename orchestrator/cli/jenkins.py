@@ -33,7 +33,9 @@ _site = options.together(
 )
 
 
-@click.group(epilog=options.examples("PERF_REQUEST=try1 stagectl jenkins run --repo . --cluster gb300"))
+@click.group(
+    epilog=options.examples("export PERF_REQUEST=try1", "stagectl jenkins run --repo . --cluster gb300")
+)
 def jenkins() -> None:
     """The steps that the Jenkins pipeline calls.
 
@@ -41,7 +43,7 @@ def jenkins() -> None:
     """
 
 
-@jenkins.command(epilog=options.examples("PERF_PULL_REQUEST=12 stagectl jenkins pin --repo ."))
+@jenkins.command(epilog=options.examples("export PERF_PULL_REQUEST=12", "stagectl jenkins pin --repo ."))
 @_site
 def pin(**site: Any) -> int:
     """Fix the commit to measure and the commit to trust, in pins.txt."""
@@ -49,7 +51,9 @@ def pin(**site: Any) -> int:
     return build.reported(build.pin)
 
 
-@jenkins.command(epilog=options.examples("PERF_REQUEST=try1 stagectl jenkins run --repo . --cluster gb300"))
+@jenkins.command(
+    epilog=options.examples("export PERF_REQUEST=try1", "stagectl jenkins run --repo . --cluster gb300")
+)
 @_site
 def run(**site: Any) -> int:
     """Measure the commit under the target branch's gates, or attach to the run that does."""
@@ -57,7 +61,9 @@ def run(**site: Any) -> int:
     return build.reported(build.run)
 
 
-@jenkins.command(epilog=options.examples("PERF_REQUEST=try1 stagectl jenkins cancel --cluster gb300"))
+@jenkins.command(
+    epilog=options.examples("export PERF_REQUEST=try1", "stagectl jenkins cancel --cluster gb300")
+)
 @_site
 def cancel(**site: Any) -> int:
     """Cancel the run of this build, from any agent."""

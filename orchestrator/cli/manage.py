@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from orchestrator.runs.folder import Run
     from orchestrator.runs.index import Entry
 
-_run = click.argument("run", metavar="[RUN]", required=False)
+_run = click.argument("run", metavar="[RUN]", required=False, shell_complete=options.complete_path)
 _CANCEL_WAIT = 30.0
 
 

@@ -6,9 +6,12 @@ import json
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -35,11 +38,38 @@ def notice(text: object) -> None:
     click.echo(str(text), err=True)
 
 
+complete_path = click.Path().shell_complete
+
+
+def complete_stage(context: click.Context, option: click.Parameter, typed: str) -> list[CompletionItem]:
+    from orchestrator.definitions.catalogue import Catalogue, default_folder
+    from orchestrator.errors import UserError
+
+    try:
+        names = [draft.name for draft in Catalogue(default_folder(context.params.get("stages_dir"))).drafts]
+    except (UserError, OSError):
+        names = []
+    return _starting(names, typed) or complete_path(context, option, typed)
+
+
+def complete_cluster(context: click.Context, option: click.Parameter, typed: str) -> list[CompletionItem]:
+    from orchestrator.definitions.clusters import cluster_names
+
+    return _starting(cluster_names(), typed) or complete_path(context, option, typed)
+
+
+def _starting(names: list[str], typed: str) -> list[CompletionItem]:
+    from click.shell_completion import CompletionItem
+
+    return [CompletionItem(name) for name in names if name.startswith(typed)]
+
+
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document and nothing else.")
 cluster = click.option(
     "--cluster",
     metavar="NAME|FILE",
     envvar="STAGECTL_CLUSTER",
+    shell_complete=complete_cluster,
     help="The cluster profile. Built in: slurm (the default) and local.",
 )
 simulate = click.option(
@@ -81,7 +111,7 @@ out = click.option(
 )
 detach = click.option("--detach", is_flag=True, help="Return at once, and go on in the background.")
 selection = together(
-    click.argument("names", metavar="[STAGE]...", nargs=-1),
+    click.argument("names", metavar="[STAGE]...", nargs=-1, shell_complete=complete_stage),
     click.option("--stage-list", multiple=True, metavar='"A, B"', help="Only these stages."),
     click.option("--extra-stage", multiple=True, metavar='"A, B"', help="These stages too."),
     click.option("--gpu-type", multiple=True, metavar='"A, B"', help="Only stages for these GPUs."),

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 @click.command(epilog=options.examples("stagectl report", "stagectl report out/nightly --markdown"))
-@click.argument("run", required=False)
+@click.argument("run", required=False, shell_complete=options.complete_path)
 @click.option("--markdown", is_flag=True, help="Print summary.md instead of the verdict.")
 @options.as_json
 def report(run: str | None, markdown: bool, as_json: bool) -> None:
@@ -43,8 +43,8 @@ def report(run: str | None, markdown: bool, as_json: bool) -> None:
 
 
 @click.command(epilog=options.examples("stagectl compare out/main out/branch --html comparison.html"))
-@click.argument("a", metavar="RUN_A")
-@click.argument("b", metavar="RUN_B")
+@click.argument("a", metavar="RUN_A", shell_complete=options.complete_path)
+@click.argument("b", metavar="RUN_B", shell_complete=options.complete_path)
 @click.option(
     "--html",
     type=click.Path(dir_okay=False, path_type=Path),
@@ -86,6 +86,11 @@ def _load(run: str | None) -> tuple[Path, RunResult]:
         fix = f"open {path.with_name('report.html')}, or name a run"
         raise UserError([Problem("this is an experiment or a bisection, not a run", fix, str(path.parent))])
     result = codec.load(RunResult, path)
+    if result is None and not any(path.with_name(name).exists() for name in ("run.json", "progress.json")):
+        problem = Problem(
+            "there is no run in this folder", "name a folder that `run` wrote", str(path.parent)
+        )
+        raise UserError([problem])
     if result is None:
         fix = f"wait for it with: stagectl watch {run or ''}".rstrip()
         raise UserError([Problem("the run has no result yet", fix, str(path.parent))])

@@ -67,7 +67,7 @@ def run(
 
 
 @click.command(epilog=options.examples("stagectl rerun", "stagectl rerun nightly-41 --out again"))
-@click.argument("earlier", metavar="[RUN]", required=False)
+@click.argument("earlier", metavar="[RUN]", required=False, shell_complete=options.complete_path)
 @routing.cluster
 @options.attendance
 def rerun(earlier: str | None, cluster: str | None, history: str | None, **given: Any) -> int:

@@ -101,7 +101,7 @@ def _print_table(rows: Sequence[dict[str, Any]]) -> None:
 @click.command(
     epilog=options.examples("stagectl validate", "stagectl validate stages/ my-cluster.yaml --strict")
 )
-@click.argument("paths", metavar="[PATH]...", nargs=-1)
+@click.argument("paths", metavar="[PATH]...", nargs=-1, shell_complete=options.complete_path)
 @options.definitions
 @click.option("--strict", is_flag=True, help="Exit 2 for warnings too.")
 @options.as_json
@@ -113,7 +113,7 @@ def validate(
     strict: bool,
     as_json: bool,
 ) -> Exit:
-    """Check stage files, profiles, overlays and experiments, and report every error.
+    """Check stage files, profiles, overlays, experiments and the bot's settings, and report every error.
 
     It also takes TensorRT-LLM's and srt-slurm's files. The default is the folder of stages.
     """
@@ -122,7 +122,7 @@ def validate(
     from orchestrator.definitions import validation
 
     gc.disable()  # nearly all that is built stays, so collecting would only cost time
-    stages, others, problems = validation.validate(paths, stages_dir, sets, overlay)
+    stages, others, problems = validation.validate(paths, stages_dir, sets, overlay, bot=_read_bot)
     errors = [problem for problem in problems if problem.severity == "error"]
     warnings = [problem for problem in problems if problem.severity != "error"]
     if as_json:
@@ -134,6 +134,12 @@ def validate(
         checked = _count(len(stages), "valid stage") + (f", {_count(others, 'other file')}" if others else "")
         click.echo(f"{checked}, {_count(len(errors), 'error')}, {_count(len(warnings), 'warning')}")
     return Exit.BAD_INPUT if errors or (strict and warnings) else Exit.PASSED
+
+
+def _read_bot(path: Path) -> object:
+    from orchestrator.bot.config import load_config
+
+    return load_config(path)
 
 
 def _count(number: int, noun: str) -> str:

@@ -32,6 +32,7 @@ _KINDS = (  # the first whose keys a file has
     ("experiment", ("control", "treatment")),
     ("profile", ("scheduler", "partition", "workdir", "container", "models_root", "login", "models")),
     ("signatures", ("signatures",)),
+    ("bot", ("repository", "forge", "direct")),
 )
 
 

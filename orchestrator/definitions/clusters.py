@@ -21,6 +21,10 @@ BUILT_IN = {"slurm": Cluster("slurm"), "local": Cluster("local", scheduler="loca
 _DURATIONS = (("build", "time"), *(("limits", k) for k in ("queue", "avoid_node", "node_silence", "log_lag")))
 
 
+def cluster_names() -> list[str]:
+    return [*BUILT_IN, *sorted(path.stem for path in (places.config_home() / "clusters").glob("*.y*ml"))]
+
+
 def load_cluster(name_or_file: str) -> Cluster:
     """A file, else a named profile, else a built-in one. So a user's slurm.yaml becomes the default."""
     folder = places.config_home() / "clusters"
@@ -30,7 +34,7 @@ def load_cluster(name_or_file: str) -> Cluster:
             return _cluster(read_document(path, "cluster").data, str(path))
     if name_or_file in BUILT_IN:
         return BUILT_IN[name_or_file]
-    known = [*BUILT_IN, *sorted(path.stem for path in folder.glob("*.y*ml"))]
+    known = cluster_names()
     guess = "".join(f"did you mean {near!r}? " for near in schemas.nearest(name_or_file, known))
     fix = f"{guess}The profiles are {', '.join(known)}; `stagectl init` writes another"
     raise UserError(f"{name_or_file!r} is no file, and no cluster profile in {folder}", fix)

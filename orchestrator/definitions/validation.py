@@ -19,7 +19,7 @@ from orchestrator.model.stage import Stage
 
 class Findings(NamedTuple):
     stages: list[Stage]  # those without errors
-    others: int  # profiles, overlays and experiments
+    others: int  # profiles, overlays, experiments and the like
     problems: list[Problem]
 
 
@@ -34,6 +34,7 @@ _READERS: Mapping[str, Callable[[Path], object]] = {
     "overlay": read_overlay,
     "experiment": _read_experiment,
     "signatures": load_signatures,
+    "bot": lambda path: read_document(path, "bot"),
 }
 
 
@@ -42,8 +43,12 @@ def validate(
     stages_dir: Path | None = None,
     sets: Sequence[str] = (),
     overlay: Path | None = None,
+    **readers: Callable[[Path], object],
 ) -> Findings:
-    """Each word is a path, or else a stage's name or a pattern. No word means the whole folder of stages."""
+    """Each word is a path, or else a stage's name or a pattern. No word means the whole folder of stages.
+
+    `readers`, by the kind of file, add the checks that only a higher layer can make.
+    """
     drafts: dict[object, Draft] = {}
     others: dict[Path, str] = {}
     problems: list[Problem] = []
@@ -56,7 +61,7 @@ def validate(
         drafts |= {key: draft for key, draft in _keyed(found).items() if key not in drafts}
     for path, kind in others.items():
         try:
-            _READERS[kind](path)
+            readers.get(kind, _READERS[kind])(path)
         except UserError as error:
             problems += error.problems
     stages, built = build_all(drafts.values(), sets, overlay)

@@ -1,5 +1,6 @@
 """`list`, `validate` and `convert`, and the examples in their manual."""
 
+import os
 import re
 
 import pytest
@@ -81,3 +82,29 @@ def test_the_manual_s_files_are_valid(folder, page):
     files = [folder.write(name, text) for name, text in examples]
     assert files
     assert folder.problems() == []
+
+
+def test_validate_checks_the_settings_of_the_bot(stagectl, tmp_path):
+    settings = "version: 1\nrepository: acme/engine\ndirect: {cluster: local}\n"
+    (tmp_path / "bot.yaml").write_text(settings)
+    assert "1 other file, 0 errors" in stagectl("validate", "bot.yaml").stdout
+    (tmp_path / "bot.yaml").write_text(settings + "labels: [{label: big, flags: [--postmerge]}]\n")
+    assert "write one of --post-merge" in stagectl("validate", "bot.yaml", code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("run GB300-12", f"plain,{REFERENCE}"),
+        ("bisect GB300-12", f"plain,{REFERENCE}"),
+        ("run --stages nowhere mine", "file,mine"),
+        ("plan --cluster lo", "plain,local"),
+        ("validate mine", "file,mine"),
+        ("status out", "file,out"),
+        ("compare a out", "file,out"),
+    ],
+)
+def test_the_shell_completes_names_and_paths(stagectl, typed, offered):
+    asked = {"COMP_WORDS": f"stagectl {typed}", "COMP_CWORD": str(len(typed.split()))}
+    env = {**os.environ, **asked, "_STAGECTL_COMPLETE": "bash_complete"}
+    assert offered in stagectl(env=env).stdout.splitlines()

@@ -110,5 +110,6 @@ def test_report_leaves_the_page_of_an_experiment_alone(stagectl, tmp_path):
 
 
 def test_report_says_so_where_there_is_no_run(stagectl):
+    assert "no run in this folder" in stagectl("report", ".", code=2).stderr
     assert "error:" in stagectl("report", code=2).stderr
     assert "nowhere" in stagectl("report", "nowhere", code=2).stderr
