@@ -169,7 +169,7 @@ class _Chooser:
         if part and not drafts:
             raise UserError([catalogue.unknown(part)])
         if not drafts and (os.sep in path or not self.catalogue.resolve(word)):
-            kind = "".join(f": it is a {kind} file" for kind, file in catalogue.others if file == Path(path))
+            kind = "".join(f": its kind is {kind}" for kind, file in catalogue.others if file == Path(path))
             raise UserError(f"{path} holds no stage{kind}", "name a stage file, or a folder of them")
         return drafts
 

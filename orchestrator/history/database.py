@@ -73,7 +73,7 @@ def unreachable(url: sa.URL, cause: str) -> InfrastructureError:
     for secret in (url.password, *url.normalized_query.get("password", ())):
         cause = cause.replace(secret, "***") if secret else cause
     first_line = cause.strip().partition("\n")[0]
-    what = "that the file's folder exists" if url.drivername == "sqlite" else "the server and the login"
+    what = "the path and its permissions" if url.drivername == "sqlite" else "the server and the login"
     fix = f"check {what}; `stagectl history import RUN_FOLDER` records a run later"
     return InfrastructureError(f"the history at {label(url)} cannot be reached: {first_line}", fix)
 

@@ -51,7 +51,9 @@ def load(kind: type[T], path: Path) -> T | None:
         return decode(kind, data)
     except (KeyError, TypeError, AttributeError) as error:
         message = f"stagectl did not write this file, or it is damaged ({error!r})"
-        raise UserError([Problem(message, "name a run folder of stagectl", str(path))]) from None
+        raise UserError(
+            [Problem(message, "restore the file, or name a run folder of stagectl", str(path))]
+        ) from None
 
 
 _hints = functools.cache(typing.get_type_hints)

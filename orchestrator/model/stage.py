@@ -158,5 +158,6 @@ def with_source(stage: Stage, source: Source) -> Stage:
             message = (
                 f"{stage.name} has no `build`, so it would measure other code than commit {source.commit}"
             )
-            raise UserError(message, "add `build:` to the stage or an overlay, or give --artifact")
+            fix = "add `build:` to the stage or an overlay, or use --set; `run` also takes --artifact"
+            raise UserError(message, fix)
     return replace(stage, cases=tuple(replace(case, source=source) for case in stage.cases))

@@ -31,6 +31,7 @@ _COLORS = {
     "unknown": "yellow",
 }
 _MARKS = {"passed": "ok", "failed": "FAIL", "unknown": "?"}
+_SHORT = {"inconclusive": "unsure", "no baseline": "new"}  # to fit a label
 
 
 class Screen:
@@ -126,9 +127,8 @@ def _measurement(screen: Screen, stage: StageResult, measurement: Measurement) -
     if len(stage.cases) > 1:
         screen.line(measurement.case, _label("Case"))
     for figure in story.figures(measurement):
-        screen.prose(
-            str(figure), _label(figure.decision.replace("inconclusive", "unsure")), tone=figure.decision
-        )
+        word = _SHORT.get(figure.decision, figure.decision)
+        screen.prose(str(figure), _label(word), tone=figure.decision)
         if figure.remarks:
             screen.prose(" ".join(figure.remarks), _label())
     screen.prose(story.load(measurement), _label())

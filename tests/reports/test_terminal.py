@@ -1,11 +1,14 @@
 import io
 import re
+from dataclasses import replace
 from pathlib import Path
+from typing import get_args
 
 import click
 import pytest
 from hypothesis import given
 
+from orchestrator.model.result import Decision
 from orchestrator.reports.terminal import print_result
 from tests.reports import samples
 from tests.support import results
@@ -88,3 +91,11 @@ def test_a_stream_that_is_not_unicode_gets_what_it_can_take():
     file = io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True)
     print_result(samples.filled_with("größe"), FOLDER, file)
     assert b"gr??e" in file.buffer.getvalue()
+
+
+@pytest.mark.parametrize("decision", get_args(Decision))
+def test_every_decision_fits_its_label(decision):
+    measurement = results.measurement()
+    gates = (replace(measurement.gates[0], decision=decision),)
+    out = printed(results.run(results.passed(measurements=(replace(measurement, gates=gates),))))
+    assert re.search(r"(?m)^  [a-z ]{9} output throughput", out)
