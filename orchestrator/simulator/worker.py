@@ -61,7 +61,8 @@ def read_shape(config: dict[str, Any], parameters: Parameters) -> Shape:
 def consensus_lines(config: dict[str, Any], shape: Shape) -> list[str]:
     transceiver = config.get("cache_transceiver_config") or {}
     if not (
-        transceiver.get("backend") in ("NIXL", "DEFAULT")
+        shape.role == "ctx"
+        and transceiver.get("backend", "DEFAULT") in ("NIXL", "DEFAULT")
         and transceiver.get("transceiver_runtime") != "PYTHON"
         and os.environ.get("TRTLLM_NIXL_KVCACHE_BACKEND", "UCX") == "UCX"
         and config.get("orchestrator_type") != "ray"

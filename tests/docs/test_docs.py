@@ -30,10 +30,10 @@ def invocations(text):
 
 def parse(words):
     """Raises for a command or an option that does not exist. Values are not looked at."""
-    command, context = root, click.Context(root)
+    command, context = root, click.Context(root, **root.context_settings)
     while isinstance(command, click.Group):
         command, words = command.get_command(context, words[0]), words[1:]
-    command.make_parser(click.Context(command)).parse_args(words)
+    command.make_parser(click.Context(command, context)).parse_args(words)
 
 
 @each_page

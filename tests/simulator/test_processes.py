@@ -107,6 +107,7 @@ def test_too_few_ranks_are_an_error(site):
         ({}, {"TLLM_LOG_LEVEL": "WARNING"}, None),
         ({"pipeline_parallel_size": 1}, {}, None),
         ({"tensor_parallel_size": 2}, {}, None),
+        ({"cache_transceiver_config": None}, {}, "of size 2; in-flight cancellation=disabled."),
         ({"cache_transceiver_config": {"backend": "UCX"}}, {}, None),
         ({"cache_transceiver_config": {"backend": "NIXL", "transceiver_runtime": "PYTHON"}}, {}, None),
     ],
