@@ -86,12 +86,8 @@ class Progress(contextlib.AbstractContextManager["Progress"]):
         if bool(outage) != bool(self._outage):
             _say(describe_outage(outage) if outage else "the scheduler answers again")
         for seen in (seen for seen in views if seen.detail or seen.state not in ("waiting", "submitting")):
-            key = (
-                seen.state,
-                seen.detail,
-                seen.attempt,
-                10 * seen.requests_done // (seen.requests_planned or 1),
-            )
+            tenth = 10 * seen.requests_done // seen.requests_planned if seen.requests_planned else None
+            key = (seen.state, seen.detail, seen.attempt, tenth)
             last, when = self._printed.get(seen.name, (None, 0.0))
             if key != last or (seen.state != "queued" and time.monotonic() - when > _HEARTBEAT):
                 self._printed[seen.name] = (key, time.monotonic())

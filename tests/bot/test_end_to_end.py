@@ -126,6 +126,7 @@ def test_gitea_jenkins_and_slurm(gitea, pull, jenkins, site, slurm, stagectl, tm
     assert pull.status[0] == "pending"
 
 
+@pytest.mark.soak
 def test_gitea_is_polled_over_pages_and_shows_a_push_after_a_comment(gitea, pull, jenkins, tmp_path):
     desk = Desk(load_config(tmp_path / "bot.yaml"))
     intake.poll(desk)

@@ -118,7 +118,8 @@ def test_a_job_that_can_never_start_is_ended_with_slurms_reason(scene):
     scene.stage("a", gpus=16)
     stage = scene.run(code=3)["a"]
     assert (summary(stage), stage["attempts"]) == (("censored", "submit_failed", "definition"), 1)
-    assert "PartitionNodeLimit" in stage["reasons"][0]["message"]
+    # Which of the two Slurm gives depends on which of its schedulers looked at the job last.
+    assert stage["reasons"][0]["message"].endswith(("PartitionNodeLimit", "PartitionConfig"))
 
 
 def test_a_job_that_waits_past_the_queue_limit_is_ended_with_slurms_reason(scene):

@@ -74,7 +74,7 @@ def test_a_build_that_does_not_import_holds_no_gpu(stagectl, standins, repo, tmp
     assert "No module named 'nixl_2'" in " ".join(failed["reasons"][0]["excerpt"])
 
 
-@pytest.mark.parametrize("watcher_lives", [True, False])
+@pytest.mark.parametrize("watcher_lives", [pytest.param(True, marks=pytest.mark.soak), False])
 def test_a_cancel_reaches_the_build(stagectl, slurm, standins, repo, tmp_path, watcher_lives):
     stage = standins.stage(build=f"touch {tmp_path}/building; sleep 600")
     run = stagectl.start("run", stage, "--repo", repo.path, "--out", "out")

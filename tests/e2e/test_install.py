@@ -16,7 +16,7 @@ def pip(*args):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.parametrize("origin", ["wheel", pytest.param("git", marks=pytest.mark.soak)])
 def test_an_installed_copy_runs_the_reference_stage(tmp_path, origin):
     offline = ("--no-deps", "--no-build-isolation", "--no-index")
     if origin == "wheel":

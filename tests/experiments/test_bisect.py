@@ -44,6 +44,7 @@ def test_a_killed_hunt_goes_on_past_broken_commits_and_repeats_no_run(stagectl, 
     assert "<svg" in (out / "report.html").read_text()
 
 
+@pytest.mark.soak
 def test_a_fix_that_works_at_the_culprit_but_not_at_the_tip(stagectl, tmp_path):
     repo, commits = history(tmp_path / "repo", {1: LOSS, 3: {"src/second": code(SLOW)}}, 5)
     repo.git("diff", f"--output={tmp_path / 'fix.patch'}", commits[1], commits[0], "--", "src")

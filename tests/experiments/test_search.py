@@ -30,9 +30,9 @@ def test_a_halving_among_512_commits_with_a_tenth_broken_takes_at_most_13_runs()
     assert all(right and runs <= 13 for right, runs in halvings(40))
 
 
-@pytest.mark.parametrize("trials", [300, pytest.param(1500, marks=pytest.mark.soak)])
-def test_a_step_of_three_times_the_noise(trials):
-    right, runs = noisy_hunts(trials, step=0.06, sigma=0.02)
+@pytest.mark.soak
+def test_a_step_of_three_times_the_noise():
+    right, runs = noisy_hunts(1500, step=0.06, sigma=0.02)
     assert right >= 0.95
     assert runs <= 14
 

@@ -31,7 +31,7 @@ def test_a_run_outlives_its_connection_and_its_machine(laptop, site, tmp_path):
     command = (*RUN, "--run-id", "nightly", "--tag", "it's #1", "--out", "out", "--json")
     first = laptop.start(*command, **PIPES)
     waiting(site)
-    logs = laptop.start("logs", "-f", "--step", "setup", "out", **PIPES)
+    logs = laptop.start("logs", "-f", "--step", "setup", "--rank", "0", "out", **PIPES)
     assert logs.stdout.readline() == "setup.0: before\n"
     until(lambda: (tmp_path / "out" / "run.json").exists())
     assert site.sshd.cut() == 2
@@ -88,6 +88,7 @@ def test_ctrl_c_can_detach_and_the_tag_still_finds_the_run(laptop, site, tmp_pat
     assert site.slurm.jobs() and len(laptop.json("cancel", "--tag", "t")["cancelled"]) == 1
 
 
+@pytest.mark.soak
 def test_a_fresh_machine_cancels_by_tag_then_reruns_and_cleans(laptop, site, tmp_path):
     go = held(site, tmp_path)
     started = laptop.json(*RUN, "--tag", "pr-1", "--detach")
