@@ -116,7 +116,9 @@ class State:
         folder.mkdir(parents=True, exist_ok=True, mode=0o700)
         self.folder, self._mutex = folder, threading.RLock()
         with self._guarded():
-            self._db = sqlite3.connect(folder / "bot.db", 30, isolation_level=None, check_same_thread=False)
+            self._db = sqlite3.connect(
+                folder / "bot.db", timeout=30, isolation_level=None, check_same_thread=False
+            )
             version = self._db.execute("PRAGMA user_version").fetchone()[0]
             if version > VERSION:
                 message = f"format version {version} comes from a newer stagectl"

@@ -106,7 +106,10 @@ def _begin(connection: sa.Connection, write: bool) -> None:
 def _revision(connection: sa.Connection) -> str | None:
     """Asking PostgreSQL's catalogue first would take longer than a whole look-up."""
     try:
-        return connection.exec_driver_sql(f"SELECT version_num FROM {tables.VERSION_TABLE}").scalar()
+        revision: str | None = connection.exec_driver_sql(
+            f"SELECT version_num FROM {tables.VERSION_TABLE}"
+        ).scalar()
+        return revision
     except sa.exc.DBAPIError as error:
         if getattr(error.orig, "sqlstate", None) == _UNDEFINED_TABLE or "no such table" in str(error.orig):
             return None
