@@ -51,5 +51,5 @@ until
 do :; done
 if [ -s "$STAGECTL_STATE.end" ]; then read -r code <"$STAGECTL_STATE.end"; fi
 say exited "$code" # counts only where the subshell was killed before it could tell
-kill "$listener" 2>/dev/null
+kill -KILL "$listener" 2>/dev/null # just after its fork it still has the trap, and would swallow a TERM
 exit "$code"
