@@ -129,7 +129,7 @@ class Session:
         return cls(**{field.name: given.pop(field.name) for field in fields(cls)})
 
     def orders(self, kind: Literal["experiment", "hunt"], **limits: Any) -> Orders:
-        from orchestrator.cli.attend import command_line
+        from orchestrator.cli.watching import command_line
         from orchestrator.experiments.lab import Orders
         from orchestrator.model.result import Origin
         from orchestrator.runs.folder import Settings
@@ -148,9 +148,9 @@ class Session:
         from orchestrator.runs.folder import new_id
 
         if orders.settings.cluster.login:
-            from orchestrator.cli import abroad
+            from orchestrator.cli import over_ssh
 
-            return Exit(abroad.start_study(self, orders, asked, freeze))
+            return Exit(over_ssh.start_study(self, orders, asked, freeze))
         name, mirror = self.run_id or new_id(), self.out if self.run_id else None
         folder = (
             self.out if self.out and not mirror else site.workdir(orders.settings.cluster) / "runs" / name
@@ -168,11 +168,11 @@ class Session:
 
 
 def _lab(folder: Path, orders: Orders, history: str | None) -> Lab:
-    from orchestrator.cli.attend import Attendant
+    from orchestrator.cli.watching import Foreground
     from orchestrator.experiments.lab import Lab
     from orchestrator.reports.text import clean
 
-    attendant = functools.cache(lambda path: Attendant(path, history))
+    attendant = functools.cache(lambda path: Foreground(path, history))
 
     def say(line: str) -> None:
         with contextlib.suppress(OSError):  # a closed terminal must not end the work
@@ -182,16 +182,16 @@ def _lab(folder: Path, orders: Orders, history: str | None) -> Lab:
 
 
 def _attend(lab: Lab, entry: Entry, as_json: bool, mirror: Path | None = None) -> Exit:
-    from orchestrator.cli import attend
+    from orchestrator.cli import watching
     from orchestrator.experiments import conducting, hunting
     from orchestrator.runs.mirror import copy
 
     try:
         report = hunting.pursue(lab) if lab.orders.kind == "hunt" else conducting.conduct(lab)
-    except attend.Detached:
+    except watching.Detached:
         return (
-            attend.say_detached(entry, as_json)
-            if attend.WATCH_ONLY in os.environ
+            watching.say_detached(entry, as_json)
+            if watching.WATCH_ONLY in os.environ
             else _detach(entry, as_json)
         )
     if mirror:
@@ -204,12 +204,12 @@ def _attend(lab: Lab, entry: Entry, as_json: bool, mirror: Path | None = None) -
 
 
 def _detach(entry: Entry, as_json: bool) -> Exit:
-    from orchestrator.cli import attend
-    from orchestrator.runs import views
+    from orchestrator.cli import watching
+    from orchestrator.runs import status
 
     folder = Path(entry.folder)
-    attend.in_background(entry.resume, folder)
+    watching.in_background(entry.resume, folder)
     deadline = time.monotonic() + 5  # so that, as a rule, `status` finds it running
-    while views.state(folder) == "unwatched" and time.monotonic() < deadline:
+    while status.state(folder) == "unwatched" and time.monotonic() < deadline:
         time.sleep(0.05)
-    return attend.say_detached(entry, as_json)
+    return watching.say_detached(entry, as_json)

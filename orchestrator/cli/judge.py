@@ -36,12 +36,12 @@ def judge(
 
     A run folder holds its own profile and baselines, so --cluster and --history are for a harness's logs.
     """
-    from orchestrator.cli import attend
-    from orchestrator.runs import again
+    from orchestrator.cli import watching
+    from orchestrator.runs import rejudge
 
-    changes = again.Changes(stage, stages_dir, overlay, sets)
+    changes = rejudge.Changes(stage, stages_dir, overlay, sets)
     if (folder / "run.json").exists():
-        result = again.judge_run(folder, changes)
+        result = rejudge.judge_run(folder, changes)
     else:
-        result = again.judge_logs(folder, changes, cluster, history)
-    return attend.show(result, folder, as_json)
+        result = rejudge.judge_logs(folder, changes, cluster, history)
+    return watching.show(result, folder, as_json)

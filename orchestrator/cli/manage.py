@@ -48,10 +48,10 @@ def _list(rows: list[dict[str, Any]], as_json: bool) -> None:
 
 
 def _show(entry: Entry, as_json: bool) -> None:
-    from orchestrator.cli import live
+    from orchestrator.cli import progress
     from orchestrator.model import codec
     from orchestrator.reports.text import clean
-    from orchestrator.runs import views
+    from orchestrator.runs import status as views
 
     runs = _runs(entry)
     row, seen = _summary(entry), [views.view(stage) for run in runs for stage in run.stages]
@@ -61,10 +61,10 @@ def _show(entry: Entry, as_json: bool) -> None:
         options.print_json({**row, **waiting, "stages": codec.encode(seen)})
         return
     click.echo(f"{entry.id}: {row.get('outcome', row['state'])}, in {entry.folder}")
-    for line in filter(None, (row.get("headline"), outage and live.describe_outage(outage))):
+    for line in filter(None, (row.get("headline"), outage and progress.describe_outage(outage))):
         click.echo(clean(line))
     for one in seen:
-        click.echo(f"  {clean(one.name)}\n    {live.describe(one)}")
+        click.echo(f"  {clean(one.name)}\n    {progress.describe(one)}")
     if row["state"] == "unwatched":
         click.echo(
             f"Its jobs go on, but nobody submits, retries or reports. Attach: stagectl watch {entry.id}"
@@ -74,7 +74,7 @@ def _show(entry: Entry, as_json: bool) -> None:
 def _summary(entry: Entry) -> dict[str, Any]:
     """An experiment or hunt has a status for an outcome, and a headline."""
     from orchestrator import files
-    from orchestrator.runs import views
+    from orchestrator.runs import status as views
 
     folder = Path(entry.folder)
     row = {"id": entry.id, "folder": entry.folder, "tags": entry.tags, "state": views.state(folder)}
@@ -87,7 +87,7 @@ def _summary(entry: Entry) -> dict[str, Any]:
 
 
 def _runs(entry: Entry) -> list[Run]:
-    from orchestrator.runs import views
+    from orchestrator.runs import status as views
     from orchestrator.runs.folder import Run
 
     return views.runs_in(Path(entry.folder)) if entry.resume else [Run.open(Path(entry.folder))]
@@ -99,20 +99,20 @@ def _runs(entry: Entry) -> list[Run]:
 @options.as_json
 def watch(run: str | None, history: str | None, as_json: bool) -> Exit:
     """Attach to a run until it ends, and exit as `run` would. Ctrl-C only stops the watching."""
-    from orchestrator.cli import attend
+    from orchestrator.cli import watching
     from orchestrator.runs import index
 
     entry = index.find(run)
     if entry.resume:
         os.chdir(entry.cwd or entry.folder)
         command = [sys.executable, "-m", "orchestrator", *entry.resume, *(["--json"] * as_json)]
-        os.execve(sys.executable, command, {**os.environ, attend.WATCH_ONLY: "1"})
+        os.execve(sys.executable, command, {**os.environ, watching.WATCH_ONLY: "1"})
     (attached,) = _runs(entry)
     try:
-        result = attend.Attendant(attached.path, entry.history or history, cancels=False).watch(attached)
-    except attend.Detached:
-        return attend.say_detached(entry, as_json)
-    return attend.show(result, attached.path, as_json)
+        result = watching.Foreground(attached.path, entry.history or history, cancels=False).watch(attached)
+    except watching.Detached:
+        return watching.say_detached(entry, as_json)
+    return watching.show(result, attached.path, as_json)
 
 
 @click.command(epilog=options.examples("stagectl logs -f --step gen0 --rank 0"))
@@ -124,7 +124,8 @@ def watch(run: str | None, history: str | None, as_json: bool) -> Exit:
 @click.option("-f", "--follow", is_flag=True, help="Go on until the run is over.")
 def logs(run: str | None, stage: str, step: str, rank: int | None, lines: int | None, follow: bool) -> None:
     """Print the logs of each stage's latest attempt, each line under its step and rank."""
-    from orchestrator.runs import index, views
+    from orchestrator.runs import index
+    from orchestrator.runs import status as views
     from orchestrator.runs.tail import Tail
 
     entry = index.find(run)
@@ -149,7 +150,8 @@ def logs(run: str | None, stage: str, step: str, rank: int | None, lines: int | 
 @options.as_json
 def cancel(run: str | None, tag: str | None, as_json: bool) -> None:
     """Cancel a run's jobs and write its reports. RUN is a folder or an id; the default is the latest."""
-    from orchestrator.runs import index, views
+    from orchestrator.runs import index
+    from orchestrator.runs import status as views
 
     if run and tag is not None:
         raise UserError("give either RUN or --tag, not both")
@@ -171,11 +173,12 @@ def cancel(run: str | None, tag: str | None, as_json: bool) -> None:
 
 def _stop_jobs(entry: Entry) -> None:
     """Of a run that is over too, which may have had to leave one behind in an outage."""
-    from orchestrator.runs import space, views, watcher
+    from orchestrator.runs import full_disk, watcher
+    from orchestrator.runs import status as views
     from orchestrator.runs.folder import request_cancel
 
     folder, message = Path(entry.folder), "`stagectl cancel` was run"
-    with space.explained(folder):
+    with full_disk.explained(folder):
         if entry.resume and views.state(folder) != "over":
             request_cancel(folder, message)
         for run in _runs(entry):
@@ -184,18 +187,19 @@ def _stop_jobs(entry: Entry) -> None:
 
 def _wind_up(entry: Entry, deadline: float) -> None:
     """See that the reports get written. A watcher that hangs keeps those, but not the jobs."""
-    from orchestrator.cli import attend
-    from orchestrator.runs import views, watcher
+    from orchestrator.cli import watching
+    from orchestrator.runs import status as views
+    from orchestrator.runs import watcher
 
     def give_up() -> None:
         if time.monotonic() > deadline:
-            raise attend.Detached
+            raise watching.Detached
 
-    with contextlib.suppress(attend.Detached):
+    with contextlib.suppress(watching.Detached):
         for run in _runs(entry):
             watcher.watch(run, entry.history, give_up)
     if entry.resume and views.state(Path(entry.folder)) == "unwatched":
-        attend.in_background(entry.resume, Path(entry.folder), entry.cwd)
+        watching.in_background(entry.resume, Path(entry.folder), entry.cwd)
 
 
 @click.command(epilog=options.examples("stagectl clean --older-than 30d --dry-run"))

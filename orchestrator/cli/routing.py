@@ -63,9 +63,9 @@ def _route(command: click.Command, here: Callable[..., Any], /, **given: Any) ->
             _mention_other_clusters()
         return code
     if command.name == "watch":
-        from orchestrator.cli import abroad
+        from orchestrator.cli import over_ssh
 
-        return abroad.watch(*remote, given["history"], given["as_json"])
+        return over_ssh.watch(*remote, given["history"], given["as_json"])
     return forward(remote.cluster, command, given | ({"run": remote.run} if about_one else {}))
 
 

@@ -44,7 +44,7 @@ def run(
 
     STAGE is a name, a selector, a pattern with *, or the path of a stage file or folder.
     """
-    from orchestrator.cli import attend
+    from orchestrator.cli import watching
     from orchestrator.model.result import Origin
     from orchestrator.runs import artifacts, environment
     from orchestrator.runs.folder import Settings
@@ -58,11 +58,11 @@ def run(
     origin = Origin(branch, target_branch, pull_request)
     settings = Settings(cluster, asked.simulate, origin, not disable_fail_fast, clean_env)
     repeat = environment.redact(asked.repeat(stages))
-    settings = dataclasses.replace(settings, command=attend.command_line(), repeat=repeat)
+    settings = dataclasses.replace(settings, command=watching.command_line(), repeat=repeat)
     if cluster.login:
-        from orchestrator.cli import abroad
+        from orchestrator.cli import over_ssh
 
-        return abroad.start_run(stages, settings, artifact, **given)
+        return over_ssh.start_run(stages, settings, artifact, **given)
     return start(stages, settings, **given)
 
 
@@ -72,14 +72,14 @@ def run(
 @options.attendance
 def rerun(earlier: str | None, cluster: str | None, history: str | None, **given: Any) -> int:
     """Repeat the stages of a run that did not pass, from the definitions that it recorded."""
-    from orchestrator.cli import attend
+    from orchestrator.cli import watching
     from orchestrator.runs import index
     from orchestrator.runs.folder import Run
 
     if remote := routing.destination(earlier, cluster):
-        from orchestrator.cli import abroad
+        from orchestrator.cli import over_ssh
 
-        return abroad.rerun(remote.cluster, remote.run, history=history, **given)
+        return over_ssh.rerun(remote.cluster, remote.run, history=history, **given)
     entry = index.find(earlier)
     before = Run.open(Path(entry.folder))
     if (result := before.result()) is None:
@@ -90,7 +90,7 @@ def rerun(earlier: str | None, cluster: str | None, history: str | None, **given
     ]
     if not stages:
         raise UserError(f"every stage of {before.id} passed or is waived, so there is nothing to repeat")
-    settings = dataclasses.replace(before.settings, command=attend.command_line(), parent=None)
+    settings = dataclasses.replace(before.settings, command=watching.command_line(), parent=None)
     return start(stages, settings, history=history or entry.history, **given)
 
 
@@ -105,7 +105,7 @@ def start(
     detach: bool,
     as_json: bool,
 ) -> Exit:
-    from orchestrator.cli import attend
+    from orchestrator.cli import watching
     from orchestrator.planning import site
     from orchestrator.runs import index, mirror, roster
     from orchestrator.runs.folder import Run, new_id
@@ -119,9 +119,9 @@ def start(
     entry = index.Entry(started.id, str(started.path), tags, history)
     roster.register(settings.cluster, entry)
     options.notice(f"run {started.id}{' (simulated)' * settings.simulate} is in {started.path}")
-    result = attend.attend(started, entry, detach=detach, as_json=as_json)
+    result = watching.attend(started, entry, detach=detach, as_json=as_json)
     if result is None:
         return Exit.PASSED
     if out and run_id:
         mirror.copy(started.path, out)
-    return attend.show(result, out or started.path, as_json)
+    return watching.show(result, out or started.path, as_json)

@@ -121,7 +121,7 @@ def _examine(
     cluster: Cluster, image: str | None, nodes: int | None, gpus_per_node: int, wait: str
 ) -> tuple[list[Check] | None, Path]:
     """No checks if the job was cancelled."""
-    from orchestrator.cli import attend
+    from orchestrator.cli import watching
     from orchestrator.planning import site
     from orchestrator.runs import preflight
     from orchestrator.runs.folder import Run, Settings, new_id
@@ -138,8 +138,8 @@ def _examine(
             f"{folder} cannot be made: {error.strerror}", "set `workdir` to a folder of yours"
         ) from None
     try:
-        (result,) = attend.Attendant(run.path, None).watch(run).stages
-    except attend.Detached:
+        (result,) = watching.Foreground(run.path, None).watch(run).stages
+    except watching.Detached:
         options.notice(f"the job ends by itself; `stagectl cancel {folder}` ends it now")
         return None, folder
     if result.exit_code == Exit.CANCELLED:

@@ -17,7 +17,7 @@ from pathlib import Path
 
 MARK = "stagectl-says"  # sets our lines apart from a login shell's banner
 _KEPT = 60 * 86400  # an unused version
-_PROOF = "import sqlite3, alembic.command, click, jinja2, submitit, yaml, orchestrator.remote.porter"
+_PROOF = "import sqlite3, alembic.command, click, jinja2, submitit, yaml, orchestrator.remote.server"
 
 
 def say(text: str) -> None:
@@ -68,4 +68,4 @@ def main(content: str) -> None:
     except OSError as error:
         sys.exit("stagectl cannot be installed: " + str(error))
     python = str(target / "bin/python")
-    os.execv(python, [python, "-I", "-m", "orchestrator.remote.porter", sys.executable])
+    os.execv(python, [python, "-I", "-m", "orchestrator.remote.server", sys.executable])

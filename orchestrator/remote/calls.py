@@ -15,8 +15,8 @@ from typing import Any
 
 from orchestrator.errors import Exit, Problem, UserError
 from orchestrator.model.cluster import Cluster
-from orchestrator.remote import trees
-from orchestrator.remote.link import Porter
+from orchestrator.remote import sync
+from orchestrator.remote.link import Server
 from orchestrator.remote.wire import Message, Wire
 from orchestrator.runs import mirror
 
@@ -47,25 +47,25 @@ class Call:
 
     cluster: Cluster
     words: Sequence[str]
-    order: Mapping[str, Any] | None = None  # see cli.errand
+    order: Mapping[str, Any] | None = None  # see cli.login_node
     history: str | None = None
     finish: bool = False  # it runs to its end even if the connection drops
     mirror: tuple[str, Path] | None = None  # a folder there, and its copy here, which is kept up to date
     stream: Callable[[], Callable[[bytes], None]] | None = None  # takes the output, anew on each connection
     begun: bool = field(default=False, init=False)
 
-    def __call__(self, porter: Porter) -> Answer:
-        self._send(porter.wire)
+    def __call__(self, server: Server) -> Answer:
+        self._send(server.wire)
         printed: list[bytes] = []
         show = self.stream() if self.stream else printed.append
-        while (message := porter.wire.receive())["kind"] != "exit":
+        while (message := server.wire.receive())["kind"] != "exit":
             self.begun = True
             if message["kind"] == "out":
                 show(message["data"])
             elif message["kind"] == "err":
                 _tell(message["data"])
             elif self.mirror:
-                _reflect(porter.wire, self.mirror[1], message)
+                _reflect(server.wire, self.mirror[1], message)
         return Answer(message["code"], b"".join(printed).decode(errors="replace"))
 
     def _send(self, wire: Wire) -> None:
@@ -79,7 +79,7 @@ class Call:
             offered={name: os.environ[name] for name in passed if not name.startswith("STAGECTL_")},
             finish=self.finish,
             folder=self.mirror and self.mirror[0],
-            stock=self.mirror and trees.stock(self.mirror[1], mirror.contents(self.mirror[1])),
+            stock=self.mirror and sync.stock(self.mirror[1], mirror.contents(self.mirror[1])),
         )
 
 
@@ -97,7 +97,7 @@ def _reflect(wire: Wire, folder: Path, message: Message) -> None:
         for name in set(message["names"]) & set(mirror.PASSING):
             (folder / name).unlink(missing_ok=True)
     elif message["kind"] == "file" and "/." not in f"/{message['name']}":
-        trees.take(wire, folder, message)
+        sync.take(wire, folder, message)
 
 
 class Lines:

@@ -25,7 +25,7 @@ _STEADY = 60.0  # a connection that lasted so long ends an outage
 
 
 @dataclass(frozen=True)
-class Porter:
+class Server:
     """The other end, which is ready for a request."""
 
     wire: Wire
@@ -37,7 +37,7 @@ class Link:
         assert cluster.login
         self.cluster, self._login, self._say = cluster, cluster.login, say
         self._hosts = collections.deque(cluster.login.hosts)
-        self._open: tuple[Connection, Porter] | None = None
+        self._open: tuple[Connection, Server] | None = None
         self._latest: Connection | None = None
         self._rounds = _FIRST_ROUNDS
         self._deadline = float("inf")
@@ -53,7 +53,7 @@ class Link:
         if latest := self._latest:
             latest.cut()
 
-    def do(self, work: Callable[[Porter], T]) -> T:
+    def do(self, work: Callable[[Server], T]) -> T:
         """`work` begins anew on each connection, so it must be safe to repeat."""
         failures, problems = 0, dict[str, Problem]()
         while True:
@@ -69,12 +69,12 @@ class Link:
             self._hosts.rotate(-1)
             self._pause(failures, problems, problem)
 
-    def _porter(self) -> Porter:
+    def _porter(self) -> Server:
         if self._open is None:
             self._latest = Connection(self._login, self._hosts[0], 4 if self._hurried else 15)
             self._latest.open(self._say)
             hello = self._latest.wire.ask("hello", cluster=codec.encode(self.cluster))
-            self._open = self._latest, Porter(self._latest.wire, PurePosixPath(hello["workdir"]))
+            self._open = self._latest, Server(self._latest.wire, PurePosixPath(hello["workdir"]))
             self._rounds = _BLIND_ROUNDS
         return self._open[1]
 

@@ -70,7 +70,7 @@ class Connection:
         self.wire = Wire(self._ssh.stdout, self._ssh.stdin)
 
     def open(self, say: Callable[[str], None]) -> None:
-        """Return once the porter listens. Raises Closed."""
+        """Return once the server listens. Raises Closed."""
         self.wire.write(self._boot)
         if self._hear(_GREETING) == "missing":
             say(f"installing stagectl on {self.host}")
@@ -94,7 +94,7 @@ class Connection:
         self._ssh.kill()
 
     def was_cut(self) -> bool:
-        """After Closed: whether the network or a signal ended it, and not the porter."""
+        """After Closed: whether the network or a signal ended it, and not the server."""
         with contextlib.suppress(subprocess.TimeoutExpired):
             return not 0 < self._ssh.wait(2) < 128
         return True

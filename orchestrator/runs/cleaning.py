@@ -12,7 +12,7 @@ from pathlib import Path
 from orchestrator.errors import UserError
 from orchestrator.model.cluster import Cluster
 from orchestrator.planning import site
-from orchestrator.runs import index, views
+from orchestrator.runs import index, status
 
 _CACHES = ("builds/*", "artifacts/*", "images/*.sqsh", "repos/*")
 
@@ -49,12 +49,12 @@ def _is_old(path: Path, age: float) -> bool:
 
 
 def _is_live(folder: Path) -> bool:
-    return views.state(folder) != "over"
+    return status.state(folder) != "over"
 
 
 def _used_by(folder: Path) -> Iterator[str]:
     with contextlib.suppress(UserError):  # a run that is only half set up uses nothing yet
         for case in (
-            case for run in views.runs_in(folder) for stage in run.stages for case in stage.plan.cases
+            case for run in status.runs_in(folder) for stage in run.stages for case in stage.plan.cases
         ):
             yield from filter(None, (case.image_file, case.artifact, case.build and case.build.folder))

@@ -28,7 +28,7 @@ from orchestrator.model.plan import Plan
 from orchestrator.model.result import Origin, Reason, RunResult, StageResult
 from orchestrator.model.stage import Case, Stage
 from orchestrator.planning import planner
-from orchestrator.runs import preflight, space
+from orchestrator.runs import full_disk, preflight
 from orchestrator.schedulers import runtime, scheduler_of
 
 
@@ -130,7 +130,7 @@ class Run:
             for stage in stages
         ]
         run = cls.of_plans(folder, plans, settings, run_id, asked)
-        with space.explained(run.path):
+        with full_disk.explained(run.path):
             for stage, place in zip(stages, run.stages, strict=True):
                 _save_once(place.path / "stage.json", stage)
         return run
@@ -154,9 +154,9 @@ class Run:
             scheduler_of(settings.cluster).check(str(folder))
             preflight.check(plans, folder)
         names = tuple(plan.name for plan in plans)
-        with space.explained(folder):
+        with full_disk.explained(folder):
             run = cls._claim(folder, Manifest(run_id or new_id(), time.time(), identity, settings, names))
-            space.prepare(folder)
+            full_disk.prepare(folder)
             runtime.install(folder, slurm=settings.cluster.scheduler == "slurm", simulator=settings.simulate)
             for plan, stage in zip(plans, run.stages, strict=True):
                 _save_once(stage.path / "plan.json", plan)

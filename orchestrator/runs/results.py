@@ -20,7 +20,7 @@ from orchestrator.model.result import (
     overall,
 )
 from orchestrator.model.stage import Gate
-from orchestrator.runs import environment, space
+from orchestrator.runs import environment, full_disk
 from orchestrator.runs.folder import Run, StageFolder
 from orchestrator.verdicts import gates, judge
 
@@ -50,8 +50,8 @@ def verdict(run: Run, attempt: AttemptFolder, plan: Plan, history: str | None) -
 def _as_watched(attempt: AttemptFolder, result: StageResult) -> StageResult:
     """Add what only the watcher knows."""
     stop, job = attempt.stop(), attempt.job()
-    if result.reasons and stop == space.REASON:  # its logs are cut short, so they prove nothing
-        result = dataclasses.replace(result, reasons=(space.REASON,))
+    if result.reasons and stop == full_disk.REASON:  # its logs are cut short, so they prove nothing
+        result = dataclasses.replace(result, reasons=(full_disk.REASON,))
     if stop and job and job.id and not (job.ended or attempt.end()):
         notice = (
             f"the scheduler did not confirm the end of job {job.id}. The job stops by itself as soon as "

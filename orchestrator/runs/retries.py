@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from orchestrator import files
 from orchestrator.model.result import Reason, StageResult
-from orchestrator.runs import results, space
+from orchestrator.runs import full_disk, results
 from orchestrator.runs.folder import Run
 
 NO_ROOM = "no-room-without-avoided-nodes"
-_FREE = (NO_ROOM, space.REASON.signature)  # stagectl ended these attempts itself, so they cost no retry
+_FREE = (NO_ROOM, full_disk.REASON.signature)  # stagectl ended these attempts itself, so they cost no retry
 
 
 def needs_another(run: Run, verdicts: Sequence[StageResult]) -> bool:

@@ -16,7 +16,7 @@ from orchestrator import files, locks
 from orchestrator.model import codec
 from orchestrator.model.attempt import Job
 from orchestrator.model.result import Reason, StageResult
-from orchestrator.runs import results, retries, suspects
+from orchestrator.runs import avoided_nodes, results, retries
 from orchestrator.runs.folder import Run, StageFolder
 from orchestrator.schedulers.api import Refused, Sighting, Ticket, Unexplained, Unreachable
 
@@ -113,7 +113,7 @@ class Tracker:
         """None where another watcher was quicker, on a file system without locks."""
         if self.flight is None:
             name = f"stagectl-{files.safe_name(self._run.id)[:40]}-{os.urandom(4).hex()}"
-            exclude = () if retries.found_no_room(self._verdicts) else suspects.avoided(self._cluster)
+            exclude = () if retries.found_no_room(self._verdicts) else avoided_nodes.avoided(self._cluster)
             attempt, job = (
                 self.stage.attempt(len(self._verdicts) + 1),
                 Job(name, time.time(), exclude=exclude),
@@ -229,7 +229,7 @@ class Tracker:
         last = self._verdicts[-1]
         for reason in last.reasons:
             if reason.blames_node and reason.node:
-                suspects.remember(self._cluster, reason.node, reason.message, last.ended or time.time())
+                avoided_nodes.remember(self._cluster, reason.node, reason.message, last.ended or time.time())
         if not retries.needs_another(self._run, self._verdicts):
             self._finish(None)
 

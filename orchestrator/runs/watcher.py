@@ -13,9 +13,9 @@ from collections.abc import Callable, Iterator, Sequence
 from orchestrator import locks
 from orchestrator.errors import Exit
 from orchestrator.model.result import Reason, RunResult
-from orchestrator.runs import results, space
+from orchestrator.runs import full_disk, results
+from orchestrator.runs.dispatcher import Dispatcher
 from orchestrator.runs.folder import Run, request_cancel
-from orchestrator.runs.liaison import Liaison
 from orchestrator.runs.preparation import Preparation
 from orchestrator.runs.tracker import Tracker, waited_too_long
 from orchestrator.schedulers import scheduler_of
@@ -31,7 +31,7 @@ def watch(run: Run, history: str | None = None, on_tick: Callable[[], None] = la
 
     `on_tick` is called at least once a second. It may raise, which leaves the jobs running.
     """
-    with space.explained(run.path):
+    with full_disk.explained(run.path):
         while (result := run.result()) is None:
             with locks.holding(run.path / locks.WATCHER, wait=False) as ours:
                 if ours:
@@ -59,7 +59,7 @@ def _lead(run: Run, history: str | None, on_tick: Callable[[], None]) -> RunResu
         with contextlib.closing(_Watcher(run, history, on_tick)) as watcher:
             return watcher.run()
     except OSError as error:
-        if space.is_full(error):
+        if full_disk.is_full(error):
             _release(run)
         raise
 
@@ -68,7 +68,7 @@ def _release(run: Run) -> None:
     """On a full disk no job can give a result, so none may keep its GPUs."""
     tickets = [ticket for ticket in _tickets(run) if not (ticket.attempt.path / "verdict.json").exists()]
     for ticket in tickets:
-        space.mark(ticket.attempt)
+        full_disk.mark(ticket.attempt)
     deadline = time.monotonic() + _RELEASE_WAIT
     with contextlib.suppress(Unreachable):
         while _cancel_jobs(run, tickets) and time.monotonic() < deadline:
@@ -99,7 +99,7 @@ class _Watcher:
     def __init__(self, run: Run, history: str | None, on_tick: Callable[[], None]) -> None:
         self._run, self._history, self._on_tick = run, history, on_tick
         self._limits = run.settings.cluster.limits
-        self._liaison = Liaison(run)
+        self._dispatcher = Dispatcher(run)
         self._preparation = Preparation(run, watch)
         self._all = [Tracker(run, stage, history) for stage in run.stages]
         self._open = list(self._all)
@@ -113,26 +113,26 @@ class _Watcher:
         while self._open:
             self._step()
         self._preparation.close()
-        self._liaison.drain()
+        self._dispatcher.drain()
         return results.publish(self._run, [t.result for t in self._all if t.result], self._history)
 
     def close(self) -> None:
-        self._liaison.interrupt()
+        self._dispatcher.interrupt()
 
     def _step(self) -> None:
-        space.probe(self._run.path)
+        full_disk.probe(self._run.path)
         caught_up = self._advance()
         self._on_tick()
         self._heed()
         self._open = [tracker for tracker in self._open if tracker.result is None]
         if not self._open:
             return
-        self._liaison.poll(self._open)
-        self._liaison.submit(self._admitted() if caught_up else ())
-        if self._needs_history and not self._liaison.is_submitting:  # slow, and the jobs have yet to end
+        self._dispatcher.poll(self._open)
+        self._dispatcher.submit(self._admitted() if caught_up else ())
+        if self._needs_history and not self._dispatcher.is_submitting:  # slow, and the jobs have yet to end
             self._needs_history = False
             threading.Thread(target=importlib.import_module, args=[_HISTORY], daemon=True).start()
-        self._liaison.wait(_tick(0 if self._stop else len(self._open)) if caught_up else 0)
+        self._dispatcher.wait(_tick(0 if self._stop else len(self._open)) if caught_up else 0)
 
     def _advance(self) -> bool:
         """False if there was more to judge than one step may take."""
@@ -149,12 +149,12 @@ class _Watcher:
         reason = self._run.cancellation() or self._stop or self._fail_fast()
         if reason and reason != self._stop:
             if self._stop is None:
-                self._liaison.interrupt()
+                self._dispatcher.interrupt()
             self._stop = reason
             for tracker in self._open:
                 tracker.stop(reason)
         for tracker in self._open:
-            self._liaison.see_off(tracker)
+            self._dispatcher.see_off(tracker)
             if not tracker.flight and (why := reason or self._cannot_submit()):
                 tracker.stop(why)
 
@@ -168,7 +168,7 @@ class _Watcher:
 
     def _cannot_submit(self) -> Reason | None:
         """The stages behind a failing submission have been waiting just as long."""
-        outage = self._liaison.submit_outage
+        outage = self._dispatcher.submit_outage
         if outage and time.time() - outage.since > self._limits.queue:
             return waited_too_long(self._limits.queue, outage.message)
         return None
@@ -176,7 +176,7 @@ class _Watcher:
     def _admitted(self) -> Iterator[Tracker]:
         """The stages that may be submitted now, in order, so that a large one is not passed for ever."""
         flying = [tracker.gpus for tracker in self._open if tracker.flight and not tracker.needs_job]
-        flying += self._liaison.leaving() if self._limits.jobs or self._limits.gpus else []
+        flying += self._dispatcher.leaving() if self._limits.jobs or self._limits.gpus else []
         jobs, gpus = len(flying), sum(flying)
         for tracker in self._open:
             if tracker.needs_job and (tracker.flight or self._is_prepared(tracker)):

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from orchestrator.model.result import Projection
-from orchestrator.runs import again
+from orchestrator.runs import rejudge
 from tests.faults.catalogue import HARMLESS
 from tests.support.command import REFERENCE
 from tests.verdicts import harness
@@ -21,7 +21,7 @@ def judge(tmp_path):
     def judge(changes=None, rule=None, stage=REFERENCE):
         sets = [f"evidence={json.dumps([rule])}"] if rule else []
         folder = harness.write(tmp_path / "logs", changes)
-        return again.judge_logs(folder, again.Changes(stage, sets=sets), None, None).stages[0]
+        return rejudge.judge_logs(folder, rejudge.Changes(stage, sets=sets), None, None).stages[0]
 
     return judge
 

@@ -61,7 +61,7 @@ class _Pace:
         self._pause = min(2 * self._pause, self._longest, _BUSY_POLL if changed else self._longest)
 
 
-class Liaison:
+class Dispatcher:
     def __init__(self, run: Run) -> None:
         self._run, self._scheduler = run, scheduler_of(run.settings.cluster)
         self._env = environment.for_job(run.settings.cluster, clean=run.settings.clean_env)

@@ -21,7 +21,7 @@ REASON = Reason(
     signature="no-space",
     retry=True,
 )
-_SPARE = ".no-space.json"
+_SPARE = ".no-full_disk.json"
 
 
 def is_full(error: OSError) -> bool:

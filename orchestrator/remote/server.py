@@ -1,4 +1,4 @@
-"""Serves one connection on the login node: takes in cargo, runs commands, and sends their folders back."""
+"""Serves one connection on the login node: takes in uploads, runs commands, and sends their folders back."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from orchestrator.errors import UserError
 from orchestrator.model import codec
 from orchestrator.model.cluster import Cluster
 from orchestrator.planning import site
-from orchestrator.remote import boot, trees
+from orchestrator.remote import boot, sync
 from orchestrator.remote.wire import BLOCK, Closed, Message, Wire
 from orchestrator.runs import mirror
 from orchestrator.sources.git import Git
@@ -50,7 +50,7 @@ def serve(wire: Wire, python: str) -> None:
         if request["kind"] == "call":
             _Call(wire, request, cluster).run()
         else:
-            _CARGO[request["kind"]](wire, Path(request["path"]), request)
+            _UPLOADS[request["kind"]](wire, Path(request["path"]), request)
 
 
 def _take_folder(wire: Wire, target: Path, request: Message) -> None:
@@ -65,9 +65,9 @@ def _take_folder(wire: Wire, target: Path, request: Message) -> None:
         if request["whole"] and not ours:  # another sender is at it, or a dropped one is not yet missed
             draft = Path(tempfile.mkdtemp(prefix=f".{target.name}.", dir=target.parent))
             draft.chmod(target.parent.stat().st_mode)
-        wire.send("stock", stock=trees.stock(draft, trees.everything(draft)))
+        wire.send("stock", stock=sync.stock(draft, sync.everything(draft)))
         while (message := wire.receive())["kind"] != "end":
-            trees.take(wire, draft, message)
+            sync.take(wire, draft, message)
         if not target.exists():
             draft.rename(target)
     wire.send("done")
@@ -99,7 +99,7 @@ def _take_pack(wire: Wire, store: Path, request: Message) -> None:
     wire.send("done")
 
 
-_CARGO = {"folder": _take_folder, "repository": _open_repository, "pack": _take_pack}
+_UPLOADS = {"folder": _take_folder, "repository": _open_repository, "pack": _take_pack}
 
 
 class _Call:
@@ -116,7 +116,7 @@ class _Call:
             json.dump({**request["errand"], "cluster": codec.encode(cluster)}, orders)
             orders.seek(0)
             self._child = subprocess.Popen(
-                [sys.executable, "-I", "-X", "utf8", "-m", "orchestrator.cli.errand"],
+                [sys.executable, "-I", "-X", "utf8", "-m", "orchestrator.cli.login_node"],
                 env={**request["offered"], **inherited, **request["env"]},
                 stdin=orders,
                 stdout=subprocess.PIPE,
@@ -162,7 +162,7 @@ class _Call:
             folder = Path(self._request["folder"])
             names = mirror.contents(folder)
             self._wire.send("gone", names=[name for name in mirror.PASSING if name not in names])
-            trees.send(self._wire, folder, names, self._request["stock"])
+            sync.send(self._wire, folder, names, self._request["stock"])
 
 
 def main() -> None:

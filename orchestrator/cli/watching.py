@@ -14,11 +14,11 @@ from pathlib import Path
 
 import click
 
-from orchestrator.cli import live, options
+from orchestrator.cli import options, progress
 from orchestrator.errors import Exit
 from orchestrator.model import codec
 from orchestrator.model.result import RunResult
-from orchestrator.runs import environment, index, views, watcher
+from orchestrator.runs import environment, index, status, watcher
 from orchestrator.runs.folder import Run, request_cancel
 
 WATCH_ONLY = "STAGECTL_WATCH_ONLY"  # set for a command that `watch` or --detach runs: no signal cancels
@@ -29,7 +29,7 @@ class Detached(Exception):
     """This process stops watching. The jobs go on."""
 
 
-class Attendant:
+class Foreground:
     """Watches the runs of one command. SIGTERM and Ctrl-C cancel all that lies in `folder`."""
 
     def __init__(self, folder: Path, history: str | None, *, cancels: bool = True) -> None:
@@ -42,16 +42,16 @@ class Attendant:
 
     def watch(self, run: Run) -> RunResult:
         """Raises Detached."""
-        with live.Progress(run) as progress:
+        with progress.Progress(run) as shown:
 
             def tick() -> None:
                 if self._signal and not self._cancelled:
-                    progress.clear()
+                    shown.clear()
                     self._answer(signal.Signals(self._signal))
-                progress.update()
+                shown.update()
 
             result = watcher.watch(run, self._history, tick)
-            progress.update()
+            shown.update()
             return result
 
     def _on_signal(self, number: int, _: object) -> None:
@@ -108,7 +108,7 @@ def in_background(arguments: Sequence[str], folder: Path, cwd: str | None = None
 
 
 def say_detached(entry: index.Entry, as_json: bool) -> Exit:
-    state = views.state(Path(entry.folder))
+    state = status.state(Path(entry.folder))
     if as_json:
         options.print_json(
             {"id": entry.id, "folder": entry.folder, "state": "over" if state == "over" else "running"}
@@ -124,7 +124,7 @@ def attend(run: Run, entry: index.Entry, *, detach: bool, as_json: bool) -> RunR
     """See a run through, or hand it to a background watcher and return None."""
     if not detach:
         with contextlib.suppress(Detached):
-            return Attendant(run.path, entry.history).watch(run)
+            return Foreground(run.path, entry.history).watch(run)
     _hand_over(run)
     say_detached(entry, as_json)
     return None
@@ -132,10 +132,10 @@ def attend(run: Run, entry: index.Entry, *, detach: bool, as_json: bool) -> RunR
 
 def _hand_over(run: Run) -> None:
     """On return the run has a watcher, and as a rule its first job is in the queue."""
-    if views.state(run.path) == "unwatched":
+    if status.state(run.path) == "unwatched":
         in_background(["watch", str(run.path)], run.path)
     began = time.monotonic()
-    while (state := views.state(run.path)) != "over":
+    while (state := status.state(run.path)) != "over":
         patience = 15 if state == "unwatched" else 0 if _has_a_job(run) else 3
         if time.monotonic() >= began + patience:
             return

@@ -1,4 +1,4 @@
-"""stagectl on the login node, as the porter starts it. Standard input says what to do.
+"""stagectl on the login node, as the server starts it. Standard input says what to do.
 
 An errand is a command's words. Starting a run or a study also needs an order: what the caller has resolved.
 """

@@ -18,15 +18,15 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from orchestrator import locks
-from orchestrator.cli import attend, options
+from orchestrator.cli import options, watching
 from orchestrator.errors import Exit, InfrastructureError, UserError
 from orchestrator.model import codec
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.result import RunResult
 from orchestrator.model.stage import Stage
-from orchestrator.remote import cargo, records
+from orchestrator.remote import records, uploads
 from orchestrator.remote.calls import SENT, Answer, Call
-from orchestrator.remote.link import Link, Porter
+from orchestrator.remote.link import Link, Server
 from orchestrator.remote.records import Record
 from orchestrator.runs import artifacts, index
 from orchestrator.runs.folder import Settings, new_id
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
 _CANCEL_WAIT = 13.0  # Jenkins stops waiting after 20 s
 
-Opening = Callable[[Porter], tuple[list[str], dict[str, Any] | None]]  # gives an errand's words and order
+Opening = Callable[[Server], tuple[list[str], dict[str, Any] | None]]  # gives an errand's words and order
 
 
 def start_run(stages: Sequence[Stage], settings: Settings, artifact: str | None, **given: Any) -> int:
@@ -45,11 +45,11 @@ def start_run(stages: Sequence[Stage], settings: Settings, artifact: str | None,
     trip = Trip.towards(settings.cluster, **given)
     with _packed(artifact, settings.cluster) as packed:
 
-        def opening(porter: Porter) -> tuple[list[str], dict[str, Any]]:
-            path = packed and cargo.send_artifact(porter, *packed)
+        def opening(server: Server) -> tuple[list[str], dict[str, Any]]:
+            path = packed and uploads.send_artifact(server, *packed)
             sent = [_with_artifact(stage, path) if path else stage for stage in stages]
             order = codec.encode({"stages": sent, "settings": settings})
-            return ["run"], cargo.with_commits_sent(porter, stages, order)
+            return ["run"], uploads.with_commits_sent(server, stages, order)
 
         return trip.make(opening)
 
@@ -60,7 +60,7 @@ def start_study(
     given = {key: getattr(session, key) for key in ("out", "run_id", "tags", "history", "detach", "as_json")}
     trip, (design, sample) = Trip.towards(orders.settings.cluster, **given), freeze()
     order = codec.encode({"orders": orders, "asked": asked, "design": design, "sample": sample})
-    return trip.make(lambda porter: (["study"], cargo.with_commits_sent(porter, [sample], order)))
+    return trip.make(lambda server: (["study"], uploads.with_commits_sent(server, [sample], order)))
 
 
 def rerun(cluster: Cluster, earlier: str | None, **given: Any) -> int:
@@ -106,7 +106,7 @@ def _packed(artifact: str | None, cluster: Cluster) -> Iterator[tuple[Path, str]
         return
     with tempfile.TemporaryDirectory(prefix="stagectl-") as scratch:
         folder = Path(artifacts.provide(artifact, dataclasses.replace(cluster, workdir=scratch)))
-        yield folder, folder.name if folder.is_relative_to(scratch) else cargo.folder_digest(folder)
+        yield folder, folder.name if folder.is_relative_to(scratch) else uploads.folder_digest(folder)
 
 
 def _with_artifact(stage: Stage, path: str) -> Stage:
@@ -196,7 +196,7 @@ class Trip:
                 options.notice("the watch on the login node was ended; watching again")
         index.register(index.Entry(self.record.id, str(mirror)))  # for `report` and `compare`
         if (mirror / "run.json").exists():
-            return attend.show(codec.decode(RunResult, data), mirror, self.as_json)
+            return watching.show(codec.decode(RunResult, data), mirror, self.as_json)
         if not self.as_json:  # only its own process can tell a study's story
             answer = self.link.do(self._call("watch", folder))
         click.echo(answer.printed, nl=False)
@@ -239,4 +239,4 @@ class Trip:
 def _wish(number: int) -> str:
     """To [c]ancel, to [d]etach, or anything else to keep watching."""
     asks = number == signal.SIGINT and sys.stdin.isatty() and sys.stderr.isatty()
-    return attend.ask() if asks else "c"
+    return watching.ask() if asks else "c"

@@ -14,15 +14,15 @@ from typing import Any
 
 from orchestrator import files
 from orchestrator.model.stage import Stage
-from orchestrator.remote import trees
-from orchestrator.remote.link import Porter
+from orchestrator.remote import sync
+from orchestrator.remote.link import Server
 from orchestrator.remote.wire import BLOCK
 from orchestrator.sources.git import Git, GitError
 
 
 def folder_digest(folder: Path) -> str:
     digest = hashlib.sha256()
-    for name in trees.everything(folder):
+    for name in sync.everything(folder):
         path = folder / name
         digest.update(json.dumps([name, path.is_symlink() and str(path.readlink())]).encode())
         if path.is_file() and not path.is_symlink():
@@ -33,29 +33,29 @@ def folder_digest(folder: Path) -> str:
     return digest.hexdigest()[:24]
 
 
-def send_artifact(porter: Porter, folder: Path, name: str) -> str:
+def send_artifact(server: Server, folder: Path, name: str) -> str:
     """Returns where it lies there."""
-    target = porter.workdir / "artifacts" / name
-    _send_folder(porter, folder, target, whole=True)
+    target = server.workdir / "artifacts" / name
+    _send_folder(server, folder, target, whole=True)
     return str(target)
 
 
-def _send_folder(porter: Porter, folder: Path, target: PurePosixPath, *, whole: bool) -> None:
-    theirs = porter.wire.ask("folder", path=str(target), whole=whole)["stock"]
+def _send_folder(server: Server, folder: Path, target: PurePosixPath, *, whole: bool) -> None:
+    theirs = server.wire.ask("folder", path=str(target), whole=whole)["stock"]
     if theirs is not None:
-        names = (name for name in trees.everything(folder) if whole or name not in theirs)
-        trees.send(porter.wire, folder, names, theirs)
-        porter.wire.ask("end")
+        names = (name for name in sync.everything(folder) if whole or name not in theirs)
+        sync.send(server.wire, folder, names, theirs)
+        server.wire.ask("end")
 
 
-def with_commits_sent(porter: Porter, stages: Sequence[Stage], data: Any) -> Any:
+def with_commits_sent(server: Server, stages: Sequence[Stage], data: Any) -> Any:
     """Send the stages' commits with their history. Returns `data`, naming the copy for the repository."""
     sources = [case.source for stage in stages for case in stage.cases if case.source.repo]
     for repo in {str(source.repo) for source in sources}:
         git = Git(Path(repo))
-        store = porter.workdir / "repos" / _name(git)
+        store = server.workdir / "repos" / _name(git)
         commits = {str(source.commit) for source in sources if source.repo == repo}
-        _send_repository(porter, git, store, commits, _merge_bases(git, data))
+        _send_repository(server, git, store, commits, _merge_bases(git, data))
         data = _renamed(data, repo, str(store))
     return data
 
@@ -89,21 +89,21 @@ def _renamed(data: Any, old: str, new: str) -> Any:
 
 
 def _send_repository(
-    porter: Porter, git: Git, store: PurePosixPath, commits: Collection[str], blobs: Sequence[str] = ()
+    server: Server, git: Git, store: PurePosixPath, commits: Collection[str], blobs: Sequence[str] = ()
 ) -> None:
-    tips = porter.wire.ask("repository", path=str(store), settings=_settings(git), shallow=_shallow(git))
+    tips = server.wire.ask("repository", path=str(store), settings=_settings(git), shallow=_shallow(git))
     if blobs or not set(commits) <= set(tips["commits"]):
         common = git("cat-file", "--batch-check", stdin="".join(f"{tip}\n" for tip in tips["commits"]))
         wanted = [*commits, *blobs, *(f"^{tip}" for tip in re.findall(r"(?m)^(\w+) commit ", common))]
         with tempfile.TemporaryDirectory(prefix="stagectl-pack-") as scratch:
             with _pack(git, wanted, Path(scratch)).open("rb") as pack:
-                porter.wire.send("pack", path=str(store), commits=sorted(commits))
-                porter.wire.send_stream(pack)
-            porter.wire.receive()
+                server.wire.send("pack", path=str(store), commits=sorted(commits))
+                server.wire.send_stream(pack)
+            server.wire.receive()
     if git.path("lfs/objects").is_dir():
-        _send_folder(porter, git.path("lfs/objects"), store / "lfs/objects", whole=False)
+        _send_folder(server, git.path("lfs/objects"), store / "lfs/objects", whole=False)
     for name, inner, pins in _submodules(git, commits):
-        _send_repository(porter, inner, store / "modules" / name, pins)
+        _send_repository(server, inner, store / "modules" / name, pins)
 
 
 def _pack(git: Git, wanted: Sequence[str], scratch: Path) -> Path:

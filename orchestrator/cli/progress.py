@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from orchestrator.reports import text
 from orchestrator.runs.folder import Outage, Run, StageFolder
-from orchestrator.runs.views import View, is_over, view
+from orchestrator.runs.status import View, is_over, view
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

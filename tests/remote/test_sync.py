@@ -5,7 +5,7 @@ import io
 import pytest
 
 from orchestrator.errors import InfrastructureError
-from orchestrator.remote import trees
+from orchestrator.remote import sync
 from orchestrator.remote.wire import Closed, Wire
 from orchestrator.runs import mirror
 
@@ -13,12 +13,12 @@ from orchestrator.runs import mirror
 def carry(source, target, cut=None):
     """Returns how many bytes it took."""
     sent = io.BytesIO()
-    stock = trees.stock(target, mirror.contents(target))
-    trees.send(Wire(io.BytesIO(), sent), source, mirror.contents(source), stock)
+    stock = sync.stock(target, mirror.contents(target))
+    sync.send(Wire(io.BytesIO(), sent), source, mirror.contents(source), stock)
     wire = Wire(io.BytesIO(sent.getvalue()[:cut]), io.BytesIO())
     with pytest.raises(Closed):
         while True:
-            trees.take(wire, target, wire.receive())
+            sync.take(wire, target, wire.receive())
     return sent.tell()
 
 
@@ -50,7 +50,7 @@ def test_no_cut_leaves_half_a_result(folders):
 @pytest.mark.parametrize("name", ["../escape", "/tmp/escape"])
 def test_no_name_leads_out_of_the_folder(tmp_path, name):
     with pytest.raises(InfrastructureError):
-        trees.take(Wire(io.BytesIO(), io.BytesIO()), tmp_path, {"kind": "folder", "name": name})
+        sync.take(Wire(io.BytesIO(), io.BytesIO()), tmp_path, {"kind": "folder", "name": name})
 
 
 def test_a_local_mirror_follows_no_link(folders, tmp_path):
