@@ -144,5 +144,5 @@ class AttemptFolder:
         for number, line in enumerate(lines, 1):
             try:
                 yield codec.decode(Event, {**json.loads(line), "line": number})
-            except ValueError:
+            except (ValueError, TypeError):
                 continue  # the node died, or the disk filled, in the middle of this line

@@ -6,9 +6,9 @@ import dataclasses
 import functools
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from orchestrator import files
 from orchestrator.errors import Problem, UserError
@@ -16,6 +16,14 @@ from orchestrator.errors import Problem, UserError
 T = TypeVar("T")
 
 FORMAT_VERSION = 1
+_NUMBER = (int, float)
+_FORMS: dict[Any, tuple[type, ...]] = {
+    Mapping: (dict,),
+    tuple: (list, tuple),
+    Literal: (str,),
+    int: _NUMBER,
+    float: _NUMBER,
+}
 
 
 def encode(value: Any) -> Any:
@@ -31,8 +39,9 @@ def encode(value: Any) -> Any:
 
 
 def decode(kind: type[T], data: Any) -> T:
-    """The inverse of `encode`. Unknown keys are ignored and missing ones take their defaults."""
-    return typing.cast(T, _decode(kind, data))
+    """The inverse of `encode`. Unknown keys are ignored, missing ones take their defaults, and a value of
+    the wrong type is a TypeError."""
+    return typing.cast(T, _reader(kind)(data))  # type: ignore[arg-type]
 
 
 def save(path: Path, value: Any, *, exclusive: bool = False) -> bool:
@@ -49,30 +58,53 @@ def load(kind: type[T], path: Path) -> T | None:
             message = f"format version {data['version']} comes from a newer stagectl"
             raise UserError([Problem(message, "upgrade stagectl", str(path))])
         return decode(kind, data)
-    except (KeyError, TypeError, AttributeError) as error:
-        message = f"stagectl did not write this file, or it is damaged ({error!r})"
-        raise UserError(
-            [Problem(message, "restore the file, or name a run folder of stagectl", str(path))]
-        ) from None
+    except (KeyError, TypeError) as error:
+        cause = f"it has no {error}" if isinstance(error, KeyError) else error
+        message = f"stagectl did not write this file, or it is damaged ({cause})"
+        fix = "restore the file, or name a run folder of stagectl"
+        raise UserError([Problem(message, fix, str(path))]) from None
 
 
-_hints = functools.cache(typing.get_type_hints)
+@functools.cache
+def _reader(kind: Any) -> Callable[[Any], Any]:
+    """A function from JSON data to a value of that type."""
+    options = typing.get_args(kind) if typing.get_origin(kind) in (types.UnionType, typing.Union) else (kind,)
+    builders = [(_forms(option), _builder(option)) for option in options]
+
+    def read(data: Any) -> Any:
+        for forms, build in builders:
+            if isinstance(data, forms):
+                return build(data)
+        raise TypeError(f"{data!r:.60} is of the wrong type")
+
+    return _same if Any in options else read
 
 
-def _decode(kind: Any, data: Any) -> Any:
-    if not isinstance(data, (dict, list)):
-        return data
+def _forms(kind: Any) -> tuple[type, ...]:
+    """The types that a value of this kind has in JSON data."""
+    plain = typing.get_origin(kind) or kind
+    return (dict,) if dataclasses.is_dataclass(kind) else _FORMS.get(plain, (plain,))
+
+
+def _builder(kind: Any) -> Callable[[Any], Any]:
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if origin in (types.UnionType, typing.Union):
-        containers = (a for a in arguments if dataclasses.is_dataclass(a) or typing.get_origin(a) in _NESTED)
-        return _decode(next(containers, Any), data)
     if origin is tuple:
-        return tuple(_decode(arguments[0], item) for item in data)
-    if origin is Mapping and isinstance(data, dict):
-        return {key: _decode(arguments[1], item) for key, item in data.items()}
-    if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(data, dict):
-        return kind(**{key: _decode(hint, data[key]) for key, hint in _hints(kind).items() if key in data})
+        return lambda data: tuple(map(_reader(arguments[0]), data))
+    if origin is Mapping:
+        return lambda data: dict(zip(data, map(_reader(arguments[1]), data.values()), strict=True))
+    if origin is Literal:
+        return functools.partial(_one_of, arguments)
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        fields = functools.cache(lambda: {k: _reader(v) for k, v in typing.get_type_hints(kind).items()})
+        return lambda data: kind(**{key: read(data[key]) for key, read in fields().items() if key in data})
+    return _same
+
+
+def _one_of(words: tuple[str, ...], word: str) -> str:
+    if word not in words:
+        raise TypeError(f"{word!r:.60} is none of {', '.join(words)}")
+    return word
+
+
+def _same(data: Any) -> Any:
     return data
-
-
-_NESTED = (tuple, Mapping)
