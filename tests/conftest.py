@@ -47,5 +47,6 @@ def shared_sandbox():
 def slurm(shared_sandbox, monkeypatch):
     """A real, empty Slurm of three nodes, which Slurm's commands now talk to."""
     monkeypatch.setenv("SLURM_CONF", shared_sandbox.conf)
+    shared_sandbox.cancel_all()  # a failed test's processes may have submitted after its own clean-up
     yield shared_sandbox
     shared_sandbox.reset()

@@ -46,6 +46,9 @@ class Sandbox:
         """Start again what a test killed, and empty the queue."""
         if subprocess.run(self.command("status"), capture_output=True).returncode:
             self("up", *self.options)
+        self.cancel_all()
+
+    def cancel_all(self):
         if jobs := self.jobs():
             self.ask("scancel", *jobs)
             until(lambda: not self.jobs(), what="an empty queue")
