@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from orchestrator.cli import experiment, options
+from orchestrator.cli import options, study
 from orchestrator.errors import Exit
 
 if TYPE_CHECKING:
@@ -57,30 +58,23 @@ _PATCHES: dict[str, Any] = {"multiple": True, "metavar": "FILE", "type": click.P
     metavar="N",
     help="Stop before spending more than this.",
 )
-@experiment.subject
-@experiment.attendance
-def bisect(
-    repo: Path,
-    patches: tuple[Path, ...],
-    fixes: tuple[Path, ...],
-    max_runs: int,
-    gpu_hours: float | None,
-    **given: Any,
-) -> Exit:
+@study.what_options
+@study.how_options
+def bisect(repo: Path, max_runs: int, gpu_hours: float | None, **given: Any) -> Exit:
     """Find the commit that caused a regression of STAGE, along the first parents of --bad.
 
     The same command with the same --out resumes a hunt, and repeats no finished run.
     """
-    from orchestrator.experiments import hunt
-    from orchestrator.experiments.subject import Lookup
+    from orchestrator.experiments.bisection import design
+    from orchestrator.experiments.study import StudyOptions
 
-    session = experiment.Session.take(given)
-    lookup = Lookup(given.pop("stages_dir"), given.pop("overlay"), given.pop("sets"))
-    request = hunt.Request(patches=hunt.read_patches(patches), fixes=hunt.read_patches(fixes), **given)
+    how = StudyOptions("hunt", study.take_settings(given), max_runs=max_runs, gpu_hours=gpu_hours)
+    stage_options = study.take_stage_options(given)
+    given |= {key: design.read_patches(given[key]) for key in ("patches", "fixes")}
+    request = design.Request(**{field.name: given.pop(field.name) for field in fields(design.Request)})
 
     def freeze() -> tuple[object, Stage]:
-        frozen = hunt.freeze(request, repo, lookup)
-        return frozen, frozen.probe(frozen.line[-1].sha)[0]
+        hunt = design.freeze(request, repo, stage_options)
+        return hunt, hunt.probe(hunt.line[-1].sha)[0]
 
-    orders = session.orders("hunt", runs=max_runs, gpu_hours=gpu_hours)
-    return session.start(orders, repo, [request, lookup.sets], freeze)
+    return study.start_anywhere(how, [request, stage_options.sets], freeze, repo, **given)

@@ -18,7 +18,7 @@ from orchestrator.errors import UserError
 if TYPE_CHECKING:
     from sqlalchemy import Connection
 
-    from orchestrator.history.review import Row, Track
+    from orchestrator.history.tracks import Row, Track
 
 
 def _fraction(context: click.Context, parameter: click.Parameter, text: str | None) -> float | None:
@@ -84,20 +84,16 @@ def export(names: tuple[str, ...], out: Path | None, history: str | None, as_jso
 
     A FILE that ends in .json gets one array. A censored or profiled run has b_is_valid false.
     """
-    from orchestrator.history import review, store
+    from orchestrator.history import store, tracks
 
     with _opened(history) as connection:
-        chosen = review.chosen_series(connection, names)
-        found = [one for series in chosen for one in store.records(connection, series, fields=True)]
-    records = [one.fields for one in sorted(found, key=lambda one: one.time)]
+        lines = store.exported(connection, tracks.chosen_series(connection, names))
     if out is None:
-        _show(as_json, {"records": records}, map(json.dumps, records))
+        _show(as_json, {"records": map(json.loads, lines)}, lines)
         return
-    lines = [json.dumps(records, indent=2)] if out.suffix == ".json" else map(json.dumps, records)
-    files.write_text(out, "".join(f"{line}\n" for line in lines))
-    _show(
-        as_json, {"file": str(out), "written": len(records)}, [f"Records written to {out}: {len(records)}."]
-    )
+    array = out.suffix == ".json"
+    files.write_text(out, "[\n" + ",\n".join(lines) + "\n]\n" if array else "".join(f"{x}\n" for x in lines))
+    _show(as_json, {"file": str(out), "written": len(lines)}, [f"Records written to {out}: {len(lines)}."])
 
 
 @history_group.command(epilog=options.examples("stagectl history status '*deepseek-r1*' --branch main"))
@@ -106,11 +102,12 @@ def export(names: tuple[str, ...], out: Path | None, history: str | None, as_jso
 @_narrowing
 def status(only_open: bool, history: str | None, as_json: bool, **selection: Any) -> None:
     """List the series, their baselines and open regressions."""
-    from orchestrator.history import review, text
+    from orchestrator.history import tracks
+    from orchestrator.reports import history as report
 
-    rows = _rows(history, selection, lambda track: [review.status(track)])
-    rows = [row for row in rows if row["regression"] or not only_open]
-    _show(as_json, {"series": rows}, text.status(rows))
+    rows = _rows(history, selection, lambda track: [tracks.status(track)])
+    rows = (row for row in rows if row["regression"] or not only_open)
+    _show(as_json, {"series": rows}, report.status(rows))
 
 
 @history_group.command(epilog=options.examples("stagectl history changes '*deepseek-r1*' --tolerance 2%"))
@@ -118,10 +115,11 @@ def status(only_open: bool, history: str | None, as_json: bool, **selection: Any
 @_narrowing
 def changes(history: str | None, as_json: bool, **selection: Any) -> None:
     """Find the steps in series, and the command that bisects each."""
-    from orchestrator.history import review, text
+    from orchestrator.history import tracks
+    from orchestrator.reports import history as report
 
-    rows = _rows(history, selection, review.changes)
-    _show(as_json, {"changes": rows}, text.changes(rows))
+    rows = _rows(history, selection, tracks.changes)
+    _show(as_json, {"changes": rows}, report.changes(rows))
 
 
 @history_group.command(
@@ -134,10 +132,11 @@ def backtest(history: str | None, as_json: bool, **selection: Any) -> None:
 
     It is given only the earlier records, and no confirming run.
     """
-    from orchestrator.history import review, text
+    from orchestrator.history import tracks
+    from orchestrator.reports import history as report
 
-    rows = _rows(history, selection, review.backtest)
-    _show(as_json, {"points": rows}, text.backtest(rows))
+    rows = _rows(history, selection, tracks.backtest)
+    _show(as_json, {"points": rows}, report.backtest(rows))
 
 
 @history_group.command(
@@ -155,13 +154,14 @@ def backtest(history: str | None, as_json: bool, **selection: Any) -> None:
 @_narrowing
 def accept(reason: str, author: str, history: str | None, as_json: bool, **selection: Any) -> None:
     """Close open regressions, and make their level the baseline."""
-    from orchestrator.history import review, text
+    from orchestrator.history import tracks
+    from orchestrator.reports import history as report
 
     if not reason.strip():
         raise UserError("the reason is empty", "say with --reason why the new level is right")
     with _opened(history, write=True) as connection:
-        rows = review.accept(connection, review.Selection(**selection), reason.strip(), author)
-    _show(as_json, {"accepted": rows}, text.accepted(rows))
+        rows = tracks.accept(connection, tracks.Selection(**selection), reason.strip(), author)
+    _show(as_json, {"accepted": rows}, report.accepted(rows))
 
 
 @history_group.command(epilog=options.examples("stagectl history usage --days 30"))
@@ -172,12 +172,12 @@ def accept(reason: str, author: str, history: str | None, as_json: bool, **selec
 @_common
 def usage(days: int | None, simulate: bool, history: str | None, as_json: bool) -> None:
     """Show where the GPU-hours went, and which causes recur."""
-    from orchestrator.history import text
     from orchestrator.history.usage import summary
+    from orchestrator.reports import history as report
 
     with _opened(history) as connection:
         spent = summary(connection, since=time.time() - days * 86400 if days else 0, simulated=simulate)
-    _show(as_json, spent, text.usage(spent))
+    _show(as_json, spent, report.usage(spent))
 
 
 @contextlib.contextmanager
@@ -190,23 +190,26 @@ def _opened(location: str | None, *, write: bool = False) -> Iterator[Connection
         raise UserError(
             f"there is no history at {url.database}", "a run or `stagectl history import` makes one"
         )
-    with database.connect(location, write=write) as connection:
+    with database.connect(location, write=write, atomic=write) as connection:
         yield connection
 
 
 def _rows(
     location: str | None, selection: dict[str, Any], ask: Callable[[Track], Iterable[Row]]
-) -> list[Row]:
-    from orchestrator.history import review
+) -> Iterator[Row]:
+    from orchestrator.history import tracks
 
     with _opened(location) as connection:
-        tracks = list(review.tracks(connection, review.Selection(**selection)))
-    return [row for track in tracks for row in ask(track)]
+        for track in tracks.read(connection, tracks.Selection(**selection)):
+            yield from ask(track)
 
 
 def _show(as_json: bool, data: dict[str, Any], lines: Iterable[str]) -> None:
+    """`data` and `lines` may draw on one iterator, since only one of them is read."""
+    from orchestrator.reports.text import clean
+
     if as_json:
-        options.print_json(data)
+        options.print_json({key: list(v) if isinstance(v, Iterator) else v for key, v in data.items()})
         return
     for line in lines:
-        click.echo(line)
+        click.echo(clean(line))

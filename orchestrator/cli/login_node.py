@@ -31,16 +31,13 @@ def _run(order: dict[str, Any], cluster: Cluster) -> Exit:
 
 
 def _study(order: dict[str, Any], cluster: Cluster) -> Exit:
-    from orchestrator.cli.experiment import Session
-    from orchestrator.experiments.lab import Orders
+    from orchestrator.cli import study
+    from orchestrator.experiments.study import StudyOptions
 
-    orders = codec.decode(Orders, order["orders"])
-    settings = dataclasses.replace(orders.settings, cluster=cluster)
-    session = Session(SENT, settings.simulate, "", settings.clean_env, **_attendance(order))
+    how = codec.decode(StudyOptions, order["options"])
+    how = dataclasses.replace(how, settings=dataclasses.replace(how.settings, cluster=cluster))
     frozen = order["design"], codec.decode(Stage, order["sample"])
-    return session.start(
-        dataclasses.replace(orders, settings=settings), Path(), order["asked"], lambda: frozen
-    )
+    return study.start(how, order["asked"], lambda: frozen, Path(), **_attendance(order))
 
 
 def _survey(order: dict[str, Any], cluster: Cluster) -> Exit:

@@ -32,8 +32,7 @@ from orchestrator.runs import artifacts, index
 from orchestrator.runs.folder import Settings, new_id
 
 if TYPE_CHECKING:
-    from orchestrator.cli.experiment import Session
-    from orchestrator.experiments.lab import Orders
+    from orchestrator.experiments.study import Freeze, StudyOptions
 
 _CANCEL_WAIT = 13.0  # Jenkins stops waiting after 20 s
 
@@ -54,12 +53,9 @@ def start_run(stages: Sequence[Stage], settings: Settings, artifact: str | None,
         return trip.make(opening)
 
 
-def start_study(
-    session: Session, orders: Orders, asked: object, freeze: Callable[[], tuple[object, Stage]]
-) -> int:
-    given = {key: getattr(session, key) for key in ("out", "run_id", "tags", "history", "detach", "as_json")}
-    trip, (design, sample) = Trip.towards(orders.settings.cluster, **given), freeze()
-    order = codec.encode({"orders": orders, "asked": asked, "design": design, "sample": sample})
+def start_study(how: StudyOptions, asked: object, freeze: Freeze, **given: Any) -> int:
+    trip, (design, sample) = Trip.towards(how.settings.cluster, **given), freeze()
+    order = codec.encode({"options": how, "asked": asked, "design": design, "sample": sample})
     return trip.make(lambda server: (["study"], uploads.with_commits_sent(server, [sample], order)))
 
 

@@ -58,15 +58,16 @@ def compare(a: str, b: str, html: Path | None, as_json: bool) -> None:
     Each is a run folder or a run's id. Changes are those of RUN_B against RUN_A.
     """
     from orchestrator.model import codec
-    from orchestrator.reports import comparison, page, side_by_side
+    from orchestrator.reports import comparison, comparison_report
+    from orchestrator.reports.html import write_page
 
     compared = comparison.compare(_load(a)[1], _load(b)[1], (a, b))
     if html:
-        page.write_page(html, side_by_side.comparison_page(compared))
+        write_page(html, comparison_report.comparison_page(compared))
     if as_json:
         options.print_json(codec.encode(compared))
     else:
-        side_by_side.print_comparison(compared)
+        comparison_report.print_comparison(compared)
 
 
 def _load(run: str | None) -> tuple[Path, RunResult]:

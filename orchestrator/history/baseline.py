@@ -8,10 +8,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import median
 from typing import NamedTuple
 
-from orchestrator.history import student
+from orchestrator.history import student_t
 from orchestrator.model.metrics import METRICS
 from orchestrator.model.result import Point
 
@@ -32,11 +33,15 @@ class Scale:
     metric: str
     tolerance: float = TOLERANCE
 
-    @property
+    @classmethod
+    def of(cls, metric: str, tolerance: float | None) -> Scale:
+        return cls(metric, TOLERANCE if tolerance is None else tolerance)
+
+    @cached_property
     def sign(self) -> int:
         return -1 if METRICS[self.metric].higher_is_better else 1
 
-    @property
+    @cached_property
     def least(self) -> float:
         return self.cost(1 + self.sign * self.tolerance) + 1e-9
 
@@ -96,7 +101,7 @@ def band(costs: Sequence[float], scale: Scale) -> Band:
     noise = math.sqrt(sum([(cost - centre) ** 2 for cost in usual]) / max(count - 1, 1))
     believed = noise if len(costs) >= ENOUGH else max(noise, ASSUMED_NOISE)
     count = max(count, FEWEST)
-    reach = student.quantile(CONFIDENCE, count - 1) * believed * math.sqrt(1 + 1 / count)
+    reach = student_t.quantile(CONFIDENCE, count - 1) * believed * math.sqrt(1 + 1 / count)
     return Band(centre, noise, max(reach, scale.least), len(costs))
 
 

@@ -53,8 +53,11 @@ def label(url: sa.URL) -> str:
 
 
 @contextlib.contextmanager
-def connect(location: Location, *, write: bool = False) -> Iterator[sa.Connection]:
-    """One transaction on up-to-date tables. Writers take turns; they are few, and brief."""
+def connect(location: Location, *, write: bool = False, atomic: bool = True) -> Iterator[sa.Connection]:
+    """One transaction on up-to-date tables. Writers take turns; they are few, and brief.
+
+    A long reader must not be `atomic`: in SQLite its transaction would keep every run from recording.
+    """
     url = locate(location)
     try:
         if not location:  # a folder that was named and is missing may be a share that is not mounted
@@ -62,7 +65,8 @@ def connect(location: Location, *, write: bool = False) -> Iterator[sa.Connectio
         with _engine(url).connect() as connection:
             if _revision(connection) != tables.REVISION:
                 _migrate(connection, url)
-            _begin(connection, write)
+            if atomic:
+                _begin(connection, write)
             yield connection
             connection.commit()
     except (sa.exc.SQLAlchemyError, FileExistsError, NotADirectoryError, PermissionError) as error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import shlex
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,22 +12,32 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from orchestrator.history import perf_records, store
-from orchestrator.history.records import Record, Series, fed_branch, key_of
+from orchestrator.engines import perf_records
+from orchestrator.history import store
+from orchestrator.model.history import Record, Series, fed_branch, key_of
 from orchestrator.model.result import Attempt, CaseResult, Measurement, Requests, RunResult, StageResult
 
 _NO_REQUESTS = Requests(0, 0, 0)
+_BISECT_TAKES = ("--stages", "--overlay", "--set", "--cluster", "--image", "--repo")
 
 
-def save(connection: sa.Connection, run: RunResult, folder: Path | None) -> int:
-    """Put the run's stages in the place of their earlier records, and count the records."""
-    count = 0
+def save(connection: sa.Connection, run: RunResult, folder: Path | None) -> tuple[list[Record], int]:
+    """Put the run's stages in the place of their earlier records. Gives the records, and how many are new."""
+    saved, new = [], 0
     for stage in run.stages:
-        ended = stage.ended or max((span.end for span in stage.timeline), default=time.time())
+        ended = stage.ended or max((span.end for span in stage.timeline), default=0) or _published(folder)
         records = [_record(run, stage, one, ended, folder) for one in _measurements(stage)]
-        store.replace_stage(connection, run.id, stage.name, records, list(_attempts(run, stage, ended)))
-        count += len(records)
-    return count
+        new += store.replace_stage(
+            connection, run.id, stage.name, records, list(_attempts(run, stage, ended))
+        )
+        saved += records
+    return saved, new
+
+
+def _published(folder: Path | None) -> float:
+    """The time of a stage that never had a job. A later import must not move it to that day."""
+    result = folder / "result.json" if folder else None
+    return result.stat().st_mtime if result and result.exists() else time.time()
 
 
 def _measurements(stage: StageResult) -> list[Measurement]:
@@ -66,8 +77,25 @@ def _record(
         image=case.image,
         artifact=case.artifact,
         folder=str(folder.absolute()) if folder else None,
+        bisect_arguments=_bisect_arguments(stage, one),
     )
-    return replace(record, fields=perf_records.fields_of(record, run.origin, stage, one))
+    return replace(record, exported=perf_records.line_of(record, run.origin, stage, one))
+
+
+def _bisect_arguments(stage: StageResult, one: Measurement) -> str | None:
+    """The command that repeats the stage, narrowed to one load and stripped of its commit."""
+    try:
+        words = [word for word in shlex.split(stage.repeat or "") if word != "--simulate"]
+    except ValueError:
+        return None
+    if words[:2] != ["stagectl", "run"] or not words[2:]:
+        return None
+    kept = [one.case if len(stage.cases) > 1 else words[2]]
+    for flag, value in zip(words[3::2], words[4::2], strict=False):
+        kept += [flag, value] if flag in _BISECT_TAKES else []
+    if sum(other.case == one.case for other in stage.measurements) > 1:
+        kept += ["--concurrency", str(one.concurrency)]
+    return shlex.join(kept)
 
 
 def _attempts(run: RunResult, stage: StageResult, ended: float) -> Iterator[dict[str, Any]]:

@@ -21,12 +21,12 @@ def judge(baseline: Baseline, value: float, scale: Scale, branch: str, *, own: b
             f"Build a baseline with {ENOUGH} runs of `stagectl run --branch {branch}`."
         )
         return GateResult(scale.metric, "no_baseline", None, None, "history", note=note)
-    trial = _Trial(baseline, band_of(baseline.costs, scale), scale, branch, value)
+    comparison = _Comparison(baseline, band_of(baseline.costs, scale), scale, branch, value)
     if not math.isfinite(value) or (value <= 0 and scale.sign > 0):
-        return trial.says("inconclusive", f"A value of {value} cannot be compared.")
+        return comparison.says("inconclusive", f"A value of {value} cannot be compared.")
     if away := baseline.regression:
-        return trial.on_regressed_branch(away) if own else trial.against_regressed_branch(away)
-    return trial.against_norm()
+        return comparison.on_regressed_branch(away) if own else comparison.against_regressed_branch(away)
+    return comparison.against_norm()
 
 
 def confirm(first: GateResult, second: GateResult) -> GateResult:
@@ -50,7 +50,7 @@ def confirm(first: GateResult, second: GateResult) -> GateResult:
 
 
 @dataclass(frozen=True)
-class _Trial:
+class _Comparison:
     baseline: Baseline
     band: Band
     scale: Scale

@@ -13,12 +13,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from orchestrator import files
+from orchestrator.engines import perf_records
 from orchestrator.errors import Problem, UserError
-from orchestrator.history import database, from_runs, perf_records, store
-from orchestrator.history.baseline import TOLERANCE, Scale
+from orchestrator.history import database, from_runs, store
+from orchestrator.history.baseline import Scale
 from orchestrator.history.lookup import LAG, Lookup
-from orchestrator.history.records import Record
 from orchestrator.model import codec
+from orchestrator.model.history import Record
+from orchestrator.model.metrics import METRICS
 from orchestrator.model.result import RunResult
 
 MOST_BYTES = 2**30
@@ -28,38 +30,40 @@ _FIX = "give a run folder, or perf records as a JSON array or as JSON Lines"
 
 
 class Imported(NamedTuple):
-    runs: int
-    records: int  # stored; a run's records count each time, since they replace the earlier ones
-    known: int  # perf records that were there already
-    invalid: int  # perf records that say so or hold no figure, and enter no baseline
+    runs: int  # folders read
+    records: int  # new to the history
+    known: int  # there already
+    invalid: int  # of both, those that enter no baseline
 
 
 def import_paths(location: database.Location, paths: Sequence[Path]) -> Imported:
     """Everything is read before anything is written, and the lock is given up between batches."""
-    results = [found for path in paths for found in _results(path)]
+    results = dict.fromkeys(found.resolve() for path in paths for found in _results(path))
     runs = [(_run(path), path.parent) for path in results]
     records = [
         one for path in paths if path.name != "result.json" and not path.is_dir() for one in _read(path)
     ]
-    from_folders = fresh = 0
-    for run, folder in runs:
-        with database.connect(location, write=True) as connection:
-            from_folders += from_runs.save(connection, run, folder)
+    new = 0
     for start in range(0, len(records), store.BATCH):
         with database.connect(location, write=True) as connection:
-            fresh += store.add(connection, records[start : start + store.BATCH])
-    _sum_up(location, records)
-    return Imported(
-        len(runs), from_folders + fresh, len(records) - fresh, sum(not one.valid for one in records)
-    )
+            new += store.add(connection, records[start : start + store.BATCH])
+    for run, folder in runs:
+        with database.connect(location, write=True) as connection:
+            saved, count = from_runs.save(connection, run, folder)
+        records += saved
+        new += count
+    _write_checkpoints(location, records)
+    return Imported(len(runs), new, len(records) - new, sum(not one.valid for one in records))
 
 
-def _sum_up(location: database.Location, records: Sequence[Record]) -> None:
+def _write_checkpoints(location: database.Location, records: Sequence[Record]) -> None:
     """Pay for the first look-up of each long series now, and not in someone's run."""
-    fed = Counter((one.series, one.feeds, metric) for one in records if one.feeds for metric in one.gated)
-    for (series, branch, metric), count in fed.items():
-        if count > 2 * LAG:
-            Lookup(series, branch, Scale(metric, TOLERANCE)).read(location)
+    fed = Counter(
+        (one.series, one.feeds, *rule) for one in records if one.feeds for rule in one.gated.items()
+    )
+    for (series, branch, metric, tolerance), count in fed.items():
+        if count > 2 * LAG and metric in METRICS:
+            Lookup(series, branch, Scale.of(metric, tolerance)).read(location)
 
 
 def _results(path: Path) -> list[Path]:

@@ -14,8 +14,8 @@ import sqlalchemy as sa
 from orchestrator.errors import InfrastructureError
 from orchestrator.history import database, store, tables
 from orchestrator.history.baseline import Baseline, Scale, accept, advance
-from orchestrator.history.records import Series
 from orchestrator.model import codec
+from orchestrator.model.history import Series
 from orchestrator.model.result import Point
 
 RULE = 1  # raise it when `advance` changes, so that older checkpoints are passed over

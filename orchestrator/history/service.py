@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent import futures
 from dataclasses import replace
 from pathlib import Path
@@ -13,15 +13,15 @@ from typing import NamedTuple, TypeVar
 
 from orchestrator.errors import UserError
 from orchestrator.history import database, from_runs, store
-from orchestrator.history.baseline import ENOUGH, TOLERANCE, Baseline, Scale, band
+from orchestrator.history.baseline import ENOUGH, Band, Baseline, Scale, band
 from orchestrator.history.database import Location
 from orchestrator.history.gate import confirm, judge
 from orchestrator.history.lookup import Lookup
-from orchestrator.history.records import Series, fed_branch
+from orchestrator.model.history import Record, Series, fed_branch
 from orchestrator.model.result import GateResult, Measurement, Origin, Point, RunResult, StageResult
 from orchestrator.model.stage import Gate
 
-__all__ = ["Earlier", "check", "compare", "confirm", "find_measurement", "noise", "recent", "record"]
+__all__ = ["Identity", "baseline_band", "check", "compare", "confirm", "latest_record", "recent", "record"]
 
 T = TypeVar("T")
 
@@ -30,15 +30,15 @@ _SLOW_S, _REST_S = 4.0, 30.0
 _slow_failures: dict[Location, tuple[float, UserError]] = {}
 
 
-class Earlier(NamedTuple):
-    """A valid measurement on record."""
+class Identity(NamedTuple):
+    """Measurements that agree in all of this measured the same thing."""
 
-    metrics: Mapping[str, float]
-    case: str
-    concurrency: int
-    time: float
-    run_id: str
-    folder: str | None
+    fingerprint: str
+    cluster: str
+    simulated: bool
+    tree: str | None
+    image: str | None
+    artifact: str | None
 
 
 def check(location: Location) -> None:
@@ -56,7 +56,7 @@ def compare(
     run_id: str,
 ) -> GateResult:
     """Judge a valid measurement by the runs of the target branch that ended before it."""
-    scale = Scale(gate.metric, TOLERANCE if gate.tolerance is None else gate.tolerance)
+    scale = Scale.of(gate.metric, gate.tolerance)
     try:
         baseline, points = _read(location, stage, origin, measurement, scale, run_id)
     except UserError as error:
@@ -97,44 +97,35 @@ def recent(
         return ()
 
 
-def noise(
-    location: Location, stage: StageResult, origin: Origin, measurement: Measurement, metric: str
-) -> float | None:
-    """The baseline's standard deviation of logs, which may be 0; None where it is short or out of reach."""
+def baseline_band(location: Location, series: Series, branch: str, metric: str) -> Band | None:
+    """The branch's level and noise; None where its history is short or out of reach."""
+    lookup = Lookup(series, branch, Scale(metric))
     try:
-        baseline, _ = _read(location, replace(stage, ended=None), origin, measurement, Scale(metric), None)
+        baseline, _ = _in_time(location, lambda: lookup.read(location))
     except UserError:
         return None
-    return band(baseline.costs, Scale(metric)).noise if len(baseline.costs) >= ENOUGH else None
+    return band(baseline.costs, lookup.scale) if len(baseline.costs) >= ENOUGH else None
 
 
-def find_measurement(
-    location: Location,
-    *,
-    cluster: str,
-    simulated: bool,
-    fingerprint: str,
-    tree: str | None,
-    image: str | None,
-    artifact: str | None,
-) -> tuple[Earlier, ...]:
-    """Valid measurements of just this identity, on any branch, oldest first; none where out of reach."""
+def latest_record(location: Location, identity: Identity, metric: str) -> Record | None:
+    """The latest valid one of this identity that holds `metric`, on any branch. None where out of reach."""
+    code = {"tree": identity.tree, "image": identity.image, "artifact": identity.artifact}
 
-    def find() -> list[Earlier]:
+    def find() -> list[Record]:
         with database.connect(location) as connection:
-            return [
-                Earlier(one.metrics, series.case, series.concurrency, one.time, one.run_id, one.folder)
-                for series in store.all_series(connection)
-                if (series.cluster, series.simulated, series.fingerprint) == (cluster, simulated, fingerprint)
-                for one in store.records(
-                    connection, series, valid=True, tree=tree, image=image, artifact=artifact
-                )
-            ]
+            alike = store.all_series(
+                connection,
+                fingerprint=identity.fingerprint,
+                cluster=identity.cluster,
+                simulated=identity.simulated,
+            )
+            return [one for series in alike for one in store.records(connection, series, valid=True, **code)]
 
     try:
-        return tuple(sorted(_in_time(location, find), key=lambda one: one.time))
+        usable = [one for one in _in_time(location, find) if one.metrics.get(metric, 0) > 0]
     except UserError:
-        return ()
+        return None
+    return max(usable, key=lambda one: one.time, default=None)
 
 
 def _read(

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
 
 from orchestrator.history import tables
-from orchestrator.history.records import Acceptance, Record, Series
+from orchestrator.model.history import Acceptance, Record, Series
 
 _R = tables.records.c
-_NAMES = [field.name for field in dataclasses.fields(Record)]
+_READ = [field.name for field in dataclasses.fields(Record) if field.name not in ("series", "exported")]
 BATCH = 900  # the oldest SQLite in use takes 999 parameters
 
 
@@ -38,13 +38,17 @@ def replace_stage(
     stage: str,
     records: Sequence[Record],
     attempts: list[dict[str, Any]],
-) -> None:
-    earlier = connection.execute(sa.select(_R.series, _R.time).filter_by(run_id=run_id, stage=stage))
+) -> int:
+    """Count the records of series in which the stage had none before."""
+    earlier = connection.execute(sa.select(_R.series, _R.time).filter_by(run_id=run_id, stage=stage)).all()
     _outdate(connection, [(row.series, row.time) for row in earlier])
     for table in (tables.records, tables.attempts):
         connection.execute(table.delete().filter_by(run_id=run_id, stage=stage))
-    add(connection, records)
+    for start in range(0, len(records), BATCH):
+        add(connection, records[start : start + BATCH])
     _insert(connection, tables.attempts, attempts)
+    known = {row.series for row in earlier}
+    return sum(record.series.id not in known for record in records)
 
 
 def add_acceptance(connection: sa.Connection, acceptance: Acceptance) -> None:
@@ -77,8 +81,8 @@ def _outdate(connection: sa.Connection, changes: Iterable[tuple[str, float]]) ->
         connection.execute(stale, [{"s": series, "t": time} for series, time in earliest.items()])
 
 
-def all_series(connection: sa.Connection) -> list[Series]:
-    rows = connection.execute(tables.series.select())
+def all_series(connection: sa.Connection, **equal: Any) -> list[Series]:
+    rows = connection.execute(tables.series.select().filter_by(**equal))
     found = (Series(row.fingerprint, row.case, row.concurrency, row.cluster, row.simulated) for row in rows)
     return sorted(found, key=lambda one: (one.case, one.concurrency, one.cluster, one.id))
 
@@ -90,16 +94,17 @@ def stages_by_series(connection: sa.Connection) -> dict[str, list[str]]:
     return stages
 
 
-def records(
-    connection: sa.Connection, series: Series, *, fields: bool = False, **equal: Any
-) -> Iterator[Record]:
-    """Oldest first. `fields` are bulky, and left out unless asked for."""
-    names = [name for name in _NAMES if name != "series" and (fields or name != "fields")]
-    query = (
-        sa.select(*(_R[name] for name in names)).filter_by(series=series.id, **equal).order_by(_R.time, _R.id)
-    )
-    for row in connection.execute(query).all():
-        yield Record(series=series, **dict(zip(names, row, strict=True)))
+def records(connection: sa.Connection, series: Series, **equal: Any) -> list[Record]:
+    """Oldest first, and without the bulky `exported`."""
+    query = sa.select(*(_R[name] for name in _READ)).filter_by(series=series.id, **equal)
+    return [Record(key, series, *rest) for key, *rest in connection.execute(query.order_by(_R.time, _R.id))]
+
+
+def exported(connection: sa.Connection, chosen: Iterable[Series]) -> list[str]:
+    """The records of these series as lines of JSON, oldest first."""
+    query = sa.select(_R.time, _R.id, _R.exported)
+    rows = (tuple(row) for series in chosen for row in connection.execute(query.filter_by(series=series.id)))
+    return [line for _, _, line in sorted(rows)]
 
 
 def acceptances(connection: sa.Connection, series: Series, **equal: Any) -> list[Acceptance]:

@@ -32,8 +32,11 @@ records = Table(
     Column("feeds", Text),
     Column("target_branch", Text, nullable=False),
     *(Column(name, Text) for name in ("pull_request", "commit", "tree", "image", "artifact", "folder")),
-    *(Column(name, JSON, nullable=False) for name in ("gated", "metrics", "fields")),
+    Column("bisect_arguments", Text),
+    *(Column(name, JSON, nullable=False) for name in ("gated", "metrics")),
+    Column("exported", Text, nullable=False),
     Index("records_by_series", "series", "feeds", "time"),
+    Index("records_by_stage", "series", "stage"),
     Index("records_by_run", "run_id", "stage"),
 )
 attempts = Table(

@@ -7,16 +7,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from orchestrator import files
-from orchestrator.jenkins.order import OUTCOME, RESULTS, Outcome
+from orchestrator.jenkins.order import OUTCOME, RESULTS, BuildOutcome
 from orchestrator.model import codec
 from orchestrator.model.result import RunResult, StageResult
-from orchestrator.reports import story, text
+from orchestrator.reports import text, wording
 
 RUN = Path(RESULTS, "run")
 _DESCRIBED = 5  # stages
 
 
-def leave(outcome: Outcome) -> None:
+def leave(outcome: BuildOutcome) -> None:
     """The outcome comes last, since it says that the build is over."""
     _remove_links()
     files.write_text(Path(RESULTS, "description.txt"), "\n".join(map(_inert, _description(outcome))))
@@ -33,15 +33,15 @@ def _remove_links() -> None:
                 path.unlink()
 
 
-def _description(outcome: Outcome) -> list[str]:
+def _description(outcome: BuildOutcome) -> list[str]:
     pull = os.environ.get("PERF_PULL_REQUEST", "").strip()
     subject = " ".join(filter(None, [pull and f"PR {pull}", outcome.commit[:7]]))
     if outcome.result is None:
         told = outcome.errors or (outcome.comparison or "no stage was selected").lstrip("# ").splitlines()
         return [f"{subject}: {told[0]}".removeprefix(": ")]
-    stages = story.by_severity(outcome.result.stages)
-    head = f"{subject}: {story.tally(stages)}{' (simulated)' * story.simulated(outcome.result)}"
-    return [head, *(f"{s.name} {story.verdict(s)}: {story.headline(s)}" for s in stages[:_DESCRIBED])]
+    stages = wording.by_severity(outcome.result.stages)
+    head = f"{subject}: {wording.tally(stages)}{' (simulated)' * wording.simulated(outcome.result)}"
+    return [head, *(f"{s.name} {wording.verdict(s)}: {wording.headline(s)}" for s in stages[:_DESCRIBED])]
 
 
 def _inert(line: str) -> str:

@@ -1,11 +1,11 @@
-"""What the history holds."""
+"""What the history holds: series, their records, and accepted levels."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from orchestrator import files
 from orchestrator.model.result import Measurement, Origin, StageResult
@@ -57,7 +57,8 @@ class Record:
     image: str | None = None
     artifact: str | None = None
     folder: str | None = None
-    fields: Mapping[str, Any] = field(default_factory=dict)  # as `history export` writes it
+    bisect_arguments: str | None = None  # for a shell: what makes `bisect` measure this series
+    exported: str = ""  # the line of JSON that `history export` writes
 
 
 class Acceptance(NamedTuple):

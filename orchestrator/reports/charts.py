@@ -10,7 +10,7 @@ from typing import NamedTuple
 from markupsafe import Markup
 
 from orchestrator.model.result import CaseResult, Measurement, Point, Sample, StageResult
-from orchestrator.reports import story, svg, text
+from orchestrator.reports import svg, text, wording
 
 HISTORY = 60  # earlier points in a chart
 WINDOWS = 20  # over which a load's throughput is averaged
@@ -29,13 +29,13 @@ class Phase(NamedTuple):
 
 
 def of_stage(stage: StageResult) -> list[Markup]:
-    histories = (history(stage, figure) for figure in story.worst_first(stage.measurements))
+    histories = (history(stage, figure) for figure in wording.worst_first(stage.measurements))
     courses = (chart for case in stage.cases for chart in progress(stage, case))
     kinds = (histories, [_sweep_of_stage(stage)], courses)
     return [chart for kind in kinds for chart in itertools.islice(filter(None, kind), PER_STAGE)]
 
 
-def history(stage: StageResult, figure: story.Figure) -> Markup:
+def history(stage: StageResult, figure: wording.Figure) -> Markup:
     """The figure after the earlier ones of its series, with its reference and the limit of its gate."""
     gate = figure.gate
     if gate is None or figure.value is None or (gate.reference is None and not gate.history):
@@ -94,7 +94,7 @@ def progress(stage: StageResult, case: CaseResult) -> Iterator[Markup]:
         dots = [svg.Dot((s.time - start) / scale, s.requests) for s in _thinned(samples, 4 * WINDOWS)]
         done.append(svg.Series(name, dots, color, radius=0))
     x_label = f"{unit} into the benchmark" + ", which the simulator compresses" * stage.simulated
-    note = story.of_case(stage, case.selector) + "A diagnostic of a censored case. " * (not case.valid)
+    note = wording.of_case(stage, case.selector) + "A diagnostic of a censored case. " * (not case.valid)
     method = f"From the {role} workers' token counts{', scaled to the measured figure' * bool(measured)}."
     y_label = _unit(stage, "output tok/s" if measured else "% of its average")
     yield svg.chart("Throughput over the run", rates, x_label=x_label, y_label=y_label, note=note + method)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from orchestrator.model.result import Measurement, RunResult, StageResult
-from orchestrator.reports import story, text
+from orchestrator.reports import text, wording
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ def _unique(entries: Mapping[int, _Entry], key: Callable[[Side], Hashable]) -> d
 
 def _entries(run: RunResult) -> Iterator[_Entry]:
     for stage in run.stages:
-        told = story.headline(stage)
+        told = wording.headline(stage)
         if not stage.measurements:
             yield _Entry(
                 run, stage, None, Side(stage.name, None, None, stage.outcome, False, stage.simulated, told)
@@ -155,7 +155,7 @@ def _origin(entry: _Entry) -> dict[str, Any]:
         "branch": origin.branch,
         "pull_request": origin.pull_request,
         "commit": origin.commit,
-        **(story.provenance(case) if case else {}),
+        **(wording.provenance(case) if case else {}),
         **({"engine_location": None} if stage.simulated else {}),  # each run has its own copy
         "stagectl": entry.run.stagectl,
     }

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from orchestrator.model.result import Measurement, Reason, RunResult, StageResult
-from orchestrator.reports import story, text
+from orchestrator.reports import text, wording
 
 
 def junit(result: RunResult) -> str:
@@ -56,9 +56,9 @@ def _tests(stage: StageResult) -> Iterator[Element]:
 
 
 def _measured(stage: StageResult, measurement: Measurement, name: str) -> Element:
-    figures = story.worst_first([measurement])
+    figures = wording.worst_first([measurement])
     lines = [line for figure in figures for line in (str(figure), *figure.remarks)] + [
-        story.load(measurement)
+        wording.load(measurement)
     ]
     test = _test(stage, name, measurement.case, lines)
     if 0 <= (took := measurement.metrics.get("duration_s", -1)) < float("inf"):
@@ -77,7 +77,7 @@ def _whole_stage(stage: StageResult) -> Element:
     if stage.outcome == "censored":
         return _censor(test, stage, None)
     tag = "failure" if stage.outcome == "regressed" else "skipped"
-    return _mark(test, stage, tag, stage.outcome, story.headline(stage), [])
+    return _mark(test, stage, tag, stage.outcome, wording.headline(stage), [])
 
 
 def _test(stage: StageResult, name: str, case: str | None, lines: Sequence[str] = ()) -> Element:
@@ -87,11 +87,11 @@ def _test(stage: StageResult, name: str, case: str | None, lines: Sequence[str] 
     test.set("name", text.clean(name))
     checks = [f"[{c.status}] {c.name}: {text.clip(c.detail)}" for c in stage.checks if c.case in (None, case)]
     told = [
-        *[story.SIMULATED] * stage.simulated,
+        *[wording.SIMULATED] * stage.simulated,
         *lines,
         *checks,
-        *story.notices(stage),
-        *story.attempts(stage),
+        *wording.notices(stage),
+        *wording.attempts(stage),
     ]
     if told:
         SubElement(test, "system-out").text = _lines(told)
@@ -102,23 +102,23 @@ def _censor(test: Element, stage: StageResult, case: str | None) -> Element:
     reasons = [reason for reason in stage.reasons if reason.case in (None, case)] or stage.reasons
     if not reasons:
         return _mark(test, stage, "error", "censored", "censored", [])
-    lines = [*_root_cause(reasons[0]), *(f"Also: {story.cause(reason)}" for reason in reasons[1:10])]
+    lines = [*_root_cause(reasons[0]), *(f"Also: {wording.cause(reason)}" for reason in reasons[1:10])]
     lines += [
-        story.projection(stage, c.projection) for c in stage.cases if c.projection and c.selector == case
+        wording.projection(stage, c.projection) for c in stage.cases if c.projection and c.selector == case
     ]
-    return _mark(test, stage, "error", reasons[0].code, f"censored, {story.cause(reasons[0])}", lines)
+    return _mark(test, stage, "error", reasons[0].code, f"censored, {wording.cause(reasons[0])}", lines)
 
 
 def _root_cause(reason: Reason) -> list[str]:
     facts = {
-        "Cause": story.cause(reason),
-        "At fault": story.blame(reason),
+        "Cause": wording.cause(reason),
+        "At fault": wording.blame(reason),
         "Next": reason.advice,
-        "Where": story.where(reason),
+        "Where": wording.where(reason),
         "Log": reason.log and text.place(reason.log, reason.line),
     }
     lines = [f"{word}: {fact}" for word, fact in facts.items() if fact]
-    return lines + [f"  | {line}" for line in story.excerpt(reason)]
+    return lines + [f"  | {line}" for line in wording.excerpt(reason)]
 
 
 def _mark(test: Element, stage: StageResult, tag: str, kind: str, message: str, lines: list[str]) -> Element:

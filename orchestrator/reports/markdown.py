@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from orchestrator.model.result import Check, Reason, RunResult, StageResult
-from orchestrator.reports import story, text
+from orchestrator.reports import text, wording
 
 COMMENT_LIMIT = 65_536  # GitHub refuses a longer comment
 IN_FULL = 3  # with more stages than this, those without trouble get one line each
@@ -70,7 +70,7 @@ def _ticks(content: str, least: int) -> str:
 
 def summary(result: RunResult, *, limit: int | None = None) -> str:
     """Within `limit` characters, detail goes first from the stages that have least to tell."""
-    stages = story.by_severity(result.stages)
+    stages = wording.by_severity(result.stages)
     head = _head(result)
     reserve = len(_join([head, _OTHERS, _left_out(stages), _SHORTENED])) + 8
     room = math.inf if limit is None else limit - reserve
@@ -94,7 +94,7 @@ _SHORTENED = "_Shortened to fit. The run's summary.md and report.html have the r
 def _choose(stages: Sequence[StageResult], room: float) -> tuple[dict[int, str], dict[int, str], bool]:
     """The sections and the list lines that fit, by position, and whether anything had to give."""
     everything = range(len(stages))
-    trouble = [index for index in everything if story.verdict(stages[index]) in story.TROUBLE]
+    trouble = [index for index in everything if wording.verdict(stages[index]) in wording.TROUBLE]
     detailed = everything if len(stages) <= IN_FULL else trouble[:TROUBLE_IN_FULL]
     wishes = (
         (trouble[:1], _line),
@@ -130,34 +130,34 @@ def _items(lines: Iterable[str]) -> str:
 
 
 def _left_out(stages: Sequence[StageResult]) -> str:
-    return f"Not listed: {story.tally(stages)}."
+    return f"Not listed: {wording.tally(stages)}."
 
 
 def _head(result: RunResult) -> str:
-    verdict, simulated = story.run_verdict(result), story.simulated(result)
+    verdict, simulated = wording.run_verdict(result), wording.simulated(result)
     title = f"## {ICONS[verdict]} {verdict.capitalize()}{' (simulated)' * simulated}"
-    counts = f"{text.count(len(result.stages), 'stage')}: {story.tally(result.stages)}."
-    return _join([title, counts * (len(result.stages) > 1), f"> {story.SIMULATED}" * simulated])
+    counts = f"{text.count(len(result.stages), 'stage')}: {wording.tally(result.stages)}."
+    return _join([title, counts * (len(result.stages) > 1), f"> {wording.SIMULATED}" * simulated])
 
 
 def _line(stage: StageResult) -> str:
-    verdict = story.verdict(stage)
+    verdict = wording.verdict(stage)
     fault = f" ({stage.reasons[0].blame})" if stage.reasons else ""
-    told = escape(text.clip(story.headline(stage), 200))
+    told = escape(text.clip(wording.headline(stage), 200))
     mark = " (simulated)" * stage.simulated
     return f"- {ICONS[verdict]} {code(stage.name)} **{verdict}**{fault}{mark}: {told}"
 
 
-def _opening(stage: StageResult, lines: int = story.EXCERPT) -> list[str]:
-    verdict = story.verdict(stage)
-    told = escape(story.headline(stage))
+def _opening(stage: StageResult, lines: int = wording.EXCERPT) -> list[str]:
+    verdict = wording.verdict(stage)
+    told = escape(wording.headline(stage))
     parts = [
         f"### {code(stage.name)}",
         f"**{verdict.capitalize()}{' (simulated)' * stage.simulated}:** {told}",
     ]
     if stage.reasons:
         parts += _root_cause(stage, stage.reasons[0], lines)
-    return [*parts, story.standing(stage)]
+    return [*parts, wording.standing(stage)]
 
 
 def _repeat(stage: StageResult) -> str:
@@ -165,25 +165,27 @@ def _repeat(stage: StageResult) -> str:
 
 
 def _brief(stage: StageResult) -> str:
-    worst = [f for f in story.worst_first(stage.measurements) if f.gate][:BRIEF_FIGURES]
+    worst = [f for f in wording.worst_first(stage.measurements) if f.gate][:BRIEF_FIGURES]
     return _join([*_opening(stage, BRIEF_LINES), _figures(stage, worst), _repeat(stage)])
 
 
 def _full(stage: StageResult) -> str:
-    others = [escape(story.of_case(stage, r.case) + story.cause(r)) for r in stage.reasons[1 : 1 + REASONS]]
+    others = [
+        escape(wording.of_case(stage, r.case) + wording.cause(r)) for r in stage.reasons[1 : 1 + REASONS]
+    ]
     if len(stage.reasons) > 1 + REASONS:
         others.append(f"and {len(stage.reasons) - 1 - REASONS} more")
     facts = [
-        *story.projections(stage),
-        *story.notices(stage),
-        *story.attempts(stage),
-        *(f"Source: {source}" for source in story.sources(stage)),
-        *(f"Ran as: {allocation}" for allocation in [story.allocation(stage)] if allocation),
+        *wording.projections(stage),
+        *wording.notices(stage),
+        *wording.attempts(stage),
+        *(f"Source: {source}" for source in wording.sources(stage)),
+        *(f"Ran as: {allocation}" for allocation in [wording.allocation(stage)] if allocation),
     ]
     parts = [
         *_opening(stage),
         f"**Also found**\n\n{_items(others)}" if others else "",
-        _figures(stage, story.stage_figures(stage)),
+        _figures(stage, wording.stage_figures(stage)),
         _items(_loads(stage)),
         _evidence(stage),
         f"**The run**\n\n{_items(map(escape, facts))}" if facts else "",
@@ -193,21 +195,21 @@ def _full(stage: StageResult) -> str:
 
 
 def _root_cause(stage: StageResult, reason: Reason, most: int) -> list[str]:
-    where = story.of_case(stage, reason.case) + story.where(reason)
+    where = wording.of_case(stage, reason.case) + wording.where(reason)
     log = code(text.place(reason.log, reason.line)) if reason.log else ""
     facts = {
-        "At fault": story.blame(reason),
+        "At fault": wording.blame(reason),
         "Next": _advice(reason.advice or ""),
         "Where": ", ".join(filter(None, [escape(where), log])),
     }
-    lines = story.excerpt(reason, most)
+    lines = wording.excerpt(reason, most)
     return [
         _items(f"**{word}:** {fact}" for word, fact in facts.items() if fact),
         block(lines) if lines else "",
     ]
 
 
-def _figures(stage: StageResult, figures: Sequence[story.Figure]) -> str:
+def _figures(stage: StageResult, figures: Sequence[wording.Figure]) -> str:
     """A table, unless the headline has told the only figure."""
     remarks = [
         _advice(
@@ -223,7 +225,7 @@ def _figures(stage: StageResult, figures: Sequence[story.Figure]) -> str:
     return _join([table(header[first:], (_row(figure)[first:] for figure in figures)), _items(remarks)])
 
 
-def _row(figure: story.Figure) -> list[str]:
+def _row(figure: wording.Figure) -> list[str]:
     gate, measurement = figure.gate, figure.measurement
     return [
         code(measurement.case),
@@ -232,14 +234,14 @@ def _row(figure: story.Figure) -> list[str]:
         figure.quantity if measurement.valid else f"~~{figure.quantity}~~",
         text.number(gate.reference) if gate else "",
         text.percent(gate.change_pct) if gate else "",
-        f"**{figure.decision}**" if figure.decision in story.TROUBLE else figure.decision,
+        f"**{figure.decision}**" if figure.decision in wording.TROUBLE else figure.decision,
     ]
 
 
 def _loads(stage: StageResult) -> Iterator[str]:
     for measurement in stage.measurements:
-        rates = story.other_rates(measurement) if measurement.valid else ""
-        yield f"{code(measurement.case)}: {story.load(measurement)}{rates and f'; {rates}'}"
+        rates = wording.other_rates(measurement) if measurement.valid else ""
+        yield f"{code(measurement.case)}: {wording.load(measurement)}{rates and f'; {rates}'}"
 
 
 def _evidence(stage: StageResult) -> str:
@@ -252,7 +254,7 @@ def _evidence(stage: StageResult) -> str:
 
 
 def _check(stage: StageResult, check: Check) -> str:
-    told = escape(f"{story.of_case(stage, check.case)}{check.name}: {text.clip(check.detail)}")
+    told = escape(f"{wording.of_case(stage, check.case)}{check.name}: {text.clip(check.detail)}")
     places = [code(text.place(proof.log.rpartition("/")[2], proof.line)) for proof in check.proofs[:4]]
     more = [f"{len(check.proofs) - 4} more"] if len(check.proofs) > 4 else []
     return f"{_MARKS[check.status]} {told}" + (f" ({', '.join(places + more)})" if places else "")

@@ -14,7 +14,7 @@ from typing import TextIO
 import click
 
 from orchestrator.model.result import Check, Measurement, Reason, RunResult, StageResult
-from orchestrator.reports import story, text
+from orchestrator.reports import text, wording
 
 IN_FULL = 3  # stages that are told in full
 LISTED = 30  # further stages that get two lines each
@@ -66,8 +66,8 @@ class Screen:
 def print_result(result: RunResult, folder: Path, file: TextIO | None = None) -> None:
     """The worst comes last, where the eye is when the command ends."""
     screen = Screen(file)
-    stages = story.by_severity(result.stages)
-    full = [s for s in stages if len(stages) == 1 or story.verdict(s) in story.TROUBLE][:IN_FULL]
+    stages = wording.by_severity(result.stages)
+    full = [s for s in stages if len(stages) == 1 or wording.verdict(s) in wording.TROUBLE][:IN_FULL]
     _list(screen, stages[len(full) :])
     for stage in reversed(full):
         _stage(screen, stage, folder)
@@ -79,7 +79,7 @@ def _label(word: str = "") -> str:
 
 
 def _title(screen: Screen, stage: StageResult) -> None:
-    verdict = story.verdict(stage)
+    verdict = wording.verdict(stage)
     screen.line(stage.name + " (simulated)" * stage.simulated, f"{verdict.upper():<12}", tone=verdict)
 
 
@@ -87,33 +87,33 @@ def _list(screen: Screen, stages: Sequence[StageResult]) -> None:
     if stages:
         screen.line()
     if len(stages) > LISTED:
-        screen.prose(f"Listed only in the report: {story.tally(stages[LISTED:])}.", dim=True)
-    for stage in story.by_severity(stages[:LISTED], reverse=True):
+        screen.prose(f"Listed only in the report: {wording.tally(stages[LISTED:])}.", dim=True)
+    for stage in wording.by_severity(stages[:LISTED], reverse=True):
         _title(screen, stage)
-        screen.prose(text.clip(story.headline(stage), 200), _label())
+        screen.prose(text.clip(wording.headline(stage), 200), _label())
 
 
 def _stage(screen: Screen, stage: StageResult, folder: Path) -> None:
     screen.line()
     _title(screen, stage)
     if stage.outcome == "skipped":
-        screen.prose(story.headline(stage), _label("Why"))
+        screen.prose(wording.headline(stage), _label("Why"))
     for measurement in stage.measurements:
         _measurement(screen, stage, measurement)
     _checks(screen, stage, folder)
     if stage.reasons:
         _root_cause(screen, stage, stage.reasons[0], folder)
-    others = [story.of_case(stage, r.case) + story.cause(r) for r in stage.reasons[1 : 1 + REASONS]]
+    others = [wording.of_case(stage, r.case) + wording.cause(r) for r in stage.reasons[1 : 1 + REASONS]]
     if len(stage.reasons) > 1 + REASONS:
         others.append(f"and {len(stage.reasons) - 1 - REASONS} more, in the report")
     screen.line()
     facts = {
         "Also": others,
-        "Pace": story.projections(stage),
-        "Note": [*filter(None, [story.standing(stage)]), *story.notices(stage)],
-        "Attempts": story.attempts(stage),
-        "Source": story.sources(stage),
-        "Ran as": list(filter(None, [story.allocation(stage)])),
+        "Pace": wording.projections(stage),
+        "Note": [*filter(None, [wording.standing(stage)]), *wording.notices(stage)],
+        "Attempts": wording.attempts(stage),
+        "Source": wording.sources(stage),
+        "Ran as": list(filter(None, [wording.allocation(stage)])),
     }
     for word, lines in facts.items():
         for index, line in enumerate(lines):
@@ -126,13 +126,13 @@ def _measurement(screen: Screen, stage: StageResult, measurement: Measurement) -
     screen.line()
     if len(stage.cases) > 1:
         screen.line(measurement.case, _label("Case"))
-    for figure in story.figures(measurement):
+    for figure in wording.figures(measurement):
         word = _SHORT.get(figure.decision, figure.decision)
         screen.prose(str(figure), _label(word), tone=figure.decision)
         if figure.remarks:
             screen.prose(" ".join(figure.remarks), _label())
-    screen.prose(story.load(measurement), _label())
-    if measurement.valid and (rates := story.other_rates(measurement)):
+    screen.prose(wording.load(measurement), _label())
+    if measurement.valid and (rates := wording.other_rates(measurement)):
         screen.prose(rates, _label(), dim=True)
 
 
@@ -153,7 +153,7 @@ def _checks(screen: Screen, stage: StageResult, folder: Path) -> None:
 
 
 def _check(screen: Screen, stage: StageResult, check: Check, folder: Path, base: Path) -> None:
-    told = f"{story.of_case(stage, check.case)}{check.name}: {text.clip(check.detail)}"
+    told = f"{wording.of_case(stage, check.case)}{check.name}: {text.clip(check.detail)}"
     screen.prose(told, _label(f"  {_MARKS[check.status]}"), tone=check.status)
     places = [text.place(os.path.relpath(folder / p.log, base), p.line) for p in check.proofs[:PROOFS]]
     more = [f"(+{len(check.proofs) - PROOFS} more)"] if len(check.proofs) > PROOFS else []
@@ -163,26 +163,28 @@ def _check(screen: Screen, stage: StageResult, check: Check, folder: Path, base:
 
 def _root_cause(screen: Screen, stage: StageResult, reason: Reason, folder: Path) -> None:
     screen.line()
-    screen.prose(story.of_case(stage, reason.case) + story.cause(reason), _label("Cause"), tone="censored")
-    if where := story.where(reason):
+    screen.prose(
+        wording.of_case(stage, reason.case) + wording.cause(reason), _label("Cause"), tone="censored"
+    )
+    if where := wording.where(reason):
         screen.prose(where, _label("Where"))
     if reason.log:
         screen.line(text.place(_shortest(folder / reason.log), reason.line), _label("Log"))
-    for line in story.excerpt(reason):
+    for line in wording.excerpt(reason):
         screen.line(f"| {line}", "    ")
-    screen.prose(story.blame(reason), _label("At fault"))
+    screen.prose(wording.blame(reason), _label("At fault"))
     if reason.advice:
         screen.prose(reason.advice, _label("Next"))
 
 
 def _closing(screen: Screen, result: RunResult, folder: Path, stages: Sequence[StageResult]) -> None:
-    verdict = story.run_verdict(result)
+    verdict = wording.run_verdict(result)
     screen.line()
     if (folder / "report.html").exists():
         screen.line(_shortest(folder / "report.html"), f"{'Report':<12}")
-    if story.simulated(result):
-        screen.prose(story.SIMULATED, " " * 12, dim=True)
-    reason = story.headline(stages[0]) if len(stages) == 1 else story.tally(stages)
+    if wording.simulated(result):
+        screen.prose(wording.SIMULATED, " " * 12, dim=True)
+    reason = wording.headline(stages[0]) if len(stages) == 1 else wording.tally(stages)
     screen.prose(text.clip(reason, 200), f"{verdict.upper():<12}", tone=verdict)
 
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from orchestrator import files
 from orchestrator.model.result import RunResult
-from orchestrator.reports import html, junit, markdown, page, spreadsheet
+from orchestrator.reports import html, junit, markdown, metrics_csv
 
 
 def write_reports(folder: Path, result: RunResult) -> None:
     """What CI reads comes first, in case the process is killed half way."""
     files.write_text(folder / "junit.xml", junit.junit(result))
     files.write_text(folder / "summary.md", markdown.summary(result))
-    files.write_text(folder / "metrics.csv", spreadsheet.metrics_csv(result))
-    page.write_page(folder / "report.html", html.report(result))
+    files.write_text(folder / "metrics.csv", metrics_csv.metrics_csv(result))
+    html.write_page(folder / "report.html", html.run_page(result))

@@ -68,9 +68,9 @@ class Repository:
         lines = self._git("rev-list", "--first-parent", "--reverse", "--format=%H %T %s", tip, "--")
         return [Commit(*line.split(" ", 2)) for line in lines.split("\n")[1::2]]
 
-    def touching(self, tip: str, paths: Sequence[str]) -> set[str]:
-        """The first parents of `tip` that change something under `paths`, which may be patterns."""
-        return set(self._git("rev-list", "--first-parent", tip, "--", *paths).split())
+    def touching(self, start: str, tip: str, paths: Sequence[str]) -> set[str]:
+        """The first parents after `start` that change something under `paths`, which may be patterns."""
+        return set(self._git("rev-list", "--first-parent", tip, f"^{start}", "--", *paths).split())
 
     def distance(self, ancestor: str, tip: str) -> int:
         """How many first parents back from `tip` the history of `ancestor` begins."""

@@ -4,9 +4,9 @@ import math
 import random
 from statistics import fmean, stdev
 
-from orchestrator.experiments import inference
-from orchestrator.experiments.inference import Noise
-from orchestrator.experiments.search import Search
+from orchestrator.experiments.ab import statistics
+from orchestrator.experiments.bisection.search import Search
+from orchestrator.experiments.noise import Noise
 
 
 def hunt(search, measure, most=50):
@@ -62,9 +62,9 @@ def ab_trials(trials, effect, sigma=0.02, known=True):
         rng = random.Random(seed)
         noise = history_noise(rng, sigma) if known else Noise()
         pairs, verdict = [], "inconclusive"
-        while verdict == "inconclusive" and len(pairs) < inference.MOST_PAIRS:
+        while verdict == "inconclusive" and len(pairs) < statistics.MOST_PAIRS:
             pairs.append((rng.lognormvariate(0, sigma), rng.lognormvariate(math.log1p(effect), sigma)))
-            verdict = inference.verdict(inference.change(pairs, noise), inference.LEAST_CHANGE, True)
+            verdict = statistics.verdict(statistics.change(pairs, noise), 0.05, True)
         verdicts.append(verdict)
         counts.append(len(pairs))
     kinds = ("worse", "better", "equivalent", "inconclusive")

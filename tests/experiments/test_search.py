@@ -3,8 +3,8 @@ import random
 
 import pytest
 
-from orchestrator.experiments.inference import Noise
-from orchestrator.experiments.search import Search
+from orchestrator.experiments.bisection.search import Search
+from orchestrator.experiments.noise import Noise
 from tests.experiments.simulation import culprits, halvings, hunt, noisy_hunts
 
 

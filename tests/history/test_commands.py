@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from orchestrator.engines import perf_records
 from orchestrator.errors import UserError
-from orchestrator.history import database, importing, perf_records, review, service
+from orchestrator.history import database, importing, service, tracks
 from orchestrator.model import codec
 from orchestrator.model.result import Attempt, Reason
 from tests.history.examples import compare, near, perf_record, record_all, run, sha, write_lines
@@ -18,8 +19,8 @@ from tests.support.command import REFERENCE
 
 def backtest(location, **selection):
     with database.connect(location) as connection:
-        tracks = list(review.tracks(connection, review.Selection(**selection)))
-    return [point for track in tracks for point in review.backtest(track)]
+        found = list(tracks.read(connection, tracks.Selection(**selection)))
+    return [point for track in found for point in tracks.backtest(track)]
 
 
 def test_the_story_of_the_reference_stage(stagectl, location, tmp_path, monkeypatch):
@@ -64,7 +65,11 @@ def test_the_history_is_rebuilt_from_run_folders(stagectl, tmp_path, file):
         service.record(file, result)
         codec.save(tmp_path / "runs" / "july" / result.id / "result.json", result)
         (tmp_path / "runs" / "july" / f"{result.id}-unfinished").mkdir()
-    assert stagectl.json("history", "import", "runs", "runs/july/run-0")["runs"] == 7
+    counts = [stagectl.json("history", "import", "runs", "runs/july/run-0") for _ in range(2)]
+    assert [(c["runs"], c["records"], c["known"], c["invalid"]) for c in counts] == [
+        (6, 6, 0, 1),
+        (6, 0, 6, 1),
+    ]
     rebuilt = stagectl("history", "export").stdout
     assert rebuilt == stagectl("history", "export", "--history", file).stdout
     last = json.loads(rebuilt.splitlines()[-1])
@@ -210,7 +215,7 @@ def test_any_record_is_read_or_refused(changes):
     except ValueError as error:
         assert any(name in str(error) for name in changes)
     else:
-        assert json.dumps([record.time, record.metrics, record.fields], allow_nan=False)
+        assert json.dumps([record.time, record.metrics, json.loads(record.exported)], allow_nan=False)
 
 
 def test_a_foreign_name_stays_one_word_in_the_bisect_command(tmp_path, file):
@@ -218,8 +223,8 @@ def test_a_foreign_name_stays_one_word_in_the_bisect_command(tmp_path, file):
     records = [one | {"s_stage_name": name} for one in RECORDS]
     importing.import_paths(file, [write_lines(tmp_path / "all", records)])
     with database.connect(file) as connection:
-        (track,) = review.tracks(connection, review.Selection())
-    assert shlex.split(next(review.changes(track))["bisect"])[2:4] == [name, "--repo"]
+        (track,) = tracks.read(connection, tracks.Selection())
+    assert shlex.split(next(tracks.changes(track))["bisect"])[2:4] == [name, "--repo"]
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks import gate as benchmark
-from orchestrator.history import gate, steps, student
+from orchestrator.history import gate, steps, student_t
 from orchestrator.history.baseline import CONFIDENCE, Baseline, Scale, accept, advance
 from orchestrator.model.result import Point
 from tests.history.examples import METRIC, near
@@ -37,7 +37,7 @@ def test_the_t_quantile_is_scipys(probability):
     from scipy.special import stdtrit
 
     for freedom in [*range(1, 41), 200]:
-        assert student.quantile(probability, freedom) == pytest.approx(
+        assert student_t.quantile(probability, freedom) == pytest.approx(
             stdtrit(freedom, probability), abs=1e-7
         )
 

@@ -16,7 +16,8 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
 from orchestrator.errors import InfrastructureError, UserError
-from orchestrator.history import database, lookup, review, service, tables
+from orchestrator.history import database, lookup, service, tables, tracks
+from orchestrator.model.history import Series
 from orchestrator.model.result import Attempt
 from tests.history.examples import METRIC, compare, near, record_all, run, sha
 from tests.support.needs import ROOT
@@ -75,8 +76,8 @@ def test_the_commands_use_the_rules_own_tolerance(file):
         judged = replace(stage.measurements[0], gates=(compare(file, result, tolerance=0.02),))
         service.record(file, replace(result, stages=(replace(stage, measurements=(judged,)),)))
     with database.connect(file) as connection:
-        (track,) = review.tracks(connection, review.Selection())
-    assert review.status(track)["regression"]["bad"] == sha(10)
+        (track,) = tracks.read(connection, tracks.Selection())
+    assert tracks.status(track)["regression"]["bad"] == sha(10)
 
 
 def test_judging_again_gives_the_same_answer(location):
@@ -101,13 +102,14 @@ def test_noise_points_and_earlier_measurements(location, tmp_path):
     service.record(location, run(20, 900, branch=None, case={"tree": "t"}), tmp_path)
     service.record(location, run(21, 500, valid=False, case={"tree": "t"}))
     new = run(22, 1550)
-    asked = location, new.stages[0], new.origin, new.stages[0].measurements[0], METRIC
-    assert service.noise(*asked) == pytest.approx(statistics.stdev(map(math.log, values)))
-    assert len(service.recent(*asked)) == 20
-    identity = {"cluster": "north", "simulated": False, "fingerprint": "f", "tree": "t", "artifact": None}
-    (found,) = service.find_measurement(location, image="trtllm.sqsh", **identity)
+    stage, measurement = new.stages[0], new.stages[0].measurements[0]
+    band = service.baseline_band(location, Series.of(stage, measurement), "main", METRIC)
+    assert (band.noise, band.runs) == (pytest.approx(statistics.stdev(map(math.log, values))), 20)
+    assert len(service.recent(location, stage, new.origin, measurement, METRIC)) == 20
+    identity = service.Identity("f", "north", False, tree="t", image="trtllm.sqsh", artifact=None)
+    found = service.latest_record(location, identity, METRIC)
     assert (found.metrics[METRIC], found.run_id, found.folder) == (900, "run-20", str(tmp_path))
-    assert not service.find_measurement(location, image=None, **identity)
+    assert not service.latest_record(location, identity._replace(image=None), METRIC)
 
 
 def test_checkpoints_change_no_answer(location, monkeypatch):
@@ -126,7 +128,7 @@ def test_checkpoints_change_no_answer(location, monkeypatch):
     service.record(location, run(8, 1550))
     assert sha(9)[:12] in answers().note
     with database.connect(location, write=True) as connection:
-        review.accept(connection, review.Selection(), "a reason", "ci")
+        tracks.accept(connection, tracks.Selection(), "a reason", "ci")
     record_all(location, near(800, 12), first=15)
     assert answers().decision == "passed"
 

@@ -7,8 +7,8 @@ import threading
 
 import pytest
 
-from orchestrator.reports import comparison, side_by_side
-from orchestrator.reports.page import write_page
+from orchestrator.reports import comparison, comparison_report
+from orchestrator.reports.html import write_page
 from orchestrator.reports.write import write_reports
 from tests.reports import samples
 from tests.support import needs, results
@@ -176,7 +176,7 @@ def test_markup_stays_text_and_links_stay_in_the_folder(page, tmp_path, text):
     result = samples.filled_with(text)
     write_reports(tmp_path, result)
     compared = comparison.compare(result, samples.filled_with(f"{text}!"), (text, text))
-    write_page(tmp_path / "compare.html", side_by_side.comparison_page(compared))
+    write_page(tmp_path / "compare.html", comparison_report.comparison_page(compared))
     for name in ("report.html", "compare.html"):
         page.goto((tmp_path / name).as_uri())  # with no policy to hide a mistake
         assert page.locator("script, img, [onerror], [style], style").count() == 0

@@ -11,7 +11,7 @@ from lxml import etree
 from orchestrator.model import codec
 from orchestrator.model import result as model
 from orchestrator.reports import charts, svg
-from orchestrator.reports.spreadsheet import metrics_csv
+from orchestrator.reports.metrics_csv import metrics_csv
 from orchestrator.reports.write import write_reports
 from tests.reports import samples
 from tests.support import results

@@ -31,9 +31,12 @@ def upgrade() -> None:
         *_columns(sa.Double, "time"),
         *_columns(sa.Boolean, "valid"),
         *_columns(sa.Text, "feeds pull_request commit tree image artifact folder", nullable=True),
-        *_columns(sa.JSON, "gated metrics fields"),
+        *_columns(sa.Text, "bisect_arguments", nullable=True),
+        *_columns(sa.JSON, "gated metrics"),
+        *_columns(sa.Text, "exported"),
     )
     op.create_index("records_by_series", "records", ["series", "feeds", "time"])
+    op.create_index("records_by_stage", "records", ["series", "stage"])
     op.create_index("records_by_run", "records", ["run_id", "stage"])
     op.create_table(
         "attempts",

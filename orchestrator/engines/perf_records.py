@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
 import math
@@ -12,7 +13,8 @@ from datetime import datetime, timezone
 from typing import Any
 
 from orchestrator import files
-from orchestrator.history.records import Record, Series, key_of
+from orchestrator.model.codec import FORMAT_VERSION
+from orchestrator.model.history import Record, Series, key_of
 from orchestrator.model.metrics import METRICS, main_metric
 from orchestrator.model.result import Measurement, Origin, StageResult
 
@@ -52,9 +54,11 @@ _SERVER = {
     "b_enable_chunked_prefill": "enable_chunked_prefill",
     "b_disable_overlap_scheduler": "disable_overlap_scheduler",
 }
+_STRICT = json.JSONEncoder(allow_nan=False).encode
+_shared_series = functools.lru_cache(2**16)(Series)  # so that its id is worked out once
 
 
-def fields_of(record: Record, origin: Origin, stage: StageResult, measurement: Measurement) -> dict[str, Any]:
+def line_of(record: Record, origin: Origin, stage: StageResult, measurement: Measurement) -> str:
     """A measurement of stagectl under TensorRT-LLM's names, with the few more that keep its series apart."""
     losses = [gate for gate in measurement.gates if gate.decision == "regressed"]
     fields = {
@@ -78,6 +82,7 @@ def fields_of(record: Record, origin: Origin, stage: StageResult, measurement: M
         "s_host_node_name": ",".join(stage.nodes),
         "s_runtime_image": record.image,
         "s_artifact_url": record.artifact and re.sub(r"(?<=://)[^/]*@|\?.*", "", record.artifact),
+        "l_stagectl_format": FORMAT_VERSION,
         "s_run_id": record.run_id,
         "s_fingerprint": measurement.fingerprint,
         "s_cluster": stage.cluster,
@@ -90,7 +95,7 @@ def fields_of(record: Record, origin: Origin, stage: StageResult, measurement: M
     }
     present = {name: float(v) if name[0] == "d" else v for name, v in fields.items() if v is not None}
     text = json.dumps(present, sort_keys=True, indent=2)
-    return {"_id": hashlib.md5(text.encode(), usedforsecurity=False).hexdigest(), **present}
+    return json.dumps({"_id": hashlib.md5(text.encode(), usedforsecurity=False).hexdigest(), **present})
 
 
 def _settings(measurement: Measurement, stage: StageResult) -> dict[str, Any]:
@@ -125,6 +130,8 @@ def _settings(measurement: Measurement, stage: StageResult) -> dict[str, Any]:
 
 def record_of(fields: Mapping[str, Any], undated: float) -> Record:
     """Raises ValueError. A record without a time gets `undated`."""
+    if _number(fields, "l_stagectl_format") > FORMAT_VERSION:
+        raise ValueError("its l_stagectl_format says that a newer stagectl wrote it")
     metrics = {
         metric: _number(fields, name) for metric, name in FIELDS.items() if fields.get(name) is not None
     }
@@ -132,7 +139,6 @@ def record_of(fields: Mapping[str, Any], undated: float) -> Record:
         raise ValueError("it holds no metric, such as d_token_throughput or d_mean_ttft")
     metrics = {metric: value for metric, value in metrics.items() if math.isfinite(value)}
     valid = _flag(fields, "b_is_valid", True) and any(value > 0 for value in metrics.values())
-    kept = {k: v for k, v in fields.items() if not isinstance(v, float) or math.isfinite(v)}
     series, stated = _series(fields), stated_time(fields)
     time = undated if stated is None else stated
     run_id, request = _text(fields, "s_run_id"), _text(fields, "s_trigger_mr_id")
@@ -156,22 +162,39 @@ def record_of(fields: Mapping[str, Any], undated: float) -> Record:
         tree=_text(fields, "s_tree") or None,
         image=_text(fields, "s_runtime_image") or None,
         artifact=_text(fields, "s_artifact_url") or None,
-        fields={**kept, "b_is_valid": valid},
+        exported=_line({**fields, "b_is_valid": valid}),
     )
+
+
+def _line(fields: Mapping[str, Any]) -> str:
+    """Python reads NaN and Infinity, but they are not JSON, so a field that holds one is left out."""
+    try:
+        return _STRICT(fields)
+    except ValueError:
+        return _STRICT({name: value for name, value in fields.items() if _is_json(value)})
+
+
+def _is_json(value: Any) -> bool:
+    try:
+        return bool(_STRICT(value))
+    except ValueError:
+        return False
 
 
 def _series(fields: Mapping[str, Any]) -> Series:
     """TensorRT-LLM's match keys stand in for the fingerprint and the cluster that its records lack."""
     name, selector = _text(fields, "s_test_case_name"), _text(fields, "s_test_list")
     simulated, cluster = _flag(fields, "b_is_simulated", False), _text(fields, "s_cluster")
-    concurrency = _number(fields, "l_concurrency") if fields.get("l_concurrency") is not None else 0
+    concurrency = _number(fields, "l_concurrency")
     if not 0 <= concurrency < 2**31:
         raise ValueError(f"l_concurrency is out of range: {concurrency}")
     case = name or selector or _text(fields, "s_stage_name") or "unnamed"
     if "s_fingerprint" in fields:
-        return Series(_text(fields, "s_fingerprint"), selector or case, int(concurrency), cluster, simulated)
+        return _shared_series(
+            _text(fields, "s_fingerprint"), selector or case, int(concurrency), cluster, simulated
+        )
     gpu, runtime = _text(fields, "s_gpu_type").lower(), _text(fields, "s_runtime")
-    return Series(f"imported {gpu} {runtime}", case, int(concurrency), cluster or gpu, simulated)
+    return _shared_series(f"imported {gpu} {runtime}", case, int(concurrency), cluster or gpu, simulated)
 
 
 def stated_time(fields: Mapping[str, Any]) -> float | None:
@@ -197,17 +220,20 @@ def _date(text: str) -> float:
 
 def _text(fields: Mapping[str, Any], name: str) -> str:
     value = fields.get(name)
-    text = "" if value is None else unicodedata.normalize("NFC", str(value).strip())
+    if value is None:
+        return ""
+    text = unicodedata.normalize("NFC", str(value).strip())
     if isinstance(value, (dict, list)) or not text.isprintable():
         raise ValueError(f"{name} is not a line of text: {value!r:.60}")
     return text
 
 
 def _number(fields: Mapping[str, Any], name: str) -> float:
+    value = fields.get(name)
     try:
-        return float(str(fields[name]))
+        return value if isinstance(value, float) else 0 if value is None else float(str(value))
     except ValueError:
-        raise ValueError(f"{name} is not a number: {fields[name]!r:.60}") from None
+        raise ValueError(f"{name} is not a number: {value!r:.60}") from None
 
 
 def _flag(fields: Mapping[str, Any], name: str, default: bool) -> bool:

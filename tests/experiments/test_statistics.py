@@ -1,6 +1,7 @@
 import pytest
 
-from orchestrator.experiments.inference import Noise, change, level, verdict
+from orchestrator.experiments.ab.statistics import change, level, verdict
+from orchestrator.experiments.noise import Noise
 from tests.experiments.simulation import ab_trials
 
 

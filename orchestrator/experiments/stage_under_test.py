@@ -1,4 +1,4 @@
-"""What is measured: one case of a stage, one of its figures, and the source that it runs."""
+"""What a study measures: one case of a stage, judged by one of its figures."""
 
 from __future__ import annotations
 
@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from orchestrator.definitions.schemas import nearest
+from orchestrator.definitions.names import nearest
 from orchestrator.definitions.selection import Selection, select
 from orchestrator.errors import UserError
-from orchestrator.experiments.inference import LEAST_CHANGE
+from orchestrator.history.baseline import TOLERANCE
 from orchestrator.model.metrics import METRICS, main_metric
 from orchestrator.model.stage import Gate, Source, Stage, with_source
 
 
 @dataclass(frozen=True)
-class Lookup:
+class StageOptions:
     """Where the command line says that stages are, and how it changes them."""
 
     stages_dir: Path | None = None
@@ -32,7 +32,7 @@ class Lookup:
 
 
 @dataclass(frozen=True)
-class Gauge:
+class Criterion:
     """The one figure that decides."""
 
     metric: str
@@ -45,7 +45,7 @@ class Gauge:
         return METRICS[self.metric].higher_is_better
 
     @classmethod
-    def of(cls, stage: Stage, metric: str | None = None, concurrency: int | None = None) -> Gauge:
+    def of(cls, stage: Stage, metric: str | None = None, concurrency: int | None = None) -> Criterion:
         case = stage.cases[0]
         loads = [load.concurrency for load in case.loads]
         if metric is not None and metric not in METRICS:
@@ -61,7 +61,7 @@ class Gauge:
             and (concurrency is None or gate.concurrency in (None, concurrency))
         )
         gate = next(gates, Gate(metric or main_metric(case.mode)))
-        least = gate.tolerance or LEAST_CHANGE
+        least = gate.tolerance or TOLERANCE
         worse = -least if METRICS[gate.metric].higher_is_better else least
         limit = gate.reference * (1 + worse) if gate.reference else None
         return cls(gate.metric, concurrency or gate.concurrency or max(loads), least, limit)

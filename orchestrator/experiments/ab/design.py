@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,7 +14,7 @@ from orchestrator.definitions.experiments import Arm, Experiment
 from orchestrator.definitions.names import matches
 from orchestrator.definitions.stages import build_stage
 from orchestrator.errors import Problem, UserError
-from orchestrator.experiments.subject import Gauge, Lookup, ungated
+from orchestrator.experiments.stage_under_test import Criterion, StageOptions, ungated
 from orchestrator.model import codec
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.stage import Limits, Source, Stage
@@ -21,6 +22,7 @@ from orchestrator.planning import site
 from orchestrator.reports import text
 from orchestrator.runs import environment
 from orchestrator.sources import Repository, identify
+from orchestrator.sources.patches import read_patch
 from orchestrator.sources.repository import Difference
 
 ARMS = ("control", "treatment")
@@ -38,7 +40,7 @@ class Change:
 class Design:
     experiment: Experiment
     stages: Mapping[str, Stage]  # by arm, with its source and its evidence
-    gauge: Gauge
+    criterion: Criterion
     changes: tuple[Change, ...]
     difference: Difference
 
@@ -52,15 +54,7 @@ class Design:
             case, source = stage.cases[0], stage.cases[0].source
             code = Source(tree=source.tree, image=source.image)
             arms.append(codec.encode([stage.hardware, stage.placement, replace(case, source=code)]))
-        return files.digest([arms, self.gauge.metric, self.gauge.concurrency])
-
-    def check_cluster(self, cluster: Cluster) -> None:
-        images = {site.resolve(stage.cases[0], cluster).image for stage in self.stages.values()}
-        if len(images) == 1 and any(
-            (change.kind, change.name) == ("setting", "image") for change in self.changes
-        ):
-            message = f"the arms name different images, but would not run different ones on {cluster.name}"
-            raise UserError(message, "choose a cluster that runs containers, and two images that differ")
+        return files.digest([arms, self.criterion.metric, self.criterion.concurrency])
 
     def selector(self, arm: str) -> str:
         return f"{self.stages[arm].cases[0].selector}@{arm}"
@@ -80,44 +74,45 @@ class Design:
         )
 
 
-def freeze(experiment: Experiment, document: Document, repo: Path, lookup: Lookup) -> Design:
+def freeze(
+    experiment: Experiment, document: Document, repo: Path, stage_options: StageOptions, cluster: Cluster
+) -> Design:
     """Resolve the stage once, and derive both arms from it. A confound is a UserError."""
-    with _Locating(document, "stage"):
-        stage = lookup.stage(experiment.stage, experiment.sets)
-        gauge = Gauge.of(stage, experiment.metric, experiment.concurrency)
+    with _at_key(document, "stage"):
+        stage = stage_options.stage(experiment.stage, experiment.sets)
+        criterion = Criterion.of(stage, experiment.metric, experiment.concurrency)
     stages = {}
     for name in ARMS:
-        with _Locating(document, name):
+        with _at_key(document, name):
             stages[name] = _arm(stage, getattr(experiment, name), repo)
     control, treatment = (stages[name].cases[0].source for name in ARMS)
     difference = Repository(repo).difference(control, treatment) if control.commit else Difference()
     changes = (*(Change("file", path) for path in difference.files), *_settings(*stages.values()))
     raise_errors(_confounds(experiment, changes, document))
-    with _Locating(document, "exercised"):
+    with _at_key(document, "treatment"):
+        _check_images(stages, changes, cluster)
+    with _at_key(document, "exercised"):
         stages["treatment"] = _with_markers(stages["treatment"], experiment)
-    gauge = replace(gauge, least=experiment.equivalent_within or gauge.least)
-    return Design(experiment, stages, gauge, changes, difference)
+    criterion = replace(criterion, least=experiment.equivalent_within or criterion.least)
+    return Design(experiment, stages, criterion, changes, difference)
 
 
-@dataclass
-class _Locating:
-    """Gives the problems that name no line the line of a key."""
+def patch_texts(experiment: Experiment) -> list[str]:
+    return [read_patch(Path(path)).text for path in experiment.control.patches + experiment.treatment.patches]
 
-    document: Document
-    key: str
 
-    def __enter__(self) -> None:
-        pass
+@contextlib.contextmanager
+def _at_key(document: Document, key: str) -> Iterator[None]:
+    """Gives the problems that name no line the line of `key`."""
 
-    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        if isinstance(error, UserError):
-            raise UserError(map(self._located, error.problems)) from None
-
-    def _located(self, problem: Problem) -> Problem:
-        if problem.line:
-            return problem
+    def located(problem: Problem) -> Problem:
         subject = f"{problem.file}: " if problem.file and Path(problem.file).is_absolute() else ""
-        return self.document.problem(self.key, subject + problem.message, problem.fix)
+        return problem if problem.line else document.problem(key, subject + problem.message, problem.fix)
+
+    try:
+        yield
+    except UserError as error:
+        raise UserError(map(located, error.problems)) from None
 
 
 def _arm(stage: Stage, arm: Arm, repo: Path) -> Stage:
@@ -126,11 +121,17 @@ def _arm(stage: Stage, arm: Arm, repo: Path) -> Stage:
     return ungated(derived, replace(source, image=arm.image))
 
 
+def _check_images(stages: Mapping[str, Stage], changes: tuple[Change, ...], cluster: Cluster) -> None:
+    named_apart = any((change.kind, change.name) == ("setting", "image") for change in changes)
+    if named_apart and len({site.resolve(stage.cases[0], cluster).image for stage in stages.values()}) == 1:
+        message = f"the arms name different images, but would not run different ones on {cluster.name}"
+        raise UserError(message, "choose a cluster that runs containers, and two images that differ")
+
+
 def _with_markers(stage: Stage, experiment: Experiment) -> Stage:
     markers = [codec.encode(rule) for rule in experiment.exercised]
-    build_stage(
-        {**stage.document, "evidence": [*stage.document.get("evidence", ()), *markers]}
-    )  # to check them
+    evidence = [*stage.document.get("evidence", ()), *markers]
+    build_stage({**stage.document, "evidence": evidence})  # only to check them
     case = stage.cases[0]
     return replace(stage, cases=(replace(case, evidence=case.evidence + experiment.exercised),))
 

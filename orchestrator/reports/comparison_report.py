@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TextIO
 
-from orchestrator.reports import page, story, text
+from orchestrator.reports import html, text, wording
 from orchestrator.reports.comparison import Comparison, Difference, Pair, Side
 from orchestrator.reports.terminal import Screen
 
@@ -12,8 +12,8 @@ CAUTION = "One run on each side does not tell a change from noise; an experiment
 
 
 def comparison_page(comparison: Comparison) -> str:
-    helpers = {"text": text, "name": name, "names": names, "column": column, "shown": shown}
-    return page.render(page.TEMPLATES / "comparison.html", comparison=comparison, caution=CAUTION, **helpers)
+    helpers = {"name": name, "names": names, "column": column, "shown": shown}
+    return html.render("comparison.html", comparison=comparison, caution=CAUTION, **helpers)
 
 
 def name(side: Side) -> str:
@@ -49,7 +49,7 @@ def print_comparison(comparison: Comparison, file: TextIO | None = None) -> None
             screen.line(f"  {name(side)}")
     screen.line()
     if any(side.simulated for pair in comparison.pairs for side in (pair.a, pair.b)):
-        screen.prose(story.SIMULATED, dim=True)
+        screen.prose(wording.SIMULATED, dim=True)
     screen.prose(CAUTION if comparison.pairs else "The runs have no stage or case in common.", dim=True)
 
 

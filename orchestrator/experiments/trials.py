@@ -5,11 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from orchestrator.errors import Exit
-from orchestrator.experiments.inference import Noise
-from orchestrator.experiments.subject import Gauge
+from orchestrator.experiments.noise import Noise
+from orchestrator.experiments.stage_under_test import Criterion
+from orchestrator.model import codec
 from orchestrator.model.result import Check, Reason, Requests, StageResult
+from orchestrator.reports import text
 
 _BEFORE_SERVERS = ("submit_failed", "setup_failed", "wrong_allocation")
 
@@ -19,7 +22,7 @@ class Trial:
     """One arm or commit, measured once."""
 
     name: str  # the arm, or the commit
-    folder: str  # of its run: relative to the ledger, or absolute where it is reused
+    folder: str  # of its run: relative to the study's, or absolute where it is reused
     value: float | None = None  # beside reasons only where a marker is all that the run lacks
     reasons: tuple[Reason, ...] = ()
     requests: Requests | None = None
@@ -38,7 +41,7 @@ class Trial:
         return bool(self.reasons) and self.reasons[0].blame == "user"
 
     @property
-    def unlucky(self) -> bool:
+    def spoilt(self) -> bool:
         """It failed, and the code under test is not to blame."""
         return bool(self.reasons) and self.reasons[0].blame in ("user", "infrastructure")
 
@@ -46,13 +49,26 @@ class Trial:
     def exit_code(self) -> Exit:
         return StageResult(self.name, "censored", reasons=self.reasons).exit_code
 
+    @property
+    def failure(self) -> str:
+        reason = self.reasons[0]
+        return f"{reason.code} ({reason.blame}): {text.clip(reason.message, 200)}"
+
+    @property
+    def link(self) -> str:
+        return f"{self.folder}/report.html"
+
+    def as_json(self) -> dict[str, Any]:
+        keys = ("folder", "valid", "value", "reasons", "requests", "runs", "gpu_hours")
+        return {key: codec.encode(getattr(self, key)) for key in keys}
+
 
 @dataclass(frozen=True)
-class Ledger:
+class TrialLog:
     noise: Noise = field(default_factory=Noise)
     rounds: int = 0
     trials: tuple[Trial, ...] = ()
-    forgiven: int = 0  # among so many first trials, an unlucky one is tried again
+    resumed_at: int = 0  # the number of trials by then; the spoilt ones among them are tried again
 
     @property
     def runs(self) -> int:
@@ -63,12 +79,17 @@ class Ledger:
         return sum(trial.gpu_hours for trial in self.trials)
 
     @property
+    def cost(self) -> str:
+        return f"{text.count(self.runs, 'run')}, {text.number(self.gpu_hours)} GPU-hours"
+
+    @property
     def standing(self) -> list[Trial]:
         """The trials that say something of their arm or commit."""
-        spoilt = (t.cancelled or (t.unlucky and n < self.forgiven) for n, t in enumerate(self.trials))
-        return [trial for trial, void in zip(self.trials, spoilt, strict=True) if not void]
+        return [
+            t for n, t in enumerate(self.trials) if not (t.cancelled or (t.spoilt and n < self.resumed_at))
+        ]
 
-    def after(self, trials: Sequence[Trial]) -> Ledger:
+    def after(self, trials: Sequence[Trial]) -> TrialLog:
         return replace(self, rounds=self.rounds + 1, trials=(*self.trials, *trials))
 
     def affords(self, runs: int, gpu_hours: float | None) -> bool:
@@ -77,16 +98,16 @@ class Ledger:
         return gpu_hours is None or self.gpu_hours + runs * dearest <= gpu_hours
 
 
-def trial_of(name: str, folder: str, stage: StageResult, selector: str, gauge: Gauge) -> Trial:
+def trial_of(name: str, folder: str, stage: StageResult, selector: str, criterion: Criterion) -> Trial:
     """What a stage's result says of one of its cases."""
-    own = [m for m in stage.measurements if (m.case, m.concurrency) == (selector, gauge.concurrency)]
-    value = own[0].metrics.get(gauge.metric) if own else None
+    own = [m for m in stage.measurements if (m.case, m.concurrency) == (selector, criterion.concurrency)]
+    value = own[0].metrics.get(criterion.metric) if own else None
     case = next((case for case in stage.cases if case.selector == selector), None)
     reasons = tuple(reason for reason in stage.reasons if reason.case in (None, selector))
     if (own and own[0].valid) or not stage.reasons:
         usable = value is not None and 0 < value < math.inf
         reasons = (
-            () if usable else (Reason("invalid_metric", "definition", f"the run gave no {gauge.metric}"),)
+            () if usable else (Reason("invalid_metric", "definition", f"the run gave no {criterion.metric}"),)
         )
         value = value if usable else None
     elif any(reason.code != "missing_marker" for reason in reasons):

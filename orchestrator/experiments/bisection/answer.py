@@ -10,11 +10,10 @@ from statistics import fmean
 from typing import Literal
 
 from orchestrator.errors import Exit
-from orchestrator.experiments import wording
-from orchestrator.experiments.hunt import FIXED, Hunt, Pass, short
-from orchestrator.experiments.inference import Interval
-from orchestrator.experiments.ledger import Ledger, Trial
-from orchestrator.experiments.search import Step
+from orchestrator.experiments.bisection.design import FIXED, Hunt, Pass, short
+from orchestrator.experiments.bisection.search import Step
+from orchestrator.experiments.noise import Interval
+from orchestrator.experiments.trials import TrialLog
 from orchestrator.reports import text
 from orchestrator.sources import Repository
 from orchestrator.sources.patches import Fit
@@ -44,17 +43,17 @@ class Stretch:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Answer:
     status: Status
     regressions: tuple[Regression, ...] = ()
     notices: tuple[str, ...] = ()
     doubt: str = ""  # why there is no answer
     exit_code: Exit = Exit.PASSED
-    open: int = 0
+    in_question: int = 0
     stretches: tuple[Stretch, ...] = ()
 
 
-def sum_up(hunt: Hunt, ledger: Ledger, passes: Sequence[Pass], stopped: Outcome | None = None) -> Outcome:
+def sum_up(hunt: Hunt, log: TrialLog, passes: Sequence[Pass], stopped: Answer | None = None) -> Answer:
     """`stopped` says why the hunt ends although its search would go on."""
     found = {
         hunt.line[one.start + step.culprit].sha: (one, step)
@@ -62,10 +61,10 @@ def sum_up(hunt: Hunt, ledger: Ledger, passes: Sequence[Pass], stopped: Outcome 
         for step in one.advice.steps
     }
     regressions = tuple(
-        _regression(hunt, ledger, *found[commit.sha]) for commit in hunt.line if commit.sha in found
+        _regression(hunt, log, *found[commit.sha]) for commit in hunt.line if commit.sha in found
     )
-    ending = stopped or _ending(ledger, passes)
-    stretches = () if ending.status == "running" else tuple(_stretches(hunt, ledger))
+    ending = stopped or _ending(log, passes)
+    stretches = () if ending.status == "running" else tuple(_stretches(hunt, log))
     notices = (
         *hunt.notices,
         *_about_ends(passes[0]),
@@ -73,33 +72,37 @@ def sum_up(hunt: Hunt, ledger: Ledger, passes: Sequence[Pass], stopped: Outcome 
         *_about_patches(hunt, passes[0], stretches),
         *(_about_fixes(hunt, passes[1]) if len(passes) > 1 else ()),
     )
-    return Outcome(
-        ending.status, regressions, notices, ending.doubt, ending.exit_code, passes[-1].advice.open, stretches
+    return Answer(
+        ending.status,
+        regressions,
+        notices,
+        ending.doubt,
+        ending.exit_code,
+        passes[-1].advice.in_question,
+        stretches,
     )
 
 
-def _ending(ledger: Ledger, passes: Sequence[Pass]) -> Outcome:
+def _ending(log: TrialLog, passes: Sequence[Pass]) -> Answer:
     first, last = passes[0], passes[-1]
     if last.advice.end is None:
-        return Outcome("running")
+        return Answer("running")
     if first.advice.end == "found":
-        return Outcome("found")
+        return Answer("found")
     if first.advice.end == "untestable":
-        failed = [trial for trial in ledger.trials if trial.reasons and not trial.cancelled]
-        doubt = f"An end and its neighbours are untestable, the last for {wording.failure(failed[-1])}."
-        return Outcome("censored", doubt=doubt, exit_code=Exit.worst(trial.exit_code for trial in failed))
+        failed = [trial for trial in log.trials if trial.reasons and not trial.cancelled]
+        doubt = f"An end and its neighbours are untestable, the last for {failed[-1].failure}."
+        return Answer("censored", doubt=doubt, exit_code=Exit.worst(trial.exit_code for trial in failed))
     if _untested_ends(first):
         doubt = "The commits that could be measured show no loss, but an end is untestable."
-        return Outcome("inconclusive", doubt=doubt, exit_code=Exit.CENSORED)
-    return Outcome("no_regression")
+        return Answer("inconclusive", doubt=doubt, exit_code=Exit.CENSORED)
+    return Answer("no_regression")
 
 
-def _regression(hunt: Hunt, ledger: Ledger, one: Pass, step: Step) -> Regression:
+def _regression(hunt: Hunt, log: TrialLog, one: Pass, step: Step) -> Regression:
     def figure(position: int) -> float:
         strays = [reading for place, reading in one.advice.strays if place == position]
-        runs: list[Trial] = [
-            trial for trial in ledger.trials if trial.name == one.names[position] and trial.valid
-        ]
+        runs = [trial for trial in log.trials if trial.name == one.names[position] and trial.valid]
         return fmean(run.value for run in runs if run.value and hunt.reading(run.value) not in strays)
 
     parent, *candidates = hunt.line[one.start + step.parent : one.start + step.culprit + 1]
@@ -116,7 +119,7 @@ def _regression(hunt: Hunt, ledger: Ledger, one: Pass, step: Step) -> Regression
 
 def in_units(hunt: Hunt, percent: Interval) -> Interval:
     """A search counts a loss as a fall, but a latency loses by rising."""
-    if hunt.gauge.higher_is_better:
+    if hunt.criterion.higher_is_better:
         return percent
     return Interval(*(100 / (1 + part / 100) - 100 for part in (percent.value, percent.high, percent.low)))
 
@@ -189,25 +192,21 @@ def _about_fixes(hunt: Hunt, one: Pass) -> Iterator[str]:
         yield "The fix does not restore the tip: there is a second regression."
 
 
-def _stretches(hunt: Hunt, ledger: Ledger) -> Iterator[Stretch]:
-    patches, repository = hunt.request.patches + hunt.request.fixes, Path(hunt.repo)
-    probed = {trial.name.removesuffix(FIXED) for trial in ledger.trials}
-    fits: dict[int, tuple[Fit, ...]] = {}
-
-    def learn(position: int) -> None:
-        fits[position] = tuple(
-            c.fit for c in Repository(repository).carry(hunt.line[position].sha, patches)[1]
-        )
-
-    pending = [position for position, commit in enumerate(hunt.line) if patches and commit.sha in probed]
+def _stretches(hunt: Hunt, log: TrialLog) -> Iterator[Stretch]:
+    """How each patch fares at the probes, and, by halving, where that changes between them."""
+    patches = hunt.request.patches + hunt.request.fixes
+    if not patches:
+        return
+    repository, probed = Repository(Path(hunt.repo)), {trial.name.removesuffix(FIXED) for trial in log.trials}
+    fits: dict[int, list[Fit]] = {}
+    pending = [position for position, commit in enumerate(hunt.line) if commit.sha in probed]
     while pending:
         for position in pending:
-            learn(position)
+            fits[position] = [one.fit for one in repository.carry(hunt.line[position].sha, patches)[1]]
         gaps = itertools.pairwise(sorted(fits))
         pending = [(a + b) // 2 for a, b in gaps if b - a > 1 and fits[a] != fits[b]]
     for index, patch in enumerate(patches):
-        for fit, alike in itertools.groupby(
-            sorted(fits), key={p: f[index] for p, f in fits.items()}.__getitem__
-        ):
-            places = list(alike)
-            yield Stretch(patch.name, fit, hunt.line[places[0]].sha, hunt.line[places[-1]].sha)
+        fates = [(fits[position][index], hunt.line[position].sha) for position in sorted(fits)]
+        for fit, alike in itertools.groupby(fates, key=lambda fate: fate[0]):
+            commits = [sha for _, sha in alike]
+            yield Stretch(patch.name, fit, commits[0], commits[-1])

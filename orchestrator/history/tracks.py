@@ -1,7 +1,8 @@
-"""Questions about whole series: how they stand, where they changed, what the gate would have said."""
+"""A track is one metric of one series on one branch: how it stands, where it changed, what the gate said."""
 
 from __future__ import annotations
 
+import bisect
 import difflib
 import fnmatch
 import math
@@ -15,13 +16,15 @@ import sqlalchemy as sa
 
 from orchestrator.errors import UserError
 from orchestrator.history import gate, steps, store
-from orchestrator.history.baseline import FEWEST, TOLERANCE, Baseline, Scale, band
+from orchestrator.history.baseline import FEWEST, Baseline, Scale, band
 from orchestrator.history.lookup import Replay
-from orchestrator.history.records import Acceptance, Record, Series
+from orchestrator.model.history import Acceptance, Record, Series
 from orchestrator.model.metrics import METRICS
 from orchestrator.model.result import Point
 
 Row = dict[str, Any]
+
+_VERDICT = ("decision", "reference", "change_pct", "detectable_pct", "marginal", "note")
 
 
 @dataclass(frozen=True)
@@ -39,8 +42,6 @@ class Selection:
 
 @dataclass(frozen=True)
 class Track:
-    """One metric of one series, as one branch has it."""
-
     series: Series
     branch: str
     scale: Scale
@@ -101,25 +102,32 @@ def _nearest(name: str, known: list[str]) -> str:
     return f"did you mean {nearest[0]!r}?" if nearest else "`stagectl history status` lists what there is"
 
 
-def tracks(connection: sa.Connection, selection: Selection) -> Iterator[Track]:
+def read(connection: sa.Connection, selection: Selection) -> Iterator[Track]:
+    """One series at a time, so that a large history need not fit into memory."""
     for series in chosen_series(connection, selection.names):
-        records = list(store.records(connection, series, valid=True))
-        rules = {metric: tolerance for record in records for metric, tolerance in record.gated.items()}
-        rules |= {
-            metric: least for record in records if record.feeds for metric, least in record.gated.items()
-        }
-        held = [metric for metric in METRICS if any(metric in record.metrics for record in records)]
-        metrics = [metric for metric in held if metric in (selection.metrics or rules or held)]
+        records = store.records(connection, series, valid=True)
+        accepted = store.acceptances(connection, series)
         branches = {branch for record in records for branch in (record.feeds, record.target_branch) if branch}
+        scales = _scales(records, selection)
         for branch in sorted(branches if selection.branch is None else branches & {selection.branch}):
-            its = [record for record in records if branch in (record.feeds, record.target_branch)]
-            for metric in metrics:
-                least = next(
-                    one for one in (selection.tolerance, rules.get(metric), TOLERANCE) if one is not None
-                )
-                accepted = store.acceptances(connection, series, branch=branch, metric=metric)
-                measured = [record for record in its if metric in record.metrics]
-                yield Track(series, branch, Scale(metric, least), measured, accepted)
+            for scale in scales:
+                its = [
+                    r for r in records if branch in (r.feeds, r.target_branch) and scale.metric in r.metrics
+                ]
+                levels = [one for one in accepted if (one.branch, one.metric) == (branch, scale.metric)]
+                yield Track(series, branch, scale, its, levels)
+
+
+def _scales(records: Sequence[Record], selection: Selection) -> list[Scale]:
+    """A branch's own rules win over those of pull requests, and later ones over earlier."""
+    ordered = sorted(records, key=lambda record: bool(record.feeds))
+    rules = {metric: tolerance for record in ordered for metric, tolerance in record.gated.items()}
+    held = {metric for record in records for metric in record.metrics}
+    return [
+        Scale.of(metric, rules.get(metric) if selection.tolerance is None else selection.tolerance)
+        for metric in METRICS
+        if metric in held and metric in (selection.metrics or rules or held)
+    ]
 
 
 def backtest(track: Track) -> Iterator[Row]:
@@ -129,16 +137,16 @@ def backtest(track: Track) -> Iterator[Row]:
         point, own = track.point(record), record.feeds == track.branch
         if record.target_branch == track.branch:
             said = gate.judge(replay.before(point.time), point.value, track.scale, track.branch, own=own)
-            verdict = ("decision", "reference", "change_pct", "detectable_pct", "marginal", "note")
             run = {"commit": point.commit, "time": point.time, "pull_request": record.pull_request}
-            yield {**names, **run, "value": point.value, **{name: getattr(said, name) for name in verdict}}
+            yield {**names, **run, "value": point.value, **{name: getattr(said, name) for name in _VERDICT}}
         if own:
             replay.add(point)
 
 
 def status(track: Track) -> Row:
     baseline, scale = track.baseline(), track.scale
-    row = {**track.names, "runs": len(track.points), "accepted": [one._asdict() for one in track.accepted]}
+    accepted = [{"reason": one.reason, "author": one.author, "time": one.time} for one in track.accepted]
+    row = {**track.names, "runs": len(track.points), "accepted": accepted}
     if baseline.latest is None:
         return {**row, **dict.fromkeys(("latest", "baseline", "noise_pct", "detectable_pct", "regression"))}
     expected, away = band(baseline.costs, scale), baseline.regression
@@ -161,9 +169,6 @@ def changes(track: Track) -> Iterator[Row]:
 
 
 def _change(track: Track, good: Point, bad: Point, before: float, after: float, runs: int) -> Row:
-    stage = next(record.stage for record in track.records if record.time == bad.time)
-    words = ["stagectl", "bisect", stage, "--repo", ".", "--good", str(good.commit), "--bad", str(bad.commit)]
-    searchable = good.commit and bad.commit and good.commit != bad.commit
     return {
         "before": before,
         "after": after,
@@ -172,14 +177,26 @@ def _change(track: Track, good: Point, bad: Point, before: float, after: float, 
         "runs": runs,
         "good": good.commit,
         "bad": bad.commit,
-        "bisect": shlex.join(words + ["--simulate"] * track.series.simulated) if searchable else None,
+        "bisect": _bisect_command(track, good, bad),
     }
+
+
+def _bisect_command(track: Track, good: Point, bad: Point) -> str | None:
+    if not good.commit or not bad.commit or good.commit == bad.commit:
+        return None
+    record = track.records[bisect.bisect_left(track.records, bad.time, key=lambda record: record.time)]
+    words = shlex.split(record.bisect_arguments) if record.bisect_arguments else [record.stage]
+    words += ["--repo", "."] * ("--repo" not in words)
+    words += ["--metric", track.scale.metric] * (list(record.gated) != [track.scale.metric])
+    words += ["--target-branch", track.branch] * (track.branch != "main")
+    words += ["--good", good.commit, "--bad", bad.commit] + ["--simulate"] * track.series.simulated
+    return shlex.join(["stagectl", "bisect", *words])
 
 
 def accept(connection: sa.Connection, selection: Selection, reason: str, author: str) -> list[Row]:
     """Make the present level the norm, in each chosen track that has an open regression."""
     accepted = []
-    for track in tracks(connection, selection):
+    for track in read(connection, selection):
         row = status(track)
         if row["regression"]:
             where = track.series.id, track.branch, track.scale.metric

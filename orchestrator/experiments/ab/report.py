@@ -8,15 +8,16 @@ from typing import Any
 
 from markupsafe import Markup
 
-from orchestrator.experiments import inference, wording
-from orchestrator.experiments.design import ARMS, Design, covers
-from orchestrator.experiments.finding import Finding, first_that_holds, unexercised
-from orchestrator.experiments.ledger import Ledger, Trial
-from orchestrator.experiments.pages import Page, Section
+from orchestrator.experiments.ab import statistics
+from orchestrator.experiments.ab.answer import Answer, first_that_holds, unexercised
+from orchestrator.experiments.ab.design import ARMS, Design, covers
+from orchestrator.experiments.noise import Interval
+from orchestrator.experiments.trials import Trial, TrialLog
 from orchestrator.model import codec
-from orchestrator.model.plan import Plan
+from orchestrator.model.plan import CasePlan, Plan
 from orchestrator.model.stage import Rule
 from orchestrator.reports import svg, text
+from orchestrator.reports.document import Document, Section
 
 _CENSORS = (
     "A failed build or import, a timeout, a deadlock, a cancellation, a protocol mismatch, a failed request, "
@@ -25,14 +26,14 @@ _CENSORS = (
 _FILES = 40  # that a report lists
 
 
-def plan_page(design: Design, pair: Plan) -> Page:
-    pairs = design.experiment.pairs or inference.MOST_PAIRS
+def plan_document(design: Design, pair: Plan) -> Document:
+    pairs = design.experiment.pairs or statistics.MOST_PAIRS
     budget = f" or {design.experiment.gpu_hours:g} GPU-hours" if design.experiment.gpu_hours else ""
     headline = (
         f"No confound. A pair of runs costs at most {pair.gpu_hours:g} GPU-hours. "
         f"It stops once the answer is clear, or at {text.count(pairs, 'pair')}{budget}."
     )
-    return Page("planned", headline, design.experiment.name, False, _plan_sections(design, pair))
+    return Document("planned", headline, design.experiment.name, pair.simulated, _plan_sections(design, pair))
 
 
 def plan_json(design: Design, pair: Plan) -> dict[str, Any]:
@@ -44,77 +45,76 @@ def plan_json(design: Design, pair: Plan) -> dict[str, Any]:
     }
 
 
-def result_page(design: Design, pair: Plan, ledger: Ledger, finding: Finding) -> Page:
-    sections = [*_plan_sections(design, pair), _runs(design, ledger), _result(design, ledger, finding)]
-    word, name = finding.status.replace("_", " "), design.experiment.name
-    return Page(word, headline(design, finding), name, pair.simulated, sections, [_chart(design, ledger)])
+def result_document(design: Design, pair: Plan, log: TrialLog, answer: Answer) -> Document:
+    sections = [*_plan_sections(design, pair), _runs(design, log), _result(design, log, answer)]
+    name, chart = design.experiment.name, _chart(design, log)
+    return Document(answer.status, headline(design, answer), name, pair.simulated, sections, [chart])
 
 
-def result_json(design: Design, pair: Plan, ledger: Ledger, finding: Finding) -> dict[str, Any]:
+def result_json(design: Design, pair: Plan, log: TrialLog, answer: Answer) -> dict[str, Any]:
     data = _design_json(design, pair)
     for arm in ARMS:
-        data[arm] |= codec.encode(getattr(finding, arm)) or {"value": None}
+        data[arm] |= codec.encode(getattr(answer, arm)) or {"value": None}
     return {
-        "status": finding.status,
-        "conclusion": finding.conclusion,
-        "headline": headline(design, finding),
+        "status": answer.status,
+        "conclusion": answer.conclusion,
+        "headline": headline(design, answer),
         **data,
-        "comparison": finding.comparison,
-        "change_pct": codec.encode(finding.change),
-        "reasons": codec.encode(finding.failure.reasons if finding.failure else ()),
-        "notices": list(_notices(design, ledger, finding)),
-        "runs": ledger.runs,
-        "gpu_hours": ledger.gpu_hours,
-        "trials": codec.encode(ledger.trials),
+        "comparison": answer.comparison,
+        "change_pct": codec.encode(answer.change),
+        "reasons": codec.encode(answer.failure.reasons if answer.failure else ()),
+        "notices": list(_notices(design, log, answer)),
+        "runs": log.runs,
+        "gpu_hours": log.gpu_hours,
+        "trials": [{"arm": trial.name, **trial.as_json(), "reused": trial.reused} for trial in log.trials],
     }
 
 
-def headline(design: Design, finding: Finding) -> str:
-    if finding.status == "censored" and finding.failure:
-        return f"No answer from the {finding.failure.name}. {wording.failure(finding.failure)}"
-    if finding.treatment is None:
+def headline(design: Design, answer: Answer) -> str:
+    if answer.status == "censored" and answer.failure:
+        return f"No answer from the {answer.failure.name}. {answer.failure.failure}"
+    if answer.treatment is None:
         unfired = (
             "The treatment was stopped before its benchmark, because a marker of its start-up never fired."
         )
-        return unfired if finding.status == "not_exercised" else "The treatment has not been measured yet."
-    figure = f"The treatment gave {text.quantity(design.gauge.metric, finding.treatment.value)}"
-    if finding.control and finding.change:
+        return unfired if answer.status == "not_exercised" else "The treatment has not been measured yet."
+    figure = f"The treatment gave {text.quantity(design.criterion.metric, answer.treatment.value)}"
+    if answer.control and answer.change:
         stated = design.experiment.conclusions  # they rest on the treatment's figure, not on the change
-        change = text.percent(finding.change.value) if stated else wording.change(finding.change)
-        figure += f" and the control {text.number(finding.control.value)}: {change}"
-    if finding.status == "not_exercised":
+        change = text.percent(answer.change.value) if stated else answer.change.as_change()
+        figure += f" and the control {text.number(answer.control.value)}: {change}"
+    if answer.status == "not_exercised":
         return f"{figure}. Its marker never fired, so this run does not measure the treated path."
-    answer = finding.conclusion or finding.doubt
-    return f"{text.capital(answer)}. {figure}." if answer else f"{figure}."
+    lead = answer.conclusion or answer.doubt
+    return f"{text.capital(lead)}. {figure}." if lead else f"{figure}."
 
 
 def describe(design: Design, trial: Trial) -> str:
     if trial.reasons and not unexercised(design, trial):
-        return wording.failure(trial)
+        return trial.failure
     remark = ", not exercised" * bool(trial.reasons) + ", reused" * trial.reused
-    return text.quantity(design.gauge.metric, trial.value) + remark
+    return text.quantity(design.criterion.metric, trial.value) + remark
 
 
 def _design_json(design: Design, pair: Plan) -> dict[str, Any]:
-    arms = {
-        arm: codec.encode(replace(case.source, image=case.image or case.source.image))
-        for arm, case in zip(ARMS, pair.cases, strict=True)
-    }
     return {
         "name": design.experiment.name,
         "sha256": design.experiment.sha256,
         "stage": pair.name,
         "cluster": pair.cluster,
         "simulated": pair.simulated,
-        "metric": design.gauge.metric,
-        "concurrency": design.gauge.concurrency,
-        **{
-            arm: {key: value for key, value in data.items() if key != "patches"} for arm, data in arms.items()
-        },
+        "metric": design.criterion.metric,
+        "concurrency": design.criterion.concurrency,
+        **{arm: _source_json(case) for arm, case in zip(ARMS, pair.cases, strict=True)},
         "changes": codec.encode(design.changes),
         "patch_id": design.difference.patch_id,
         "diff_sha256": design.difference.diff_sha256,
     }
+
+
+def _source_json(case: CasePlan) -> dict[str, Any]:
+    source = codec.encode(replace(case.source, image=case.image or case.source.image))
+    return {key: value for key, value in source.items() if key != "patches"}
 
 
 def _plan_sections(design: Design, pair: Plan) -> list[Section]:
@@ -173,7 +173,7 @@ def _evidence(design: Design, pair: Plan) -> list[str]:
         *(f"Rule {_rule(rule)}" for rule in control.evidence),
         *markers,
         "A clean shutdown of every server",
-        f"A valid {text.metric(design.gauge.metric).label} at concurrency {design.gauge.concurrency}",
+        f"A valid {text.metric(design.criterion.metric).label} at concurrency {design.criterion.concurrency}",
         _CENSORS,
     ]
 
@@ -190,18 +190,18 @@ def _rule(rule: Rule) -> str:
 
 
 def _interpretation(design: Design) -> list[str]:
-    unit = text.metric(design.gauge.metric).unit
+    unit = text.metric(design.criterion.metric).unit
     stated = [
         f"{text.capital(rule.condition)}{'' if rule.low is rule.high is None else ' ' + unit}: {rule.then}"
         for rule in design.experiment.conclusions
     ]
     return stated or [
-        f"The interval of the change lies within {100 * design.gauge.least:g}% of zero: equivalent",
+        f"The interval of the change lies within {100 * design.criterion.least:g}% of zero: equivalent",
         "Else, the interval leaves out zero: worse or better",
     ]
 
 
-def _runs(design: Design, ledger: Ledger) -> Section:
+def _runs(design: Design, log: TrialLog) -> Section:
     rows = [
         (
             trial.folder,
@@ -209,50 +209,50 @@ def _runs(design: Design, ledger: Ledger) -> Section:
             f"{trial.requests.succeeded}/{trial.requests.planned}" if trial.requests else "",
             describe(design, trial),
         )
-        for trial in ledger.trials
+        for trial in log.trials
     ]
-    links = [wording.link(trial) for trial in ledger.trials]
+    links = [trial.link for trial in log.trials]
     return Section("Runs", table=[("Run", "Arm", "Requests", "Result"), *rows], links=links, answers=True)
 
 
-def _result(design: Design, ledger: Ledger, finding: Finding) -> Section:
-    condition = f" ({finding.rule.condition})" if finding.rule else ""
+def _result(design: Design, log: TrialLog, answer: Answer) -> Section:
+    condition = f" ({answer.rule.condition})" if answer.rule else ""
     facts = {
-        **{arm.capitalize(): _level(design, getattr(finding, arm)) for arm in ARMS},
-        "Change": wording.change(finding.change) if finding.change else None,
-        "Noise": wording.noise(ledger.noise),
-        "Conclusion": finding.conclusion and finding.conclusion + condition,
-        "Cost": wording.cost(ledger),
+        **{arm.capitalize(): _level(design, getattr(answer, arm)) for arm in ARMS},
+        "Change": answer.change.as_change() if answer.change else None,
+        "Noise": str(log.noise),
+        "Conclusion": answer.conclusion and answer.conclusion + condition,
+        "Cost": log.cost,
     }
-    shown = [finding.failure] if finding.failure else [t for t in ledger.trials if t.name == "treatment"][-1:]
+    shown = [answer.failure] if answer.failure else [t for t in log.trials if t.name == "treatment"][-1:]
     checks = [
         f"{t.name.capitalize()}, {c.name} {c.status}: {text.clip(c.detail)}" for t in shown for c in t.checks
     ]
-    return Section("Terminal result", facts, [*checks, *_notices(design, ledger, finding)], answers=True)
+    return Section("Terminal result", facts, [*checks, *_notices(design, log, answer)], answers=True)
 
 
-def _level(design: Design, level: inference.Interval | None) -> str | None:
+def _level(design: Design, level: Interval | None) -> str | None:
     if level is None:
         return None
     interval = f"{text.number(level.low)} to {text.number(level.high)}"
-    return f"{text.quantity(design.gauge.metric, level.value)} (95% interval {interval})"
+    return f"{text.quantity(design.criterion.metric, level.value)} (95% interval {interval})"
 
 
-def _notices(design: Design, ledger: Ledger, finding: Finding) -> Iterator[str]:
-    rule, control = finding.rule, finding.control
+def _notices(design: Design, log: TrialLog, answer: Answer) -> Iterator[str]:
+    rule, control = answer.rule, answer.control
     one_sided = rule is not None and (rule.low is None) != (rule.high is None)
     if one_sided and control and first_that_holds(design.experiment.conclusions, control.value) == rule:
         yield "The control meets the same condition, so the treatment may not be why it holds."
-    if finding.failure and (advice := finding.failure.reasons[0].advice):
+    if answer.failure and (advice := answer.failure.reasons[0].advice):
         yield f"{text.capital(advice)}."
-    if censored := [t.name for t in ledger.trials if t.reasons and not unexercised(design, t)]:
+    if censored := [t.name for t in log.trials if t.reasons and not unexercised(design, t)]:
         counts = ", ".join(f"{censored.count(arm)} of the {arm}" for arm in ARMS)
         yield f"Censored runs, which enter no figure: {counts}."
 
 
-def _chart(design: Design, ledger: Ledger) -> Markup:
-    metric = text.metric(design.gauge.metric)
-    shown = [trial for trial in ledger.trials if trial.valid or unexercised(design, trial)]
+def _chart(design: Design, log: TrialLog) -> Markup:
+    metric = text.metric(design.criterion.metric)
+    shown = [trial for trial in log.trials if trial.valid or unexercised(design, trial)]
     series = [
         svg.Series(
             arm,

@@ -6,99 +6,104 @@ from typing import Any
 
 from markupsafe import Markup
 
-from orchestrator.experiments import wording
-from orchestrator.experiments.hunt import FIXED, Hunt, short
-from orchestrator.experiments.ledger import Ledger, Trial
-from orchestrator.experiments.outcome import Outcome, Regression
-from orchestrator.experiments.pages import Page, Section
+from orchestrator.experiments.bisection.answer import Answer, Regression
+from orchestrator.experiments.bisection.design import FIXED, Hunt, short
+from orchestrator.experiments.trials import Trial, TrialLog
 from orchestrator.model import codec
 from orchestrator.reports import svg, text
+from orchestrator.reports.document import Document, Section
 
 _BAR = 24  # characters
 
 
-def page(hunt: Hunt, ledger: Ledger, outcome: Outcome, simulated: bool) -> Page:
+def document(hunt: Hunt, log: TrialLog, answer: Answer, simulated: bool) -> Document:
     facts = {
         "Stage": hunt.stage.name,
-        "Figure": f"{text.metric(hunt.gauge.metric).label} at concurrency {hunt.gauge.concurrency}",
+        "Figure": f"{text.metric(hunt.criterion.metric).label} at concurrency {hunt.criterion.concurrency}",
         "Range": f"{hunt.line[0].sha[:10]} to {hunt.line[-1].sha[:10]}, {len(hunt.line)} commits",
         "Image": hunt.request.image,
-        "Noise": wording.noise(ledger.noise),
-        "Cost": wording.cost(ledger),
+        "Noise": str(log.noise),
+        "Cost": log.cost,
     }
     sections = [
         Section("Hunt", facts),
-        _probes(hunt, ledger),
-        *(_regression(hunt, one, number) for number, one in enumerate(outcome.regressions, 1)),
-        Section("Notes", lines=outcome.notices, answers=True),
+        _probes(hunt, log),
+        *(_regression(hunt, one, number) for number, one in enumerate(answer.regressions, 1)),
+        Section("Notes", lines=answer.notices, answers=True),
     ]
-    word, chart = outcome.status.replace("_", " "), _chart(hunt, ledger, outcome)
-    return Page(word, headline(hunt, ledger, outcome), hunt.stage.name, simulated, sections, [chart])
+    told, chart = headline(hunt, log, answer), _chart(hunt, log, answer)
+    return Document(answer.status, told, hunt.stage.name, simulated, sections, [chart])
 
 
-def as_json(hunt: Hunt, ledger: Ledger, outcome: Outcome, simulated: bool) -> dict[str, Any]:
+def as_json(hunt: Hunt, log: TrialLog, answer: Answer, simulated: bool) -> dict[str, Any]:
     return {
-        "status": outcome.status,
-        "headline": headline(hunt, ledger, outcome),
-        "regressions": codec.encode(outcome.regressions),
-        "runs": ledger.runs,
-        "gpu_hours": ledger.gpu_hours,
-        "rounds": ledger.rounds,
+        "status": answer.status,
+        "headline": headline(hunt, log, answer),
+        "regressions": codec.encode(answer.regressions),
+        "runs": log.runs,
+        "gpu_hours": log.gpu_hours,
+        "rounds": log.rounds,
         "stage": hunt.stage.name,
         "simulated": simulated,
-        "metric": hunt.gauge.metric,
-        "concurrency": hunt.gauge.concurrency,
-        "notices": list(outcome.notices),
-        "patches": codec.encode(outcome.stretches),
+        "metric": hunt.criterion.metric,
+        "concurrency": hunt.criterion.concurrency,
+        "notices": list(answer.notices),
+        "patches": codec.encode(answer.stretches),
         "probes": [
-            {"commit": t.name.removesuffix(FIXED), "valid": t.valid, **codec.encode(t)} for t in ledger.trials
+            {
+                "commit": t.name.removesuffix(FIXED),
+                "with_fix": t.name.endswith(FIXED),
+                "why": t.why,
+                **t.as_json(),
+            }
+            for t in log.trials
         ],
     }
 
 
-def headline(hunt: Hunt, ledger: Ledger, outcome: Outcome) -> str:
+def headline(hunt: Hunt, log: TrialLog, answer: Answer) -> str:
     named = [
         f"{' or '.join(sha[:10] for sha in one.candidates[-5:])} ({text.percent(one.change_pct.value)})"
-        for one in outcome.regressions
+        for one in answer.regressions
     ]
     parts = (
         named and f"The loss comes with {' and '.join(named)}.",
-        outcome.status == "no_regression" and "The bad end is no worse than the commits before it.",
-        outcome.doubt,
-        outcome.open > 1 and f"{outcome.open} commits are still in question.",
-        f"It {'has taken' if outcome.status == 'running' else 'took'} {wording.cost(ledger)}.",
+        answer.status == "no_regression" and "The bad end is no worse than the commits before it.",
+        answer.doubt,
+        answer.in_question > 1 and f"{answer.in_question} commits are still in question.",
+        f"It {'has taken' if answer.status == 'running' else 'took'} {log.cost}.",
     )
     return " ".join(part for part in parts if isinstance(part, str) and part)
 
 
 def describe(hunt: Hunt, trial: Trial) -> str:
     if trial.valid:
-        return text.quantity(hunt.gauge.metric, trial.value)
-    return "cancelled" if trial.cancelled else f"untestable, {wording.failure(trial)}"
+        return text.quantity(hunt.criterion.metric, trial.value)
+    return "cancelled" if trial.cancelled else f"untestable, {trial.failure}"
 
 
 def _regression(hunt: Hunt, one: Regression, number: int) -> Section:
-    metric = hunt.gauge.metric
+    metric = hunt.criterion.metric
     commits = [f"{sha} {subject}" for sha, subject in zip(one.candidates, one.subjects, strict=True)]
     facts = {
         "Culprit": commits[0] if len(commits) == 1 else "one of those below; all but the last are untestable",
         "Parent": one.parent,
         "Figure": f"{text.number(one.before)} at the parent, then {text.quantity(metric, one.after)}",
-        "Change": wording.change(one.change_pct),
+        "Change": one.change_pct.as_change(),
         "Confidence": f"{min(one.confidence, 0.999):.1%}",
     }
     return Section(f"Regression {number}", facts, commits if len(commits) > 1 else (), answers=True)
 
 
-def _placed(hunt: Hunt, ledger: Ledger) -> list[tuple[int, int, Trial]]:
+def _placed(hunt: Hunt, log: TrialLog) -> list[tuple[int, int, Trial]]:
     """Position, number and trial, in the order of the commits."""
     positions = {commit.sha: position for position, commit in enumerate(hunt.line)}
-    return sorted((positions[t.name.removesuffix(FIXED)], n, t) for n, t in enumerate(ledger.trials, 1))
+    return sorted((positions[t.name.removesuffix(FIXED)], n, t) for n, t in enumerate(log.trials, 1))
 
 
-def _probes(hunt: Hunt, ledger: Ledger) -> Section:
-    placed = _placed(hunt, ledger)
-    top = max((trial.value or 0 for trial in ledger.trials if trial.valid), default=1)
+def _probes(hunt: Hunt, log: TrialLog) -> Section:
+    placed = _placed(hunt, log)
+    top = max((trial.value or 0 for trial in log.trials if trial.valid), default=1)
     rows = [
         (
             str(number),
@@ -112,11 +117,11 @@ def _probes(hunt: Hunt, ledger: Ledger) -> Section:
         for position, number, trial in placed
     ]
     header = ("Probe", "Commit", "Behind", "Why", "Result", "", "Subject")
-    return Section("Probes", table=[header, *rows], links=[wording.link(trial) for *_, trial in placed])
+    return Section("Probes", table=[header, *rows], links=[trial.link for *_, trial in placed])
 
 
-def _chart(hunt: Hunt, ledger: Ledger, outcome: Outcome) -> Markup:
-    placed, metric = _placed(hunt, ledger), text.metric(hunt.gauge.metric)
+def _chart(hunt: Hunt, log: TrialLog, answer: Answer) -> Markup:
+    placed, metric = _placed(hunt, log), text.metric(hunt.criterion.metric)
     positions = {commit.sha: position for position, commit in enumerate(hunt.line)}
     colours = {"measured": svg.BLUE, "with the fix": svg.PURPLE, "untestable": svg.GREY}
     dots: dict[str, list[svg.Dot]] = {kind: [] for kind in (*colours, "cancelled")}
@@ -125,7 +130,7 @@ def _chart(hunt: Hunt, ledger: Ledger, outcome: Outcome) -> Markup:
         dots[_kind(trial)].append(svg.Dot(position, (trial.value or 0) if trial.valid else 0, tip))
     culprits = [
         svg.Dot(positions[one.candidates[-1]], one.after, one.subjects[-1], one.candidates[-1][:7])
-        for one in outcome.regressions
+        for one in answer.regressions
     ]
     series = [svg.Series(kind, dots[kind], colour, line=False) for kind, colour in colours.items()]
     series.append(svg.Series("culprit", culprits, svg.RED, line=False, radius=4.5))

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from orchestrator.model.codec import FORMAT_VERSION
 from orchestrator.model.result import RunResult, StageResult
-from orchestrator.reports import story, text
+from orchestrator.reports import text, wording
 
 COLUMNS = (
     *("stage", "case", "concurrency", "metric", "value", "unit", "valid", "simulated"),
@@ -30,7 +30,7 @@ def _rows(stage: StageResult) -> Iterator[tuple[object, ...]]:
     for measurement in stage.measurements:
         load = (_text(stage.name), _text(measurement.case), measurement.concurrency)
         flags = (str(measurement.valid).lower(), str(stage.simulated).lower())
-        gates = {f.key: f.gate for f in reversed(story.worst_first([measurement]))}
+        gates = {f.key: f.gate for f in reversed(wording.worst_first([measurement]))}
         for key, value in measurement.metrics.items():
             gate = gates.get(key)
             judged = (gate.decision, _number(gate.reference), _number(gate.change_pct)) if gate else ("",) * 3

@@ -1,4 +1,4 @@
-"""One report in three forms: terminal, Markdown and HTML."""
+"""A report made of sections, as experiments and hunts write theirs, for a terminal, Markdown and HTML."""
 
 from __future__ import annotations
 
@@ -9,11 +9,10 @@ from pathlib import Path
 from markupsafe import Markup
 
 from orchestrator import files
-from orchestrator.reports import markdown, page, story, text
+from orchestrator.reports import html, markdown, text, wording
 from orchestrator.reports.terminal import Screen
 
-_TEMPLATE = Path(__file__).with_name("templates") / "page.html"
-_TONES = {"concluded": "passed", "found": "passed", "no regression": "passed", "running": "", "planned": ""}
+_TONES = {"concluded": "passed", "found": "passed", "no_regression": "passed", "running": "", "planned": ""}
 
 
 @dataclass(frozen=True)
@@ -27,13 +26,22 @@ class Section:
 
 
 @dataclass(frozen=True)
-class Page:
-    word: str
+class Document:
+    status: str
     headline: str
     subject: str
     simulated: bool
     sections: Sequence[Section]
     charts: Sequence[Markup] = ()
+
+    @property
+    def word(self) -> str:
+        return self.status.replace("_", " ")
+
+    @property
+    def tone(self) -> str:
+        """The verdict whose colour it takes."""
+        return _TONES.get(self.status, "censored")
 
     @property
     def filled(self) -> list[Section]:
@@ -45,8 +53,7 @@ class Page:
 
     def write(self, folder: Path) -> None:
         files.write_text(folder / "summary.md", "\n\n".join(self._markdown()) + "\n")
-        tone = _TONES.get(self.word, "censored")
-        page.write_page(folder / "report.html", page.render(_TEMPLATE, page=self, tone=tone))
+        html.write_page(folder / "report.html", html.render("document.html", page=self))
 
     def show(self, folder: Path | None = None) -> None:
         """The answer comes last, where the eye is when the command ends."""
@@ -59,14 +66,14 @@ class Page:
         if folder:
             screen.line(str(folder / "report.html"), f"{'Report':<15}")
         if self.simulated:
-            screen.prose(story.SIMULATED, " " * 15, dim=True)
-        screen.prose(self.headline, f"{self.word.upper():<15}", tone=_TONES.get(self.word, "censored"))
+            screen.prose(wording.SIMULATED, " " * 15, dim=True)
+        screen.prose(self.headline, f"{self.word.upper():<15}", tone=self.tone)
 
     def _markdown(self) -> Iterator[str]:
         yield f"## {text.capital(self.word)}{' (simulated)' * self.simulated}"
         yield f"{markdown.code(self.subject)}: {markdown.escape(self.headline)}"
         if self.simulated:
-            yield f"> {story.SIMULATED}"
+            yield f"> {wording.SIMULATED}"
         for section in self.answer_first:
             yield f"### {section.title}"
             facts = (f"{name}: {value}" for name, value in section.facts.items() if value)
@@ -85,6 +92,7 @@ def _show(screen: Screen, section: Section) -> None:
     for line in section.lines:
         screen.prose(line, "  - ")
     if len(section.table) > 1:
-        widths = [max(map(len, column)) for column in zip(*section.table, strict=True)]
-        for index, row in enumerate(section.table):
+        rows = [[text.clean(cell) for cell in row] for row in section.table]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        for index, row in enumerate(rows):
             screen.line("  " + "  ".join(map(str.ljust, row, widths)), dim=not index)

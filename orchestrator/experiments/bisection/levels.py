@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
 
-from orchestrator.experiments.inference import Noise
+from orchestrator.experiments.noise import Noise
 
 Reading = tuple[int, float]
 

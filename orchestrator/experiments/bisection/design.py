@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator.errors import UserError
-from orchestrator.experiments.ledger import Ledger, Trial
-from orchestrator.experiments.search import Advice, Search
-from orchestrator.experiments.subject import Gauge, Lookup, ungated
+from orchestrator.experiments.bisection.search import Advice, Search
+from orchestrator.experiments.stage_under_test import Criterion, StageOptions, ungated
+from orchestrator.experiments.trials import Trial, TrialLog
 from orchestrator.model.stage import Stage
 from orchestrator.sources.patches import Patch, read_patch
 from orchestrator.sources.repository import Carried, Commit, Repository
@@ -40,7 +40,7 @@ class Hunt:
     request: Request
     repo: str
     stage: Stage
-    gauge: Gauge
+    criterion: Criterion
     line: tuple[Commit, ...]  # oldest first; each has another tree than the one before
     suspects: tuple[int, ...]
     notices: tuple[str, ...] = ()
@@ -56,7 +56,7 @@ class Hunt:
         return self.request.patches + (self.request.fixes if name.endswith(FIXED) else ())
 
     def reading(self, value: float) -> float:
-        return math.log(value) if self.gauge.higher_is_better else -math.log(value)
+        return math.log(value) if self.criterion.higher_is_better else -math.log(value)
 
 
 @dataclass(frozen=True)
@@ -77,9 +77,9 @@ def read_patches(paths: Sequence[Path]) -> tuple[Patch, ...]:
     return tuple(replace(read_patch(path), name=path.name) for path in paths)
 
 
-def freeze(request: Request, repo: Path, lookup: Lookup) -> Hunt:
-    stage = lookup.stage(request.stage)
-    gauge = Gauge.of(stage, request.metric, request.concurrency)
+def freeze(request: Request, repo: Path, stage_options: StageOptions) -> Hunt:
+    stage = stage_options.stage(request.stage)
+    criterion = Criterion.of(stage, request.metric, request.concurrency)
     repository = Repository(repo)
     bad = repository.resolve(request.bad)
     commits, notices = repository.first_parents(bad), []
@@ -94,11 +94,11 @@ def freeze(request: Request, repo: Path, lookup: Lookup) -> Hunt:
     if len(line) < 2:
         message = f"no commit from {request.good or 'the root'} to {request.bad} changes a file"
         raise UserError(message, "choose ends whose trees differ")
-    touching = repository.touching(bad, request.suspects) if request.suspects else set()
-    suspects = tuple(position for position, commit in enumerate(line) if position and commit.sha in touching)
+    touching = repository.touching(line[0].sha, bad, request.suspects) if request.suspects else set()
+    suspects = tuple(position for position, commit in enumerate(line) if commit.sha in touching)
     if request.suspects and not suspects:
         notices.append(f"No commit in the range touches {', '.join(request.suspects)}.")
-    return Hunt(request, str(repository.root), stage, gauge, line, suspects, tuple(notices))
+    return Hunt(request, str(repository.root), stage, criterion, line, suspects, tuple(notices))
 
 
 def _start(repository: Repository, commits: Sequence[Commit], good: str, request: Request) -> int:
@@ -108,14 +108,14 @@ def _start(repository: Repository, commits: Sequence[Commit], good: str, request
     return max(0, len(commits) - 1 - repository.distance(good, commits[-1].sha))
 
 
-def passes(hunt: Hunt, ledger: Ledger) -> list[Pass]:
-    trials = ledger.standing
+def passes(hunt: Hunt, log: TrialLog) -> list[Pass]:
+    trials = log.standing
     search = Search(
         size=len(hunt.line),
-        noise=ledger.noise,
-        least=hunt.gauge.least,
+        noise=log.noise,
+        least=hunt.criterion.least,
         starts_good=hunt.request.good is not None,
-        goal=hunt.gauge.limit and hunt.reading(hunt.gauge.limit),
+        goal=hunt.criterion.limit and hunt.reading(hunt.criterion.limit),
         suspects=frozenset(hunt.suspects),
         width=hunt.request.parallel,
     )

@@ -9,9 +9,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from orchestrator.experiments.inference import LEAST_CHANGE, Interval, Noise
-from orchestrator.experiments.levels import Fit, Reading, explain
-from orchestrator.history import student
+from orchestrator.experiments.bisection.levels import Fit, Reading, explain
+from orchestrator.experiments.noise import Interval, Noise
+from orchestrator.history import student_t
+from orchestrator.history.baseline import TOLERANCE
 
 _CONFIDENCE = 0.93  # in a culprit, before it is named
 _WORTH_A_SEARCH = 1.0  # standard errors of loss; below it the ends are measured again
@@ -41,7 +42,7 @@ class Advice:
     steps: tuple[Step, ...] = ()  # those proven so far, oldest first
     end: Literal["found", "no_loss", "untestable"] | None = None
     why: str = ""
-    open: int = 0  # commits that may still be the culprit
+    in_question: int = 0  # commits that may still be the culprit
     whole: Interval | None = None  # the last level against the first
     strays: tuple[Reading, ...] = ()
 
@@ -52,7 +53,7 @@ class Search:
 
     size: int
     noise: Noise = Noise()  # noqa: RUF009
-    least: float = LEAST_CHANGE  # the smallest loss that matters
+    least: float = TOLERANCE  # the smallest loss that matters
     starts_good: bool = True  # else a good end must be found
     goal: float | None = None  # the reading that a good end should reach, if a gate says so
     suspects: frozenset[int] = frozenset()
@@ -92,7 +93,7 @@ class Search:
         else:
             wanted, why = ([bad], "end") if not self._runs(bad) else (self._strides(bad), "step back")
         if probes := [position for position in wanted if not self._runs(position)]:
-            return Advice(tuple(probes[: self.width]), why=why, open=self.size - 1)
+            return Advice(tuple(probes[: self.width]), why=why, in_question=self.size - 1)
         return Advice(end="untestable") if len({place for place, _ in self.readings}) < 2 else None
 
     def _testable(self, positions: Sequence[int]) -> int | None:
@@ -153,7 +154,7 @@ class Search:
         if not adjacent or confidence < _CONFIDENCE:
             return self._split(gaps, self.suspects if not adjacent else frozenset())
         if probes := list(self._second_opinions(fit, index)):
-            return Advice(tuple(probes[: self.width]), why="confirm", open=culprit - parent)
+            return Advice(tuple(probes[: self.width]), why="confirm", in_question=culprit - parent)
         loss, error = fit.loss(index)
         if loss < _reach(fit, error):
             return self._again(parent, culprit)
@@ -187,7 +188,7 @@ class Search:
             return self._again(*max(gaps, key=gaps.__getitem__))
         why = "repeat" if all(map(self._runs, probes)) else "bisect"
         likely = itertools.accumulate(sorted(self._chances(gaps, frozenset()).values(), reverse=True))
-        return Advice(tuple(probes), why=why, open=1 + sum(mass < 0.99 for mass in likely))
+        return Advice(tuple(probes), why=why, in_question=1 + sum(mass < 0.99 for mass in likely))
 
     def _chances(self, gaps: Mapping[tuple[int, int], float], suspects: frozenset[int]) -> dict[int, float]:
         """For each position, the probability that it is the culprit."""
@@ -228,8 +229,8 @@ def _gap_chances(fit: Fit, step: int, least: float) -> dict[tuple[int, int], flo
 
 
 def _reach(fit: Fit, error: float) -> float:
-    return student.quantile(_PROVEN, fit.scatter[1]) * error
+    return student_t.quantile(_PROVEN, fit.scatter[1]) * error
 
 
 def _percent(fit: Fit, loss: float, error: float) -> Interval:
-    return Interval.percent(-loss, student.quantile(0.975, fit.scatter[1]) * error)
+    return Interval.percent(-loss, student_t.quantile(0.975, fit.scatter[1]) * error)

@@ -1,0 +1,1 @@
+"""Hunts: the search along first parents for the commits behind a loss."""
