@@ -9,8 +9,8 @@ from typing import Literal
 
 from orchestrator import files, places
 from orchestrator.bot.grammar import FLAGS, flag
-from orchestrator.definitions import schemas
 from orchestrator.definitions.documents import raise_errors, read_document
+from orchestrator.definitions.names import nearest
 from orchestrator.definitions.quantities import seconds
 from orchestrator.errors import UserError
 from orchestrator.jenkins.trust import Layout
@@ -90,7 +90,7 @@ def load_config(path: Path) -> Config:
     known = [flag(name) for name in FLAGS["run"]]
     for index, rule in enumerate(config.labels):
         for typed in (typed for typed in rule.flags if typed not in known):
-            fix = f"write one of {', '.join(schemas.nearest(typed, known) or known)}"
+            fix = f"write one of {', '.join(nearest(typed, known) or known)}"
             problems.append(document.problem(f"labels.{index}.flags", f"/bot run has no flag {typed}", fix))
     raise_errors(problems)
     default = places.state_home() / "bot" / files.safe_name(f"{config.repository}@{config.forge.api}")

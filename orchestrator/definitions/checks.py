@@ -9,8 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from orchestrator.definitions import parallel
 from orchestrator.definitions.documents import Document
-from orchestrator.definitions.names import spelled
-from orchestrator.definitions.schemas import nearest
+from orchestrator.definitions.names import did_you_mean, nearest, spelled
 from orchestrator.definitions.tree import listed
 from orchestrator.errors import Problem
 from orchestrator.model.placement import nodes_allocated, nodes_needed
@@ -210,17 +209,16 @@ def _case_problems(case: Case, document: Document) -> Iterator[Problem]:
 
 
 def rule_problems(rules: Sequence[Rule], document: Document) -> Iterator[Problem]:
+    first: dict[str, int] = {}
     for index, rule in enumerate(rules):
-        if rule.name in (earlier.name for earlier in rules[:index]):
+        if first.setdefault(rule.name, index) < index:
             yield document.problem(f"evidence.{index}.name", f"duplicate rule {rule.name!r}", "rename one")
         groups = re.compile(rule.log).groupindex
         for key, names in (("expect", rule.expect), ("agree", rule.agree or ())):
             for name in [name for name in names if name not in groups]:
                 message = f"rule {rule.name!r}: {key} names {name!r}, which is no group of its pattern"
-                guess = "".join(f"did you mean {near!r}? Else " for near in nearest(name, groups))
-                yield document.problem(
-                    f"evidence.{index}.{key}", message, f"{guess}add (?P<{name}>...) to log"
-                )
+                fix = did_you_mean(name, groups) or f"add (?P<{name}>...) to log"
+                yield document.problem(f"evidence.{index}.{key}", message, fix)
 
 
 def _reach_problems(case: Case, rule: Rule, path: str, document: Document) -> Iterator[Problem]:

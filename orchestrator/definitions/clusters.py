@@ -10,6 +10,7 @@ from typing import Any
 from orchestrator import places
 from orchestrator.definitions import schemas
 from orchestrator.definitions.documents import beside, check_document, read_document, read_mapping
+from orchestrator.definitions.names import did_you_mean
 from orchestrator.definitions.quantities import seconds
 from orchestrator.definitions.tree import listed
 from orchestrator.errors import UserError
@@ -35,8 +36,8 @@ def load_cluster(name_or_file: str) -> Cluster:
     if name_or_file in BUILT_IN:
         return BUILT_IN[name_or_file]
     known = cluster_names()
-    guess = "".join(f"did you mean {near!r}? " for near in schemas.nearest(name_or_file, known))
-    fix = f"{guess}The profiles are {', '.join(known)}; `stagectl init` writes another"
+    fix = f"The profiles are {', '.join(known)}; `stagectl init` writes another"
+    fix = f"{did_you_mean(name_or_file, known)} {fix}".strip()
     raise UserError(f"{name_or_file!r} is no file, and no cluster profile in {folder}", fix)
 
 

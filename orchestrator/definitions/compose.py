@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import itertools
 import math
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from orchestrator.definitions.documents import beside, read_mapping
+from orchestrator.definitions.documents import beside, raise_errors, read_mapping
 from orchestrator.definitions.names import matches
 from orchestrator.definitions.parsing import MAX_DEPTH, check_reach, parse, scalar
 from orchestrator.definitions.tree import Map, Place, Seq, listed, merge, place_of, problem_at, without
@@ -40,30 +41,27 @@ def with_absolute_paths(value: Any, file: str | None, key: str = "cases") -> Any
     return beside(value, file) if isinstance(value, str) and key in _PATH_KEYS else value
 
 
-def inherit(written: Map, path: Path, chain: tuple[Path, ...] = ()) -> Map:
-    """The document merged over the file that it `extends`."""
+def inherit(written: Map, path: Path, bases: dict[str, Map], chain: tuple[str, ...] = ()) -> Map:
+    """The document merged over the file that it `extends`. `bases` keeps each such file, by its real path."""
     document: Map = with_absolute_paths(without(written, ["extends"]), str(path))
     if written.get("extends") is None:
         return document
-    chain = (*chain, path.resolve())
-    base = base_of(written, path)
-    check_reach(base or path)
-    if base is None or not base.is_file():
-        message = f"extends names no file: {base or written['extends']}"
+    chain, name = (*chain, os.path.realpath(path)), written["extends"]
+    base = path.parent / str(name)
+    check_reach(base)
+    if not isinstance(name, str) or not os.path.isfile(base):  # noqa: PTH113 - pathlib raises on a long name
+        message = f"extends names no file: {base if isinstance(name, str) else name}"
         raise UserError([problem_at(written, "extends", message, "give one path, relative to this file")])
-    if base.resolve() in chain or len(chain) > MAX_EXTENDS:
-        fault = "forms a cycle" if base.resolve() in chain else f"passes the limit of {MAX_EXTENDS} files"
-        message = f"extends {fault}: {' -> '.join(link.name for link in (*chain, base))}"
+    real = os.path.realpath(base)
+    if real in chain or len(chain) > MAX_EXTENDS:
+        fault = "forms a cycle" if real in chain else f"passes the limit of {MAX_EXTENDS} files"
+        message = f"extends {fault}: {' -> '.join(Path(link).name for link in (*chain, real))}"
         raise UserError([problem_at(written, "extends", message, "remove one of these links")])
-    inherited, duplicates = read_mapping(base)
-    if duplicates:
-        raise UserError(duplicates)
-    return merge(without(inherit(inherited, base, chain), _NOT_INHERITED), document)
-
-
-def base_of(written: Mapping[str, Any], path: Path) -> Path | None:
-    name = written.get("extends")
-    return path.parent / name if isinstance(name, str) and "\0" not in name and len(name) < 250 else None
+    if real not in bases:
+        inherited, duplicates = read_mapping(base)
+        raise_errors(duplicates)
+        bases[real] = inherited
+    return merge(without(inherit(bases[real], base, bases, chain), _NOT_INHERITED), document)
 
 
 def expand_matrix(document: Map) -> Iterator[Map]:

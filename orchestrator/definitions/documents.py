@@ -10,7 +10,7 @@ from typing import Any
 
 from orchestrator.definitions import schemas
 from orchestrator.definitions.parsing import parse, read_text
-from orchestrator.definitions.tree import Map, problem_at
+from orchestrator.definitions.tree import Map, problem_at, top_of
 from orchestrator.errors import Problem, UserError
 
 
@@ -35,9 +35,8 @@ def read_document(path: Path, schema: str) -> Document:
 def check_document(
     written: Mapping[str, Any], schema: schemas.Schema, file: str | None = None, known: Iterable[Problem] = ()
 ) -> Document:
-    conformer = schemas.Conformer(file)
-    data = conformer.conform(written, schema)
-    raise_errors([*known, *conformer.problems])
+    data, problems, _ = schemas.check(written, schema, place=top_of(file))
+    raise_errors([*known, *problems])
     return Document(data, written, file)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -24,8 +25,14 @@ class Draft:
     problems: Mapping[str | None, Sequence[Problem]] = field(default_factory=dict)
     variants: tuple[str, ...] = ()  # what FILE:VARIANT may call it
     foreign: bool = False
+    number: int = 0  # among the stages of its file
 
-    @property
+    @functools.cached_property
+    def key(self) -> tuple[str, str, int]:
+        """The same for two readings of one stage, even where its file gives that name twice."""
+        return os.path.realpath(self.file), self.name, self.number
+
+    @functools.cached_property
     def name(self) -> str:
         return _text(self.document, "name")
 
@@ -33,7 +40,7 @@ class Draft:
     def cases(self) -> list[Mapping[str, Any]]:
         return [case for case in listed(self.document.get("cases")) if isinstance(case, dict)]
 
-    @property
+    @functools.cached_property
     def selectors(self) -> list[str]:
         default = _text(self.document, "selector") or self.name
         return [_text(case, "selector") or default for case in self.cases] or [default]
@@ -120,14 +127,14 @@ def duplicates(drafts: Iterable[Draft], keys: Sequence[str] = ("name", "selector
 
 def told_apart(drafts: Sequence[Draft]) -> list[Draft]:
     """Other tools let files share a name. Where such stages meet, each name gets its file's."""
-    namesakes = collections.defaultdict(list)
+    folders = collections.defaultdict(list)
     for draft in drafts:
-        namesakes[draft.name].append(os.path.realpath(draft.file))
+        folders[draft.name].append(Path(draft.key[0]).parent)
+    common = {name: os.path.commonpath(paths) for name, paths in folders.items() if len(paths) > 1}
 
     def renamed(draft: Draft) -> Draft:
-        common = os.path.commonpath([Path(file).parent for file in namesakes[draft.name]])
-        where = Path(os.path.realpath(draft.file)).relative_to(common).with_suffix("")
+        where = Path(draft.key[0]).relative_to(common[draft.name]).with_suffix("")
         name = ":".join([f"{draft.name}@{where}", *draft.variants[-1:]]).replace(",", "_")
         return draft.changed(name=name, selector=draft.selectors[0])
 
-    return [renamed(d) if d.foreign and len(namesakes[d.name]) > 1 else d for d in drafts]
+    return [renamed(draft) if draft.foreign and draft.name in common else draft for draft in drafts]

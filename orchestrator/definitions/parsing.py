@@ -155,6 +155,8 @@ class _Builder:
 
     def value(self, event: Any, depth: int) -> tuple[Any, str | None]:
         kind = type(event)
+        if kind is yaml.ScalarEvent and "\0" in event.value:
+            self.refuse(event, "this value holds a NUL character", "remove it")
         if kind is yaml.ScalarEvent and not (event.anchor or event.tag):  # nearly every value
             self.size += 1 + len(event.value) // 100
             return (scalar(event.value), event.value) if event.implicit[0] else (event.value, None)
@@ -204,7 +206,7 @@ class _Builder:
     def mapping(self, depth: int) -> Map:
         items, bases = Map(), []
         while type(event := self.next()) is not yaml.MappingEndEvent:
-            if type(event) is not yaml.ScalarEvent:
+            if type(event) is not yaml.ScalarEvent or "\0" in event.value:
                 self.refuse(event, "a key must be plain text", "quote a value that starts with { or [")
             key, line = event.value, event.start_mark.line + 1  # type: ignore[union-attr]
             value, text = self.value(self.next(), depth)

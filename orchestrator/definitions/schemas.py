@@ -1,7 +1,8 @@
-"""Data against a JSON Schema, in one pass that also reads each value as the schema's type.
+"""Data against a JSON Schema.
 
-The pass checks the common keywords itself, since it must walk the data anyway and importing
-jsonschema costs half the time that `plan` may take. Every other keyword goes to jsonschema.
+Each value is first read as the type that its key needs, so that `"8"` is a number and `on` is text in `env`.
+jsonschema finds the errors. Importing it takes half the time that `plan` may take, so it is asked only
+when the reading met something that does not plainly fit.
 """
 
 from __future__ import annotations
@@ -11,13 +12,17 @@ import json
 import math
 import operator
 import re
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from orchestrator import places
+from orchestrator.definitions.names import did_you_mean, nearest
 from orchestrator.definitions.parsing import scalar
-from orchestrator.definitions.tree import NOWHERE, Map, Place, Seq, place_of
+from orchestrator.definitions.tree import NOWHERE, Map, Place, Seq, listed, place_of, problem_at
 from orchestrator.errors import Problem
+
+if TYPE_CHECKING:
+    from jsonschema import ValidationError
 
 Schema = Mapping[str, Any]
 
@@ -25,23 +30,37 @@ _KINDS = {dict: "object", list: "array", str: "string", bool: "boolean", int: "i
 _KINDS |= {Map: "object", Seq: "array", tuple: "array"}
 _NOUNS = {"object": "a mapping", "array": "a list", "string": "text", "boolean": "true or false"}
 _NOUNS |= {"integer": "a whole number", "number": "a number", "null": "empty"}
-_BOUNDS = {
-    "minimum": (operator.ge, "at least"),
-    "maximum": (operator.le, "at most"),
-    "exclusiveMinimum": (operator.gt, "above"),
-    "exclusiveMaximum": (operator.lt, "below"),
-}
-_OWN = {*_BOUNDS, "type", "enum", "const", "pattern", "format", "minLength", "minItems", "items", "anyOf"}
-_OWN |= {"properties", "additionalProperties", "required", "propertyNames", "patternErrorMessage"}
-_OWN |= {"$schema", "$id", "$defs", "$comment", "title", "description", "default", "examples"}
+_BOUNDS = {"minimum": "at least", "maximum": "at most"}
+_BOUNDS |= {"exclusiveMinimum": "above", "exclusiveMaximum": "below"}
+# The keywords that the reading knows. A value under any other goes to jsonschema.
+_KNOWN = {*_BOUNDS, "type", "enum", "anyOf", "pattern", "format", "minLength", "minItems", "items"}
+_KNOWN |= {"properties", "additionalProperties", "required", "propertyNames", "patternErrorMessage"}
+_KNOWN |= {"$schema", "$defs", "title", "description", "default"}
+_REGEX_ERRORS = (re.error, RecursionError, OverflowError, ValueError)
 
 
-class Remembering(dict[str, Any]):
-    """A schema that remembers the scalars that passed it, since a folder of files repeats most of them."""
+class Checked(NamedTuple):
+    data: Any  # of the built-in types, without the keys that were left empty
+    problems: list[Problem]
+    usable: bool  # unknown keys are the only problems, and are corrected or left out
 
-    def __init__(self, schema: Schema) -> None:
-        super().__init__(schema)
-        self.passed: dict[tuple[type, Any, str | None], Any] = {}
+
+def check(value: Any, schema: Schema, name: str = "", place: Place = NOWHERE) -> Checked:
+    """`name` and `place` are those of the value itself, for the messages."""
+    data, fits = read(value, schema, place[2])
+    if fits:
+        return Checked(data, [], True)
+    where = _Where(value, name, place)
+    slips = [error for error in _errors(data, schema) if error.validator == "additionalProperties"]
+    problems = [problem for error in slips for problem in _correct_keys(error, where)]
+    others = [problem for error in _errors(data, schema) for problem in _explain(error, where)]
+    return Checked(data, list(dict.fromkeys(problems + others)), not others)
+
+
+@functools.cache
+def load(name: str) -> Schema:
+    """schemas/NAME.schema.json, with each `$ref` replaced by its target. References may not form a cycle."""
+    return dict(_target(f"{name}.schema.json", ""))
 
 
 @functools.cache
@@ -50,39 +69,82 @@ def _source(file: str) -> Any:
 
 
 @functools.cache
-def load(name: str) -> Schema:
-    """schemas/NAME.schema.json, with each `$ref` replaced by its target. References may not form a cycle."""
-    file = f"{name}.schema.json"
-    return dict(_inline(_source(file), file))
-
-
-@functools.cache
 def _target(file: str, pointer: str) -> Any:
     return _inline(functools.reduce(operator.getitem, pointer.split("/")[1:], _source(file)), file)
 
 
 def _inline(node: Any, file: str) -> Any:
-    if isinstance(node, list):
-        return [_inline(item, file) for item in node]
     if not isinstance(node, dict):
-        return node
-    other, _, pointer = node.get("$ref", "").partition("#")
-    target = _target(other or file, pointer) if "$ref" in node else {}
-    return Remembering(target | {key: _inline(value, file) for key, value in node.items() if key != "$ref"})
+        return [_inline(item, file) for item in node] if isinstance(node, list) else node
+    own = {key: _inline(value, file) for key, value in node.items()}
+    if isinstance(own.get("pattern"), str):  # in a schema, digits are ASCII and $ is the very end
+        own["pattern"] = "(?a)" + re.sub(r"\$$", r"\\Z", own["pattern"])
+    other, is_reference, pointer = own.pop("$ref", "").partition("#")
+    return _target(other or file, pointer) | own if is_reference else own
 
 
-def nearest(word: str, choices: Iterable[str], count: int = 1, cutoff: float = 0.6) -> list[str]:
-    import difflib
+def read(value: Any, schema: Schema, text: str | None = None) -> tuple[Any, bool]:
+    """The value as the schema's types, and whether it plainly fits. `text` is the value as it was typed."""
+    if _kind(value) != schema.get("type") and not _takes(schema, value):
+        meant = [reading for reading in _readings(value, text) if _takes(schema, reading)]
+        if not meant:
+            return _plain(value), False
+        value = meant[0]
+    if "anyOf" in schema:
+        branches = sorted(schema["anyOf"], key=lambda branch: not _takes(branch, value))
+        first = read(value, branches[0], text)
+        others = () if first[1] else (read(value, branch, text) for branch in branches[1:])
+        value, fits = next((result for result in others if result[1]), first)
+    elif isinstance(value, dict):
+        value, fits = _read_mapping(value, schema)
+    elif isinstance(value, (list, tuple)):
+        items = [read(item, schema.get("items", {}), place_of(value, n)[2]) for n, item in enumerate(value)]
+        value = [item for item, _ in items]
+        fits = len(items) >= schema.get("minItems", 0) and all(fits for _, fits in items)
+    else:
+        value, fits = _read_scalar(value, schema)
+    return value, fits and _KNOWN.issuperset(schema)
 
-    folded = {choice.lower(): choice for choice in choices}
-    return [folded[near] for near in difflib.get_close_matches(word.lower()[:300], folded, count, cutoff)]
+
+def _read_mapping(value: Mapping[str, Any], schema: Schema) -> tuple[Any, bool]:
+    known, others = schema.get("properties", {}), schema.get("additionalProperties", True)
+    data, names = {}, schema.get("propertyNames")
+    fits = not names or all(_read_scalar(key, names)[1] for key in value)
+    for key, item in value.items():
+        inner = known.get(key, others)
+        if isinstance(inner, bool):
+            data[key], fits = _plain(item), fits and inner
+            continue
+        text = place_of(value, key)[2]
+        if item is not None or (text == "" and key not in known):  # `A:` in env is empty text
+            data[key], item_fits = read(item, inner, text)
+            fits &= item_fits
+    return data, fits and all(key in data for key in schema.get("required", ()))
 
 
-def plain(value: Any) -> Any:
-    """A copy made of the built-in types alone."""
-    if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
-    return [plain(item) for item in value] if isinstance(value, (list, tuple)) else value
+def _read_scalar(value: Any, schema: Schema) -> tuple[Any, bool]:
+    if "enum" in schema:
+        meant = [choice for choice in schema["enum"] if choice == value or _fold(choice) == _fold(value)]
+        return (meant[0], True) if meant else (value, False)
+    if isinstance(value, str):
+        value = "" if "minLength" in schema and value.isspace() else value
+        matches = "pattern" not in schema or re.search(schema["pattern"], value) is not None
+        compiles = "format" not in schema or not _regex_fault(value)
+        return value, matches and compiles and len(value) >= schema.get("minLength", 0)
+    return value, type(value) not in (int, float) or (
+        schema.get("minimum", -math.inf) <= value <= schema.get("maximum", math.inf)
+        and schema.get("exclusiveMinimum", -math.inf) < value < schema.get("exclusiveMaximum", math.inf)
+    )
+
+
+def _readings(value: Any, text: str | None) -> Iterator[Any]:
+    """What else the writer may have meant, likeliest first."""
+    if isinstance(value, str) and (value := scalar(value.strip())) is not None:
+        yield value
+    if isinstance(value, float) and value.is_integer():
+        yield int(value)
+    if text is not None or isinstance(value, (int, float)):
+        yield json.dumps(value) if text is None else text
 
 
 def _kind(value: Any) -> str:
@@ -90,30 +152,108 @@ def _kind(value: Any) -> str:
 
 
 def _types(schema: Schema) -> list[str]:
-    if "type" in schema:
-        return schema["type"] if isinstance(schema["type"], list) else [schema["type"]]
     if "anyOf" in schema:
         return [kind for branch in schema["anyOf"] for kind in _types(branch)]
-    return [_kind(choice) for choice in schema.get("enum", [schema["const"]] if "const" in schema else [])]
+    return listed(schema.get("type")) or [_kind(choice) for choice in schema.get("enum", ())]
 
 
-def _readings(value: Any, text: str | None) -> Iterable[Any]:
-    """What the writer may have meant, likeliest first."""
-    yield value
-    if isinstance(value, str):
-        value = scalar(value.strip())
-        if value is not None:
-            yield value
-    if isinstance(value, float) and value.is_integer():
-        yield int(value)
-    if text is not None:
-        yield text
-    elif isinstance(value, (int, float)):
-        yield json.dumps(value)
+def _takes(schema: Schema, value: Any) -> bool:
+    types, kind = _types(schema), _kind(value)
+    return not types or kind in types or (kind == "integer" and "number" in types)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    return [_plain(item) for item in value] if isinstance(value, (list, tuple)) else value
 
 
 def _fold(value: Any) -> str:
     return str(value).strip().lower().replace("_", "-")
+
+
+def _regex_fault(value: Any) -> str:
+    try:
+        re.compile(value if isinstance(value, str) else "")
+    except _REGEX_ERRORS as error:
+        return str(error)
+    return ""
+
+
+def validator(schema: Schema) -> Any:
+    import jsonschema
+
+    formats = jsonschema.FormatChecker(())
+    formats.checks("regex")(lambda value: not _regex_fault(value))
+    return jsonschema.Draft202012Validator(schema, format_checker=formats)
+
+
+def _errors(data: Any, schema: Schema) -> Iterator[ValidationError]:
+    return (inner for error in validator(schema).iter_errors(data) for inner in _of_nearest_branch(error))
+
+
+def _of_nearest_branch(error: Any) -> list[ValidationError]:
+    """For `anyOf`, the errors of the first branch that takes this kind of value."""
+    branches = error.validator_value if error.validator == "anyOf" else ()
+    index = next((n for n, branch in enumerate(branches) if _takes(branch, error.instance)), None)
+    chosen = [inner for inner in error.context if inner.schema_path[0] == index]
+    return [leaf for inner in chosen for leaf in _of_nearest_branch(inner)] or [error]
+
+
+class _Where(NamedTuple):
+    written: Any
+    name: str
+    place: Place
+
+    def path(self, error: ValidationError) -> str:
+        return ".".join(map(str, [self.name, *error.absolute_path])).strip(".")
+
+    def problem(self, error: ValidationError, message: str, fix: str, *keys: str) -> Problem:
+        found = problem_at(self.written, [*error.absolute_path, *keys], message, fix)
+        return found if found.file else found._replace(file=self.place[0], line=self.place[1])
+
+
+def _correct_keys(error: Any, where: _Where) -> Iterator[Problem]:
+    """Report each unknown key, and read it as the one that was meant, so that one slip gives one error."""
+    data, known, path = error.instance, error.schema["properties"], where.path(error)
+    for key in [key for key in data if key not in known]:
+        fix = did_you_mean(key, known) or f"remove it, or use one of: {', '.join(known)}"
+        yield where.problem(error, f"unknown key {key!r}" + (f" in {path}" if path else ""), fix, key)
+        value = data.pop(key)
+        for near in nearest(key, known):
+            meant, fits = read(value, known[near])
+            data |= {near: meant} if fits and near not in data and meant is not None else {}
+
+
+def _explain(error: Any, where: _Where) -> Iterator[Problem]:
+    value, schema, keyword, wanted = error.instance, error.schema, error.validator, error.validator_value
+    path = where.path(error) or "the file"
+    fix = schema.get("patternErrorMessage") or schema.get("description") or "correct the value"
+    if keyword == "required":
+        for key in [key for key in wanted if key not in value]:
+            about = schema.get("properties", {}).get(key, {}).get("description", "")
+            yield where.problem(error, f"{path} lacks {key!r}", f"add {key}. {about}".strip())
+        return
+    if "propertyNames" in error.absolute_schema_path:
+        yield where.problem(error, f"a name in {path} cannot be {_show(value)}", fix, value)
+        return
+    message = f"cannot be {_show(value)}"
+    if keyword == "enum":
+        names = [choice if isinstance(choice, str) else json.dumps(choice) for choice in wanted]
+        fix = f"{did_you_mean(str(value), names)} It may be: {', '.join(names)}".strip()
+    elif not _takes(schema, value):
+        nouns = dict.fromkeys(_NOUNS[kind] for kind in _types(schema) if kind != "null")
+        message = f"must be {' or '.join(nouns)}, not {_show(value)}"
+    elif keyword in _BOUNDS:
+        message = f"is {value}, and must be {_BOUNDS[keyword]} {wanted}"
+    elif value in ("", []):
+        message = "is empty"
+    elif keyword not in _KNOWN and keyword != "not":
+        message = f"is wrong: {error.message}"
+    elif keyword == "format":
+        message = f"is not a regular expression: {_regex_fault(value)}"
+        fix = "put a backslash before a literal ( ) [ ] * + ?, and the pattern in single quotes"
+    yield where.problem(error, f"{path} {message}", fix)
 
 
 def _show(value: Any) -> str:
@@ -121,167 +261,3 @@ def _show(value: Any) -> str:
         return _NOUNS[_kind(value)]
     shown = repr(value) if isinstance(value, str) else json.dumps(value)
     return shown if len(shown) < 80 else f"{shown[:70]}..."
-
-
-class Conformer:
-    """Collects every problem. `usable` stays true while they are only unknown keys."""
-
-    def __init__(self, file: str | None = None) -> None:
-        self.file = file
-        self.problems: list[Problem] = []
-        self.usable = True
-
-    def report(self, place: Place, message: str, fix: str, *, usable: bool = False) -> None:
-        self.problems.append(Problem(message, fix, place[0] or self.file, place[1]))
-        self.usable &= usable
-
-    def conform(self, value: Any, schema: Schema, path: str = "", place: Place = NOWHERE) -> Any:
-        if isinstance(value, (str, int, float)) and isinstance(schema, Remembering):
-            if (known := schema.passed.get(key := (type(value), value, place[2]))) is not None:
-                return known
-            before, known = len(self.problems), self.check(value, schema, path, place)
-            if len(self.problems) == before and len(schema.passed) < 1000:
-                schema.passed[key] = known
-            return known
-        return self.check(value, schema, path, place)
-
-    def check(self, value: Any, schema: Schema, path: str, place: Place) -> Any:
-        types = _types(schema)
-        if types and _kind(value) not in types:
-            allowed = {*types, "integer"} if "number" in types else types
-            readings = [reading for reading in _readings(value, place[2]) if _kind(reading) in allowed]
-            if not readings:
-                nouns = " or ".join(dict.fromkeys(_NOUNS[kind] for kind in types if kind != "null"))
-                message = f"{path or 'the file'} must be {nouns}, not {_show(value)}"
-                self.report(place, message, self.advice(schema))
-                return value
-            value = readings[0]
-        before = len(self.problems)
-        if isinstance(value, dict):
-            value = self.mapping(value, schema, path, place)
-        elif isinstance(value, (list, tuple)):
-            value = self.sequence(value, schema, path, place)
-        else:
-            value = self.single(value, schema, path, place)
-        if not _OWN.issuperset(schema) and len(self.problems) == before:
-            self.delegate(value, {key: schema[key] for key in schema.keys() - _OWN}, path, place)
-        return value
-
-    def branch(self, value: Any, schema: Schema, path: str, place: Place) -> Any:
-        """The first branch of `anyOf` that fits, else the problems of the one that comes nearest."""
-        kinds = {_kind(value), "number"} if _kind(value) == "integer" else {_kind(value)}
-        trials = []
-        for branch in sorted(schema["anyOf"], key=lambda branch: kinds.isdisjoint(_types(branch) or kinds)):
-            trial = Conformer(self.file)
-            result = trial.conform(value, branch, path, place)
-            if not trial.problems:
-                return result
-            trials.append((kinds.isdisjoint(_types(branch) or kinds), len(trial.problems), trial, result))
-        _, _, trial, value = min(trials, key=lambda attempt: attempt[:2])
-        self.problems += trial.problems
-        self.usable &= trial.usable
-        return value
-
-    def mapping(self, value: Any, schema: Schema, path: str, place: Place) -> Any:
-        if "anyOf" in schema and "properties" not in schema:
-            return self.branch(value, schema, path, place)
-        known, others = schema.get("properties", {}), schema.get("additionalProperties", True)
-        result: dict[str, Any] = {}
-        spots, prefix = getattr(value, "places", {}), f"{path}." if path else ""
-        names = schema.get("propertyNames")
-        for key, item in value.items():
-            inner = known.get(key, others)
-            if inner is True:
-                result[key] = plain(item) if isinstance(item, (dict, list, tuple)) else item
-                continue
-            here = spots.get(key, NOWHERE)
-            here = here if here[0] else (place[0], place[1], here[2])
-            if inner is False:
-                result |= self.unknown(key, value, known, path, here)
-            elif item is not None or (key not in known and here[2] == ""):
-                result[key] = self.conform(item, inner, prefix + key, here)
-                if names:
-                    self.conform(key, names, f"a name in {path}", (here[0], here[1], None))
-        for key in schema.get("required", ()):
-            if key not in result:
-                about = known.get(key, {}).get("description", "")
-                where = place if place[0] else (self.file, 1 if self.file else None, None)
-                self.report(where, f"{path or 'the file'} lacks {key!r}", f"add {key}. {about}".strip())
-        return self.branch(result, schema, path, place) if "anyOf" in schema else result
-
-    def unknown(self, key: str, value: Any, known: Schema, path: str, place: Place) -> dict[str, Any]:
-        """Report the key, and read it as the one that was meant, so that one slip gives one error."""
-        near = nearest(key, known)
-        fix = f"did you mean {near[0]!r}?" if near else f"remove it, or use one of: {', '.join(known)}"
-        self.report(place, f"unknown key {key!r}" + (f" in {path}" if path else ""), fix, usable=True)
-        if not near or near[0] in value:
-            return {}
-        trial = Conformer()
-        meant = trial.conform(value[key], known[near[0]], path, place)
-        return {} if trial.problems else {near[0]: meant}
-
-    def sequence(self, value: Any, schema: Schema, path: str, place: Place) -> Any:
-        if "anyOf" in schema:
-            return self.branch(value, schema, path, place)
-        if len(value) < schema.get("minItems", 0):
-            self.report(place, f"{path} has {len(value)} items", f"give at least {schema['minItems']}")
-        spots = (place_of(value, index) for index in range(len(value)))
-        return [
-            self.conform(item, schema.get("items", {}), f"{path}.{n}", at if at[0] else (*place[:2], at[2]))
-            for n, (item, at) in enumerate(zip(value, spots, strict=True))
-        ]
-
-    def single(self, value: Any, schema: Schema, path: str, place: Place) -> Any:
-        if "anyOf" in schema:
-            return self.branch(value, schema, path, place)
-        if "enum" in schema or "const" in schema:
-            return self.choice(value, schema.get("enum") or [schema["const"]], path, place)
-        if isinstance(value, str):
-            self.text(value, schema, path, place)
-        elif isinstance(value, (int, float)):
-            for keyword in _BOUNDS.keys() & schema.keys():
-                holds, words = _BOUNDS[keyword]
-                if not (math.isfinite(value) and holds(value, schema[keyword])):
-                    message = f"{path} is {value}, and must be {words} {schema[keyword]}"
-                    self.report(place, message, self.advice(schema))
-        return value
-
-    def choice(self, value: Any, choices: list[Any], path: str, place: Place) -> Any:
-        for choice in choices:
-            if choice == value or _fold(choice) == _fold(value):
-                return choice
-        names = [choice if isinstance(choice, str) else json.dumps(choice) for choice in choices]
-        guess = "".join(f"did you mean {near!r}? " for near in nearest(str(value), names))
-        self.report(place, f"{path} cannot be {_show(value)}", f"{guess}It may be: {', '.join(names)}")
-        return value
-
-    def text(self, value: str, schema: Schema, path: str, place: Place) -> None:
-        if "\0" in value:
-            self.report(place, f"{path} holds a NUL character", "remove it")
-        elif len(value.strip()) < schema.get("minLength", 0):
-            self.report(place, f"{path} is {'too short' if value.strip() else 'empty'}", self.advice(schema))
-        elif "pattern" in schema and not _compiled(schema["pattern"]).search(value):
-            self.report(place, f"{path} cannot be {_show(value)}", self.advice(schema))
-        elif schema.get("format") == "regex":
-            try:
-                re.compile(value)
-            except (re.error, RecursionError, OverflowError) as error:
-                fix = "put a backslash before a literal ( ) [ ] * + ?, and the pattern in single quotes"
-                self.report(place, f"{path} is not a regular expression: {error}", fix)
-
-    @staticmethod
-    def advice(schema: Schema) -> str:
-        return str(schema.get("patternErrorMessage") or schema.get("description") or "correct the value")
-
-    def delegate(self, value: Any, schema: Schema, path: str, place: Place) -> None:
-        import jsonschema
-
-        for error in jsonschema.Draft202012Validator(schema).iter_errors(value):
-            where = ".".join(map(str, [path, *error.absolute_path])).strip(".") or "the file"
-            self.report(place, f"{where}: {error.message}", "correct the value")
-
-
-@functools.cache
-def _compiled(pattern: str) -> re.Pattern[str]:
-    """In a schema, `$` does not match before a final newline, and digits are ASCII."""
-    return re.compile(re.sub(r"(?<!\\)\$$", r"\\Z", pattern), re.ASCII)

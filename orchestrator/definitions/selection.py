@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,10 +13,12 @@ from orchestrator.definitions import compose
 from orchestrator.definitions.catalogue import SUFFIXES, Catalogue, Stages, default_folder
 from orchestrator.definitions.documents import in_order, raise_errors, read_document
 from orchestrator.definitions.drafts import Draft, duplicates, told_apart
+from orchestrator.definitions.names import nearest
 from orchestrator.definitions.parsing import confined
-from orchestrator.definitions.schemas import nearest
 from orchestrator.errors import Problem, UserError
 from orchestrator.model.stage import Stage
+
+_FEW_NAMES = 5  # for more, parsing every file once is quicker than searching them for each
 
 
 @dataclass(frozen=True)
@@ -51,34 +53,18 @@ def select(
     """
     with confined(root):
         drafts, warnings = choose_drafts(selection, stages_dir, keep_waives=keep_waives)
-    return _built(drafts, warnings, sets, overlay)
-
-
-def choose(selection: Selection, stages: Sequence[Stage]) -> Selected:
-    """`select`, among stages that are already loaded."""
-    drafts = [Draft(stage.document, stage.file or stage.name) for stage in stages]
-    chooser = _Chooser(lambda: Stages(drafts))
-    return _built(chooser.choose(selection), chooser.warnings)
+    stages, problems = build_all(drafts, sets, overlay)
+    raise_errors(problems)
+    built = [Draft({"name": stage.name}, stage.file or "") for stage in stages]  # --set can rename them
+    raise_errors([*duplicates(drafts, ["name"])] or duplicates(built, ["name"]))
+    return Selected(tuple(stages), (*warnings, *in_order(problems)))
 
 
 def choose_drafts(
     selection: Selection, stages_dir: Path | None, *, keep_waives: bool = True
 ) -> tuple[list[Draft], list[Problem]]:
-    chooser = _Chooser(lambda: Catalogue(default_folder(stages_dir)), keep_waives)
+    chooser = _Chooser(stages_dir, keep_waives)
     return chooser.choose(selection), chooser.warnings
-
-
-def _built(
-    drafts: Sequence[Draft],
-    warnings: Sequence[Problem],
-    sets: Sequence[str] = (),
-    overlay: Path | None = None,
-) -> Selected:
-    stages, problems = build_all(drafts, sets, overlay)
-    raise_errors(problems)
-    files = [Draft({"name": stage.name}, stage.file or "") for stage in stages]  # --set can rename them
-    raise_errors([*duplicates(drafts, ["name"])] or duplicates(files, ["name"]))
-    return Selected(tuple(stages), (*warnings, *in_order(problems)))
 
 
 def build_all(
@@ -103,15 +89,15 @@ def _items(lists: Sequence[str], flag: str) -> list[str]:
 
 
 class _Chooser:
-    def __init__(self, load: Callable[[], Stages], keep_waives: bool = False) -> None:
+    def __init__(self, stages_dir: Path | None, keep_waives: bool) -> None:
         self.keep_waives = keep_waives
-        self.load = load
+        self.stages_dir = stages_dir
         self.exact: set[str] = set()  # the names of the stages that were asked for one by one
         self.warnings: list[Problem] = []
 
     @functools.cached_property
-    def catalogue(self) -> Stages:
-        return self.load()
+    def catalogue(self) -> Catalogue:
+        return Catalogue(default_folder(self.stages_dir))
 
     def choose(self, selection: Selection) -> list[Draft]:
         only = _items(selection.stage_list, "--stage-list")
@@ -141,12 +127,13 @@ class _Chooser:
             pool = [draft for draft in pool if draft.when in times or draft.name in self.exact]
         return [draft for draft in pool if not gpus or draft.gpu_names & {gpu.upper() for gpu in gpus}]
 
-    def each(self, words: Iterable[str], *, paths: bool = False, among: Sequence[Draft] = ()) -> list[Draft]:
+    def each(self, words: Sequence[str], *, paths: bool = False, among: Sequence[Draft] = ()) -> list[Draft]:
+        named, few = Stages(among), len(words) <= _FEW_NAMES
         found: list[Draft] = []
         problems: list[Problem] = []
         for word in words:
             try:
-                drafts = (paths and self.at_path(word)) or Stages(among).resolve(word) or self.by_name(word)
+                drafts = (paths and self.at_path(word)) or named.resolve(word) or self.by_name(word, few)
             except UserError as error:
                 problems += error.problems
                 continue
@@ -173,8 +160,12 @@ class _Chooser:
             raise UserError(f"{path} holds no stage{kind}", "name a stage file, or a folder of them")
         return drafts
 
-    def by_name(self, word: str) -> list[Draft]:
-        drafts = self.catalogue.resolve(word)
+    def by_name(self, word: str, search_first: bool) -> list[Draft]:
+        drafts = []
+        if search_first and "*" not in word and "@" not in word:
+            drafts = Catalogue(default_folder(self.stages_dir), word).resolve(word)
+        if len(drafts) != 1 or not drafts[0].name:  # only the whole folder shows what is wrong
+            drafts = self.catalogue.resolve(word)
         if not drafts and word.partition(":")[0].lower().endswith(SUFFIXES):
             raise UserError(f"there is no stage file {word.partition(':')[0]}", "check the path")
         if not drafts:
@@ -199,6 +190,5 @@ def _distinct(drafts: Iterable[Draft]) -> list[Draft]:
     """A stage that was chosen twice runs once, with every case that was chosen."""
     kept: dict[object, Draft] = {}
     for draft in drafts:
-        key = (os.path.realpath(draft.file), draft.name, draft.variants)
-        kept[key] = kept[key].joined(draft) if key in kept else draft
+        kept[draft.key] = kept[draft.key].joined(draft) if draft.key in kept else draft
     return list(kept.values())

@@ -11,7 +11,7 @@ from orchestrator.definitions import checks, compose, parallel, schemas
 from orchestrator.definitions.documents import Document, check_document, in_order, raise_errors
 from orchestrator.definitions.parsing import scalar
 from orchestrator.definitions.quantities import fraction, seconds
-from orchestrator.definitions.tree import listed, without
+from orchestrator.definitions.tree import listed, top_of, without
 from orchestrator.errors import Problem, UserError
 from orchestrator.model.metrics import main_metric
 from orchestrator.model.stage import (
@@ -27,7 +27,7 @@ from orchestrator.model.stage import (
     Stage,
 )
 
-_NAMES = ("name", "path", "dir", "model", "revision", "version", "key")
+_TEXT_KEYS = ("name", "path", "dir", "model", "revision", "version", "key")  # endings of keys that hold text
 
 
 def build_stage(document: Mapping[str, Any], sets: Sequence[str] = (), file: str | None = None) -> Stage:
@@ -57,11 +57,13 @@ def examine(
     early = [setting for setting in sets if setting.startswith(("cases.", "cases="))]
     cases = compose.apply_overlay(compose.split_cases(compose.apply_sets(written, early)), overlay)
     cases = [compose.apply_sets(case, [s for s in sets if s not in early]) for case in cases]
-    conformer = schemas.Conformer(file)
-    documents = [Document(conformer.conform(case, _whole_stage()), case, file) for case in cases]
-    problems = conformer.problems
-    if not conformer.usable or (faults := [p for d in documents for p in checks.shape_problems(d)]):
-        return None, in_order(problems + (faults if conformer.usable else []))
+    checked = [schemas.check(case, _whole_stage(), place=top_of(file)) for case in cases]
+    problems = [problem for result in checked for problem in result.problems]
+    if not all(result.usable for result in checked):
+        return None, in_order(problems)
+    documents = [Document(result.data, case, file) for result, case in zip(checked, cases, strict=True)]
+    if faults := [problem for document in documents for problem in checks.shape_problems(document)]:
+        return None, in_order(problems + faults)
     running = [document for document in documents if "waived" not in document.data] or documents
     stage = _stage([d.data for d in running], [d.data for d in documents], file)
     documents = running
@@ -73,14 +75,10 @@ def examine(
 def _whole_stage() -> schemas.Schema:
     """The schema of a document whose parts are merged, so that nothing more can be inherited."""
     schema = schemas.load("stage")
-    properties = without(schema["properties"], ["extends", "matrix", "cases"])
-    whole = {"required": schema["else"]["required"], "properties": {**properties, **_MERGED}}
+    spent = {"not": {}, "description": "write it at the top level of a stage file"}
+    properties = schema["properties"] | dict.fromkeys(("extends", "matrix", "cases"), spent)
+    whole = {"required": schema["else"]["required"], "properties": properties}
     return {**without(schema, ["if", "else"]), **whole}
-
-
-_MERGED: schemas.Schema = {
-    key: {"not": {}} for key in ("extends", "matrix", "cases")
-}  # named only for "did you mean"
 
 
 def _pick(data: Mapping[str, Any], *keys: str) -> dict[str, Any]:
@@ -124,16 +122,7 @@ def _case(data: Mapping[str, Any]) -> Case:
         evidence=tuple(map(_rule, data.get("evidence", ()))),
         gates=tuple(_gate(rule, mode) for rule in _gate_rules(data.get("gate", True))),
         simulator=_unquoted(data.get("simulator", {})),
-        **_pick(
-            data,
-            "engine",
-            "model",
-            "env",
-            "image",
-            "mounts",
-            "build",
-            "setup",
-        ),
+        **_pick(data, "engine", "model", "env", "image", "mounts", "build", "setup"),
     )
     return _in_mode(case)
 
@@ -174,7 +163,11 @@ def _unquoted(value: Any, key: str = "") -> Any:
         }
     if isinstance(value, list):
         return [_unquoted(item, key) for item in value]
-    if isinstance(value, str) and not key.endswith(_NAMES) and type(number := scalar(value)) in (int, float):
+    if (
+        isinstance(value, str)
+        and not key.endswith(_TEXT_KEYS)
+        and type(number := scalar(value)) in (int, float)
+    ):
         return number if str(number) == value else value
     return value
 

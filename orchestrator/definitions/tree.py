@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from orchestrator.errors import Problem
@@ -36,17 +36,23 @@ class Seq(list[Any]):
         self.append(value)
 
 
+def top_of(file: str | None) -> Place:
+    return (file, 1, None) if file else NOWHERE
+
+
 def place_of(parent: Any, key: Any) -> Place:
     places: Mapping[Any, Place] | None = getattr(parent, "places", None)
     return places.get(key, NOWHERE) if places else NOWHERE
 
 
-def problem_at(data: Any, path: str, message: str, fix: str = "", severity: str = "error") -> Problem:
-    """A problem at the dotted `path`, or at as much of it as was written."""
+def problem_at(
+    data: Any, path: str | Sequence[str | int], message: str, fix: str = "", severity: str = "error"
+) -> Problem:
+    """A problem at `path`, which is dotted or a list of keys, or at as much of it as was written."""
     file, line = None, None
-    for part in path.split("."):
-        key: Any = int(part) if part.isdigit() and isinstance(data, list) else part
-        if part == "0" and isinstance(data, dict):
+    for part in path.split(".") if isinstance(path, str) else map(str, path):
+        key: Any = int(part) if part.isdecimal() and isinstance(data, list) else part
+        if part == "0" and isinstance(data, dict) and part not in data:
             continue  # one mapping may stand for a list of one
         try:
             data, place = data[key], place_of(data, key)

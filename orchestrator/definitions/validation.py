@@ -58,7 +58,7 @@ def validate(
         except UserError as error:
             problems += error.problems
             continue
-        drafts |= {key: draft for key, draft in _keyed(found).items() if key not in drafts}
+        drafts |= {draft.key: draft for draft in found if draft.key not in drafts}
     for path, kind in others.items():
         try:
             readers.get(kind, _READERS[kind])(path)
@@ -82,17 +82,6 @@ def _gather(
     others |= {path: kind for kind, path in catalogue.others}
     problems += catalogue.problems
     return catalogue.drafts
-
-
-def _keyed(drafts: Sequence[Draft]) -> dict[object, Draft]:
-    """A file that is named twice counts once, while a name that it holds twice counts twice."""
-    keyed: dict[object, Draft] = {}
-    for draft in drafts:
-        key: object = (os.path.realpath(draft.file), draft.name)
-        while key in keyed:
-            key = (key,)
-        keyed[key] = draft
-    return keyed
 
 
 def _unmatched(overlay: Path, drafts: Sequence[Draft]) -> list[Problem]:

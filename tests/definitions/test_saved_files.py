@@ -67,6 +67,7 @@ def bomb(depth=12):
         pytest.param("name: a\n---\nname: b\n", 3, "second YAML document", id="two"),
         pytest.param("name: [a\nb: c: d\n", 2, "not YAML", id="syntax"),
         pytest.param("name: a\nb: \x07\n", 2, "control character", id="control"),
+        pytest.param('name: a\nb: {c: "x\\0"}\n', 2, "NUL", id="nul"),
         pytest.param("name: !!python/object:os.system x\n", 1, "tag", id="tag"),
         pytest.param("a: &a [*a]\n", 1, "anchor", id="loop"),
         pytest.param("", 1, "empty", id="empty"),
@@ -110,7 +111,10 @@ scalars = (
     | st.integers(-(10**12), 10**12)
     | st.floats(-1e9, 1e9).map(lambda x: round(x, 9))
 )
-texts = st.text(max_size=12) | st.sampled_from(["on", "1e3", "010", "12:00:00", "1.10", "~", "0x1F", "<<x"])
+letters = st.characters(min_codepoint=1, codec="utf-8")
+texts = st.text(letters, max_size=12) | st.sampled_from(
+    ["on", "1e3", "010", "12:00:00", "1.10", "~", "0x1F", "<<x"]
+)
 values = st.recursive(
     scalars | texts, lambda v: st.lists(v, max_size=3) | st.dictionaries(texts, v, max_size=3)
 )

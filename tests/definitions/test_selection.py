@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator.definitions.names import matches
-from orchestrator.definitions.selection import Selection, choose, select
+from orchestrator.definitions.selection import Selection, select
 from orchestrator.errors import UserError
 
 
@@ -33,7 +33,6 @@ def stages(folder):
 )
 def test_flags(stages, flags, expected):
     assert stages.names(**flags) == expected.split()
-    assert [s.name for s in choose(Selection(**flags), stages.select("*").stages).stages] == expected.split()
 
 
 def test_a_stage_is_a_name_a_selector_a_pattern_or_a_path(stages):

@@ -7,18 +7,18 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from orchestrator.definitions.schemas import Conformer, Remembering, Schema, nearest
+from orchestrator.definitions.names import nearest
+from orchestrator.definitions.schemas import Schema, check
 from orchestrator.definitions.tree import NOWHERE, Map, Place, Seq, place_of
 from orchestrator.errors import Problem
 
-TEXT = Remembering({"type": "string"})
-FLAG = Remembering({"type": "boolean"})
-COUNT = Remembering({"type": "integer", "minimum": 0})
-POSITIVE = Remembering({"type": "integer", "minimum": 1})
-NUMBER = Remembering({"type": "number"})
-WORDS = Remembering({"type": "array", "items": TEXT})
-ENV = Remembering({"type": "object", "additionalProperties": TEXT})
-
+TEXT: Schema = {"type": "string"}
+FLAG: Schema = {"type": "boolean"}
+COUNT: Schema = {"type": "integer", "minimum": 0}
+POSITIVE: Schema = {"type": "integer", "minimum": 1}
+NUMBER: Schema = {"type": "number"}
+WORDS: Schema = {"type": "array", "items": TEXT}
+ENV: Schema = {"type": "object", "additionalProperties": TEXT}
 
 FROM_ZERO = "to that client it means lengths from zero up, and to stagectl fixed ones"
 
@@ -47,10 +47,9 @@ class Settings:
         value = self.data.get(key)
         if value is None or schema is None:
             return default if value is None else value
-        conformer = Conformer(self.notes.file)
-        value = conformer.conform(value, schema, self.path + key, self.place(key))
-        self.notes.problems += conformer.problems
-        return default if conformer.problems else value
+        value, problems, _ = check(value, schema, self.path + key, self.place(key))
+        self.notes.problems += problems
+        return default if problems else value
 
     def require(self, key: str, schema: Schema, stand_in: Any) -> Any:
         if self.data.get(key) is None:

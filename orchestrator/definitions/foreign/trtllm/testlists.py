@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import csv
 import fnmatch
+import heapq
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -49,6 +49,12 @@ class Row(NamedTuple):
     def gpu(self) -> str:
         return self.name.partition("-")[0]
 
+    @property
+    def when(self) -> str:
+        if "-OnDemand-" in self.name:
+            return "on-demand"
+        return "post-merge" if "Post-Merge" in self.name else "pre-merge"
+
 
 class Test(NamedTuple):
     id: str
@@ -62,17 +68,24 @@ class Test(NamedTuple):
 class TestList:
     def __init__(self, data: Map, file: str) -> None:
         self.file = file
-        self.name = next(key for key, value in data.items() if isinstance(value, list))
+        self.name = next(key for key, value in data.items() if isinstance(value, list) and value)
         checked = check_document(data, {"properties": {self.name: _BLOCKS}}, file).data[self.name]
         self.blocks = [
             (block.get("condition", {}), list(_tests(written.get("tests") or [])))
             for block, written in zip(checked, data[self.name], strict=True)
         ]
+        self._shards: dict[object, Mapping[int, list[Test]]] = {}
 
     def matching(self, row: Row) -> list[Test]:
         query = _query(row)
         tests = (test for condition, tests in self.blocks if _holds(condition, query) for test in tests)
         return list({test.id: test for test in tests}.values())
+
+    def shard(self, row: Row, durations: Mapping[str, float]) -> list[Test]:
+        key = (*_query(row).values(), row.shards)
+        if key not in self._shards:
+            self._shards[key] = _split(self.matching(row), row.shards, durations)
+        return self._shards[key].get(row.shard, [])
 
     def conventional_rows(self) -> Iterator[Row]:
         """The stages that the naming convention gives this list, for a folder without the table."""
@@ -153,17 +166,18 @@ def _holds(condition: Mapping[str, Any], query: Mapping[str, Any]) -> bool:
     )
 
 
-def shard(tests: Sequence[Test], row: Row, durations: Mapping[str, float]) -> list[Test]:
-    """The row's tests in their list's order, by pytest-split's `least_duration`."""
+def _split(tests: Sequence[Test], shards: int, durations: Mapping[str, float]) -> dict[int, list[Test]]:
+    """The tests of each shard in their list's order, by pytest-split's `least_duration`."""
     known = [durations[test.id] for test in tests if test.id in durations]
     usual = sum(known) / len(known) if known else 1
-    loads, mine = [0.0] * max(row.shards, 1), set()
+    loads, shard_of = [(0.0, shard) for shard in range(1, max(shards, 1) + 1)], {}
     for test in sorted(tests, key=lambda test: (-durations.get(test.id, usual), test.id)):
-        lightest = loads.index(min(loads))
-        loads[lightest] += durations.get(test.id, usual)
-        if lightest + 1 == row.shard:
-            mine.add(test.id)
-    return [test for test in tests if test.id in mine]
+        load, shard_of[test.id] = loads[0]
+        heapq.heapreplace(loads, (load + durations.get(test.id, usual), shard_of[test.id]))
+    split: dict[int, list[Test]] = {}
+    for test in tests:
+        split.setdefault(shard_of[test.id], []).append(test)
+    return split
 
 
 def rows_of_pipeline(groovy: str) -> Iterator[Row]:
@@ -184,14 +198,15 @@ def rows_of_pipeline(groovy: str) -> Iterator[Row]:
 
 def rows_of_table(text: str, file: str, problems: list[Problem]) -> Iterator[Row]:
     columns = ("stage", "test_list", "shard", "shards", "gpus", "nodes")
-    reader = csv.DictReader(text.splitlines(), delimiter="\t", quoting=csv.QUOTE_NONE, restval="")
-    for line in reader:
-        name, test_list, *numbers = (line.get(column, "").strip() for column in columns)
-        if all(re.fullmatch("[1-9][0-9]{0,3}", number) for number in numbers):
+    header, *lines = ([cell.strip() for cell in line.split("\t")] for line in text.split("\n"))
+    for number, cells in enumerate(lines, 2):
+        row = dict(zip(header, cells, strict=False))
+        name, test_list, *numbers = (row.get(column, "") for column in columns)
+        if all(re.fullmatch("[1-9][0-9]{0,3}", cell) for cell in numbers):
             yield Row(name, test_list, *map(int, numbers))
-        elif name:
+        elif any(cells):
             fix = f"give it the tab-separated columns {', '.join(columns)}"
-            problems.append(Problem("this row of the stage table is incomplete", fix, file, reader.line_num))
+            problems.append(Problem("this row of the stage table is incomplete", fix, file, number))
 
 
 class Waives:

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from orchestrator.definitions.documents import read_mapping
 from orchestrator.definitions.drafts import Draft
-from orchestrator.definitions.foreign import testlists
-from orchestrator.definitions.foreign.testlists import Row, Test, TestList, Waives
-from orchestrator.definitions.foreign.workloads import Read, Selector, Workload
+from orchestrator.definitions.foreign.trtllm import testlists
+from orchestrator.definitions.foreign.trtllm.testlists import Row, Test, TestList, Waives
+from orchestrator.definitions.foreign.trtllm.workloads import Read, Selector, Workload
 from orchestrator.definitions.parsing import read_text
 from orchestrator.definitions.tree import Map, merge
 from orchestrator.errors import Problem, UserError
@@ -45,7 +45,7 @@ def _folders(root: Path, kind: str) -> list[Path]:
     return [root / folder for folder in (override, f"{_WORKLOADS}/{kind}", kind) if folder]
 
 
-class Harness:
+class Checkout:
     def __init__(self, path: Path) -> None:
         folder = path if path.is_dir() else path.parent
         above = next(
@@ -57,6 +57,7 @@ class Harness:
         self.lists: dict[str, TestList] = {}
         self.problems: list[Problem] = []
         self.empty: dict[str, Problem] = {}  # names in the table that give no stage, and why
+        self._by_stem: dict[str, list[Path]] = {}
 
     @staticmethod
     def is_checkout(folder: Path) -> bool:
@@ -79,10 +80,13 @@ class Harness:
         test_list = TestList(data, str(file))
         self.lists[test_list.name] = test_list
 
-    def drafts(self) -> list[Draft]:
-        """The stages of the lists, and then each workload that none of them runs."""
+    def drafts(self, files: Sequence[Path], only: str | None) -> list[Draft]:
+        """The stages of the lists, and then each workload that none of them runs. `only` may spare others."""
+        for file in files:
+            self._by_stem.setdefault(file.stem, []).append(file)
         unlisted = list(self.workloads.values())
-        drafts = [draft for row in self._rows() if (draft := self._shard(row))]
+        rows = [row for row in self._rows() if only is None or self._concerns(row, only)]
+        drafts = [draft for row in rows if (draft := self._shard(row))]
         covered = {selector.replace("_upload-", "-", 1) for draft in drafts for selector in draft.selectors}
         for workload in unlisted:
             try:
@@ -141,11 +145,9 @@ class Harness:
         name = "tests/integration/defs/.test_durations"
         try:
             return {test: float(time) for test, time in json.loads(self._text(name) or "{}").items()}
-        except (ValueError, TypeError, AttributeError):
-            message, fix = (
-                "this is not a JSON mapping of tests to seconds",
-                "restore it: the shards depend on it",
-            )
+        except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
+            message = "this is not a JSON mapping of tests to seconds"
+            fix = "restore it: the shards depend on it"
             raise UserError([Problem(message, fix, str(self.root / name))]) from None
 
     def _rows(self) -> Iterator[Row]:
@@ -158,24 +160,25 @@ class Harness:
             ),
         ]
         yield from {row.name: row for row in table}.values()
-        for name, test_list in self.lists.items():
-            if all(row.test_list != name for row in table):
-                for row in test_list.conventional_rows():
-                    # Where there is a table, a list that it leaves out does not run unasked.
-                    yield (
-                        row._replace(name=row.name.replace("-PyTorch-", "-PyTorch-OnDemand-"))
-                        if table
-                        else row
-                    )
+        mark = "-PyTorch-OnDemand-" if table else "-PyTorch-"  # what a table leaves out does not run unasked
+        for name in sorted(self.lists.keys() - {row.test_list for row in table}):
+            for row in self.lists[name].conventional_rows():
+                yield row._replace(name=row.name.replace("-PyTorch-", mark))
+
+    def _tests(self, row: Row) -> list[Test]:
+        test_list = self.lists.get(row.test_list)
+        return test_list.shard(row, self._durations) if test_list else []
+
+    def _concerns(self, row: Row, word: str) -> bool:
+        selectors = (Selector.parse(test.selector) for test in self._tests(row))
+        return word.startswith(row.name) or any(selector and selector.stem in word for selector in selectors)
 
     def _shard(self, row: Row) -> Draft | None:
-        test_list = self.lists.get(row.test_list)
-        matching = test_list.matching(row) if test_list else []
-        tests = testlists.shard(matching, row, self._durations)
+        test_list, tests = self.lists.get(row.test_list), self._tests(row)
         if test_list is None or not tests:
             message = f"{row.name} is shard {row.shard} of {row.shards} of the list {row.test_list}, "
             message += (
-                f"which has {len(matching)} benchmarks for it"
+                f"which has {len(test_list.matching(row))} benchmarks for it"
                 if test_list
                 else "which holds no benchmark here"
             )
@@ -183,15 +186,8 @@ class Harness:
             return None
         reads = [read for test in tests for read in self._reads(test, row)]
         hardware = {"gpu": row.gpu.removeprefix("DGX_"), "gpus_per_node": -(-row.gpus // max(row.nodes, 1))}
-        when = (
-            "on-demand"
-            if "-OnDemand-" in row.name
-            else "post-merge"
-            if "Post-Merge" in row.name
-            else "pre-merge"
-        )
         stage = Map(
-            {"name": row.name, "when": when, "limits": {"total": sum(test.seconds for test in tests)}}
+            {"name": row.name, "when": row.when, "limits": {"total": sum(test.seconds for test in tests)}}
         )
         stage.places["name"] = tests[0].place[0], tests[0].place[1], None
         stage.put("hardware", {**hardware, "nodes": row.nodes}, stage.places["name"])
@@ -219,9 +215,11 @@ class Harness:
     def _workload(self, selector: Selector) -> Workload | None:
         kind, name = "disaggregated" if selector.mode else "aggregated", f"{selector.stem}.yaml"
         usual = [folder / name for folder in (*_folders(self.root, kind), self.root / _WORKLOADS)]
-        for file in (*usual, *(file for file in self.workloads if file.stem == selector.stem)):
+        for file in (*usual, *self._by_stem.get(selector.stem, ())):
             if file not in self.workloads and os.path.isfile(file):  # noqa: PTH113 - the name may be too long
-                self.add_workload(file, *read_mapping(file))
+                data, duplicates = read_mapping(file, required=False)
+                if "worker_config" in data or "server_configs" in data:
+                    self.add_workload(file, data, duplicates)
             if file in self.workloads and self.workloads[file].is_aggregated == (not selector.mode):
                 return self.workloads[file]
         return None

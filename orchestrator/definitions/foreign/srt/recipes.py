@@ -11,8 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.definitions.drafts import Draft
-from orchestrator.definitions.foreign.layout import ROLES, as_v1
-from orchestrator.definitions.foreign.recipe_loads import loads
 from orchestrator.definitions.foreign.settings import (
     COUNT,
     ENV,
@@ -24,7 +22,9 @@ from orchestrator.definitions.foreign.settings import (
     Settings,
     tolerated,
 )
-from orchestrator.definitions.foreign.variants import Variant, map_texts, variants
+from orchestrator.definitions.foreign.srt.layout_v2 import ROLES, as_v1
+from orchestrator.definitions.foreign.srt.loads import loads
+from orchestrator.definitions.foreign.srt.variants import Variant, map_texts, variants
 from orchestrator.definitions.parsing import is_confined
 from orchestrator.definitions.tree import Map, merge, without
 from orchestrator.errors import Problem
@@ -48,10 +48,11 @@ _CONNECTORS = {
 
 
 def read_recipes(data: Map, file: Path, found: Iterable[Problem]) -> Iterator[tuple[Draft, Variant]]:
-    for variant in variants(data):
+    for number, variant in enumerate(variants(data)):
         notes = Notes(str(file), tolerated(found))
         document = _Recipe(Settings(as_v1(variant.recipe, notes), notes), file).document()
-        yield Draft(document, str(file), {None: tuple(notes.problems)}, variant.keys, foreign=True), variant
+        problems: dict[str | None, list[Problem]] = {None: notes.problems}
+        yield Draft(document, str(file), problems, variant.keys, foreign=True, number=number), variant
 
 
 class _Recipe:

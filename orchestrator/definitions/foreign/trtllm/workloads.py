@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
@@ -22,7 +24,7 @@ from orchestrator.definitions.foreign.settings import (
     is_filled,
     tolerated,
 )
-from orchestrator.definitions.schemas import nearest
+from orchestrator.definitions.names import nearest
 from orchestrator.definitions.tree import Map, Seq, listed, merge, without
 from orchestrator.errors import Problem, UserError
 
@@ -80,26 +82,28 @@ class Workload:
         """What the file means when it is named by itself."""
         stem = self.file.stem
         if self.is_aggregated:
-            return [Selector(f"aggr_upload-{stem}-{name}", stem, None, name) for name in self.servers()]
+            return [Selector(f"aggr_upload-{stem}-{name}", stem, None, name) for name in self.servers]
         benchmark = self.data.get("benchmark")
         mode = benchmark.get("mode") if isinstance(benchmark, dict) else None
         mode = mode if mode in ("gen_only", "gen_only_no_context", "ctx_only") else "e2e"
         return [Selector(f"{'aggr' if mode == 'ctx_only' else 'disagg'}_upload-{mode}-{stem}", stem, mode)]
 
-    def servers(self) -> list[str]:
+    @functools.cached_property
+    def servers(self) -> dict[str, Settings]:
         notes = Notes(str(self.file))
         top = Settings(self.data, notes)
-        names = [server.require("name", TEXT, "") for server in top.items("server_configs")]
-        if not names or len(set(names)) < len(names):
+        written = top.items("server_configs")
+        servers = {server.require("name", TEXT, ""): server for server in written}
+        if not servers or len(servers) < len(written):
             top.report("server_configs", "server_configs must name each server once", "check their names")
         if notes.problems:
             raise UserError(notes.problems)
-        return names
+        return servers
 
     def read(self, selector: Selector) -> list[Read]:
         if selector.mode:
             return [self._read(selector)]
-        servers = self.servers()
+        servers = self.servers
         if selector.server is None:
             return [self._read(selector._replace(text=f"{selector.text}-{s}", server=s)) for s in servers]
         if selector.server not in servers:
@@ -176,7 +180,9 @@ class Workload:
         return top.section("slurm").copy(role, numa_bind="numa_bind")
 
     def _aggregated(self, top: Settings, selector: Selector) -> Map:
-        server = next(s for s in top.items("server_configs") if s.get("name", TEXT) == selector.server)
+        written = self.servers[selector.server or ""]
+        server = Settings(written.data, top.notes, written.path, written.here)
+        top.ignore("server_configs")
         role, environment = self._engine(server), top.section("environment")
         role["env"] = merge(
             _env(environment, "worker_env_var", "server_env_var"), _env(server, "server_env_var")
@@ -208,10 +214,10 @@ class Workload:
         return Map({"config": config, "args": None if backend == "pytorch" else ["--backend", backend]})
 
     def _included(self, name: str, settings: Settings, key: str) -> Map | None:
-        parts = Path(name).parts
+        parts = Path(name).parts[-20:]
         tails = (self.file.parent.joinpath(*parts[start:]) for start in range(len(parts)))
         for path in (self.root / name, *tails):
-            if len(name) < 1000 and path.is_file():
+            if os.path.isfile(path):  # noqa: PTH113 - pathlib raises on a long name
                 return read_mapping(path)[0]
         settings.refuse(key, f"the file is not under {self.root}")
         return None

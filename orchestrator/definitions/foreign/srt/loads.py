@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from orchestrator.definitions.foreign.settings import COUNT, FLAG, FROM_ZERO, NUMBER, POSITIVE, TEXT, Settings
-from orchestrator.definitions.schemas import Conformer, nearest
+from orchestrator.definitions.names import nearest
+from orchestrator.definitions.schemas import check
 from orchestrator.definitions.tree import Map, listed, merge
 
 _OTHER_TYPES = (
@@ -65,9 +66,7 @@ def _concurrencies(benchmark: Settings) -> list[int]:
     """4, "4x8", "4,8" from a sweep, or a list."""
     written = benchmark.require("concurrencies", {}, 1)
     words = [word for item in listed(written) for word in str(item).lower().replace(",", "x").split("x")]
-    conformer, schema = Conformer(), {"type": "array", "items": POSITIVE, "minItems": 1}
-    levels: list[int] = conformer.conform(
-        words, schema, "benchmark.concurrencies", benchmark.place("concurrencies")
-    )
-    benchmark.notes.problems += conformer.problems
-    return [1] if conformer.problems else levels
+    schema = {"type": "array", "items": POSITIVE, "minItems": 1}
+    levels, problems, _ = check(words, schema, "benchmark.concurrencies", benchmark.place("concurrencies"))
+    benchmark.notes.problems += problems
+    return [1] if problems else list(levels)

@@ -1,0 +1,1 @@
+"""srt-slurm's recipes and its cluster file."""

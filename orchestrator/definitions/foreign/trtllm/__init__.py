@@ -1,0 +1,1 @@
+"""TensorRT-LLM's workloads, test lists, waives and stage table."""
