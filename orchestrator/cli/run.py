@@ -106,12 +106,12 @@ def start(
     as_json: bool,
 ) -> Exit:
     from orchestrator.cli import watching
-    from orchestrator.planning import site
+    from orchestrator.planning import locations
     from orchestrator.runs import index, mirror, roster
     from orchestrator.runs.folder import Run, new_id
 
     name = run_id or new_id()
-    folder = out if out and not run_id else site.workdir(settings.cluster) / "runs" / name
+    folder = out if out and not run_id else locations.workdir(settings.cluster) / "runs" / name
     history = index.checked_history(history)
     if out and run_id:
         mirror.check(out, run_id)

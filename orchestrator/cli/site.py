@@ -122,7 +122,7 @@ def _examine(
 ) -> tuple[list[Check] | None, Path]:
     """No checks if the job was cancelled."""
     from orchestrator.cli import watching
-    from orchestrator.planning import site
+    from orchestrator.planning import locations
     from orchestrator.runs import preflight
     from orchestrator.runs.folder import Run, Settings, new_id
     from orchestrator.site import diagnosis, trial
@@ -130,7 +130,7 @@ def _examine(
     limits = dataclasses.replace(cluster.limits, retries=0, queue=_seconds(wait))
     cluster = preflight.as_found(dataclasses.replace(cluster, limits=limits))
     plan = trial.plan(cluster, nodes or _nodes(cluster), gpus_per_node, image)
-    folder = site.workdir(cluster) / "runs" / f"doctor-{new_id()}"
+    folder = locations.workdir(cluster) / "runs" / f"doctor-{new_id()}"
     try:
         run = Run.of_plans(folder, [plan], Settings(cluster, recorded=False), folder.name)
     except OSError as error:

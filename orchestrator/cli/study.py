@@ -75,12 +75,12 @@ def start(
     detach: bool,
     as_json: bool,
 ) -> Exit:
-    from orchestrator.planning import site
+    from orchestrator.planning import locations
     from orchestrator.runs import index, roster
     from orchestrator.runs.folder import new_id
 
     cluster, name, mirror = how.settings.cluster, run_id or new_id(), out if run_id else None
-    folder = out if out and not mirror else site.workdir(cluster) / "runs" / name
+    folder = out if out and not mirror else locations.workdir(cluster) / "runs" / name
     study = _study(folder.resolve(), how, index.checked_history(history))
     if mirror:
         study.check_mirror(mirror)

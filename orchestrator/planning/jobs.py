@@ -36,6 +36,7 @@ def job(
         "ntasks": nodes * max(gpus, 1),
         "ntasks-per-node": max(gpus, 1),
         **_gpu_request(cluster, gpus),
+        "cpus-per-gpu": hardware.cpus_per_gpu or False,
         "segment": cluster.segment and nodes > 1 and nodes,
         "time": minutes,
         "no-requeue": True,  # retries have one owner, and it is not Slurm

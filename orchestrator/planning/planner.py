@@ -15,7 +15,7 @@ from orchestrator.model import codec, placement
 from orchestrator.model.cluster import Cluster, Flags
 from orchestrator.model.plan import RUNTIME, Build, CasePlan, Input, LoadPlan, Plan, Program, Step
 from orchestrator.model.stage import Case, Hardware, Limits, Load, Stage
-from orchestrator.planning import jobs, nsys, refusals, site
+from orchestrator.planning import jobs, locations, nsys, refusals
 from orchestrator.planning.steps import StepMaker, container_flags, shell
 
 DEFAULT_STALL = 600
@@ -56,9 +56,9 @@ def _stated(value: Any) -> Any:
 class _CasePlanner:
     def __init__(self, stage: Stage, case: Case, cluster: Cluster, simulate: bool) -> None:
         self.stage, self.written, self.cluster, self.simulate = stage, case, cluster, simulate
-        self.case = site.resolve(case, cluster)
-        self.artifact = site.artifact(self.case, cluster)
-        self.inputs = () if simulate else site.inputs(case, cluster, self._client_folders())
+        self.case = locations.resolve(case, cluster)
+        self.artifact = locations.artifact(self.case, cluster)
+        self.inputs = () if simulate else locations.inputs(case, cluster, self._client_folders())
         self.refused: tuple[str, ...] = ()
 
     def plan(self, folder: str) -> CasePlan:
@@ -90,7 +90,7 @@ class _CasePlanner:
             gates=() if case.nsys else case.gates,
             source=case.source,
             image=case.image,
-            image_file=site.image_file(case.image, self.cluster),
+            image_file=locations.image_file(case.image, self.cluster),
             artifact=self.artifact,
             build=self._build(),
         )
@@ -127,9 +127,9 @@ class _CasePlanner:
                 *(item.path for item in self.inputs),
                 *([self.artifact] if self.artifact and not writable else []),
             )
-            mounts = site.mounts(case, self.cluster, ("${run.dir}", *writable), readable)
+            mounts = locations.mounts(case, self.cluster, ("${run.dir}", *writable), readable)
             name = files.digest([case.image, self.artifact, case.setup])[:8]
-            image = site.image_file(case.image, self.cluster) or case.image
+            image = locations.image_file(case.image, self.cluster) or case.image
             container = dict(container_flags(image, name, mounts, self.cluster))
         if self.artifact:
             forced["STAGECTL_ARTIFACT"] = self.artifact
@@ -151,7 +151,7 @@ class _CasePlanner:
             **{name: role.env for name, role in self.case.roles.items()},
         }
         if server.image and self.case.image:
-            image = site.image(server.image, self.cluster)
+            image = locations.image(server.image, self.cluster)
             flags = container_flags(image, server.name, ["${run.dir}:${run.dir}"], self.cluster)
             maker = dataclasses.replace(maker, container=flags)
         return maker.step(
@@ -206,7 +206,7 @@ class _CasePlanner:
     def _build(self) -> Build | None:
         """The build, and then what can be proved without a GPU: that it installs and imports."""
         case, job = self.case, self.cluster.build
-        folder = site.build_folder(case, self.cluster)
+        folder = locations.build_folder(case, self.cluster)
         if folder is None:
             return None
         maker = self._maker((str(folder),))
@@ -226,7 +226,7 @@ class _CasePlanner:
             "cpus-per-task": job.cpus,
         }
         flags = {"exclusive": False, "mem": job.memory or False, **size, **job.sbatch}
-        image_file = site.image_file(case.image, self.cluster)
+        image_file = locations.image_file(case.image, self.cluster)
         only = CasePlan("build", "case-1", setup=steps, image=case.image, image_file=image_file)
         limits = Limits(total=job.time, startup=job.time)
         return Build(

@@ -18,7 +18,7 @@ from orchestrator import locks
 from orchestrator.errors import UserError
 from orchestrator.model import codec
 from orchestrator.model.cluster import Cluster
-from orchestrator.planning import site
+from orchestrator.planning import locations
 from orchestrator.remote import boot, sync
 from orchestrator.remote.wire import BLOCK, Closed, Message, Wire
 from orchestrator.runs import mirror
@@ -44,7 +44,7 @@ def at_home(cluster: Cluster, python: str) -> Cluster:
 
 def serve(wire: Wire, python: str) -> None:
     cluster = at_home(codec.decode(Cluster, wire.receive()["cluster"]), python)
-    wire.send("hello", workdir=str(site.workdir(cluster).absolute()))
+    wire.send("hello", workdir=str(locations.workdir(cluster).absolute()))
     while True:
         request = wire.receive()
         if request["kind"] == "call":

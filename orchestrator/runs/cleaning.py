@@ -11,7 +11,7 @@ from pathlib import Path
 
 from orchestrator.errors import UserError
 from orchestrator.model.cluster import Cluster
-from orchestrator.planning import site
+from orchestrator.planning import locations
 from orchestrator.runs import index, status
 
 _CACHES = ("builds/*", "artifacts/*", "images/*.sqsh", "repos/*")
@@ -19,7 +19,7 @@ _CACHES = ("builds/*", "artifacts/*", "images/*.sqsh", "repos/*")
 
 def stale(cluster: Cluster, age: float) -> list[Path]:
     """Only this user's: what others have live cannot be known."""
-    workdir = site.workdir(cluster)
+    workdir = locations.workdir(cluster)
     runs = set(workdir.glob("runs/*"))
     known = runs | {Path(entry.folder) for entry in index.entries()}
     live = {folder for folder in known if folder.is_dir() and _is_live(folder)}

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from orchestrator.errors import Exit
 from orchestrator.model.result import StageResult
-from orchestrator.planning import jobs, site
+from orchestrator.planning import jobs, locations
 from orchestrator.runs.folder import Run
 from orchestrator.site import trial
 
@@ -109,7 +109,9 @@ class Diagnosis:
         if len(reports) < self._plan.nodes:
             yield self._no_report()
             return
-        yield Check("shared folder", "ok", f"{_names(reports)} read and wrote {site.workdir(self._cluster)}")
+        yield Check(
+            "shared folder", "ok", f"{_names(reports)} read and wrote {locations.workdir(self._cluster)}"
+        )
         yield from (self._interpreter(reports), self._paths(reports), _network(reports), self._gpus(reports))
         container = self._container()
         yield container
@@ -139,7 +141,7 @@ class Diagnosis:
         return Check("queue", "failed", self._why(None), (reason and reason.advice) or "read the job's logs")
 
     def _interpreter(self, reports: Sequence[dict[str, Any]]) -> Check:
-        first, expected = reports[0], site.arch(self._cluster)
+        first, expected = reports[0], locations.arch(self._cluster)
         if other := next((report for report in reports if report["arch"] != expected), None):
             message = f"{other['node']} is {other['arch']}, and images would be fetched for {expected}"
             return Check("interpreter", "failed", message, f"set `arch: {other['arch']}`")

@@ -8,7 +8,7 @@ from pathlib import Path
 from orchestrator.model.cluster import Cluster, Container
 from orchestrator.model.plan import CasePlan, Plan, Program
 from orchestrator.model.stage import Case, Hardware, Limits, Source
-from orchestrator.planning import jobs, site
+from orchestrator.planning import jobs, locations
 from orchestrator.planning.steps import StepMaker, container_flags, shell
 
 _LIMITS = Limits(total=15 * 60, startup=12 * 60)  # nearly all of it for pyxis to unpack an image
@@ -22,19 +22,19 @@ python3 -c 'from mpi4py import MPI; print("ranks counted:", MPI.COMM_WORLD.allre
 
 def plan(cluster: Cluster, nodes: int, gpus: int, image: str | None) -> Plan:
     """One case for each concern, because a failing case does not stop the later ones."""
-    case = site.resolve(Case("", "", "", {}, (), source=Source(image=image)), cluster)
+    case = locations.resolve(Case("", "", "", {}, (), source=Source(image=image)), cluster)
     everywhere, bare = tuple(range(nodes)), StepMaker(cluster)
     cases = [
         CasePlan("nodes", "nodes", setup=(bare.step("nodes", "setup", _probe(cluster, nodes), everywhere),))
     ]
-    maker, cached = bare, site.image_file(case.image, cluster)
+    maker, cached = bare, locations.image_file(case.image, cluster)
 
     def add(name: str, program: Program) -> None:
         step = maker.step(name, "setup", program, everywhere, (0,) if program.mpi else ())
         cases.append(CasePlan(name, name, setup=(step,), image=case.image, image_file=cached))
 
     if case.image:
-        mounts = site.mounts(case, cluster, ("${run.dir}",), ())
+        mounts = locations.mounts(case, cluster, ("${run.dir}",), ())
         maker = StepMaker(cluster, container_flags(cached or case.image, "doctor", mounts, cluster))
         add("container", shell(_IN_CONTAINER))
     if cluster.scheduler == "slurm" and cluster.mpi != "none":

@@ -18,7 +18,7 @@ from orchestrator.experiments.stage_under_test import Criterion, StageOptions, u
 from orchestrator.model import codec
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.stage import Limits, Source, Stage
-from orchestrator.planning import site
+from orchestrator.planning import locations
 from orchestrator.reports import text
 from orchestrator.runs import environment
 from orchestrator.sources import Repository, identify
@@ -123,7 +123,10 @@ def _arm(stage: Stage, arm: Arm, repo: Path) -> Stage:
 
 def _check_images(stages: Mapping[str, Stage], changes: tuple[Change, ...], cluster: Cluster) -> None:
     named_apart = any((change.kind, change.name) == ("setting", "image") for change in changes)
-    if named_apart and len({site.resolve(stage.cases[0], cluster).image for stage in stages.values()}) == 1:
+    if (
+        named_apart
+        and len({locations.resolve(stage.cases[0], cluster).image for stage in stages.values()}) == 1
+    ):
         message = f"the arms name different images, but would not run different ones on {cluster.name}"
         raise UserError(message, "choose a cluster that runs containers, and two images that differ")
 

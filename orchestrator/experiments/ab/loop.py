@@ -17,7 +17,7 @@ from orchestrator.experiments.ab.design import ARMS, Design
 from orchestrator.experiments.study import DESIGN, Report, Study
 from orchestrator.experiments.trials import Trial, TrialLog, trial_of
 from orchestrator.model import codec
-from orchestrator.planning import site
+from orchestrator.planning import locations
 from orchestrator.runs.folder import request_cancel
 
 
@@ -31,7 +31,7 @@ class _Claim:
 def run(study: Study) -> Report:
     design, cluster = study.design(Design), study.settings.cluster
     identity = files.digest([design.identity(), codec.encode(cluster), study.settings.simulate])
-    claim = site.workdir(cluster) / "experiments" / f"{identity[:24]}.json"
+    claim = locations.workdir(cluster) / "experiments" / f"{identity[:24]}.json"
     with study.locked():
         if not study.options.reuse:
             return _measure(design, study, study.read_log() or _begin(design, study, []))
