@@ -41,7 +41,7 @@ def free_port():
 
 class Gitea:
     def __enter__(self):
-        binary = Path(os.environ.get("GITEA") or shutil.which("gitea") or missing("Gitea; see .ci/setup.d"))
+        binary = Path(os.environ.get("GITEA") or shutil.which("gitea") or missing("Gitea; see .ci/install"))
         self.folder, port = Path(tempfile.mkdtemp(prefix="gitea-", dir="/tmp")), free_port()
         self.url = f"http://127.0.0.1:{port}"
         root = os.geteuid() == 0  # Gitea refuses to run as root

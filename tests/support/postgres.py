@@ -24,7 +24,7 @@ class Postgres:
     def __enter__(self):
         debian = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")), reverse=True)
         initdb = shutil.which("initdb", path=os.pathsep.join([*debian, os.environ["PATH"]]))
-        self.programs = Path(initdb or missing("PostgreSQL's server; see .ci/setup.d/postgres.sh")).parent
+        self.programs = Path(initdb or missing("PostgreSQL's server; see .ci/install")).parent
         self.user = "postgres" if os.geteuid() == 0 else None  # the server refuses to run as root
         self.folder = Path(tempfile.mkdtemp(prefix="postgres-", dir="/tmp"))
         self.port, self.numbers = free_port(), itertools.count()
