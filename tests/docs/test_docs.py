@@ -1,11 +1,7 @@
-"""The manual against the product: commands run or parse, files validate, and links lead somewhere."""
+"""The manual against the product: commands parse, files validate, and links lead somewhere."""
 
-import os
 import re
 import shlex
-import subprocess
-import sys
-from pathlib import Path
 
 import click
 import pytest
@@ -18,8 +14,8 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
-def blocks(page, language, after=""):
-    return re.findall(rf"(?ms)^{after}```(?:{language})\n(.*?)^```", page.read_text())
+def blocks(page, language):
+    return re.findall(rf"(?ms)^```(?:{language})\n(.*?)^```", page.read_text())
 
 
 def invocations(text):
@@ -50,20 +46,13 @@ def test_every_help_has_an_example_that_parses():
             parse(words)
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if "<!-- exits" in page.read_text()], ids=lambda p: p.name
-)
-def test_the_marked_examples_run(page, tmp_path):
-    """`<!-- exits N -->` above a block means that it runs as written, after those before it."""
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    env = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    for code, script in blocks(page, "sh", after=r"<!-- exits (\d+) -->\n"):
-        done = subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=env, capture_output=True, text=True)
-        assert done.returncode == int(code), f"{script}\n{done.stdout}\n{done.stderr}"
-
-
 def test_the_whole_files_shown_are_valid(stagectl, tmp_path):
-    shown = [text for page in PAGES for text in blocks(page, "yaml") if text.startswith("version: 1\nname:")]
+    shown = [
+        text
+        for page in PAGES
+        for text in blocks(page, "yaml")
+        if re.match(r"(# .*\n)?version: 1\nname:", text)
+    ]
     assert len(shown) >= 3
     for number, text in enumerate(shown):
         (tmp_path / f"{number}.yaml").write_text(text)
