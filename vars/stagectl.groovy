@@ -100,7 +100,7 @@ def conclude(int code) {
     } else if (code == 4 || code < 0 || code == 137) {
         unstable 'The infrastructure failed, so this is no verdict on the code.'
     } else if (code != 0) {
-        error "stagectl exited with ${code}. The build's description says why."
+        error "stagectl exited with ${code}. The build's description or its console says why."
     }
 }
 
@@ -112,19 +112,26 @@ def onAgent(Map options, Closure body) {
     }
 }
 
+// Works beside the workspace, which may hold the pull request: Python and git would obey files that they find there.
 def withTools(Map options, Closure body) {
-    withEnv(variables(options)) {
-        def path = []
-        if (options.installFromScm && sh(script: 'command -v stagectl', returnStatus: true) != 0) {
-            if (env.CHANGE_ID) {
-                error 'Install stagectl on the agent: it is never taken from a pull request.'
-            }
-            checkOut()
-            sh 'python3 -m venv --clear stagectl-venv && stagectl-venv/bin/pip install --quiet "./stagectl-source[postgres]"'
-            path = ["PATH+STAGECTL=${pwd()}/stagectl-venv/bin"]
+    dir(pwd(tmp: true) + '/stagectl') {
+        withEnv(variables(options)) {
+            withEnv(options.installFromScm ? install() : []) { withSecrets(options, body) }
         }
-        withEnv(path) { withSecrets(options, body) }
     }
+}
+
+// Returns what the environment needs to find the command.
+def install() {
+    if (sh(script: 'command -v stagectl', returnStatus: true) == 0) {
+        return []
+    }
+    if (env.CHANGE_ID) {
+        error 'Install stagectl on the agent: it is never taken from a pull request.'
+    }
+    checkOut()
+    sh 'python3 -m venv --clear stagectl-venv && stagectl-venv/bin/pip install --quiet "./stagectl-source[postgres]"'
+    return ["PATH+STAGECTL=${pwd()}/stagectl-venv/bin"]
 }
 
 // Returns the address of the job's repository. Asking `scm` for it may need a script approval.
@@ -162,7 +169,9 @@ def withSecrets(Map options, Closure body) {
     def ssh = options.sshCredentials ?: env.STAGECTL_SSH_CREDENTIALS
     def bindings = []
     if (git) {
-        bindings.add(gitUsernamePassword(credentialsId: git))
+        // Not gitUsernamePassword, which leaves the token in files that a job of the same user could read.
+        bindings.add(usernamePassword(credentialsId: git, usernameVariable: 'GIT_USERNAME',
+                                      passwordVariable: 'GIT_PASSWORD'))
     }
     if (history) {
         bindings.add(string(credentialsId: history, variable: 'STAGECTL_HISTORY'))

@@ -14,11 +14,11 @@ from urllib.parse import parse_qsl, quote, urlsplit
 
 import requests
 
-from orchestrator.bot.state import Comment, State
-from orchestrator.errors import InfrastructureError
+from orchestrator.bot.store import Store
+from orchestrator.bot.tickets import Comment
+from orchestrator.errors import InfrastructureError, UserError
 from orchestrator.jenkins.web import Refused, Web
 
-MAX_COMMENT = 65_536
 MAX_DESCRIPTION = 140
 _REMEMBERED_PAGES = 64
 
@@ -46,14 +46,28 @@ class Status(NamedTuple):
     url: str | None = None
 
 
+def comment_in_event(body: bytes, repository: str) -> Comment | None:
+    """The new comment on a pull request of this repository, if that is what the webhook tells."""
+    try:
+        event = json.loads(body)
+        if event.get("action") != "created" or "pull_request" not in event.get("issue", ()):
+            return None
+        ours = event["repository"]["full_name"].lower() == repository.lower()
+        return comment_from(event["comment"]) if ours else None
+    except (AttributeError, KeyError, TypeError, ValueError, RecursionError):
+        raise UserError("this is no issue_comment event", "give the webhook's JSON body as it is") from None
+
+
 def comment_from(data: Any) -> Comment | None:
-    """None for a comment on an issue."""
-    place = re.search(r"/pulls?/(\d+)#", data["html_url"])
+    """None for a comment on an issue, or of an account that is gone."""
+    place = re.search(r"/pulls?/([0-9]{1,10})#", data["html_url"])
     if place is None or not data["user"]:
         return None
+    if type(data["id"]) is not int or not 0 < data["id"] < 2**63:
+        raise ValueError("a comment's id is a number of 64 bits")
     created, updated = seconds(data["created_at"]), seconds(data["updated_at"])
-    author, body = str(data["user"]["login"]), str(data["body"] or "")
-    return Comment(int(data["id"]), int(place[1]), author, body, created, updated, str(data["html_url"]))
+    author, body = str(data["user"]["login"]), str(data.get("body") or "")
+    return Comment(data["id"], int(place[1]), author, body, created, updated, data["html_url"])
 
 
 def seconds(stamp: str) -> float:
@@ -67,11 +81,11 @@ def _stamp(when: float) -> str:
 class GitHub:
     page_size = ("per_page", 100)
 
-    def __init__(self, api: str, repository: str, token: str, state: State, write_interval: float) -> None:
+    def __init__(self, api: str, repository: str, token: str, store: Store, write_interval: float) -> None:
         self.web = Web("the forge", api, f"Bearer {token}")
         self.web.session.headers["Accept"] = "application/vnd.github+json"
         self.repo = f"/repos/{repository}"
-        self._state, self._write_interval = state, write_interval
+        self._store, self._write_interval = store, write_interval
         self._last_write = self._strikes = 0.0
         self._pages: dict[str, requests.Response] = {}
 
@@ -183,7 +197,7 @@ class GitHub:
         return response
 
     def _send(self, method: str, path: str, **options: Any) -> requests.Response:
-        if (left := self._state.recall("paused until", 0) - time.time()) > 0:
+        if (left := self._store.recall("paused until", 0) - time.time()) > 0:
             raise RateLimited(f"the forge's rate limit holds for another {left:.0f} s")
         if method != "GET":
             time.sleep(max(0, self._last_write + self._write_interval - time.monotonic()))
@@ -192,7 +206,7 @@ class GitHub:
         pause = self._pause(response)
         self._strikes = 0 if pause is None else self._strikes + 1
         if pause is not None:
-            self._state.remember("paused until", time.time() + pause)
+            self._store.remember("paused until", time.time() + pause)
             raise RateLimited(f"the forge's rate limit holds for {pause:.0f} s")
         return response
 

@@ -66,7 +66,7 @@ _PLACEHOLDERS: dict[str, Any] = {
     "stage_list": ("STAGE",),
     "extra_stage": ("STAGE",),
     "gpu_type": ("GPU",),
-    "test_backend": ("pytorch",),
+    "test_backend": ("BACKEND",),
     "comment": "why no test is needed",
     "commit": "FULL_COMMIT_ID",
     "number": None,

@@ -7,17 +7,19 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
-from orchestrator.bot import ledger
+from orchestrator.bot import commit_status
 from orchestrator.bot.grammar import Command, WrongComment
-from orchestrator.bot.secrets import redact
-from orchestrator.bot.state import Comment, Head, Ticket, Verdict
+from orchestrator.bot.permissions import Refusal
+from orchestrator.bot.redaction import redact
+from orchestrator.bot.tickets import Comment, Head, StageRef, Ticket, Verdict
 from orchestrator.errors import Exit, Problem, UserError
-from orchestrator.jenkins.order import Outcome
+from orchestrator.jenkins.order import BuildOutcome
 from orchestrator.model.result import RunResult
 from orchestrator.reports.markdown import COMMENT_LIMIT, block, code, escape, summary, table
 from orchestrator.reports.text import clip, count, number
 
 ROWS = 25  # of any list, which keeps the parts around a summary within half a comment
+_LISTED = 200  # stages of `/bot list`
 _SPARE = 200  # for the mark that opens each comment
 
 
@@ -26,60 +28,64 @@ def help_text() -> str:
 
 
 def wrong(error: WrongComment) -> str:
-    told = f"Nothing was started: {escape(error.message)}. The nearest command is:"
-    return _join(told, block([clip(error.nearest, 10_000)]))
+    told = f"Nothing was started: {escape(redact(error.message))}. The nearest command is:"
+    return _join(told, _command(error.nearest))
 
 
-def refused(problems: Sequence[Problem], instead: Command | None = None) -> str:
-    told = [
-        escape(clip(redact(": ".join(filter(None, [_place(problem), problem.message]))), 600))
-        + (f". {escape(clip(problem.fix[:1].upper() + problem.fix[1:], 600))}" if problem.fix else "")
-        for problem in problems
-    ]
+def refused(error: UserError) -> str:
+    told = [_problem(problem) for problem in error.problems]
     opening = (
-        f"Nothing was started: {told[0]}" if len(told) == 1 else _join("Nothing was started.", _items(told))
+        f"Nothing was started: {told[0]}" if len(told) == 1 else f"Nothing was started.\n\n{_items(told)}"
     )
-    return _join(opening, block([clip(instead, 10_000)]) if instead else "")
+    return _join(opening, _command(error.instead) if isinstance(error, Refusal) and error.instead else "")
 
 
-def listing(rows: Sequence[tuple[str, str, int, float]], head: str) -> str:
-    cells = [
-        [code(clip(name, 200)), when, str(gpus), number(hours)] for name, when, gpus, hours in rows[:200]
-    ]
-    more = f"And {len(rows) - 200} more: narrow the pattern." * (len(rows) > 200)
+def listing(stages: Sequence[tuple[StageRef, str]], branch: str) -> str:
+    """Each stage comes with its `when`."""
+    rows = [[_name(s.name), when, str(s.gpus), number(s.gpu_hours)] for s, when in stages[:_LISTED]]
+    more = f"And {len(stages) - _LISTED} more: narrow the pattern." * (len(stages) > _LISTED)
     header = ["Stage", "When", "GPUs", "GPU-hours at most"]
-    return _join(f"{count(len(rows), 'stage')} on {code(head)}:", table(header, cells), more)
+    return _join(f"{count(len(stages), 'stage')} on {code(branch)}:", table(header, rows), more)
 
 
 def acknowledgement(ticket: Ticket, head: Head) -> str:
-    columns = 4 if ticket.in_flight and any(entry.doing for entry in ticket.stages) else 3
-    header = ["Stage", "GPUs", "GPU-hours at most", "Now"][:columns]
+    columns = 4 if ticket.in_flight and any(stage.progress for stage in ticket.stages) else 3
+    header = ["Stage", "GPUs", "GPU-hours at most", "Now"]
     rows = [
-        [code(clip(entry.name, 200)), str(entry.gpus), number(entry.gpu_hours), escape(redact(entry.doing))][
-            :columns
-        ]
-        for entry in ticket.stages[:ROWS]
+        [_name(s.name), str(s.gpus), number(s.gpu_hours), escape(s.progress)] for s in ticket.stages[:ROWS]
     ]
-    cost = number(sum(entry.gpu_hours for entry in ticket.stages))
+    cost = number(sum(stage.gpu_hours for stage in ticket.stages))
     return _join(
         f"{_title(ticket, head)}: **{ticket.progress}**",
         f"{count(len(ticket.stages), 'stage')}, at most {cost} GPU-hours.",
-        table(header, rows) if rows else "",
+        table(header[:columns], [row[:columns] for row in rows]) if rows else "",
         f"And {len(ticket.stages) - ROWS} more." * (len(ticket.stages) > ROWS),
         *_notes(ticket, head),
     )
 
 
 def answer(
-    ticket: Ticket, head: Head, outcome: Outcome | None, remark: str, tickets: Sequence[Ticket]
+    ticket: Ticket, head: Head, outcome: BuildOutcome | None, remark: str, tickets: Sequence[Ticket]
 ) -> str:
-    title = f"{_title(ticket, head)}: {ticket.progress}."
-    rest = _join(escape(remark), *_notes(ticket, head), overall(tickets, head) * (ticket.verb == "run"))
+    title = _join(f"{_title(ticket, head)}: {ticket.progress}.", _workload_warning(ticket))
+    rest = _join(escape(remark), *_notes(ticket, head), _overall(tickets, head) * (ticket.verb == "run"))
     room = COMMENT_LIMIT - _SPARE - len(title) - len(rest)
     return _join(title, _findings(ticket, outcome, room) if outcome else "", rest)
 
 
-def _findings(ticket: Ticket, outcome: Outcome, room: int) -> str:
+def _workload_warning(ticket: Ticket) -> str:
+    changed = sum(
+        item.changed_workload for item in (*ticket.verdicts, *ticket.reused) if item.state == "passed"
+    )
+    if not changed:
+        return ""
+    return (
+        f"⚠️ **This pull request changes the workload of {count(changed, 'stage')} that passed.** "
+        "Gates that were set for another workload do not show that the speed was kept."
+    )
+
+
+def _findings(ticket: Ticket, outcome: BuildOutcome, room: int) -> str:
     if outcome.result:
         return summary(_with_commands(outcome.result), limit=room).strip()
     if outcome.comparison:
@@ -97,7 +103,7 @@ def _findings(ticket: Ticket, outcome: Outcome, room: int) -> str:
 
 
 def _again(ticket: Ticket) -> str:
-    return _join("To repeat it:", block([clip(ticket.command, 5000)]))
+    return _join("To repeat it:", _command(ticket.command))
 
 
 def _with_commands(result: RunResult) -> RunResult:
@@ -109,21 +115,19 @@ def _with_commands(result: RunResult) -> RunResult:
     return replace(result, stages=tuple(stages))
 
 
-def overall(tickets: Sequence[Ticket], head: Head) -> str:
-    status = ledger.status(tickets, head)
-    told = (
-        f"**Status of {code(head.commit[:7])}:** {status.state}. {escape(clip(redact(status.description)))}"
-    )
-    absent = ledger.missing(ledger.standing(tickets, head.tree), head)
-    if status.state == "success" or not absent:
+def _overall(tickets: Sequence[Ticket], head: Head) -> str:
+    state, description, _ = commit_status.status(tickets, head)
+    told = f"**Status of {code(head.commit[:7])}:** {state}. {escape(clip(redact(description)))}"
+    absent = commit_status.missing(commit_status.latest_verdicts(tickets, head.tree), head)
+    if state == "success" or not absent:
         return told
-    return _join(told, "Required, and not passed yet:", _items([code(clip(name, 200)) for name in absent]))
+    return _join(told, "Required, and not passed yet:", _items([_name(name) for name in absent]))
 
 
-def progress(tickets: Sequence[Ticket], head: Head) -> str:
+def status(tickets: Sequence[Ticket], head: Head) -> str:
     flying = [f"{_title(t, t.head)}: {t.progress}" for t in tickets if t.in_flight and t.head]
-    verdicts = [_verdict(verdict) for verdict in ledger.standing(tickets, head.tree)]
-    return _join(_items(flying) or "Nothing is running.", _items(verdicts), overall(tickets, head))
+    verdicts = [_verdict(verdict) for verdict in commit_status.latest_verdicts(tickets, head.tree)]
+    return _join(_items(flying) or "Nothing is running.", _items(verdicts), _overall(tickets, head))
 
 
 def killed(stopped: Sequence[Ticket]) -> str:
@@ -133,7 +137,7 @@ def killed(stopped: Sequence[Ticket]) -> str:
 
 def skipped(ticket: Ticket, head: Head, tickets: Sequence[Ticket]) -> str:
     told = f"Commit {code(head.commit[:7])} passes untested, on the word of {code(ticket.comment.author)}."
-    return _join(told, overall(tickets, head))
+    return _join(told, _overall(tickets, head))
 
 
 def carried(ticket: Ticket, head: Head, source: Head, tickets: Sequence[Ticket]) -> str:
@@ -141,7 +145,7 @@ def carried(ticket: Ticket, head: Head, source: Head, tickets: Sequence[Ticket])
         "The tree is the same." if source.tree == head.tree else "**Its code differs, and was not measured.**"
     )
     told = f"Commit {code(head.commit[:7])} takes over these results of {code(source.commit[:7])}. {tree}"
-    return _join(told, _items([_verdict(verdict) for verdict in ticket.verdicts]), overall(tickets, head))
+    return _join(told, _items([_verdict(verdict) for verdict in ticket.verdicts]), _overall(tickets, head))
 
 
 def stopped(by: Comment) -> str:
@@ -154,7 +158,7 @@ def waiting(error: UserError) -> str:
 
 def _title(ticket: Ticket, head: Head) -> str:
     name = "Comparison" if ticket.verb == "compare" else "Run"
-    build = f" ({_link('Jenkins build', ticket.url)})" if ticket.url else ""
+    build = f" ({_link('Jenkins build', ticket.build_url)})" if ticket.build_url else ""
     return f"{_link(f'{name} {ticket.number}', ticket.comment.url)} of commit {code(head.commit[:7])}{build}"
 
 
@@ -171,19 +175,31 @@ def _notes(ticket: Ticket, head: Head) -> Iterable[str]:
             f"Gates, evidence and limits are those of {target}, and were set for its workload."
         )
         more = [f"and {len(ticket.differences) - ROWS} more"] * (len(ticket.differences) > ROWS)
-        yield block([*(clip(line) for line in map(redact, ticket.differences[:ROWS])), *more])
+        yield block([*map(clip, ticket.differences[:ROWS]), *more])
 
 
 def _verdict(verdict: Verdict) -> str:
     state = "had no verdict" if verdict.state == "error" else verdict.state
-    mark = " (simulated)" * verdict.simulated
-    return (
-        f"{code(clip(verdict.stage, 200))} {state}{mark} in run {verdict.run}, on {code(verdict.commit[:7])}"
+    marks = " with a changed workload" * verdict.changed_workload + " (simulated)" * verdict.simulated
+    return f"{_name(verdict.stage)} {state}{marks} in run {verdict.run}, on {code(verdict.commit[:7])}"
+
+
+def _problem(problem: Problem) -> str:
+    place = ":".join(str(part) for part in (problem.file, problem.line) if part)
+    sentences = (
+        f"{place}: {problem.message}" if place else problem.message,
+        problem.fix[:1].upper() + problem.fix[1:],
     )
+    told = ". ".join(escape(clip(redact(sentence), 500)) for sentence in sentences if sentence)
+    return told if told.endswith((":", "?")) else f"{told}."
 
 
-def _place(problem: Problem) -> str:
-    return ":".join(str(part) for part in (problem.file, problem.line) if part)
+def _command(command: Command | None) -> str:
+    return block([clip(redact(str(command)), 5000)])
+
+
+def _name(stage: str) -> str:
+    return code(clip(stage, 200))
 
 
 def _link(label: str, url: str) -> str:

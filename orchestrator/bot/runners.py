@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 import re
 import signal
@@ -14,12 +13,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from orchestrator import files
+from orchestrator import files, locks
 from orchestrator.bot.config import SECRET_VARIABLE, TOKEN_VARIABLE, Config, Direct
-from orchestrator.bot.state import Entry, State, Ticket
+from orchestrator.bot.redaction import redact
+from orchestrator.bot.store import Store
+from orchestrator.bot.tickets import StageRef, Ticket
 from orchestrator.jenkins.api import Job, Place
-from orchestrator.jenkins.mirror import Mirror
-from orchestrator.jenkins.order import OUTCOME, REQUEST_PARAMETER, Order
+from orchestrator.jenkins.bare_clone import BareClone
+from orchestrator.jenkins.order import OUTCOME, Order
 
 RESTARTS = 3
 _PROGRESS = re.compile(r"\d\d:\d\d:\d\d (?:(\S+): )?([a-z]+(?=[ ,]|\r?$)[^\r\n]{0,150})\r?$", re.MULTILINE)
@@ -34,62 +35,65 @@ class Runner(Protocol):
     def advance(self, ticket: Ticket, order: Order) -> Ended | None:
         """Take the next step, without waiting. It may be cut off at any point, and called again."""
 
-    def news(self, ticket: Ticket, order: Order) -> str:
+    def console(self, ticket: Ticket, order: Order) -> str:
         """What the build has printed; at least all that is new."""
 
 
-def with_progress(entries: tuple[Entry, ...], console: str) -> tuple[Entry, ...]:
+def with_progress(stages: tuple[StageRef, ...], console: str) -> tuple[StageRef, ...]:
     """From the lines that `stagectl run` prints. They are only shown, and decide nothing."""
-    only = entries[0].name if len(entries) == 1 else ""
-    latest = {name or only: doing for name, doing in _PROGRESS.findall(console)}
-    return tuple(replace(entry, doing=latest.get(entry.name, entry.doing)) for entry in entries)
+    only = stages[0].name if len(stages) == 1 else ""
+    latest = {name or only: line for name, line in _PROGRESS.findall(console)}
+    return tuple(replace(stage, progress=redact(latest.get(stage.name, stage.progress))) for stage in stages)
 
 
 class JenkinsRunner:
-    def __init__(self, job: Job, state: State, interval: float) -> None:
-        self.job, self.state = job, state
+    def __init__(self, job: Job, store: Store, interval: float) -> None:
+        self.job, self.store = job, store
         self.settling, self.patience = 3 * interval, 60 * interval
         self._doubted: dict[int, float] = {}
 
     def advance(self, ticket: Ticket, order: Order) -> Ended | None:
-        if ticket.place is None and not self._in_doubt(ticket, order):
+        if ticket.jenkins is None and not self._in_doubt(ticket, order):
             if ticket.stopped_by:
                 return Ended()
-            ticket.asked = True
-            self.state.save(ticket)
-            ticket.place = self.job.start(order.parameters())
-        if ticket.place is None:
+            ticket.start_requested = True
+            self.store.save(ticket)
+            ticket.jenkins = self.job.start(order.parameters())
+        if ticket.jenkins is None:
             return None
         ticket.phase = "running"
-        if ticket.place.build is None and ticket.place.item is not None:
+        if ticket.jenkins.build is None and ticket.jenkins.queue_item is not None:
             if ticket.stopped_by:
-                self.job.dequeue(ticket.place.item)
-            ticket.place = self.job.follow(ticket.place.item, REQUEST_PARAMETER, order.request)
-        if ticket.place.build is not None:
-            return self._watch(ticket, ticket.place.build)
+                self.job.dequeue(ticket.jenkins.queue_item)
+            ticket.jenkins = self.job.follow(ticket.jenkins.queue_item, order.request)
+        if ticket.jenkins.build is not None:
+            return self._watch(ticket, ticket.jenkins.build)
         ticket.progress = "waiting in Jenkins's queue"
-        return Ended(remark="It left Jenkins's queue without a build.") if ticket.place == Place() else None
+        return Ended(remark="It left Jenkins's queue without a build.") if ticket.jenkins == Place() else None
 
-    def news(self, ticket: Ticket, order: Order) -> str:
-        if not (ticket.place and ticket.place.build):
+    def console(self, ticket: Ticket, order: Order) -> str:
+        if not (ticket.jenkins and ticket.jenkins.build):
             return ""
-        text, ticket.read = self.job.console(ticket.place.build, ticket.read)
+        text, ticket.console_offset = self.job.console(ticket.jenkins.build, ticket.console_offset)
         return text
 
     def _in_doubt(self, ticket: Ticket, order: Order) -> bool:
         """A start whose answer was lost may have worked, or may still be on its way."""
-        if not ticket.asked:
+        if not ticket.start_requested:
             return False
         settled = time.monotonic() > self._doubted.setdefault(ticket.number, time.monotonic()) + self.settling
-        if (found := self.job.find(REQUEST_PARAMETER, order.request)) != Place():
-            ticket.place = found
+        if (found := self.job.find(order.request)) != Place():
+            ticket.jenkins = found
         elif not settled:
             return True
         del self._doubted[ticket.number]
-        return ticket.place is not None
+        return ticket.jenkins is not None
 
     def _watch(self, ticket: Ticket, build: int) -> Ended | None:
-        ticket.url, ticket.progress = self.job.url(build), "stopping" if ticket.stopped_by else "running"
+        ticket.build_url, ticket.progress = (
+            self.job.url(build),
+            "stopping" if ticket.stopped_by else "running",
+        )
         if result := self.job.result(build):
             remark = (
                 "The build was deleted." if result == "DELETED" else f"The Jenkins build ended with {result}."
@@ -106,8 +110,8 @@ class JenkinsRunner:
 class DirectRunner:
     """The build outlives the bot, and holds a lock while it lives. A second one attaches to its run."""
 
-    def __init__(self, config: Config, direct: Direct, state: State, mirror: Callable[[], Mirror]) -> None:
-        self.state, self.mirror = state, mirror
+    def __init__(self, config: Config, direct: Direct, store: Store, clone: Callable[[], BareClone]) -> None:
+        self.store, self.clone = store, clone
         self._children: list[subprocess.Popen[bytes]] = []
         self._settings = {
             "STAGECTL_STAGES": config.stages,
@@ -119,28 +123,26 @@ class DirectRunner:
 
     def advance(self, ticket: Ticket, order: Order) -> Ended | None:
         self._children = [child for child in self._children if child.poll() is None]
-        folder = self.state.folder / "builds" / order.request
+        folder = self.store.folder / "builds" / order.request
         folder.mkdir(parents=True, exist_ok=True)
         ticket.phase, ticket.progress = "running", "stopping" if ticket.stopped_by else "running"
-        with (folder / "alive.lock").open("w") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+        with locks.for_child(folder / "alive.lock") as lock:
+            if lock is None:
                 self._interrupt(ticket, folder)
                 return None
             if outcome := files.read_json(folder / OUTCOME):
                 return Ended(outcome)
             starts = len(list(folder.glob("run-*.log")))
             if not ticket.stopped_by and starts <= RESTARTS:
-                self._spawn("run", order, folder / f"run-{starts + 1}.log", lock.fileno())
+                self._spawn("run", order, folder / f"run-{starts + 1}.log", lock)
             elif starts and not (folder / "cancel.log").exists():
-                self._spawn("cancel", order, folder / "cancel.log", lock.fileno())
+                self._spawn("cancel", order, folder / "cancel.log", lock)
             else:
                 return Ended(remark="" if ticket.stopped_by else "The run's watcher died again and again.")
         return None
 
-    def news(self, ticket: Ticket, order: Order) -> str:
-        logs = sorted((self.state.folder / "builds" / order.request).glob("run-*.log"))
+    def console(self, ticket: Ticket, order: Order) -> str:
+        logs = sorted((self.store.folder / "builds" / order.request).glob("run-*.log"))
         return logs[-1].read_text(errors="replace") if logs else ""
 
     def _spawn(self, step: str, order: Order, log: Path, lock: int) -> None:
@@ -160,10 +162,10 @@ class DirectRunner:
         self._children.append(child)
 
     def _environment(self, order: Order) -> Mapping[str, str]:
-        mirror = self.mirror()
+        clone = self.clone()
         withheld = (TOKEN_VARIABLE, SECRET_VARIABLE, "BUILD_URL")
         inherited = {name: value for name, value in os.environ.items() if name not in withheld}
-        source = {"STAGECTL_REPO": mirror.url, "STAGECTL_MIRROR": str(mirror.folder), **mirror.credentials}
+        source = {"STAGECTL_REPO": clone.url, "STAGECTL_CLONE": str(clone.folder), **clone.credentials}
         return inherited | self._settings | source | order.parameters()
 
     def _interrupt(self, ticket: Ticket, folder: Path) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import hmac
-import json
 import logging
 import threading
 from typing import Any
@@ -12,14 +11,14 @@ from typing import Any
 import flask
 from waitress.server import create_server
 
-from orchestrator.bot.desk import Desk
-from orchestrator.bot.intake import comment_of
+from orchestrator.bot.forge import comment_in_event
+from orchestrator.bot.lifecycle import Bot
 from orchestrator.errors import InfrastructureError, UserError
 
 MAX_BYTES = 2**20  # an event holds a comment and a description, of at most 65,536 characters each
 
 
-def application(desk: Desk, secret: str, wake: threading.Event) -> flask.Flask:
+def application(bot: Bot, secret: str) -> flask.Flask:
     app = flask.Flask(__name__, static_folder=None)
 
     @app.get("/health")
@@ -35,13 +34,11 @@ def application(desk: Desk, secret: str, wake: threading.Event) -> flask.Flask:
         if headers.get("X-GitHub-Event") != "issue_comment":
             return "ignored\n", 200
         try:
-            kept = desk.receive(comment_of(json.loads(body), desk.config.repository))
+            kept = bot.receive(comment_in_event(body, bot.config.repository))
         except InfrastructureError:
             return "the bot cannot store the comment\n", 503
-        except (ValueError, RecursionError, UserError):
+        except UserError:
             return "this is no issue_comment event; the content type must be application/json\n", 400
-        if kept:
-            wake.set()
         return ("stored\n", 202) if kept else ("ignored\n", 200)
 
     return app

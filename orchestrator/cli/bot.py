@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import click
 
 from orchestrator.cli import options
-from orchestrator.errors import Problem, UserError
+from orchestrator.errors import UserError
 
 if TYPE_CHECKING:
-    from orchestrator.bot.desk import Desk
+    from orchestrator.bot.lifecycle import Bot
 
 _config = click.option(
     "--config",
@@ -56,64 +56,60 @@ def parse(text: str, as_json: bool) -> None:
 @_config
 def handle(event: Path, config: Path) -> None:
     """Take one issue_comment event from a file, and stay until it is answered."""
-    import json
+    from orchestrator.bot import forge, loop
 
-    from orchestrator.bot import intake
-
-    desk = _open(config)
+    bot = _open(config)
     try:
-        comment = intake.comment_of(json.loads(event.read_bytes()), desk.config.repository)
-    except (ValueError, UserError):
-        fix = "give the JSON body of the webhook as it is"
-        raise UserError([Problem("this is no issue_comment event", fix, str(event))]) from None
-    if comment and desk.receive(comment):
-        intake.see_through(desk, [comment.id])
+        comment = forge.comment_in_event(event.read_bytes(), bot.config.repository)
+    except UserError as error:
+        raise UserError(problem._replace(file=str(event)) for problem in error.problems) from None
+    if comment and bot.receive(comment):
+        loop.work_until_answered(bot, comment.id)
     else:
-        options.notice(f"The event holds no new command for a pull request of {desk.config.repository}.")
+        options.notice(f"The event holds no new command for a pull request of {bot.config.repository}.")
 
 
 @bot.command(epilog=options.examples("stagectl bot serve --listen 127.0.0.1:8080"))
 @_config
 @click.option(
-    "--listen", metavar="HOST:PORT", default="127.0.0.1:8080", show_default=True, help="The address."
+    "--listen", metavar="HOST:PORT", default="127.0.0.1:8080", show_default=True, help="The address to bind."
 )
 def serve(config: Path, listen: str) -> None:
     """Take signed webhooks. It also polls now and then, since a forge never repeats a failed delivery."""
-    import threading
-
-    from orchestrator.bot import intake
+    from orchestrator.bot import loop
     from orchestrator.bot.config import SECRET_VARIABLE, secret
 
     try:
         from orchestrator.bot import webhook
     except ImportError as error:
         raise UserError(f"{error.name} is not installed", "install stagectl with its extra [bot]") from None
-    signing, desk, wake = secret(SECRET_VARIABLE), _open(config), threading.Event()
-    address = webhook.listen(webhook.application(desk, signing, wake), listen)
-    options.notice(f"Listening on {address} for {desk.config.repository}")
-    intake.keep_working(desk, wake, 6 * desk.config.interval, until=lambda: False)
+    signing, bot = secret(SECRET_VARIABLE), _open(config)
+    address = webhook.listen(webhook.application(bot, signing), listen)
+    options.notice(f"Listening on {address} for {bot.config.repository}")
+    loop.work_until(lambda: False, bot, poll_interval=6 * bot.config.interval)
 
 
 @bot.command(epilog=options.examples("stagectl bot poll --config bot.yaml"))
 @_config
 def poll(config: Path) -> None:
     """Ask the forge for new comments, for a site that no webhook can reach."""
-    import threading
+    from orchestrator.bot import loop
 
-    from orchestrator.bot import intake
-
-    desk = _open(config)
-    options.notice(f"Polling {desk.config.repository}")
-    intake.keep_working(desk, threading.Event(), desk.config.interval, until=lambda: False)
+    bot = _open(config)
+    options.notice(f"Polling {bot.config.repository}")
+    loop.work_until(lambda: False, bot, poll_interval=bot.config.interval)
 
 
-def _open(config: Path) -> Desk:
+def _open(config: Path) -> Bot:
     import logging
 
     from orchestrator.bot.config import load_config
-    from orchestrator.bot.desk import Desk
+    from orchestrator.bot.lifecycle import Bot
+    from orchestrator.bot.redaction import RedactingFormatter
 
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    desk = Desk(load_config(config))
-    desk.check_token()
-    return desk
+    handler = logging.StreamHandler()
+    handler.setFormatter(RedactingFormatter("%(asctime)s %(levelname)s %(message)s"))
+    logging.basicConfig(level=logging.INFO, handlers=[handler])
+    bot = Bot(load_config(config))
+    bot.check_token()
+    return bot

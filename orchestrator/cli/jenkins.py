@@ -12,24 +12,16 @@ from orchestrator.cli import options
 if TYPE_CHECKING:
     from orchestrator.jenkins.build import Build
 
-_site = options.together(
+_repository = options.together(
     click.option("--repo", metavar="URL", envvar="STAGECTL_REPO", help="The repository under test."),
     click.option(
-        "--mirror",
+        "--clone",
         type=click.Path(path_type=Path),
         metavar="DIR",
-        envvar="STAGECTL_MIRROR",
-        default="stagectl-mirror.git",
-        help="Where a bare copy of it is kept.",
+        envvar="STAGECTL_CLONE",
+        default="stagectl-clone.git",
+        help="Where a bare clone of it is kept.",
     ),
-    click.option(
-        "--stages", metavar="DIR", envvar="STAGECTL_STAGES", default="stages", help="Its folder of stages."
-    ),
-    click.option(
-        "--overlay", metavar="FILE", envvar="STAGECTL_OVERLAY", help="An overlay on its target branch."
-    ),
-    options.cluster,
-    options.simulate,
 )
 
 
@@ -44,30 +36,38 @@ def jenkins() -> None:
 
 
 @jenkins.command(epilog=options.examples("export PERF_PULL_REQUEST=12", "stagectl jenkins pin --repo ."))
-@_site
-def pin(**site: Any) -> int:
+@_repository
+def pin(repo: str | None, clone: Path) -> int:
     """Fix the commit to measure and the commit to trust, in pins.txt."""
-    build = _build(**site)
+    build = _build(repo=repo, clone=clone)
     return build.reported(build.pin)
 
 
 @jenkins.command(
     epilog=options.examples("export PERF_REQUEST=try1", "stagectl jenkins run --repo . --cluster gb300")
 )
-@_site
-def run(**site: Any) -> int:
+@_repository
+@click.option(
+    "--stages", metavar="DIR", envvar="STAGECTL_STAGES", default="stages", help="Its folder of stages."
+)
+@click.option("--overlay", metavar="FILE", envvar="STAGECTL_OVERLAY", help="An overlay on its target branch.")
+@options.cluster
+@options.simulate
+def run(stages: str, overlay: str | None, **site: Any) -> int:
     """Measure the commit under the target branch's gates, or attach to the run that does."""
-    build = _build(**site)
+    from orchestrator.jenkins.trust import Layout
+
+    build = _build(layout=Layout(stages, overlay), **site)
     return build.reported(build.run)
 
 
 @jenkins.command(
     epilog=options.examples("export PERF_REQUEST=try1", "stagectl jenkins cancel --cluster gb300")
 )
-@_site
-def cancel(**site: Any) -> int:
+@options.cluster
+def cancel(cluster: str | None) -> int:
     """Cancel the run of this build, from any agent."""
-    return _build(**site).cancel()
+    return _build(cluster=cluster).cancel()
 
 
 @jenkins.command(epilog=options.examples("stagectl jenkins sweep --url https://jenkins.example.com/"))
@@ -84,12 +84,9 @@ def sweep(url: str, cluster: str | None) -> None:
         click.echo(line)
 
 
-def _build(
-    repo: str | None, mirror: Path, stages: str, overlay: str | None, cluster: str | None, simulate: bool
-) -> Build:
+def _build(repo: str | None = None, cluster: str | None = None, **site: Any) -> Build:
     from orchestrator.jenkins.build import Build, Site
-    from orchestrator.jenkins.trust import Layout
 
     source = str(Path(repo).absolute()) if repo and Path(repo).is_dir() else repo
     # Even with --simulate the default is Slurm: a pull request's build must not run on the agent.
-    return Build(Site(source, mirror, Layout(stages, overlay), cluster or "slurm", simulate))
+    return Build(Site(cluster or "slurm", source, **site))

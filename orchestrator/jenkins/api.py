@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from orchestrator.errors import UserError
 from orchestrator.jenkins.web import Refused, Web
@@ -22,7 +22,7 @@ _PAGE = 200
 class Place:
     """Where a request is in Jenkins: in the queue, and later a build. With neither, it is gone."""
 
-    item: int | None = None
+    queue_item: int | None = None
     build: int | None = None
 
 
@@ -60,10 +60,10 @@ class Job:
         response = self.web.send("POST", f"{self.path}/buildWithParameters?delay=0sec", data=dict(parameters))
         item = re.search(r"/queue/item/(\d+)", response.headers.get("Location", ""))
         if response.status_code in (201, 303) and item:  # 303: merged into an equal item, a repeat of this
-            return Place(item=int(item[1]))
+            return Place(queue_item=int(item[1]))
         if response.status_code == 429:
             raise Refused(response)
-        fix = "an administrator must check that the job is enabled, and that the bot may build it"
+        fix = "an administrator must check that the job is enabled, and that the bot's API token may build it"
         raise UserError(f"Jenkins refused the build with status {response.status_code}", fix)
 
     def _check_declared(self, parameters: Mapping[str, str]) -> None:
@@ -79,24 +79,24 @@ class Job:
             fix = "an administrator must build the job once, so that it learns its parameters"
             raise UserError(f"the Jenkins job does not declare {', '.join(sorted(absent))}", fix)
 
-    def follow(self, item: int, name: str, value: str) -> Place:
-        """Where a queue item is now. Jenkins forgets items, so parameter `name` is the fallback."""
+    def follow(self, item: int, request: str) -> Place:
+        """Where a queue item is now. Jenkins forgets items, so PERF_REQUEST is the fallback."""
         found = self.jenkins.read(f"/queue/item/{item}", f"cancelled,executable[number],{_PARAMETERS}")
-        if found is None or not _has(found, name, value):  # after a restart, the number may be another's
-            return self.find(name, value)
+        if found is None or not _has(found, request):  # after a restart, the number may be another's
+            return self.find(request)
         if found.get("cancelled"):
             return Place()
         return Place(item, (found.get("executable") or {}).get("number"))
 
-    def find(self, name: str, value: str) -> Place:
+    def find(self, request: str) -> Place:
         """The queue comes first: an item that leaves it meanwhile is then among the builds."""
-        for item in self._shown("/queue", f"items[id,{_PARAMETERS}]")["items"]:
-            if _has(item, name, value):
-                return Place(item=item["id"])
+        for item in self._shown("/queue", f"items[id,task[url],{_PARAMETERS}]")["items"]:
+            if _has(item, request) and self._is(item["task"]):  # a pipeline may pass its parameters on
+                return Place(queue_item=item["id"])
         for first in range(0, 10 * _PAGE, _PAGE):
             tree = f"allBuilds[number,{_PARAMETERS}]{{{first},{first + _PAGE}}}"
             builds = self._shown(self.path, tree)["allBuilds"]
-            if numbers := [build["number"] for build in builds if _has(build, name, value)]:
+            if numbers := [build["number"] for build in builds if _has(build, request)]:
                 return Place(build=min(numbers))
             if len(builds) < _PAGE:
                 break
@@ -130,10 +130,13 @@ class Job:
         if response.status_code in (401, 403):
             raise Refused(response, "give the bot's Jenkins user the right Job/Cancel")
 
+    def _is(self, task: Mapping[str, Any]) -> bool:
+        return unquote(task.get("url", "")).lower().endswith(unquote(self.path).lower() + "/")
+
     def _shown(self, path: str, tree: str) -> Any:
         return self.web.json(self.web.send("GET", f"{path}/api/json", params={"tree": tree}))
 
 
-def _has(entry: Mapping[str, Any], name: str, value: str) -> bool:
+def _has(entry: Mapping[str, Any], request: str) -> bool:
     parameters = (p for action in entry.get("actions", ()) for p in (action or {}).get("parameters", ()))
-    return any((parameter.get("name"), parameter.get("value")) == (name, value) for parameter in parameters)
+    return any((p.get("name"), p.get("value")) == ("PERF_REQUEST", request) for p in parameters)

@@ -10,7 +10,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -22,36 +22,29 @@ from orchestrator.definitions.clusters import load_cluster
 from orchestrator.errors import Exit, Problem, UserError
 from orchestrator.jenkins import publish, trust
 from orchestrator.jenkins.api import TOKEN_VARIABLE
-from orchestrator.jenkins.mirror import Mirror, credentials
-from orchestrator.jenkins.order import RESULTS, Order, Outcome
+from orchestrator.jenkins.bare_clone import BareClone, credentials
+from orchestrator.jenkins.order import COMPARISON_RUNS, RESULTS, BuildOutcome, Order
 from orchestrator.model import codec
-from orchestrator.model.result import RunResult
+from orchestrator.model.result import GateResult, RunResult, StageResult
 
-COMPARISON_RUNS = 8  # at most, half of them for each arm
 TAG = "jenkins:"  # and the address of the build
 
 _STAGECTL = (sys.executable, "-m", "orchestrator")
 _INPUTS = Path("stagectl-inputs")
 # These would apply a second time to stages that are composed already, or are no business of a run.
-_WITHHELD = (
-    "STAGECTL_STAGES",
-    "STAGECTL_OVERLAY",
-    "GIT_ASKPASS",
-    "GIT_USERNAME",
-    "GIT_PASSWORD",
-    TOKEN_VARIABLE,
-)
+_WITHHELD = ("STAGECTL_STAGES", "STAGECTL_OVERLAY", "GIT_USERNAME", "GIT_PASSWORD", TOKEN_VARIABLE)
+_OTHER_WORKLOAD = "The workload differs from the one that this reference was set for."
 
 
 @dataclass(frozen=True)
 class Site:
     """The trusted settings. The history stays in the environment, since it may hold a password."""
 
-    repo: str | None
-    mirror: Path
-    layout: trust.Layout
     cluster: str
-    simulate: bool
+    repo: str | None
+    clone: Path = Path()
+    layout: trust.Layout = field(default_factory=trust.Layout)
+    simulate: bool = False
 
 
 class Build:
@@ -63,7 +56,7 @@ class Build:
         return Order.read(os.environ)
 
     @functools.cached_property
-    def mirror(self) -> Mirror:
+    def clone(self) -> BareClone:
         if not self.site.repo:
             raise UserError("no repository is named", "give the step `repo:`, or set STAGECTL_REPO")
         if urlsplit(self.site.repo).password:
@@ -71,12 +64,14 @@ class Build:
                 "the repository's address holds a password, which a build could read", "use gitCredentials"
             )
         user, password = (os.environ.get(name, "") for name in ("GIT_USERNAME", "GIT_PASSWORD"))
-        return Mirror(self.site.mirror, self.site.repo, credentials(self.site.repo, user, password))
+        return BareClone(self.site.clone, self.site.repo, credentials(self.site.repo, user, password))
 
     @property
     def run_id(self) -> str:
         if not (self.order.request or self.url):
-            raise UserError("nothing names this build", "call it from Jenkins, or set PERF_REQUEST")
+            raise UserError(
+                "nothing names this build", "set Jenkins's own URL in its settings, or set PERF_REQUEST"
+            )
         return (
             self.order.request or f"build{os.environ.get('BUILD_NUMBER', '')}-{files.digest(self.url)[:10]}"
         )
@@ -85,12 +80,12 @@ class Build:
     def tag(self) -> str:
         return f"{TAG}{self.url}" if self.url else self.run_id
 
-    def reported(self, step: Callable[[], Outcome | None]) -> int:
+    def reported(self, step: Callable[[], BuildOutcome | None]) -> int:
         """Whatever becomes of the step, the build has something to publish."""
         try:
             outcome = step()
         except UserError as error:
-            outcome = Outcome(error.exit_code, errors=tuple(map(str, error.problems)))
+            outcome = BuildOutcome(error.exit_code, errors=tuple(map(str, error.problems)))
         if outcome is None:
             return Exit.PASSED
         print(*outcome.errors, sep="\n", file=sys.stderr)
@@ -106,40 +101,44 @@ class Build:
             Path(RESULTS, "pins.txt"), "".join(f"{name}={value}\n" for name, value in pins.items())
         )
 
-    def run(self) -> Outcome:
+    def run(self) -> BuildOutcome:
         if self.url:
             self._check_history()
         order = self._pinned()
-        with trust.sides(self.mirror, self.site.layout, order.target_commit, order.commit) as sides:
+        with trust.sides(self.clone, self.site.layout, order.target_commit, order.commit) as sides:
             chosen = _choose(sides, order)
         for item in chosen:
-            print(item.stage.name, *item.differences, sep="\n  ", file=sys.stderr)
-        blank = Outcome(Exit.PASSED, order.request, order.commit)
+            print(*item.lines(), sep="\n", file=sys.stderr)
+        blank = BuildOutcome(Exit.PASSED, order.request, order.commit)
         if not chosen:
             return blank
-        stages = _write_stages(chosen)
+        paths = _write_stages(chosen)
         comparing = order.options.get("command") == "compare"
-        words = self._comparison(order, stages) if comparing else self._measurement(order, stages, chosen)
+        words = self._comparison(order, paths) if comparing else self._measurement(order, paths, chosen)
         code, printed = self._stagectl(*words, *self._shared_options())
         outcome = _outcome(replace(blank, exit_code=code), printed, comparing)
         if outcome.errors and outcome.exit_code in (Exit.INFRASTRUCTURE, Exit.BUG):
             self.cancel()  # the watcher broke off, and nobody will attach to its jobs
+        if outcome.result:
+            changed = {item.stage.name for item in chosen if item.changed_workload}
+            stages = tuple(_unproven(s) if s.name in changed else s for s in outcome.result.stages)
+            outcome = replace(outcome, result=replace(outcome.result, stages=stages))
         return outcome
 
     def cancel(self) -> int:
         return stagectl_on(self.site.cluster, "cancel", f"--tag={self.tag}").returncode
 
     def _pinned(self) -> Order:
-        """The order with both commits filled in, and present in the mirror."""
-        order, mirror = self.order, self.mirror
-        branch = order.target_branch or mirror.default_branch()
+        """The order with both commits filled in, and present in the clone."""
+        order, clone = self.order, self.clone
+        branch = order.target_branch or clone.default_branch()
         commit, target = order.commit, order.target_commit
-        if not (commit and target and mirror.git.has(commit) and mirror.is_on(target, branch)):
+        if not (commit and target and clone.git.has(commit) and clone.is_on(target, branch)):
             pull = [f"refs/pull/{order.pull_request}/head"] if order.pull_request and not commit else []
-            tips = mirror.fetch(f"refs/heads/{branch}", *pull)
+            tips = clone.fetch(f"refs/heads/{branch}", *pull)
             commit, target = commit or tips[-1], target or tips[0]
-            mirror.ensure(commit)
-        if not mirror.is_on(target, branch):
+            clone.ensure(commit)
+        if not clone.is_on(target, branch):
             raise UserError(f"{target} is no commit of {branch}, so its gates are not trusted")
         return replace(order, commit=commit, target_branch=branch, target_commit=target)
 
@@ -150,7 +149,8 @@ class Build:
         path = Path(history.partition(":///")[2] or history)
         existing = next((folder for folder in path.parents if folder.exists()), Path("/"))
         in_pod = "KUBERNETES_SERVICE_HOST" in os.environ and existing.stat().st_dev == Path("/").stat().st_dev
-        lost = path.resolve().is_relative_to(Path.cwd()) or (
+        scratch = (Path.cwd(), Path(os.environ.get("WORKSPACE", ".")).resolve())
+        lost = any(map(path.resolve().is_relative_to, scratch)) or (
             in_pod and not load_cluster(self.site.cluster).login
         )
         if lost or not path.is_absolute():
@@ -160,12 +160,12 @@ class Build:
     def _measurement(
         self, order: Order, stages: Sequence[Path], chosen: Sequence[trust.Composed]
     ) -> list[str]:
-        own = not order.pull_request and self.mirror.is_on(order.commit, order.target_branch)
-        artifact, image = os.environ.get("PERF_ARTIFACT"), os.environ.get("PERF_IMAGE")
+        own = not order.pull_request and self.clone.is_on(order.commit, order.target_branch)
+        artifact, image = _from_pipeline("PERF_ARTIFACT"), _from_pipeline("PERF_IMAGE")
         # Where nothing builds, a branch measures its stages' image. For a pull request `run` refuses that.
         from_source = artifact or any(map(_installs_commit, chosen)) or not (own or image)
         values = {
-            "repo": from_source and not artifact and self.mirror.folder,
+            "repo": from_source and not artifact and self.clone.folder,
             "commit": from_source and order.commit,
             "target-branch": order.target_branch,
             "branch": order.target_branch if own else "",
@@ -185,13 +185,13 @@ class Build:
             "name": f"pull-request-{order.pull_request}",
             "question": "Does the pull request change the figure, against its merge base?",
             "stage": str(stages[0].absolute()),
-            "control": {"commit": self.mirror.merge_base(order.commit, order.target_commit)},
+            "control": {"commit": self.clone.merge_base(order.commit, order.target_commit)},
             "treatment": {"commit": order.commit},
             "only_changes": ["*"],
             "budget": {"pairs": COMPARISON_RUNS // 2},
         }
         files.write_text(_INPUTS / "experiment.yaml", yaml.safe_dump(experiment))
-        return ["experiment", "run", str(_INPUTS / "experiment.yaml"), f"--repo={self.mirror.folder}"]
+        return ["experiment", "run", str(_INPUTS / "experiment.yaml"), f"--repo={self.clone.folder}"]
 
     def _shared_options(self) -> list[str]:
         values = {"cluster": self.site.cluster, "out": publish.RUN, "run-id": self.run_id, "tag": self.tag}
@@ -202,11 +202,9 @@ class Build:
         """Jenkins signals every process of the build, and the bot only this one."""
         env = {name: value for name, value in os.environ.items() if name not in _WITHHELD}
         told: list[int] = []
-        signal.signal(
-            signal.SIGTERM, lambda number, _: told.append(number)
-        )  # kept for the child, once it exists
+        signal.signal(signal.SIGTERM, lambda number, _: told.append(number))  # until the child exists
         pipes: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "text": True}
-        child = subprocess.Popen([*_STAGECTL, *words], env=env | dict(self.mirror.credentials), **pipes)
+        child = subprocess.Popen([*_STAGECTL, *words], env=env | dict(self.clone.credentials), **pipes)
         signal.signal(signal.SIGTERM, lambda *_: child.terminate())
         if told:
             child.terminate()
@@ -225,6 +223,26 @@ def stagectl_on(cluster: str, *words: str) -> subprocess.CompletedProcess[str]:
     )
 
 
+def _from_pipeline(variable: str) -> str:
+    """An address, an alias or a path. The pipeline's paths are relative to its workspace."""
+    value = os.environ.get(variable, "")
+    path = os.path.join(os.environ.get("WORKSPACE", ""), value)  # noqa: PTH118 - pathlib raises on a long name
+    return path if value and os.path.exists(path) else value  # noqa: PTH110
+
+
+def _unproven(stage: StageResult) -> StageResult:
+    """A fixed reference says nothing of another workload, so it gives no pass. A loss still fails."""
+
+    def qualified(gate: GateResult) -> GateResult:
+        if gate.basis != "fixed":
+            return gate
+        decision = "regressed" if gate.decision == "regressed" else "inconclusive"
+        return replace(gate, decision=decision, note=_OTHER_WORKLOAD)
+
+    measurements = (replace(m, gates=tuple(map(qualified, m.gates))) for m in stage.measurements)
+    return replace(stage, measurements=tuple(measurements))
+
+
 def _installs_commit(item: trust.Composed) -> bool:
     return any(case.build or "STAGECTL_COMMIT" in (case.setup or "") for case in item.stage.cases)
 
@@ -233,7 +251,8 @@ def _choose(sides: trust.Sides, order: Order) -> list[trust.Composed]:
     """The bot's list holds what its command selects, less what it reuses. A person's list selects."""
     words = [word.strip() for word in order.stage_list.split(",") if word.strip()]
     if "command" in order.options:
-        return [item for item in sides.choose(order.options) if item.stage.name in words]
+        names = set(words)
+        return [item for item in sides.choose(order.options) if item.stage.name in names]
     return sides.choose({"post_merge": not order.pull_request, "stage_list": words, **order.options})
 
 
@@ -245,7 +264,7 @@ def _write_stages(chosen: Sequence[trust.Composed]) -> list[Path]:
     return paths
 
 
-def _outcome(blank: Outcome, printed: str, comparing: bool) -> Outcome:
+def _outcome(blank: BuildOutcome, printed: str, comparing: bool) -> BuildOutcome:
     try:
         data = json.loads(printed)
     except ValueError:

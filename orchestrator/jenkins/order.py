@@ -13,7 +13,7 @@ from orchestrator.model.result import RunResult
 
 RESULTS = "stagectl-results"  # the folder in the workspace that Jenkins archives
 OUTCOME = f"{RESULTS}/outcome.json"
-REQUEST_PARAMETER = "PERF_REQUEST"
+COMPARISON_RUNS = 8  # at most, half of them for each arm
 
 _COMMIT = r"[0-9a-f]{40}|[0-9a-f]{64}"
 _FORMS = {
@@ -50,7 +50,7 @@ class Order:
                 raise UserError(f"PERF_{name.upper()} is {texts[name][:80]!r}", f"give {form}")
         try:
             options = json.loads(environment.get("PERF_OPTIONS", "").strip() or "{}")
-        except ValueError:
+        except (ValueError, RecursionError):
             options = None
         if not isinstance(options, dict):
             raise UserError("PERF_OPTIONS is no JSON object", 'write it like {"disable_fail_fast": true}')
@@ -58,7 +58,7 @@ class Order:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class BuildOutcome:
     """What outcome.json holds."""
 
     exit_code: int

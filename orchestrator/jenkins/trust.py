@@ -17,19 +17,18 @@ from orchestrator.definitions import compose
 from orchestrator.definitions.catalogue import Catalogue
 from orchestrator.definitions.documents import raise_errors
 from orchestrator.definitions.drafts import Draft
+from orchestrator.definitions.names import backends
 from orchestrator.definitions.parsing import confined
 from orchestrator.definitions.selection import Selection, choose_drafts, read_overlay
 from orchestrator.definitions.tree import Map, listed, merge, without
 from orchestrator.errors import Problem, UserError
-from orchestrator.jenkins.mirror import Mirror
-from orchestrator.model.placement import nodes_allocated
+from orchestrator.jenkins.bare_clone import BareClone
 from orchestrator.model.stage import WORKER_ROLES, Stage
 from orchestrator.reports import text
 
 # What a pull request may set. A key that is not listed is the target branch's, whatever it may come to mean.
 WORKLOAD = {*WORKER_ROLES, *"model image env frontend benchmark placement build setup simulator".split()}  # noqa: SIM905
 _IDENTITY = {"version", "name", "selector", "hardware", "engine"}  # a new stage has no other source for these
-_BACKENDS = {"pytorch", "cpp", "tensorrt", "triton", "autodeploy"}
 
 
 @dataclass(frozen=True)
@@ -44,18 +43,18 @@ class Layout:
 class Composed:
     stage: Stage
     differences: tuple[str, ...]
+    changed_workload: bool = False  # so the target branch's gates were set for another one
 
-
-def gpus(stage: Stage) -> int:
-    return nodes_allocated(stage) * stage.hardware.gpus_per_node
+    def lines(self) -> list[str]:
+        return [self.stage.name, *(f"  {line}" for line in self.differences)]
 
 
 @contextlib.contextmanager
-def sides(mirror: Mirror, layout: Layout, target: str, head: str) -> Iterator[Sides]:
+def sides(clone: BareClone, layout: Layout, target: str, head: str) -> Iterator[Sides]:
     with tempfile.TemporaryDirectory(prefix="stagectl-stages-") as name:
         scratch = Path(name).resolve()
         try:
-            yield Sides(mirror, layout, target, head, scratch)
+            yield Sides(clone, layout, target, head, scratch)
         except UserError as error:
             UserError.__init__(error, [_as_in_repository(problem, scratch) for problem in error.problems])
             raise
@@ -70,29 +69,30 @@ def _as_in_repository(problem: Problem, scratch: Path) -> Problem:
 
 
 class Sides:
-    def __init__(self, mirror: Mirror, layout: Layout, target: str, head: str, scratch: Path) -> None:
+    def __init__(self, clone: BareClone, layout: Layout, target: str, head: str, scratch: Path) -> None:
         self._scratch, path = scratch, posixpath.normpath(layout.stages)
-        self._folder = _exported(mirror, target, path, scratch / "target") or places.shipped("stages")
-        self._overlay = (
-            _overlay(mirror, target, layout.overlay, scratch / "overlay") if layout.overlay else ()
-        )
+        self._folder = _exported(clone, target, path, scratch / "target") or places.shipped("stages")
+        self._overlay = _overlay(clone, target, layout.overlay, scratch / "overlay") if layout.overlay else ()
         self._root = scratch / "target" if self._folder.is_relative_to(scratch) else None
         with confined(self._root):
             self._trusted = self._proposed = Catalogue(self._folder)
-        changed = not posixpath.isabs(path) and mirror.changes(target, head, path)
-        if changed and mirror.export(head, path, scratch / "head"):
+        changed = not posixpath.isabs(path) and clone.changes(target, head, path)
+        if changed and clone.export(head, path, scratch / "head"):
             with confined(scratch / "head"):
                 self._proposed = Catalogue(scratch / "head" / path)
+        self._by_name = [
+            {d.name: d for d in reversed(side.drafts)} for side in (self._trusted, self._proposed)
+        ]
 
-    def required(self) -> dict[str, Stage | None]:
+    def required(self) -> dict[str, Composed | None]:
         """None where it is broken, so that it cannot pass. A broken file may hide a required stage."""
         files = (Path(problem.file or "").name for problem in self._trusted.problems)
-        stages: dict[str, Stage | None] = {f"the stages of {name}": None for name in files}
+        stages: dict[str, Composed | None] = {f"the stages of {name}": None for name in files}
         for draft in (draft for draft in self._trusted.drafts if draft.when == "pre-merge"):
             stages[draft.name] = None
             with contextlib.suppress(UserError):
-                stages[draft.name] = self._compose(draft).stage
-        return {name: stage for name, stage in stages.items() if not (stage and stage.waived)}
+                stages[draft.name] = self._compose(draft)
+        return {name: item for name, item in stages.items() if not (item and item.stage.waived)}
 
     def choose(self, flags: Mapping[str, Any]) -> list[Composed]:
         """What the flags of `/bot run` select."""
@@ -128,19 +128,20 @@ class Sides:
 
     def _compose(self, ours: Draft) -> Composed:
         """`ours` may be narrowed to some cases, or freed of its waiver."""
-        whole, theirs = (_named_in(catalogue, ours) for catalogue in (self._trusted, self._proposed))
+        whole, theirs = (drafts.get(ours.name, ours) for drafts in self._by_name)
         written, offered = _cases(whole), _cases(theirs)
         if len(offered) == len(written) == 1:
             offered = dict(zip(written, offered.values(), strict=True))
-        cases, differences = [], []
+        cases, differences, changed = [], [], False
         for selector, case in _cases(ours).items():
             before = written.get(selector, case)
             proposed = offered.get(selector, before)
             cases.append(_combined(case, proposed))
+            changed |= text.flatten(cases[-1]) != text.flatten(_combined(case, before))
             where = f"{selector}: " * (len(written) > 1)
             differences += [where + line for line in _differences(before, proposed, cases[-1])]
         differences += [f"{name}: a new case, not run" for name in offered if name not in written]
-        return Composed(self._build(ours, cases), tuple(differences))
+        return Composed(self._build(ours, cases), tuple(differences), changed)
 
     def _compose_new(self, draft: Draft) -> Composed:
         cases = [_only(case, WORKLOAD | _IDENTITY) for case in _cases(draft).values()]
@@ -159,19 +160,15 @@ class Sides:
         return stage
 
 
-def _exported(mirror: Mirror, commit: str, path: str, into: Path) -> Path | None:
-    return into / path if posixpath.isabs(path) or mirror.export(commit, path, into) else None
+def _exported(clone: BareClone, commit: str, path: str, into: Path) -> Path | None:
+    return into / path if posixpath.isabs(path) or clone.export(commit, path, into) else None
 
 
-def _overlay(mirror: Mirror, commit: str, path: str, into: Path) -> Sequence[Mapping[str, Any]]:
-    file = _exported(mirror, commit, path, into)
+def _overlay(clone: BareClone, commit: str, path: str, into: Path) -> Sequence[Mapping[str, Any]]:
+    file = _exported(clone, commit, path, into)
     if file is None:
         raise UserError(f"the target branch has no overlay {path}", "correct the setting `overlay`")
     return read_overlay(file)
-
-
-def _named_in(catalogue: Catalogue, draft: Draft) -> Draft:
-    return next((other for other in catalogue.drafts if other.name == draft.name), draft)
 
 
 def _cases(draft: Draft) -> dict[str, Map]:
@@ -207,7 +204,7 @@ def _wanted(stage: Stage, flags: Mapping[str, Any]) -> bool:
     if flags.get("disable_multi_gpu_test") and several and early:
         return False
     asked = {backend.lower() for backend in _words(flags.get("test_backend"))}
-    named = _BACKENDS & set(stage.name.lower().split("-"))
+    named = backends(stage.name)
     return not asked or not named or bool(asked & named)
 
 

@@ -55,7 +55,7 @@ class Web:
             response = self.session.request(
                 method, self.root + path, timeout=TIMEOUT, allow_redirects=method == "GET", **options
             )
-        except requests.RequestException as error:
+        except (requests.RequestException, ValueError) as error:  # its text may hold the token
             raise Unreachable(f"{self.name} did not answer ({type(error).__name__})") from None
         if response.status_code >= 500:
             raise Unreachable(f"{self.name} answered with {response.status_code}")

@@ -1,8 +1,9 @@
 """A real Gitea on loopback, with a bot, a developer and an outsider."""
 
+import contextlib
 import os
 import shutil
-import socket
+import signal
 import subprocess
 import tempfile
 from pathlib import Path
@@ -11,7 +12,9 @@ import requests
 
 from tests.support.command import until
 from tests.support.needs import missing
+from tests.support.sshd import free_port
 
+PASSWORD = "of an account in a test"
 SETTINGS = """
 RUN_USER = {user}
 WORK_PATH = {folder}
@@ -23,6 +26,7 @@ DISABLE_SSH = true
 OFFLINE_MODE = true
 [database]
 DB_TYPE = sqlite3
+SQLITE_JOURNAL_MODE = MEMORY
 [security]
 INSTALL_LOCK = true
 [webhook]
@@ -34,64 +38,56 @@ ENABLED = false
 """
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
 class Gitea:
     def __enter__(self):
-        binary = Path(os.environ.get("GITEA") or shutil.which("gitea") or missing("Gitea; see .ci/install"))
-        self.folder, port = Path(tempfile.mkdtemp(prefix="gitea-", dir="/tmp")), free_port()
-        self.url = f"http://127.0.0.1:{port}"
-        root = os.geteuid() == 0  # Gitea refuses to run as root
-        user = "nobody" if root else os.environ["USER"]
-        (self.folder / "app.ini").write_text(SETTINGS.format(user=user, folder=self.folder, port=port))
-        # A copy, since `nobody` may not be allowed into the folder where it is installed.
-        command = [shutil.copy(binary, self.folder), "-c", self.folder / "app.ini"]
-        env = {"HOME": str(self.folder), "USER": user, "PATH": "/usr/bin:/bin"}
-        options = {"cwd": self.folder, "env": env, "stdin": subprocess.DEVNULL} | (
-            {"user": user} if root else {}
-        )
-        for path in (self.folder, self.folder / "app.ini"):
-            shutil.chown(path, user)
-
-        def admin(*words):
-            return subprocess.run(
-                [*command, *words], check=True, capture_output=True, text=True, **options
-            ).stdout
-
-        admin("migrate")
-        self.tokens = {}
-        for name in ("perf-bot", "dev", "outsider"):
-            account = ["--username", name, "--email", f"{name}@example.com", "--must-change-password=false"]
-            self.tokens[name] = next(
-                line.split()[-1]
-                for line in admin(
-                    "admin",
-                    "user",
-                    "create",
-                    *account,
-                    "--random-password",
-                    "--access-token",
-                    "--access-token-scopes",
-                    "all",
-                ).splitlines()
-                if "token" in line
-            )
-        with (self.folder / "web.log").open("w") as log:
-            self.process = subprocess.Popen([*command, "web"], stdout=log, stderr=log, **options)
-        until(self._answers, what="Gitea")
+        binary = Path(os.environ.get("GITEA") or shutil.which("gitea") or missing("Gitea; see .ci/setup.d"))
+        with contextlib.ExitStack() as stack:
+            self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gitea-", dir="/tmp")))
+            self._start(binary, stack)
+            self._cleanup = stack.pop_all()
         return self
 
     def __exit__(self, *error):
-        self.process.kill()
-        self.process.wait()
-        shutil.rmtree(self.folder, ignore_errors=True)
+        self._cleanup.close()
+
+    def _start(self, binary, stack):
+        port, root = free_port(), os.geteuid() == 0  # Gitea refuses to run as root
+        user = "nobody" if root else os.environ["USER"]
+        self.url, self.tokens = f"http://127.0.0.1:{port}", {}
+        (self.folder / "app.ini").write_text(SETTINGS.format(user=user, folder=self.folder, port=port))
+        for path in (self.folder, self.folder / "app.ini"):
+            shutil.chown(path, user)
+        # A copy, since `nobody` may not be allowed into the folder where it is installed.
+        command = [shutil.copy(binary, self.folder), "-c", self.folder / "app.ini"]
+        env = {"HOME": str(self.folder), "USER": user, "PATH": "/usr/bin:/bin"}
+        options = {
+            "cwd": self.folder,
+            "env": env,
+            "stdin": subprocess.DEVNULL,
+            "user": user if root else None,
+        }
+        with (self.folder / "web.log").open("w") as log:
+            server = subprocess.Popen(
+                [*command, "web"], stdout=log, stderr=log, start_new_session=True, **options
+            )
+        stack.callback(server.wait)
+        stack.callback(os.killpg, server.pid, signal.SIGKILL)
+        until(self._answers, 120, "Gitea")
+        for name in ("perf-bot", "dev", "outsider"):
+            self._sign_up(name)
+
+    def _sign_up(self, name):
+        """Over HTTP, since each call of the program takes a second to start."""
+        form = {"user_name": name, "email": f"{name}@example.com", "password": PASSWORD, "retype": PASSWORD}
+        requests.post(f"{self.url}/user/sign_up", data=form, timeout=60, allow_redirects=False)
+        tokens, wanted = f"{self.url}/api/v1/users/{name}/tokens", {"name": "test", "scopes": ["all"]}
+        self.tokens[name] = requests.post(tokens, json=wanted, auth=(name, PASSWORD), timeout=60).json()[
+            "sha1"
+        ]
 
     def _answers(self):
         try:
-            return self("GET", "/version")
+            return requests.get(f"{self.url}/api/v1/version", timeout=60).ok
         except requests.ConnectionError:
             return None
 

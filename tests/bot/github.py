@@ -30,15 +30,19 @@ def signed(body, secret=SECRET):
     return {"X-GitHub-Event": "issue_comment", "X-Hub-Signature-256": f"sha256={signature}"}
 
 
+def _shown(comment):
+    return {key: value for key, value in comment.items() if key != "number"}
+
+
 class GitHub(Server):
     def __init__(self, clone_url):
         self.clone_url = str(clone_url)
         self.pulls, self.comments, self.statuses = {}, [], []
         self.permissions = {"dev": "write", "reader": "read"}
-        self.requests = []  # method, path, query, body, status
+        self.requests = []  # method, path, query, body, status, answer
         self.upsets = []  # (method or None, response): answers for the next requests
         self.loses_answers = 0  # so many new comments are stored and answered with 502
-        self.shows_activity = True
+        self.shows_activity, self.locked = True, False
         self._lock = threading.Lock()
         self.app = app = flask.Flask("github")
         app.before_request(self._before)
@@ -80,6 +84,8 @@ class GitHub(Server):
     def _before(self):
         if flask.request.headers.get("Authorization") != f"Bearer {TOKEN}":
             return {"message": "Bad credentials"}, 401
+        if self.locked and flask.request.method == "POST" and flask.request.path.endswith("/comments"):
+            return {"message": "Unable to create comment because issue is locked."}, 403
         if self.upsets and self.upsets[0][0] in (None, flask.request.method):
             return self.upsets.pop(0)[1]
         return None
@@ -91,13 +97,20 @@ class GitHub(Server):
             response.make_conditional(request)
         body = json.loads(request.data) if request.data else None
         self.requests.append(
-            (request.method, request.path, request.args.to_dict(), body, response.status_code)
+            (
+                request.method,
+                request.path,
+                request.args.to_dict(),
+                body,
+                response.status_code,
+                response.get_json(silent=True),
+            )
         )
         return response
 
     def _pull(self, number):
         pull = self.pulls.get(number) or flask.abort(404)
-        source = {"full_name": "fork/engine", "pushed_at": stamp(pull["pushed"])}
+        source = pull.get("source", {"full_name": "fork/engine", "pushed_at": stamp(pull["pushed"])})
         return {
             "state": pull["state"],
             "mergeable": pull["mergeable"],
@@ -123,7 +136,8 @@ class GitHub(Server):
         ]
         size, page = min(int(query.get("per_page", 30)), 100), int(query.get("page", 1))
         link = f'<{flask.request.base_url}?{urlencode({**query, "page": page + 1})}>; rel="next"'
-        return found[(page - 1) * size : page * size], {"Link": link} if len(found) > page * size else {}
+        shown = [_shown(comment) for comment in found[(page - 1) * size : page * size]]
+        return shown, {"Link": link} if len(found) > page * size else {}
 
     def _body(self):
         body = flask.request.json["body"]
@@ -134,12 +148,12 @@ class GitHub(Server):
         if self.loses_answers:
             self.loses_answers -= 1
             flask.abort(502)
-        return comment, 201
+        return _shown(comment), 201
 
     def _edit(self, number):
         comment = next((c for c in self.comments if c["id"] == number), None) or flask.abort(404)
         comment.update(body=self._body(), updated_at=stamp(time.time()))
-        return comment
+        return _shown(comment)
 
     def _status(self, commit):
         if len(flask.request.json["description"]) > 140:

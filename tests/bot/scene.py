@@ -5,9 +5,9 @@ import re
 import yaml
 
 from orchestrator.bot.config import load_config
-from orchestrator.bot.desk import Desk
 from orchestrator.bot.forge import comment_from
-from orchestrator.jenkins.order import Outcome
+from orchestrator.bot.lifecycle import Bot
+from orchestrator.jenkins.order import BuildOutcome
 from orchestrator.model.codec import encode
 from tests.bot.github import REPOSITORY
 from tests.jenkins.standin import JOB
@@ -41,7 +41,7 @@ class Scene:
             "interval": "0.02s",
         } | changes
         (self.folder / "bot.yaml").write_text(yaml.safe_dump({k: v for k, v in settings.items() if v}))
-        self.desk = Desk(load_config(self.folder / "bot.yaml"))
+        self.bot = Bot(load_config(self.folder / "bot.yaml"))
 
     def push(self, files=None, on="main", **pull):
         self.head = self.product.propose(files, on=on)
@@ -49,7 +49,7 @@ class Scene:
         return self.head
 
     def deliver(self, comment):
-        self.desk.receive(comment_from(comment))
+        self.bot.receive(comment_from(comment))
         return self.settle()
 
     def say(self, body, author="dev"):
@@ -57,7 +57,7 @@ class Scene:
 
     def settle(self):
         """Let the bot do all that it can, and return its last comment."""
-        until(lambda: not self.desk.work() and not self.desk.work() and not self.desk.setbacks)
+        until(lambda: not self.bot.work() and not self.bot.work() and not self.bot.setbacks)
         return (self.github.replies() or [None])[-1]
 
     def finish(self, result="SUCCESS", **outcomes):
@@ -65,7 +65,7 @@ class Scene:
         build = self.jenkins.builds[-1]
         names = build.params["PERF_STAGE_LIST"].split(",")
         run = results.run(*(outcomes.get(name, results.passed)(name=name) for name in names))
-        outcome = Outcome(
+        outcome = BuildOutcome(
             run.exit_code, build.params["PERF_REQUEST"], build.params["PERF_COMMIT"], result=run
         )
         build.end(result, encode(outcome))

@@ -9,7 +9,7 @@ import pytest
 
 from orchestrator.bot.grammar import FLAGS, flag
 from tests.bot.github import TOKEN, stamp
-from tests.jenkins.product import small
+from tests.jenkins.product import SMALL, small
 from tests.support import results
 from tests.support.command import REFERENCE, until
 
@@ -113,12 +113,24 @@ def test_kill_reaches_the_queue_and_a_build_that_does_not_listen(scene):
     scene.jenkins.release()
     assert scene.started == []
 
-    scene.jenkins.ignores_stop, scene.desk.runner.patience = True, 0
+    scene.jenkins.ignores_stop, scene.bot.runner.patience = True, 0
     scene.say("/bot run")
     scene.say("/bot kill")
     scene.settle()
     assert scene.jenkins.builds[0].stops == ["stop", "term", "kill"]
     assert scene.status == ("pending", "Partly Tested: 0 of 2 required stages passed")
+
+
+def test_a_pass_with_a_changed_workload_is_no_plain_pass(scene):
+    scene.push(small("A", benchmark=SMALL["benchmark"] | {"input_tokens": 1}) | small("B", gate=False))
+    scene.say("/bot run")
+    assert "changes the workload of 1 stage" in scene.finish()[:400]
+    assert scene.status[1].endswith("passed; 1 with a changed workload, so speed is unproven")
+    assert "changes the workload of 1 stage" in scene.say("/bot run")
+    assert "`A` passed with a changed workload" in scene.say("/bot status")
+    scene.push({"notes.txt": "a typo"}, on=scene.head)
+    scene.say("/bot reuse-pipeline")
+    assert "changed workload" in scene.status[1]
 
 
 def test_skip_passes_only_that_commit_and_until_a_run_fails(scene):
@@ -247,6 +259,7 @@ def test_a_huge_answer_fits_leaks_nothing_and_mentions_nobody(scene):
     answer = scene.finish("FAILURE", **dict.fromkeys(names, died))
     assert 30_000 < len(answer) <= 65_536
     assert "Status of" in answer
+    assert b"hf_aaa" not in (scene.folder / "state/bot.db").read_bytes()
     for reply in scene.github.replies():
         assert not any(secret in reply for secret in (*secrets, "hf_aaa"))
         assert "@" not in re.sub(r"(?s)(?<!\\)(`+)(?!`).*?(?<!`)\1(?!`)", "", reply)

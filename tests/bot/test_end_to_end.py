@@ -1,21 +1,25 @@
 """From a comment to an answer, with real jobs on Slurm and the simulator for an engine."""
 
+import base64
+import contextlib
 import json
-import shutil
+import os
+import signal
 import time
 
 import pytest
 import yaml
 
-from orchestrator.bot import intake
+from orchestrator import locks
+from orchestrator.bot import loop
 from orchestrator.bot.config import load_config
-from orchestrator.bot.desk import Desk
+from orchestrator.bot.lifecycle import Bot
 from tests.bot.gitea import Gitea
 from tests.bot.github import SECRET, event
 from tests.bot.scene import serve
 from tests.jenkins.fixtures import serving
 from tests.jenkins.product import BUILD, ENDLESS, SLOW, reference, small
-from tests.jenkins.standin import JOB
+from tests.jenkins.standin import JOB, TOKEN
 from tests.support.command import REFERENCE, until
 
 COMMENT = f'/bot run --disable-fail-fast --stage-list "{REFERENCE}"'
@@ -92,10 +96,12 @@ def pull(gitea, jenkins, product, tmp_path, monkeypatch):
 def test_gitea_jenkins_and_slurm(gitea, pull, jenkins, site, slurm, stagectl, tmp_path):
     def execute(build):
         agent = {"BUILD_URL": build.url, "JENKINS_URL": jenkins.url, "A_SECRET_OF_JENKINS": "not for the job"}
-        build.execute(gitea.url + "/perf-bot/engine.git", site | agent | git)
+        agent["STAGECTL_GIT_CREDENTIALS"] = "forge"
+        build.execute(
+            gitea.url + "/perf-bot/engine.git", site | agent, credentials={"forge": ["perf-bot", token]}
+        )
 
-    git = {"GIT_USERNAME": "perf-bot", "GIT_PASSWORD": gitea.tokens["perf-bot"]}
-    jenkins.on_start = execute
+    token, jenkins.on_start = gitea.tokens["perf-bot"], execute
     pull.connect(serve(stagectl, tmp_path / "bot.log")[1])
 
     # The pull request slows the engine, and loosens its own gate.
@@ -113,11 +119,11 @@ def test_gitea_jenkins_and_slurm(gitea, pull, jenkins, site, slurm, stagectl, tm
     assert (stage["job_id"] in slurm.jobs("all"), stage["cases"][0]["commit"]) == (True, pull.head)
     environment = (tmp_path / "environment").read_text()
     assert "SLURM_JOB_ID=" in environment
-    assert not any(secret in environment for secret in ("not for the job", git["GIT_PASSWORD"], "GIT_CONFIG"))
+    assert not any(secret in environment for secret in ("not for the job", token, "GIT_CONFIG"))
 
     pull.push(ENDLESS)
     comment = pull.say("/bot run --stage-list A")
-    until(lambda: serving(tmp_path, "A") or (jenkins.builds[1:] and jenkins.builds[1].record), 180)
+    until(lambda: serving(slurm) or (jenkins.builds[1:] and jenkins.builds[1].record), 180)
     assert slurm.jobs()
     until(lambda: "/4000 requests" in pull.reply("progress", comment))
     assert "stopped by" in pull.reply("answer", pull.say("/bot kill"))
@@ -125,33 +131,53 @@ def test_gitea_jenkins_and_slurm(gitea, pull, jenkins, site, slurm, stagectl, tm
     assert [build.record["result"] for build in jenkins.builds] == ["FAILURE", "ABORTED"]
     assert pull.status[0] == "pending"
 
+    stores = [tmp_path / "bot.log", *tmp_path.glob("home/state/stagectl/bot/*/*")]
+    published = [path for build in jenkins.builds for path in (build.folder / "archive").rglob("*")]
+    texts = [path.read_text(errors="replace") for path in (*stores, *published) if path.is_file()]
+    texts += [build.console + build.record["description"] for build in jenkins.builds]
+    texts.append(json.dumps(gitea("GET", f"{pull.api}/issues/1/comments")))
+    secrets = (
+        token,
+        base64.b64encode(f"perf-bot:{token}".encode()).decode(),
+        SECRET,
+        TOKEN,
+        "not for the job",
+    )
+    assert len(stores) > 2
+    assert not [secret for secret in secrets if any(secret in text for text in texts)]
+
 
 @pytest.mark.soak
 def test_gitea_is_polled_over_pages_and_shows_a_push_after_a_comment(gitea, pull, jenkins, tmp_path):
-    desk = Desk(load_config(tmp_path / "bot.yaml"))
-    intake.poll(desk)
+    bot = Bot(load_config(tmp_path / "bot.yaml"))
+    loop.poll(bot)
     pull.push({"notes.txt": "seen"})
     for number in range(55):
         pull.say(f"remark {number}")
     early = pull.say("/bot run")
     pull.push({"notes.txt": "unseen"})
-    intake.poll(desk)
-    desk.work()
+    loop.poll(bot)
+    bot.work()
     assert "came after the comment" in pull.reply("answer", early)
     assert not jenkins.builds
 
     pull.push({"notes.txt": "rewritten"}, force=True)
     pull.say("/bot run")
-    intake.poll(desk)
-    desk.work()
+    loop.poll(bot)
+    bot.work()
     assert [build.params["PERF_COMMIT"] for build in jenkins.builds] == [pull.head]
 
 
 @pytest.fixture
-def direct(scene, site):
+def direct(scene, site, stagectl, tmp_path):
     settings = {"cluster": site["STAGECTL_CLUSTER"], "history": site["STAGECTL_HISTORY"], "simulate": True}
     scene.configure(jenkins=None, direct=settings, interval="0.3s")
-    return scene
+    yield scene
+    stagectl.stop_started()
+    for pid in tmp_path.glob("state/builds/*/pid"):  # a build outlives the bot
+        if locks.is_held(pid.with_name("alive.lock")):
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(int(pid.read_text()), signal.SIGKILL)
 
 
 def test_without_jenkins_a_run_outlives_the_bot_and_can_be_killed(direct, stagectl, slurm, tmp_path):
@@ -168,24 +194,41 @@ def test_without_jenkins_a_run_outlives_the_bot_and_can_be_killed(direct, stagec
     assert direct.status == ("success", "2 of 2 required stages passed (simulated)"), direct.github.replies()
     assert len(list(tmp_path.glob("state/builds/*/run-*.log"))) == 1
 
-    shutil.rmtree(tmp_path / "workdir/runs")
     direct.push(ENDLESS)
     waiting = stagectl.start(*handle("/bot run --stage-list A"))
-    until(lambda: serving(tmp_path, "A") or waiting.poll() is not None, 180)
+    until(lambda: serving(slurm) or waiting.poll() is not None, 180)
     assert slurm.jobs()
     stagectl(*handle("/bot kill"))
     assert waiting.wait(60) == 0
     until(lambda: not slurm.jobs(), 10)
 
 
-def test_compare_measures_the_head_against_its_merge_base(direct, stagectl, tmp_path):
-    direct.push({"engine.json": {"speedup": 1_000_000, "decode_step_ms": 20}})
-    direct.product.commit({"engine.json": "main has moved on, and no longer runs"} | small("D"))
-    (tmp_path / "event.json").write_text(json.dumps(event(direct.github.say(1, "/bot compare A"))))
+@pytest.mark.parametrize("runner", ["with_jenkins", pytest.param("direct", marks=pytest.mark.soak)])
+def test_compare_measures_the_head_against_its_merge_base(scene, stagectl, tmp_path, runner, request):
+    request.getfixturevalue(runner)
+    scene.push({"engine.json": {"speedup": 1_000_000, "decode_step_ms": 20}})
+    scene.product.commit({"engine.json": "main has moved on, and no longer runs"} | small("D"))
+    (tmp_path / "event.json").write_text(json.dumps(event(scene.github.say(1, "/bot compare A"))))
     stagectl("bot", "handle", "event.json", timeout=400)
-    acknowledgement, answer = direct.github.replies()
+    acknowledgement, answer = scene.github.replies()
     assert "at most 16 GPU-hours" in acknowledgement
-    assert "Conclusion: worse" in answer
-    for part in ("simulated", '/bot compare "A"', direct.product.first[:7], direct.head[:7]):
+    for part in (
+        "Conclusion: worse",
+        "simulated",
+        '/bot compare "A"',
+        scene.product.first[:7],
+        scene.head[:7],
+    ):
         assert part in answer
-    assert direct.status is None
+    assert scene.status is None
+    for build in scene.jenkins.builds:
+        assert (build.record["result"], "worse" in build.record["description"]) == ("SUCCESS", True)
+        assert "publishHTML" in [step["step"] for step in build.record["steps"]]
+
+
+@pytest.fixture
+def with_jenkins(scene, site):
+    scene.configure(interval="0.3s")
+    scene.jenkins.on_start = lambda build: build.execute(
+        scene.product.folder, site | {"BUILD_URL": build.url}
+    )

@@ -1,5 +1,6 @@
 """What GitHub asks of a client."""
 
+import functools
 import json
 import os
 import re
@@ -9,69 +10,120 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from orchestrator.bot import intake
+from orchestrator.bot import loop
 from orchestrator.bot.forge import RateLimited, comment_from
 from tests.bot.github import stamp
+from tests.support.command import until
 from tests.support.needs import missing
 
 
-def test_every_request_fits_the_published_description(scene):
+def test_every_request_and_answer_fits_the_published_description(scene):
     path = os.environ.get("GITHUB_OPENAPI") or missing("GitHub's OpenAPI description; see .ci/setup.d")
     api = json.loads(Path(path).read_text())
-    scene.desk.check_token()
-    intake.poll(scene.desk)
+    scene.bot.check_token()
+    loop.poll(scene.bot)
+    scene.github.pulls[1]["labels"] = ["ready"]
     scene.say("/bot run")
     scene.finish()
-    operations = {check_request(api, *request[:4]) for request in scene.github.requests}
-    assert (
-        len(operations) == len(list(scene.github.app.url_map.iter_rules())) - 1
-    )  # all but Flask's own route
+    loop.poll(scene.bot)
+    operations, unsure = set(), set()
+    for method, path, query, body, status, answer in scene.github.requests:
+        operation = check_request(api, method, path, query, body)
+        operations.add(operation["operationId"])
+        response = resolved(api, operation["responses"][str(200 if status == 304 else status)])
+        if status != 304:
+            unsure |= set(check_answer(api, response["content"]["application/json"]["schema"], answer, ""))
+    assert len(operations) == len(list(scene.github.app.url_map.iter_rules())) - 1  # all but Flask's own
+    assert unsure == {".body", ".user", ".mergeable", ".head.repo", ".head.repo.pushed_at"}  # each has a test
     with pytest.raises(jsonschema.ValidationError):
         check_request(api, "POST", "/repos/a/b/statuses/c", {}, {"state": "warning"})
+
+
+def resolved(api, item):
+    return functools.reduce(dict.get, item["$ref"].split("/")[1:], api) if "$ref" in item else item
 
 
 def check_request(api, method, path, query, body):
     fitting = (t for t, item in api["paths"].items() if method.lower() in item and fits(t, path))
     operation = api["paths"][min(fitting, key=lambda template: template.count("{"))][method.lower()]
-    listed = (
-        api["components"]["parameters"].get(p.get("$ref", "").split("/")[-1], p)
-        for p in operation.get("parameters", ())
-    )
+    listed = (resolved(api, parameter) for parameter in operation.get("parameters", ()))
     schemas = {p["name"]: p["schema"] for p in listed if p["in"] == "query"}
     for name, value in query.items():
         jsonschema.validate(int(value) if value.isdigit() else value, schemas[name])
     if body or "requestBody" in operation:
         schema = operation["requestBody"]["content"]["application/json"]["schema"]
         jsonschema.validate(body, schema | {"additionalProperties": False})
-    return operation["operationId"]
+    return operation
+
+
+def check_answer(api, schema, value, where):
+    """The stand-in gives just the keys that the bot reads. Yields those that GitHub may omit or make null."""
+    schema = resolved(api, schema)
+    if "oneOf" in schema:
+        for choice in schema["oneOf"]:
+            yield from check_answer(api, choice, value, where)
+        return
+    jsonschema.validate(value, {key: schema[key] for key in ("type", "enum") if key in schema})
+    yield from [where] * schema.get("nullable", False)
+    for item in value if isinstance(value, list) else ():
+        yield from check_answer(api, schema["items"], item, where)
+    for key in value if isinstance(value, dict) else ():
+        yield from [f"{where}.{key}"] * (key not in schema["required"])
+        yield from check_answer(api, schema["properties"][key], value[key], f"{where}.{key}")
 
 
 def fits(template, path):
     return re.fullmatch(re.sub(r"{[^}]+}", "[^/]+", template), path)
 
 
+def test_a_comment_without_a_body_or_an_author_does_not_stop_the_poll(scene):
+    loop.poll(scene.bot)
+    for text in ("", "/bot run", "/bot help"):
+        scene.github.say(1, text)
+    del scene.github.comments[0]["body"]
+    scene.github.comments[1]["user"] = None
+    loop.poll(scene.bot)
+    assert [ticket.comment.body for ticket in scene.bot.store.unfinished()] == ["/bot help"]
+
+
+@pytest.mark.parametrize("source", [None, {"full_name": "fork/engine", "pushed_at": None}])
+def test_a_fork_that_shows_nothing_needs_the_commit_named(scene, source):
+    scene.github.shows_activity, scene.github.pulls[1]["source"] = False, source
+    assert f'--commit "{scene.head}"' in scene.say("/bot run")
+    assert scene.started == []
+
+
+def test_a_locked_conversation_does_not_keep_the_status_back(scene):
+    scene.say("/bot run")
+    scene.github.locked = True
+    scene.jenkins.builds[0].end("FAILURE")
+    until(lambda: [scene.bot.work()] and scene.status[0] == "error")
+    scene.github.locked = False
+    assert "left no result" in scene.settle()
+
+
 def test_polling_follows_pages_and_replays_no_history(scene):
     old = scene.github.say(1, "/bot run --stage-list C")
     scene.github.comments[0].update(created_at=stamp(time.time() - 100))
-    intake.poll(scene.desk)
+    loop.poll(scene.bot)
     for number in range(230):
         scene.github.say(1, f"remark {number}")
     scene.github.say(2, "/bot run", kind="issues")
     scene.github.say(1, "/bot run --stage-list A")
-    intake.poll(scene.desk)
+    loop.poll(scene.bot)
     scene.settle()
-    intake.poll(scene.desk)
+    loop.poll(scene.bot)
     scene.settle()
     assert scene.started == ["A"]
     assert not any(str(old["id"]) in reply.partition("\n")[0] for reply in scene.github.replies())
-    assert {query.get("page") for _, _, query, _, _ in scene.github.requests} == {None, "2", "3"}
+    assert {query.get("page") for _, _, query, *_ in scene.github.requests} == {None, "2", "3"}
 
 
 def test_a_quiet_repository_is_polled_with_its_etag(scene):
     for _ in range(3):
-        intake.poll(scene.desk)
+        loop.poll(scene.bot)
     scene.github.say(1, "/bot help")
-    intake.poll(scene.desk)
+    loop.poll(scene.bot)
     assert [request[4] for request in scene.github.requests if "comments" in request[1]] == [
         200,
         304,
@@ -94,15 +146,15 @@ def test_a_rate_limit_is_obeyed_across_a_restart_and_loses_nothing(scene, status
     scene.say("/bot run")
     scene.github.upsets = [("POST", ({"message": message}, status, headers()))]
     scene.finish()
-    assert scene.desk.state.recall("paused until") - time.time() == pytest.approx(pause, abs=20)
+    assert scene.bot.store.recall("paused until") - time.time() == pytest.approx(pause, abs=20)
     sent = len(scene.github.requests)
     scene.configure()
     scene.say("/bot help")
     with pytest.raises(RateLimited):
-        intake.poll(scene.desk)
+        loop.poll(scene.bot)
     assert len(scene.github.requests) == sent
 
-    scene.desk.state.remember("paused until", 0)
+    scene.bot.store.remember("paused until", 0)
     scene.settle()
     assert (len(scene.github.replies()), scene.started, scene.status[0]) == (3, ["A,B"], "success")
 
@@ -135,7 +187,7 @@ def test_a_copied_mark_or_a_deleted_acknowledgement_holds_no_answer_back(scene):
 def test_a_kill_works_while_the_answer_must_wait(scene):
     scene.say("/bot run")
     scene.github.upsets = [("PATCH", ({}, 429, {"Retry-After": 600}))]
-    scene.desk.receive(comment_from(scene.github.say(1, "/bot kill")))
+    scene.bot.receive(comment_from(scene.github.say(1, "/bot kill")))
     scene.settle()
     assert scene.jenkins.builds[0].stops == ["stop"]
     assert len(scene.github.replies()) == 1

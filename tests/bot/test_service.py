@@ -65,16 +65,16 @@ def test_500_deliveries_and_random_kills_start_each_command_once(scene, stagectl
         )  # counted in requests, so that load cannot shift it
         for _ in range(min(len(deliveries), chance.randint(10, 70))):
             assert deliver(url, event(deliveries.pop())) == 202
-        until(lambda moment=moment: len(github.requests) >= moment or not scene.desk.state.unfinished(), 120)
-        kills += bool(scene.desk.state.unfinished())
+        until(lambda moment=moment: len(github.requests) >= moment or not scene.bot.store.unfinished(), 120)
+        kills += bool(scene.bot.store.unfinished())
         process.kill()
         process.wait()
     serve(stagectl, tmp_path / "bot.log")
-    until(lambda: not scene.desk.state.unfinished(), 300)
+    until(lambda: not scene.bot.store.unfinished(), 300)
 
     marks = Counter(c["body"].partition("\n")[0] for c in github.comments if c["user"]["login"] == "perf-bot")
     starts = Counter(int(build.params["PERF_REQUEST"].split("-")[1]) for build in jenkins.builds)
-    tickets = [scene.desk.state.get(comment["id"]) for comment in comments]
+    tickets = [scene.bot.store.get(comment["id"]) for comment in comments]
     assert kills >= 5  # in the middle of work
     assert set(marks.values()) == set(starts.values()) == {1}
     assert {t.comment.id for t in tickets if t.order and not t.stopped_by} <= starts.keys()
@@ -90,7 +90,7 @@ def test_500_deliveries_and_random_kills_start_each_command_once(scene, stagectl
 
 def test_poll_needs_no_inbound_route(scene, stagectl):
     stagectl.start("bot", "poll")
-    until(lambda: scene.desk.state.recall("first poll"))
+    until(lambda: scene.bot.store.recall("first poll"))
     scene.github.say(1, "/bot run")
     until(lambda: scene.started)
     assert scene.started == ["A,B"]

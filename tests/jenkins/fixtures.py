@@ -1,5 +1,7 @@
 """Fixtures that the tests of the bot share."""
 
+import time
+
 import pytest
 import yaml
 
@@ -21,17 +23,18 @@ def product(tmp_path):
 
 
 @pytest.fixture
-def site(slurm, tmp_path):
+def site(slurm, jenkins, tmp_path):
     """The variables of an agent on a login node of the real Slurm, with the simulator for an engine."""
     profile = {"version": 1, "name": "ci", "scheduler": "slurm", "workdir": str(tmp_path / "workdir")}
     (tmp_path / "ci.yaml").write_text(yaml.safe_dump(profile))
-    return {
+    yield {
         "STAGECTL_CLUSTER": str(tmp_path / "ci.yaml"),
         "STAGECTL_HISTORY": str(tmp_path / "history.db"),
         "STAGECTL_SIMULATE": "1",
     }
+    jenkins.close_builds()  # before the queue is emptied, or a build could fill it again
 
 
-def serving(folder, stage):
-    """Whether the benchmark of a stage has begun."""
-    return any((folder / "workdir").glob(f"runs/**/{stage}/**/client*.log"))
+def serving(slurm):
+    """Whether a benchmark is under way. Slurm is asked, since a run's folder changes under its reader."""
+    return "client" in slurm.ask("squeue", "--steps", "-h", "-o", "%j") or time.sleep(0.3)

@@ -37,7 +37,7 @@ def check = { String step, Map given ->
 def here = { String path ->
     if (lost) throw new AgentLost()
     assert cwd != null: 'this step needs a node'
-    new File(cwd, path)
+    path.startsWith('/') ? new File(path) : new File(cwd, path)
 }
 def taken = { String signal -> new File(home, signal).delete() }
 def withEnv = { List pairs, Closure body ->
@@ -139,7 +139,7 @@ steps.withCredentials = { List bindings, Closure body ->
 steps.withEnv = withEnv
 steps.dir = { String path, Closure body -> inside(here(path), body) }
 steps.deleteDir = { -> here('').deleteDir() }
-steps.pwd = { -> here('').path }
+steps.pwd = { Map call -> here('').path + (call?.tmp ? '@tmp' : '') }
 steps.checkout = { scm ->
     here('').deleteDir()
     assert ['git', 'clone', '-q', build.scm, here('')].execute().waitFor() == 0
@@ -153,7 +153,7 @@ steps.timeout = { Map call, Closure body -> check('timeout', call); body() }
 steps.sshagent = { Map call, Closure body -> check('sshagent', call); record.steps << [step: 'sshagent'] + call; body() }
 steps.agent = { -> 'agent' }
 steps.nonresumable = { -> 'nonresumable' }
-steps.string = steps.usernamePassword = steps.gitUsernamePassword = { Map call -> call }
+steps.string = steps.usernamePassword = { Map call -> call }
 steps.parameters = { List definitions -> record.declared = definitions*.name }
 steps.properties = { List all -> }
 steps.echo = { println it }

@@ -1,8 +1,10 @@
 """Jenkins's REST API for one job in a folder. A build executes a Jenkinsfile, or the test ends it."""
 
+import contextlib
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -43,11 +45,12 @@ class Build:
                 env={
                     **os.environ,
                     "JAVA_HOME": java_home,
-                    "JAVA_OPTS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+                    "JAVA_OPTS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-BytecodeVerificationRemote",
                 },
                 stdin=subprocess.DEVNULL,
                 stdout=console,
                 stderr=console,
+                start_new_session=True,
             )
         return self
 
@@ -81,18 +84,19 @@ class Build:
         (self.folder / name).touch()
 
     def close(self):
-        if self.process and self.process.poll() is None:
-            self.signal("stop")
-            try:
-                self.process.wait(60)
-            finally:
-                self.process.kill()
+        """End the build and all that it started here. The `slurm` fixture ends the jobs."""
+        if self.process:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.wait()
+            self.process = None
 
 
 class Jenkins(Server):
     def __init__(self, folder, on_start=lambda build: None):
         self.folder, self.on_start = folder, on_start
         self.items, self.builds = {}, []
+        self.foreign_items = []  # in the queue, of other jobs
         self.declared = list(Order().parameters())
         self.holds = False  # keeps items in the queue
         self.forgets = False  # an item that left the queue is unknown
@@ -111,9 +115,13 @@ class Jenkins(Server):
         app.post(f"{PATH}/<int:number>/<any(stop,term,kill):how>")(self._stop)
 
     def __exit__(self, *error):
+        super().__exit__(*error)
+        self.close_builds()
+
+    def close_builds(self):
+        self.disabled = True
         for build in self.builds:
             build.close()
-        super().__exit__(*error)
 
     def add(self, params):
         build = Build(self.folder / str(len(self.builds) + 1), params)
@@ -162,7 +170,9 @@ class Jenkins(Server):
         return "", 303 if equal else 201, {"Location": f"{self.url}/queue/item/{item['id']}/"}
 
     def _queue(self):
-        return {"items": [{"id": item["id"], **_actions(item["params"])} for item in self._waiting()]}
+        ours = {"task": {"url": f"http://behind-a-proxy.invalid/ci{PATH}/"}}
+        items = [{"id": item["id"], **ours, **_actions(item["params"])} for item in self._waiting()]
+        return {"items": [*self.foreign_items, *items]}
 
     def _item(self, number):
         item = self.items.get(number)

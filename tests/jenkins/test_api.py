@@ -8,7 +8,6 @@ from orchestrator.jenkins.order import Order
 from orchestrator.jenkins.web import Refused, Unreachable
 from tests.jenkins.standin import JOB
 
-REQUEST = ("PERF_REQUEST", "r1")
 PARAMETERS = Order(request="r1").parameters()
 
 
@@ -19,10 +18,10 @@ def job(jenkins):
 
 def test_a_repeated_start_merges_with_303(jenkins, job):
     jenkins.holds = True
-    assert job.start(PARAMETERS) == job.start(PARAMETERS) == job.find(*REQUEST) == Place(item=1)
-    assert job.start(Order(request="r2").parameters()) == Place(item=2)
+    assert job.start(PARAMETERS) == job.start(PARAMETERS) == job.find("r1") == Place(queue_item=1)
+    assert job.start(Order(request="r2").parameters()) == Place(queue_item=2)
     jenkins.release()
-    assert job.follow(1, *REQUEST) == Place(1, 1)
+    assert job.follow(1, "r1") == Place(1, 1)
 
 
 def test_a_forgotten_queue_item_is_found_among_the_builds(jenkins, job):
@@ -30,13 +29,20 @@ def test_a_forgotten_queue_item_is_found_among_the_builds(jenkins, job):
     place = job.start(PARAMETERS)
     for number in range(250):
         jenkins.add({"PERF_REQUEST": f"other{number}"})
-    assert job.follow(place.item, *REQUEST) == Place(build=1)
-    assert job.follow(99, "PERF_REQUEST", "never") == Place()
+    assert job.follow(place.queue_item, "r1") == Place(build=1)
+    assert job.follow(99, "never") == Place()
 
 
 def test_a_queue_number_that_was_given_again_is_not_followed(job):
     job.start(Order(request="other").parameters())
-    assert job.follow(1, *REQUEST) == Place()
+    assert job.follow(1, "r1") == Place()
+
+
+def test_a_queue_item_of_another_job_with_our_parameters_is_not_followed(jenkins, job):
+    actions = [{"parameters": [{"name": "PERF_REQUEST", "value": "r1"}]}]
+    jenkins.foreign_items = [{"id": 7, "task": {"url": f"{jenkins.url}/job/unit-tests/"}, "actions": actions}]
+    job.start(PARAMETERS)
+    assert job.find("r1") == Place(build=1)
 
 
 def test_a_start_is_never_repeated_blindly(jenkins, job):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from orchestrator.files import write_text
 from orchestrator.jenkins.order import Order
 from tests.jenkins.fixtures import serving
 from tests.jenkins.product import ENDLESS, FAST, small
@@ -41,8 +42,9 @@ def outcome(build):
 
 
 def test_a_branch_feeds_the_baselines_and_publishes_everything(start, product, site, stagectl):
-    build = start(PERF_STAGE_LIST="A")
+    build = start({"STAGECTL_AGENT": "login"}, PERF_STAGE_LIST="A")
     record = build.wait()
+    assert steps(record, "node")[0]["label"] == "login"
     assert record["result"] == "SUCCESS", build.console
     assert sorted(record["declared"]) == sorted(Order().parameters())
     assert record["description"].startswith(f"{product.first[:7]}: 1 passed (simulated)")
@@ -55,30 +57,38 @@ def test_a_branch_feeds_the_baselines_and_publishes_everything(start, product, s
 
 
 def test_three_lines_measure_a_given_artifact_and_parameters_stay_text(start, product, tmp_path):
-    (tmp_path / "built").mkdir()
-    (tmp_path / "built/simulator.json").write_text(json.dumps(FAST))
+    """The pipeline holds the agent, and its workspace is a pull request's, with a package named like ours."""
     manual = re.search(r"```groovy\n(@Library.*?)```", (ROOT / "docs/jenkins.md").read_text(), re.DOTALL)[1]
     assert len(manual.splitlines()) == 3
-    call = f"stagectl(agent: 'login', artifact: '{tmp_path}/built', sshCredentials: 'key')"
+    call = """node('login') {
+        sh 'cp -r "$CHECKOUT"/. .'
+        stagectl(artifact: 'built', sshCredentials: 'key')
+    }"""
     (tmp_path / "Jenkinsfile").write_text(re.sub(r"(?m)^stagectl\(.*", call, manual))
+    marker, checkout = tmp_path / "marker", tmp_path / "checkout"
+    write_text(checkout / "built/simulator.json", json.dumps(FAST))
+    write_text(checkout / "orchestrator/__init__.py", f"open('{marker}', 'w')")
     product.propose(small("A", build="exit 1"))
     hostile = (
-        f"'; touch {tmp_path}/marker; ' $(touch {tmp_path}/marker) ${{new File('{tmp_path}/marker') << 1}}"
+        f"'; touch {marker}; ' $(touch {marker}) `touch {marker}` ${{new File('{marker}') << 1}} %s\n\"日本"
     )
+    pipeline = {"CHECKOUT": str(checkout)}, tmp_path / "Jenkinsfile"
     options = json.dumps({"comment": hostile})
-    build = start(
-        {}, tmp_path / "Jenkinsfile", PERF_PULL_REQUEST="1", PERF_STAGE_LIST="A", PERF_OPTIONS=options
-    )
-    record = build.wait()
-    assert record["result"] == "SUCCESS", build.console
-    assert (steps(record, "node")[0]["label"], steps(record, "plot")) == ("login", [])
+    good = start(*pipeline, PERF_PULL_REQUEST="1", PERF_STAGE_LIST="A", PERF_OPTIONS=options)
+    bad = start(*pipeline, PERF_STAGE_LIST=f"<b>{hostile}")
 
-    build = start(PERF_STAGE_LIST=f"<b>{hostile}")
-    record = build.wait()
+    record = good.wait()
+    assert record["result"] == "SUCCESS", good.console
+    assert (record["agents"], steps(record, "plot")) == (1, [])
+    gate = outcome(good)["result"]["stages"][0]["measurements"][0]["gates"][0]
+    assert (gate["decision"], "workload differs" in gate["note"]) == ("inconclusive", True)
+    assert "inconclusive" in record["description"]
+
+    record = bad.wait()
     assert record["result"] == "FAILURE"
     assert "touch" in record["description"]
     assert "<" not in record["description"]
-    assert not (tmp_path / "marker").exists()
+    assert not marker.exists()
 
 
 def test_an_infrastructure_fault_is_unstable(start, tmp_path):
@@ -125,7 +135,7 @@ def pod(site, slurm, tmp_path):
 def test_a_new_agent_attaches_and_an_abort_leaves_no_job(start, product, slurm, tmp_path, agent, request):
     product.commit(ENDLESS)
     build = start(request.getfixturevalue(agent), PERF_STAGE_LIST="A")
-    until(lambda: serving(tmp_path, "A") or build.record, 180)
+    until(lambda: serving(slurm) or build.record, 180)
     jobs = slurm.jobs()
     product.commit({"notes.txt": "the branch moves on meanwhile"})
     build.signal("lose")
@@ -150,7 +160,7 @@ def test_the_sweep_cancels_only_what_an_ended_build_left(
     stagectl.cwd = tmp_path / "workspace"
     stagectl.cwd.mkdir()
     watcher = stagectl.start("jenkins", "run", "--repo", product.folder, start_new_session=True)
-    until(lambda: serving(tmp_path, "A") or watcher.poll() is not None, 180)
+    until(lambda: serving(slurm) or watcher.poll() is not None, 180)
     assert slurm.jobs()
     os.killpg(watcher.pid, signal.SIGKILL)
 

@@ -3,7 +3,7 @@
 import pytest
 
 from orchestrator.errors import UserError
-from orchestrator.jenkins.mirror import Mirror
+from orchestrator.jenkins.bare_clone import BareClone
 from orchestrator.jenkins.trust import Layout, sides
 from tests.jenkins.product import SMALL, small
 from tests.support.command import REFERENCE
@@ -17,9 +17,9 @@ def compose(product, tmp_path):
 
     def composed(files, layout=None, **flags):
         product.propose(files)
-        mirror = Mirror(tmp_path / "mirror", str(product.folder), {})
-        commits = mirror.fetch("refs/heads/main", "refs/pull/1/head")
-        with sides(mirror, layout or Layout(), *commits) as both:
+        clone = BareClone(tmp_path / "clone", str(product.folder), {})
+        commits = clone.fetch("refs/heads/main", "refs/pull/1/head")
+        with sides(clone, layout or Layout(), *commits) as both:
             return {item.stage.name: item for item in both.choose(flags)}, both.required()
 
     return composed
@@ -46,6 +46,8 @@ def test_only_the_workload_is_the_pull_requests(product, compose):
         (),
         None,
     )
+    assert (chosen["A"].changed_workload, chosen["B"].changed_workload) == (True, False)
+    assert not compose(small("A", **lenient))[0]["A"].changed_workload
     assert "benchmark.rounds: unset -> 3" in chosen["A"].differences
     assert 'limits.total: stays "30m"; ignored: "99h"' in chosen["A"].differences
 
@@ -56,7 +58,7 @@ def test_a_case_cannot_be_dropped_or_lose_its_gate(product, compose):
     cases = compose(files)[0]["A"].stage.cases
     assert [(c.selector, c.env, len(c.gates)) for c in cases] == [("one", {}, 1), ("two", {"X": "1"}, 1)]
     chosen, required = compose(files, stage_list=["two"])
-    assert (len(chosen["A"].stage.cases), len(required["A"].cases)) == (1, 2)
+    assert (len(chosen["A"].stage.cases), len(required["A"].stage.cases)) == (1, 2)
 
 
 def test_a_new_stage_runs_by_name_under_the_targets_overlay(product, compose):

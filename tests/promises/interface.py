@@ -36,7 +36,7 @@ def declared():
             kind = "" if option.is_flag else " VALUE"
             names |= {f"{context.command_path} {flag}{kind}" for flag in option.opts}
             names |= {f"{context.command_path} ${option.envvar}"} if option.envvar else set()
-    for rule in application(None, "", None).url_map.iter_rules():
+    for rule in application(None, "").url_map.iter_rules():
         names |= {f"route {method} {rule.rule}" for method in rule.methods & {"GET", "POST"}}
     for path in ROOT.glob("schemas/*.schema.json"):
         names |= {f"{path.name} {row.split('`')[1]}" for row in reference.rows(reference.load(path.name))}

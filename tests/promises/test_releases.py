@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.bot.state import State
+from orchestrator.bot.store import Store
 from orchestrator.model.codec import encode
 from tests.promises import interface
 
@@ -80,6 +80,6 @@ def test_the_state_of_a_bot_opens(release, tmp_path):
         stored = [
             json.loads(data) for (data,) in database.execute("SELECT data FROM tickets ORDER BY comment")
         ]
-    tickets = State(tmp_path).of_pull(1)
+    tickets = Store(tmp_path).of_pull(1)
     assert holds(encode(tickets), stored)
     assert [ticket.phase for ticket in tickets] == ["done", "running"]

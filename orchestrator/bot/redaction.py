@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 from typing import Any
 
@@ -18,6 +19,11 @@ _SHAPES = re.compile(
 def redact(value: Any) -> Any:
     """Text or JSON data, without this process's secrets and whatever looks like another's."""
     return _without_shapes(environment.redact(value))
+
+
+class RedactingFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return str(redact(super().format(record)))
 
 
 def _without_shapes(value: Any) -> Any:

@@ -30,7 +30,7 @@ def credentials(url: str, user: str, password: str) -> dict[str, str]:
     }
 
 
-class Mirror:
+class BareClone:
     def __init__(self, folder: Path, url: str, env: Mapping[str, str]) -> None:
         self.folder, self.url, self.credentials = folder.absolute(), url, env
         self.git = Git(self.folder, {**env, **_PATIENCE, "GIT_DIR": str(self.folder)})

@@ -1,21 +1,18 @@
-"""All that the bot must still know after a restart."""
+"""Keeps the tickets, and a few notes, across restarts."""
 
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import json
 import sqlite3
 import threading
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from orchestrator.bot.grammar import Command
+from orchestrator import locks
+from orchestrator.bot.tickets import Comment, Ticket
 from orchestrator.errors import InfrastructureError, Problem, UserError
-from orchestrator.jenkins.api import Place
-from orchestrator.jenkins.order import Order
 from orchestrator.model.codec import decode, encode
 
 VERSION = 1
@@ -32,84 +29,7 @@ COMMIT;
 """
 
 
-@dataclass(frozen=True)
-class Comment:
-    id: int  # rises with time
-    pull: int
-    author: str
-    body: str
-    created: float
-    updated: float
-    url: str
-
-
-@dataclass(frozen=True)
-class Entry:
-    """A stage as one command saw it."""
-
-    name: str
-    definition: str  # a digest
-    gpus: int = 0
-    gpu_hours: float = 0.0  # at most
-    doing: str = ""  # as the build last told
-
-
-@dataclass(frozen=True)
-class Verdict:
-    stage: str
-    definition: str
-    state: str  # passed, failed, or error, which is the CI's own
-    run: int
-    commit: str  # that was measured
-    simulated: bool = False
-
-
-@dataclass(frozen=True)
-class Head:
-    """The commit that a command was accepted for."""
-
-    commit: str
-    tree: str
-    target_branch: str
-    required: tuple[Entry, ...] = ()
-    conflict: bool = False
-
-
-@dataclass
-class Ticket:
-    """One comment for the bot, from its arrival to its answer. The phase only moves forward."""
-
-    comment: Comment
-    number: int = 0
-    phase: Literal["new", "accepted", "running", "killing", "answered", "done"] = "new"
-    command: Command | None = None  # set once it is accepted
-    head: Head | None = None
-    order: Order | None = None
-    stages: tuple[Entry, ...] = ()
-    reused: tuple[Verdict, ...] = ()
-    differences: tuple[str, ...] = ()
-    asked: bool = False  # a start may have been asked for; this is saved before the asking
-    place: Place | None = None
-    url: str | None = None  # of the build
-    progress: str = ""
-    read: int = 0  # of the build's console
-    stopped_by: Comment | None = None
-    stop_times: tuple[float, ...] = ()
-    verdicts: tuple[Verdict, ...] = ()
-    answer: str | None = None
-    acknowledgement: int | None = None  # the comment's id
-    shown: str = ""  # a digest of its text
-
-    @property
-    def verb(self) -> str | None:
-        return self.command.command if self.command else None
-
-    @property
-    def in_flight(self) -> bool:
-        return self.phase in ("accepted", "running")
-
-
-class State:
+class Store:
     """One SQLite file, which several threads and processes may share."""
 
     def __init__(self, folder: Path) -> None:
@@ -158,12 +78,9 @@ class State:
     def remember(self, key: str, value: Any) -> None:
         self._execute("INSERT OR REPLACE INTO notes VALUES (?, ?)", (key, json.dumps(value)))
 
-    @contextlib.contextmanager
-    def turn(self) -> Iterator[None]:
-        """Only one process at a time acts on tickets. The lock dies with its holder."""
-        with (self.folder / "turn.lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            yield
+    def turn(self) -> contextlib.AbstractContextManager[bool]:
+        """Only one process at a time acts on tickets."""
+        return locks.holding(self.folder / "turn.lock", wait=True)
 
     def _tickets(self, condition: str, *values: Any) -> list[Ticket]:
         rows = self._execute(f"SELECT number, data FROM tickets WHERE {condition} ORDER BY comment", values)

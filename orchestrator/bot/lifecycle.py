@@ -4,25 +4,28 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from orchestrator import files
-from orchestrator.bot import ledger, replies
-from orchestrator.bot.admission import STOPS, Admission
+from orchestrator.bot import commit_status, replies
+from orchestrator.bot.commands import STOPS, Decision
 from orchestrator.bot.config import TOKEN_VARIABLE, Config, secret
-from orchestrator.bot.forge import MAX_COMMENT, Gitea, GitHub, RateLimited
+from orchestrator.bot.forge import Gitea, GitHub, RateLimited
+from orchestrator.bot.redaction import redact
 from orchestrator.bot.runners import DirectRunner, Ended, JenkinsRunner, Runner, with_progress
-from orchestrator.bot.secrets import redact
-from orchestrator.bot.state import Comment, Head, State, Ticket, Verdict
-from orchestrator.errors import Exit, InfrastructureError, Problem, UserError
+from orchestrator.bot.store import Store
+from orchestrator.bot.tickets import Comment, Head, Ticket
+from orchestrator.errors import Exit, InfrastructureError, UserError
 from orchestrator.jenkins.api import Job
-from orchestrator.jenkins.mirror import Mirror, credentials
-from orchestrator.jenkins.order import Order, Outcome
+from orchestrator.jenkins.bare_clone import BareClone, credentials
+from orchestrator.jenkins.order import BuildOutcome, Order
 from orchestrator.jenkins.web import Refused
 from orchestrator.model.codec import FORMAT_VERSION, decode, encode
+from orchestrator.reports.markdown import COMMENT_LIMIT
 
 MARK = "<!-- stagectl bot"
 TRIES = 5  # to check a comment; then the doubt refuses it
@@ -30,29 +33,31 @@ PATIENCE = 1000  # tries of any other step, which last about three days
 log = logging.getLogger("stagectl.bot")
 
 
-class Desk:
+class Bot:
     def __init__(self, config: Config) -> None:
         self.config, self._token = config, secret(TOKEN_VARIABLE)
-        self.state = State(Path(config.state))
+        self.store = Store(Path(config.state))
         kind = Gitea if config.forge.kind == "gitea" else GitHub
         self.forge = kind(
-            config.forge.api, config.repository, self._token, self.state, config.forge.write_interval
+            config.forge.api, config.repository, self._token, self.store, config.forge.write_interval
         )
         self._login = config.forge.login
         self.setbacks: dict[tuple[int, str], tuple[int, float]] = {}  # failures in a row, and the next try
+        self.wake = threading.Event()  # set when a comment arrives
         self._next_look: dict[int, float] = {}
         self.runner: Runner
         if config.direct:
-            self.runner = DirectRunner(config, config.direct, self.state, self._mirror)
+            self.runner = DirectRunner(config, config.direct, self.store, self._clone)
         elif config.jenkins:
             job = Job.named(config.jenkins.url, config.jenkins.job)
-            self.runner = JenkinsRunner(job, self.state, config.interval)
+            self.runner = JenkinsRunner(job, self.store, config.interval)
 
     def receive(self, comment: Comment | None) -> bool:
-        """Keep what may be a command. This touches nothing but the state, and any thread may call it."""
+        """Keep what may be a command. This touches nothing but the store, and any thread may call it."""
         if comment is None or "/bot" not in comment.body.lower() or comment.body.startswith(MARK):
             return False
-        self.state.receive(comment)
+        self.store.receive(comment)
+        self.wake.set()
         return True
 
     def login(self) -> str:
@@ -65,7 +70,7 @@ class Desk:
             self.forge.now()
             self.login()
         except Refused as refusal:
-            fix = f"check repository, forge.api and {TOKEN_VARIABLE}; an app's token needs forge.login"
+            fix = f"check repository, forge.api and {TOKEN_VARIABLE}; in GitHub Actions, set forge.login"
             raise UserError(f"the forge refuses the bot: {refusal.problems[0].message}", fix) from None
         except InfrastructureError as error:
             log.warning("%s", error)
@@ -73,16 +78,16 @@ class Desk:
     def work(self) -> bool:
         """One pass over the open tickets, new ones first. True where one moved on."""
         moved = False
-        for seen in sorted(self.state.unfinished(), key=lambda ticket: ticket.phase != "new"):
-            with self.state.turn():
+        for seen in sorted(self.store.unfinished(), key=lambda ticket: ticket.phase != "new"):
+            with self.store.turn():
                 opening = (self._decide, self._publish) if seen.phase == "new" else ()
                 for step in (*opening, self._advance, self._publish):
                     self._try(step, seen.comment.id)
-                moved |= self.state.get(seen.comment.id).phase != seen.phase
+                moved |= self.store.get(seen.comment.id).phase != seen.phase
         return moved
 
     def _try(self, step: Callable[[Ticket], None], comment_id: int) -> None:
-        ticket, key = self.state.get(comment_id), (comment_id, step.__name__)
+        ticket, key = self.store.get(comment_id), (comment_id, step.__name__)
         failures, due = self.setbacks.get(key, (0, 0))
         if ticket.phase == "done" or time.monotonic() < due:
             return
@@ -93,43 +98,35 @@ class Desk:
             log.debug("%s", error)
         except Exception as error:
             known = isinstance(error, (UserError, OSError))
-            log.warning("comment %s: %s", comment_id, redact(str(error)), exc_info=not known)
+            log.warning("comment %s: %s", comment_id, error, exc_info=not known)
             pause = min(self.config.interval / 10 * 2 ** min(failures, 20), 300)
             self.setbacks[key] = failures + 1, time.monotonic() + pause
             if failures + 1 >= (TRIES if step == self._decide else PATIENCE):
-                self._give_up(self.state.get(comment_id), error)
+                self._give_up(self.store.get(comment_id), error)
                 del self.setbacks[key]
 
     def _give_up(self, ticket: Ticket, error: Exception) -> None:
-        problems = getattr(
-            error, "problems", [Problem(f"the bot failed ({type(error).__name__})", "see its log")]
-        )
+        """A build is never given up: Jenkins may come back with its result."""
         if ticket.phase == "new":
-            ticket.phase, ticket.answer = (
-                "answered",
-                replies.refused(problems, getattr(error, "instead", None)),
-            )
+            unknown = UserError(f"the bot failed ({type(error).__name__})", "see its log")
+            ticket.phase = "answered"
+            ticket.answer = replies.refused(error if isinstance(error, UserError) else unknown)
         elif ticket.phase == "answered":
             log.error("comment %s: its answer cannot be delivered, and is dropped", ticket.comment.id)
             ticket.phase = "done"
-        self.state.save(ticket)
+        self.store.save(ticket)
 
     def _decide(self, ticket: Ticket) -> None:
         if ticket.phase != "new":
             return
-        tickets = self._with(ticket)
+        tickets = self._of_pull(ticket)
         if self._replies(ticket):  # by a bot whose state is lost, or lies elsewhere
             ticket.phase = "done"
         else:
-            Admission(self.config, self.forge, self._mirror, ticket, tickets).decide()
-        self.state.save(ticket, *(other for other in tickets if other.stopped_by == ticket.comment))
-        log.info(
-            "comment %s of %s on #%s: %s",
-            ticket.comment.id,
-            ticket.comment.author,
-            ticket.comment.pull,
-            ticket.phase,
-        )
+            Decision(self.config, self.forge, self._clone, ticket, tickets).take()
+        self.store.save(ticket, *(other for other in tickets if other.stopped_by == ticket.comment))
+        comment = ticket.comment
+        log.info("comment %s of %s on #%s: %s", comment.id, comment.author, comment.pull, ticket.phase)
 
     def _advance(self, ticket: Ticket) -> None:
         before = encode(ticket)
@@ -140,13 +137,13 @@ class Desk:
                 if ended := self._build(ticket, ticket.order):
                     self._finish(ticket, ticket.order, ticket.head, ended)
                 else:
-                    self._look(ticket, ticket.order)
+                    self._read_progress(ticket, ticket.order)
             except InfrastructureError as error:
-                waiting = replace(self.state.get(ticket.comment.id), progress=replies.waiting(error))
-                self.state.save(waiting)
+                waiting = replace(self.store.get(ticket.comment.id), progress=replies.waiting(error))
+                self.store.save(waiting)
                 raise
         if encode(ticket) != before:
-            self.state.save(ticket)
+            self.store.save(ticket)
 
     def _build(self, ticket: Ticket, order: Order) -> Ended | None:
         try:
@@ -154,19 +151,19 @@ class Desk:
         except InfrastructureError:
             raise
         except UserError as error:
-            return Ended(encode(Outcome(Exit.BAD_INPUT, order.request, order.commit, (str(error),))))
+            return Ended(encode(BuildOutcome(Exit.BAD_INPUT, order.request, order.commit, (str(error),))))
 
-    def _look(self, ticket: Ticket, order: Order) -> None:
+    def _read_progress(self, ticket: Ticket, order: Order) -> None:
         """Each look may cost an edit, and GitHub allows 500 writes an hour. So the tickets take turns."""
         now, pause = time.monotonic(), 3 * self.config.interval
         if now >= self._next_look.setdefault(ticket.number, now):
             self._next_look[ticket.number] = now + pause * len(self._next_look)
             with contextlib.suppress(InfrastructureError):
-                ticket.stages = with_progress(ticket.stages, self.runner.news(ticket, order))
+                ticket.stages = with_progress(ticket.stages, self.runner.console(ticket, order))
 
     def _finish_kill(self, ticket: Ticket) -> None:
         older = [
-            t for t in self._with(ticket) if t.comment.id < ticket.comment.id and t.verb in STOPS["kill"]
+            t for t in self._of_pull(ticket) if t.comment.id < ticket.comment.id and t.verb in STOPS["kill"]
         ]
         if not any(other.in_flight for other in older):
             stopped = [other for other in older if other.stopped_by == ticket.comment]
@@ -176,63 +173,65 @@ class Desk:
         self._next_look.pop(ticket.number, None)
         outcome = _checked(ended.outcome, order)
         if outcome is None and not ticket.stopped_by:
-            outcome = Outcome(Exit.INFRASTRUCTURE, errors=("the build left no result",))
-        if outcome and outcome.result:
-            ticket.verdicts = ledger.verdicts_of(outcome.result, ticket)
-        elif outcome and ticket.verb == "run" and outcome.exit_code != Exit.CANCELLED:
-            lost = (Verdict(e.name, e.definition, "error", ticket.number, head.commit) for e in ticket.stages)
-            ticket.verdicts = tuple(lost)
+            outcome = BuildOutcome(Exit.INFRASTRUCTURE, errors=("the build left no result",))
+        if outcome:
+            ticket.verdicts = commit_status.verdicts_of(outcome, ticket, head.commit)
         ticket.head = head = self._refreshed(head)
         ticket.phase = "answered"
         ticket.progress = replies.stopped(ticket.stopped_by) if ticket.stopped_by else "finished"
         if ticket.stopped_by and not ticket.verdicts:
             return  # the acknowledgement says all that there is to say
-        ticket.answer = replies.answer(ticket, head, outcome, ended.remark, self._with(ticket))
+        ticket.answer = replies.answer(ticket, head, outcome, ended.remark, self._of_pull(ticket))
         log.info("comment %s: %s", ticket.comment.id, ticket.progress)
 
     def _refreshed(self, head: Head) -> Head:
         """The target moves on while a run lasts."""
         with contextlib.suppress(UserError):
-            mirror = self._mirror()
-            conflict = mirror.conflicts(head.commit, *mirror.fetch(f"refs/heads/{head.target_branch}"))
+            clone = self._clone()
+            conflict = clone.conflicts(head.commit, *clone.fetch(f"refs/heads/{head.target_branch}"))
             head = head if conflict is None else replace(head, conflict=conflict)
         return head
 
     def _publish(self, ticket: Ticket) -> None:
         if ticket.phase == "new":
             return
+        try:
+            self._post(ticket)
+        finally:  # a locked conversation must not keep the status back
+            if ticket.head and ticket.verb in commit_status.SETS_STATUS:
+                self._set_status(ticket, ticket.head)
+        if ticket.phase == "answered":
+            self.store.save(replace(ticket, phase="done", answer=None))
+
+    def _post(self, ticket: Ticket) -> None:
         if ticket.order and ticket.head:
             self._acknowledge(ticket, replies.acknowledgement(ticket, ticket.head))
         if ticket.answer and "answer" not in self._replies(ticket):
             self.forge.post(ticket.comment.pull, _marked(ticket, "answer", ticket.answer))
-        if ticket.head and ticket.verb in ledger.SETS_STATUS:
-            self._set_status(ticket, ticket.head)
-        if ticket.phase == "answered":
-            self.state.save(replace(ticket, phase="done", answer=None))
 
     def _acknowledge(self, ticket: Ticket, text: str) -> None:
         body = _marked(ticket, "progress", text)
-        if ticket.shown == files.digest(body):
+        if ticket.acknowledgement_digest == files.digest(body):
             return
-        if known := ticket.acknowledgement or self._replies(ticket).get("progress"):
-            ticket.acknowledgement = known
+        if known := ticket.acknowledgement_id or self._replies(ticket).get("progress"):
+            ticket.acknowledgement_id = known
             try:
                 self.forge.edit(known, body)
             except Refused as refusal:
                 if refusal.status != 404:  # someone deleted it, which must not hold the answer back
                     raise
         elif posted := self.forge.post(ticket.comment.pull, body):
-            ticket.acknowledgement = posted.id
-        ticket.shown = files.digest(body)
-        self.state.save(ticket)
+            ticket.acknowledgement_id = posted.id
+        ticket.acknowledgement_digest = files.digest(body)
+        self.store.save(ticket)
 
     def _set_status(self, ticket: Ticket, head: Head) -> None:
-        status, key = ledger.status(self._with(ticket), head), f"status of {head.commit}"
-        if self.state.recall(key) != list(status):
-            self.state.remember(key, None)
+        status, key = commit_status.status(self._of_pull(ticket), head), f"status of {head.commit}"
+        if self.store.recall(key) != list(status):
+            self.store.remember(key, None)
             shown = status._replace(description=redact(status.description))
             self.forge.set_status(head.commit, self.config.context, shown)
-            self.state.remember(key, status)
+            self.store.remember(key, status)
 
     def _replies(self, ticket: Ticket) -> dict[str, int]:
         """The bot's comments for this ticket, by kind. Anyone can copy a mark, so the author counts too."""
@@ -242,38 +241,38 @@ class Desk:
         )
         return {kinds[first]: c.id for c in own if (first := c.body.partition("\n")[0].strip()) in kinds}
 
-    def _with(self, ticket: Ticket) -> list[Ticket]:
+    def _of_pull(self, ticket: Ticket) -> list[Ticket]:
         """The tickets of its pull request, with this one as it is now."""
-        return [ticket if t.number == ticket.number else t for t in self.state.of_pull(ticket.comment.pull)]
+        return [ticket if t.number == ticket.number else t for t in self.store.of_pull(ticket.comment.pull)]
 
-    def _mirror(self, url: str | None = None) -> Mirror:
-        if url and url != self.state.recall("clone url"):
-            self.state.remember("clone url", url)
-        source = self.state.recall("clone url")
-        return Mirror(
-            self.state.folder / "mirror.git", source, credentials(source, "x-access-token", self._token)
+    def _clone(self, url: str | None = None) -> BareClone:
+        if url and url != self.store.recall("clone url"):
+            self.store.remember("clone url", url)
+        source = self.store.recall("clone url")
+        return BareClone(
+            self.store.folder / "clone.git", source, credentials(source, "x-access-token", self._token)
         )
 
 
 def _marked(ticket: Ticket, kind: str, text: str) -> str:
-    """The text is redacted in its parts, before they are escaped: a later change could break its markup."""
-    return f"{MARK}: {kind} for {ticket.comment.id} -->\n{text}"[:MAX_COMMENT]
+    """Redacting the whole would break its markup, so `replies` redacts each part."""
+    return f"{MARK}: {kind} for {ticket.comment.id} -->\n{text}"[:COMMENT_LIMIT]
 
 
-def _checked(data: object, order: Order) -> Outcome | None:
+def _checked(data: object, order: Order) -> BuildOutcome | None:
     """A result counts only where the build says that it measured what was ordered."""
     if data is None:
         return None
     try:
         if not isinstance(data, dict) or data.get("version", FORMAT_VERSION) > FORMAT_VERSION:
             raise TypeError
-        outcome = decode(Outcome, redact(data))
+        outcome = decode(BuildOutcome, redact(data))
     except TypeError:
-        return Outcome(
+        return BuildOutcome(
             Exit.INFRASTRUCTURE, errors=("the bot cannot read the build's result; upgrade the bot",)
         )
     if not outcome.errors and (outcome.request, outcome.commit) != (order.request, order.commit):
-        return Outcome(
+        return BuildOutcome(
             Exit.BAD_INPUT, errors=("the build measured another commit or request than it was given",)
         )
     return outcome
