@@ -83,7 +83,7 @@ def _survey(login: Login | None) -> Survey:
         return survey.take()
     cluster = Cluster("the cluster", login=login)
     with contextlib.closing(Link(cluster, options.notice)) as link:
-        return codec.decode(survey.Survey, link.do(Call(cluster, ["survey", "--json"], order={})).data())
+        return codec.decode(survey.Survey, link.do(Call(["survey"], {"as_json": True})).data())
 
 
 @click.command(epilog=options.examples("stagectl doctor --cluster mysite"))
@@ -106,7 +106,7 @@ def doctor(cluster: str | None, as_json: bool, **job: Any) -> int:
 
     profile = request.load_cluster(cluster, simulate=False)
     if profile.login:
-        return routing.forward(profile, doctor, click.get_current_context().params)
+        return routing.forward(profile)
     checks, folder = _examine(profile, **job)
     if checks is None:
         return Exit.CANCELLED
@@ -125,11 +125,11 @@ def _examine(
     from orchestrator.planning import locations
     from orchestrator.runs import preflight
     from orchestrator.runs.folder import Run, Settings, new_id
-    from orchestrator.site import diagnosis, trial
+    from orchestrator.site import diagnosis, doctor_job
 
     limits = dataclasses.replace(cluster.limits, retries=0, queue=_seconds(wait))
     cluster = preflight.as_found(dataclasses.replace(cluster, limits=limits))
-    plan = trial.plan(cluster, nodes or _nodes(cluster), gpus_per_node, image)
+    plan = doctor_job.plan(cluster, nodes or _nodes(cluster), gpus_per_node, image)
     folder = locations.workdir(cluster) / "runs" / f"doctor-{new_id()}"
     try:
         run = Run.of_plans(folder, [plan], Settings(cluster, recorded=False), folder.name)
@@ -138,7 +138,7 @@ def _examine(
             f"{folder} cannot be made: {error.strerror}", "set `workdir` to a folder of yours"
         ) from None
     try:
-        (result,) = watching.Foreground(run.path, None).watch(run).stages
+        (result,) = watching.Foreground(run.path).watch(run).stages
     except watching.Detached:
         options.notice(f"the job ends by itself; `stagectl cancel {folder}` ends it now")
         return None, folder

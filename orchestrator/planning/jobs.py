@@ -8,7 +8,7 @@ import sys
 from orchestrator.model.cluster import Cluster, Flags
 from orchestrator.model.plan import RUNTIME, CasePlan, Plan, Program, Step
 from orchestrator.model.stage import WORKER_ROLES, Hardware, Limits
-from orchestrator.planning.steps import as_arguments
+from orchestrator.planning.steps import EVERY_STEP, as_arguments
 
 
 def python(cluster: Cluster) -> str:
@@ -73,6 +73,6 @@ def _gpu_request(cluster: Cluster, gpus: int) -> Flags:
 def _agent(cluster: Cluster, nodes: int) -> Step:
     command = (python(cluster), "-I", "-S", f"${{run.dir}}/{RUNTIME}/orchestrator/supervisor/agent.py")
     flags: Flags = {"job-name": "agent", "nodes": nodes, "ntasks": nodes, "ntasks-per-node": 1}
-    flags = {**flags, "overlap": True, "mem": 0, "mpi": "none", "kill-on-bad-exit": 0, "export": "ALL"}
+    flags = {**flags, "mpi": "none", "kill-on-bad-exit": 0, **EVERY_STEP}
     srun = as_arguments(flags) if cluster.scheduler == "slurm" else ()
     return Step("agent", "agent", tuple(range(nodes)), nodes, Program(command), srun=srun)

@@ -117,7 +117,8 @@ def _declared(case: Case, cluster: Cluster) -> tuple[str, ...]:
 
 
 def _outside(path: str, case: Case, cluster: Cluster) -> str | None:
-    for mount in _declared(case, cluster):
+    """The host's path behind one in the container. A later mount covers an earlier one."""
+    for mount in reversed(_declared(case, cluster)):
         host, inside, *_ = (*mount.split(":"), mount)
         if PurePosixPath(path).is_relative_to(inside):
             return str(host / PurePosixPath(path).relative_to(inside))

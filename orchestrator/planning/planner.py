@@ -59,7 +59,7 @@ class _CasePlanner:
         self.case = locations.resolve(case, cluster)
         self.artifact = locations.artifact(self.case, cluster)
         self.inputs = () if simulate else locations.inputs(case, cluster, self._client_folders())
-        self.refused: tuple[str, ...] = ()
+        self.refused: list[str] = []
 
     def plan(self, folder: str) -> CasePlan:
         case, maker = self.case, self._maker(())
@@ -67,7 +67,7 @@ class _CasePlanner:
         deployment = FRONTENDS[case.frontend.kind](ENGINES[case.engine], case, seats)
         servers = tuple(nsys.wrapped(self._server(maker, server), case.nsys) for server in deployment.servers)
         nodes = placement.nodes_allocated(self.stage)
-        self.refused = (*deployment.refusals, *refusals.of(case, servers, nodes, simulate=self.simulate))
+        self.refused += (*deployment.refusals, *refusals.of(case, servers, nodes, simulate=self.simulate))
         version = self._version()
         first_role = case.roles[seats[0].role]
         shows_progress = all(step.program.progress for step in servers if step.role in case.roles) or any(
@@ -128,6 +128,7 @@ class _CasePlanner:
                 *([self.artifact] if self.artifact and not writable else []),
             )
             mounts = locations.mounts(case, self.cluster, ("${run.dir}", *writable), readable)
+            self.refused += refusals.of_mounts(mounts)
             name = files.digest([case.image, self.artifact, case.setup])[:8]
             image = locations.image_file(case.image, self.cluster) or case.image
             container = dict(container_flags(image, name, mounts, self.cluster))

@@ -2,11 +2,26 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 
 from orchestrator.engines import CLIENTS, ENGINES
 from orchestrator.model.plan import Step
 from orchestrator.model.stage import Case
+
+_MOUNT = re.compile(r'[^\s,:"$`\\]+(:[^\s,:"$`\\]+){1,2}')
+_OWN_FOLDER = re.compile(r"\$\{(run|artifact)\.dir\}")
+
+
+def unmountable(mount: str) -> str | None:
+    """pyxis splits at commas and colons, and pastes the rest into a script of bash that writes an fstab."""
+    if _MOUNT.fullmatch(_OWN_FOLDER.sub("/", mount)):
+        return None
+    return 'pyxis cannot mount a path with white space or one of , : " $ ` \\'
+
+
+def of_mounts(mounts: Sequence[str]) -> list[str]:
+    return [f"the mount {mount!r} ({why})" for mount in mounts if (why := unmountable(mount))]
 
 
 def of(case: Case, servers: Sequence[Step], nodes: int, *, simulate: bool) -> Iterator[str]:

@@ -12,6 +12,11 @@ from orchestrator.model.plan import Program, Step
 
 _FOR_ENROOT = re.compile(r"(?:NVIDIA|MELLANOX|ENROOT)_\w+=[^,$'\"]*")  # --export cannot carry a comma
 
+# Every step overlaps the others, so none waits for resources and none is held to one CPU. Each also sees all
+# of the job's GPUs, which the shared container needs whichever step starts it; a worker is given its own
+# through CUDA_VISIBLE_DEVICES. Without --wait=0, a site's WaitTime ends a step soon after its first rank.
+EVERY_STEP: Flags = {"overlap": True, "mem": 0, "cpu-bind": "none", "wait": 0, "export": "ALL"}
+
 
 def shell(command: str) -> Program:
     """A user's shell command, which stops at its first error."""
@@ -72,11 +77,6 @@ class StepMaker:
         return Step(name, role, nodes, len(nodes) * per_node, program, gpus, flags)
 
     def srun(self, name: str, nodes: tuple[int, ...], per_node: int, *, mpi: bool) -> tuple[str, ...]:
-        """Every step overlaps the others, so none waits for resources and none is held to one CPU.
-
-        Each also sees all of the job's GPUs, which the shared container needs whichever step starts it.
-        A worker is given its own through CUDA_VISIBLE_DEVICES.
-        """
         if self.cluster.scheduler != "slurm":
             return ()
         flags: Flags = {
@@ -86,12 +86,9 @@ class StepMaker:
             "ntasks": len(nodes) * per_node,
             "ntasks-per-node": per_node,
             "distribution": "block",
-            "overlap": True,
-            "mem": 0,
-            "cpu-bind": "none",
             "mpi": self.cluster.mpi if mpi else "none",
             "kill-on-bad-exit": 1,
-            "export": "ALL",
+            **EVERY_STEP,
             **self.container,
             **self.cluster.srun,
         }

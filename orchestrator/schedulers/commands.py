@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from orchestrator.schedulers.api import Unreachable
 
 _FIRST_PATIENCE, _MOST_PATIENCE = 30.0, 240.0
-_OPTIONS = re.compile("SQUEUE_|SACCT_|SCANCEL_")  # a user's defaults, which would filter the answer
+_OPTIONS = re.compile("SQUEUE_|SACCT_|SCANCEL_|SINFO_")  # a user's defaults, which filter the answer
 
 
 class Failed(Unreachable):

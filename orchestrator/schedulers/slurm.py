@@ -21,6 +21,8 @@ from orchestrator.schedulers import runtime
 from orchestrator.schedulers.api import GONE, Refused, Sighting, Ticket, Unexplained, Unreachable
 from orchestrator.schedulers.commands import Commands, Failed
 
+_SQUEUE = ("squeue", "--me", "--all", "--noheader", "--states=all", "--format=%i|%T|%N|%j|%P|%r")
+_SACCT = ("sacct", "--allocations", "--noheader", "--parsable2", "--format=JobID,State,NodeList,JobName")
 _TRY_LATER = re.compile(
     r"timed out|Unable to contact|standby mode|temporarily|Zero Bytes|Connection (refused|reset)"
     r"|Transport endpoint|MaxSubmit|GrpSubmit|try again|Unexpected missing socket|Communication \w+ failure",
@@ -31,7 +33,7 @@ _NOT_THE_REQUEST = re.compile(
 )
 _HOPELESS = re.compile(
     r"Partition(TimeLimit|NodeLimit|Config)|BadConstraints|Invalid(Account|QOS)|(Account|QOS)NotAllowed"
-    r"|DependencyNeverSatisfied|(QOS|Assoc)Max\w*Per(Job|Node)|QOSMin"
+    r"|DependencyNeverSatisfied|(QOS|Assoc)Max\w*Per(Job|Node)|QOSMin|MaxMemPerLimit"
 )
 _NOTICE = re.compile(r"\*\*\* JOB (\d+) ON \S+ CANCELLED AT \S+ (?:DUE TO (PREEMPTION|TIME|NODE|JOB))?")
 _NOTICED = {
@@ -80,7 +82,8 @@ class Slurm:
         passed = _passed_on(env, plan)
         executor = _executor(ticket.attempt.path, boot, lambda script: self._sbatch(script, ticket, passed))
         # The shape goes with the flags: given as `nodes=`, submitit would expect one result for each task.
-        executor.update_parameters(use_srun=False, additional_parameters=_flags(ticket, plan))
+        # Its own wckey, "submitit", is refused where a site enforces them.
+        executor.update_parameters(use_srun=False, wckey=None, additional_parameters=_flags(ticket, plan))
         return str(executor.submit(supervise, str(ticket.attempt.path)).job_id)
 
     def _sbatch(self, script: Path, ticket: Ticket, env: Mapping[str, str]) -> str:
@@ -94,8 +97,7 @@ class Slurm:
         raise Unexplained(f"sbatch named no job: {said.strip()[:200]!r}")
 
     def query(self, tickets: Sequence[Ticket]) -> Mapping[str, Sequence[Sighting]]:
-        command = ("squeue", "--me", "--all", "--noheader", "--states=all", "--format=%i|%T|%N|%j|%r")
-        queue = parse_queue(self._commands.run(*command))
+        queue = parse_queue(self._commands.run(*_SQUEUE))
         found = {job.name: [self._believed(seen) for seen in queue[job.name]] for _, job in tickets}
         forgotten = {
             ticket.job.id: ticket
@@ -108,31 +110,17 @@ class Slurm:
 
     def _believed(self, seen: Sighting) -> Sighting:
         """An account or QOS may only seem invalid, until the controller next hears from the database."""
-        if (
-            seen.hopeless
-            and (seen.reason or "").startswith("Invalid")
-            and not self._lasts(seen.id, "invalid")
-        ):
+        if (seen.reason or "").startswith("Invalid") and not self._lasts(seen.id, "invalid"):
             return dataclasses.replace(seen, hopeless=False)
         return seen
 
     def _fates(self, forgotten: Mapping[str, Ticket]) -> list[Sighting]:
         """How jobs ended that the controller no longer lists: by the accounting, else by their logs."""
-        command = (
-            "sacct",
-            "--allocations",
-            "--noheader",
-            "--parsable2",
-            "--format=JobID,State,NodeList,JobName",
-        )
         try:
-            rows, down = (
-                parse_accounting(self._commands.run(*command, f"--jobs={','.join(forgotten)}")),
-                False,
-            )
+            said, down = self._commands.run(*_SACCT, f"--jobs={','.join(forgotten)}"), False
         except Unreachable as error:
-            rows, down = {}, "disabled" not in str(error)
-        fates = []
+            said, down = "", "disabled" not in str(error)
+        rows, fates = parse_accounting(said), []
         for id_, ticket in forgotten.items():
             row = rows.get((id_, ticket.job.name))
             if seen := (row if row and row.ended else _noticed(id_, ticket)):
@@ -165,10 +153,11 @@ def classify(error: str) -> Exception:
 
 def parse_queue(text: str) -> collections.defaultdict[str, list[Sighting]]:
     found = collections.defaultdict(list)
-    rows = re.findall(r"(?m)^(\d+)\|(\w+)\|([^|\n]*)\|([^|\n]*)\|(.*)$", text)
-    for id_, state, nodes, name, reason in rows:
+    rows = re.findall(r"(?m)^(\d+)\|(\w+)\|([^|\n]*)\|([^|\n]*)\|([^|\n]*)\|(.*)$", text)
+    for id_, state, nodes, name, partitions, reason in rows:
         pending = state == "PENDING"
-        hopeless = pending and bool(_HOPELESS.match(reason))
+        # Of several partitions, the reason speaks of only one.
+        hopeless = pending and "," not in partitions and bool(_HOPELESS.match(reason))
         held = pending and reason.replace("_", " ").startswith("launch failed")
         found[name].append(
             Sighting(id_, state, None if reason == "None" else reason, nodes or None, hopeless, held)
@@ -216,7 +205,7 @@ def _flags(ticket: Ticket, plan: Plan) -> Flags:
         "output": log,
         "error": log,
         "chdir": str(attempt.path),
-        "signal": "B:USR2@0",
+        "signal": "B:USR2@0",  # never sent; submitit's own would kill the steps 90 s before the limit
     }
     return {**plan.sbatch, **({"exclude": exclude} if exclude else {}), **own}
 

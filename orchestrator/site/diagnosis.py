@@ -12,8 +12,9 @@ from typing import Any, Literal
 from orchestrator.errors import Exit
 from orchestrator.model.result import StageResult
 from orchestrator.planning import jobs, locations
+from orchestrator.planning.steps import as_arguments
 from orchestrator.runs.folder import Run
-from orchestrator.site import trial
+from orchestrator.site import doctor_job
 
 NAMES = (
     "account",
@@ -27,21 +28,18 @@ NAMES = (
     "container",
     "MPI",
 )
-_THE_SITES = ("queue", "network", "GPUs")  # no profile can mend these
+_SITE_TO_BLAME = ("queue", "network", "GPUs")  # no profile can mend these
 
+_CHECK_GPU_REQUEST = "check `gpu_request`, `gpu_type` and `sbatch` against `sinfo -o %G`"
 # What sbatch or squeue says, the check that it fails, and the fix.
 _REFUSALS = (
     (r"account", "account", "set `account` to one that `sacctmgr show assoc user=$USER` lists"),
     (r"invalid ?qos|QOSNotAllowed", "account", "set `qos` to one that your account has, or remove it"),
-    (r"--segment", "flags", "remove `segment`: it needs Slurm 24.05 and a topology of blocks"),
+    (r"--segment|topology", "flags", "remove `segment`: it needs Slurm 24.05 and a topology of blocks"),
     (r"unrecognized option|ambiguous", "flags", "remove that flag from `sbatch`, or correct its name"),
     (r"invalid partition|no partition", "flags", "set `partition` to one that `sinfo` lists"),
     (r"QOSMin", "flags", "the QOS wants larger jobs: give doctor more --gpus-per-node or --nodes"),
-    (
-        r"gres|node configuration|tres",
-        "flags",
-        "check `gpu_request`, `gpu_type` and `sbatch` against `sinfo -o %G`",
-    ),
+    (r"gres|node configuration|tres", "flags", _CHECK_GPU_REQUEST),
     (r"", "flags", "compare `partition`, `qos` and `sbatch` with the site's rules"),
 )
 _NO_PYTHON = re.compile(
@@ -60,7 +58,7 @@ class Check:
 
 def exit_code(checks: Iterable[Check]) -> Exit:
     failed = (check.name for check in checks if check.status == "failed")
-    return Exit.worst(Exit.INFRASTRUCTURE if name in _THE_SITES else Exit.CENSORED for name in failed)
+    return Exit.worst(Exit.INFRASTRUCTURE if name in _SITE_TO_BLAME else Exit.CENSORED for name in failed)
 
 
 def complete(checks: Iterable[Check]) -> list[Check]:
@@ -98,14 +96,13 @@ class Diagnosis:
     def _accepted(self) -> Iterator[Check]:
         flags = self._plan.sbatch
         yield Check("account", "ok", f"accepted: {flags.get('account', 'your default')}")
-        words = (f"--{k}" if v is True else f"--{k}={v}" for k, v in flags.items() if k != "account")
+        words = as_arguments({**flags, "account": False})
         yield Check("flags", "ok", f"accepted: {' '.join(words) or 'none'}")
         yield Check("queue", "ok", f"job {self._result.job_id} started")
 
     def _within(self) -> Iterator[Check]:
-        reports = [
-            json.loads(line[7:]) for line in self._lines("nodes/logs/nodes.*.log") if line[:7] == "report "
-        ]
+        lines = self._lines("nodes/logs/nodes.*.log")
+        reports = [json.loads(line.partition(" ")[2]) for line in lines if line.startswith("report ")]
         if len(reports) < self._plan.nodes:
             yield self._no_report()
             return
@@ -131,13 +128,12 @@ class Diagnosis:
             said = re.sub(r"^\S+: line \d+: ", "", said)  # of the batch script
             return Check("interpreter", "failed", f"{python} does not run the job: {said}", fix)
         if reason and reason.code == "wrong_allocation":
-            return Check(
-                "GPUs" if "GPU" in reason.message else "flags", "failed", reason.message, _REFUSALS[-2][2]
-            )
-        if line := _first(lines, r"^srun: "):
-            return Check("flags", "failed", line, "remove that flag from `srun`, or correct it")
+            name = "GPUs" if "GPU" in reason.message else "flags"
+            return Check(name, "failed", reason.message, _CHECK_GPU_REQUEST)
         if line := _first(lines, r"gaierror"):
             return Check("network", "failed", f"a node cannot resolve its own name: {line}", "tell the site")
+        if line := _first(lines, r"^srun: "):
+            return Check("flags", "failed", line, "remove that flag from `srun`, or correct it")
         return Check("queue", "failed", self._why(None), (reason and reason.advice) or "read the job's logs")
 
     def _interpreter(self, reports: Sequence[dict[str, Any]]) -> Check:
@@ -151,15 +147,13 @@ class Diagnosis:
         if lacking := next((report for report in reports if report["missing"]), None):
             message = f"{lacking['node']} has no {', '.join(lacking['missing'])}"
             return Check("paths", "failed", message, "correct `models_root`, `models` or `container.mounts`")
-        if not (paths := trial.paths(self._cluster)):
+        if not (paths := doctor_job.paths(self._cluster)):
             return Check("paths", "skipped", "the profile names no models or mounts")
         return Check("paths", "ok", f"each node has {', '.join(paths)}")
 
     def _gpus(self, reports: Sequence[dict[str, Any]]) -> Check:
-        wanted, fix = (
-            self._plan.gpus_per_node,
-            "choose a partition with GPUs, or tell the site about the node",
-        )
+        wanted = self._plan.gpus_per_node
+        fix = "choose a partition with GPUs, or tell the site about the node"
         for report in (report for report in reports if report["driver"]):
             lines = report["driver"]["lines"]
             if not report["driver"]["works"]:
@@ -169,9 +163,8 @@ class Diagnosis:
             if len(lines) < wanted:
                 return Check("GPUs", "failed", f"{report['node']} shows {len(lines)} of {wanted} GPUs", fix)
         if unproved := [report for report in reports if not report["driver"]]:
-            given = f"Slurm gave {wanted} on each node, but " * bool(
-                {"gres", "gpus-per-node"} & {*self._plan.sbatch}
-            )
+            asked = self._plan.sbatch.keys() & {"gres", "gpus-per-node"}
+            given = f"Slurm gave {wanted} on each node, but " if asked else ""
             message = f"{given}no nvidia-smi on {_names(unproved)} could show that they work"
             return Check("GPUs", "warning", message, "if they have it, add its folder to PATH under `env`")
         return Check(

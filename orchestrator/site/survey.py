@@ -12,7 +12,7 @@ from orchestrator.errors import InfrastructureError, UserError
 from orchestrator.schedulers.api import Unreachable
 from orchestrator.schedulers.slurm import ask
 
-_GPU = re.compile(r"(?:^|,)(?:gres[:/])?gpu:(?:([^:,()]+):)?(?:no_consume:)?(\d+)(?=$|[,(])")
+_GPU = re.compile(r"(?:^|,)(?:gres[:/])?gpu:(?:(?!no_consume)([^:,()]+):)?(?:no_consume:)?(\d+)(?=$|[,(])")
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,8 @@ def take() -> Survey:
         mpi=tuple(re.findall(r"(?m)^\s*(pmix|pmi2)\s*$", _perhaps("srun", "--mpi=list") or "")),
         pyxis="--container-image" in (_perhaps("srun", "--help") or ""),
         trackable_gpus="cons_tres" in config.get("SelectType", "cons_tres"),
-        blocks="block" in config.get("TopologyPlugin", ""),
+        # From 25.05 a site may set its topologies in a file, without TopologyPlugin.
+        blocks="BlockName=" in (_perhaps("scontrol", "show", "topology") or ""),
         arch=arch[1] if arch else None,
         workdir=str(places.state_home()),
     )
@@ -72,7 +73,7 @@ def partitions() -> tuple[Partition, ...]:
         fix = "run this on a login node, or name one: `stagectl init --login HOST`, or `login:` in a profile"
         raise UserError("sinfo is not on PATH, so there is no Slurm here", fix)
     try:
-        return parse_partitions(ask("sinfo", "--noheader", "--exact", "--format=%P|%a|%l|%D|%G|%N"))
+        return parse_partitions(_ask("sinfo", "--noheader", "--exact", "--format=%P|%a|%l|%D|%G|%N"))
     except Unreachable as error:
         raise InfrastructureError(f"Slurm does not answer: {error}", "try again when `sinfo` works") from None
 
@@ -109,8 +110,14 @@ def _associations(cluster: str | None) -> tuple[Association, ...] | None:
     return tuple(sorted(found, key=lambda association: association.account != default))
 
 
+def _ask(*command: str) -> str:
+    """Without what a site's wrapper may add, such as colours, which no YAML file can hold."""
+    said = re.sub(r"\x1b\[[\d;]*m", "", ask(*command))
+    return "".join(char for char in said if char.isprintable() or char in "\n\t")
+
+
 def _perhaps(*command: str) -> str | None:
     try:
-        return ask(*command)
+        return _ask(*command)
     except Unreachable:
         return None

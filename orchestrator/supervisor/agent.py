@@ -3,6 +3,8 @@
 It reports what the node has, holds the ports that the case needs there, and answers every ping, which
 is the only timely sign that the node lives: srun does not notice one that has died. When its input
 ends, because the case is over or the supervisor is dead, it kills what the case left behind.
+
+It starts in the case's folder, where REQUEST says what to look at and which ports to hold.
 """
 
 from __future__ import annotations
@@ -19,7 +21,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+REQUEST = "state/agent.json"
 PORTS = range(20000, 32000)  # below the range from which Linux gives ports to outgoing connections
+_PART = 900  # srun cuts a line after 1,024 bytes, and may put another node's in between
 _leases: list[socket.socket] = []
 
 
@@ -86,9 +90,12 @@ def sweep(mark: str) -> None:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # so that a cancel is not taken for a lost node
-    index, request = os.environ["SLURM_PROCID"], json.loads(sys.stdin.readline())
+    index, request = os.environ["SLURM_PROCID"], json.loads(Path(REQUEST).read_bytes())
     try:
-        print(index, "node", json.dumps(describe(index, request)), flush=True)
+        report = json.dumps(describe(index, request))
+        for start in range(0, len(report), _PART):
+            print(index, "part", report[start : start + _PART], flush=True)
+        print(index, "node", flush=True)
         for _ in sys.stdin:
             print(index, "pong", flush=True)
     finally:

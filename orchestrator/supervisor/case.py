@@ -15,17 +15,18 @@ from orchestrator.model import codec
 from orchestrator.model.attempt import Status
 from orchestrator.model.plan import CasePlan, LoadPlan, Plan, Step
 from orchestrator.model.result import Reason
-from orchestrator.supervisor.crew import TICK, Crew
 from orchestrator.supervisor.journal import Fault, Journal
-from orchestrator.supervisor.monitor import Monitor
+from orchestrator.supervisor.monitor import LogMonitor
 from orchestrator.supervisor.probes import ServerProbe
 from orchestrator.supervisor.progress import Progress
-from orchestrator.supervisor.scripts import Values
+from orchestrator.supervisor.scripts import Placeholders
+from orchestrator.supervisor.steps import TICK, CaseSteps
 
 _LAUNCH_LIMIT = 300.0  # for a step's ranks to start, where no container has to be unpacked first
 _ECHOES = 0.2  # after a fault: time for the report of its cause, which may be a moment behind
 _GRACE = 1.0  # for servers to stop after a fault, when nothing depends on how they do
 _VERSION_WAIT = 5.0
+_EPILOG_WAIT = 10.0  # for srun to end, once the ranks of a set-up step have
 _SECOND_OPINION = 1.0  # for the other servers to answer, once one is sick
 
 
@@ -49,13 +50,13 @@ class CaseRun:
     def __init__(self, case: CasePlan, job: Context) -> None:
         folder = job.folder / case.folder
         self._case, self._job, self._journal = case, job, job.journal
-        self._values = Values({**job.names, "case.dir": str(folder), "case.mark": os.urandom(12).hex()})
-        self._monitor = Monitor(case, folder)
+        self._values = Placeholders({**job.names, "case.dir": str(folder), "case.mark": os.urandom(12).hex()})
+        self._monitor = LogMonitor(case, folder)
         self._probes: list[ServerProbe] = []
         self._progress: Progress | None = None
         self._ready_by = time.monotonic() + job.plan.limits.startup
         self._enter("launch")
-        self._crew = Crew(job.plan, case, folder, self._values, job.journal)
+        self._steps = CaseSteps(job.plan, case, folder, self._values, job.journal)
 
     def run(self) -> Reason | None:
         """Returns the fault that ended the case, if one did."""
@@ -69,17 +70,17 @@ class CaseRun:
                 self._abort(None)
             else:
                 sizes = self._begin_shutdown()
-                self._crew.stop_servers(self._job.plan.limits.shutdown, sizes, self._job.interrupted)
+                self._steps.stop_servers(self._job.plan.limits.shutdown, sizes, self._job.interrupted)
             return None
         finally:
-            self._crew.dismiss()
+            self._steps.kill_all()
             self._journal.note("done")
 
     def _measure(self) -> None:
-        nodes = self._crew.nodes
+        nodes = self._steps.nodes
         self._until(lambda: nodes.have_reported(self._job.folder / self._case.folder))
         nodes.inspect()
-        nodes.teach(self._values)
+        nodes.fill_in(self._values)
         for step in self._case.setup:
             self._set_up(step)
         if self._case.servers:
@@ -90,21 +91,22 @@ class CaseRun:
 
     def _set_up(self, step: Step) -> None:
         self._enter("setup")
-        running = self._crew.start(step)
-        self._until(lambda: running.status is not None or running.failed)
+        running = self._steps.start(step)
+        self._until(lambda: running.finished or running.failed)
+        self._until(lambda: running.status is not None or running.failed, _EPILOG_WAIT)
         if running.failed:
             raise self._fault("setup_failed", f"{step.name} failed", step)
 
     def _start_servers(self) -> None:
         self._enter("startup")
         waiting = list(self._case.servers)
-        version = self._case.version and self._crew.start(self._case.version)
+        version = self._case.version and self._steps.start(self._case.version)
 
         def all_ready() -> bool:
             ready = {probe.step.name for probe in self._probes if probe.waiting_for is None}
             for step in [step for step in waiting if ready.issuperset(step.program.after)]:
                 waiting.remove(step)
-                self._crew.start(step)
+                self._steps.start(step)
                 self._probes.append(ServerProbe(step, self._values))
                 self._probes[-1].start()
             return len(ready) == len(self._case.servers)
@@ -116,14 +118,14 @@ class CaseRun:
         self._until(lambda: not self._monitor.absent_at_startup(), self._job.plan.log_lag)
         if self._monitor.absent_at_startup():
             self._catch_up()
-            self._object_to(self._monitor.absent_at_startup())
+            self._raise_if(self._monitor.absent_at_startup())
 
     def _run_load(self, load: LoadPlan) -> None:
-        step, nodes = load.step, self._crew.nodes
+        step, nodes = load.step, self._steps.nodes
         (self._job.folder / self._case.folder / step.name).mkdir()
         self._journal.note("load", step=step.name, data=self._monitor.sizes())
         self._monitor.begin_load(load)
-        before, client = self._tokens(), self._crew.start(step)
+        before, client = self._tokens(), self._steps.start(step)
         self._until(lambda: client.heard("started") or client.status is not None)
         self._progress = Progress(self._case.selector, load, self._journal, before)
         self._until(lambda: client.exits or client.status is not None)
@@ -150,31 +152,31 @@ class CaseRun:
             self._check_limits()
             if time.monotonic() >= self._next_read:
                 self._follow_logs()
-            self._crew.nodes.ping()
-            self._crew.listen(0 if time.monotonic() >= self._next_read else TICK)
+            self._steps.nodes.ping()
+            self._steps.listen(0 if time.monotonic() >= self._next_read else TICK)
 
     def _catch_up(self) -> None:
         now, self._next_read = time.monotonic(), 0.0
         self._until(lambda: self._monitor.read_until >= now)
 
     def _check_job(self) -> None:
-        job, nodes = self._job, self._crew.nodes
+        job, nodes = self._job, self._steps.nodes
         if job.interrupted():
             raise Interrupted
         if job.journal.error:
             raise job.journal.error
-        if nodes.silent(nodes.patience) or not nodes.watched:  # the roll call will say which node, if any
+        if nodes.silent(nodes.patience) or not nodes.watched:  # _abort finds out which node, if any
             message = "the step that watches the nodes " + ("fell silent" if nodes.watched else "ended early")
             raise Fault("node_failure", "infrastructure", message, worker="agent", retry=True)
 
     def _check_servers(self) -> None:
-        for running in self._crew.servers:
+        for running in self._steps.servers:
             if running.exits or running.status is not None:
                 raise self._fault("worker_died", f"{running.step.name} ended early", running.step)
         if any(probe.sickness for probe in self._probes):
             # Servers are listed after those that they depend on, so the first sick one is the cause.
             asked = self._ask_servers()
-            self._crew.wait(
+            self._steps.wait(
                 lambda: all(p.sickness or p.well_at >= asked for p in self._probes), _SECOND_OPINION
             )
             probe = next(probe for probe in self._probes if probe.sickness)
@@ -182,13 +184,11 @@ class CaseRun:
             raise self._fault("worker_died", message, probe.step)
 
     def _check_limits(self) -> None:
-        now, limits, crew = time.monotonic(), self._job.plan.limits, self._crew
+        now, limits, steps = time.monotonic(), self._job.plan.limits, self._steps
         # A set-up step may first have to pull its image.
-        for running in (
-            crew.nodes.agent,
-            *(r for r in crew.steps if r.step.role not in ("setup", "version")),
-        ):
-            begun = running.heard("node" if running is crew.nodes.agent else "started")
+        prompt = (running for running in steps.started if running.step.role not in ("setup", "version"))
+        for running in (steps.nodes.agent, *prompt):
+            begun = running.heard("node" if running is steps.nodes.agent else "started")
             if len(begun) < running.step.tasks and now > running.began + _LAUNCH_LIMIT:
                 message = f"{running.step.name} was not launched within {now - running.began:.0f} s"
                 raise Fault("timeout", "infrastructure", message, worker=running.step.name, retry=True)
@@ -200,7 +200,7 @@ class CaseRun:
     def _awaited(self) -> tuple[Step | None, str]:
         for probe in (probe for probe in self._probes if probe.waiting_for):
             return probe.step, f"and {probe.step.name} is not ready: {probe.waiting_for}"
-        for running in (r for r in self._crew.steps if r.step.role == "setup" and r.status is None):
+        for running in (r for r in self._steps.started if r.step.role == "setup" and not r.finished):
             return running.step, f"and {running.step.name} has not ended"
         return None, f"in the {self._phase} phase"
 
@@ -209,7 +209,7 @@ class CaseRun:
         caught_up = self._monitor.read()
         pause = min(2.0, max(0.1, (time.monotonic() - self._entered) / 20))
         self._next_read = time.monotonic() + (pause if caught_up else 0)
-        self._object_to(self._monitor.breach())
+        self._raise_if(self._monitor.breach())
         if progress := self._progress:
             progress.update(self._monitor.requests, self._tokens())
             stalled = progress.advanced + (self._case.stall or math.inf)
@@ -229,7 +229,7 @@ class CaseRun:
             probe.ask_now()
         return asked
 
-    def _object_to(self, breach: Breach | None) -> None:
+    def _raise_if(self, breach: Breach | None) -> None:
         if breach:
             raise Fault(
                 breach.code, breach.blame, breach.message, rule=breach.rule.name, advice=breach.advice
@@ -238,7 +238,7 @@ class CaseRun:
     def _fault(self, code: str, message: str, step: Step | None = None) -> Fault:
         if step is None:  # before the nodes have reported, nothing of the product has run
             return Fault(code, "infrastructure" if self._phase == "launch" else "product", message)
-        node = self._crew.nodes.name(step.node_of(0))
+        node = self._steps.nodes.name(step.node_of(0))
         return Fault(code, "product", message, role=step.role, worker=step.name, rank=0, node=node)
 
     def _abort(self, reason: Reason | None) -> None:
@@ -246,12 +246,12 @@ class CaseRun:
             self._progress.note()
         if reason:
             self._journal.note("fault", data=codec.encode(reason))
-            self._crew.wait(bool, _ECHOES)
+            self._steps.wait(lambda: False, _ECHOES)
         if reason and reason.code in ("deadlock", "timeout"):
-            self._crew.save_stacks()
-        self._crew.roll_call()
+            self._steps.save_stacks()
+        self._steps.note_lost_nodes()
         self._begin_shutdown()
-        self._crew.cut_short(min(_GRACE, self._job.plan.limits.shutdown))
+        self._steps.cut_short(min(_GRACE, self._job.plan.limits.shutdown))
 
     def _begin_shutdown(self) -> dict[str, int]:
         for probe in self._probes:

@@ -23,35 +23,35 @@ _STOP_POLL = 2.0
 def supervise(path: str) -> None:
     attempt = AttemptFolder(Path(path))
     journal = Journal(attempt)
-    orders = _Orders(attempt, journal)
+    stop = _StopRequests(attempt, journal)
     plan = attempt.plan()
     assert plan
     job_id = os.environ["SLURM_JOB_ID"] if plan.scheduler == "slurm" else str(os.getpid())
     if not attempt.save(Claim(job_id)):
         return  # a submission was repeated, and the other copy came first
     try:
-        healthy = _run(plan, attempt, job_id, journal, orders)
+        healthy = _run(plan, attempt, job_id, journal, stop)
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT)
         advice = "free space in the run folder" if full else None
         reason = Reason("node_failure", "infrastructure", f"the job could not go on: {error}", advice=advice)
         journal.note("fault", data=codec.encode(reason))
         healthy = False
-    attempt.save(End(time.time(), orders.signalled))
+    attempt.save(End(time.time(), stop.signalled))
     if not healthy:
         sys.exit(3)  # so that Slurm's accounting shows the job as failed
 
 
-def _run(plan: Plan, attempt: AttemptFolder, job_id: str, journal: Journal, orders: _Orders) -> bool:
+def _run(plan: Plan, attempt: AttemptFolder, job_id: str, journal: Journal, stop: _StopRequests) -> bool:
     shape = nodes.shape(plan)
     journal.note("job", data={"id": job_id, **shape})
     if shape != {"nodes": plan.nodes, "tasks": plan.tasks}:
         return False
     names = {"run.dir": str(attempt.run), "run.secret": os.urandom(32).hex(), "job.id": job_id}
-    job = Context(plan, attempt.path, journal, names, time.monotonic() + _time_allowed(plan), orders.stopped)
+    job = Context(plan, attempt.path, journal, names, time.monotonic() + _time_allowed(plan), stop.requested)
     healthy = True
     for case in plan.cases:
-        if orders.stopped():
+        if stop.requested():
             return False
         journal.case = case.folder
         fault = CaseRun(case, job).run()
@@ -59,7 +59,7 @@ def _run(plan: Plan, attempt: AttemptFolder, job_id: str, journal: Journal, orde
         if fault and (fault.blame == "infrastructure" or time.monotonic() > job.deadline):
             return False
         healthy = healthy and not fault
-    return healthy and not orders.signalled
+    return healthy and not stop.signalled
 
 
 def _time_allowed(plan: Plan) -> float:
@@ -70,7 +70,7 @@ def _time_allowed(plan: Plan) -> float:
     return min(plan.limits.total, granted - min(30, granted / 6))
 
 
-class _Orders:
+class _StopRequests:
     """Signals, and the file that stands in for them when the controller is down."""
 
     def __init__(self, attempt: AttemptFolder, journal: Journal) -> None:
@@ -84,7 +84,7 @@ class _Orders:
     def _on_signal(self, *_: object) -> None:
         self.signalled = True
 
-    def stopped(self) -> bool:
+    def requested(self) -> bool:
         due = time.monotonic() - self._looked > _STOP_POLL
         if not self._stopped and (self.signalled or due):
             self._looked = time.monotonic()

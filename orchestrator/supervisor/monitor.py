@@ -15,7 +15,7 @@ from orchestrator.model.plan import CasePlan, LoadPlan
 _TURN = 0.5  # seconds of reading, after which the processes get the supervisor's attention again
 
 
-class Monitor:
+class LogMonitor:
     def __init__(self, case: CasePlan, folder: Path) -> None:
         self.tokens: collections.Counter[str] = collections.Counter()  # by role
         self.requests = 0

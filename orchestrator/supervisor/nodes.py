@@ -13,11 +13,11 @@ from orchestrator.evidence import patterns
 from orchestrator.model import codec
 from orchestrator.model.plan import PORT, CasePlan, Plan
 from orchestrator.supervisor.journal import Fault
-from orchestrator.supervisor.processes import Running
-from orchestrator.supervisor.scripts import Values
+from orchestrator.supervisor.processes import RunningStep
+from orchestrator.supervisor.scripts import Placeholders
 
 _PING_INTERVAL = 1.0
-_TASK_EXITED = r"srun: error: (?P<node>[^\s:]+): tasks? [\d,-]+: Exited"
+_TASK_FAILED = r"srun: error: (?P<node>[^\s:]+): tasks? [\d,-]+: (?!Terminated)"
 _CLEAN_GPU = 0.1  # the share of its memory that may be in use before anything of ours has started
 
 
@@ -28,34 +28,37 @@ def shape(plan: Plan) -> dict[str, int]:
     return {"nodes": int(os.environ["SLURM_JOB_NUM_NODES"]), "tasks": int(os.environ.get("SLURM_NTASKS", 0))}
 
 
+def agent_request(plan: Plan, case: CasePlan, mark: str) -> dict[str, Any]:
+    ports: dict[str, dict[str, int]] = collections.defaultdict(dict)
+    for name, node, count in PORT.findall(json.dumps(codec.encode(case.steps))):
+        ports[node][name] = int(count or 1)
+    return {
+        "host": "127.0.0.1" if plan.scheduler == "local" else None,
+        # A later case may find the memory of an earlier one still being freed.
+        "gpu_memory": plan.scheduler == "slurm" and not plan.simulated and case is plan.cases[0],
+        "paths": [item.path for item in case.inputs],
+        "ports": ports,
+        "mark": mark,
+    }
+
+
 class Nodes:
-    def __init__(self, plan: Plan, case: CasePlan, agent: Running, mark: str) -> None:
+    def __init__(self, plan: Plan, case: CasePlan, agent: RunningStep) -> None:
         self.reports: dict[int, dict[str, Any]] = {}
         self.agent, self.patience = agent, plan.node_silence
         self._plan, self._case = plan, case
         self._unanswered: dict[int, float] = {}  # since when
         self._heard: dict[int, float] = {}  # when last
         self._pinged = time.monotonic()
-        ports: dict[str, dict[str, int]] = collections.defaultdict(dict)
-        for name, node, count in PORT.findall(json.dumps(codec.encode(case.steps))):
-            ports[node][name] = int(count or 1)
-        # A later case may find the memory of an earlier one still being freed.
-        fresh = plan.scheduler == "slurm" and not plan.simulated and case is plan.cases[0]
-        request = {
-            "host": "127.0.0.1" if plan.scheduler == "local" else None,
-            "gpu_memory": fresh,
-            "paths": [item.path for item in case.inputs],
-            "ports": ports,
-            "mark": mark,
-        }
-        agent.greeting = json.dumps(request)
-        agent.tell(agent.greeting)
+        self._parts: dict[int, str] = collections.defaultdict(str)  # of the reports
 
     def hear(self, node: int, word: str, text: str) -> None:
         self._unanswered.pop(node, None)
         self._heard[node] = time.monotonic()
-        if word == "node":
-            self.reports[node] = json.loads(text)
+        if word == "part":
+            self._parts[node] += text
+        elif word == "node":
+            self.reports[node] = json.loads(self._parts[node])
 
     def name(self, node: int) -> str | None:
         return self.reports.get(node, {}).get("name")
@@ -73,11 +76,10 @@ class Nodes:
         """srun carries on without an agent that could not start, and only its log says so."""
         if len(self.reports) == self._plan.nodes:
             return True
-        if hit := patterns.compiled(_TASK_EXITED).first(folder / self.agent.step.log("srun")):
+        if hit := patterns.compiled(_TASK_FAILED).first(folder / self.agent.step.log("srun")):
             node = hit.groups["node"]
             advice = "`workdir` and `python` must exist on every node; `stagectl doctor` checks them"
-            where = {"worker": "agent", "node": node, "advice": advice, "retry": True, "blames_node": True}
-            raise Fault("node_failure", "infrastructure", f"stagectl could not start on {node}", **where)
+            raise _bad_node(f"stagectl could not start on {node}", worker="agent", node=node, advice=advice)
         return False
 
     def answered(self, asked: float) -> bool:
@@ -92,14 +94,13 @@ class Nodes:
     def watched(self) -> bool:
         return self.agent.status is None and not self.agent.exits
 
-    def teach(self, values: Values) -> None:
+    def fill_in(self, values: Placeholders) -> None:
         """Give the placeholders their values, once every node has reported."""
         per_node = self._plan.gpus_per_node
         gpus: dict[int, list[str]] = {}
         for node, report in self.reports.items():
-            values.names |= {
-                f"{k}.{node}": report[v] for k, v in (("node", "name"), ("host", "host"), ("ip", "ip"))
-            }
+            values.names[f"node.{node}"] = report["name"]
+            values.names |= {f"{key}.{node}": report[key] for key in ("host", "ip")}
             values.names |= {name: str(port) for name, port in report["ports"].items()}
             first = node * per_node if self._plan.scheduler == "local" else 0  # local nodes share one machine
             own = report["gpus"][first:]
@@ -119,17 +120,11 @@ class Nodes:
                 advice = "put it on storage that the compute nodes mount"
                 message = f"the {item.what} {item.path} does not exist on {node}"
                 raise Fault("setup_failed", "definition", message, node=node, advice=advice)
-            for used, total in (
-                memory for memory in report["gpu_memory"] if memory[0] > _CLEAN_GPU * memory[1]
-            ):
+            for used, total in (gpu for gpu in report["gpu_memory"] if gpu[0] > _CLEAN_GPU * gpu[1]):
                 message = f"a GPU of {node} had {used:.0f} of {total:.0f} MiB in use before anything started"
                 advice = "have the node's administrators end what an earlier job left there"
-                raise Fault(
-                    "node_failure",
-                    "infrastructure",
-                    message,
-                    node=node,
-                    advice=advice,
-                    retry=True,
-                    blames_node=True,
-                )
+                raise _bad_node(message, node=node, advice=advice)
+
+
+def _bad_node(message: str, **where: str | None) -> Fault:
+    return Fault("node_failure", "infrastructure", message, retry=True, blames_node=True, **where)

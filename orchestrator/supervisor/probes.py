@@ -6,13 +6,14 @@ import contextlib
 import dataclasses
 import http.client
 import re
+import string
 import threading
 import time
 from typing import NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from orchestrator.model.plan import Probe, Step
-from orchestrator.supervisor.scripts import Values
+from orchestrator.supervisor.scripts import Placeholders
 
 _TIMEOUT = 5.0
 _HEALTH_INTERVAL = 1.0
@@ -28,11 +29,9 @@ class Answer(NamedTuple):
 def ask(probe: Probe) -> Answer:
     """Straight to the server, whatever proxy the environment names."""
     url = urlsplit(probe.url)
-    connection = http.client.HTTPConnection(url.netloc, timeout=60 if probe.post else _TIMEOUT)
+    connection = http.client.HTTPConnection(url.netloc, timeout=_TIMEOUT)
     try:
-        headers = {"Content-Type": "application/json"} if probe.post else {}
-        body = probe.post.encode() if probe.post else None
-        connection.request("POST" if body else "GET", url.path, body, headers)
+        connection.request("GET", quote(url.path + f"?{url.query}" * bool(url.query), string.punctuation))
         response = connection.getresponse()
         return Answer(response.status, response.read(8 << 20).decode(errors="replace"))
     except (OSError, http.client.HTTPException) as error:
@@ -55,14 +54,12 @@ def complaint(probe: Probe, answer: Answer) -> str | None:
 class ServerProbe(threading.Thread):
     """Watches one server from a thread, so that a slow answer never holds up the supervisor."""
 
-    def __init__(self, step: Step, values: Values) -> None:
+    def __init__(self, step: Step, values: Placeholders) -> None:
         super().__init__(daemon=True)
         self.step, program = step, step.program
 
         def fill(probe: Probe) -> Probe:
-            return dataclasses.replace(
-                probe, url=values.fill(probe.url), post=probe.post and values.fill(probe.post)
-            )
+            return dataclasses.replace(probe, url=values.fill(probe.url))
 
         self.waiting_for: str | None = "its first probe"  # None once the server is ready
         self.sickness: str | None = None
@@ -111,5 +108,5 @@ class ServerProbe(threading.Thread):
             self.tokens = max(self.tokens, int(total))
 
     def _pause(self, seconds: float) -> None:
-        self._wake.wait(seconds)
-        self._wake.clear()
+        if self._wake.wait(seconds):
+            self._wake.clear()

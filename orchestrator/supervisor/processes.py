@@ -33,12 +33,11 @@ _AFTER_A_PAUSE = ("sh", "-c", 'sleep 2; exec "$@"', "sh")
 
 
 @dataclass(eq=False)
-class Running:
+class RunningStep:
     """A step under way: one srun, or one process for each rank."""
 
     step: Step
     launches: Sequence[tuple[Sequence[str], Mapping[str, str]]]  # the command and environment of each process
-    greeting: str | None = None  # the first order
     processes: list[subprocess.Popen[bytes]] = field(default_factory=list)
     open_pipes: int = 0
     errors_from: int = 0  # where the latest launch begins in srun's log
@@ -58,6 +57,11 @@ class Running:
         return [rank for word in ("server-exited", "exited") for rank in self.heard(word)]
 
     @property
+    def finished(self) -> bool:
+        """Every rank has exited. srun may go on, for an epilog or while the controller is down."""
+        return self.status is not None or len(self.heard("exited")) == self.step.tasks
+
+    @property
     def failed(self) -> bool:
         statuses = (status for word in ("server-exited", "exited") for status in self.heard(word).values())
         return bool(self.status) or any(status != "0" for status in statuses)
@@ -65,13 +69,15 @@ class Running:
     def tell(self, order: str) -> None:
         """To every rank. An order that does not fit into the pipe is dropped: nobody is reading it."""
         for process in self.processes:
+            assert process.stdin
             with contextlib.suppress(OSError, ValueError):
-                os.write(process.stdin.fileno(), f"{order}\n".encode()) if process.stdin else None
+                os.write(process.stdin.fileno(), f"{order}\n".encode())
 
     def hang_up(self) -> None:
         for process in self.processes:
+            assert process.stdin
             with contextlib.suppress(OSError):
-                process.stdin.close() if process.stdin else None
+                process.stdin.close()
 
     def kill(self, *, force: bool = False) -> None:
         """srun answers SIGTERM by killing its ranks. SIGKILL would leave them, so it is the last resort."""
@@ -82,7 +88,7 @@ class Running:
 
 
 class Message(NamedTuple):
-    source: Running
+    source: RunningStep
     rank: int | None  # None when the step itself has ended
     word: str
     text: str
@@ -90,21 +96,21 @@ class Message(NamedTuple):
 
 class Processes:
     def __init__(self, folder: Path) -> None:
-        self.running: dict[str, Running] = {}
+        self.running: dict[str, RunningStep] = {}
         self._folder = folder
         self._selector = selectors.DefaultSelector()
         self._partial: dict[int, bytes] = {}
 
-    def start(self, step: Step, srun: Sequence[str], command: Sequence[str]) -> Running:
+    def start(self, step: Step, srun: Sequence[str], command: Sequence[str]) -> RunningStep:
         env = {name: value for name, value in os.environ.items() if not name.startswith(_JOB_OPTIONS)}
         launches = [(["srun", *srun, *command], env)]
         if not srun:
             launches = [(list(command), {**env, **_task_variables(step, rank)}) for rank in range(step.tasks)]
-        running = self.running[step.name] = Running(step, launches)
+        running = self.running[step.name] = RunningStep(step, launches)
         self._launch(running)
         return running
 
-    def _launch(self, running: Running, prefix: Sequence[str] = ()) -> None:
+    def _launch(self, running: RunningStep, prefix: Sequence[str] = ()) -> None:
         running.processes, running.open_pipes, running.began = [], len(running.launches), time.monotonic()
         with (self._folder / running.step.log("srun")).open("ab") as errors:
             running.errors_from = errors.tell()
@@ -123,10 +129,8 @@ class Processes:
                 os.set_blocking(process.stdin.fileno(), False)
                 self._selector.register(process.stdout, selectors.EVENT_READ, running)
                 running.processes.append(process)
-        if running.greeting:
-            running.tell(running.greeting)
 
-    def _met_an_outage(self, running: Running) -> bool:
+    def _met_an_outage(self, running: RunningStep) -> bool:
         """Servers that have loaded for an hour are worth waiting for the controller."""
         if running.killed or any(running.said.values()) or time.monotonic() > running.asked + _OUTAGE:
             return False
@@ -163,21 +167,23 @@ class Processes:
             running.hang_up()
 
 
-def _hear(running: Running, rank: int, word: str, text: str) -> Iterator[Message]:
+def _hear(running: RunningStep, rank: int, word: str, text: str) -> Iterator[Message]:
     """Only the first word of an exit counts."""
     if rank < running.step.tasks and not (word == "exited" and rank in running.heard(word)):
         running.heard(word)[rank] = text
         yield Message(running, rank, word, text)
 
 
-def _poll(running: Running, codes: Sequence[int | None]) -> Iterator[Message]:
+def _poll(running: RunningStep, codes: Sequence[int | None]) -> Iterator[Message]:
     statuses = {rank: 128 - code if code < 0 else code for rank, code in enumerate(codes) if code is not None}
     if not running.step.srun and not running.killed:  # a wrapper that was itself killed cannot tell
         for rank in (rank for rank in statuses if (codes[rank] or 0) < 0):
             yield from _hear(running, rank, "exited", str(statuses[rank]))
-    if not running.open_pipes and None not in codes:
-        if not running.step.srun:
-            running.kill()  # what its ranks left behind, as Slurm would
+    if None in codes:
+        return
+    if not running.step.srun:
+        running.kill()  # what its ranks left behind, as Slurm would; it may be holding a pipe open
+    if not running.open_pipes:
         running.status = max(statuses.values())
         yield Message(running, None, "step-ended", "")
 

@@ -16,7 +16,7 @@ _LIST_VARIABLES = r"env | sed -n 's/^\([A-Za-z_][A-Za-z0-9_]*\)=.*/\1/p'"
 
 
 @dataclass
-class Values:
+class Placeholders:
     """What the running job knows."""
 
     names: dict[str, str]
@@ -35,7 +35,7 @@ class Values:
         return " ".join(map(self.word, words))
 
 
-def write(step: Step, values: Values, folder: Path) -> tuple[str, ...]:
+def write(step: Step, values: Placeholders, folder: Path) -> tuple[str, ...]:
     """Write the step's files and scripts into the case's folder. Returns what each task must run there."""
     scripts = {
         f"steps/{step.name}.sh": _task(step, values),
@@ -49,7 +49,7 @@ def write(step: Step, values: Values, folder: Path) -> tuple[str, ...]:
     return ("sh", f"steps/{step.name}.sh")
 
 
-def _task(step: Step, values: Values) -> str:
+def _task(step: Step, values: Placeholders) -> str:
     program = step.program
     lines = [f'export STAGECTL_STEP={step.name} STAGECTL_RANK="$SLURM_PROCID"']
     if step.gpus:
@@ -69,7 +69,7 @@ def _task(step: Step, values: Values) -> str:
     return "\n".join([*lines, f"set -- {start}", _read("rank.sh")])
 
 
-def _command(step: Step, values: Values) -> str:
+def _command(step: Step, values: Placeholders) -> str:
     commands = (step.program.command, *step.program.rank_commands)
     return "\n".join(
         [_by_rank([f"set -- {values.line(command)}" for command in commands]), _read("server.sh")]

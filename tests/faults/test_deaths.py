@@ -136,8 +136,29 @@ def test_a_step_is_started_again_after_an_outage_and_sruns_chatter_is_no_report(
     assert len(list(on_slurm.out.glob("stages/*/*/case-1/.tried*"))) == 2
 
 
-def test_a_node_on_which_nothing_can_start(on_slurm, monkeypatch):
-    script = f'[ "$SLURMD_NODENAME" = node2 ] && exit 2; exec {sys.executable} "$@"'
+def test_a_sites_wait_time_does_not_end_a_setup_that_is_slower_on_one_node(on_slurm, monkeypatch):
+    on_slurm.put_on_path(monkeypatch, "srun", f'SLURM_WAIT=1 exec {shutil.which("srun")} "$@"')
+    on_slurm({}, code=0, setup='[ "$STAGECTL_RANK" = 0 ] || sleep 3')
+
+
+@pytest.mark.soak
+def test_a_finished_setup_whose_srun_never_ends_holds_nothing_up(on_slurm, monkeypatch):
+    srun = shutil.which("srun")
+    script = f'case $1 in *=setup) {srun} "$@"; exec sleep 600 ;; esac; exec {srun} "$@"'
+    on_slurm.put_on_path(monkeypatch, "srun", script)
+    on_slurm({}, code=0, setup="true")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_a_step_ends_though_a_stray_process_holds_its_pipe(local):
+    local({}, code=0, setup="exec 5>/proc/$STAGECTL_WRAPPER/fd/3; sleep 600 &")
+    (startup,) = (event for event in local.events("phase") if event["text"] == "startup")
+    assert next(e for e in local.events("step-ended") if e["step"] == "setup")["time"] < startup["time"]
+
+
+@pytest.mark.parametrize("failure", ["exit 2", "kill -9 $$"])
+def test_a_node_on_which_nothing_can_start(on_slurm, monkeypatch, failure):
+    script = f'[ "$SLURMD_NODENAME" = node2 ] && {failure}; exec {sys.executable} "$@"'
     on_slurm.put_on_path(monkeypatch, "site-python", script)
     on_slurm.profile["python"] = shutil.which("site-python")
     assert gist(on_slurm({}, code=4), "node") == ("node_failure", "infrastructure", "node2")

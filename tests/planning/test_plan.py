@@ -1,5 +1,8 @@
 import pytest
 
+from orchestrator.definitions.selection import Selection, select
+from orchestrator.model.cluster import Cluster, Container
+from orchestrator.planning import planner
 from tests.support.command import REFERENCE
 
 
@@ -75,6 +78,18 @@ def test_a_model_is_a_hub_id_or_a_path(stagectl, standins, model, passed):
     profile = standins.profile(models_root="/data")
     (plan,) = stagectl.json("plan", standins.stage(model=model), "--cluster", profile)["stages"]
     assert steps(plan)["gen0"]["program"]["command"][1] == passed
+
+
+@pytest.mark.parametrize("path", ["/my models", "/a,b", "/a:b", "/$(id)", '/a"b', "/`id`", "/a\\b", "/a\nb"])
+def test_what_pyxis_cannot_mount_is_refused(standins, path):
+    def refused(cluster, **changes):
+        (stage,) = select(Selection((str(standins.stage(**changes)),))).stages
+        return "".join(planner.plan(stage, cluster).unsupported)
+
+    pyxis = Cluster("site", container=Container("/engine.sqsh", mounts=("/shared", "/a:/b:ro+rprivate")))
+    assert "pyxis cannot mount" in refused(pyxis, model=path)
+    assert not refused(pyxis, model=f"/shared{path}")
+    assert not refused(Cluster("bare"), model=path)
 
 
 def test_it_says_when_a_deadlock_could_not_be_seen(stagectl, standins):

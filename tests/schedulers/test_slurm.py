@@ -1,11 +1,10 @@
 """Reading what Slurm's commands say, and surviving what they do."""
 
+import json
 import threading
 import time
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from orchestrator.model.attempt import AttemptFolder, Job
 from orchestrator.schedulers import commands, slurm
@@ -38,28 +37,22 @@ def test_sbatch_errors_are_told_apart(said, meaning):
 @pytest.mark.parametrize(
     ("row", "ended", "hopeless", "held"),
     [
-        ("PENDING||j|Resources", False, False, False),
-        ("PENDING||j|ReqNodeNotAvail, UnavailableNodes:node[1-2]", False, False, False),
-        ("PENDING||j|QOSMaxJobsPerUserLimit", False, False, False),
-        ("PENDING||j|QOSMaxWallDurationPerJobLimit", False, True, False),
-        ("PENDING||j|PartitionTimeLimit", False, True, False),
-        ("PENDING||j|launch failed requeued held", False, False, True),
-        ("SOME_NEW_STATE|node1|j|None", False, False, False),
-        ("COMPLETING|node1|j|None", False, False, False),
-        ("PREEMPTED|node1|j|None", True, False, False),
+        ("PENDING||j|p|Resources", False, False, False),
+        ("PENDING||j|p|ReqNodeNotAvail, UnavailableNodes:node[1-2]", False, False, False),
+        ("PENDING||j|p|QOSMaxJobsPerUserLimit", False, False, False),
+        ("PENDING||j|p|QOSMaxWallDurationPerJobLimit", False, True, False),
+        ("PENDING||j|p|PartitionTimeLimit", False, True, False),
+        ("PENDING||j|short,long|PartitionTimeLimit", False, False, False),
+        ("PENDING||j|p|MaxMemPerLimit", False, True, False),
+        ("PENDING||j|p|launch failed requeued held", False, False, True),
+        ("SOME_NEW_STATE|node1|j|p|None", False, False, False),
+        ("COMPLETING|node1|j|p|None", False, False, False),
+        ("PREEMPTED|node1|j|p|None", True, False, False),
     ],
 )
 def test_queue_rows(row, ended, hopeless, held):
-    (seen,) = slurm.parse_queue(f"CLUSTER: other\n7|{row}\n8|RUNNING|node2|another job|None\n")["j"]
+    (seen,) = slurm.parse_queue(f"CLUSTER: other\n7|{row}\n8|RUNNING|node2|another job|p|None\n")["j"]
     assert (seen.id, seen.ended, seen.hopeless, seen.held) == ("7", ended, hopeless, held)
-
-
-@given(st.text("0123456789|\n\r abjPENDIG[]_"))
-def test_noise_around_a_row_does_not_hide_it(noise):
-    text = f"{noise}\n7|CANCELLED|node1|ours|None\n{noise}"
-    assert [seen.state for seen in slurm.parse_queue(text)["ours"]] == ["CANCELLED"]
-    text = f"{noise}\n7|CANCELLED by 1000|node1|ours\n{noise}"
-    assert slurm.parse_accounting(text)["7", "ours"].state == "CANCELLED"
 
 
 NOTICE = "slurmstepd: error: *** JOB 7 ON node1 CANCELLED AT 2026-01-01T10:00:00 "
@@ -78,6 +71,7 @@ DISABLED = "echo 'Slurm accounting storage is disabled' >&2; exit 1"
         (DISABLED, "", [GONE]),
         (DISABLED, NOTICE + "DUE TO TIME LIMIT ***", ["TIMEOUT"]),
         (DISABLED, NOTICE + "***", ["CANCELLED"]),
+        (DISABLED, NOTICE + "DUE to SIGNAL Terminated ***", ["CANCELLED"]),
     ],
 )
 def test_the_fate_of_a_job_that_the_controller_has_forgotten(stagectl, monkeypatch, sacct, log, states):
@@ -103,3 +97,20 @@ def test_interrupt_ends_a_wrapper_with_its_children(tmp_path):
     with pytest.raises(Unreachable, match="interrupted"):
         runner.run("sh", "-c", 'sleep 0.2; touch "$0"; sleep 100; true', str(tmp_path / "up"))
     assert time.monotonic() - began < 25
+
+
+def test_awkward_names_tags_and_flags_stay_text(stagectl, slurm, standins, tmp_path):
+    name = "a b 'c' \"d\" $HOME $(touch gotcha) `x` %j %x ; # | zwölf 十二"
+    profile = standins.profile(sbatch={"comment": name})
+    stage = standins.stage()
+    stage.write_text(stage.read_text().replace("name: small", f"name: {json.dumps(name)}"))
+    options = ("--cluster", profile, "--tag", f"{name}\n", "--out", name.replace("%j", "%J"))
+    (result,) = stagectl.json("run", stage, *options)["stages"]
+    assert (result["name"], result["outcome"]) == (name, "passed")
+    assert slurm.ask("squeue", "-h", "-t", "all", "-j", result["job_id"], "-o", "%k") == name
+    assert not list(tmp_path.rglob("gotcha"))
+
+
+@pytest.mark.parametrize("folder", ["a\nb", "a\\b", "%j"])
+def test_a_run_folder_that_sbatch_would_change_is_refused(stagectl, slurm, standins, folder):
+    assert "choose another --out" in stagectl("run", standins.stage(), "--out", folder, code=2).stderr

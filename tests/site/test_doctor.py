@@ -52,7 +52,6 @@ def test_one_job_finds_several_faults(doctor, slurm, tmp_path):
     ("keys", "name", "said"),
     [
         ({"partition": "nowhere"}, "flags", "set `partition`"),
-        ({"segment": True}, "flags", "remove `segment`"),
         ({"gpu_type": "h100"}, "flags", "`gpu_type`"),
         ({"sbatch": {"colour": "red"}}, "flags", "from `sbatch`"),
         ({"srun": {"colour": "red"}}, "flags", "from `srun`"),
@@ -62,6 +61,13 @@ def test_one_job_finds_several_faults(doctor, slurm, tmp_path):
 def test_a_wrong_setting_is_named_with_its_fix(doctor, slurm, keys, name, said):
     found = failures(doctor(code=3, **keys))
     assert list(found) == [name] and said in found[name]
+
+
+def test_segment_needs_a_slurm_that_knows_it(doctor, slurm):
+    if slurm.ask("sinfo", "-V").split()[1] >= "24.05":
+        assert "--segment=2" in doctor(code=0, segment=True)["flags"]["message"]
+    else:
+        assert "remove `segment`" in failures(doctor(code=3, segment=True))["flags"]
 
 
 def test_a_full_queue_is_not_waited_for(doctor, slurm):
@@ -114,6 +120,18 @@ def test_nodes_that_cannot_reach_each_other(doctor, plain, tmp_path):
         assert "node1 cannot reach node2" in failures(doctor(code=4))["network"]
     finally:
         on_nodes(plain, ["node1"], "umount", "--no-mtab", "/etc/hosts")
+
+
+@pytest.mark.soak
+def test_a_node_that_cannot_resolve_its_own_name(doctor, plain, tmp_path):
+    (tmp_path / "nsswitch.conf").write_text("passwd: files\ngroup: files\nhosts: files\n")
+    (tmp_path / "hosts").write_text("127.0.0.1 localhost head\n")
+    for name in ("nsswitch.conf", "hosts"):
+        on_nodes(plain, ["node2"], "mount", "--no-mtab", "--bind", tmp_path / name, f"/etc/{name}")
+    try:
+        assert "cannot resolve its own name" in failures(doctor(code=4))["network"]
+    finally:
+        on_nodes(plain, ["node2"], "umount", "--no-mtab", "/etc/nsswitch.conf", "/etc/hosts")
 
 
 @pytest.mark.soak

@@ -16,7 +16,7 @@ from tests.support.command import REFERENCE
 def watch(tmp_path):
     stage = select(Selection((REFERENCE,))).stages[0]
     case = dataclasses.replace(planner.plan(stage, Cluster("slurm")).cases[0], evidence=())
-    watch = monitor.Monitor(case, tmp_path)
+    watch = monitor.LogMonitor(case, tmp_path)
     watch.begin_load(case.loads[0])
     (tmp_path / "logs").mkdir()
     return watch

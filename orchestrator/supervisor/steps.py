@@ -7,24 +7,27 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
+from orchestrator import files
 from orchestrator.evidence import patterns
 from orchestrator.model.plan import CasePlan, Plan, Step
-from orchestrator.supervisor import orphans, scripts
+from orchestrator.supervisor import agent, orphans, scripts
 from orchestrator.supervisor.journal import Journal
-from orchestrator.supervisor.nodes import Nodes
-from orchestrator.supervisor.processes import Message, Processes, Running
-from orchestrator.supervisor.scripts import Values
+from orchestrator.supervisor.nodes import Nodes, agent_request
+from orchestrator.supervisor.processes import Message, Processes, RunningStep
+from orchestrator.supervisor.scripts import Placeholders
 
 TICK = 0.05
 _RANKS_FOLLOW = 1.0  # how long ranks get to end by themselves, once their server has
 _EXIT_WAIT = 3.0  # and a server, once it has confirmed its shutdown
 _KILL_WAIT = 5.0
 _STACKS_WAIT = 4.0
-_ROLL_CALL = 5.0
+_PING_WAIT = 5.0
 
 
-class Crew:
-    def __init__(self, plan: Plan, case: CasePlan, folder: Path, values: Values, journal: Journal) -> None:
+class CaseSteps:
+    def __init__(
+        self, plan: Plan, case: CasePlan, folder: Path, values: Placeholders, journal: Journal
+    ) -> None:
         for name in ("logs", "state"):
             (folder / name).mkdir(parents=True, exist_ok=True)
         self._folder, self._values, self._journal = folder, values, journal
@@ -33,20 +36,19 @@ class Crew:
         self._local = not plan.agent.srun
         if self._local:
             orphans.adopt()
-        agent = self._processes.start(
-            plan.agent, plan.agent.srun, [*map(values.fill, plan.agent.program.command)]
-        )
-        self.nodes = Nodes(plan, case, agent, values.names["case.mark"])
+        files.write_json(folder / agent.REQUEST, agent_request(plan, case, values.names["case.mark"]))
+        command = [*map(values.fill, plan.agent.program.command)]
+        self.nodes = Nodes(plan, case, self._processes.start(plan.agent, plan.agent.srun, command))
 
     @property
-    def steps(self) -> list[Running]:
+    def started(self) -> list[RunningStep]:
         return [running for running in self._processes.running.values() if running is not self.nodes.agent]
 
     @property
-    def servers(self) -> list[Running]:
-        return [running for running in self.steps if running.step.role not in ("setup", "version", "client")]
+    def servers(self) -> list[RunningStep]:
+        return [running for running in self.started if _is_server(running)]
 
-    def start(self, step: Step) -> Running:
+    def start(self, step: Step) -> RunningStep:
         command = scripts.write(step, self._values, self._folder)
         return self._processes.start(step, [*map(self._values.fill, step.srun)], command)
 
@@ -59,9 +61,9 @@ class Crew:
         while not done() and (left := deadline - time.monotonic()) > 0:
             self.listen(min(TICK, left))
 
-    def roll_call(self) -> None:
+    def note_lost_nodes(self) -> None:
         """Record the nodes that are gone: what fails around a lost node is only its echo."""
-        nodes, patience = self.nodes, min(_ROLL_CALL, self.nodes.patience)
+        nodes, patience = self.nodes, min(_PING_WAIT, self.nodes.patience)
         nodes.ping(now=True)
         self.wait(lambda: not nodes.silent(0) or nodes.silent(patience) or not nodes.watched, patience)
         self._lost = nodes.lost(patience)
@@ -69,7 +71,7 @@ class Crew:
             self._journal.note("lost", node=nodes.name(node))
 
     def save_stacks(self) -> None:
-        living = [running for running in self.steps if running.status is None]
+        living = [running for running in self.started if running.status is None]
         for running in living:
             running.tell("stacks")
         self._wait_for(living, lambda r: len(r.heard("stacks")) == len(r.heard("started")), _STACKS_WAIT)
@@ -90,13 +92,16 @@ class Crew:
 
     def cut_short(self, seconds: float) -> None:
         """After a fault nothing depends on how the servers stop, so they get only a moment."""
-        for running in self.steps:
-            running.tell("stop") if running in self.servers else running.kill()
+        for running in self.started:
+            if _is_server(running):
+                running.tell("stop")
+            else:
+                running.kill()
         self._wait_for(self._reachable(self.servers), _is_down, seconds)
 
-    def dismiss(self) -> None:
+    def kill_all(self) -> None:
         """Leave no process. A step on a lost node cannot end, and is Slurm's to clear."""
-        for running in self.steps:
+        for running in self.started:
             running.kill()
         self.nodes.agent.hang_up()
         reachable = self._reachable(self._processes.running.values())
@@ -107,15 +112,15 @@ class Crew:
         if self._local:
             orphans.kill(_KILL_WAIT)
 
-    def _reachable(self, steps: Iterable[Running]) -> list[Running]:
+    def _reachable(self, steps: Iterable[RunningStep]) -> list[RunningStep]:
         return [running for running in steps if not set(running.step.nodes) & set(self._lost)]
 
     def _wait_for(
         self,
-        group: Iterable[Running],
-        done: Callable[[Running], bool],
+        group: Iterable[RunningStep],
+        done: Callable[[RunningStep], bool],
         seconds: float,
-        hurry: Callable[[], object] = bool,
+        hurry: Callable[[], object] = lambda: False,
     ) -> None:
         self.wait(lambda: hurry() or all(map(done, group)), seconds)
 
@@ -127,9 +132,8 @@ class Crew:
         elif running is self.nodes.agent:
             self.nodes.hear(rank, word, text)
             if word == "node":
-                self._journal.note(
-                    "node", rank=rank, node=self.nodes.name(rank), data=self.nodes.reports[rank]
-                )
+                report = self.nodes.reports[rank]
+                self._journal.note("node", rank=rank, node=report["name"], data=report)
         else:
             who = {"step": step.name, "rank": rank, "node": self.nodes.name(step.node_of(rank))}
             if word == "started":
@@ -146,10 +150,10 @@ class _Confirmations:
     def __init__(self, folder: Path, sizes: Mapping[str, int]) -> None:
         self._folder, self._sizes = folder, sizes
         self._began = time.monotonic()
-        self._looked: dict[Running, float] = {}
-        self._seen: dict[Running, float] = {}
+        self._looked: dict[RunningStep, float] = {}
+        self._seen: dict[RunningStep, float] = {}
 
-    def __call__(self, running: Running) -> bool:
+    def __call__(self, running: RunningStep) -> bool:
         log, line, now = running.step.log(0), running.step.program.shutdown_log, time.monotonic()
         if line and running not in self._seen and now - self._looked.get(running, self._began) > 1:
             self._looked[running] = now
@@ -159,9 +163,13 @@ class _Confirmations:
         return now - self._seen.get(running, now) > _EXIT_WAIT
 
 
-def _has_ended(running: Running) -> bool:
+def _is_server(running: RunningStep) -> bool:
+    return running.step.role not in ("setup", "version", "client")
+
+
+def _has_ended(running: RunningStep) -> bool:
     return running.status is not None
 
 
-def _is_down(running: Running) -> bool:
+def _is_down(running: RunningStep) -> bool:
     return _has_ended(running) or 0 in running.exits

@@ -25,7 +25,9 @@ def plan(cluster: Cluster, nodes: int, gpus: int, image: str | None) -> Plan:
     case = locations.resolve(Case("", "", "", {}, (), source=Source(image=image)), cluster)
     everywhere, bare = tuple(range(nodes)), StepMaker(cluster)
     cases = [
-        CasePlan("nodes", "nodes", setup=(bare.step("nodes", "setup", _probe(cluster, nodes), everywhere),))
+        CasePlan(
+            "nodes", "nodes", setup=(bare.step("nodes", "setup", _node_check(cluster, nodes), everywhere),)
+        )
     ]
     maker, cached = bare, locations.image_file(case.image, cluster)
 
@@ -39,16 +41,13 @@ def plan(cluster: Cluster, nodes: int, gpus: int, image: str | None) -> Plan:
         add("container", shell(_IN_CONTAINER))
     if cluster.scheduler == "slurm" and cluster.mpi != "none":
         add("mpi", dataclasses.replace(shell(_RANKS), mpi=True))
-    job = jobs.job("doctor", tuple(cases), cluster, Hardware("", gpus, nodes), _LIMITS)
-    # A stage outlives one node's agent, to find out what happened. Here its failure is the answer.
-    flags = tuple(flag.replace("--kill-on-bad-exit=0", "--kill-on-bad-exit=1") for flag in job.agent.srun)
-    return dataclasses.replace(job, agent=dataclasses.replace(job.agent, srun=flags))
+    return jobs.job("doctor", tuple(cases), cluster, Hardware("", gpus, nodes), _LIMITS)
 
 
-def _probe(cluster: Cluster, nodes: int) -> Program:
+def _node_check(cluster: Cluster, nodes: int) -> Program:
     peers = ",".join(f"${{host.{node}}}:${{port.{node}.doctor}}" for node in range(nodes))
-    command = (jobs.python(cluster), "-I", "-S", "probe.py", peers, *paths(cluster))
-    return Program(command, files={"probe.py": Path(__file__).with_name("probe.py").read_text()})
+    command = (jobs.python(cluster), "-I", "-S", "node_check.py", peers, *paths(cluster))
+    return Program(command, files={"node_check.py": Path(__file__).with_name("node_check.py").read_text()})
 
 
 def paths(cluster: Cluster) -> list[str]:

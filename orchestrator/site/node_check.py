@@ -1,6 +1,6 @@
 """Runs on each node of the doctor's job, outside the container, and prints one line of JSON.
 
-Usage: probe.py PEERS PATH...    PEERS is HOST:PORT,... in the order of the ranks.
+Usage: node_check.py PEERS PATH...    PEERS is HOST:PORT,... in the order of the ranks.
 """
 
 from __future__ import annotations
