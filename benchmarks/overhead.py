@@ -1,6 +1,7 @@
 """GPU time held, and time from submission to verdict, against a hand-written sbatch script.
 
-Both run the reference stage's own commands on the simulator, in turn, on a private Slurm. Needs root.
+Both run the reference stage's own commands on the simulator, in turn, on a private Slurm: as it is, and with
+six times its workers. Needs root: python -m benchmarks.overhead [REPEATS]
 """
 
 import json
@@ -14,15 +15,14 @@ import tempfile
 import time
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-
 from tests.support.command import COMMAND, REFERENCE
 from tests.support.sandbox import Sandbox
 
 RUN = [*COMMAND, "run", REFERENCE, "--simulate", "--cluster", "slurm", "--json"]
+LARGE = ("name=large", "selector=large", "ctx.workers=6", "gen.workers=6")
+SIZES = {3: [], 18: [f"--set={setting}" for setting in LARGE]}  # by nodes, each with 4 GPUs
 SCRIPT = """#!/bin/bash
-#SBATCH --nodes=3 --ntasks=12 --ntasks-per-node=4 --gpus-per-node=4 --time=10 --output=job.log
-nodes=($(scontrol show hostnames))
+#SBATCH --nodes={nodes} --ntasks-per-node=4 --gpus-per-node=4 --time=10 --output=job.log
 {starts}
 until (exec 3<>/dev/tcp/{frontend}) 2>/dev/null; do sleep 0.05; done
 {client} || exit
@@ -33,12 +33,12 @@ wait
 
 def by_hand(finished, folder):
     """The least that a script can do: no checks, a tight poll, and no sleeps. Reuses a run's own plan."""
-    case = json.loads(next(finished.glob("stages/*/plan.json")).read_text())["cases"][0]
-    ports = {}
+    plan = json.loads(next(finished.glob("stages/*/plan.json")).read_text())
+    case, ports = plan["cases"][0], {}
 
     def fill(text):
         text = re.sub(r"\$\{port[^}]*\}", lambda m: str(ports.setdefault(m[0], 19000 + len(ports))), text)
-        text = re.sub(r"\$\{(?:host|node)\.(\d)\}", lambda m: f"node{int(m[1]) + 1}", text)
+        text = re.sub(r"\$\{(?:host|node)\.(\d+)\}", lambda m: f"node{int(m[1]) + 1}", text)
         names = {"case.dir": folder, "run.dir": finished, "env.PATH": os.environ["PATH"]}
         return re.sub(r"\$\{([\w.]+)\}", lambda m: str(names.get(m[1], "")), text)
 
@@ -50,21 +50,15 @@ def by_hand(finished, folder):
         record = "" if step["role"] == "client" else f"echo $$ >{name}.pid; "
         (folder / f"{name}.sh").write_text(f"{record}exec {shlex.join(map(fill, program['command']))}")
         env = [f"{key}={value}" for key, value in {**program["env"], "STAGECTL_STEP": name}.items()]
-        task = [
-            "sh",
-            "-c",
-            'STAGECTL_RANK=$SLURM_PROCID exec "$@"',
-            "-",
-            *program["launcher"],
-            "sh",
-            f"{name}.sh",
-        ]
+        task = ["sh", "-c", 'STAGECTL_RANK=$SLURM_PROCID exec "$@"', "-"]
+        task += [*program["launcher"], "sh", f"{name}.sh"]
         return shlex.join(map(fill, ["srun", *step["srun"], f"--output={name}.%t.log", "env", *env, *task]))
 
     (folder / "client-1").mkdir(parents=True)
     starts = "\n".join(f"{srun(step)} &" for step in case["servers"])
     frontend = fill(case["servers"][-1]["program"]["health"]["url"]).split("/")[2].replace(":", "/")
-    script = SCRIPT.format(starts=starts, frontend=frontend, client=srun(case["loads"][0]["step"]))
+    client = srun(case["loads"][0]["step"])
+    script = SCRIPT.format(nodes=plan["nodes"], starts=starts, frontend=frontend, client=client)
     (folder / "job.sh").write_text(script)
 
 
@@ -82,21 +76,32 @@ def timed(sandbox, command, folder):
     return last - first, max(returned, last) - began
 
 
-def main(repeats=5):
-    with Sandbox() as sandbox, tempfile.TemporaryDirectory() as scratch:
+def measure(nodes, repeats):
+    """The medians of both times, for stagectl and for the script."""
+    ours, theirs = [], []
+    with Sandbox("--nodes", nodes) as sandbox, tempfile.TemporaryDirectory() as scratch:
         home = Path(scratch)
         os.environ.update(SLURM_CONF=sandbox.conf, XDG_STATE_HOME=scratch, XDG_DATA_HOME=scratch)
-        times = {"stagectl": [], "sbatch script": []}
         for number in range(repeats):
             run, hand = home / f"run-{number}", home / f"hand-{number}"
-            times["stagectl"].append(timed(sandbox, [*RUN, "--out", run], home))
+            ours.append(timed(sandbox, [*RUN, *SIZES[nodes], "--out", run], home))
             by_hand(run, hand)
-            times["sbatch script"].append(timed(sandbox, ["sbatch", "job.sh"], hand))
+            theirs.append(timed(sandbox, ["sbatch", "job.sh"], hand))
             assert json.loads((hand / "client-1" / "benchmark.json").read_text())["completed"] == 512
+    return [[*map(statistics.median, zip(*pairs, strict=True))] for pairs in (ours, theirs)]
+
+
+def main(repeats=3):
     print(f"The reference stage, simulated, on real Slurm; medians of {repeats}")
-    for name, pairs in times.items():
-        held, total = map(statistics.median, zip(*pairs, strict=True))
-        print(f"  {name:<14} GPUs held {held:5.2f} s   command to end {total:5.2f} s")
+    held = []
+    for nodes in SIZES:
+        ours, theirs = measure(nodes, repeats)
+        held.append((ours[0], theirs[0]))
+        print(f"{4 * nodes} GPUs on {nodes} nodes: held {ours[0] - theirs[0]:+.2f} s against the script")
+        for name, (gpus, total) in (("stagectl", ours), ("sbatch script", theirs)):
+            print(f"  {name:<14} GPUs held {gpus:5.2f} s   command to end {total:5.2f} s")
+    ours, theirs = (large / usual for usual, large in zip(*held, strict=True))
+    print(f"6 times the GPUs are held {ours:.1f} times as long by stagectl, {theirs:.1f} times by the script")
 
 
 if __name__ == "__main__":

@@ -25,7 +25,8 @@ _SQUEUE = ("squeue", "--me", "--all", "--noheader", "--states=all", "--format=%i
 _SACCT = ("sacct", "--allocations", "--noheader", "--parsable2", "--format=JobID,State,NodeList,JobName")
 _TRY_LATER = re.compile(
     r"timed out|Unable to contact|standby mode|temporarily|Zero Bytes|Connection (refused|reset)"
-    r"|Transport endpoint|MaxSubmit|GrpSubmit|try again|Unexpected missing socket|Communication \w+ failure",
+    r"|Transport endpoint|MaxSubmit|GrpSubmit|try again|Unexpected missing socket|Communication \w+ failure"
+    r"|Rate limit exceeded|submissions disabled",
     re.IGNORECASE,
 )
 _NOT_THE_REQUEST = re.compile(
@@ -205,7 +206,7 @@ def _flags(ticket: Ticket, plan: Plan) -> Flags:
         "output": log,
         "error": log,
         "chdir": str(attempt.path),
-        "signal": "B:USR2@0",  # never sent; submitit's own would kill the steps 90 s before the limit
+        "signal": "B:USR2@0",  # submitit's own would kill the steps 90 s before the time limit
     }
     return {**plan.sbatch, **({"exclude": exclude} if exclude else {}), **own}
 

@@ -53,9 +53,10 @@ def take() -> Survey:
         raise InfrastructureError("sinfo lists no partition that is up", "ask the site which you may use")
     config = dict(re.findall(r"(?m)^(\w+) +=\s(.*)$", _perhaps("scontrol", "show", "config") or ""))
     arch = re.search(r"\bArch=(\w+)", _perhaps("scontrol", "show", "node", found[0].first_node) or "")
+    version = re.search(r"slurm\S* (\S+)", _perhaps("sinfo", "--version") or "")
     return Survey(
         name=config.get("ClusterName", "cluster").strip(),
-        version=(_perhaps("sinfo", "--version") or "").strip().rpartition(" ")[2],
+        version=version[1] if version else "(unknown)",
         partitions=found,
         associations=_associations(config.get("ClusterName")),
         mpi=tuple(re.findall(r"(?m)^\s*(pmix|pmi2)\s*$", _perhaps("srun", "--mpi=list") or "")),

@@ -26,7 +26,9 @@ _JOB_OPTIONS = (
     "SRUN_CPUS_PER",
     "SUBMITIT_",
 )
-_NO_CONTROLLER = re.compile(rb"Unable to contact slurm controller|Socket timed out|standby mode|Zero Bytes")
+_NO_CONTROLLER = re.compile(
+    rb"Unable to contact slurm controller|Socket timed out|standby mode|Zero Bytes|Rate limit exceeded"
+)
 _OUTAGE = 600.0  # for so long, a step that the controller does not answer for is started again
 _RECOVERY = 30.0  # a controller that is just back refuses steps until its nodes have reported to it
 _AFTER_A_PAUSE = ("sh", "-c", 'sleep 2; exec "$@"', "sh")

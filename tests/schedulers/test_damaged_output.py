@@ -73,6 +73,7 @@ def test_a_forgotten_job_has_at_most_one_fate_and_that_is_an_end(sacct, log):
 
 @given(st.sampled_from(list(SITE)).flatmap(lambda word: st.tuples(st.just(word), damaged(SITE[word]))))
 @example(("--version", "slurm 24\x1b[0m"))
+@example(("--version", "slurm-wlm 24.11.5\n24.11.5\n"))
 def test_init_writes_a_profile_that_loads(change):
     said = SITE | dict([change])
     with (

@@ -20,6 +20,8 @@ POLICY = FAILED + "Job violates accounting/QOS policy (job submit limit, user's 
     ("said", "meaning"),
     [
         (FAILED + "Socket timed out on send/recv operation", Unreachable),
+        (FAILED + "Rate limit exceeded, please retry later", Unreachable),
+        (FAILED + "System submissions disabled", Unreachable),
         (FAILED + "Slurm backup controller in standby mode", Unreachable),
         (FAILED + "Unable to contact slurm controller (connect failure)", Unreachable),
         ("sbatch: error: QOSMaxSubmitJobPerUserLimit; " + POLICY, Unreachable),
