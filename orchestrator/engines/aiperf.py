@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from orchestrator.engines import benchmark_serving, commands
-from orchestrator.engines.api import MPI_VARIABLES, NO_TIMEOUT, Address, Client, Report
+from orchestrator.engines import arguments, benchmark_serving
+from orchestrator.engines.api import CLIENT_UNSET, NO_TIMEOUT, Address, Client, Report, count, figure
 from orchestrator.model.plan import Program
 from orchestrator.model.stage import Case, Load
 
+_RESULT = "profile_export_aiperf.json"
 _LATENCIES = {
     "ttft": "time_to_first_token",
     "tpot": "inter_token_latency",
@@ -42,7 +43,7 @@ _PATIENCE = {
 def _program(case: Case, load: Load, server: Address, folder: str) -> Program:
     tokenizer = load.tokenizer or case.model
     flags = {
-        "model": commands.served_name(case),
+        "model": arguments.served_name(case),
         "tokenizer": tokenizer,
         "tokenizer-trust-remote-code": True,
         "url": f"http://{server}",
@@ -64,9 +65,9 @@ def _program(case: Case, load: Load, server: Address, folder: str) -> Program:
         **dict.fromkeys(("no-gpu-telemetry", "no-server-metrics"), True),
         "artifact-dir": folder,
     }
-    unset = (*MPI_VARIABLES, *(_OFFLINE if tokenizer.startswith("/") else ()))
+    unset = (*CLIENT_UNSET, *(_OFFLINE if tokenizer.startswith("/") else ()))
     env = {**_PATIENCE, "AIPERF_UI_REALTIME_METRICS_ENABLED": "true"}  # logs how many requests are done
-    return Program(("aiperf", "profile", *commands.flags(flags), *load.args), env=env, unset=unset)
+    return Program(("aiperf", "profile", *arguments.flags(flags), *load.args), env=env, unset=unset)
 
 
 def _data(load: Load) -> dict[str, object]:
@@ -79,44 +80,38 @@ def _data(load: Load) -> dict[str, object]:
     }
 
 
-def _refusals(load: Load) -> Iterator[str]:
-    if load.chat_template and load.endpoint != "chat":
-        yield "benchmark.chat_template (aiperf sends prompts as they are; use endpoint: chat)"
-
-
 def _read(folder: Path) -> Report:
-    path = folder / "profile_export_aiperf.json"
-    data = json.loads(path.read_bytes())
-    answered = _figure(data, "request_count", "avg")
-    if answered is None:
+    data = json.loads((folder / _RESULT).read_bytes())
+    if (answered := count(_value(data, "request_count", "avg"))) is None:
         raise ValueError("it has no count of requests")
-    metrics = {name: _figure(data, *place) for name, place in _METRICS.items()}
-    if rate := metrics["requests_per_s"]:  # its rates are over a slightly longer time than benchmark_duration
-        metrics["duration_s"] = answered / rate
-    whole, read_in, generated, shortest = (
-        None if (value := _figure(data, f"{side}_sequence_length", key)) is None else int(value)
-        for side, key in (("output", "count"), ("input", "sum"), ("output", "sum"), ("output", "min"))
+    stated = {name: figure(_value(data, *place)) for name, place in _METRICS.items()}
+    if rate := stated["requests_per_s"]:  # its rates are over a slightly longer time than benchmark_duration
+        stated["duration_s"] = figure(answered / rate)
+    metrics = {name: value for name, value in stated.items() if value is not None}
+    whole, generated, shortest = (
+        count(_value(data, "output_sequence_length", key)) for key in ("count", "sum", "min")
     )
-    succeeded = min(int(answered), whole or 0)
-    found = {name: value for name, value in metrics.items() if value is not None}
-    flaws = tuple(_flaws(data, int(answered) - succeeded))
-    return Report(path, succeeded, read_in, generated, found, flaws=flaws, shortest=shortest)
+    succeeded, read_in = min(answered, whole or 0), count(_value(data, "input_sequence_length", "sum"))
+    flaws = tuple(_flaws(data, answered - succeeded))
+    return Report(folder / _RESULT, succeeded, read_in, generated, metrics, None, flaws, shortest or 0)
 
 
-def _figure(data: Any, key: str, statistic: str) -> float | None:
+def _value(data: Any, key: str, statistic: str) -> Any:
     entry = data.get(key) if isinstance(data, dict) else None
-    value = entry.get(statistic) if isinstance(entry, dict) else None
-    return float(value or 0) if benchmark_serving.is_number(value) else None
+    return entry.get(statistic) if isinstance(entry, dict) else None
 
 
 def _flaws(data: dict[str, Any], cut: int) -> Iterator[str]:
-    if data.get("was_cancelled") or data.get("is_complete") is False:
+    if data.get("was_cancelled", False) is not False or data.get("is_complete", True) is not True:
         yield "aiperf was stopped before its end"
-    if errors := _figure(data, "error_request_count", "avg"):
-        yield f"{errors:.0f} got an error"
+    errors = count(_value(data, "error_request_count", "avg"))
+    if data.get("error_request_count") is not None and errors != 0:
+        yield f"{errors or 'some'} got an error"
     if cut:
         yield f"{cut} that aiperf counts as successes ended without the server's count of tokens"
 
+
+_LENGTHS = r'(?m)^  "output_sequence_length": \{[^}]*'  # the warm-up's are indented further
 
 CLIENT = Client(
     _program,
@@ -124,5 +119,6 @@ CLIENT = Client(
     benchmark_serving.output_tokens,
     done_log=r"(?:Phase profiling .*?completed=|/s +done=)(\d+(?:,\d{3})*)",
     failed_log=r"Phase \w+ .* complete \|.* errors=[1-9]",
-    refusals=_refusals,
+    counts=(_RESULT, _LENGTHS + r'"count": (\d+)[,\s]', _LENGTHS + r'"sum": (\d+)[.,\s]'),
+    refusals=benchmark_serving.chat_template_refusals,
 )

@@ -12,6 +12,9 @@ from orchestrator.model.stage import Case, Load
 
 # A program that finds these set, outside an MPI step, tries to join one and aborts.
 MPI_VARIABLES = ("PMI*", "MPI*", "OMPI*", "SLURM*")
+# The servers speak plain HTTP, which clients and SGLang would send to this proxy. Downloads use HTTPS.
+PROXY_VARIABLES = ("http_proxy", "HTTP_PROXY")
+CLIENT_UNSET = (*MPI_VARIABLES, *PROXY_VARIABLES)
 UVICORN_SHUTDOWN = r"Application shutdown complete"
 # A program's own limits would fail a slow start or a long request. The stage's limits decide instead.
 NO_TIMEOUT = str(7 * 24 * 3600)
@@ -118,7 +121,19 @@ class Client:
     output_tokens: Callable[[Load], tuple[int, int]]
     done_log: str | None = None
     failed_log: str | None = None
+    counts: tuple[str, ...] = ()  # its result file, and patterns for the requests and the tokens in that
     refusals: Callable[[Load], Iterable[str]] = lambda load: ()
-    folders: Mapping[str, str] = field(
-        default_factory=dict
-    )  # variables that must name one, and what it holds
+    # Variables that must name a folder, and what each folder holds.
+    folders: Mapping[str, str] = field(default_factory=dict)
+
+
+def figure(value: object) -> float | None:
+    """A value from a client's result, if it can be a count, a time or a rate."""
+    if isinstance(value, (int, float)) and not isinstance(value, bool) and 0 <= value < 1e15:
+        return float(value)
+    return None
+
+
+def count(value: object) -> int | None:
+    number = figure(value)
+    return int(number) if number is not None and number.is_integer() else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
-from orchestrator.engines import commands
+from orchestrator.engines import arguments
 from orchestrator.engines.api import Engine, address
 from orchestrator.model.placement import Seat
 from orchestrator.model.plan import Program
@@ -18,13 +18,13 @@ def _worker(case: Case, seat: Seat) -> Program:
 
 def _started(case: Case, seat: Seat) -> Program:
     role, leader = case.roles[seat.role], address(seat)
-    flags = tuple(commands.flags(role.config))
+    flags = tuple(arguments.flags(role.config))
     script = (role.command or "").rstrip() + (' "$@"' if flags or role.args else "")
     line = ("bash", "-e", "-o", "pipefail", "-c", script, "server", *flags)
     env = {"STAGECTL_MODEL": case.model, "STAGECTL_HOST": leader.host, "STAGECTL_PORT": leader.port}
     if len(seat.nodes) > 1:
         env |= {"STAGECTL_NODES": str(len(seat.nodes)), "STAGECTL_DIST_PORT": leader.other_port("dist")}
-    program = commands.one_per_node(case, seat, [line] * len(seat.nodes))
+    program = arguments.one_per_node(case, seat, [line] * len(seat.nodes))
     return dataclasses.replace(program, env=env, shutdown_log=role.shutdown_log)
 
 

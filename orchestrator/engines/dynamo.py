@@ -5,13 +5,13 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator, Mapping
 
-from orchestrator.engines import commands, nginx
+from orchestrator.engines import arguments, nginx
 from orchestrator.engines.api import Address, Deployment, Engine, Server, address
 from orchestrator.model.placement import Seat
 from orchestrator.model.plan import Counter, Probe, Program
 from orchestrator.model.stage import Case
 
-_OURS = ("dedicated-services", "nats-max-payload-mb")  # in frontend.config, and no flags of the frontend
+_DEDICATED, _PAYLOAD = "dedicated-services", "nats-max-payload-mb"  # in frontend.config, but no flags
 _PLANES = {"request-plane": "DYN_REQUEST_PLANE", "event-plane": "DYN_EVENT_PLANE"}
 _COMPONENTS = {"ctx": "prefill", "gen": "decode|backend|tensorrt_llm", "agg": "decode|backend|tensorrt_llm"}
 _TOKENS = r"(?m)^\w+_output_tokens_total\{.*\} (\S+)"
@@ -36,8 +36,8 @@ _SCRATCH += 'export STAGECTL_SCRATCH; "$@"; status=$?; rm -rf "$STAGECTL_SCRATCH
 
 
 def deploy(engine: Engine, case: Case, seats: tuple[Seat, ...]) -> Deployment:
-    config = commands.dashed(case.frontend.config)
-    node = 1 + max(seat.nodes[-1] for seat in seats) if config.get(_OURS[0]) else seats[-1].nodes[0]
+    config = arguments.dashed(case.frontend.config)
+    node = 1 + max(seat.nodes[-1] for seat in seats) if config.get(_DEDICATED) else seats[-1].nodes[0]
     etcd, nats = Address(node, "etcd"), Address(node, "nats")
     env = {
         "ETCD_ENDPOINTS": f"http://{etcd.ip}:{etcd.port}",
@@ -54,20 +54,20 @@ def deploy(engine: Engine, case: Case, seats: tuple[Seat, ...]) -> Deployment:
     def worker(seat: Seat) -> Server:
         places = [address(seat, rank) for rank in range(len(seat.nodes))]
         ports = [(place.ip, place.other_port("system")) for place in places]
-        quiet = "DYN_LOG" in {**case.env, **case.roles[seat.role].env}
+        quiet = arguments.variable(case, seat.role, "DYN_LOG") is not None
         return Server.at(seat, _joined(engine.dynamo_worker(case, seat), ports, env, quiet))
 
     def frontend(case: Case, _: tuple[Seat, ...], listen: Address) -> Program:
-        quiet = "DYN_LOG" in {**case.env, **case.frontend.env}
+        quiet = arguments.variable(case, "frontend", "DYN_LOG") is not None
         return _joined(_frontend(case, listen, instances), [(listen.ip, "")], env, quiet)
 
     front = nginx.replicated(frontend, case, seats)
     services = (
         Server("etcd", "service", _etcd(etcd), (node,)),
-        Server("nats", "service", _nats(nats, config.get(_OURS[1])), (node,)),
+        Server("nats", "service", _nats(nats, config.get(_PAYLOAD)), (node,)),
     )
     servers = (*services, *map(worker, seats), *front.servers)
-    return Deployment(servers, front.endpoint, (*front.refusals, *_refusals(case, config)))
+    return Deployment(servers, front.endpoint, tuple(_refusals(case, config)))
 
 
 def _joined(program: Program, places: list[tuple[str, str]], env: Mapping[str, str], quiet: bool) -> Program:
@@ -89,8 +89,8 @@ def _joined(program: Program, places: list[tuple[str, str]], env: Mapping[str, s
 
 def _frontend(case: Case, listen: Address, instances: Mapping[str, int]) -> Program:
     """Its /health is 200 even without a worker, and a worker's own stays 503. So workers are counted."""
-    config = commands.dashed(case.frontend.config)
-    flags = {key: value for key, value in config.items() if key not in (*_OURS, *_PLANES)}
+    config = arguments.dashed(case.frontend.config)
+    flags = {key: value for key, value in config.items() if key not in (_DEDICATED, _PAYLOAD, *_PLANES)}
     flags |= {"http-host": listen.ip, "http-port": listen.port}
 
     def listed(components: str, count: int) -> Probe:
@@ -100,7 +100,7 @@ def _frontend(case: Case, listen: Address, instances: Mapping[str, int]) -> Prog
 
     workers = (listed(_COMPONENTS[role], count) for role, count in instances.items())
     return Program(
-        ("python3", "-m", "dynamo.frontend", *commands.flags(flags), *case.frontend.args),
+        ("python3", "-m", "dynamo.frontend", *arguments.flags(flags), *case.frontend.args),
         ready=(*workers, listen.probe("/v1/models", '"id"')),
         health=listed(r"\w+", sum(instances.values())),
         progress=(Counter(_TOKENS, listen.probe("/metrics").url),),
@@ -122,7 +122,7 @@ def _etcd(listen: Address) -> Program:
         "initial-advertise-peer-urls": peers,
         "initial-cluster": f"default={peers}",
     }
-    program = _service(("etcd", *commands.flags(flags)), listen.probe("/version"), {})
+    program = _service(("etcd", *arguments.flags(flags)), listen.probe("/version"), {})
     # /health is a write to the log, which a busy disk can fail. Once it has passed, being there is enough.
     ready = (listen.probe("/health"),)
     return dataclasses.replace(program, ready=ready, env={"ETCD_UNSUPPORTED_ARCH": "arm64"})
@@ -147,5 +147,3 @@ def _refusals(case: Case, config: Mapping[str, object]) -> Iterator[str]:
         yield f"benchmark.mode: {case.mode} (Dynamo's frontend cannot run it)"
     if config.get("discovery-backend", "etcd") != "etcd":
         yield "frontend.config.discovery-backend (the workers register in the etcd that stagectl starts)"
-    if (size := config.get(_OURS[1], 1)) is not None and (type(size) is not int or size < 1):
-        yield f"frontend.config.{_OURS[1]}: {size} (it must be a whole number from 1)"

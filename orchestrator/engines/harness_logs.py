@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from orchestrator.engines.api import Report
+from orchestrator.engines import benchmark_serving
+from orchestrator.engines.api import Report, count, figure
 from orchestrator.errors import UserError
 from orchestrator.evidence import logs, patterns
 from orchestrator.evidence.archive import Archive, ServerLogs
@@ -21,8 +21,8 @@ _STEP = re.compile(r"(ctx|gen)_server_(\d+)\.log|(disagg_server)\.log")
 _JOB = re.compile(r"job-output\.log|slurm-\d+\.out")
 _CONFIG = re.compile(r"extra-llm-api-config\.(?:ctx|gen|aggr)\.((?:e2e|gen_only\w*|ctx_only)-.+)\.yml")
 
-_BANNER = r"=+ Serving Benchmark Result =+"
-_ROW = re.compile(r"(?m)([A-Z][A-Za-z0-9 ]{1,60}?(?: \([a-z/]+\))?): +(\S+) *$")
+_BANNER = "= Serving Benchmark Result ="
+_ROW = re.compile(r"([A-Z][A-Za-z0-9 ]{1,60}?(?: \([a-z/]+\))?): +(\S+) *\n")  # a cut row has no line end
 _STATISTICS = {"Mean": "mean", "Median": "median", "P99": "p99"}
 _STEP_STATISTICS = {"Average": "mean", "Median": "median", "Stdev": "std", "P75": "p75", "P99": "p99"}
 _LABELS = {
@@ -117,29 +117,27 @@ def read_client(path: Path) -> Report:
         raise ValueError("it printed no table of results")
     start = banners[-1].offset
     text = "".join(logs.text(block) for _, block in logs.blocks(path, start, start + 65536))
-    rows = dict(_numbers(text))
-    if "Successful requests" not in rows:
+    rows = {label: _number(value) for label, value in _ROW.findall(text)}
+    if (succeeded := count(rows.get("Successful requests"))) is None:
         raise ValueError("its table has no count of successful requests")
-    failures = max(rows.get("Failed requests", 0), rows.get("Total failed requests", 0))
-    flaws = [f"the client counts {failures:.0f} as failed"] if failures else []
-    alarms = ["the client warns of failed requests"] if "!FAILED REQUESTS!" in text else []
-    read_in, generated = (rows.get(label) for label in ("Total input tokens", "Total generated tokens"))
+    failures = rows.get("Failed requests", 0), rows.get("Total failed requests", 0)
+    warned = failures != (0, 0) or "!FAILED REQUESTS!" in text
     return Report(
         path,
-        int(rows["Successful requests"]),
-        None if read_in is None else int(read_in),
-        None if generated is None else int(generated),
-        {name: rows[label] for label, name in _LABELS.items() if label in rows},
+        succeeded,
+        count(rows.get("Total input tokens")),
+        count(rows.get("Total generated tokens")),
+        benchmark_serving.usable({name: rows[label] for label, name in _LABELS.items() if label in rows}),
         logs.line_number(path, start),
-        tuple(flaws or alarms),
+        ("the client reports failed requests",) if warned else (),
     )
 
 
-def _numbers(text: str) -> Iterator[tuple[str, float]]:
-    for label, value in _ROW.findall(text):
-        with contextlib.suppress(ValueError):
-            if math.isfinite(float(value)):
-                yield label, float(value)
+def _number(text: str) -> float | None:
+    try:
+        return figure(float(text))
+    except ValueError:
+        return None
 
 
 def _walk(folder: Path, depth: int) -> Iterator[Path]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from orchestrator.engines import commands
+from orchestrator.engines import arguments
 from orchestrator.engines.api import Engine
 from orchestrator.model.placement import Seat
 from orchestrator.model.plan import Program
@@ -12,17 +12,17 @@ from orchestrator.model.stage import Case
 def _worker(case: Case, seat: Seat) -> Program:
     flags = {
         "model-path": case.model,
-        **commands.dashed(case.roles[seat.role].config),
+        **arguments.dashed(case.roles[seat.role].config),
         "served-model-name": None,
-        "model-name": commands.served_name(case),
-        "disaggregation-mode": commands.PHASES.get(seat.role),
+        "model-name": arguments.served_name(case),
+        "disaggregation-mode": arguments.PHASES.get(seat.role),
     }
-    command = ("python3", "-m", "dynamo.mocker", *commands.flags(flags))
-    return commands.one_per_node(case, seat, [command] * len(seat.nodes))
+    command = ("python3", "-m", "dynamo.mocker", *arguments.flags(flags))
+    return arguments.one_per_node(case, seat, [command] * len(seat.nodes))
 
 
 def _instances(case: Case, seat: Seat) -> int:
-    return len(seat.nodes) * int(commands.dashed(case.roles[seat.role].config).get("num-workers") or 1)
+    return len(seat.nodes) * int(arguments.dashed(case.roles[seat.role].config).get("num-workers") or 1)
 
 
 _NOTICE = (

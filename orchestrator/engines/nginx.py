@@ -10,7 +10,6 @@ from orchestrator.model.placement import Seat
 from orchestrator.model.plan import Program
 from orchestrator.model.stage import Case
 
-_MOST = 256
 _BUFFERS = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")  # each has a default that only root may write
 
 
@@ -20,11 +19,8 @@ def replicated(router: Router, case: Case, seats: tuple[Seat, ...]) -> Deploymen
     count, image = config.pop("replicas", 1), config.pop("nginx-image", None)
     case = dataclasses.replace(case, frontend=dataclasses.replace(case.frontend, config=config))
     entry = Address(seats[-1].nodes[0], "frontend")
-    valid = type(count) is int and 1 <= count <= _MOST
-    if not valid or count == 1:
-        server = Server("frontend", "frontend", router(case, seats, entry), (entry.node,))
-        refusal = f"frontend.config.replicas: {count} (it must be a whole number from 1 to {_MOST})"
-        return Deployment((server,), entry, () if valid else (refusal,))
+    if count == 1:
+        return Deployment((Server("frontend", "frontend", router(case, seats, entry), (entry.node,)),), entry)
     others = sorted({node for seat in seats for node in seat.nodes} - {entry.node}) or [entry.node]
     nodes = itertools.islice(itertools.cycle(others), count)
     fronts = [Address(node, f"frontend{index}") for index, node in enumerate(nodes)]

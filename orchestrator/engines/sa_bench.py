@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from orchestrator.engines import benchmark_serving, commands
-from orchestrator.engines.api import MPI_VARIABLES, Address, Client
+from orchestrator.engines import arguments, benchmark_serving
+from orchestrator.engines.api import CLIENT_UNSET, Address, Client
 from orchestrator.model.plan import Program
 from orchestrator.model.stage import Case, Load
 
@@ -15,7 +15,7 @@ _MORE_FILES = ("sh", "-c", 'ulimit -n "$(ulimit -Hn)" 2>/dev/null; exec "$@"', "
 
 def _program(case: Case, load: Load, server: Address, folder: str) -> Program:
     flags = {
-        "model": commands.served_name(case),
+        "model": arguments.served_name(case),
         "tokenizer": load.tokenizer or case.model,
         "host": server.host,
         "port": server.port,
@@ -33,7 +33,7 @@ def _program(case: Case, load: Load, server: Address, folder: str) -> Program:
     }
     first = benchmark_serving.warm_up(load.warmup, "--request-rate 250") if load.warmup else ()
     script = ("python3", "${env.SA_BENCH_DIR}/benchmark_serving.py")
-    return Program((*first, *script, *commands.flags(flags), *load.args), _MORE_FILES, unset=MPI_VARIABLES)
+    return Program((*first, *script, *arguments.flags(flags), *load.args), _MORE_FILES, unset=CLIENT_UNSET)
 
 
 def _data(load: Load) -> dict[str, object]:
@@ -69,6 +69,7 @@ CLIENT = Client(
     benchmark_serving.read,
     _output_tokens,
     done_log=r"(?:^|[\r\n]) *\d+%\|[^|\r\n]*\| *(\d+)/\d+",  # the one bar that has no title
+    counts=benchmark_serving.CLIENT.counts,
     refusals=_refusals,
     folders={"SA_BENCH_DIR": "srt-slurm's src/srtctl/benchmarks/scripts/sa-bench"},
 )

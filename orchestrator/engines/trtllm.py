@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from orchestrator.engines import commands
+from orchestrator.engines import arguments
 from orchestrator.engines.api import MPI_VARIABLES, NO_TIMEOUT, UVICORN_SHUTDOWN, Address, Engine, address
 from orchestrator.model.placement import Seat
 from orchestrator.model.plan import Counter, Program
@@ -38,13 +38,13 @@ def _worker(case: Case, seat: Seat) -> Program:
 def _dynamo_worker(case: Case, seat: Seat) -> Program:
     flags = {
         "model-path": case.model,
-        "served-model-name": commands.served_name(case),
-        "disaggregation-mode": commands.PHASES.get(seat.role),
+        "served-model-name": arguments.served_name(case),
+        "disaggregation-mode": arguments.PHASES.get(seat.role),
         "extra-engine-args": _config_path(seat),
     }
     # Workers on one node would otherwise share the expert balancer's memory.
     env = {"TRTLLM_EPLB_SHM_NAME": f"moe_shared_${{job.id}}_{seat.name}"}
-    return _launched(case, seat, ("python3", "-m", "dynamo.trtllm", *commands.flags(flags)), env)
+    return _launched(case, seat, ("python3", "-m", "dynamo.trtllm", *arguments.flags(flags)), env)
 
 
 def _config_path(seat: Seat) -> str:
@@ -53,14 +53,14 @@ def _config_path(seat: Seat) -> str:
 
 def _launched(case: Case, seat: Seat, command: tuple[str, ...], env: Mapping[str, str]) -> Program:
     role = case.roles[seat.role]
+    level = arguments.variable(case, seat.role, "TLLM_LOG_LEVEL") or arguments.settings(role).get("log-level")
     return Program(
         launcher=("trtllm-llmapi-launch",),
-        command=(*commands.numa(role), *command, *role.args),
-        # Ranks that compile kernels into one shared cache corrupt it.
-        env={"FLASHINFER_JIT_DIR": "/tmp/flashinfer_jit_cache_${env.SLURM_LOCALID}", **env},
-        files={f"config/{seat.role}.yaml": commands.config_text(role.config)},
+        command=(*arguments.numa(role), *command, *role.args),
+        env=env,
+        files={f"config/{seat.role}.yaml": arguments.config_text(role.config)},
         mpi=True,
-        progress=(_TOKENS,) if role.config.get("print_iter_log") else (),
+        progress=(_TOKENS,) if role.config.get("print_iter_log") and arguments.logs_info(level) else (),
     )
 
 
@@ -77,7 +77,7 @@ def _frontend(case: Case, seats: tuple[Seat, ...], listen: Address) -> Program:
         ),
         env=_mode_env(case, "frontend"),
         unset=MPI_VARIABLES,
-        files={"config/frontend.yaml": commands.config_text(config)},
+        files={"config/frontend.yaml": arguments.config_text(config)},
         ready=(listen.probe("/health"),),
         health=listen.probe("/health"),
         shutdown_log=UVICORN_SHUTDOWN,
@@ -96,23 +96,25 @@ def _mode_env(case: Case, role: str) -> dict[str, str]:
     return env
 
 
+# Earlier builds print the scheduled requests after the times, and later ones before.
 _ITERATION = re.compile(
-    rb"iter = (\d+), global_rank = (\d+),(?:[^\n]*?num_scheduled_requests(?: =|:) (\d+))?"
-    rb"[^\n]*?prev_device_step_time = ([\d.]*)(?:[^\n]*'num_generation_tokens': (\d+))?"
+    rb"iter = (\d{1,18}), global_rank = (\d+),(?: rank = \d+, num_scheduled_requests = (\d+))?"
+    rb".*prev_device_step_time = (?:(\d{1,9}(?:\.\d+)?)ms)?"
+    rb"(?:, timestamp = [^,]*, num_scheduled_requests: (\d+))?(?:.*'num_generation_tokens': (\d{1,18}))?"
 )
 
 
 def step_times(blocks: Iterable[bytes]) -> Mapping[float, int]:
     """The step times of the most frequent batch size, without warm-up and the steps that follow a pause."""
-    by_batch: dict[int, collections.Counter[float]] = collections.defaultdict(collections.Counter)
+    by_batch: dict[bytes, collections.Counter[float]] = collections.defaultdict(collections.Counter)
     idle: dict[bytes, bool] = {}
     for block in blocks:
-        for iteration, rank, scheduled, time, tokens in _ITERATION.findall(block):
+        for iteration, rank, scheduled, time, scheduled_late, tokens in _ITERATION.findall(block):
             if time and int(iteration) >= 5 and not idle.get(rank):
-                by_batch[int(tokens or -1)][float(time)] += 1
-            idle[rank] = scheduled == b"0"
-    sizes = [size for size in by_batch if size >= 0]
-    return by_batch[max(sizes, key=lambda size: (by_batch[size].total(), size), default=-1)]
+                by_batch[tokens][round(float(time), 3)] += 1  # to a microsecond, which bounds the memory
+            idle[rank] = (scheduled or scheduled_late) == b"0"
+    sizes = filter(None, by_batch)
+    return by_batch[max(sizes, key=lambda size: (by_batch[size].total(), int(size)), default=b"")]
 
 
 ENGINE = Engine(

@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-from orchestrator.engines import commands
-from orchestrator.engines.api import UVICORN_SHUTDOWN, Engine, address
+from orchestrator.engines import arguments
+from orchestrator.engines.api import NO_TIMEOUT, UVICORN_SHUTDOWN, Engine, address
 from orchestrator.model.placement import Seat
 from orchestrator.model.plan import Counter, Program
 from orchestrator.model.stage import Case
@@ -16,6 +16,9 @@ _FROM_THE_PLACEMENT = (
     *("host", "port", "headless", "master-addr", "master-port", "nnodes", "node-rank"),
     *(f"data-parallel-{key}" for key in ("size-local", "start-rank", "address", "rpc-port", "hybrid-lb")),
 )
+# The switches that have no --no- form.
+_PLAIN_SWITCHES = ("no-", "disable-log-stats", "aggregate-engine-logging", "data-parallel-multi-port", "grpc")
+_NIXL = {"kv_connector": "NixlConnector", "kv_role": "kv_both"}
 
 
 def _worker(case: Case, seat: Seat) -> Program:
@@ -23,17 +26,23 @@ def _worker(case: Case, seat: Seat) -> Program:
     for rank in range(len(seat.nodes)):
         own = {"api-server-count": None} if rank else {"host": listen.host, "port": listen.port}
         flags = {**_flags(case, seat, rank), **_one_engine(case, seat, rank), **own}
-        lines.append(("vllm", "serve", case.model, *commands.flags(flags)))
-    config = _config(case, seat)
-    talks = config.get("uvicorn-log-level", "info") in ("info", "debug", "trace")
+        lines.append(("vllm", "serve", case.model, *arguments.flags(flags)))
     counter = Counter(_TOKENS, listen.probe("/metrics").url)
     return dataclasses.replace(
-        commands.one_per_node(case, seat, lines, _envs(case, seat)),
+        arguments.one_per_node(case, seat, lines, _envs(case, seat)),
         ready=(listen.probe("/health"),),
         health=listen.probe("/health"),
-        progress=() if config.get("disable-log-stats") else (counter,),
-        shutdown_log=UVICORN_SHUTDOWN if talks else None,
+        progress=() if _settings(case, seat).get("disable-log-stats") else (counter,),
+        shutdown_log=UVICORN_SHUTDOWN if _confirms_shutdown(case, seat) else None,
     )
+
+
+def _confirms_shutdown(case: Case, seat: Seat) -> bool:
+    """API servers that are child processes, as with data parallelism, are killed before uvicorn's line."""
+    stated = _settings(case, seat)
+    servers = stated.get("api-server-count") or stated.get("data-parallel-size") or 1
+    rust = arguments.variable(case, seat.role, "VLLM_USE_RUST_FRONTEND") not in (None, "0")
+    return str(servers) == "1" and not rust and arguments.logs_info(stated.get("uvicorn-log-level"))
 
 
 def _dynamo_worker(case: Case, seat: Seat) -> Program:
@@ -41,19 +50,28 @@ def _dynamo_worker(case: Case, seat: Seat) -> Program:
     lines = []
     for rank in range(len(seat.nodes)):
         flags = {"model": case.model, **_flags(case, seat, rank), **topology(case, seat, rank)}
-        flags["disaggregation-mode"] = commands.PHASES.get(seat.role)
-        lines.append(("python3", "-m", "dynamo.vllm", *commands.flags(flags)))
-    return commands.one_per_node(case, seat, lines, _envs(case, seat))
+        flags["disaggregation-mode"] = arguments.PHASES.get(seat.role)
+        if seat.role != "agg" and "kv-transfer-config" not in _settings(case, seat):
+            flags["kv-transfer-config"] = _NIXL  # Dynamo's prefill worker does not start without one
+        lines.append(("python3", "-m", "dynamo.vllm", *arguments.flags(flags)))
+    return arguments.one_per_node(case, seat, lines, _envs(case, seat))
 
 
 def _config(case: Case, seat: Seat) -> dict[str, Any]:
-    return commands.dashed(case.roles[seat.role].config)
+    return arguments.dashed(case.roles[seat.role].config)
+
+
+def _settings(case: Case, seat: Seat) -> dict[str, Any]:
+    return arguments.settings(case.roles[seat.role])
 
 
 def _flags(case: Case, seat: Seat, rank: int) -> dict[str, Any]:
+    """As in vLLM's own config files, false gives --no-KEY: many switches are on by default."""
     config = {key: value for key, value in _config(case, seat).items() if key not in _FROM_THE_PLACEMENT}
-    events = commands.kv_events(config, address(seat, rank).other_port("events", case.roles[seat.role].gpus))
-    return {**config, **events, "served-model-name": commands.served_name(case)}
+    off = (key for key, value in config.items() if value is False and not key.startswith(_PLAIN_SWITCHES))
+    config |= {f"no-{key}": True for key in off}
+    events = arguments.kv_events(config, address(seat, rank).other_port("events", case.roles[seat.role].gpus))
+    return {**config, **events, "served-model-name": arguments.served_name(case)}
 
 
 def _envs(case: Case, seat: Seat) -> list[dict[str, str]]:
@@ -61,6 +79,7 @@ def _envs(case: Case, seat: Seat) -> list[dict[str, str]]:
     gpus = case.roles[seat.role].gpus
     return [
         {
+            "VLLM_ENGINE_READY_TIMEOUT_S": NO_TIMEOUT,
             "VLLM_NIXL_SIDE_CHANNEL_HOST": listen.ip,
             "VLLM_NIXL_SIDE_CHANNEL_PORT": listen.other_port("nixl", gpus),
             "DYN_VLLM_KV_EVENT_PORT": listen.other_port("events", gpus),

@@ -9,7 +9,7 @@ from pathlib import Path
 
 BLOCK = 1 << 18  # small enough to stay in the processor's cache
 _OVERLAP = 4096  # a line longer than a block is cut into pieces that overlap by this much
-_ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[@-Z\\-_])")
+_ESCAPES = re.compile(rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|[@-Z\\-_])")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -49,10 +49,13 @@ def blocks(
             start += cut
 
 
+def uncoloured(data: bytes) -> bytes:
+    return _ESCAPES.sub(b"", data) if b"\x1b" in data else data
+
+
 def text(data: bytes) -> str:
     """Without colour codes, and with a progress bar's carriage returns as line breaks."""
-    decoded = data.decode("utf-8", "replace").replace("\r", "\n")
-    return _ESCAPES.sub("", decoded) if "\x1b" in decoded else decoded
+    return uncoloured(data).decode("utf-8", "replace").replace("\r", "\n")
 
 
 def quote(line: str, around: int = 0, width: int = 400) -> str:

@@ -4,22 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import importlib
 import itertools
 import re
 import signal
-import sys
 import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
-from orchestrator.evidence import logs
+from orchestrator.evidence import literals, logs
 
 CPU_SECONDS_PER_BLOCK = 2.0
 _REACH = 16384  # how much of a very long line is looked at, to each side
 _DENSE = 16  # finds within _REACH bytes, from which it is quicker to try every line
-_PARSER = importlib.import_module("re._parser" if sys.version_info >= (3, 11) else "sre_parse")
 
 
 class TooSlowError(Exception):
@@ -33,15 +30,11 @@ class Hit(NamedTuple):
 
 
 class Pattern:
-    """`find` is far faster than `re`, so only lines are tried that hold text which every match needs."""
+    """`re` is slow, so it sees only lines that hold the texts which every match needs."""
 
     def __init__(self, source: str) -> None:
         self._regex = re.compile(source)
-        self._folded = bool(self._regex.flags & re.IGNORECASE)
-        needs = [[t.lower() if self._folded else t for t in need] for need in _needs(_PARSER.parse(source))]
-        self._needs = sorted(needs, key=_strength, reverse=True)[:3]
-        # A colour code may stand between any two words.
-        self._words = [[max(re.split(rb"\W", text), key=len) for text in need] for need in self._needs]
+        self._literals = literals.of(source)
 
     def search(
         self, offset: int, block: bytes, limit: int | None = None, *, distinct: bool = False
@@ -51,7 +44,7 @@ class Pattern:
         values = set()
         with cpu_limit():
             for start, line in self._lines(block):
-                if not (line and (match := self._regex.search(line))) or match.groups() in values:
+                if not (match := self._regex.search(line)) or match.groups() in values:
                     continue
                 hits.append(Hit(offset + start, logs.quote(line, match.start()), match.groupdict("")))
                 if len(hits) == limit:
@@ -67,23 +60,44 @@ class Pattern:
         return (hit for block in logs.blocks(path, start, end) for hit in self.search(*block))
 
     def _lines(self, block: bytes) -> Iterable[tuple[int, str]]:
-        haystack, coloured = block.lower() if self._folded else block, b"\x1b" in block
+        """Those that may match, with their offsets."""
+        plain = logs.uncoloured(block)
+        haystack = plain.lower() if self._literals.folded else plain
+        if not (texts := self._rarest(haystack)):
+            return ()
+        coloured = len(plain) < len(block)  # so that the haystack's offsets are not the block's
+        if coloured or sum(haystack.count(text, 0, _REACH) for text in texts) > _DENSE:
+            lines = block.split(b"\n")
+            if max(map(len, lines)) < _REACH and b"\r" not in block:
+                return self._by_shape(plain, lines)
+        where, texts = (block, [b""]) if coloured else (haystack, texts)
+        spans = sorted({span for text in texts for span in _spans(where, text)})
+        return (
+            (start, line) for start, end in spans for line in logs.text(block[start:end]).split("\n") if line
+        )
+
+    def _rarest(self, haystack: bytes) -> list[bytes]:
+        """Texts of which every matching line holds one. None are left where no line can match."""
         rarest, latest = [b""], -1
-        for need in self._words if coloured else self._needs:
+        if self._literals.folded and any(_find(haystack, letter) >= 0 for letter in literals.FOLD_TO_ASCII):
+            return rarest
+        for need in self._literals.needs:
             found = {text: at for text in need if (at := _find(haystack, text)) >= 0}
             if not found:
-                return ()
+                return []
             if min(found.values()) > latest:
                 rarest, latest = list(found), min(found.values())
-        dense = sum(haystack.count(text, 0, _REACH) for text in rarest) > _DENSE
-        if dense and not coloured and b"\r" not in block and block.isascii():
-            lines = block.decode().split("\n")
-            if max(map(len, lines)) < _REACH:
-                return zip(
-                    itertools.accumulate((len(line) + 1 for line in lines), initial=0), lines, strict=False
-                )
-        spans = sorted({span for text in rarest for span in _spans(haystack, text)})
-        return ((start, line) for start, end in spans for line in logs.text(block[start:end]).split("\n"))
+        return rarest
+
+    def _by_shape(self, plain: bytes, lines: list[bytes]) -> Iterable[tuple[int, str]]:
+        """Most lines of a log differ only in their digits, so one of each shape is tried first."""
+        shapes = plain.translate(self._literals.digits).split(b"\n")
+        matching = {s for s in set(shapes) if s and self._regex.search(s.decode("utf-8", "replace"))}
+        if not matching:
+            return ()
+        offsets = itertools.accumulate((len(line) + 1 for line in lines), initial=0)
+        numbered = zip(offsets, plain.decode("utf-8", "replace").split("\n"), strict=False)
+        return itertools.compress(numbered, map(matching.__contains__, shapes))
 
 
 compiled = functools.lru_cache(maxsize=512)(Pattern)
@@ -106,27 +120,6 @@ def _spans(block: bytes, text: bytes) -> Iterator[tuple[int, int]]:
         yield start, end if end >= 0 else found + _REACH
         whole = end >= 0 or found + _REACH >= len(block)
         position = (end + 1 or len(block)) if whole else found + _REACH // 2
-
-
-def _needs(parsed: Any) -> list[list[bytes]]:
-    """Sets of texts. Every match holds at least one text of each set."""
-    needs: list[list[bytes]] = []
-    runs, pending = [b""], list(parsed)[::-1]
-    while pending:
-        operator, value = pending.pop()
-        if operator is _PARSER.LITERAL and 32 <= value < 127:
-            runs[-1] += bytes([value])
-        elif operator is _PARSER.SUBPATTERN and not value[1] and not value[2]:  # a group that sets no flags
-            pending += list(value[3])[::-1]
-        else:
-            runs.append(b"")
-            if operator is _PARSER.BRANCH and all(branches := [_needs(branch) for branch in value[1]]):
-                needs.append([text for branch in branches for text in max(branch, key=_strength)])
-    return needs + [[run] for run in runs if run]
-
-
-def _strength(need: list[bytes]) -> int:
-    return min(map(len, need))
 
 
 @contextlib.contextmanager

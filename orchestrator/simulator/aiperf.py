@@ -1,16 +1,15 @@
 """`aiperf profile`: the same load as `benchmark_serving` sends, reported in aiperf's summary file."""
 
 import json
-import math
 import sys
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from .client import follow
-from .figures import latencies_ms, statistics
+from .benchmark_serving import follow
+from .flags import number, read_flags, word
+from .latencies import latencies_ms, user_speed
 from .model import Load, Outcome
-from .others import number, read_flags
 from .output import say
 from .parameters import read_parameters
 
@@ -31,12 +30,12 @@ def main(arguments: list[str]) -> None:
         output_tokens=number(flags, "osl", default=parameters.output_tokens),
         requests=number(flags, "request-count"),
         concurrency=number(flags, "concurrency"),
-        rate=float(flags.get("request-rate", [math.inf])[-1]),
+        rate=float(word(flags, "request-rate", default="inf")),
     )
     if warm := number(flags, "warmup-request-count", default=0):
         _phase("warmup", address, load._replace(requests=warm))
     summary = _summary(load, *_phase("profiling", address, load))
-    Path(flags["artifact-dir"][0], "profile_export_aiperf.json").write_text(json.dumps(summary))
+    Path(flags["artifact-dir"][0], "profile_export_aiperf.json").write_text(json.dumps(summary, indent=2))
 
 
 def _phase(name: str, address: str, load: Load) -> tuple[float, list[Outcome]]:
@@ -51,7 +50,6 @@ def _phase(name: str, address: str, load: Load) -> tuple[float, list[Outcome]]:
 
 def _summary(load: Load, duration: float, good: list[Outcome]) -> dict[str, Any]:
     count, lengths = len(good), {"input": load.input_tokens, "output": load.output_tokens}
-    speeds = [load.output_tokens / max(outcome.ended - outcome.sent, 1e-6) for outcome in good]
     scalars = {
         "request_count": count,
         "error_request_count": load.requests - count,
@@ -59,13 +57,12 @@ def _summary(load: Load, duration: float, good: list[Outcome]) -> dict[str, Any]
         "request_throughput": count / duration,
         "output_token_throughput": count * load.output_tokens / duration,
         "total_token_throughput": count * sum(lengths.values()) / duration,
-        "e2e_output_token_throughput": sum(speeds) / count,
+        "e2e_output_token_throughput": user_speed(good, load.output_tokens),
     }
     summary: dict[str, Any] = {"simulated": True, "is_complete": True, "was_cancelled": False}
     summary |= {key: {"avg": value} for key, value in scalars.items() if value}
     for side, tokens in lengths.items():
         summary[f"{side}_sequence_length"] = {"min": tokens, "count": count, "sum": count * tokens}
-    for short, samples in latencies_ms(good, load.output_tokens).items():
-        found = statistics(samples, [99])
+    for short, found in latencies_ms(good, load.output_tokens).items():
         summary[NAMES[short]] = {"avg": found["mean"], "p50": found["median"], "p99": found["p99"]}
     return summary

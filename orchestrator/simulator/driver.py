@@ -1,14 +1,16 @@
 """Plays the model against the wall clock, in the server that the client talks to."""
 
 import random
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from .model import Iteration, Load, Outcome, Shape, Traffic
 from .output import say
 from .parameters import Parameters
-from .web import Routes, Unavailable
+from .web import Routes, Unavailable, call
 
 TICK_S = 0.1
 
@@ -85,3 +87,30 @@ class Driver:
                 traffic.fail(
                     engine, "TimeoutError" if isinstance(error, TimeoutError) else "ClientPayloadError"
                 )
+
+
+def connect(
+    workers: list[tuple[str, str]], parameters: Parameters, start_s: float = 60, request_s: float = 86400
+) -> Driver:
+    """Waits for the workers, each given by its role and address."""
+    deadline = time.monotonic() + start_s
+    shapes = [_shape(url, role, deadline) for role, url in workers]
+    driver = Driver(shapes, [partial(_perform, url, request_s) for _, url in workers], parameters, request_s)
+    driver.first_traffic = parameters.marker_lines("frontend", "traffic")
+    return driver
+
+
+def _shape(url: str, role: str, deadline: float) -> Shape:
+    while (left := deadline - time.monotonic()) > 0:
+        try:
+            [values] = call(url, "/simulator/shape", timeout=min(left, 5))
+        except OSError:
+            time.sleep(0.05)
+        else:
+            return Shape(*values)._replace(role=role, parameters=Parameters(*values[-1]))
+    sys.exit("TimeoutError: Timeout waiting for context and generation servers to be ready")
+
+
+def _perform(url: str, timeout: float, work: Work) -> None:
+    if not list(call(url, "/simulator/work", work, timeout)):
+        raise ConnectionError(f"{url} gave no answer")

@@ -8,9 +8,10 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from . import worker as engine
-from .frontend import connect
+from .driver import connect
+from .flag_servers import listener, load
+from .flags import number, read_flags
 from .model import Load
-from .others import listener, load, number, read_flags
 from .output import say
 from .parameters import read_mapping, read_parameters
 from .web import Routes, Server, call
@@ -27,7 +28,7 @@ def etcd(arguments: list[str]) -> None:
         return [sorted(known)]
 
     routes: Routes = {"/health": lambda _: [], "/version": lambda _: [], "/simulator/members": members}
-    Server(url.hostname or "", url.port or 2379, None).run(routes, uvicorn=False)
+    Server(url.hostname or "", url.port or 2379).run(routes, uvicorn=False)
 
 
 def nats(arguments: list[str]) -> None:
@@ -56,7 +57,7 @@ def _serve(loaded: engine.Worker, instances: int) -> None:
         say(FAREWELL)
         loaded.group.stop()
 
-    server = Server(os.environ["DYN_SYSTEM_HOST"], int(os.environ["DYN_SYSTEM_PORT"]), None)
+    server = Server(os.environ["DYN_SYSTEM_HOST"], int(os.environ["DYN_SYSTEM_PORT"]))
     _members((loaded.shape.role, server.address, instances))
     server.run(loaded.routes(), on_stop=leave, uvicorn=False)
 

@@ -36,8 +36,6 @@ class Load(NamedTuple):
     requests: int = 1
     concurrency: int = 1
     rate: float = math.inf
-    burstiness: float = 1
-    seed: int = 0
 
 
 class Iteration(NamedTuple):
@@ -235,7 +233,7 @@ class Traffic:
         self.engines = [Engine(shape, load, self.clock, self._succeed) for shape in shapes]
         self._ctx = itertools.cycle([e for e in self.engines if e.shape.role == "ctx"] or [None])
         self._gen = itertools.cycle([e for e in self.engines if e.shape.role != "ctx"])
-        self._random = random.Random(load.seed)
+        self._random = random.Random(0)
         self._active: dict[Request, None] = {}
         self._outcomes: list[Outcome] = []
         self._due = self._sent = 0
@@ -261,8 +259,7 @@ class Traffic:
         load = self.load
         self._due = load.requests if load.rate == math.inf else self._due + 1
         if self._due < load.requests:
-            pause = self._random.gammavariate(load.burstiness, 1 / (load.rate * load.burstiness))
-            self.clock.after(pause, self._arrive)
+            self.clock.after(self._random.expovariate(load.rate), self._arrive)
         self._send()
 
     def _send(self) -> None:

@@ -5,16 +5,16 @@ import sys
 
 # The function, by default a module's `main`, that plays each program. Only that module is imported.
 PROGRAMS = {
-    "trtllm-serve": "serve",
+    "trtllm-serve": "trtllm",
     "mgmn_leader_node": "rank",
     "mgmn_worker_node": "rank",
-    "tensorrt_llm.serve.scripts.benchmark_serving": "client",
-    "sa-bench": "client:sa_bench",
+    "tensorrt_llm.serve.scripts.benchmark_serving": "benchmark_serving",
+    "sa-bench": "benchmark_serving:sa_bench",
     "aiperf": "aiperf",
-    "sglang.launch_server": "others:sglang",
-    "sglang_router.launch_router": "others:router",
-    "vllm": "others:vllm",
-    "nginx": "others:nginx",
+    "sglang.launch_server": "flag_servers:sglang",
+    "sglang_router.launch_router": "flag_servers:router",
+    "vllm": "flag_servers:vllm",
+    "nginx": "flag_servers:nginx",
     "dynamo.frontend": "dynamo:frontend",
     "dynamo.trtllm": "dynamo:trtllm",
     **dict.fromkeys(("dynamo.sglang", "dynamo.vllm", "dynamo.mocker"), "dynamo:worker"),

@@ -57,7 +57,7 @@ class Server(ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
     request_queue_size = 128
 
-    def __init__(self, host: str, port: int, report: Path | None) -> None:
+    def __init__(self, host: str, port: int, report: str = "") -> None:
         self.address_family = family(host)
         super().__init__((host, port), Handler, bind_and_activate=False)
         try:
@@ -66,7 +66,7 @@ class Server(ThreadingTCPServer):
             sys.exit(f"RuntimeError: Failed to bind socket to {host}:{port}: {error}")
         self.address = join_address(host, self.server_address[1])
         if report:
-            publish(report, self.address)
+            publish(Path(report), self.address)
 
     def run(self, routes: Routes, on_stop: Callable[[], None] = lambda: None, uvicorn: bool = True) -> None:
         log = _uvicorn if uvicorn else lambda *_: None

@@ -1,4 +1,4 @@
-"""`trtllm-serve MODEL`: reads the engine's config, and prints what the engine would."""
+"""A worker: reads TensorRT-LLM's config, and prints what that engine would."""
 
 import os
 import time
@@ -9,16 +9,11 @@ from .group import Group
 from .model import Iteration, Shape
 from .output import logged
 from .parameters import Parameters
-from .web import Routes, Server
+from .web import Routes
 
 CACHE_TOKENS_PER_GPU = 6_000_000  # if all of its free memory were KV cache
 STARVED = "Timed out waiting for context KV cache transfer after 1000 milliseconds."
 TALKATIVE = ("INFO", "VERBOSE", "DEBUG", "TRACE")
-
-
-def run(server: Server, host: str, config: dict[str, Any], parameters: Parameters) -> None:
-    worker = load(host, config, parameters)
-    server.run(worker.routes(), on_stop=worker.group.stop)
 
 
 def load(host: str, config: dict[str, Any], parameters: Parameters) -> "Worker":

@@ -14,11 +14,11 @@ from orchestrator.evidence.patterns import Hit
 from orchestrator.model.cluster import Signature
 from orchestrator.model.plan import CasePlan, LoadPlan, Plan, Step
 from orchestrator.model.result import Projection, Proof, Reason, Sample, StageResult
-from orchestrator.verdicts import causes, course, gates, judge, loads, signatures
+from orchestrator.verdicts import causes, description, gates, judge, loads, signatures
+from orchestrator.verdicts.archived_rules import CLEAN_UP, RuleCheck, proof
 from orchestrator.verdicts.findings import Finding, failed, passed, unknown
 from orchestrator.verdicts.servers import ALIVE, SHUTDOWN, SHUTDOWN_ADVICE
-from orchestrator.verdicts.shared_logs import CLEAN_UP, RuleCheck, proof
-from orchestrator.verdicts.signatures import Suspect
+from orchestrator.verdicts.signatures import Stretch
 
 _EDGE = 4 << 20  # what Slurm says of a start or an end stands this near to that end of a log
 _TASK_FAILED = (
@@ -58,19 +58,19 @@ class _Case:
             self._measure(*pair, read_client) for pair in zip(case.loads, archive.clients, strict=True)
         ]
         figures = [finding for _, found in measured for finding in found]
-        markers = [RuleCheck(rule, case, archive, self._folder).finding() for rule in case.evidence]
+        evidence = [RuleCheck(rule, case, archive, self._folder).finding() for rule in case.evidence]
         shutdown = self._shutdown()
         broken = any(finding.reason for finding in (*figures, shutdown))  # no line alone censors a whole run
         alive = (broken and self._first_death()) or unknown(
             ALIVE, "the logs do not show when each rank ended"
         )
-        findings = [self._allocation(), *figures, *markers, alive, shutdown]
+        findings = [self._allocation(), *figures, *evidence, alive, shutdown]
         reasons = causes.by_precedence(finding.reason for finding in findings if finding.reason)
         if broken and (ended := self._ended_by_slurm()):
             reasons.insert(0, ended)
         elif reasons:
             reasons[0] = self._explained(reasons[0])
-        result = course.planned(case, valid=not reasons)
+        result = description.planned(case, valid=not reasons)
         if reasons and reasons[0].code == "timeout":
             result = dataclasses.replace(result, projection=self._projection())
         measurements = [measurement for measurement, _ in measured if measurement]
@@ -83,12 +83,9 @@ class _Case:
             report = read(path)
         except ValueError as error:
             return loads.no_result(self._case, load, str(error), self._proof(path).log)
-        if "mean_device_step_ms" not in report.metrics:
-            stretches = [
-                (own.ranks, 0, None) for step, own in self._servers if step.role == "gen" and own.ranks
-            ]
-            steps = loads.step_metrics(self._case, stretches)
-            report = dataclasses.replace(report, metrics={**report.metrics, **steps})
+        gen_logs = [own.ranks for step, own in self._servers if step.role == "gen"]
+        if all(gen_logs):
+            report = loads.with_step_times(report, self._case, ((log, 0, None) for log in gen_logs if log))
         return loads.assess(self._case, load, report, Proof(self._proof(path).log, report.line))
 
     def _allocation(self) -> Finding:
@@ -113,10 +110,10 @@ class _Case:
     def _death(self, step: Step, own: ServerLogs) -> tuple[int, Finding] | None:
         """With a number that is lowest for the death that is likeliest to have caused the others."""
         where: dict[str, Any] = {"role": step.role, "worker": step.name}
-        clues = (
-            signatures.examine(suspect, self._site, "worker_died") for suspect in self._suspects(step.name)
+        sightings = (
+            signatures.examine(stretch, self._site, "worker_died") for stretch in self._stretches(step.name)
         )
-        cause = next((clue for clue in clues if clue and not clue.signature.echo), None)
+        cause = next((sighting for sighting in sightings if sighting and not sighting.signature.echo), None)
         for path in own.files:
             start = max(0, logs.size(path) - _EDGE)
             hit = patterns.compiled(_TASK_FAILED).first(path, start)
@@ -129,7 +126,7 @@ class _Case:
                 return 0 if cause else 1 if how == "Killed" else 2, death
         if cause is None:
             return None
-        line = Proof(cause.suspect.name, logs.line_number(cause.suspect.path, cause.offset))
+        line = Proof(cause.stretch.name, logs.line_number(cause.stretch.path, cause.offset))
         return 0, failed(ALIVE, "worker_died", f"{step.name} failed, and never shut down", [line], **where)
 
     def _shutdown(self) -> Finding:
@@ -162,7 +159,7 @@ class _Case:
         for load, path in [(load, path) for load, path in pairs if path][-1:]:
             bars = (hit.groups for hit in patterns.compiled(self._archive.progress).each(path))
             samples = [Sample(_seconds(bar["clock"]), load.concurrency, int(bar["done"])) for bar in bars]
-            return course.project(load, [Sample(0, load.concurrency, 0), *samples])
+            return description.project(load, [Sample(0, load.concurrency, 0), *samples])
         return None
 
     def _explained(self, reason: Reason) -> Reason:
@@ -170,20 +167,20 @@ class _Case:
             return reason
         if reason.worker in self._archive.servers:
             died = reason.code == "worker_died"
-            suspects = [suspect._replace(gave_up=died) for suspect in self._suspects(reason.worker)]
+            stretches = [stretch._replace(gave_up=died) for stretch in self._stretches(reason.worker)]
         else:
-            clients = [Suspect(path, self._proof(path).log) for path in self._archive.clients if path]
-            suspects = [s for step, _ in self._servers for s in self._suspects(step.name)]
-            suspects = [client._replace(gave_up=reason.line is None) for client in clients] + suspects
-        return signatures.explain(reason, suspects, self._site)
+            clients = [Stretch(path, self._proof(path).log) for path in self._archive.clients if path]
+            stretches = [s for step, _ in self._servers for s in self._stretches(step.name)]
+            stretches = [client._replace(gave_up=reason.line is None) for client in clients] + stretches
+        return signatures.explain(reason, stretches, self._site)
 
-    def _suspects(self, worker: str | None) -> list[Suspect]:
+    def _stretches(self, worker: str | None) -> list[Stretch]:
         """A server's logs, up to where its teardown began."""
         step, own = next((step, own) for step, own in self._servers if step.name == worker)
         where = {"role": step.role, "worker": step.name}
         ends = (_last_words([path], self._archive.stopping) for path in own.files)
         return [
-            Suspect(path, self._proof(path).log, where, end=end and end[1].offset, gave_up=False)
+            Stretch(path, self._proof(path).log, where, end=end and end[1].offset, gave_up=False)
             for path, end in zip(own.files, ends, strict=True)
         ]
 

@@ -12,8 +12,8 @@ from orchestrator.model.plan import CasePlan, Step
 from orchestrator.model.result import Reason
 from orchestrator.verdicts import deaths, signatures, stacks
 from orchestrator.verdicts.deaths import Death
-from orchestrator.verdicts.signatures import Suspect
-from orchestrator.verdicts.story import Story
+from orchestrator.verdicts.record import CaseRecord
+from orchestrator.verdicts.signatures import Stretch
 
 # Among the findings of a case, the earlier of these is the likelier cause of the later.
 _PRECEDENCE = (
@@ -35,14 +35,14 @@ _ADVICE = {
 }
 
 
-def reasons(story: Story, found: Iterable[Reason], site: Sequence[Signature]) -> list[Reason]:
+def reasons(record: CaseRecord, found: Iterable[Reason], site: Sequence[Signature]) -> list[Reason]:
     """`found` is what the checks object to."""
     rest = by_precedence(found)
-    if story.whole:
-        return [*(_explained(story, first, site) for first in rest[:1]), *rest[1:]]
-    root = _root(story, rest, site)
+    if record.whole:
+        return [*(_explained(record, first, site) for first in rest[:1]), *rest[1:]]
+    root = _root(record, rest, site)
     rest = [reason for reason in rest if (reason.code, reason.rule) != (root.code, root.rule)]
-    if root.blame == "product" and rest and _is_disagreement(story.case, rest[0]) and not root.rule:
+    if root.blame == "product" and rest and _is_disagreement(record.case, rest[0]) and not root.rule:
         return [rest[0], advised(root), *rest[1:]]  # ranks that disagree go on to crash or hang
     return [advised(root), *rest]
 
@@ -77,7 +77,7 @@ def job_cause(attempt: AttemptFolder, first_node: str | None, site: Sequence[Sig
         reason = Reason(
             "setup_failed", "definition", f"the job ended ({state}) before it began", advice=advice
         )
-    log = Suspect(attempt.path / "job.log", attempt.relative("job.log"))
+    log = Stretch(attempt.path / "job.log", attempt.relative("job.log"))
     return advised(signatures.explain(reason, [log], site))
 
 
@@ -104,50 +104,52 @@ def _lost(node: str | None, message: str) -> Reason:
     )
 
 
-def _root(story: Story, found: list[Reason], site: Sequence[Signature]) -> Reason:
-    fault = story.fault
-    for event in story.all("lost"):
-        proof = story.witness(event, "")
+def _root(record: CaseRecord, found: list[Reason], site: Sequence[Signature]) -> Reason:
+    fault = record.fault
+    for event in record.all("lost"):
+        proof = record.event_proof(event, "")
         return dataclasses.replace(
             _lost(event.node, f"{event.node} stopped answering"), log=proof.log, line=proof.line
         )
-    if fault is None or (fault.code in _SYMPTOMS and _ended_from_outside(story)):
-        return job_cause(story.attempt, story.nodes.get(0), site)
-    if fault.code in (*_SYMPTOMS, "protocol_mismatch") and (dead := _dead(story, fault)):
-        return _death(story, min(dead, key=lambda death: _innocence(story, death, site)), site)
+    if fault is None or (fault.code in _SYMPTOMS and _ended_from_outside(record)):
+        return job_cause(record.attempt, record.nodes.get(0), site)
+    if fault.code in (*_SYMPTOMS, "protocol_mismatch") and (dead := _dead(record, fault)):
+        return _death(record, min(dead, key=lambda death: _suspicion_order(record, death, site)), site)
     # Where a check found what the supervisor stopped for, the check says it better.
     fault = next(
         (reason for reason in found if (reason.code, reason.rule) == (fault.code, fault.rule)), fault
     )
-    return stacks.attach(story, _explained(story, fault, site))
+    return stacks.attach(record, _explained(record, fault, site))
 
 
-def _ended_from_outside(story: Story) -> bool:
+def _ended_from_outside(record: CaseRecord) -> bool:
     """Slurm signals the ranks and the supervisor at once, and a rank's exit may be seen first."""
-    job, end = story.attempt.job(), story.attempt.end()
+    job, end = record.attempt.job(), record.attempt.end()
     if job and job.state in _NODE_STATES:
         return True
-    return end.signalled if end else bool(story.all("signalled"))
+    return end.signalled if end else bool(record.all("signalled"))
 
 
-def _dead(story: Story, fault: Reason) -> list[Death]:
+def _dead(record: CaseRecord, fault: Reason) -> list[Death]:
     """The dead ranks of the servers, or else those of the set-up step or client that failed."""
-    own = tuple(step for step in story.case.steps if step.name == fault.worker)
-    return deaths.among(story, story.case.servers) or [d for d in deaths.among(story, own) if d.status != 0]
+    own = tuple(step for step in record.case.steps if step.name == fault.worker)
+    return deaths.among(record, record.case.servers) or [
+        d for d in deaths.among(record, own) if d.status != 0
+    ]
 
 
-def _innocence(story: Story, death: Death, site: Sequence[Signature]) -> int:
+def _suspicion_order(record: CaseRecord, death: Death, site: Sequence[Signature]) -> int:
     """Lowest for the death that is likeliest to have caused the others."""
-    clue = signatures.examine(_log(story, death.step, death.rank), site, "worker_died")
-    if clue and not clue.signature.echo:
+    sighting = signatures.examine(_log(record, death.step, death.rank), site, "worker_died")
+    if sighting and not sighting.signature.echo:
         return 0
-    return 1 if death.killed else 3 if clue else 2
+    return 1 if death.killed else 3 if sighting else 2
 
 
-def _death(story: Story, death: Death, site: Sequence[Signature]) -> Reason:
-    step, where = death.step, story.where(death.step.name, death.rank)
+def _death(record: CaseRecord, death: Death, site: Sequence[Signature]) -> Reason:
+    step, where = death.step, record.where(death.step.name, death.rank)
     code = {"setup": "setup_failed", "client": "failed_requests"}.get(step.role, "worker_died")
-    message = f"{death.who} on {where['node']} {death.how}, in the {story.last_phase} phase"
+    message = f"{death.who} on {where['node']} {death.how}, in the {record.last_phase} phase"
     reason = Reason(code, "product", message, **where)
     if death.killed:
         advice = "ask the node's kernel log who killed it; as a rule it is the lack of host memory"
@@ -155,31 +157,31 @@ def _death(story: Story, death: Death, site: Sequence[Signature]) -> Reason:
     if not death.launched:
         advice = "read what srun says; if it happens again, check `srun` and `container` in the profile"
         reason = Reason("setup_failed", "infrastructure", message, **where, advice=advice, retry=True)
-    own = _log(story, step, death.rank)._replace(gave_up=death.gave_up)
-    suspects = [own] * death.launched + [_srun_log(story, step.name)._replace(where=where)]
+    own = _log(record, step, death.rank)._replace(gave_up=death.gave_up)
+    stretches = [own] * death.launched + [_srun_log(record, step.name)._replace(where=where)]
     if step.role == "client":
-        suspects += _server_logs(story)
+        stretches += _server_logs(record)
     elif death.gave_up:  # perhaps over another rank, which lives on
-        suspects += [suspect._replace(bystander=True) for suspect in _server_logs(story)]
-    return signatures.explain(reason, suspects, site)
+        stretches += [stretch._replace(bystander=True) for stretch in _server_logs(record)]
+    return signatures.explain(reason, stretches, site)
 
 
-def _explained(story: Story, reason: Reason, site: Sequence[Signature]) -> Reason:
+def _explained(record: CaseRecord, reason: Reason, site: Sequence[Signature]) -> Reason:
     """A failure that is no rank's death, with what the logs of the living say about it."""
-    advancing = reason.code == "timeout" and story.case.stall and story.last_phase == "benchmark"
+    advancing = reason.code == "timeout" and record.case.stall and record.last_phase == "benchmark"
     of_a_node = reason.node and not reason.worker  # its agent found it, before anything had a log
     if reason.rule or advancing or of_a_node:
         return reason
     if reason.worker == "agent":
-        return signatures.explain(reason, [_srun_log(story, "agent")], site)
-    step = story.steps.get(reason.worker or "")
+        return signatures.explain(reason, [_srun_log(record, "agent")], site)
+    step = record.steps.get(reason.worker or "")
     if step and reason.code == "unclean_shutdown":
-        log = _log(story, step, 0)
+        log = _log(record, step, 0)
         return signatures.explain(reason, [log._replace(start=log.end or 0, end=None)], site)
-    if not step and (loads := story.all("load")):
-        step = story.steps[loads[-1].step or ""]
-    own = [_log(story, step, 0), _srun_log(story, step.name)] if step else []
-    return signatures.explain(reason, own + _server_logs(story), site)
+    if not step and (loads := record.all("load")):
+        step = record.steps[loads[-1].step or ""]
+    own = [_log(record, step, 0), _srun_log(record, step.name)] if step else []
+    return signatures.explain(reason, own + _server_logs(record), site)
 
 
 def _is_disagreement(case: CasePlan, reason: Reason) -> bool:
@@ -188,17 +190,17 @@ def _is_disagreement(case: CasePlan, reason: Reason) -> bool:
     return reason.code == "protocol_mismatch" and required
 
 
-def _server_logs(story: Story) -> list[Suspect]:
-    return [_log(story, step, rank) for step in story.case.servers for rank in range(step.tasks)]
+def _server_logs(record: CaseRecord) -> list[Stretch]:
+    return [_log(record, step, rank) for step in record.case.servers for rank in range(step.tasks)]
 
 
-def _log(story: Story, step: Step, rank: int) -> Suspect:
+def _log(record: CaseRecord, step: Step, rank: int) -> Stretch:
     """What a rank printed before it was ready did not stop it."""
-    name, where = step.log(rank), story.where(step.name, rank)
-    start, end = story.sizes("benchmark").get(name, 0), story.sizes("shutdown").get(name)
-    return Suspect(story.path(name), story.relative(name), where, start, end, gave_up=False)
+    name, where = step.log(rank), record.where(step.name, rank)
+    start, end = record.sizes("benchmark").get(name, 0), record.sizes("shutdown").get(name)
+    return Stretch(record.path(name), record.relative(name), where, start, end, gave_up=False)
 
 
-def _srun_log(story: Story, step: str) -> Suspect:
+def _srun_log(record: CaseRecord, step: str) -> Stretch:
     name = f"logs/{step}.srun.log"
-    return Suspect(story.path(name), story.relative(name))
+    return Stretch(record.path(name), record.relative(name))

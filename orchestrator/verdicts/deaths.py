@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from orchestrator.model.attempt import Event, ending
 from orchestrator.model.plan import Step
-from orchestrator.verdicts.story import Story
+from orchestrator.verdicts.record import CaseRecord
 
 
 class Death(NamedTuple):
     step: Step
     rank: int
     status: int | None  # None where its wrapper went with it
-    witness: Event
+    event: Event
     launched: bool = True
 
     @property
@@ -36,31 +36,31 @@ class Death(NamedTuple):
         return ending(self.status) if self.launched else "could not be launched"
 
 
-def among(story: Story, steps: tuple[Step, ...]) -> list[Death]:
+def among(record: CaseRecord, steps: tuple[Step, ...]) -> list[Death]:
     """In order. Ranks that Slurm told to end count only where no other explains it."""
-    both = [_of_step(story, step) for step in steps]
+    both = [_of_step(record, step) for step in steps]
     deaths = [death for own, _ in both for death in own] or [death for _, told in both for death in told]
-    return sorted(deaths, key=lambda death: death.witness.line or 0)
+    return sorted(deaths, key=lambda death: death.event.line or 0)
 
 
-def _of_step(story: Story, step: Step) -> tuple[list[Death], list[Death]]:
+def _of_step(record: CaseRecord, step: Step) -> tuple[list[Death], list[Death]]:
     """The ranks that ended by themselves, and those that were signalled first."""
-    events = [event for event in story.before_shutdown if event.step == step.name]
-    signalled = {event.rank for event in story.all("signalled", step.name)}
+    events = [event for event in record.before_shutdown if event.step == step.name]
+    signalled = {event.rank for event in record.all("signalled", step.name)}
     exits = {event.rank or 0: event for event in reversed(events) if event.kind == "exited"}
     ended = [Death(step, rank, event.status, event) for rank, event in exits.items()]
     own = [death for death in ended if death.rank not in signalled or _came_first(death, events)]
     collapse = next((event for event in events if event.kind in ("signalled", "step-ended")), None)
     if collapse and not any(death.status for death in own):
         # srun ended the step for a rank that never said that it had failed.
-        started = {event.rank for event in story.all("started", step.name)}
-        spoke = signalled | {event.rank for event in story.all("exited", step.name)}
+        started = {event.rank for event in record.all("started", step.name)}
+        spoke = signalled | {event.rank for event in record.all("exited", step.name)}
         silent = (rank for rank in range(step.tasks) if rank not in spoke)
         own += [Death(step, rank, None, collapse, rank in started) for rank in silent]
     return own, [death for death in ended if death not in own]
 
 
 def _came_first(death: Death, events: list[Event]) -> bool:
-    earlier = events[: events.index(death.witness)]
+    earlier = events[: events.index(death.event)]
     told = any(event.kind == "signalled" and event.rank == death.rank for event in earlier)
     return not told and death.status != 128 + signal.SIGTERM

@@ -60,7 +60,7 @@ def _tokens(name: str, load: LoadPlan, report: Report, source: Proof) -> Finding
 
 def _rates(name: str, report: Report, source: Proof) -> Finding:
     duration = report.metrics.get("duration_s", 0)
-    if duration <= 0 or "output_tokens_per_s" not in report.metrics:
+    if duration <= _ROUNDING or "output_tokens_per_s" not in report.metrics:
         return failed(name, "invalid_metric", "the client gives no duration or no output rate", [source])
     tokens = (report.input_tokens, report.output_tokens)
     counts = {
@@ -69,8 +69,11 @@ def _rates(name: str, report: Report, source: Proof) -> Finding:
         "requests_per_s": report.succeeded,
     }
     for metric, count in counts.items():
-        rate = report.metrics.get(metric)
-        if count is not None and rate is not None and not _follows(rate, count, duration):
+        if (rate := report.metrics.get(metric)) is None:
+            continue
+        if count is None:
+            return failed(name, "invalid_metric", f"the client gives no counts for its {metric}", [source])
+        if not _follows(rate, count, duration):
             message = f"{metric} is {rate:.2f}, but {count:,} / {duration:.2f} s = {count / duration:.2f}"
             return failed(name, "invalid_metric", message, [source])
     return passed(name, f"the rates follow from the counts and {duration:,.2f} s", [source])
@@ -78,14 +81,14 @@ def _rates(name: str, report: Report, source: Proof) -> Finding:
 
 def _follows(rate: float, count: int, duration: float) -> bool:
     lowest = count / (duration + _ROUNDING) * (1 - _SLACK) - _ROUNDING
-    highest = count / max(duration - _ROUNDING, 1e-9) * (1 + _SLACK) + _ROUNDING
+    highest = count / (duration - _ROUNDING) * (1 + _SLACK) + _ROUNDING
     return lowest <= rate <= highest
 
 
 def metrics(report: Report, gpus: int) -> dict[str, float]:
     """The client's metrics, and those that follow from them."""
     found = dict(report.metrics)
-    if found.get("duration_s", 0) > 0:  # two decimals would turn 0.0975 into 0.10
+    if found.get("duration_s", 0) > _ROUNDING:  # two decimals would turn 0.0975 into 0.10
         found["requests_per_s"] = report.succeeded / found["duration_s"]
     if "output_tokens_per_s" in found and gpus:
         found["output_tokens_per_s_per_gpu"] = found["output_tokens_per_s"] / gpus

@@ -10,9 +10,9 @@ from orchestrator.model.attempt import AttemptFolder, Event
 from orchestrator.model.cluster import Signature
 from orchestrator.model.plan import CasePlan, Plan
 from orchestrator.model.result import CaseResult, Check, Measurement, Proof, Reason, StageResult
-from orchestrator.verdicts import causes, course, gates, loads, markers, servers
+from orchestrator.verdicts import causes, description, gates, loads, rule_checks, servers
 from orchestrator.verdicts.findings import Finding, failed, passed, unknown
-from orchestrator.verdicts.story import Story
+from orchestrator.verdicts.record import CaseRecord
 
 
 class CaseVerdict(NamedTuple):
@@ -44,11 +44,11 @@ def judge(
     baseline: gates.Baseline = gates.no_history,
 ) -> StageResult:
     events = list(attempt.events())
-    stories = [story for case in plan.cases if (story := Story(attempt, case, events)).events]
-    allocation = _allocation(attempt, plan, events, stories)
-    verdicts = [_judge_case(story, plan, site) for story in stories]
-    stage = dataclasses.replace(_circumstances(attempt, plan, events, stories), checks=(allocation.check,))
-    if len(stories) < len(plan.cases) and not any(verdict.reasons for verdict in verdicts):
+    records = [record for case in plan.cases if (record := CaseRecord(attempt, case, events)).events]
+    allocation = _allocation(attempt, plan, events, records)
+    verdicts = [_judge_case(record, plan, site) for record in records]
+    stage = dataclasses.replace(_circumstances(attempt, plan, events, records), checks=(allocation.check,))
+    if len(records) < len(plan.cases) and not any(verdict.reasons for verdict in verdicts):
         stage = dataclasses.replace(
             stage, reasons=(allocation.reason or causes.job_cause(attempt, None, site),)
         )
@@ -76,7 +76,7 @@ def conclude(stage: StageResult, verdicts: Sequence[CaseVerdict], baseline: gate
 
 
 def _circumstances(
-    attempt: AttemptFolder, plan: Plan, events: list[Event], stories: list[Story]
+    attempt: AttemptFolder, plan: Plan, events: list[Event], records: list[CaseRecord]
 ) -> StageResult:
     job, end, claim, stage = attempt.job(), attempt.end(), attempt.claim(), blank(plan)
     last_words = (end.time if end else None, job.ended if job else None, events[-1].time if events else None)
@@ -90,14 +90,16 @@ def _circumstances(
         attempts=attempt.number,
         notices=(*stage.notices, *stuck),
         job_id=claim.job_id if claim else job.id if job else None,
-        nodes=tuple(name for _, name in sorted(stories[0].nodes.items())) if stories else (),
-        timeline=course.timeline(job, events, ended),
+        nodes=tuple(name for _, name in sorted(records[0].nodes.items())) if records else (),
+        timeline=description.timeline(job, events, ended),
         ended=ended,
         gpu_hours=stage.gpus * held / 3600,
     )
 
 
-def _allocation(attempt: AttemptFolder, plan: Plan, events: list[Event], stories: list[Story]) -> Finding:
+def _allocation(
+    attempt: AttemptFolder, plan: Plan, events: list[Event], records: list[CaseRecord]
+) -> Finding:
     name = "allocation"
     given = next((event for event in events if event.kind == "job"), None)
     if given is None or given.data is None:
@@ -110,22 +112,24 @@ def _allocation(attempt: AttemptFolder, plan: Plan, events: list[Event], stories
             "look for `sbatch` flags in the profile, or a submit plugin of the site, that change the request"
         )
         return failed(name, "wrong_allocation", message, [proof], "infrastructure", advice=advice)
-    for fault in (story.fault for story in stories if story.fault and story.fault.code == "wrong_allocation"):
+    for fault in (
+        record.fault for record in records if record.fault and record.fault.code == "wrong_allocation"
+    ):
         return failed(name, fault.code, fault.message, [proof], fault.blame)
-    if not stories or len(stories[0].nodes) < plan.nodes:
+    if not records or len(records[0].nodes) < plan.nodes:
         return unknown(name)
     return passed(name, f"{shape}, {plan.gpus_per_node} GPUs a node", [proof])
 
 
-def _judge_case(story: Story, plan: Plan, site: Sequence[Signature]) -> CaseVerdict:
-    case = story.case
-    measured = [loads.measure(story, load) for load in case.loads]
-    findings = [finding for _, found in measured for finding in found] + markers.check(story)
-    findings += [servers.shutdown(story, plan.limits.shutdown)] if case.servers else []
-    reasons = causes.reasons(story, (finding.reason for finding in findings if finding.reason), site)
+def _judge_case(record: CaseRecord, plan: Plan, site: Sequence[Signature]) -> CaseVerdict:
+    case = record.case
+    measured = [loads.measure(record, load) for load in case.loads]
+    findings = [finding for _, found in measured for finding in found] + rule_checks.check(record)
+    findings += [servers.shutdown(record, plan.limits.shutdown)] if case.servers else []
+    reasons = causes.reasons(record, (finding.reason for finding in findings if finding.reason), site)
     checks = [finding.check for finding in findings]
     if case.servers:
-        checks.insert(-1, servers.alive(story, reasons))
+        checks.insert(-1, servers.alive(record, reasons))
     measurements = [measurement for measurement, _ in measured if measurement]
-    result = course.describe(story, valid=not reasons, simulated=plan.simulated)
+    result = description.describe(record, valid=not reasons, simulated=plan.simulated)
     return CaseVerdict(case, result, reasons, checks, measurements)

@@ -20,8 +20,8 @@ _EXCERPT = 8
 _MEASURED = ("deadlock", "timeout")  # no line can make these, so a signature with one explains only that
 
 
-class Suspect(NamedTuple):
-    """A log that may tell why, and whose it is."""
+class Stretch(NamedTuple):
+    """The part of a log that may tell why, and whose it is."""
 
     path: Path
     name: str  # as a result gives it
@@ -36,8 +36,8 @@ class Suspect(NamedTuple):
         return logs.size(self.path) if self.end is None else self.end
 
 
-class Clue(NamedTuple):
-    suspect: Suspect
+class Sighting(NamedTuple):
+    stretch: Stretch
     offset: int
     signature: Signature
 
@@ -49,64 +49,66 @@ def shipped() -> tuple[Signature, ...]:
     return load_signatures(Path(__file__).with_name("signatures.yaml"))
 
 
-def explain(reason: Reason, suspects: Sequence[Suspect], site: Sequence[Signature]) -> Reason:
-    """The reason with its known cause, or else with the last lines of the first suspect."""
+def explain(reason: Reason, stretches: Sequence[Stretch], site: Sequence[Signature]) -> Reason:
+    """The reason with its known cause, or else with the last lines of the first stretch."""
     echo = None
-    for clue in filter(None, (examine(suspect, site, reason.code) for suspect in suspects)):
-        if not clue.signature.echo:
-            return _with_cause(reason, clue, site)
-        echo = echo or (None if clue.suspect.bystander else clue)
+    for sighting in filter(None, (examine(stretch, site, reason.code) for stretch in stretches)):
+        if not sighting.signature.echo:
+            return _with_cause(reason, sighting, site)
+        echo = echo or (None if sighting.stretch.bystander else sighting)
     if echo:
         return _with_cause(reason, echo, site)
-    if reason.line or not suspects:
+    if reason.line or not stretches:
         return reason
-    tails = ((suspect, _lines(suspect, suspect.stop - _NEAR, suspect.stop, site)) for suspect in suspects[:2])
-    for suspect, lines in ((suspect, lines) for suspect, lines in tails if lines):
-        return _citing(reason, suspect, lines[-1][0], _thinned(lines)[-_EXCERPT:])
-    return dataclasses.replace(reason, log=reason.log or suspects[0].name)
+    tails = (
+        (stretch, _lines(stretch, stretch.stop - _NEAR, stretch.stop, site)) for stretch in stretches[:2]
+    )
+    for stretch, lines in ((stretch, lines) for stretch, lines in tails if lines):
+        return _citing(reason, stretch, lines[-1][0], _thinned(lines)[-_EXCERPT:])
+    return dataclasses.replace(reason, log=reason.log or stretches[0].name)
 
 
-def examine(suspect: Suspect, site: Sequence[Signature], code: str) -> Clue | None:
+def examine(stretch: Stretch, site: Sequence[Signature], code: str) -> Sighting | None:
     """The site's signatures come first, and within a file the earlier one wins."""
-    tail = list(logs.blocks(suspect.path, max(suspect.start, suspect.stop - _TAIL), suspect.stop))
+    tail = list(logs.blocks(stretch.path, max(stretch.start, stretch.stop - _TAIL), stretch.stop))
     apt = (s for s in (*site, *shipped()) if not s.harmless and (s.code not in _MEASURED or s.code == code))
     for signature in sorted(apt, key=lambda signature: signature.echo):
         for hit in (hit for block in tail for hit in _hits(signature, *block)):
             if not _harmless(hit.text, site):
-                return Clue(suspect, hit.offset, signature)
+                return Sighting(stretch, hit.offset, signature)
     return None
 
 
-def _with_cause(reason: Reason, clue: Clue, site: Sequence[Signature]) -> Reason:
-    suspect, offset, signature = clue
-    around = _lines(suspect, offset - _NEAR, min(offset + _NEAR, suspect.stop), None)
+def _with_cause(reason: Reason, sighting: Sighting, site: Sequence[Signature]) -> Reason:
+    stretch, offset, signature = sighting
+    around = _lines(stretch, offset - _NEAR, min(offset + _NEAR, stretch.stop), None)
     before = [line for line in around if line[0] < offset and not _harmless(line[1], site)]
     lines = before[-3:] + [line for line in around if line[0] >= offset][:3]
-    worker, rank = suspect.where.get("worker", reason.worker), suspect.where.get("rank", reason.rank)
+    worker, rank = stretch.where.get("worker", reason.worker), stretch.where.get("rank", reason.rank)
     whose = worker if rank is None else f"{worker} rank {rank}"
     elsewhere = "" if (worker, rank) == (reason.worker, reason.rank) else f" (says the log of {whose})"
     return dataclasses.replace(
-        _citing(reason, suspect, offset, lines),
-        code=(suspect.gave_up and signature.code) or reason.code,
+        _citing(reason, stretch, offset, lines),
+        code=(stretch.gave_up and signature.code) or reason.code,
         blame=signature.blame,
         message=f"{reason.message}: {signature.message or signature.name}{elsewhere}",
         advice=signature.advice or reason.advice,
         signature=signature.name,
         retry=signature.retry,
         blames_node=signature.blames_node,
-        **suspect.where,
+        **stretch.where,
     )
 
 
-def _citing(reason: Reason, suspect: Suspect, offset: int, lines: list[tuple[int, str]]) -> Reason:
-    line = logs.line_number(suspect.path, offset)
-    return dataclasses.replace(reason, log=suspect.name, line=line, excerpt=tuple(text for _, text in lines))
+def _citing(reason: Reason, stretch: Stretch, offset: int, lines: list[tuple[int, str]]) -> Reason:
+    line = logs.line_number(stretch.path, offset)
+    return dataclasses.replace(reason, log=stretch.name, line=line, excerpt=tuple(text for _, text in lines))
 
 
-def _lines(suspect: Suspect, start: int, end: int, site: Sequence[Signature] | None) -> list[tuple[int, str]]:
+def _lines(stretch: Stretch, start: int, end: int, site: Sequence[Signature] | None) -> list[tuple[int, str]]:
     """With their offsets, and unless `site` is None, without the harmless ones."""
     lines = []
-    for offset, block in logs.blocks(suspect.path, max(0, start), end):
+    for offset, block in logs.blocks(stretch.path, max(0, start), end):
         for raw in block.split(b"\n"):
             text = logs.quote(logs.text(raw).strip().rpartition("\n")[2])
             if text and (site is None or not _harmless(text, site)):

@@ -4,7 +4,7 @@ version: 1
 signatures:
   # Lines that healthy runs print
   - name: own-clean-up
-    log: '\*\*\* STEP \S+ ON \S+ CANCELLED AT \S+ \*\*\*|srun: error: \S+: tasks? [\d,-]+: Terminated|srun: (forcing job termination|Job step aborted|Terminating StepId)'
+    log: '\*\*\* STEP \S+ ON \S+ CANCELLED AT \S+ (DUE to SIGNAL .+ |DUE TO TASK FAILURE )?\*\*\*|srun: error: \S+: tasks? [\d,-]+: Terminated|srun: (forcing job termination|Job step aborted|Terminating StepId)'
     harmless: true
   - name: expected-probing
     log: '\[Autotuner\].*out of memory|is not ready, with exception:|WARNING: Retrying \(Retry\('
@@ -85,9 +85,9 @@ signatures:
     message: UCX could not create its device resources, which is not a lack of GPU memory
     advice: if it happens again, check the locked-memory limit and UCX_NET_DEVICES
   - name: mpi-mismatch
-    log: 'OPAL ERROR: Unreachable in file pmix|appears to have been direct launched using "srun"|PMI2_Init failed to ini?tialize'
+    log: 'OPAL ERROR: Unreachable in file pmix|appears to have been direct launched using "srun"|PMI2_Init failed to ini?tialize|Invalid MPI type|plugin name for mpi/'
     blame: definition
-    message: the image's MPI does not fit srun's
+    message: srun lacks this kind of MPI, or the image's MPI does not fit it
     advice: set `mpi` in the profile to one of `srun --mpi=list` that the image was built for
   - name: pmix-fence
     log: 'pmixp_coll_\w+: .*collective timeout'

@@ -4,10 +4,11 @@ import json
 import re
 import subprocess
 import sys
+import tracemalloc
 
 import pytest
 
-from orchestrator.engines import CLIENTS
+from orchestrator.engines import CLIENTS, ENGINES
 from orchestrator.engines.api import Address
 from orchestrator.model.plan import LoadPlan, Program, Step
 from orchestrator.model.result import Proof
@@ -129,6 +130,34 @@ def test_the_warm_up_sends_what_was_asked_for(tmp_path, client, warmup, runs):
     )
     done = subprocess.run(program.command, env={"PATH": f"{tmp_path}:/bin"}, capture_output=True, text=True)
     assert done.stdout.splitlines() == runs
+
+
+def test_a_run_without_streaming_has_no_figures_of_single_tokens(tmp_path):
+    serving_result(tmp_path / "benchmark.json", mean_ttft_ms=-1000, mean_tpot_ms=99, mean_e2el_ms=500)
+    assert [name for name in CLIENTS["sa-bench"].read(tmp_path).metrics if "_ms" in name] == ["mean_e2el_ms"]
+
+
+def test_the_latencies_and_texts_of_all_tokens_are_never_loaded(tmp_path):
+    bulk = {"itls": [[0.01] * 1000] * 1000, "generated_texts": ['"errors": [' * 100] * 1000}
+    serving_result(tmp_path / "benchmark.json", **bulk, errors=["", "cut"], mean_ttft_ms=7)
+    tracemalloc.start()
+    report = CLIENTS["sa-bench"].read(tmp_path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (report.flaws, report.metrics["mean_ttft_ms"]) == (("the first error is 'cut'",), 7)
+    assert peak < 1e6
+
+
+OLDER = "rank = 0, prev_device_step_time = {0}, timestamp = 19:08, num_scheduled_requests: {1}"
+NEWER = "rank = 0, num_scheduled_requests = {1}, prev_device_step_time = {0}, timestamp = 19:08"
+
+
+@pytest.mark.parametrize("form", [OLDER, NEWER])
+def test_step_times_leave_out_pauses_and_damaged_lines(form):
+    rows = [(4, "9ms", 8), (5, "7ms", 0), (6, "900ms", 8), (7, "7.0ms", 8), (8, "N/A", 8), (9, "1.2.3ms", 8)]
+    states = "states = {'num_generation_tokens': 8}"
+    log = "".join(f"iter = {n}, global_rank = 0, {form.format(*row)}, {states}\n" for n, *row in rows)
+    assert ENGINES["trtllm"].step_times([log.encode()]) == {7.0: 2}
 
 
 def test_sa_benchs_other_bars_are_no_progress():

@@ -67,13 +67,12 @@ def test_every_combination_plans_and_is_watched(plan, engine, frontend, shape):
         (("trtllm", "dynamo", {"mode": "gen_only"}), {}, "benchmark.mode"),
         (("sglang", "engine", {"mode": "gen_only"}), {}, "benchmark.mode"),
         (("sglang",), {"agg": {"config": {"grpc-mode": True}}}, "agg.config.grpc-mode"),
-        (("mocker", {"config": {"replicas": "many"}}), {}, "frontend.config.replicas"),
         (("mocker", {"config": {"discovery-backend": "file"}}), {}, "frontend.config.discovery-backend"),
-        (("mocker", {"config": {"nats-max-payload-mb": "1MB"}}), {}, "frontend.config.nats-max-payload-mb"),
         (("mocker", "dynamo", {"client": "sa-bench", "streaming": False}), {}, "benchmark.streaming"),
         (("mocker", "dynamo", {"client": "sa-bench", "endpoint": "chat"}), {}, "benchmark.endpoint"),
         (("mocker", "dynamo", {"client": "sa-bench"}), {"cluster": Cluster("bare")}, "benchmark.client"),
         (("mocker", "dynamo", {"client": "aiperf", "chat_template": True}), {}, "benchmark.chat_template"),
+        (("trtllm", "engine", {"chat_template": True}), {}, "benchmark.chat_template"),
         (
             ("vllm",),
             {"agg": {}, "evidence": [{"name": "r", "role": "frontend", "log": "x"}]},
@@ -157,6 +156,70 @@ def test_dynamo_waits_for_every_instance_of_a_vllm_worker(plan, config, second_n
     assert second_node in lines(steps["agg0"])[1]
     assert "--headless" not in lines(steps["agg0"])[0]
     assert steps["frontend"].program.ready[0].count == steps["frontend"].program.health.count == instances
+
+
+@pytest.mark.parametrize(
+    ("config", "given"),
+    [
+        ({"tp-size": 4}, True),
+        ({"tp-size": 4, "dp-size": 4, "enable-dp-attention": True}, True),
+        ({"tp-size": 4, "attn-dp-size": 4}, True),
+        ({"dp-size": 4}, False),
+    ],
+)
+def test_sglang_gets_leased_ports_unless_its_replicas_would_fight_over_them(plan, config, given):
+    [line] = lines(servers(plan("sglang", hardware=FOUR, agg={"config": config}))["agg0"])
+    assert ("--nccl-port" in line, "--dist-init-addr" in line) == (given, given)
+
+
+def test_the_health_checks_of_sglangs_router_are_no_progress(plan):
+    [counter] = servers(plan("sglang"))["ctx0"].program.progress
+    log = "".join(f"Prefill batch, #new-seq: 1, #new-token: {n}, #cached-token: 0,\n" for n in (1, 16))
+    assert re.findall(counter.pattern, log) == [("16", "")]
+
+
+@pytest.mark.parametrize(
+    ("engine", "role", "progress", "shutdown"),
+    [
+        ("trtllm", {}, True, True),
+        ("trtllm", {"env": {"TLLM_LOG_LEVEL": "WARNING"}}, False, True),
+        ("trtllm", {"args": ["--log_level=error"]}, False, True),
+        ("trtllm", {"args": ["--log_level", "error"], "env": {"TLLM_LOG_LEVEL": "INFO"}}, True, True),
+        ("sglang", {"args": ["--log-level", "warning"]}, False, False),
+        ("vllm", {}, True, True),
+        ("vllm", {"args": ["--disable-log-stats", "--uvicorn-log-level", "error"]}, False, False),
+        ("vllm", {"config": {"data-parallel-size": 2}}, True, False),
+        ("vllm", {"config": {"data-parallel-size": 2, "api-server-count": 1}}, True, True),
+        ("vllm", {"env": {"VLLM_USE_RUST_FRONTEND": "1"}}, True, False),
+    ],
+)
+def test_no_signal_is_awaited_that_the_settings_silence(plan, engine, role, progress, shutdown):
+    iteration_log = {"config": {"print_iter_log": True}} if engine == "trtllm" else {}
+    [case] = plan(engine, hardware=FOUR, agg=iteration_log | role).cases
+    assert (bool(case.stall), bool(case.servers[0].program.shutdown_log)) == (progress, shutdown)
+
+
+def test_false_turns_a_vllm_switch_off(plan):
+    config = {"enable_prefix_caching": False, "disable-log-stats": False, "no-async-scheduling": False}
+    [line] = lines(servers(plan("vllm", agg={"config": config}))["agg0"])
+    assert re.findall(r"--\S*(?:no-|caching|stats)\S*", line) == ["--no-enable-prefix-caching"]
+
+
+def test_dynamos_vllm_workers_transfer_by_nixl_unless_told_otherwise(plan):
+    steps = servers(plan("vllm", "dynamo", ctx={}, gen={"args": ["--kv-transfer-config", "{}"]}))
+    assert ["NixlConnector" in lines(steps[name])[0] for name in ("ctx0", "gen0")] == [True, False]
+
+
+@pytest.mark.parametrize(("engine", "ids"), [("trtllm", True), ("vllm", False)])
+def test_only_trtllm_gets_token_ids_in_a_chat(plan, engine, ids):
+    [load] = plan(engine, "engine", {"endpoint": "chat"}, agg={}).cases[0].loads
+    assert ("--tokenize-on-client" in load.step.program.command) == ids
+
+
+def test_the_loads_of_a_sweep_get_other_prompts_and_no_proxy(plan):
+    loads = plan("sglang", "engine", {"concurrency": [1, 2, 4]}).cases[0].loads
+    assert [re.findall(r"--seed (\d+)", lines(load.step)[0]) for load in loads] == [[], ["1"], ["2"]]
+    assert all("http_proxy" in load.step.program.unset for load in loads)
 
 
 def test_dynamos_services_get_their_own_node_and_its_frontends_a_balancer(plan):

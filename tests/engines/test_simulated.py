@@ -13,7 +13,7 @@ COMBINATIONS = [
     ("trtllm", "dynamo", "aiperf", {"ctx": {}, "gen": {"config": {"tensor_parallel_size": 2}}}),
     ("sglang", "engine", "sa-bench", {"ctx": {}, "gen": TWO_NODES}),
     ("sglang", {"kind": "dynamo", "config": {"replicas": 2}}, "benchmark_serving", {"agg": TWO_NODES}),
-    ("vllm", "engine", "aiperf", {"agg": TWO_NODES}),
+    ("vllm", "engine", "aiperf", {"agg": REPLICAS}),
     ("vllm", "dynamo", "sa-bench", {"ctx": {}, "gen": REPLICAS}),
     ("mocker", "engine", "benchmark_serving", {"ctx": {}, "gen": {"config": {"num_workers": 2}}}),
 ]

@@ -1,44 +1,65 @@
 import re
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given, reject
 from hypothesis import strategies as st
 
-from orchestrator.evidence import logs, patterns, rules
+from orchestrator.evidence import literals, logs, patterns, rules
 from orchestrator.evidence.rules import RankLog, Tally
 from orchestrator.model.stage import Rule
 
-ATOMS = [
-    "a",
-    "ab",
-    "B",
-    " ",
-    r"\d+",
-    ".*",
-    "(ab|ba)",
-    "(?:a|B a|)",
-    "b?",
-    "^",
-    "$",
-    "[ab]",
-    "(?!b)",
-    "(?i:b)",
-    "é",
-]
-PIECES = ["a", "b", "B", "ab", " ", "7", "\n", "\n", "\r", "é", " \x1b[0m"]
 RANKS = [RankLog("gen", f"gen{worker}", rank, f"{worker}.{rank}") for worker in range(2) for rank in range(2)]
+ATOMS = r"""a ab B k s 7 12 é É \d \d+ \d{2} .* . \s \b ^ $ [ab] [^a] [^7] [0-7] [2-9a] [0-9] [é7]
+\ufffd \x1b \r (\d) \1 (?<=a) (?<!7) (?!)"""
+WRAPS = "({}{}) (?:{}|{}) (?:{}|{}|) (?:{}{})+ (?:{})?{} (?:{}){{2}}{} (?i:{}){} (?-i:{}){} (?={}){} (?!{}){}"
+EXPRESSIONS = st.recursive(
+    st.sampled_from([*ATOMS.split(), " "]),
+    lambda inner: st.builds(str.format, st.sampled_from(WRAPS.split()), inner, inner),
+    max_leaves=4,
+)
+PIECES = [
+    *(c.encode() for c in "abBkK12789éÉ\u212a\u017f٣ \n\n\r"),
+    b"ab",
+    b"\x1b[0m",
+    b"\x1b",
+    b"\xff",
+    b"\xc3",
+]
 
 
 @given(
-    st.sampled_from(["", "(?i)"]),
-    st.lists(st.sampled_from(ATOMS), min_size=1, max_size=4),
-    st.lists(st.sampled_from(PIECES), max_size=30),
+    st.sampled_from(["", "(?i)", "(?a)"]),
+    st.lists(EXPRESSIONS, min_size=1, max_size=3).map("".join),
+    st.lists(st.sampled_from(PIECES), max_size=30).map(b"".join),
     st.sampled_from([1, 40]),
 )
-def test_the_quick_search_finds_what_a_plain_one_does(flags, atoms, pieces, repeats):
-    source, block = flags + "".join(atoms), ("".join(pieces) + "\n").encode() * repeats
-    plain = [logs.quote(line) for line in logs.text(block).split("\n") if line and re.search(source, line)]
-    assert [hit.text for hit in patterns.Pattern(source).search(0, block)] == plain
+@example("", "FATAL", b"FA\x1b[0mTAL", 1)
+@example("(?i)", "ok", "o\u212a".encode(), 1)
+@example("", r"(\d)(?!\1)\d", b"77\n78", 40)
+@example("", r"[0-7]{2}", b"99\n12", 40)
+def test_the_quick_search_finds_what_a_plain_one_does(flags, body, text, repeats):
+    text = text if repeats == 1 else text.replace(b"\r", b"")  # which a dense search leaves to a sparse one
+    source, block = flags + body, (text + b"\n") * repeats
+    try:
+        regex = re.compile(source)
+    except re.error:
+        reject()
+    plain = [
+        (number, logs.quote(line))
+        for number, raw in enumerate(block.split(b"\n"))
+        for line in logs.text(raw).split("\n")
+        if line and regex.search(line)
+    ]
+    hits = patterns.Pattern(source).search(0, block)
+    assert [(block.count(b"\n", 0, hit.offset), hit.text) for hit in hits] == plain
+
+
+@pytest.mark.parametrize(
+    ("source", "needs"),
+    [("致命", ["致命"]), ("(?i:FATAL)", ["fatal"]), ("(FATAL)+", ["FATAL"]), (r"\w+[!#]", ["!", "#"])],
+)
+def test_text_is_found_wherever_an_expression_needs_it(source, needs):
+    assert literals.of(source).needs == [[text.encode() for text in needs]]
 
 
 @pytest.mark.parametrize("source", ["the marker", r"t\w+\s[m]", "THE|the m"])

@@ -28,9 +28,9 @@ def test_reference_workload_runs_and_shuts_down(site):
     assert (result["completed"], result["total_output_tokens"]) == (512, 512 * 8192)
     assert result["output_throughput"] == pytest.approx(1550, rel=0.01)
     assert result["output_throughput"] * result["duration"] == pytest.approx(512 * 8192)
-    assert {"request_goodput:", "p99_e2el_ms", "mean_avg_decoded_tokens_per_iter"} <= set(result)
+    assert {"p99_e2el_ms", "avg_decoded_tokens_per_iter"} <= set(result)
     printed = site.log("client")
-    assert f"{'Output token throughput (tok/s):':<40} {result['output_throughput']:<10.2f}\n" in printed
+    assert f"{'Output token throughput (tok/s):':<40} {result['output_throughput']:.2f}\n" in printed
     assert re.search(r"\rBenchmarking: 100%\|█{10}\| 512/512 \[45:\d\d<00:00,  5\.\d\ds/it\]\n", printed)
     assert [site.log("ctx0", rank).count("consensus version 1") for rank in range(4)] == [1] * 4
     assert sum(ctx for _, _, ctx, _ in iterations(site.log("ctx0"))) == 513 * 131072
@@ -60,7 +60,7 @@ def test_a_frozen_process_changes_no_figure(site):
     with pytest.raises(TimeoutExpired):
         client.wait(1.5)
     site.signal("gen0", signal.SIGCONT)
-    assert site.result(client) | {"date": ""} == calm | {"date": ""}
+    assert site.result(client) == calm
 
 
 def test_noise_differs_between_runs(site):

@@ -3,7 +3,7 @@ import pytest
 from orchestrator.model.cluster import Signature
 from orchestrator.model.result import Reason
 from orchestrator.verdicts import signatures
-from orchestrator.verdicts.signatures import Suspect
+from orchestrator.verdicts.signatures import Stretch
 from tests.faults.catalogue import CAUSES, HARMLESS
 
 NOISE = "".join(f"{line}\n" for line in HARMLESS)
@@ -11,10 +11,10 @@ NOISE = "".join(f"{line}\n" for line in HARMLESS)
 
 @pytest.fixture
 def explain(tmp_path):
-    def explain(text, code="worker_died", site=(), **suspect):
+    def explain(text, code="worker_died", site=(), **stretch):
         (tmp_path / "log").write_text(text)
-        suspects = [Suspect(tmp_path / "log", "log", {"node": "node2"}, **suspect)]
-        return signatures.explain(Reason(code, "product", "it ended"), suspects, site)
+        stretches = [Stretch(tmp_path / "log", "log", {"node": "node2"}, **stretch)]
+        return signatures.explain(Reason(code, "product", "it ended"), stretches, site)
 
     return explain
 
@@ -31,6 +31,17 @@ def test_each_known_cause_is_found_among_the_harmless_lines(explain, lines, expe
 def test_harmless_lines_explain_nothing(explain):
     reason = explain(NOISE + "AssertionError: odd\n" + HARMLESS[0])
     assert (reason.signature, reason.blame, reason.excerpt[-1]) == (None, "product", "AssertionError: odd")
+
+
+@pytest.mark.parametrize("why", ["DUE to SIGNAL Killed", "DUE TO TASK FAILURE"])
+def test_the_clean_up_of_a_later_slurm_is_harmless_too(explain, why):
+    line = f"[2026-08-04T19:08:13] error: *** STEP 1.2 ON node1 CANCELLED AT 2026-08-04T19:08:13 {why} ***"
+    assert explain(f"odd\n{line}").excerpt == ("odd",)
+
+
+def test_a_slurm_without_the_mpi_plugin_is_not_retried(explain):
+    reason = explain("srun: error: Invalid MPI type 'pmix', --mpi=list for acceptable types")
+    assert (reason.signature, reason.blame, reason.retry) == ("mpi-mismatch", "definition", False)
 
 
 def test_only_the_stretch_between_readiness_and_teardown_counts(explain):

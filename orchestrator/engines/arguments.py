@@ -1,7 +1,8 @@
-"""Pieces from which the engines build their commands."""
+"""From a stage's settings to the flags, variables and config files of a program."""
 
 from __future__ import annotations
 
+import itertools
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,7 +10,7 @@ from typing import Any
 
 from orchestrator.model.placement import Seat
 from orchestrator.model.plan import PORT, Program
-from orchestrator.model.stage import Case, Role
+from orchestrator.model.stage import Case, Frontend, Role
 
 PHASES = {"ctx": "prefill", "gen": "decode"}  # what most programs call these roles
 
@@ -37,9 +38,27 @@ def flags(config: Mapping[str, Any]) -> Iterator[str]:
             yield from (item if isinstance(item, str) else json.dumps(item) for item in items)
 
 
+def settings(owner: Role | Frontend) -> dict[str, Any]:
+    """What `config` and `args` say together, by dashed name. A bare flag is True."""
+    words = [part for word in owner.args for part in (word.split("=", 1) if word[:2] == "--" else [word])]
+    pairs = itertools.pairwise([*words, "--"])
+    given = {flag[2:]: value[:2] == "--" or value for flag, value in pairs if flag[:2] == "--"}
+    return dashed({**owner.config, **given})
+
+
+def variable(case: Case, role: str, name: str) -> str | None:
+    """What the stage or the profile sets a variable to, for a role."""
+    return (case.frontend if role == "frontend" else case.roles[role]).env.get(name, case.env.get(name))
+
+
+def logs_info(level: object) -> bool:
+    """Whether a log level, None being the default, shows the lines that give progress and shutdown."""
+    return str(level or "info").lower() in ("info", "verbose", "debug", "trace")
+
+
 def served_name(case: Case) -> str:
     """The name under which the servers offer the model, and by which the client asks for it."""
-    configs = [dashed(role.config) for role in case.roles.values()]
+    configs = [settings(role) for role in case.roles.values()]
     names = (config.get(key) for config in configs for key in ("served-model-name", "model-name"))
     name = next(filter(None, names), case.model)
     return str(name[0] if isinstance(name, (list, tuple)) else name)

@@ -14,7 +14,7 @@ from orchestrator.evidence.rules import Breach, RankLog
 from orchestrator.model.plan import CasePlan, Step
 from orchestrator.model.result import Proof
 from orchestrator.model.stage import Rule
-from orchestrator.verdicts import markers
+from orchestrator.verdicts import rule_checks
 from orchestrator.verdicts.findings import Finding, passed, unknown
 
 CLEAN_UP = r"\*\*\* (?:STEP|JOB) \S+ ON \S+ CANCELLED|srun: (?:Job step aborted|forcing job termination)"
@@ -43,7 +43,7 @@ class RuleCheck:
         self._doubts: list[str] = []
 
     def finding(self) -> Finding:
-        rule, name = self._rule, markers.title(self._rule)
+        rule, name = self._rule, rule_checks.title(self._rule)
         steps = [step for step in self._case.steps if step.role == rule.role]
         breaches = [rules.unreachable(rule, rules.rank_logs(self._case))]
         try:
@@ -52,9 +52,9 @@ class RuleCheck:
             breaches = [broken.breach]
         for breach in filter(None, breaches):
             if not (log := breach.log):
-                return markers.failure(breach, [], {})
+                return rule_checks.failure(breach, [], {})
             where = {"worker": log.worker, "rank": log.rank}
-            return markers.failure(breach, [self._proof(log, breach.hit)], where)
+            return rule_checks.failure(breach, [self._proof(log, breach.hit)], where)
         if self._doubts or not steps:
             return unknown(name, self._doubts[0] if steps else f"this run has no {rule.role}")
         if rule.ranks == "none":
@@ -64,7 +64,7 @@ class RuleCheck:
         detail = f"found {len(self._lines)} times, once for each {rule.role} rank by count"
         detail = detail if counted else f"found on {len(self._lines)} {rule.role} ranks"
         return passed(
-            name, detail + markers.values(self._lines[0].hit), [self._proof(*x) for x in self._lines]
+            name, detail + rule_checks.values(self._lines[0].hit), [self._proof(*x) for x in self._lines]
         )
 
     def _check(self, step: Step) -> Breach | None:

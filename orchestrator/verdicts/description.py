@@ -11,7 +11,7 @@ from orchestrator.evidence import patterns
 from orchestrator.model.attempt import Event, Job
 from orchestrator.model.plan import CasePlan, LoadPlan
 from orchestrator.model.result import CaseResult, Projection, Rank, Sample, Span
-from orchestrator.verdicts.story import Story
+from orchestrator.verdicts.record import CaseRecord
 
 
 def planned(case: CasePlan, *, valid: bool) -> CaseResult:
@@ -31,52 +31,52 @@ def planned(case: CasePlan, *, valid: bool) -> CaseResult:
     )
 
 
-def describe(story: Story, *, valid: bool, simulated: bool) -> CaseResult:
-    begun = [load for load in story.case.loads if story.all("load", load.step.name)]
-    version, projection = _version(story), _projection(story, begun[-1]) if begun else None
+def describe(record: CaseRecord, *, valid: bool, simulated: bool) -> CaseResult:
+    begun = [load for load in record.case.loads if record.all("load", load.step.name)]
+    version, projection = _version(record), _projection(record, begun[-1]) if begun else None
     if projection and simulated:  # the simulator's tokens a second are in its own time, and these are not
         projection = dataclasses.replace(projection, steady_output_tokens_per_s=None)
     return dataclasses.replace(
-        planned(story.case, valid=valid),
+        planned(record.case, valid=valid),
         engine_version=version.get("engine_version"),
         engine_location=version.get("engine_location"),
-        ranks=tuple(_ranks(story)),
-        progress=tuple(sample for load in begun for sample in _samples(story, load)),
+        ranks=tuple(_ranks(record)),
+        progress=tuple(sample for load in begun for sample in _samples(record, load)),
         projection=projection,
     )
 
 
-def _ranks(story: Story) -> Iterator[Rank]:
-    for step in story.case.servers:
-        started = {event.rank or 0: event for event in story.all("started", step.name)}
+def _ranks(record: CaseRecord) -> Iterator[Rank]:
+    for step in record.case.servers:
+        started = {event.rank or 0: event for event in record.all("started", step.name)}
         for rank, event in sorted(started.items()):
             gpus = event.text if step.gpus else ""
-            yield Rank(step.name, rank, event.node or "", gpus or "", story.relative(step.log(rank)))
+            yield Rank(step.name, rank, event.node or "", gpus or "", record.relative(step.log(rank)))
 
 
-def _version(story: Story) -> dict[str, str]:
+def _version(record: CaseRecord) -> dict[str, str]:
     pattern = patterns.compiled(r'^(?P<json>\{"engine_version": .*\})$')
-    hit = story.case.version and pattern.first(story.path(story.case.version.log(0)))
+    hit = record.case.version and pattern.first(record.path(record.case.version.log(0)))
     with contextlib.suppress(ValueError):
         return json.loads(hit.groups["json"]) if hit else {}
     return {}
 
 
-def _samples(story: Story, load: LoadPlan) -> list[Sample]:
-    began = Sample(story.all("load", load.step.name)[0].time, load.concurrency, 0)
-    noted = ((event.time, event.data or {}) for event in story.all("progress", load.step.name))
+def _samples(record: CaseRecord, load: LoadPlan) -> list[Sample]:
+    began = Sample(record.all("load", load.step.name)[0].time, load.concurrency, 0)
+    noted = ((event.time, event.data or {}) for event in record.all("progress", load.step.name))
     return [
         began,
         *(Sample(time, load.concurrency, data["requests"], data["tokens"]) for time, data in noted),
     ]
 
 
-def _projection(story: Story, load: LoadPlan) -> Projection | None:
+def _projection(record: CaseRecord, load: LoadPlan) -> Projection | None:
     """Only for a load that was cut off. One that had stalled was heading nowhere."""
-    if story.exit_status(load.step.name) is not None:
+    if record.exit_status(load.step.name) is not None:
         return None
-    samples = _samples(story, load)
-    if story.fault and story.fault.code == "deadlock":
+    samples = _samples(record, load)
+    if record.fault and record.fault.code == "deadlock":
         return Projection(samples[-1].requests, load.requests)
     return project(load, samples)
 

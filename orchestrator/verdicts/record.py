@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +16,7 @@ from orchestrator.model.plan import CasePlan, Step
 from orchestrator.model.result import Proof, Reason
 
 
-class Story:
+class CaseRecord:
     def __init__(self, attempt: AttemptFolder, case: CasePlan, events: Iterable[Event]) -> None:
         self.attempt, self.case = attempt, case
         self.events = [event for event in events if event.case == case.folder]
@@ -40,7 +41,13 @@ class Story:
 
     @property
     def last_phase(self) -> str:
-        return [event.text or "" for event in self.before_shutdown if event.kind == "phase"][-1]
+        return next((e.text or "" for e in reversed(self.before_shutdown) if e.kind == "phase"), "launch")
+
+    def load_stretch(self, client: str, log: str) -> tuple[Path, int, int | None]:
+        """Where a log grew during a client's load: from its start to the start of the next."""
+        marks = itertools.dropwhile(lambda event: event.step != client, self.all("load"))
+        start, end, *_ = *((event.data or {}).get(log) for event in marks), None, None
+        return self.path(log), start or 0, end
 
     def exit_status(self, step: str) -> int | None:
         """Of a one-task step, if it ended before the teardown began."""
@@ -53,7 +60,8 @@ class Story:
     @cached_property
     def whole(self) -> bool:
         """The supervisor took the case to its end, and nothing cut it short."""
-        return bool(self.all("done")) and not (self.fault or self.all("signal"))
+        ended = self.phase("shutdown") and self.all("done")  # a supervisor that crashes notes only the last
+        return bool(ended) and not (self.fault or self.all("signal"))
 
     @cached_property
     def nodes(self) -> dict[int, str]:
@@ -73,5 +81,5 @@ class Story:
     def proof(self, log: str, hit: Hit) -> Proof:
         return Proof(self.relative(log), logs.line_number(self.path(log), hit.offset), hit.text)
 
-    def witness(self, event: Event, text: str) -> Proof:
+    def event_proof(self, event: Event, text: str) -> Proof:
         return Proof(self.attempt.relative("events.jsonl"), event.line, text)

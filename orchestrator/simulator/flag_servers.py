@@ -1,4 +1,4 @@
-"""SGLang's server and router, `vllm serve`, and nginx. They take any flag, and read those they model."""
+"""SGLang's server and router, `vllm serve`, and nginx."""
 
 import math
 import os
@@ -8,8 +8,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-from .driver import Work
-from .frontend import connect
+from .driver import Work, connect
+from .flags import Flags, number, read_flags, word
 from .group import Group
 from .model import Iteration
 from .output import say
@@ -17,28 +17,9 @@ from .parameters import Parameters, read_parameters
 from .web import Server, call
 from .worker import Worker, read_shape
 
-Flags = dict[str, list[str]]
-
-
-def read_flags(program: str, arguments: list[str]) -> Flags:
-    """The words after each flag. Those of a repeated flag follow one another."""
-    say(f"{program} (simulated): no model is loaded and no GPU is used")
-    flags: Flags = {}
-    words: list[str] = []
-    for word in arguments:
-        if word.startswith("--"):
-            words = flags.setdefault(word[2:], [])
-        else:
-            words.append(word)
-    return flags
-
-
-def number(flags: Flags, *names: str, default: int = 1) -> int:
-    return next((int(flags[name][-1]) for name in names if flags.get(name)), default)
-
 
 def listener(flags: Flags, host: str = "host", port: str = "port") -> Server:
-    return Server(flags.get(host, ["127.0.0.1"])[-1], number(flags, port, default=8000), None)
+    return Server(word(flags, host, default="127.0.0.1"), number(flags, port, default=8000))
 
 
 class FlagWorker(Worker):
@@ -57,8 +38,8 @@ class FlagWorker(Worker):
 def load(flags: Flags, parameters: Parameters, logs: bool = False) -> FlagWorker:
     """On a node that only follows the worker's first, this never returns."""
     tensor = number(flags, "tensor-parallel-size", "tp-size", "tp")
-    replicas = number(flags, "data-parallel-size-local", "data-parallel-size", "dp-size")
-    shares_ranks = "enable-dp-attention" in flags
+    replicas = number(flags, "attn-dp-size", "data-parallel-size-local", "data-parallel-size", "dp-size")
+    shares_ranks = "attn-dp-size" in flags or "enable-dp-attention" in flags
     config: dict[str, Any] = {
         "tensor_parallel_size": tensor * (1 if shares_ranks else replicas),
         "pipeline_parallel_size": number(flags, "pipeline-parallel-size", "pp-size"),
@@ -89,7 +70,8 @@ def vllm(arguments: list[str]) -> None:
     def metrics(_: Any) -> list[bytes]:
         return [b'vllm:generation_tokens_total{engine="0"} %d.0' % worker.tokens]
 
-    listener(flags).run(worker.routes() | {"/metrics": metrics})
+    alone = number(flags, "api-server-count", "data-parallel-size") == 1  # else vLLM kills its API servers
+    listener(flags).run(worker.routes() | {"/metrics": metrics}, uvicorn=alone)
 
 
 def router(arguments: list[str]) -> None:
@@ -114,7 +96,7 @@ def nginx(arguments: list[str]) -> None:
     config = Path(arguments[arguments.index("-c") + 1]).read_text()
     [(host, port)] = re.findall(r"listen (\S+):(\d+);", config)
     first = re.findall(r"server (\S+);", config)[0]
-    Server(host, int(port), None).run(
+    Server(host, int(port)).run(
         {"/health": lambda _: [], "/simulator/load": lambda body: call(first, "/simulator/load", body)},
         uvicorn=False,
     )

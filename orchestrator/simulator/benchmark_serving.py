@@ -1,0 +1,131 @@
+"""`benchmark_serving` and sa-bench: send a load, follow it, and report it in virtual time."""
+
+import json
+import sys
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from .flags import number, read_flags, word
+from .latencies import latencies_ms, mean, user_speed
+from .model import Load, Outcome
+from .output import say
+from .parameters import read_parameters
+from .web import call, join_address
+
+ROWS = {
+    "Total requests": "num_prompts",
+    "Successful requests": "completed",
+    "Benchmark duration (s)": "duration",
+    "Total input tokens": "total_input_tokens",
+    "Total generated tokens": "total_output_tokens",
+    "Request throughput (req/s)": "request_throughput",
+    "Output token throughput (tok/s)": "output_throughput",
+    "Total Token throughput (tok/s)": "total_token_throughput",
+    "User throughput (tok/s)": "user_throughput",
+    **{
+        f"{statistic.title()} {latency.upper()} (ms)": f"{statistic}_{latency}_ms"
+        for latency in ("ttft", "tpot", "itl", "e2el")
+        for statistic in ("mean", "median", "p99")
+    },
+}
+
+
+def sa_bench(arguments: list[str]) -> None:
+    main(arguments, title="")
+
+
+def main(arguments: list[str], title: str = "Benchmarking: ") -> None:
+    flags, parameters = read_flags("benchmark_serving", arguments), read_parameters()
+    say(*parameters.marker_lines("client", "startup"))
+    address = join_address(word(flags, "host", default="127.0.0.1"), number(flags, "port", default=8000))
+    requests = number(flags, "num-prompts", default=1000)
+    load = Load(
+        input_tokens=number(flags, "random-input-len", default=parameters.input_tokens),
+        output_tokens=number(flags, "random-output-len", default=parameters.output_tokens),
+        requests=requests,
+        concurrency=number(flags, "max-concurrency", default=requests),
+        rate=float(word(flags, "request-rate", default="inf")),
+    )
+    if "no-test-input" not in flags:
+        _test_request(address, load)
+    say(f"Maximum request concurrency: {load.concurrency}", *parameters.marker_lines("client", "traffic"))
+    duration, outcomes = follow(address, load, None if "disable-tqdm" in flags else title)
+    errors = Counter(outcome.error for outcome in outcomes if outcome.error)
+    say(*(f"Error type: {error}, Count: {count} requests" for error, count in errors.items()))
+    if title:  # sa-bench does not count its failures
+        say(f"Total failed requests: {errors.total()}")
+    result = _result(load, duration, [outcome for outcome in outcomes if not outcome.error])
+    if "non-streaming" in flags:
+        result |= {key: -1000.0 for key in result if "ttft" in key}
+    rows = (f"{label + ':':<40} {round(result[key], 2)}" for label, key in ROWS.items())
+    alarm = (
+        [f"{'!FAILED REQUESTS!':=^63}", f"Total failed requests: {errors.total()}"]
+        if title and errors
+        else []
+    )
+    say(f"{' Serving Benchmark Result ':=^50}", *rows, *alarm, "=" * 50)
+    Path(word(flags, "result-dir"), word(flags, "result-filename")).write_text(json.dumps(result))
+
+
+def _test_request(address: str, load: Load) -> None:
+    say("Starting initial single prompt test run...")
+    _, [outcome] = follow(address, Load(load.input_tokens, load.output_tokens))
+    if outcome.error:
+        sys.exit(f"ValueError: Initial test run failed. Error: {outcome.error}")
+    say("Initial test run completed. Starting main benchmark run...")
+
+
+def _result(load: Load, duration: float, good: list[Outcome]) -> dict[str, Any]:
+    read, generated = len(good) * load.input_tokens, len(good) * load.output_tokens
+    latencies = latencies_ms(good, load.output_tokens).items()
+    return {
+        "simulated": True,
+        "num_prompts": load.requests,
+        "duration": duration,
+        "completed": len(good),
+        "total_input_tokens": read,
+        "total_output_tokens": generated,
+        "request_throughput": len(good) / duration,
+        "output_throughput": generated / duration,
+        "total_token_throughput": (read + generated) / duration,
+        "user_throughput": user_speed(good, load.output_tokens),
+        "avg_decoded_tokens_per_iter": {"mean": mean([outcome.tokens_per_step for outcome in good])},
+        **{f"{key}_{name}_ms": value for name, found in latencies for key, value in found.items()},
+    }
+
+
+def follow(address: str, load: Load, title: str | None = None) -> tuple[float, list[Outcome]]:
+    """The virtual duration, and every request's outcome. What the server never answered has failed."""
+    now, error = 0.0, "ClientConnectorError"
+    outcomes: list[Outcome] = []
+
+    def show(end: str = "") -> None:
+        if title is not None:
+            say(f"\r{title}{_bar(len(outcomes), load.requests, now)}", end=end, stream=2)
+
+    show()
+    with suppress(OSError):
+        for tick in call(address, "/simulator/load", load):
+            (now, ended), error = tick, "ClientPayloadError"
+            outcomes += [Outcome(*values) for values in ended]
+            if ended:
+                show()
+    outcomes += [Outcome(now, now, now, error=error)] * (load.requests - len(outcomes))
+    show("\n")
+    return max(now, 0.001), outcomes
+
+
+def _bar(done: int, total: int, elapsed: float) -> str:
+    times = f"{_interval(elapsed)}<?, ?it/s"
+    if done and elapsed:
+        each = elapsed / done
+        rate = f"{each:5.2f}s/it" if each > 1 else f"{1 / each:5.2f}it/s"
+        times = f"{_interval(elapsed)}<{_interval(each * (total - done))}, {rate}"
+    return f"{done / total:4.0%}|{'█' * (10 * done // total):10}| {done}/{total} [{times}]"
+
+
+def _interval(seconds: float) -> str:
+    hours, rest = divmod(int(seconds), 3600)
+    return f"{hours}:" * bool(hours) + f"{rest // 60:02}:{rest % 60:02}"
