@@ -1,4 +1,4 @@
-"""How fast `stagectl bot serve` answers webhooks while it works on them: python benchmarks/webhook.py
+"""How fast `stagectl bot serve` answers webhooks while it works on them: python -m benchmarks webhook
 
 GitHub and Jenkins are the tests' stand-ins, on loopback and in a process of their own.
 """
@@ -8,14 +8,11 @@ import multiprocessing
 import os
 import random
 import statistics
-import sys
 import tempfile
 import time
 from pathlib import Path
 
 import requests
-
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from tests.bot import github
 from tests.bot.scene import Scene, serve
@@ -23,14 +20,14 @@ from tests.jenkins import standin
 from tests.jenkins.product import Product
 from tests.support.command import Stagectl
 
-COMMENTS, DELIVERIES = 250, 500
+USUAL = 500  # deliveries, of half as many commands
 
 
-def surroundings(folder, pipe):
+def surroundings(folder, pipe, deliveries):
     product = Product(folder / "product")
     with github.GitHub(product.folder) as forge, standin.Jenkins(folder / "builds") as jenkins:
         Scene(folder, forge, jenkins, product).configure(interval="10s")
-        comments = [forge.say(1, "/bot run") for _ in range(COMMENTS)]
+        comments = [forge.say(1, "/bot run") for _ in range(deliveries // 2)]
         time.sleep(2)  # so that the bot's own first poll finds none of them
         pipe.send(comments)
         pipe.recv()
@@ -38,7 +35,7 @@ def surroundings(folder, pipe):
 
 def measure(url, comments):
     chance = random.Random(1)
-    deliveries = comments + chance.choices(comments, k=DELIVERIES - COMMENTS)
+    deliveries = comments + chance.choices(comments, k=len(comments))
     chance.shuffle(deliveries)
     for comment in deliveries:
         body = json.dumps(github.event(comment) | {"padding": "x" * 14_000}).encode()  # a real event's size
@@ -46,15 +43,13 @@ def measure(url, comments):
         status = requests.post(url, data=body, headers=github.signed(body), timeout=10).status_code
         yield 1000 * (time.perf_counter() - start)
         assert status == 202
-        time.sleep(0.01)
+        time.sleep(0.002)
 
 
-def main():
-    os.environ.update(STAGECTL_FORGE_TOKEN=github.TOKEN, STAGECTL_WEBHOOK_SECRET=github.SECRET)
-    os.environ.update(STAGECTL_JENKINS_USER=standin.USER, STAGECTL_JENKINS_TOKEN=standin.TOKEN)
+def percentile_99(deliveries):
     with tempfile.TemporaryDirectory() as name:
         folder, (ours, theirs) = Path(name), multiprocessing.Pipe()
-        others = multiprocessing.Process(target=surroundings, args=(folder, theirs), daemon=True)
+        others = multiprocessing.Process(target=surroundings, args=(folder, theirs, deliveries), daemon=True)
         others.start()
         comments, command = ours.recv(), Stagectl(folder)
         try:
@@ -64,10 +59,18 @@ def main():
             ours.send("done")
             others.join()
     median, p99 = statistics.median(times), statistics.quantiles(times, n=100)[98]
-    print(f"{DELIVERIES} deliveries of {COMMENTS} commands, one after the other, each on a new connection")
     print(
-        f"median {median:.1f} ms, 99th percentile {p99:.1f} ms (target: under 100), most {max(times):.1f} ms"
+        f"{deliveries:5} deliveries: median {median:.1f} ms, 99th percentile {p99:.1f}, most {max(times):.1f}"
     )
+    return p99
+
+
+def main():
+    os.environ.update(STAGECTL_FORGE_TOKEN=github.TOKEN, STAGECTL_WEBHOOK_SECRET=github.SECRET)
+    os.environ.update(STAGECTL_JENKINS_USER=standin.USER, STAGECTL_JENKINS_TOKEN=standin.TOKEN)
+    print("One after the other, each on a new connection. The target is a 99th percentile under 100 ms.")
+    usual, tenfold = percentile_99(USUAL), percentile_99(10 * USUAL)
+    print(f"Ten times the deliveries: {tenfold / usual:.2f} times the 99th percentile")
 
 
 if __name__ == "__main__":

@@ -17,10 +17,11 @@ import requests
 from orchestrator.bot.store import Store
 from orchestrator.bot.tickets import Comment
 from orchestrator.errors import InfrastructureError, UserError
-from orchestrator.jenkins.web import Refused, Web
+from orchestrator.jenkins.web import Web
 
 MAX_DESCRIPTION = 140
 _REMEMBERED_PAGES = 64
+_WRITERS = ("write", "admin", "owner")  # GitHub counts a maintainer as "write"
 
 
 class RateLimited(InfrastructureError):
@@ -54,7 +55,7 @@ def comment_in_event(body: bytes, repository: str) -> Comment | None:
             return None
         ours = event["repository"]["full_name"].lower() == repository.lower()
         return comment_from(event["comment"]) if ours else None
-    except (AttributeError, KeyError, TypeError, ValueError, RecursionError):
+    except (AttributeError, KeyError, TypeError, ValueError, OverflowError, RecursionError):
         raise UserError("this is no issue_comment event", "give the webhook's JSON body as it is") from None
 
 
@@ -114,8 +115,11 @@ class GitHub:
         )
 
     def may_write(self, user: str) -> bool:
-        grant = self._if_shown(f"{self.repo}/collaborators/{quote(user, safe='')}/permission")
-        return grant is not None and grant.get("permission") in ("write", "admin", "owner")
+        response = self._send("GET", f"{self.repo}/collaborators/{quote(user, safe='')}/permission")
+        if response.status_code == 403:
+            fix = "an administrator must give its account write access, or on Gitea make it an administrator"
+            raise UserError("the forge does not tell the bot who may write", fix)
+        return response.status_code != 404 and self.web.json(response)["permission"] in _WRITERS
 
     def head_precedes(self, pull: Pull, comment: Comment) -> bool | None:
         """Whether the head was pushed before the comment, or None where the forge does not show it.
@@ -126,7 +130,8 @@ class GitHub:
         if source is None:
             return None
         query = {"ref": f"refs/heads/{pull.source['ref']}", "per_page": 1}
-        latest = self._if_shown(f"/repos/{source['full_name']}/activity", params=query)
+        response = self._send("GET", f"/repos/{source['full_name']}/activity", params=query)
+        latest = None if response.status_code in (403, 404) else self.web.json(response)
         if latest:
             return (
                 seconds(latest[0]["timestamp"]) < comment.created if latest[0]["after"] == pull.head else None
@@ -156,14 +161,6 @@ class GitHub:
         body = {"state": status.state, "context": context, "description": text}
         link = {"target_url": status.url} if status.url else {}
         self._call("POST", f"{self.repo}/statuses/{commit}", json=body | link)
-
-    def _if_shown(self, path: str, **options: Any) -> Any:
-        try:
-            return self._call("GET", path, **options)
-        except Refused as refusal:
-            if refusal.status in (403, 404):
-                return None
-            raise
 
     def _call(self, method: str, path: str, **options: Any) -> Any:
         return self.web.json(self._send(method, path, **options))

@@ -139,7 +139,7 @@ def _openings(text: str) -> Iterator[re.Match[str]]:
     for line in re.finditer(r"^.*$", text, re.MULTILINE):
         bare = line[0].strip()
         quoted = bare.startswith(">") or (quoted and bool(bare))
-        if closer is None and (block := re.search(r"^(?:```+(?!.*`)|~~~+)|<!--|<pre\b|<code\b", bare)):
+        if closer is None and (block := re.search(r"^(?:```+(?=[^`]*$)|~~~+)|<!--|<pre\b|<code\b", bare)):
             if opening := _OPENING.match(text, line.start()):
                 yield opening
             closer = {"<!--": "-->", "<pre": "</pre>", "<code": "</code>"}.get(block[0], block[0])
@@ -256,11 +256,12 @@ class _Reader:
         text = self._next_value() or ""
         while self.words and not self.words[0].is_flag and "," in (text[-1:], self.words[0].text[:1]):
             text += self.words.pop(0).text
-        items = (item.strip() for item in re.split(r"[,\n]", text.replace("\\", "")))
-        return tuple(dict.fromkeys(re.sub(f"[{_DOUBLE}]", "", item) for item in items if item.strip(_DOUBLE)))
+        items = re.split(r"[,\n]", re.sub(rf"[\\{_DOUBLE}]", "", text))
+        return tuple(dict.fromkeys(filter(None, map(str.strip, items))))
 
     def _sentence(self) -> Any:
-        return " ".join(" ".join(iter(self._next_value, None)).replace('\\"', '"').split())
+        text = " ".join(iter(self._next_value, None)).replace("\\", "")
+        return " ".join(re.sub(f"[{_DOUBLE}]", '"', text).split())
 
     def _matching(self, pattern: str, mistake: str) -> Any:
         value = self._next_value()
@@ -295,4 +296,4 @@ def _quoted(value: Any) -> str:
     if isinstance(value, int):
         return str(value)
     text = value if isinstance(value, str) else ", ".join(value)
-    return '"' + re.sub(f"[{_DOUBLE}]", r'\\"', text.replace("\\", "")) + '"'
+    return '"' + text.replace('"', '\\"') + '"'

@@ -64,8 +64,8 @@ class Bot:
         self._login = self._login or self.forge.login()
         return self._login
 
-    def check_token(self) -> None:
-        """A wrong token or name is told at the start. A forge that is down is waited for."""
+    def check_access(self) -> None:
+        """A forge that refuses the bot ends it. Any other trouble may pass, and is only logged."""
         try:
             self.forge.now()
             self.login()
@@ -73,6 +73,11 @@ class Bot:
             fix = f"check repository, forge.api and {TOKEN_VARIABLE}; in GitHub Actions, set forge.login"
             raise UserError(f"the forge refuses the bot: {refusal.problems[0].message}", fix) from None
         except InfrastructureError as error:
+            log.warning("%s", error)
+        try:
+            if isinstance(self.runner, JenkinsRunner):
+                self.runner.job.check_declared(Order().parameters())
+        except UserError as error:
             log.warning("%s", error)
 
     def work(self) -> bool:

@@ -111,5 +111,5 @@ def _open(config: Path) -> Bot:
     handler.setFormatter(RedactingFormatter("%(asctime)s %(levelname)s %(message)s"))
     logging.basicConfig(level=logging.INFO, handlers=[handler])
     bot = Bot(load_config(config))
-    bot.check_token()
+    bot.check_access()
     return bot

@@ -56,7 +56,7 @@ class Job:
 
     def start(self, parameters: Mapping[str, str]) -> Place:
         """Raises UserError itself only where it is certain that nothing started, and nothing will."""
-        self._check_declared(parameters)
+        self.check_declared(parameters)
         response = self.web.send("POST", f"{self.path}/buildWithParameters?delay=0sec", data=dict(parameters))
         item = re.search(r"/queue/item/(\d+)", response.headers.get("Location", ""))
         if response.status_code in (201, 303) and item:  # 303: merged into an equal item, a repeat of this
@@ -66,7 +66,7 @@ class Job:
         fix = "an administrator must check that the job is enabled, and that the bot's API token may build it"
         raise UserError(f"Jenkins refused the build with status {response.status_code}", fix)
 
-    def _check_declared(self, parameters: Mapping[str, str]) -> None:
+    def check_declared(self, parameters: Mapping[str, str]) -> None:
         """Jenkins drops a parameter that the job does not declare, and would measure other code."""
         response = self.web.send(
             "GET", f"{self.path}/api/json", params={"tree": "property[parameterDefinitions[name]]"}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -21,7 +22,6 @@ from orchestrator import files
 from orchestrator.definitions.clusters import load_cluster
 from orchestrator.errors import Exit, Problem, UserError
 from orchestrator.jenkins import publish, trust
-from orchestrator.jenkins.api import TOKEN_VARIABLE
 from orchestrator.jenkins.bare_clone import BareClone, credentials
 from orchestrator.jenkins.order import COMPARISON_RUNS, RESULTS, BuildOutcome, Order
 from orchestrator.model import codec
@@ -31,8 +31,9 @@ TAG = "jenkins:"  # and the address of the build
 
 _STAGECTL = (sys.executable, "-m", "orchestrator")
 _INPUTS = Path("stagectl-inputs")
-# These would apply a second time to stages that are composed already, or are no business of a run.
-_WITHHELD = ("STAGECTL_STAGES", "STAGECTL_OVERLAY", "GIT_USERNAME", "GIT_PASSWORD", TOKEN_VARIABLE)
+# From the run: what would apply a second time to stages that are composed already, the secrets that it does
+# not need, and the ids of credentials, which it would take for secrets and blank in its results.
+_WITHHELD = r"STAGECTL_(STAGES|OVERLAY|JENKINS_TOKEN|\w+_CREDENTIALS)|GIT_(USERNAME|PASSWORD)"
 _OTHER_WORKLOAD = "The workload differs from the one that this reference was set for."
 
 
@@ -126,7 +127,9 @@ class Build:
         return outcome
 
     def cancel(self) -> int:
-        return stagectl_on(self.site.cluster, "cancel", f"--tag={self.tag}").returncode
+        code = stagectl_on(self.site.cluster, "cancel", f"--tag={self.tag}").returncode
+        publish.remove_links()  # the pipeline publishes what a lost watcher left
+        return code
 
     def _pinned(self) -> Order:
         """The order with both commits filled in, and present in the clone."""
@@ -200,7 +203,7 @@ class Build:
 
     def _stagectl(self, *words: str) -> tuple[int, str]:
         """Jenkins signals every process of the build, and the bot only this one."""
-        env = {name: value for name, value in os.environ.items() if name not in _WITHHELD}
+        env = {name: value for name, value in os.environ.items() if not re.fullmatch(_WITHHELD, name)}
         told: list[int] = []
         signal.signal(signal.SIGTERM, lambda number, _: told.append(number))  # until the child exists
         pipes: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "text": True}

@@ -18,14 +18,14 @@ _DESCRIBED = 5  # stages
 
 def leave(outcome: BuildOutcome) -> None:
     """The outcome comes last, since it says that the build is over."""
-    _remove_links()
+    remove_links()
     files.write_text(Path(RESULTS, "description.txt"), "\n".join(map(_inert, _description(outcome))))
     if outcome.result:
         files.write_text(Path(RESULTS, "plots.txt"), "".join(_plots(outcome.result)))
     codec.save(Path(OUTCOME), outcome)
 
 
-def _remove_links() -> None:
+def remove_links() -> None:
     """A job can put a link into its folder, and Jenkins would publish the agent's file that it names."""
     for parent, folders, names in os.walk(RUN):
         for path in (Path(parent, name) for name in (*folders, *names)):

@@ -20,7 +20,7 @@ from tests.support.needs import missing
 def test_every_request_and_answer_fits_the_published_description(scene):
     path = os.environ.get("GITHUB_OPENAPI") or missing("GitHub's OpenAPI description; see .ci/setup.d")
     api = json.loads(Path(path).read_text())
-    scene.bot.check_token()
+    scene.bot.check_access()
     loop.poll(scene.bot)
     scene.github.pulls[1]["labels"] = ["ready"]
     scene.say("/bot run")
@@ -34,7 +34,7 @@ def test_every_request_and_answer_fits_the_published_description(scene):
         if status != 304:
             unsure |= set(check_answer(api, response["content"]["application/json"]["schema"], answer, ""))
     assert len(operations) == len(list(scene.github.app.url_map.iter_rules())) - 1  # all but Flask's own
-    assert unsure == {".body", ".user", ".mergeable", ".head.repo", ".head.repo.pushed_at"}  # each has a test
+    assert unsure == {".body", ".user", ".mergeable", ".head.repo.pushed_at"}  # each has a test
     with pytest.raises(jsonschema.ValidationError):
         check_request(api, "POST", "/repos/a/b/statuses/c", {}, {"state": "warning"})
 

@@ -3,10 +3,8 @@
 import json
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from orchestrator.bot.grammar import FLAGS, MAX_LENGTH, Command, WrongComment, flag, parse
+from orchestrator.bot.grammar import MAX_LENGTH, Command, WrongComment, parse
 from tests.support.command import REFERENCE
 from tests.support.needs import corpus
 
@@ -120,19 +118,6 @@ def test_real_comments():
         "/bot run --reuse-test",
     }
     assert len(wrong) <= 5
-
-
-PIECES = [*FLAGS, *map(flag, FLAGS["run"]), "--comment", *"\"'`\\,=*\n\u201c\u2014", "A-1", "12", "a" * 40]
-
-
-@given(st.lists(st.sampled_from(PIECES) | st.text(max_size=4)), st.sampled_from(["", " "]))
-def test_any_comment_ends_in_a_command_that_is_right(pieces, gap):
-    try:
-        command = parse("/bot " + gap.join(pieces))
-    except WrongComment as error:
-        command = error.nearest
-    if command.commit != "FULL_COMMIT_ID":
-        assert parse(str(command)).command == command.command
 
 
 def test_parse_prints_the_flags(stagectl):

@@ -107,6 +107,9 @@ def test_handle_stays_until_the_answer_and_a_second_time_does_nothing(scene, sta
 
 
 def test_wrong_settings_are_told_at_the_start(scene, stagectl, tmp_path, monkeypatch):
+    scene.jenkins.declared = []
+    (tmp_path / "event.json").write_text("{}")
+    assert "build the job once" in stagectl("bot", "handle", "event.json").stderr
     monkeypatch.setenv("STAGECTL_FORGE_TOKEN", "expired")
     assert "401" in stagectl("bot", "poll", code=2).stderr
     monkeypatch.delenv("STAGECTL_WEBHOOK_SECRET")

@@ -18,6 +18,9 @@ from tests.support.needs import ROOT, program
 
 JOB, PATH = "perf/stages", "/job/perf/job/stages"
 USER, TOKEN = "bot", "11jenkins0api0token0of0the0bot"
+QUICK_JVM = (
+    "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
+)
 
 
 class Build:
@@ -45,7 +48,7 @@ class Build:
                 env={
                     **os.environ,
                     "JAVA_HOME": java_home,
-                    "JAVA_OPTS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-BytecodeVerificationRemote",
+                    "JAVA_OPTS": QUICK_JVM,
                 },
                 stdin=subprocess.DEVNULL,
                 stdout=console,
