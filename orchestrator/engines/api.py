@@ -84,7 +84,7 @@ class Engine:
     """The case that its functions get has its model and datasets resolved, and the profile's `env`."""
 
     worker: Worker | None  # a server of the OpenAI API; None where there is only `dynamo_worker`
-    dynamo_worker: Worker  # one that registers with Dynamo
+    dynamo_worker: Worker | None = None  # one that registers with Dynamo
     router: Router | None = None  # the engine's own frontend, for ctx and gen workers
     routes_agg: bool = False  # the router also serves agg workers
     dynamo_instances: Callable[[Case, Seat], int] = lambda case, seat: 1  # that one worker registers

@@ -36,6 +36,10 @@ _SCRATCH += 'export STAGECTL_SCRATCH; "$@"; status=$?; rm -rf "$STAGECTL_SCRATCH
 
 
 def deploy(engine: Engine, case: Case, seats: tuple[Seat, ...]) -> Deployment:
+    if (program := engine.dynamo_worker) is None:
+        workers = (Server.at(seat, engine.worker(case, seat)) for seat in seats if engine.worker)
+        refusal = f"frontend.kind: dynamo ({case.engine} has no worker for Dynamo)"
+        return Deployment(tuple(workers), address(seats[0]), (refusal,))
     config = arguments.dashed(case.frontend.config)
     node = 1 + max(seat.nodes[-1] for seat in seats) if config.get(_DEDICATED) else seats[-1].nodes[0]
     etcd, nats = Address(node, "etcd"), Address(node, "nats")
@@ -55,7 +59,7 @@ def deploy(engine: Engine, case: Case, seats: tuple[Seat, ...]) -> Deployment:
         places = [address(seat, rank) for rank in range(len(seat.nodes))]
         ports = [(place.ip, place.other_port("system")) for place in places]
         quiet = arguments.variable(case, seat.role, "DYN_LOG") is not None
-        return Server.at(seat, _joined(engine.dynamo_worker(case, seat), ports, env, quiet))
+        return Server.at(seat, _joined(program(case, seat), ports, env, quiet))
 
     def frontend(case: Case, _: tuple[Seat, ...], listen: Address) -> Program:
         quiet = arguments.variable(case, "frontend", "DYN_LOG") is not None

@@ -8,6 +8,7 @@ import pytest
 
 from orchestrator.definitions.selection import Selection, select
 from orchestrator.engines import CLIENTS, ENGINES, FRONTENDS
+from orchestrator.engines.api import Engine
 from orchestrator.model import codec
 from orchestrator.model.cluster import Cluster, Container
 from orchestrator.model.plan import PORT
@@ -42,19 +43,20 @@ def lines(step):
 )
 def test_every_combination_plans_and_is_watched(plan, engine, frontend, shape):
     roles = {name: {"command": "serve"} if engine == "command" else {} for name in stages.ROLES[shape]}
-    lacks_frontend = (frontend, shape) == ("engine", "disaggregated") and engine in ("vllm", "command")
+    own = frontend == "engine" and ENGINES[engine].worker
+    served = (shape == "aggregated" or ENGINES[engine].router) if own else ENGINES[engine].dynamo_worker
     for client in CLIENTS:
         planned = plan(engine, frontend, {"client": client}, **roles)
-        assert [why.split(" (")[0] for why in planned.unsupported] == [
-            "frontend.kind: engine"
-        ] * lacks_frontend
+        assert [why.split(" (")[0] for why in planned.unsupported] == [f"frontend.kind: {frontend}"] * (
+            not served
+        )
         [case] = planned.cases
         entry = case.servers[-1].program
         assert entry.ready and entry.health
-        assert (
-            PORT.search(entry.health.url)[0] in " ".join(case.loads[0].step.program.command) or lacks_frontend
-        )
-        assert bool(case.stall) == (frontend == "dynamo" or engine not in ("trtllm", "command"))
+        assert PORT.search(entry.health.url)[0] in " ".join(case.loads[0].step.program.command) or not served
+        if served and (frontend == "dynamo" or engine in ("sglang", "vllm", "mocker")):
+            assert case.stall
+        assert bool(case.stall) != any("deadlock detection is off" in notice for notice in planned.notices)
         assert all(set(step.program.after) <= servers(planned).keys() for step in case.servers)
         assert "step client-1" in describe([planned])
 
@@ -92,6 +94,12 @@ def test_every_combination_plans_and_is_watched(plan, engine, frontend, shape):
 def test_what_cannot_work_is_refused_by_name(plan, args, keys, named):
     [refusal] = plan(*args, **keys).unsupported
     assert refusal.startswith(named)
+
+
+def test_an_engine_needs_no_worker_for_dynamo(plan, monkeypatch):
+    monkeypatch.setitem(ENGINES, "vllm", Engine(ENGINES["vllm"].worker))
+    assert plan("vllm", agg={}).unsupported == ()
+    assert plan("vllm", "dynamo").unsupported == ("frontend.kind: dynamo (vllm has no worker for Dynamo)",)
 
 
 def test_sa_bench_must_be_there_before_any_gpu_is_held(stagectl, tmp_path):
@@ -182,6 +190,7 @@ def test_the_health_checks_of_sglangs_router_are_no_progress(plan):
     ("engine", "role", "progress", "shutdown"),
     [
         ("trtllm", {}, True, True),
+        ("trtllm", {"config": {}}, False, True),
         ("trtllm", {"env": {"TLLM_LOG_LEVEL": "WARNING"}}, False, True),
         ("trtllm", {"args": ["--log_level=error"]}, False, True),
         ("trtllm", {"args": ["--log_level", "error"], "env": {"TLLM_LOG_LEVEL": "INFO"}}, True, True),
