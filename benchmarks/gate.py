@@ -1,29 +1,23 @@
-"""False alarms and detection of the history gate beside TensorRT-LLM's rule, and the time of a look-up.
+"""False alarms and detection of the history gate, beside TensorRT-LLM's rule: python -m benchmarks gate
 
-    python benchmarks/gate.py [--series DIR] [--history URL] [--only accuracy|lookup]
-
-DIR holds public benchmark series (mozilla/, mongodb/, tigerbeetle/, changes.tsv); the default is
-$CORPUS_DIR/series. Without it, only the synthetic series are scored. URL names an empty database.
+$CORPUS_DIR/series holds public benchmark series (mozilla/, mongodb/, tigerbeetle/, changes.tsv).
+Without it, only the synthetic series are scored.
 """
 
-import argparse
 import csv
 import json
 import math
 import os
 import random
 import statistics
-import tempfile
-import time
 from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
-from orchestrator.history import gate, importing, service
+from orchestrator.history import gate
 from orchestrator.history.baseline import Baseline, Scale, advance
 from orchestrator.model.metrics import METRICS
-from orchestrator.model.result import Measurement, Origin, Point, Requests, StageResult
-from orchestrator.model.stage import Gate
+from orchestrator.model.result import Point
 
 EARLIER = 20
 DAY = 86400
@@ -130,62 +124,10 @@ def accuracy(title, all_series):
     print()
 
 
-def lookup(location, folder):
-    """100,000 records: one series of 50,000, and 500 of 100, the longest that get no checkpoint."""
-    draw, file = random.Random(2), folder / "records.jsonl"
-    others = {
-        f"d_{kind}_{name}": 12.345678
-        for kind in ("mean", "median", "p99")
-        for name in ("ttft", "tpot", "itl")
-    }
-    with file.open("w") as lines:
-        for index in range(100_000):
-            name = "long" if index % 2 else f"short{index // 2 % 500}"
-            record = {
-                "s_test_list": name,
-                "s_fingerprint": "f",
-                "s_cluster": "c",
-                "s_commit": f"{index:040x}",
-            }
-            figures = {
-                "ts_created": 1_700_000_000_000 + index * 1000,
-                "d_token_throughput": draw.gauss(1550, 15),
-            }
-            print(json.dumps(record | figures | others), file=lines)
-    started = time.perf_counter()
-    importing.import_paths(location, [file])
-    print(f"import of 100,000 records: {time.perf_counter() - started:.1f} s")
-    stage = StageResult("stage", "passed", cluster="c")
-    for name in ("long", "short7"):
-        measurement = Measurement(name, 0, Requests(1, 1, 0), {THROUGHPUT: 800}, fingerprint="f")
-        times = []
-        for _ in range(30):
-            started = time.perf_counter()
-            said = service.compare(location, stage, Origin(), measurement, Gate(THROUGHPUT), run_id="new")
-            times.append((time.perf_counter() - started) * 1000)
-            assert said.decision == "regressed", said
-        figures = f"first {times[0]:.1f}, median {statistics.median(times):.1f}, worst {max(times):.1f}"
-        print(f"look-up in series {name}, with connecting (ms): {figures}")
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument(
-        "--series", type=Path, default=Path(os.environ.get("CORPUS_DIR", "corpus")) / "series"
-    )
-    parser.add_argument("--history")
-    parser.add_argument("--only", choices=("accuracy", "lookup"))
-    arguments = parser.parse_args()
-    if arguments.only != "lookup":
-        if arguments.series.is_dir():
-            accuracy("Real series", list(real_series(arguments.series)))
-        else:
-            print(f"No real series in {arguments.series}.\n")
-        accuracy("Synthetic series", list(synthetic_series()))
-    if arguments.only != "accuracy":
-        with tempfile.TemporaryDirectory() as folder:
-            lookup(arguments.history or Path(folder) / "history.sqlite", Path(folder))
-
-
 if __name__ == "__main__":
-    main()
+    real = Path(os.environ.get("CORPUS_DIR", "corpus")) / "series"
+    if real.is_dir():
+        accuracy("Real series", list(real_series(real)))
+    else:
+        print(f"No real series in {real}.\n")
+    accuracy("Synthetic series", list(synthetic_series()))

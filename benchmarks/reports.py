@@ -1,35 +1,43 @@
-"""How long the reports take to write, imports included, for 1, 100 and 1,000 stages.
+"""The CPU time that the reports of a run take, for 100 and 1,000 stages."""
 
-Run from the repository's root: python benchmarks/reports.py
-"""
-
-import subprocess
-import sys
+import dataclasses
+import io
 import tempfile
 import time
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-
+from orchestrator.reports import comparison, comparison_report, markdown, terminal
+from orchestrator.reports.write import write_reports
 from tests.support import results
 
 
-def once(stages):
+def run_of(stages):
     kinds = (results.censored(), results.regressed(), results.passed())
-    result = results.run(*(kinds[n % len(kinds)] for n in range(stages)))
-    with tempfile.TemporaryDirectory() as folder:
-        wall, cpu = time.perf_counter(), time.process_time()
-        from orchestrator.reports.write import write_reports
-
-        write_reports(Path(folder), result)
-        wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-        size = (Path(folder) / "report.html").stat().st_size / 1000
-    print(f"{stages:>5} stages: {wall:.2f} s ({cpu:.2f} s of CPU), report.html {size:.0f} kB")
+    return results.run(*(dataclasses.replace(kinds[n % 3], name=f"stage-{n}") for n in range(stages)))
 
 
-if __name__ == "__main__":
-    if sys.argv[1:]:
-        once(int(sys.argv[1]))
-    else:
-        for count in ("1", "100", "1000"):
-            subprocess.run([sys.executable, __file__, count], check=True)
+def seconds(work, result):
+    times = []
+    for _ in range(3):  # the first also compiles the templates
+        with tempfile.TemporaryDirectory() as folder:
+            started = time.process_time()
+            work(Path(folder), result)
+            times.append(time.process_time() - started)
+    return min(times)
+
+
+def compare(_, result):
+    comparison_report.comparison_page(comparison.compare(result, result, ("a", "b")))
+
+
+WORK = {
+    "the four report files": write_reports,
+    "the verdict on a terminal": lambda folder, result: terminal.print_result(result, folder, io.StringIO()),
+    "the bot's comment": lambda _, result: markdown.summary(result, limit=markdown.COMMENT_LIMIT),
+    "compare --html": compare,
+}
+
+print("Seconds of CPU for 100 and 1,000 stages, the best of three")
+for name, work in WORK.items():
+    usual, tenfold = (seconds(work, run_of(stages)) for stages in (100, 1000))
+    print(f"{name}: {usual:.3f}; {tenfold:.3f} ({tenfold / usual:.1f} times)")

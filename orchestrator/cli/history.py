@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from orchestrator import files
-from orchestrator.cli import options
+from orchestrator.cli import options, routing
 from orchestrator.errors import UserError
 
 if TYPE_CHECKING:
@@ -100,6 +100,7 @@ def export(names: tuple[str, ...], out: Path | None, history: str | None, as_jso
 @_series
 @click.option("--open", "only_open", is_flag=True, help="Only the series with an open regression.")
 @_narrowing
+@routing.forwarded
 def status(only_open: bool, history: str | None, as_json: bool, **selection: Any) -> None:
     """List the series, their baselines and open regressions."""
     from orchestrator.history import tracks
@@ -113,6 +114,7 @@ def status(only_open: bool, history: str | None, as_json: bool, **selection: Any
 @history_group.command(epilog=options.examples("stagectl history changes '*deepseek-r1*' --tolerance 2%"))
 @_series
 @_narrowing
+@routing.forwarded
 def changes(history: str | None, as_json: bool, **selection: Any) -> None:
     """Find the steps in series, and the command that bisects each."""
     from orchestrator.history import tracks
@@ -127,6 +129,7 @@ def changes(history: str | None, as_json: bool, **selection: Any) -> None:
 )
 @_series
 @_narrowing
+@routing.forwarded
 def backtest(history: str | None, as_json: bool, **selection: Any) -> None:
     """Show what the gate would have said of each record.
 
@@ -152,6 +155,7 @@ def backtest(history: str | None, as_json: bool, **selection: Any) -> None:
     help="The default is $USER.",
 )
 @_narrowing
+@routing.forwarded
 def accept(reason: str, author: str, history: str | None, as_json: bool, **selection: Any) -> None:
     """Close open regressions, and make their level the baseline."""
     from orchestrator.history import tracks
@@ -170,6 +174,7 @@ def accept(reason: str, author: str, history: str | None, as_json: bool, **selec
     "--simulate", is_flag=True, envvar="STAGECTL_SIMULATE", help="Count the simulated runs instead."
 )
 @_common
+@routing.forwarded
 def usage(days: int | None, simulate: bool, history: str | None, as_json: bool) -> None:
     """Show where the GPU-hours went, and which causes recur."""
     from orchestrator.history.usage import summary

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
-import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -75,8 +73,9 @@ def start(
     detach: bool,
     as_json: bool,
 ) -> Exit:
+    from orchestrator.cli import watching
     from orchestrator.planning import locations
-    from orchestrator.runs import index, roster
+    from orchestrator.runs import index
     from orchestrator.runs.folder import new_id
 
     cluster, name, mirror = how.settings.cluster, run_id or new_id(), out if run_id else None
@@ -86,11 +85,9 @@ def start(
         study.check_mirror(mirror)
     study.open([asked, None if run_id else str(repo.resolve())], freeze)
     known = (entry.id for entry in index.entries() if entry.folder == str(study.folder))
-    resume = ("experiment", "attach", str(study.folder))
-    entry = index.Entry(next(known, name), str(study.folder), tags, study.history, resume)
-    roster.register(cluster, entry)
+    entry = index.register(index.Entry(next(known, name), str(study.folder), tags, study.history), cluster)
     options.notice(f"{how.kind} {entry.id}{' (simulated)' * how.settings.simulate} is in {study.folder}")
-    return _detach(entry, as_json) if detach else _attend(study, entry, as_json, mirror)
+    return watching.detach(entry, as_json) if detach else _attend(study, entry, as_json, mirror)
 
 
 def attach(folder: Path, as_json: bool) -> Exit:
@@ -109,13 +106,13 @@ def _study(folder: Path, how: StudyOptions, history: str | None) -> Study:
     from orchestrator.experiments.study import Study
     from orchestrator.reports.text import clean
 
-    foreground = functools.cache(lambda path: Foreground(path, history))
+    foreground = functools.cache(Foreground)
 
     def say(line: str) -> None:
         with contextlib.suppress(OSError):  # a closed terminal must not end the work
             options.notice(clean(line))
 
-    return Study(folder, how, history, say, lambda path, run: foreground(path).watch(run))
+    return Study(folder, how, history, say, lambda path, run: foreground(path).watch(run, history))
 
 
 def _attend(study: Study, entry: Entry, as_json: bool, mirror: Path | None = None) -> Exit:
@@ -127,8 +124,7 @@ def _attend(study: Study, entry: Entry, as_json: bool, mirror: Path | None = Non
     try:
         report = bisection.run(study) if study.options.kind == "hunt" else ab.run(study)
     except watching.Detached:
-        leave = watching.say_detached if watching.WATCH_ONLY in os.environ else _detach
-        return leave(entry, as_json)
+        return watching.detach(entry, as_json)
     if mirror:
         copy(study.folder, mirror)
     if as_json:
@@ -136,15 +132,3 @@ def _attend(study: Study, entry: Entry, as_json: bool, mirror: Path | None = Non
     else:
         report.document.show(mirror or study.folder)
     return report.exit_code
-
-
-def _detach(entry: Entry, as_json: bool) -> Exit:
-    from orchestrator.cli import watching
-    from orchestrator.runs import status
-
-    folder = Path(entry.folder)
-    watching.in_background(entry.resume, folder)
-    deadline = time.monotonic() + 5  # so that, as a rule, `status` finds it running
-    while status.state(folder) == "unwatched" and time.monotonic() < deadline:
-        time.sleep(0.05)
-    return watching.say_detached(entry, as_json)

@@ -12,7 +12,6 @@ from collections.abc import Mapping
 from datetime import datetime, timezone
 from typing import Any
 
-from orchestrator import files
 from orchestrator.model.codec import FORMAT_VERSION
 from orchestrator.model.history import Record, Series, key_of
 from orchestrator.model.metrics import METRICS, main_metric
@@ -54,7 +53,7 @@ _SERVER = {
     "b_enable_chunked_prefill": "enable_chunked_prefill",
     "b_disable_overlap_scheduler": "disable_overlap_scheduler",
 }
-_STRICT = json.JSONEncoder(allow_nan=False).encode
+_STRICT = json.JSONEncoder(allow_nan=False, sort_keys=True).encode
 _shared_series = functools.lru_cache(2**16)(Series)  # so that its id is worked out once
 
 
@@ -133,7 +132,7 @@ def record_of(fields: Mapping[str, Any], undated: float) -> Record:
     if _number(fields, "l_stagectl_format") > FORMAT_VERSION:
         raise ValueError("its l_stagectl_format says that a newer stagectl wrote it")
     metrics = {
-        metric: _number(fields, name) for metric, name in FIELDS.items() if fields.get(name) is not None
+        metric: _figure(fields, name) for metric, name in FIELDS.items() if fields.get(name) is not None
     }
     if not metrics and "s_test_case_name" not in fields:
         raise ValueError("it holds no metric, such as d_token_throughput or d_mean_ttft")
@@ -146,8 +145,9 @@ def record_of(fields: Mapping[str, Any], undated: float) -> Record:
     merged = _flag(fields, "b_is_post_merge", not request and not _flag(fields, "b_is_pr_job", False))
     branch = (_text(fields, "s_branch") or "main") if merged else None
     main = main_metric(_text(fields, "s_benchmark_mode") or series.case)
+    line = _line({**fields, "b_is_valid": valid})
     return Record(
-        key=key_of(run_id, stage, series, time) if run_id else files.digest(fields)[:32],
+        key=key_of(run_id, stage, series, time) if run_id else hashlib.sha256(line.encode()).hexdigest()[:32],
         series=series,
         time=time,
         valid=valid,
@@ -162,7 +162,7 @@ def record_of(fields: Mapping[str, Any], undated: float) -> Record:
         tree=_text(fields, "s_tree") or None,
         image=_text(fields, "s_runtime_image") or None,
         artifact=_text(fields, "s_artifact_url") or None,
-        exported=_line({**fields, "b_is_valid": valid}),
+        exported=line,
     )
 
 
@@ -234,6 +234,13 @@ def _number(fields: Mapping[str, Any], name: str) -> float:
         return value if isinstance(value, float) else 0 if value is None else float(str(value))
     except ValueError:
         raise ValueError(f"{name} is not a number: {value!r:.60}") from None
+
+
+def _figure(fields: Mapping[str, Any], name: str) -> float:
+    value = _number(fields, name)
+    if value and math.isfinite(value) and not 1e-30 < abs(value) < 1e30:  # ratios would overflow
+        raise ValueError(f"{name} is out of range: {value}")
+    return value
 
 
 def _flag(fields: Mapping[str, Any], name: str, default: bool) -> bool:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from statistics import median
 from typing import NamedTuple
 
@@ -93,7 +93,8 @@ class Baseline:
         return self.departure if self.departure and self.departure.worse else None
 
 
-def band(costs: Sequence[float], scale: Scale) -> Band:
+@lru_cache(1)  # a backtest asks twice: to judge a run, and to move on
+def band(costs: tuple[float, ...], scale: Scale) -> Band:
     """A t prediction limit, or the tolerance where that is wider."""
     usual = _without_strays(costs, scale)
     count = len(usual)

@@ -58,16 +58,7 @@ def add_acceptance(connection: sa.Connection, acceptance: Acceptance) -> None:
 
 def _insert(connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:
     if rows:
-        connection.execute(
-            table.insert(), [{name: _storable(value) for name, value in row.items()} for row in rows]
-        )
-
-
-def _storable(value: Any) -> Any:
-    """A line of a log can hold a NUL or half a character, which PostgreSQL refuses."""
-    if not isinstance(value, str) or value.isprintable():
-        return value
-    return value.replace("\0", "\\0").encode(errors="backslashreplace").decode()
+        connection.execute(table.insert(), rows)
 
 
 def _outdate(connection: sa.Connection, changes: Iterable[tuple[str, float]]) -> None:

@@ -2,10 +2,21 @@
 
 from __future__ import annotations
 
-from sqlalchemy import JSON, Boolean, Column, Double, Index, Integer, MetaData, Table, Text
+from sqlalchemy import JSON, Boolean, Column, Dialect, Double, Index, Integer, MetaData, Table, types
 
 REVISION = "1"
 VERSION_TABLE = "history_version"
+
+
+class Text(types.TypeDecorator[str]):
+    """A line of a log or an argument can hold a NUL or half a character, which the drivers refuse."""
+
+    impl = types.Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and value.replace("\0", "\\0").encode(errors="backslashreplace").decode()
+
 
 metadata = MetaData()
 

@@ -116,7 +116,7 @@ def _step(row: Row, word: str) -> Iterator[str]:
     runs = "one run so far" if row["runs"] == 1 else f"{row['runs']} runs"
     yield f"  {word} on {_date(row['time'])}: {levels}, {runs}"
     if row["bisect"]:
-        yield f"    {row['bisect']}"
+        yield from f"    {row['bisect']}".split("\n")
     elif row["good"] and row["good"] == row["bad"]:
         yield f"    both sides ran commit {_short(row['bad'])}, so look at the image or the cluster"
     else:

@@ -5,8 +5,14 @@ import random
 from statistics import fmean, stdev
 
 from orchestrator.experiments.ab import statistics
+from orchestrator.experiments.bisection.answer import sum_up
+from orchestrator.experiments.bisection.design import FIXED, passes
 from orchestrator.experiments.bisection.search import Search
 from orchestrator.experiments.noise import Noise
+from orchestrator.experiments.trials import Trial, TrialLog
+from orchestrator.model.result import Reason
+
+BROKEN = (Reason("setup_failed", "product", "it does not compile"),)
 
 
 def hunt(search, measure, most=50):
@@ -19,6 +25,20 @@ def hunt(search, measure, most=50):
     return advice, rounds, len(search.readings)
 
 
+def play(hunt, figure, each_round=None):
+    """The trials and the answer of a hunt, where `figure(position, fixed)` is what a probe measures."""
+    log, positions = TrialLog(), {commit.sha: position for position, commit in enumerate(hunt.line)}
+    while True:
+        state = passes(hunt, log)
+        answer = sum_up(hunt, log, state)
+        if each_round:
+            each_round(log, answer)
+        if not (names := [state[-1].names[position] for position in state[-1].advice.probes]):
+            return log, answer
+        values = {name: figure(positions[name.removesuffix(FIXED)], name.endswith(FIXED)) for name in names}
+        log = log.after([Trial(n, "", v, () if v else BROKEN, runs=1) for n, v in values.items()])
+
+
 def culprits(advice):
     return [step.culprit for step in advice.steps]
 
@@ -28,10 +48,10 @@ def history_noise(rng, sigma, runs=20):
     return Noise(stdev(rng.gauss(0, sigma) for _ in range(runs)), runs - 1, known=True)
 
 
-def noisy_hunts(trials, step, sigma=0.02, known=True, size=64, width=1):
+def noisy_hunts(seeds, step, sigma=0.02, known=True, size=64, width=1):
     """The share of hunts that name the right commit and no other, and their mean number of runs."""
     outcomes = []
-    for seed in range(trials):
+    for seed in seeds:
         rng = random.Random(seed)
         culprit = rng.randint(1, size)
         search = Search(size + 1, history_noise(rng, sigma) if known else Noise(), width=width)
@@ -40,9 +60,9 @@ def noisy_hunts(trials, step, sigma=0.02, known=True, size=64, width=1):
     return fmean(right for right, _ in outcomes), fmean(runs for _, runs in outcomes)
 
 
-def halvings(trials, sigma=0.01):
+def halvings(seeds, sigma=0.01):
     """(right, runs) for hunts without history over 512 commits, of which a tenth do not build."""
-    for seed in range(trials):
+    for seed in seeds:
         rng = random.Random(seed)
         culprit = rng.randint(1, 511)
         broken = set(rng.sample(sorted(set(range(1, 511)) - {culprit - 1, culprit}), 51))
@@ -55,10 +75,10 @@ def halvings(trials, sigma=0.01):
         yield [(step.parent, step.culprit) for step in advice.steps] == [(culprit - 1, culprit)], runs
 
 
-def ab_trials(trials, effect, sigma=0.02, known=True):
+def ab_trials(seeds, effect, sigma=0.02, known=True):
     """The share of trials with each verdict, and their mean number of pairs."""
     verdicts, counts = [], []
-    for seed in range(trials):
+    for seed in seeds:
         rng = random.Random(seed)
         noise = history_noise(rng, sigma) if known else Noise()
         pairs, verdict = [], "inconclusive"
@@ -68,4 +88,4 @@ def ab_trials(trials, effect, sigma=0.02, known=True):
         verdicts.append(verdict)
         counts.append(len(pairs))
     kinds = ("worse", "better", "equivalent", "inconclusive")
-    return {kind: verdicts.count(kind) / trials for kind in kinds}, fmean(counts)
+    return {kind: verdicts.count(kind) / len(seeds) for kind in kinds}, fmean(counts)

@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import os
 import subprocess
+import sys
 
 import pytest
 
@@ -138,7 +140,7 @@ def test_a_loss_is_worse_and_an_identical_experiment_measures_nothing_again(stag
 
     write({"src/new": code({"decode_step_ms": 3})})
     third = stagectl.json(*RUN, "--out", "third")
-    assert [(trial["name"], trial["reused"]) for trial in third["trials"]] == [
+    assert [(trial["arm"], trial["reused"]) for trial in third["trials"]] == [
         ("control", True),
         ("treatment", False),
     ]
@@ -160,7 +162,7 @@ def test_where_noise_matters_arms_alternate_within_the_budget(stagectl, write):
     write({"src/new": code({"decode_step_ms": 10.5})}, budget={"pairs": 2})
     result = stagectl.json(*RUN, code=3)
     assert (result["status"], result["conclusion"]) == ("inconclusive", None)
-    assert [(trial["folder"][-1], trial["name"][0]) for trial in result["trials"]] == [
+    assert [(trial["folder"][-1], trial["arm"][0]) for trial in result["trials"]] == [
         ("1", "c"),
         ("1", "t"),
         ("2", "t"),
@@ -197,3 +199,41 @@ def test_a_pair_is_one_slurm_job_and_detaches(stagectl, write, slurm, tmp_path):
     assert stagectl.json(*RUN, "--cluster", "slurm", "--run-id", "pair", "--out", "copy")["runs"] == 2
     assert len(list((tmp_path / "copy").glob("rounds/*/stages/*/attempt-*"))) == 1
     assert not slurm.jobs()
+
+
+def test_an_image_as_the_whole_treatment(stagectl, slurm, standins, tmp_path, monkeypatch):
+    """Each image holds the rate that its client reports, which is the tag that it was imported from."""
+    programs, seen = tmp_path / "programs", tmp_path / "containers"
+    scripts = {
+        "enroot": 'for last; do :; done; echo "${last##*:}" >"$5"',
+        "python-in-image": f'echo "$SANDBOX_CONTAINER_NAME $(cat "$SANDBOX_CONTAINER_IMAGE")" >>{seen}\n'
+        f'STANDIN_RATE=$(cat "$SANDBOX_CONTAINER_IMAGE") exec {sys.executable} "$@"',
+    }
+    programs.mkdir()
+    for name, script in scripts.items():
+        (programs / name).write_text(f"#!/bin/sh\n{script}\n")
+        (programs / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(programs), prepend=os.pathsep)
+    monkeypatch.setenv("STANDIN_PYTHON", str(programs / "python-in-image"))
+    images = {"control": "registry.example.com/llm:1550", "treatment": "registry.example.com/llm:700"}
+    arms = {arm: {"image": image} for arm, image in images.items()}
+    (tmp_path / "images.yaml").write_text(
+        json.dumps({"version": 1, "name": "images", "stage": standins.stage().name, **arms})
+    )
+    command = ("experiment", "run", "images.yaml", "--cluster", standins.profile())
+    result = stagectl.json(*command)
+    assert (result["conclusion"], result["runs"]) == ("worse", 2)
+    assert [change["name"] for change in result["changes"]] == ["image"]
+    assert {arm: result[arm]["image"].replace("#", "/") for arm in images} == images
+    assert [result[arm]["value"] for arm in images] == pytest.approx([1550, 700])
+    containers = {tuple(line.split()) for line in seen.read_text().splitlines()}
+    assert len(dict(containers)) == len(containers) == 2  # pyxis would reuse a container of the same name
+    assert stagectl.json(*command)["runs"] == 0
+
+
+def test_one_earlier_run_never_stands_for_both_arms(stagectl, write, tmp_path):
+    """The history does not record mounts, so it cannot tell these arms apart."""
+    stagectl("run", "stage.yaml", "--repo", "repo", "--simulate")
+    write(treatment={"set": {"mounts": [f"{tmp_path}:/data"]}}, budget={"pairs": 1})
+    result = stagectl.json(*RUN, code=3)
+    assert [trial["reused"] for trial in result["trials"]] == [False, False]

@@ -5,14 +5,12 @@ from dataclasses import replace
 import pytest
 
 from orchestrator.errors import Exit
-from orchestrator.experiments.bisection.answer import sum_up
-from orchestrator.experiments.bisection.design import FIXED, Request, freeze, passes, read_patches
+from orchestrator.experiments.bisection.design import Request, freeze, passes, read_patches
 from orchestrator.experiments.stage_under_test import StageOptions
 from orchestrator.experiments.trials import Trial, TrialLog
 from orchestrator.model.result import Reason
 from tests.experiments.engine import history, write_stage
-
-BROKEN = (Reason("setup_failed", "product", "it does not compile"),)
+from tests.experiments.simulation import play
 
 
 @pytest.fixture
@@ -23,16 +21,8 @@ def frozen(tmp_path):
     )
 
 
-def play(hunt, figure):
-    """The answer where `figure(position, fixed)` says what each probe measures."""
-    log, positions = TrialLog(), {commit.sha: position for position, commit in enumerate(hunt.line)}
-    while (state := passes(hunt, log))[-1].advice.probes:
-        names = [state[-1].names[position] for position in state[-1].advice.probes]
-        values = [figure(positions[name.removesuffix(FIXED)], name.endswith(FIXED)) for name in names]
-        log = log.after(
-            [Trial(n, "", v, () if v else BROKEN, runs=1) for n, v in zip(names, values, strict=True)]
-        )
-    return sum_up(hunt, log, state)
+def answer_to(hunt, figure):
+    return play(hunt, figure)[1]
 
 
 def test_only_first_parents_that_change_the_tree_are_on_the_line(frozen, tmp_path):
@@ -52,15 +42,15 @@ def test_only_first_parents_that_change_the_tree_are_on_the_line(frozen, tmp_pat
 def test_untestable_neighbours_are_candidates_and_an_untestable_tip_is_no_all_clear(frozen, tmp_path):
     _, commits = history(tmp_path / "repo", {}, 9)
     hunt = frozen(good=commits[0])
-    (regression,) = play(hunt, lambda p, _: 1550 if p < 4 else 800 if p > 5 else None).regressions
+    (regression,) = answer_to(hunt, lambda p, _: 1550 if p < 4 else 800 if p > 5 else None).regressions
     assert (regression.parent, list(regression.candidates)) == (commits[3], commits[4:7])
-    assert play(hunt, lambda p, _: 1550).status == "no_regression"
-    assert play(hunt, lambda p, _: 1550 if p < 8 else None).exit_code == Exit.CENSORED
+    assert answer_to(hunt, lambda p, _: 1550).status == "no_regression"
+    assert answer_to(hunt, lambda p, _: 1550 if p < 8 else None).exit_code == Exit.CENSORED
 
 
 def test_a_loss_that_one_commit_does_not_explain(frozen, tmp_path):
     _, commits = history(tmp_path / "repo", {}, 17)
-    answer = play(frozen(good=commits[0]), lambda p, _: 1550 if p < 3 else 1200 if p < 12 else 800)
+    answer = answer_to(frozen(good=commits[0]), lambda p, _: 1550 if p < 3 else 1200 if p < 12 else 800)
     assert [(r.candidates, r.before, r.after) for r in answer.regressions] == [
         ((commits[3],), 1550, 1200),
         ((commits[12],), 1200, 800),
@@ -72,7 +62,7 @@ def test_a_loss_that_one_commit_does_not_explain(frozen, tmp_path):
 def test_a_fix_that_works_and_one_that_does_not(frozen, tmp_path, fixed, notice):
     repo, commits = history(tmp_path / "repo", {}, 9)
     hunt = frozen(good=commits[0], fixes=read_patches([repo.patch({"src/fix": "x\n"})]))
-    answer = play(hunt, lambda p, with_fix: fixed if with_fix else 1550 if p < 3 else 800)
+    answer = answer_to(hunt, lambda p, with_fix: fixed if with_fix else 1550 if p < 3 else 800)
     assert [regression.candidates for regression in answer.regressions] == [(commits[3],)]
     assert notice in answer.notices[-1]
 
@@ -82,13 +72,13 @@ def test_it_says_where_a_patch_applies_and_doubts_a_loss_that_begins_where_it_st
     repo, commits = history(tmp_path / "repo", changes, 17)
     repo.git("diff", f"--output={tmp_path / 'fix.patch'}", commits[2], commits[13], "--", "src")
     hunt = frozen(good=commits[0], patches=read_patches([tmp_path / "fix.patch"]))
-    answer = play(hunt, lambda p, _: 1550 if p < 7 else 800)
+    answer = answer_to(hunt, lambda p, _: 1550 if p < 7 else 800)
     stretches = [(s.fit, commits.index(s.first), commits.index(s.last)) for s in answer.stretches]
     assert stretches == [("conflict", 0, 1), ("applied", 2, 6), ("conflict", 7, 12), ("contained", 13, 16)]
     assert "stops applying" in answer.notices[-1]
 
 
-def test_a_commit_that_the_cluster_spoilt_is_tried_again_once_forgiven(frozen, tmp_path):
+def test_a_commit_that_the_cluster_spoilt_is_tried_again_on_resuming(frozen, tmp_path):
     _, commits = history(tmp_path / "repo", {}, 9)
     hunt = frozen(good=commits[0])
     log = TrialLog().after(

@@ -27,19 +27,19 @@ def test_a_clear_loss_is_found_without_repeating_a_run(culprit):
 
 
 def test_a_halving_among_512_commits_with_a_tenth_broken_takes_at_most_13_runs():
-    assert all(right and runs <= 13 for right, runs in halvings(40))
+    assert all(right and runs <= 13 for right, runs in halvings(range(40)))
 
 
 @pytest.mark.soak
 def test_a_step_of_three_times_the_noise():
-    right, runs = noisy_hunts(1500, step=0.06, sigma=0.02)
+    right, runs = noisy_hunts(range(1500), step=0.06, sigma=0.02)
     assert right >= 0.95
     assert runs <= 14
 
 
 @pytest.mark.parametrize("known", [True, False])
 def test_noise_alone_names_no_culprit(known):
-    assert noisy_hunts(100, step=0, known=known)[0] >= 0.95
+    assert noisy_hunts(range(100), step=0, known=known)[0] >= 0.95
 
 
 def test_equal_ends_or_a_gain_end_the_hunt_at_the_ends():

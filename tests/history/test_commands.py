@@ -3,17 +3,18 @@
 import json
 import random
 import shlex
+from dataclasses import replace
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from click.testing import CliRunner
 
-from orchestrator.engines import perf_records
+from orchestrator.cli.history import history_group
 from orchestrator.errors import UserError
 from orchestrator.history import database, importing, service, tracks
 from orchestrator.model import codec
 from orchestrator.model.result import Attempt, Reason
 from tests.history.examples import compare, near, perf_record, record_all, run, sha, write_lines
+from tests.reports.samples import ODD_TEXTS, is_safe_on_a_terminal
 from tests.support.command import REFERENCE
 
 
@@ -21,6 +22,14 @@ def backtest(location, **selection):
     with database.connect(location) as connection:
         found = list(tracks.read(connection, tracks.Selection(**selection)))
     return [point for track in found for point in tracks.backtest(track)]
+
+
+def invoke(location, *words):
+    done = CliRunner().invoke(
+        history_group, [*words, "--history", location], color=True, catch_exceptions=False
+    )
+    assert done.exit_code == 0
+    return done.output
 
 
 def test_the_story_of_the_reference_stage(stagectl, location, tmp_path, monkeypatch):
@@ -203,19 +212,43 @@ def test_a_bad_record_is_named_and_nothing_is_imported(tmp_path, file, line, tol
     assert backtest(file) == []
 
 
-VALUES = (
-    st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.lists(st.integers(), max_size=1)
-)
+@pytest.mark.parametrize("text", ODD_TEXTS, ids=range(len(ODD_TEXTS)))
+def test_no_text_in_the_history_steers_the_terminal(location, text):
+    lost = (Attempt(1, "censored", "1", code=text, blame="product", message=text),)
+    record_all(location, [*near(1550, 6), 800], name=text, branch=text)
+    for number in (7, 8):
+        service.record(location, run(number, 400, pull_request=f"{number}{text}", attempt_list=lost))
+    accept = ["accept", "*", "--reason", text]
+    shown = [invoke(location, *words) for words in (["changes"], ["usage"], accept, ["status"])]
+    assert all(text[:8] in output for output in shown)
+    assert all(map(is_safe_on_a_terminal, [*shown, invoke(location, "backtest")]))
 
 
-@given(st.dictionaries(st.sampled_from([*RECORDS[0], "l_concurrency", "@timestamp", "s_run_id"]), VALUES))
-def test_any_record_is_read_or_refused(changes):
-    try:
-        record = perf_records.record_of(RECORDS[0] | changes, undated=0)
-    except ValueError as error:
-        assert any(name in str(error) for name in changes)
-    else:
-        assert json.dumps([record.time, record.metrics, json.loads(record.exported)], allow_nan=False)
+def test_a_long_question_keeps_no_run_from_recording(file, monkeypatch):
+    monkeypatch.setattr(database, "LOCK_S", 0)
+    record_all(file, [1550])
+
+    def record_meanwhile(track):
+        record_all(file, [1550], first=1)
+        return []
+
+    monkeypatch.setattr(tracks, "changes", record_meanwhile)
+    invoke(file, "changes")
+    assert len(backtest(file)) == 2
+
+
+def test_the_bisect_command_measures_the_series_as_its_runs_did(file):
+    repeat = "stagectl run 'a b.yaml' --cluster north --repo ../engine --commit abc --set 'build=make -j'"
+    for number, value in enumerate([*near(1550, 6), 800]):
+        (stage,) = (result := run(number, value, branch="v1", repeat=repeat)).stages
+        sweep = (stage.measurements[0], replace(stage.measurements[0], concurrency=512))
+        service.record(file, replace(result, stages=(replace(stage, measurements=sweep),)))
+    with database.connect(file) as connection:
+        track, *_ = tracks.read(connection, tracks.Selection(metrics=["p99_ttft_ms"], branch="v1"))
+    assert next(tracks.changes(track))["bisect"] == (
+        "stagectl bisect 'a b.yaml' --cluster north --repo ../engine --set 'build=make -j' --concurrency 256 "
+        f"--metric p99_ttft_ms --target-branch v1 --good {sha(5)} --bad {sha(6)}"
+    )
 
 
 def test_a_foreign_name_stays_one_word_in_the_bisect_command(tmp_path, file):

@@ -32,7 +32,7 @@ def says(values, value, *, own=False, scale=SCALE):
     return gate.judge(after(values, scale), value, scale, "main", own=own)
 
 
-@pytest.mark.parametrize("probability", [0.5, 0.9, 0.975, CONFIDENCE, 0.9999])
+@pytest.mark.parametrize("probability", [0.5, 0.9, 0.975, 0.99, 0.996875, CONFIDENCE, 0.9999])
 def test_the_t_quantile_is_scipys(probability):
     from scipy.special import stdtrit
 

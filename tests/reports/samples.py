@@ -6,6 +6,11 @@ from orchestrator.model import result as model
 from tests.support import results
 
 MARKUP = '<script>x</script><img src=x onerror=x> @octocat #12 **b** [a](b) `c` ```|"\x1b[31m\x00\r'
+ODD_TEXTS = [
+    MARKUP,
+    "=HYPERLINK(\"a b\", 'c') 100% %s $HOME $(id) {{ 1 }} \\",
+    "1. 解码 مرحبا Привет\n# heading\r\n| a | b |\x07\x9b2J\u202e\udcff",
+]
 _PIECES = [
     *"`*_[]()<>&|\\#@!~$-+=.:/\"' \n\r\t\x1b\x00\x9b\ufffe\ud800\u202e\u00a0",
     "```",
@@ -15,6 +20,10 @@ _PIECES = [
     "<b>",
 ]
 awkward = st.lists(st.sampled_from(_PIECES) | st.characters(), max_size=25).map("".join)
+
+
+def is_safe_on_a_terminal(output):
+    return output.replace("\n", "").isprintable()
 
 
 def filled_with(text):

@@ -170,7 +170,7 @@ def test_a_stage_among_several_opens_without_script(page, show):
 
 
 @pytest.mark.parametrize(
-    "text", [samples.MARKUP, "javascript:void(0)", "//example.com/x", "../x"], ids=range(4)
+    "text", [*samples.ODD_TEXTS[:2], "javascript:void(0)", "//example.com/x", "../x"], ids=range(5)
 )
 def test_markup_stays_text_and_links_stay_in_the_folder(page, tmp_path, text):
     result = samples.filled_with(text)

@@ -1,7 +1,10 @@
+import io
+
 import pytest
 
 from orchestrator.model import codec
-from orchestrator.reports import comparison
+from orchestrator.reports import comparison, comparison_report
+from tests.reports import samples
 from tests.support import results
 
 
@@ -68,3 +71,15 @@ def test_two_runs_of_one_measurement_pair_whatever_their_names():
 def test_settings_that_were_not_recorded_are_not_called_the_same():
     bare = results.passed(measurements=(results.measurement(settings={}),))
     assert compared([bare], [bare]).pairs[0].settings is None
+
+
+@pytest.mark.parametrize("text", samples.ODD_TEXTS, ids=range(len(samples.ODD_TEXTS)))
+def test_no_text_in_a_comparison_steers_the_terminal(text):
+    compared = comparison.compare(samples.filled_with(text), samples.filled_with(f"{text}!"), (text, text))
+    same = comparison.compare(
+        *(results.run(results.passed(name=text, gpu=g)) for g in (text, "")), ("a", "b")
+    )
+    for one in (compared, same):
+        comparison_report.print_comparison(one, out := io.StringIO())
+        assert samples.is_safe_on_a_terminal(out.getvalue())
+        assert text[:8] in out.getvalue()
