@@ -1,6 +1,6 @@
-"""stagectl on the login node, as the server starts it. Standard input says what to do.
+"""stagectl on the login node, as remote.server starts it. Standard input holds one remote.calls.Call.
 
-An errand is a command's words. Starting a run or a study also needs an order: what the caller has resolved.
+Its command is one of stagectl's own, or one of those here, which take what the caller has resolved.
 """
 
 from __future__ import annotations
@@ -8,9 +8,12 @@ from __future__ import annotations
 import dataclasses
 import json
 import os
+import shlex
 import sys
 from pathlib import Path
 from typing import Any
+
+import click
 
 from orchestrator.cli import main
 from orchestrator.definitions import clusters
@@ -18,29 +21,31 @@ from orchestrator.errors import Exit, UserError
 from orchestrator.model import codec
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.stage import Stage
-from orchestrator.remote.calls import SENT
+from orchestrator.remote import SENT
+
+_WATCHING = ("run_id", "tags", "detach", "as_json")
 
 
-def _run(order: dict[str, Any], cluster: Cluster) -> Exit:
+def _run(given: dict[str, Any], cluster: Cluster) -> Exit:
     from orchestrator.cli import run
     from orchestrator.runs.folder import Settings
 
-    stages = [codec.decode(Stage, stage) for stage in order["stages"]]
-    settings = dataclasses.replace(codec.decode(Settings, order["settings"]), cluster=cluster)
-    return run.start(stages, settings, **_attendance(order))
+    stages = [codec.decode(Stage, stage) for stage in given["stages"]]
+    settings = dataclasses.replace(codec.decode(Settings, given["settings"]), cluster=cluster)
+    return run.start(stages, settings, **_watching(given))
 
 
-def _study(order: dict[str, Any], cluster: Cluster) -> Exit:
+def _study(given: dict[str, Any], cluster: Cluster) -> Exit:
     from orchestrator.cli import study
     from orchestrator.experiments.study import StudyOptions
 
-    how = codec.decode(StudyOptions, order["options"])
+    how = codec.decode(StudyOptions, given["options"])
     how = dataclasses.replace(how, settings=dataclasses.replace(how.settings, cluster=cluster))
-    frozen = order["design"], codec.decode(Stage, order["sample"])
-    return study.start(how, order["asked"], lambda: frozen, Path(), **_attendance(order))
+    frozen = given["design"], codec.decode(Stage, given["sample"])
+    return study.start(how, given["asked"], lambda: frozen, Path(), **_watching(given))
 
 
-def _survey(order: dict[str, Any], cluster: Cluster) -> Exit:
+def _survey(given: dict[str, Any], cluster: Cluster) -> Exit:
     from orchestrator.cli import options
     from orchestrator.site import survey
 
@@ -48,10 +53,19 @@ def _survey(order: dict[str, Any], cluster: Cluster) -> Exit:
     return Exit.PASSED
 
 
-def _attendance(order: dict[str, Any]) -> dict[str, Any]:
-    """The run is left with a watcher of its own, which needs no connection."""
-    given = {"run_id": order["id"], "tags": tuple(order["tags"]), "history": _history()}
-    return {**given, "out": None, "detach": True, "as_json": True}
+def _watching(given: dict[str, Any]) -> dict[str, Any]:
+    return {"out": None, "history": _history(), **{key: given[key] for key in _WATCHING}}
+
+
+def _own_command(words: list[str], given: dict[str, Any]) -> int:
+    """The caller has parsed its options. Those that it left out take their defaults."""
+    command: Any = main.stagectl
+    with click.Context(command, info_name="stagectl") as context:
+        for word in words:
+            command = command.get_command(context, word)
+        takes = {parameter.name for parameter in command.params}
+        given |= {"cluster": SENT, **({"history": _history()} if "history" in takes else {})}
+        return int(context.invoke(command, **given) or 0)
 
 
 def _history() -> str | None:
@@ -70,12 +84,15 @@ def _history() -> str | None:
 
 
 def _dispatch() -> int:
-    errand = json.load(sys.stdin)
-    clusters.BUILT_IN[SENT] = cluster = codec.decode(Cluster, errand["cluster"])
-    sys.argv[1:] = errand["words"]
-    if (order := errand["order"]) is not None:
-        return {"run": _run, "study": _study, "survey": _survey}[errand["words"][0]](order, cluster)
-    return main.dispatch()
+    call = json.load(sys.stdin)
+    clusters.BUILT_IN[SENT] = cluster = codec.decode(Cluster, call["cluster"])
+    given = {key: tuple(value) if isinstance(value, list) else value for key, value in call["given"].items()}
+    sys.argv[1:] = shlex.split(call["typed"])
+    try:
+        resolved = {"run": _run, "study": _study, "survey": _survey}.get(call["command"][0])
+        return resolved(given, cluster) if resolved else _own_command(call["command"], given)
+    finally:  # `main` looks here for the form of an error
+        sys.argv[1:] = ["--json"] if given.get("as_json") else []
 
 
 if __name__ == "__main__":

@@ -57,12 +57,7 @@ class _LazyGroup(click.Group):
         if cmd_name not in _MODULES:
             return None
         module = importlib.import_module(f"orchestrator.cli.{_MODULES[cmd_name]}")
-        found = next(c for c in vars(module).values() if isinstance(c, click.Command) and c.name == cmd_name)
-        if _MODULES[cmd_name] != "manage":
-            return found
-        from orchestrator.cli.routing import routed
-
-        return routed(found)
+        return next(c for c in vars(module).values() if isinstance(c, click.Command) and c.name == cmd_name)
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -93,7 +95,7 @@ class Request:
 
     def repeat(self, stages: Sequence[Stage]) -> dict[str, str]:
         """For each stage, the command that runs it alone as it runs now."""
-        import shlex
+        from orchestrator.runs.environment import command_line
 
         source = stages[0].cases[0].source
         values = {"--overlay": self.overlay, "--cluster": self.cluster, "--image": self.image}
@@ -103,19 +105,20 @@ class Request:
         words += [word for patch in self.patches for word in ("--patch", str(patch))]
         words += [word for ranks in self.nsys for word in ("--nsys", ranks)]
         words += ["--simulate"] * self.simulate
-        paths = [Path(name) for name in self.names if Path(name).exists()]
+        paths = [Path(name) for name in self.names if os.access(name, os.F_OK)]
+        per_file = collections.Counter(stage.file for stage in stages)
 
         def lookup(stage: Stage) -> list[str]:
             named = (
                 p for p in paths if stage.file and Path(stage.file).resolve().is_relative_to(p.resolve())
             )
             path = next(named, None)
-            if path and path.is_file() and sum(other.file == stage.file for other in stages) == 1:
+            if path and path.is_file() and per_file[stage.file] == 1:
                 return [str(path)]
             folder = (path if path.is_dir() else path.parent) if path else self.stages_dir
             return [stage.name, *(["--stages", str(folder)] if folder else [])]
 
-        return {stage.name: shlex.join(["stagectl", "run", *lookup(stage), *words]) for stage in stages}
+        return {stage.name: command_line(["stagectl", "run", *lookup(stage), *words]) for stage in stages}
 
     def _source(self) -> Source:
         if not (self.repo or self.commit or self.patches):

@@ -46,7 +46,7 @@ def run(
     """
     from orchestrator.cli import watching
     from orchestrator.model.result import Origin
-    from orchestrator.runs import artifacts, environment
+    from orchestrator.runs import artifacts
     from orchestrator.runs.folder import Settings
 
     asked = request.Request.take(given)
@@ -57,8 +57,7 @@ def run(
     )
     origin = Origin(branch, target_branch, pull_request)
     settings = Settings(cluster, asked.simulate, origin, not disable_fail_fast, clean_env)
-    repeat = environment.redact(asked.repeat(stages))
-    settings = dataclasses.replace(settings, command=watching.command_line(), repeat=repeat)
+    settings = dataclasses.replace(settings, command=watching.command_line(), repeat=asked.repeat(stages))
     if cluster.login:
         from orchestrator.cli import over_ssh
 
@@ -81,15 +80,10 @@ def rerun(earlier: str | None, cluster: str | None, history: str | None, **given
 
         return over_ssh.rerun(remote.cluster, remote.run, history=history, **given)
     entry = index.find(earlier)
-    before = Run.open(Path(entry.folder))
-    if (result := before.result()) is None:
-        raise UserError(f"the run {before.id} is not over", "`stagectl watch` or `stagectl cancel` it first")
-    passed = {stage.name for stage in result.stages if stage.outcome == "passed" and not stage.exit_code}
-    stages = [
-        s for folder in before.stages if folder.name not in passed and (s := folder.stage()) and not s.waived
-    ]
-    if not stages:
-        raise UserError(f"every stage of {before.id} passed or is waived, so there is nothing to repeat")
+    if entry.is_study:
+        raise UserError(f"{entry.id} is an experiment or a hunt", "repeat its own command, which resumes it")
+    before = Run.open(entry.path)
+    stages = before.not_passed()
     settings = dataclasses.replace(before.settings, command=watching.command_line(), parent=None)
     return start(stages, settings, history=history or entry.history, **given)
 
@@ -107,7 +101,7 @@ def start(
 ) -> Exit:
     from orchestrator.cli import watching
     from orchestrator.planning import locations
-    from orchestrator.runs import index, mirror, roster
+    from orchestrator.runs import index, mirror
     from orchestrator.runs.folder import Run, new_id
 
     name = run_id or new_id()
@@ -115,13 +109,16 @@ def start(
     history = index.checked_history(history)
     if out and run_id:
         mirror.check(out, run_id)
+    foreground = None if detach else watching.Foreground(folder)  # from now on, SIGTERM cancels
     started = Run.create(folder, stages, settings, name)
-    entry = index.Entry(started.id, str(started.path), tags, history)
-    roster.register(settings.cluster, entry)
+    entry = index.register(index.Entry(started.id, str(started.path), tags, history), settings.cluster)
     options.notice(f"run {started.id}{' (simulated)' * settings.simulate} is in {started.path}")
-    result = watching.attend(started, entry, detach=detach, as_json=as_json)
+    try:
+        result = foreground.watch(started, entry.history) if foreground else None
+    except watching.Detached:
+        result = None
     if result is None:
-        return Exit.PASSED
+        return watching.detach(entry, as_json)
     if out and run_id:
         mirror.copy(started.path, out)
     return watching.show(result, out or started.path, as_json)

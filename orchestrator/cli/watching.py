@@ -6,10 +6,7 @@ import contextlib
 import os
 import shlex
 import signal
-import subprocess
 import sys
-import time
-from collections.abc import Sequence
 from pathlib import Path
 
 import click
@@ -18,11 +15,11 @@ from orchestrator.cli import options, progress
 from orchestrator.errors import Exit
 from orchestrator.model import codec
 from orchestrator.model.result import RunResult
-from orchestrator.runs import environment, index, status, watcher
+from orchestrator.runs import background, environment, index, status, watcher
 from orchestrator.runs.folder import Run, request_cancel
 
-WATCH_ONLY = "STAGECTL_WATCH_ONLY"  # set for a command that `watch` or --detach runs: no signal cancels
 _QUESTION = "\n[c]ancel the jobs, [d]etach and leave them running, or [k]eep watching? "
+_WISHES = {"c": "cancel", "d": "detach", "k": "keep", "": "keep"}
 
 
 class Detached(Exception):
@@ -32,15 +29,15 @@ class Detached(Exception):
 class Foreground:
     """Watches the runs of one command. SIGTERM and Ctrl-C cancel all that lies in `folder`."""
 
-    def __init__(self, folder: Path, history: str | None, *, cancels: bool = True) -> None:
-        self._folder, self._history = folder, history
-        self._cancels = cancels and WATCH_ONLY not in os.environ
+    def __init__(self, folder: Path, *, cancels: bool = True) -> None:
+        self._folder = folder
+        self._cancels = cancels and background.WATCH_ONLY not in os.environ
         self._signal: int | None = None
         self._cancelled = False
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._on_signal)
 
-    def watch(self, run: Run) -> RunResult:
+    def watch(self, run: Run, history: str | None = None) -> RunResult:
         """Raises Detached."""
         with progress.Progress(run) as shown:
 
@@ -50,8 +47,8 @@ class Foreground:
                     self._answer(signal.Signals(self._signal))
                 shown.update()
 
-            result = watcher.watch(run, self._history, tick)
-            shown.update()
+            result = watcher.watch(run, history, tick)
+            shown.update(last=True)
             return result
 
     def _on_signal(self, number: int, _: object) -> None:
@@ -61,89 +58,63 @@ class Foreground:
     def _answer(self, received: signal.Signals) -> None:
         if not self._cancels:
             raise Detached
-        if received == signal.SIGINT and sys.stdin.isatty() and sys.stderr.isatty():
-            self._signal = None
-            answer = ask()
-            if answer == "d":
-                raise Detached
-            if answer != "c":
-                return
+        self._signal = None
+        if (wish := wish_after(received)) == "detach":
+            raise Detached
+        if wish == "keep":
+            return
         self._cancelled = True
         request_cancel(self._folder, f"stagectl received {received.name}")
         with contextlib.suppress(OSError):
             options.notice("cancelling the jobs")
 
 
-def ask() -> str:
-    """A second Ctrl-C, or SIGTERM, cancels. A terminal that has gone away detaches."""
+def wish_after(number: int) -> str:
+    """`cancel`, `detach` or `keep`. Only Ctrl-C on a terminal asks.
+
+    A second Ctrl-C, or SIGTERM, cancels. A terminal that has gone away detaches.
+    """
+    if number != signal.SIGINT or not (sys.stdin.isatty() and sys.stderr.isatty()):
+        return "cancel"
     previous = {n: signal.signal(n, signal.default_int_handler) for n in (signal.SIGINT, signal.SIGTERM)}
     try:
         while True:
             click.echo(_QUESTION, nl=False, err=True)
-            if (answer := (sys.stdin.readline() or "d").strip().lower()[:1]) in ("c", "d", "k", ""):
-                return answer
+            if wish := _WISHES.get((sys.stdin.readline() or "d").strip().lower()[:1]):
+                return wish
     except KeyboardInterrupt:
-        return "c"
+        return "cancel"
+    except OSError:
+        return "detach"
     finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+        for each, handler in previous.items():
+            signal.signal(each, handler)
 
 
 def command_line() -> str:
-    return str(environment.redact(shlex.join(["stagectl", *sys.argv[1:]])))
+    return environment.command_line(["stagectl", *sys.argv[1:]])
 
 
-def in_background(arguments: Sequence[str], folder: Path, cwd: str | None = None) -> None:
-    """Run stagectl where no hang-up reaches it."""
-    with (folder / "watcher.log").open("ab") as log:
-        subprocess.Popen(
-            [sys.executable, "-m", "orchestrator", *arguments],
-            cwd=cwd or folder,
-            env={**os.environ, WATCH_ONLY: "1"},
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            start_new_session=True,
-        )
+def detach(entry: index.Entry, as_json: bool) -> Exit:
+    """Leave the work to a background watcher. One that was only watching leaves it as it is."""
+    if background.WATCH_ONLY not in os.environ:
+        background.hand_over(entry)
+    return say_detached(entry, as_json)
 
 
 def say_detached(entry: index.Entry, as_json: bool) -> Exit:
-    state = status.state(Path(entry.folder))
+    return say_left(status.of_run(entry), f"in {entry.folder}", as_json)
+
+
+def say_left(run: status.RunStatus, where: str, as_json: bool) -> Exit:
     if as_json:
-        options.print_json(
-            {"id": entry.id, "folder": entry.folder, "state": "over" if state == "over" else "running"}
-        )
-    else:
-        click.echo(f"{entry.id} {'is over' if state == 'over' else 'goes on'}, in {entry.folder}")
-        for verb in ("status", "watch", "cancel")[: 2 if state == "over" else 3]:
-            click.echo(f"  stagectl {verb} {shlex.quote(entry.id)}")
+        options.print_json(codec.encode(run))
+        return Exit.PASSED
+    words = {"running": "goes on", "unwatched": "has no watcher", "over": "is over"}[run.state]
+    click.echo(f"{run.id} {words}, {where}" + f". {progress.UNWATCHED}" * (run.state == "unwatched"))
+    for verb in ("status", "watch", "cancel")[: 2 if run.state == "over" else 3]:
+        click.echo(f"  stagectl {verb} {shlex.quote(run.id)}")
     return Exit.PASSED
-
-
-def attend(run: Run, entry: index.Entry, *, detach: bool, as_json: bool) -> RunResult | None:
-    """See a run through, or hand it to a background watcher and return None."""
-    if not detach:
-        with contextlib.suppress(Detached):
-            return Foreground(run.path, entry.history).watch(run)
-    _hand_over(run)
-    say_detached(entry, as_json)
-    return None
-
-
-def _hand_over(run: Run) -> None:
-    """On return the run has a watcher, and as a rule its first job is in the queue."""
-    if status.state(run.path) == "unwatched":
-        in_background(["watch", str(run.path)], run.path)
-    began = time.monotonic()
-    while (state := status.state(run.path)) != "over":
-        patience = 15 if state == "unwatched" else 0 if _has_a_job(run) else 3
-        if time.monotonic() >= began + patience:
-            return
-        time.sleep(0.05)
-
-
-def _has_a_job(run: Run) -> bool:
-    return any((job := attempt.job()) and job.id for stage in run.stages[:20] for attempt in stage.attempts())
 
 
 def show(result: RunResult, folder: Path, as_json: bool) -> Exit:

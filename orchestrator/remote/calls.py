@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import collections
-import fnmatch
 import json
-import os
 import shutil
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -14,13 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import Exit, Problem, UserError
-from orchestrator.model.cluster import Cluster
 from orchestrator.remote import sync
 from orchestrator.remote.link import Server
 from orchestrator.remote.wire import Message, Wire
-from orchestrator.runs import mirror
-
-SENT = "(sent)"  # what --cluster calls the caller's profile, there
+from orchestrator.runs import environment, index, mirror
 
 
 @dataclass(frozen=True)
@@ -45,9 +40,8 @@ class Answer:
 class Call:
     """None of it is on a command line: it travels through the connection."""
 
-    cluster: Cluster
-    words: Sequence[str]
-    order: Mapping[str, Any] | None = None  # see cli.login_node
+    command: Sequence[str]  # such as ["history", "status"]; cli.login_node has a few of its own
+    given: Mapping[str, Any]  # the parameters of the command's function, as JSON data
     history: str | None = None
     finish: bool = False  # it runs to its end even if the connection drops
     mirror: tuple[str, Path] | None = None  # a folder there, and its copy here, which is kept up to date
@@ -71,16 +65,30 @@ class Call:
     def _send(self, wire: Wire) -> None:
         env = {"STAGECTL_HISTORY": self.history} if self.history else {}
         env |= {"COLUMNS": str(shutil.get_terminal_size().columns)} if sys.stdout.isatty() else {}
-        passed = (n for n in os.environ if any(fnmatch.fnmatchcase(n, g) for g in self.cluster.pass_env))
         wire.send(
             "call",
-            errand={"words": list(self.words), "order": self.order},
+            call={
+                "command": self.command,
+                "given": self.given,
+                "typed": environment.command_line(sys.argv[1:]),
+            },
             env=env,
-            offered={name: os.environ[name] for name in passed if not name.startswith("STAGECTL_")},
             finish=self.finish,
             folder=self.mirror and self.mirror[0],
             stock=self.mirror and sync.stock(self.mirror[1], mirror.contents(self.mirror[1])),
         )
+
+
+def history_there(history: str | None) -> str | None:
+    """--history as the login node is to get it."""
+    if history is None or history.startswith("postgres"):
+        return index.checked_history(history)
+    if "://" in (path := history.removeprefix("sqlite:///")):
+        index.checked_history(history)
+    if not path.startswith(("/", "~")):
+        fix = "give its absolute path there, or a PostgreSQL URL, or leave it out for the default there"
+        raise UserError(f"over ssh the history is a file on the login node, so {path} cannot be meant", fix)
+    return path
 
 
 def _tell(data: bytes) -> None:

@@ -1,4 +1,4 @@
-"""A line to the cluster that mends itself: it connects again, and tries the next login host."""
+"""A connection to the cluster that outlasts drops: it connects again, and tries the next login host."""
 
 from __future__ import annotations
 
@@ -15,11 +15,12 @@ from orchestrator.model import codec
 from orchestrator.model.cluster import Cluster
 from orchestrator.remote.ssh import Connection
 from orchestrator.remote.wire import Closed, Wire
+from orchestrator.runs import environment
 
 T = TypeVar("T")
 
 _FIRST_ROUNDS = 3  # of all hosts, for a cluster that has not answered yet
-_BLIND_ROUNDS = 120  # for one that has: about half an hour, of which a sleeping laptop uses none
+_LATER_ROUNDS = 120  # for one that has: about half an hour, of which a sleeping laptop uses none
 _LONGEST_PAUSE = 15.0
 _STEADY = 60.0  # a connection that lasted so long ends an outage
 
@@ -44,7 +45,7 @@ class Link:
 
     def hurry(self, seconds: float) -> None:
         """From now on, give up after so many seconds in all."""
-        self._deadline, self._rounds = time.monotonic() + seconds, _BLIND_ROUNDS
+        self._deadline, self._rounds = time.monotonic() + seconds, _LATER_ROUNDS
         timer = threading.Timer(seconds, self._cut)
         timer.daemon = True
         timer.start()
@@ -61,7 +62,7 @@ class Link:
             try:
                 return work(self._porter())
             except Closed:
-                problems[self._hosts[0]] = problem = self._mourn()
+                problems[self._hosts[0]] = problem = self._diagnose()
             except BaseException:
                 self.close()  # in the middle of a request
                 raise
@@ -73,12 +74,13 @@ class Link:
         if self._open is None:
             self._latest = Connection(self._login, self._hosts[0], 4 if self._hurried else 15)
             self._latest.open(self._say)
-            hello = self._latest.wire.ask("hello", cluster=codec.encode(self.cluster))
+            offered = environment.matching(self.cluster.pass_env)
+            hello = self._latest.wire.ask("hello", cluster=codec.encode(self.cluster), offered=offered)
             self._open = self._latest, Server(self._latest.wire, PurePosixPath(hello["workdir"]))
-            self._rounds = _BLIND_ROUNDS
+            self._rounds = _LATER_ROUNDS
         return self._open[1]
 
-    def _mourn(self) -> Problem:
+    def _diagnose(self) -> Problem:
         assert self._latest
         problem, gave_up = self._latest.problem(), self._open and not self._latest.was_cut()
         if self._open:

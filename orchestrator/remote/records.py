@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,7 @@ from orchestrator import files, places
 from orchestrator.errors import Problem, UserError
 from orchestrator.model import codec
 from orchestrator.model.cluster import Cluster
-from orchestrator.runs import mirror
+from orchestrator.runs import index, mirror
 
 # In a mirror. It holds no way to connect, since mirrors get archived and passed around.
 MARKER = ".remote.json"
@@ -39,17 +40,19 @@ class Record:
 
 
 def _path(folder: str | Path) -> Path:
-    return places.state_home() / "remote" / f"{files.digest(str(Path(folder).resolve()))[:24]}.json"
+    return places.state_home() / "remote" / index.file_name(folder)
 
 
 def marker(folder: Path) -> Marker | None:
-    return codec.load(Marker, folder / MARKER)
+    return codec.load(Marker, folder / MARKER) if os.access(folder, os.F_OK) else None
 
 
-def prepare(cluster: Cluster, run_id: str | None, out: Path | None, new_id: str) -> Record:
+def prepare(cluster: Cluster, run_id: str | None, out: Path | None) -> Record:
     """The record of a run that is to begin, or to be attached to. Nothing is written."""
+    from orchestrator.runs.folder import new_id
+
     held = out and marker(out)
-    name = run_id or (held.id if held else new_id)
+    name = run_id or (held.id if held else new_id())
     if out and held and held != Marker(name, cluster.name):
         message = f"this folder mirrors the run {held.id} on {held.cluster}, and is left as it is"
         raise UserError([Problem(message, "choose another --out", str(out))])

@@ -43,12 +43,13 @@ def at_home(cluster: Cluster, python: str) -> Cluster:
 
 
 def serve(wire: Wire, python: str) -> None:
-    cluster = at_home(codec.decode(Cluster, wire.receive()["cluster"]), python)
+    hello = wire.receive()
+    cluster = at_home(codec.decode(Cluster, hello["cluster"]), python)
     wire.send("hello", workdir=str(locations.workdir(cluster).absolute()))
     while True:
         request = wire.receive()
         if request["kind"] == "call":
-            _Call(wire, request, cluster).run()
+            _Call(wire, request, cluster, hello["offered"]).run()
         else:
             _UPLOADS[request["kind"]](wire, Path(request["path"]), request)
 
@@ -105,20 +106,20 @@ _UPLOADS = {"folder": _take_folder, "repository": _open_repository, "pack": _tak
 class _Call:
     """One command of stagectl. If the caller goes, one that only serves the caller is ended."""
 
-    def __init__(self, wire: Wire, request: Message, cluster: Cluster) -> None:
+    def __init__(self, wire: Wire, request: Message, cluster: Cluster, offered: dict[str, str]) -> None:
         self._wire, self._request = wire, request
         inherited = {
             name: value
             for name, value in os.environ.items()
             if name == "STAGECTL_HISTORY" or not name.startswith("STAGECTL_")
         }
-        with tempfile.TemporaryFile("w+") as orders:
-            json.dump({**request["errand"], "cluster": codec.encode(cluster)}, orders)
-            orders.seek(0)
+        with tempfile.TemporaryFile("w+") as call:
+            json.dump({**request["call"], "cluster": codec.encode(cluster)}, call)
+            call.seek(0)
             self._child = subprocess.Popen(
                 [sys.executable, "-I", "-X", "utf8", "-m", "orchestrator.cli.login_node"],
-                env={**request["offered"], **inherited, **request["env"]},
-                stdin=orders,
+                env={**offered, **inherited, **request["env"]},
+                stdin=call,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 start_new_session=True,

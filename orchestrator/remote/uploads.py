@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import json
 import os
 import re
 import subprocess
 import tempfile
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from orchestrator import files
+from orchestrator.model.cluster import Cluster
 from orchestrator.model.stage import Stage
 from orchestrator.remote import sync
 from orchestrator.remote.link import Server
 from orchestrator.remote.wire import BLOCK
+from orchestrator.runs import artifacts
 from orchestrator.sources.git import Git, GitError
 
 
-def folder_digest(folder: Path) -> str:
+def _digest(folder: Path) -> str:
     digest = hashlib.sha256()
     for name in sync.everything(folder):
         path = folder / name
@@ -33,11 +37,28 @@ def folder_digest(folder: Path) -> str:
     return digest.hexdigest()[:24]
 
 
-def send_artifact(server: Server, folder: Path, name: str) -> str:
-    """Returns where it lies there."""
+@contextlib.contextmanager
+def packed(artifact: str | None, cluster: Cluster) -> Iterator[tuple[Path, str] | None]:
+    """The artifact as a folder here, and its name in the cache. A path that is not here is one there."""
+    if artifact is None or not (artifacts.is_url(artifact) or Path(artifact).exists()):
+        if artifact and not artifact.startswith("/"):
+            fix = "give a file or folder here, an absolute folder on the cluster, or an http(s) URL"
+            raise artifacts.missing(artifact, fix)
+        yield None
+        return
+    with tempfile.TemporaryDirectory(prefix="stagectl-") as scratch:
+        folder = Path(artifacts.provide(artifact, replace(cluster, workdir=scratch)))
+        yield folder, folder.name if folder.is_relative_to(scratch) else _digest(folder)
+
+
+def with_artifact_sent(server: Server, stages: Sequence[Stage], folder: Path, name: str) -> list[Stage]:
+    """Send what `packed` gave. Returns the stages, naming the copy."""
     target = server.workdir / "artifacts" / name
     _send_folder(server, folder, target, whole=True)
-    return str(target)
+    return [
+        replace(s, cases=tuple(replace(c, source=replace(c.source, artifact=str(target))) for c in s.cases))
+        for s in stages
+    ]
 
 
 def _send_folder(server: Server, folder: Path, target: PurePosixPath, *, whole: bool) -> None:

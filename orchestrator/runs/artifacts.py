@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import gzip
 import hashlib
 import re
 import shutil
 import tarfile
 import tempfile
+import zlib
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from orchestrator import files
 from orchestrator.errors import InfrastructureError, UserError
 from orchestrator.model.cluster import Cluster
-from orchestrator.planning import site
+from orchestrator.planning import locations
+from orchestrator.runs import environment
 
 
 def is_url(artifact: str) -> bool:
@@ -25,18 +28,25 @@ def provide(artifact: str, cluster: Cluster) -> str:
     if not is_url(artifact) and Path(artifact).is_dir():
         return str(Path(artifact).absolute())
     if not is_url(artifact) and not Path(artifact).exists():
-        raise UserError(f"the artifact {artifact} does not exist", "give a folder, a file or an http(s) URL")
-    cache = site.workdir(cluster) / "artifacts"
+        raise missing(artifact, "give a folder, a file or an http(s) URL")
+    cache = locations.workdir(cluster) / "artifacts"
     cache.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=cache, prefix=".") as scratch:
         file = _download(artifact, Path(scratch)) if is_url(artifact) else Path(artifact)
         target = cache / _digest(file)[:24]
         if not target.exists():
             _unpack(file, draft := Path(scratch, ".unpacked"))
-            if not target.exists():
+            try:
                 draft.rename(target)
+            except OSError:
+                if not target.exists():  # else another run was quicker
+                    raise
         target.touch()  # `clean` keeps what is in use
     return str(target)
+
+
+def missing(artifact: str, fix: str) -> UserError:
+    return UserError(f"the artifact {environment.redact(artifact)} does not exist", fix)
 
 
 def _digest(file: Path) -> str:
@@ -52,10 +62,13 @@ def _unpack(file: Path, into: Path) -> None:
     if not tarfile.is_tarfile(file):
         shutil.copy(file, into)
         return
+    if not hasattr(tarfile, "data_filter"):
+        fix = "use Python 3.10.12, 3.11.4 or later, or unpack it and give the folder"
+        raise UserError(f"this Python cannot unpack {file.name} safely", fix)
     try:
         with tarfile.open(file) as archive:
             archive.extractall(into, filter="data")
-    except (tarfile.TarError, EOFError) as error:
+    except (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise UserError(f"the artifact {file.name} cannot be unpacked: {error}", "pack it again") from None
 
 
@@ -63,8 +76,11 @@ def _download(url: str, into: Path) -> Path:
     import requests
     import tenacity
 
-    parts = urlsplit(url)
-    file = into / files.safe_name(Path(parts.path).name or "artifact")
+    try:
+        parts = urlsplit(requests.Request(url=url).prepare().url or "")
+    except ValueError:
+        raise UserError("the artifact's URL is malformed", "percent-encode any password in it") from None
+    file = into / files.safe_name(Path(unquote(parts.path)).name or "artifact")
     shown = f"{parts.hostname}{parts.path}"  # the rest may hold a secret
 
     @tenacity.retry(

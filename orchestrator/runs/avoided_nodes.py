@@ -1,34 +1,54 @@
-"""The nodes that were to blame for a fault, which later jobs on that cluster avoid for a while."""
+"""The nodes that were to blame for a fault, which later jobs on that cluster avoid for a while.
+
+All users of a workdir share the list, and it is only advice. So no fault of its files stops a run.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator import files
+from orchestrator.errors import UserError
 from orchestrator.model import codec
+from orchestrator.model.attempt import AttemptFolder
 from orchestrator.model.cluster import Cluster
-from orchestrator.planning import site
+from orchestrator.model.result import StageResult
+from orchestrator.planning import locations
 
 
 @dataclass(frozen=True)
-class _Suspect:
+class _Avoided:
     node: str
     since: float
     why: str
 
 
 def _folder(cluster: Cluster) -> Path:
-    return site.workdir(cluster) / "avoided-nodes" / files.safe_name(cluster.name)
+    return locations.workdir(cluster) / "avoided-nodes" / files.safe_name(cluster.name)
 
 
-def remember(cluster: Cluster, node: str, why: str, since: float) -> None:
-    codec.save(_folder(cluster) / f"{files.safe_name(node)}.json", _Suspect(node, since, why))
+def learn(cluster: Cluster, attempt: AttemptFolder, verdict: StageResult) -> None:
+    """A process that outlives SIGKILL keeps its GPU, whatever the verdict was."""
+    blamed = {
+        event.node: f"{event.step} outlived SIGKILL" for event in attempt.events() if event.kind == "stuck"
+    }
+    blamed |= {reason.node: reason.message for reason in verdict.reasons if reason.blames_node}
+    for node in filter(None, blamed):
+        entry = _Avoided(node, verdict.ended or time.time(), blamed[node])
+        with contextlib.suppress(PermissionError):
+            codec.save(_folder(cluster) / f"{files.safe_name(node)}.json", entry)
 
 
-def avoided(cluster: Cluster) -> tuple[str, ...]:
-    suspects = filter(None, (codec.load(_Suspect, path) for path in sorted(_folder(cluster).glob("*.json"))))
-    return tuple(
-        suspect.node for suspect in suspects if time.time() - suspect.since < cluster.limits.avoid_node
-    )
+def current(cluster: Cluster) -> tuple[str, ...]:
+    oldest = time.time() - cluster.limits.avoid_node
+    return tuple(entry.node for entry in _entries(cluster) if entry.since > oldest)
+
+
+def _entries(cluster: Cluster) -> Iterator[_Avoided]:
+    for path in sorted(_folder(cluster).glob("*.json")):
+        with contextlib.suppress(UserError, OSError):
+            yield from filter(None, [codec.load(_Avoided, path)])

@@ -40,7 +40,7 @@ def cancel_unfinished(run: Run, watch: Watch) -> None:
     """Of the builds that this run started or joined."""
     for link in (run.path / "builds").glob("*.job"):
         folder = Path(link.read_text())
-        if (folder / "run.json").exists() and (job := Run.open(folder)).result() is None:
+        if (folder / "run.json").exists() and not (job := Run.open(folder)).is_over():
             request_cancel(folder, "the run that needed this build has ended")
             watch(job)
 
@@ -54,12 +54,16 @@ def _attach(run: Run, case: CasePlan, unwanted: threading.Event) -> Run | None:
         cache.touch()  # `clean` keeps what is in use
         made = sorted(cache.glob("job-*/stages/*/plan.json"), key=lambda plan: plan.parents[2].name)
         job = Run.open(made[-1].parents[2]) if made else None
-        result = job and job.result()
-        joined = job and link.exists() and link.read_text() == str(job.path)
-        if job is None or job.cancellation() or (result and result.outcome != "passed" and not joined):
+        if job is None or _is_spent(job, joined=link.exists() and link.read_text() == str(job.path)):
             job = _start(run, case, cache / f"job-{len(made) + 1:04}")
         files.write_text(link, str(job.path))
     return None if unwanted.is_set() else job
+
+
+def _is_spent(job: Run, *, joined: bool) -> bool:
+    """Never before it is over: a new build takes the folders that its job is still writing in."""
+    result = job.result()
+    return result is not None and result.outcome != "passed" and (not joined or bool(job.cancellation()))
 
 
 def _start(run: Run, case: CasePlan, folder: Path) -> Run:

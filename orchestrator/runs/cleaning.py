@@ -21,7 +21,7 @@ def stale(cluster: Cluster, age: float) -> list[Path]:
     """Only this user's: what others have live cannot be known."""
     workdir = locations.workdir(cluster)
     runs = set(workdir.glob("runs/*"))
-    known = runs | {Path(entry.folder) for entry in index.entries()}
+    known = runs | {entry.path for entry in index.entries()}
     live = {folder for folder in known if folder.is_dir() and _is_live(folder)}
     used = live | {Path(path) for folder in live for path in _used_by(folder)}
     used |= {job for job in workdir.glob("builds/*/job-*") if _is_live(job)}
@@ -33,14 +33,11 @@ def stale(cluster: Cluster, age: float) -> list[Path]:
 
 def remove(paths: Sequence[Path]) -> None:
     for path in paths:
+        index.forget(path)
         if path.is_dir() and not path.is_symlink():
             shutil.rmtree(path)
         else:
             path.unlink(missing_ok=True)
-    removed = set(paths)
-    for entry in index.entries():
-        if Path(entry.folder) in removed:
-            index.forget(entry)
 
 
 def _is_old(path: Path, age: float) -> bool:
@@ -54,7 +51,6 @@ def _is_live(folder: Path) -> bool:
 
 def _used_by(folder: Path) -> Iterator[str]:
     with contextlib.suppress(UserError):  # a run that is only half set up uses nothing yet
-        for case in (
-            case for run in status.runs_in(folder) for stage in run.stages for case in stage.plan.cases
-        ):
+        stages = (stage for run in status.runs_of(index.Entry("", str(folder))) for stage in run.stages)
+        for case in (case for stage in stages for case in stage.outline.cases):
             yield from filter(None, (case.image_file, case.artifact, case.build and case.build.folder))

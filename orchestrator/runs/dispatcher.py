@@ -11,16 +11,15 @@ import contextlib
 import dataclasses
 import functools
 import queue
-import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from typing import NamedTuple, TypeVar
 
 from orchestrator.model import codec
-from orchestrator.runs import environment
+from orchestrator.runs import environment, threads
 from orchestrator.runs.folder import Outage, Run
-from orchestrator.runs.tracker import Flight, Tracker
+from orchestrator.runs.tracker import LiveAttempt, Tracker
 from orchestrator.schedulers import scheduler_of
 from orchestrator.schedulers.api import Refused, Sighting, Ticket, Unreachable
 
@@ -34,7 +33,7 @@ _LINGERING = 10.0  # a job that is still running so long after its verdict is ca
 _DRAIN, _DRAIN_SILENCE = 5.0, 1.0
 
 
-class _Landed(NamedTuple):
+class _Leaving(NamedTuple):
     """The job of a judged attempt, until the scheduler lists it no more."""
 
     ticket: Ticket
@@ -67,11 +66,11 @@ class Dispatcher:
         self._env = environment.for_job(run.settings.cluster, clean=run.settings.clean_env)
         self._calls: set[str] = set()  # at most one of each kind at a time
         self._answers: queue.SimpleQueue[tuple[str, Callable[[], None]]] = queue.SimpleQueue()
-        self._line: collections.deque[Tracker] = collections.deque()
-        self._sending: Flight | None = None
+        self._waiting: collections.deque[Tracker] = collections.deque()
+        self._sending: LiveAttempt | None = None
         self._submit_after, self._backoff = 0.0, 1.0
         self._pace = _Pace(self._scheduler.quiet_poll)
-        self._landed: dict[str, _Landed] = {}
+        self._leaving: dict[str, _Leaving] = {}
         self._unwanted: set[str] = set()
         self._outages: dict[str, Outage] = {}  # by kind of call
         (run.path / "outage.json").unlink(missing_ok=True)
@@ -91,30 +90,32 @@ class Dispatcher:
             pass
 
     def interrupt(self) -> None:
-        self._line.clear()
+        self._waiting.clear()
         self._scheduler.interrupt()
 
     def submit(self, trackers: Iterable[Tracker]) -> None:
         """In turn. They take the place of those that were still waiting for theirs."""
-        self._line = collections.deque(trackers)
+        self._waiting = collections.deque(trackers)
         self._submit_next()
 
     def _submit_next(self) -> None:
-        while self._line and not self.is_submitting and time.monotonic() >= self._submit_after:
-            tracker = self._line.popleft()
-            if tracker.needs_job and (flight := tracker.begin_sending()):
-                self._sending = flight
-                work = functools.partial(self._scheduler.submit, flight.ticket, tracker.stage.plan, self._env)
-                self._call("submit", work, functools.partial(self._submitted, tracker, flight))
+        while self._waiting and not self.is_submitting and time.monotonic() >= self._submit_after:
+            tracker = self._waiting.popleft()
+            if tracker.needs_job and (live := tracker.begin_sending()):
+                self._sending = live
+                work = functools.partial(self._scheduler.submit, live.ticket, tracker.stage.plan, self._env)
+                self._call("submit", work, functools.partial(self._submitted, tracker, live))
 
-    def _submitted(self, tracker: Tracker, flight: Flight, answer: Future[str]) -> None:
+    def _submitted(self, tracker: Tracker, live: LiveAttempt, answer: Future[str]) -> None:
         said: str | Refused | Unreachable
         try:
             said = answer.result()
         except (Refused, Unreachable) as error:
             said = error
-        tracker.sent(flight, said)
-        if isinstance(said, Unreachable) and flight is tracker.flight and not flight.job.id:
+        tracker.sent(live, said)
+        if live is not tracker.live:  # it was given up while sbatch hung, so its job may be new
+            self._see_out(live.ticket, tracker.gpus)
+        if isinstance(said, Unreachable) and live is tracker.live and not live.job.id:
             self._submit_after = time.monotonic() + self._backoff  # one outage, so every stage waits
             self._backoff = min(2 * self._backoff, _LONGEST_BACKOFF)
             self._note("submit", said)
@@ -126,38 +127,44 @@ class Dispatcher:
         self._submit_after, self._backoff = 0.0, 1.0
         self._note("submit", None)
 
-    def see_off(self, tracker: Tracker) -> None:
+    def take_judged(self, tracker: Tracker) -> None:
         """Take over the jobs of the attempts that have been judged."""
-        while tracker.landed:
-            attempt, job = tracker.landed.pop()
-            by_name = Ticket(attempt, dataclasses.replace(job, id=None))  # its fate is of no interest
-            self._landed[job.name] = _Landed(by_name, tracker.gpus, time.monotonic())
+        while tracker.judged:
+            self._see_out(tracker.judged.pop(), tracker.gpus)
 
-    def leaving(self) -> list[int]:
+    def _see_out(self, ticket: Ticket, gpus: int) -> None:
+        by_name = Ticket(
+            ticket.attempt, dataclasses.replace(ticket.job, id=None)
+        )  # its fate is of no interest
+        self._leaving[ticket.job.name] = _Leaving(by_name, gpus, time.monotonic())
+
+    def gpus_leaving(self) -> list[int]:
         """The GPUs of each job whose supervisor has only just ended."""
-        return [landed.gpus for landed in self._landed.values() if time.monotonic() - landed.since < 1]
+        return [leaving.gpus for leaving in self._leaving.values() if time.monotonic() - leaving.since < 1]
 
     def poll(self, trackers: Sequence[Tracker]) -> None:
         """Cancel what is unwanted, and when it is time, ask about all jobs in one query."""
-        flying = [(tracker, tracker.flight) for tracker in trackers if tracker.flight]
-        self._unwanted.update(*(flight.take_unwanted() for _, flight in flying))
+        active = [(tracker, tracker.live) for tracker in trackers if tracker.live]
+        self._unwanted.update(*(live.take_unwanted() for _, live in active))
         self._cancel()
-        if not flying and not self._landed:
+        if self.submit_outage and all(tracker.live and tracker.live.job.id for tracker in trackers):
+            self._submissions_work()  # the stages that failed to get a job have given up
+        if not active and not self._leaving:
             self._pace.last = time.monotonic()
-        elif self._pace.is_due({flight.job.name for tracker, flight in flying if tracker.needs_news}):
-            self._query(flying)
+        elif self._pace.is_due({live.job.name for tracker, live in active if tracker.needs_query}):
+            self._query(active)
 
-    def _query(self, flying: Sequence[tuple[Tracker, Flight]]) -> None:
+    def _query(self, active: Sequence[tuple[Tracker, LiveAttempt]]) -> None:
         if "query" not in self._calls:
-            landed = list(self._landed.values())
-            tickets = [flight.ticket for _, flight in flying] + [one.ticket for one in landed]
-            then = functools.partial(self._heard, flying, landed, time.monotonic())
+            leaving = list(self._leaving.values())
+            tickets = [live.ticket for _, live in active] + [one.ticket for one in leaving]
+            then = functools.partial(self._queried, active, leaving, time.monotonic())
             self._call("query", functools.partial(self._scheduler.query, tickets), then)
 
-    def _heard(
+    def _queried(
         self,
-        flying: Sequence[tuple[Tracker, Flight]],
-        landed: Sequence[_Landed],
+        active: Sequence[tuple[Tracker, LiveAttempt]],
+        leaving: Sequence[_Leaving],
         asked: float,
         answer: Future[Sightings],
     ) -> None:
@@ -168,24 +175,25 @@ class Dispatcher:
             self._pace.answered(changed=False)
             return
         self._note("query", None)
-        before = [flight.job.state for _, flight in flying]
-        for tracker, flight in flying:
-            tracker.hear(flight, sightings.get(flight.job.name, ()), asked)
-        for one in landed:
+        before = [live.job.state for _, live in active]
+        for tracker, live in active:
+            tracker.observe(live, sightings.get(live.job.name, ()), asked)
+        for one in leaving:
             self._sweep(one, sightings.get(one.ticket.job.name, ()))
-        self._pace.answered(changed=before != [flight.job.state for _, flight in flying])
+        self._pace.answered(changed=before != [live.job.state for _, live in active])
         if (last := self._sending) and any(seen.id for seen in sightings.get(last.job.name, ())):
             self._submissions_work()  # whatever sbatch said, or has yet to say
             if last.sending and asked - last.sending > _SLOW_SBATCH:
                 self._scheduler.interrupt()
 
-    def _sweep(self, landed: _Landed, sightings: Sequence[Sighting]) -> None:
+    def _sweep(self, leaving: _Leaving, sightings: Sequence[Sighting]) -> None:
         """A job that is on its way out is left to go, so that the accounting shows how it ended."""
         if all(seen.ended for seen in sightings):
-            del self._landed[landed.ticket.job.name]
+            if self._leaving.get(leaving.ticket.job.name) is leaving:  # else sbatch has answered since
+                del self._leaving[leaving.ticket.job.name]
             return
-        attempt = landed.ticket.attempt
-        claim = attempt.claim() if attempt.end() and time.monotonic() - landed.since < _LINGERING else None
+        attempt = leaving.ticket.attempt
+        claim = attempt.claim() if attempt.end() and time.monotonic() - leaving.since < _LINGERING else None
         self._unwanted |= {s.id for s in sightings if s.cancellable and not (claim and s.id == claim.job_id)}
 
     def _cancel(self) -> None:
@@ -195,20 +203,20 @@ class Dispatcher:
 
         if self._unwanted and "cancel" not in self._calls:
             # The youngest first, or queued jobs would start on the nodes that older ones give up.
-            ids, self._unwanted = sorted(self._unwanted, key=int, reverse=True), set()
+            ids, self._unwanted = sorted(self._unwanted, key=lambda id_: (len(id_), id_), reverse=True), set()
             self._call("cancel", functools.partial(self._scheduler.cancel, ids), done)
 
     def drain(self) -> None:
         """Wait a little for the last jobs to leave the queue, unless the scheduler is silent."""
         deadline, pause = time.monotonic() + _DRAIN, 0.05
-        while self._landed and time.monotonic() < deadline:
+        while self._leaving and time.monotonic() < deadline:
             self._query([])
             while "query" in self._calls and self._take_answer(_DRAIN_SILENCE):
                 pass
             if "query" in self._calls or "query" in self._outages:
                 break
             self._cancel()
-            self.wait((pause := 1.5 * pause) if self._landed else 0)
+            self.wait((pause := 1.5 * pause) if self._leaving else 0)
         (self._run.path / "outage.json").unlink(missing_ok=True)
 
     def _note(self, kind: str, error: Exception | None) -> None:
@@ -223,16 +231,8 @@ class Dispatcher:
             (self._run.path / "outage.json").unlink(missing_ok=True)
 
     def _call(self, kind: str, work: Callable[[], T], then: Callable[[Future[T]], None]) -> None:
-        def call() -> None:
-            answer: Future[T] = Future()
-            try:
-                answer.set_result(work())
-            except Exception as error:  # noqa: BLE001 - raised again in the watcher's thread
-                answer.set_exception(error)
-            self._answers.put((kind, functools.partial(then, answer)))
-
         self._calls.add(kind)
-        threading.Thread(target=call, daemon=True).start()
+        threads.start(work).add_done_callback(lambda done: self._answers.put((kind, lambda: then(done))))
 
     def _take_answer(self, seconds: float) -> bool:
         try:

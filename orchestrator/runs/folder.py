@@ -11,13 +11,14 @@ result.json              present once the run is over, beside the reports
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 from orchestrator import files
 from orchestrator.errors import Problem, UserError
@@ -26,10 +27,12 @@ from orchestrator.model.attempt import AttemptFolder
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.plan import Plan
 from orchestrator.model.result import Origin, Reason, RunResult, StageResult
-from orchestrator.model.stage import Case, Stage
+from orchestrator.model.stage import Stage
 from orchestrator.planning import planner
 from orchestrator.runs import full_disk, preflight
 from orchestrator.schedulers import runtime, scheduler_of
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -70,21 +73,53 @@ def request_cancel(folder: Path, message: str) -> None:
 
 
 @dataclass(frozen=True)
+class _BuildOutline:
+    folder: str
+
+
+@dataclass(frozen=True)
+class _CaseOutline:
+    image_file: str | None = None
+    artifact: str | None = None
+    build: _BuildOutline | None = None
+
+
+@dataclass(frozen=True)
+class Outline:
+    """The part of a plan that is needed between its submission and its verdict. It is quick to read."""
+
+    nodes: int
+    gpus_per_node: int
+    cases: tuple[_CaseOutline, ...]
+    waived: str | None = None
+
+
+@dataclass(frozen=True)
 class StageFolder:
     name: str
     path: Path
 
-    @cached_property
+    @property
     def plan(self) -> Plan:
-        plan = codec.load(Plan, self.path / "plan.json")
-        assert plan
-        return plan
+        """Read anew each time: the plans of a large run would fill the watcher's memory."""
+        return _required(Plan, self.path / "plan.json")
 
-    def stage(self) -> Stage | None:
-        return codec.load(Stage, self.path / "stage.json")
+    @functools.cached_property
+    def outline(self) -> Outline:
+        return _required(Outline, self.path / "plan.json")
+
+    def stage(self) -> Stage:
+        return _required(Stage, self.path / "stage.json")
+
+    @functools.cached_property
+    def _result_file(self) -> Path:
+        return self.path / "result.json"
+
+    def is_over(self) -> bool:
+        return os.access(self._result_file, os.F_OK)
 
     def result(self) -> StageResult | None:
-        return codec.load(StageResult, self.path / "result.json")
+        return codec.load(StageResult, self._result_file)
 
     def stop(self) -> Reason | None:
         """Why the stage did not get a job, or a further one, that it needed."""
@@ -112,7 +147,7 @@ class Run:
                 [Problem("there is no run in this folder", "name a folder that `run` wrote", str(folder))]
             )
         run = cls(folder.absolute(), manifest)
-        if not all((stage.path / "plan.json").exists() for stage in run.stages):
+        if not run._is_set_up():
             raise UserError(
                 f"the run in {folder} was interrupted while it was being set up", "repeat its command"
             )
@@ -124,43 +159,42 @@ class Run:
     ) -> Run:
         """Plan the stages into the folder, or attach to the same run if it is there already."""
         cluster = preflight.as_found(settings.cluster)
-        plans = [planner.plan(stage, cluster, simulate=settings.simulate) for stage in stages]
-        asked = [
-            dataclasses.replace(stage, file=None, document={}, cases=tuple(map(_portable, stage.cases)))
-            for stage in stages
-        ]
-        run = cls.of_plans(folder, plans, settings, run_id, asked)
-        with full_disk.explained(run.path):
-            for stage, place in zip(stages, run.stages, strict=True):
-                _save_once(place.path / "stage.json", stage)
-        return run
+        manifest = _manifest(stages, list(map(_portable, stages)), settings, run_id)
+        plans = functools.cache(
+            lambda: [planner.plan(s, cluster, simulate=settings.simulate) for s in stages]
+        )
+        return cls._set_up(folder, manifest, plans, stages)
 
     @classmethod
     def of_plans(
-        cls,
-        folder: Path,
-        plans: Sequence[Plan],
-        settings: Settings,
-        run_id: str | None = None,
-        asked: object = None,
+        cls, folder: Path, plans: Sequence[Plan], settings: Settings, run_id: str | None = None
+    ) -> Run:
+        """For jobs that no stage file defines, such as builds."""
+        return cls._set_up(folder, _manifest(plans, plans, settings, run_id), lambda: plans, ())
+
+    @classmethod
+    def _set_up(
+        cls, folder: Path, manifest: Manifest, plans: Callable[[], Sequence[Plan]], stages: Sequence[Stage]
     ) -> Run:
         """Each step may be repeated, so the same call finishes what a killed one began."""
-        folder = Path(os.path.normpath(folder.absolute()))
-        identity = files.digest(
-            codec.encode([asked or plans, settings.cluster, settings.simulate, settings.origin])
-        )
+        folder, settings = Path(os.path.normpath(folder.absolute())), manifest.settings
         if not (folder / "run.json").exists():
             refuse_foreign(folder)
             scheduler_of(settings.cluster).check(str(folder))
-            preflight.check(plans, folder)
-        names = tuple(plan.name for plan in plans)
+            preflight.check(plans(), folder)
         with full_disk.explained(folder):
-            run = cls._claim(folder, Manifest(run_id or new_id(), time.time(), identity, settings, names))
+            run = cls._claim(folder, manifest)
             full_disk.prepare(folder)
             runtime.install(folder, slurm=settings.cluster.scheduler == "slurm", simulator=settings.simulate)
-            for plan, stage in zip(plans, run.stages, strict=True):
-                _save_once(stage.path / "plan.json", plan)
+            if not run._is_set_up():
+                for name, values in (("stage.json", stages), ("plan.json", plans())):
+                    for value, stage in zip(values, run.stages, strict=False):
+                        _save_once(stage.path / name, value)
         return run
+
+    def _is_set_up(self) -> bool:
+        """The last stage's plan is written last."""
+        return any((stage.path / "plan.json").exists() for stage in self.stages[-1:])
 
     @classmethod
     def _claim(cls, folder: Path, manifest: Manifest) -> Run:
@@ -176,8 +210,22 @@ class Run:
     def outage(self) -> Outage | None:
         return codec.load(Outage, self.path / "outage.json")
 
+    def is_over(self) -> bool:
+        return (self.path / "result.json").exists()
+
     def result(self) -> RunResult | None:
         return codec.load(RunResult, self.path / "result.json")
+
+    def not_passed(self) -> list[Stage]:
+        """The recorded definitions of the stages that are worth repeating."""
+        if (result := self.result()) is None:
+            raise UserError(
+                f"the run {self.id} is not over", "`stagectl watch` or `stagectl cancel` it first"
+            )
+        passed = {stage.name for stage in result.stages if stage.outcome == "passed" and not stage.exit_code}
+        if stages := [s.stage() for s in self.stages if s.name not in passed and not s.outline.waived]:
+            return stages
+        raise UserError(f"every stage of {self.id} passed or is waived, so there is nothing to repeat")
 
     def cancellation(self) -> Reason | None:
         folders = (self.path, *([Path(self.settings.parent)] if self.settings.parent else []))
@@ -189,9 +237,24 @@ def _save_once(path: Path, value: object) -> None:
         codec.save(path, value, exclusive=True)
 
 
-def _portable(case: Case) -> Case:
-    """A fresh workspace has its clone elsewhere, and must still attach."""
-    return dataclasses.replace(case, source=dataclasses.replace(case.source, repo=None))
+def _required(kind: type[T], path: Path) -> T:
+    if (value := codec.load(kind, path)) is None:
+        fix = "restore the file, or run again with another --out"
+        raise UserError([Problem("the run folder lacks this file", fix, str(path))])
+    return value
+
+
+def _manifest(
+    stages: Sequence[Stage | Plan], asked: object, settings: Settings, run_id: str | None
+) -> Manifest:
+    identity = files.digest(codec.encode([asked, settings.cluster, settings.simulate, settings.origin]))
+    return Manifest(run_id or new_id(), time.time(), identity, settings, tuple(s.name for s in stages))
+
+
+def _portable(stage: Stage) -> Stage:
+    """A fresh workspace has its files and its clone elsewhere, and must still attach."""
+    cases = (dataclasses.replace(c, source=dataclasses.replace(c.source, repo=None)) for c in stage.cases)
+    return dataclasses.replace(stage, file=None, document={}, cases=tuple(cases))
 
 
 def refuse_foreign(folder: Path) -> None:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import subprocess
 import threading
 from pathlib import Path
 
 from orchestrator import locks
 from orchestrator.model.result import Reason
-from orchestrator.planning import site
+from orchestrator.planning import locations
 from orchestrator.runs.folder import Run
 from orchestrator.verdicts import signatures
 
@@ -35,13 +36,19 @@ def fetch(run: Run, image: str, file: str, unwanted: threading.Event) -> Reason 
 
 def _import(run: Run, image: str, target: Path, unwanted: threading.Event) -> Reason | None:
     cluster = run.settings.cluster
-    draft, log = target.with_suffix(".partial"), run.path / "images" / f"{target.stem}.log"
-    draft.unlink(missing_ok=True)
+    for stale in target.parent.glob(f"{target.stem}.*.partial"):
+        stale.unlink(missing_ok=True)
+    # A name of its own: the import of a watcher that was killed, or that detached, may still be writing.
+    draft = target.with_suffix(f".{os.urandom(4).hex()}.partial")
+    log = run.path / "images" / f"{target.stem}.log"
     log.parent.mkdir(exist_ok=True)
     uri = image if "://" in image else f"docker://{image}"
-    command = ["enroot", "import", "--arch", site.arch(cluster), "--output", str(draft), "--", uri]
+    command = ["enroot", "import", "--arch", locations.arch(cluster), "--output", str(draft), "--", uri]
     with log.open("wb") as output:
-        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+        # A session of its own, or a Ctrl-C that is answered with "keep watching" would end it.
+        process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
+        )
     while process.poll() is None:
         if unwanted.wait(0.1):
             process.terminate()
@@ -49,4 +56,4 @@ def _import(run: Run, image: str, target: Path, unwanted: threading.Event) -> Re
         draft.rename(target)
         return None
     reason = Reason("setup_failed", "infrastructure", f"the image {image} could not be imported", retry=True)
-    return signatures.explain(reason, [signatures.Suspect(log, f"images/{log.name}")], cluster.signatures)
+    return signatures.explain(reason, [signatures.Stretch(log, f"images/{log.name}")], cluster.signatures)

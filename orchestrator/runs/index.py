@@ -1,8 +1,12 @@
-"""The runs, experiments and hunts that this user has started, so that any shell can find them."""
+"""The runs, experiments and hunts that this user has started, so that any shell can find them.
+
+The index lies in the XDG state folder. A cluster's workdir holds a copy, for shells with other XDG folders.
+"""
 
 from __future__ import annotations
 
 import dataclasses
+import os
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +14,9 @@ from pathlib import Path
 from orchestrator import files, places
 from orchestrator.errors import UserError
 from orchestrator.model import codec
+from orchestrator.model.cluster import Cluster
+
+_STUDY = "design.json"
 
 
 @dataclass(frozen=True)
@@ -18,53 +25,109 @@ class Entry:
     folder: str
     tags: tuple[str, ...] = ()
     history: str | None = None  # kept here and not in the run folder, because a URL may hold a password
-    resume: tuple[str, ...] = ()  # for an experiment or hunt: the arguments that take it up again
-    cwd: str | None = None  # where they mean what they meant
     started: float = 0.0
 
+    @property
+    def path(self) -> Path:
+        return Path(self.folder)
 
-def _folder() -> Path:
+    @property
+    def is_study(self) -> bool:
+        """An experiment or a hunt, whose folder holds a run for each round."""
+        return (self.path / _STUDY).exists()
+
+
+@dataclass(frozen=True)
+class _Named:
+    id: str
+
+
+def id_in(folder: Path) -> str | None:
+    """Of the run in that folder."""
+    named = codec.load(_Named, folder / "run.json")
+    return named.id if named else None
+
+
+def holds_work(folder: Path) -> bool:
+    return any(os.access(folder / name, os.F_OK) for name in ("run.json", _STUDY))
+
+
+def file_name(folder: str | Path) -> str:
+    """Under which something is kept about a folder."""
+    return f"{files.digest(str(Path(folder).resolve()))[:24]}.json"
+
+
+def _own() -> Path:
     return places.state_home() / "index"
 
 
-def _path(folder: str | Path) -> Path:
-    return _folder() / f"{files.digest(str(Path(folder).resolve()))[:24]}.json"
+def _copy_in(workdir: str) -> Path:
+    return Path(workdir, f".index-{os.getuid()}")
 
 
-def register(entry: Entry) -> None:
-    """A run keeps the tags that it had, so that attaching to it does not hide it from `cancel --tag`."""
-    _folder().mkdir(parents=True, exist_ok=True, mode=0o700)
-    before = codec.load(Entry, _path(entry.folder))
-    tags = (*before.tags, *entry.tags) if before and before.id == entry.id else entry.tags
-    entry = dataclasses.replace(entry, tags=tuple(dict.fromkeys(tags)), started=entry.started or time.time())
-    codec.save(_path(entry.folder), entry)
+def register(entry: Entry, cluster: Cluster | None = None) -> Entry:
+    """Attaching to a run takes away neither its tags nor its history. Gives the entry as it now stands."""
+    if cluster:
+        adopt(cluster)
+    before = codec.load(Entry, _own() / file_name(entry.folder))
+    before = before if before and before.id == entry.id else entry
+    tags, history = tuple(dict.fromkeys((*before.tags, *entry.tags))), entry.history or before.history
+    entry = dataclasses.replace(entry, tags=tags, history=history, started=entry.started or time.time())
+    _save(_own(), entry)
+    if cluster and cluster.workdir:
+        is_url = "://" in (history or "")
+        _save(_copy_in(cluster.workdir), dataclasses.replace(entry, history=None if is_url else history))
+    return entry
 
 
-def forget(entry: Entry) -> None:
-    _path(entry.folder).unlink(missing_ok=True)
+def _save(index: Path, entry: Entry) -> None:
+    index.mkdir(parents=True, exist_ok=True, mode=0o700)
+    codec.save(index / file_name(entry.folder), entry)
+
+
+def adopt(cluster: Cluster) -> None:
+    """Bring the index up to date with what this user has started on the cluster from other machines."""
+    copy = _copy_in(cluster.workdir) if cluster.workdir else None
+    if not (copy and copy.is_dir() and copy.stat().st_uid == os.getuid()):
+        return
+    known = {entry.folder: entry for entry in entries()}
+    for entry in _read(copy):
+        own = known.get(entry.folder)
+        if not entry.path.is_dir():
+            (copy / file_name(entry.folder)).unlink(missing_ok=True)
+        elif own is None or own.id != entry.id or not set(entry.tags) <= set(own.tags):
+            register(entry)
+
+
+def forget(folder: Path) -> None:
+    (_own() / file_name(folder)).unlink(missing_ok=True)
 
 
 def entries() -> list[Entry]:
-    """Oldest first."""
-    found = filter(None, (codec.load(Entry, path) for path in _folder().glob("*.json")))
+    """Those whose folders are still there, oldest first."""
+    return [entry for entry in _read(_own()) if entry.path.is_dir()]
+
+
+def _read(index: Path) -> list[Entry]:
+    found = filter(None, (codec.load(Entry, path) for path in index.glob("*.json")))
     return sorted(found, key=lambda entry: entry.started)
 
 
 def find(run: str | None) -> Entry:
     """By its folder or its id; without either, the latest."""
-    if run and Path(run).is_dir():
-        folder = Path(run).resolve()
-        name = (files.read_json(folder / "run.json") or {}).get("id", folder.name)
-        return codec.load(Entry, _path(folder)) or Entry(name, str(folder))
-    matches = [entry for entry in entries() if run in (None, entry.id) and Path(entry.folder).is_dir()]
-    if not matches:
-        message = f"{run} is neither a run's folder nor a run's id" if run else "no run has been started yet"
-        raise UserError(message, "`stagectl status --all` lists the runs")
-    return matches[-1]
+    if not (run and holds_work(Path(run))):
+        if matches := [entry for entry in entries() if run in (None, entry.id)]:
+            return matches[-1]
+        if not (run and os.access(f"{run}/.", os.F_OK)):
+            message = "no run has been started yet" if run is None else f"{run!r} is no run's folder or id"
+            raise UserError(message, "`stagectl status --all` lists the runs")
+    folder = Path(run).resolve()
+    known, name = codec.load(Entry, _own() / file_name(folder)), id_in(folder)
+    return known if known and name in (None, known.id) else Entry(name or folder.name, str(folder))
 
 
 def locate(run: str | None) -> Path:
-    return Path(find(run).folder)
+    return find(run).path
 
 
 def checked_history(history: str | None) -> str | None:
@@ -72,8 +135,9 @@ def checked_history(history: str | None) -> str | None:
     if history is None:
         return None
     if "://" not in history:
-        return str(Path(history).absolute())
+        return str(Path(history).expanduser().absolute())
     from orchestrator.history import service
 
     service.check(history)
-    return history
+    file = history.removeprefix("sqlite:///")
+    return history if file == history else str(Path(file).absolute())

@@ -6,8 +6,8 @@ import os
 import shutil
 from pathlib import Path
 
-from orchestrator import files
 from orchestrator.errors import Problem, UserError
+from orchestrator.runs import index
 
 PASSING = ("result.json", "progress.json", "cancel.json", "outage.json")  # files that may go away again
 _FIRST = ("run.json", "design.json")  # by which a copy that was cut off is still known as ours
@@ -17,7 +17,7 @@ def check(mirror: Path, run_id: str) -> None:
     from orchestrator.runs.folder import refuse_foreign
 
     refuse_foreign(mirror)
-    if (held := files.read_json(mirror / "run.json")) and held.get("id") != run_id:
+    if index.id_in(mirror) not in (None, run_id):
         message = "this folder holds a different run, which is left as it is"
         raise UserError([Problem(message, "choose another --out", str(mirror))])
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent import futures
 from typing import Literal
 
-from orchestrator.model.plan import Plan
 from orchestrator.model.result import Reason
-from orchestrator.runs import builds, images
-from orchestrator.runs.folder import Run
+from orchestrator.runs import builds, environment, images, threads
+from orchestrator.runs.folder import Run, StageFolder
+
+_CLOSE_WAIT = 2.0  # a checkout, or another run's import, may take an hour
 
 
 class Preparation:
@@ -19,41 +19,33 @@ class Preparation:
 
     def __init__(self, run: Run, watch: builds.Watch) -> None:
         self._run, self._watch = run, watch
-        self._work: dict[str, Future[Reason | None]] = {}
+        self._work: dict[str, futures.Future[Reason | None]] = {}
         self._unwanted = threading.Event()
 
-    def outcome(self, plan: Plan) -> Reason | Literal[True] | None:
+    def outcome(self, stage: StageFolder) -> Reason | Literal[True] | None:
         """True when all is ready, the reason if something failed, and None until then."""
-        run, work = self._run, dict[str, Callable[[], Reason | None]]()
-        for case in plan.cases:
-            if case.image and case.image_file:
-                work[case.image_file] = functools.partial(
-                    images.fetch, run, case.image, case.image_file, self._unwanted
-                )
-            if case.build:
-                work[case.build.folder] = functools.partial(
-                    builds.build, run, case, self._watch, self._unwanted
-                )
-        futures = [self._work.get(key) or self._start(key, task) for key, task in work.items()]
-        if not all(future.done() for future in futures):
+        cases = stage.outline.cases
+        needed = [key for case in cases for key in (case.image_file, case.build and case.build.folder) if key]
+        if any(key not in self._work for key in needed):
+            self._start(stage)
+        if not all(self._work[key].done() for key in needed):
             return None
-        return next(filter(None, (future.result() for future in futures)), True)
+        failure = next(filter(None, (self._work[key].result() for key in needed)), None)
+        return environment.redacted(failure) if failure else True
 
     def close(self) -> None:
         """Stop what no stage waits for any more."""
         self._unwanted.set()
         builds.cancel_unfinished(self._run, self._watch)
-        for future in self._work.values():
-            future.exception()
+        futures.wait(self._work.values(), _CLOSE_WAIT)
 
-    def _start(self, key: str, task: Callable[[], Reason | None]) -> Future[Reason | None]:
-        future = self._work[key] = Future[Reason | None]()
-
-        def work() -> None:
-            try:
-                future.set_result(task())
-            except Exception as error:  # noqa: BLE001 - raised again in the watcher's thread
-                future.set_exception(error)
-
-        threading.Thread(target=work, daemon=True).start()  # a daemon, so that detaching need not wait
-        return future
+    def _start(self, stage: StageFolder) -> None:
+        for case in stage.plan.cases:
+            if case.image and case.image_file and case.image_file not in self._work:
+                fetch = functools.partial(
+                    images.fetch, self._run, case.image, case.image_file, self._unwanted
+                )
+                self._work[case.image_file] = threads.start(fetch)
+            if case.build and case.build.folder not in self._work:
+                build = functools.partial(builds.build, self._run, case, self._watch, self._unwanted)
+                self._work[case.build.folder] = threads.start(build)

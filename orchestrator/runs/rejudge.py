@@ -10,7 +10,6 @@ from pathlib import Path
 from orchestrator import __version__
 from orchestrator.engines import harness_logs
 from orchestrator.errors import Problem, UserError
-from orchestrator.model import codec
 from orchestrator.model.attempt import AttemptFolder
 from orchestrator.model.plan import Plan
 from orchestrator.model.result import GateResult, Measurement, Origin, RunResult, StageResult, overall
@@ -44,7 +43,7 @@ class Changes:
         from orchestrator.definitions.drafts import Draft
         from orchestrator.definitions.selection import build_all
 
-        stored = filter(None, (folder.stage() for folder in run.stages))
+        stored = (folder.stage() for folder in run.stages)
         stages, problems = build_all((Draft(s.document, s.name) for s in stored), self.sets, self.overlay)
         raise_errors(problems)
         return stages
@@ -59,7 +58,7 @@ def judge_run(folder: Path, changes: Changes) -> RunResult:
         by_name = {run.stages[0].name: changed[0]}
     if changed and not any(stage.name in by_name for stage in run.stages):
         raise UserError(f"the run has no stage {changed[0].name}", "`stagectl status` lists its stages")
-    return _redacted(
+    return environment.redacted(
         results.of_run(run, [_stage(run, stage, by_name.get(stage.name)) for stage in run.stages])
     )
 
@@ -82,7 +81,7 @@ def judge_logs(folder: Path, changes: Changes, profile: str | None, history: str
         archived.judge_logs(folder, plan, found.archives(plan), read, cluster.signatures, baseline)
         for plan in plans
     )
-    return _redacted(RunResult(overall(judged), judged, stagectl=__version__))
+    return environment.redacted(RunResult(overall(judged), judged, stagectl=__version__))
 
 
 def _stages_of(found: harness_logs.HarnessLogs, changes: Changes) -> Sequence[Stage]:
@@ -98,10 +97,6 @@ def _stages_of(found: harness_logs.HarnessLogs, changes: Changes) -> Sequence[St
         return changes.select(*found.selectors())
     except UserError as error:
         raise UserError([*error.problems, Problem("the names in the folder give no stage", fix)]) from None
-
-
-def _redacted(result: RunResult) -> RunResult:
-    return codec.decode(RunResult, environment.redact(codec.encode(result)))
 
 
 def _stage(run: Run, stage: StageFolder, changed: Stage | None) -> StageResult:

@@ -31,20 +31,36 @@ def stored_verdict(attempt: AttemptFolder) -> StageResult | None:
     return codec.load(StageResult, attempt.path / "verdict.json")
 
 
-def verdict(run: Run, attempt: AttemptFolder, plan: Plan, history: str | None) -> StageResult:
-    """Judged once: the history that it was compared with moves on."""
-    if stored := stored_verdict(attempt):
-        return stored
+def judged(run: Run, attempt: AttemptFolder, plan: Plan, history: str | None) -> StageResult:
+    """It reads every log, which can take minutes. It writes nothing, so it may be cut off anywhere."""
 
     def baseline(stage: StageResult, measurement: Measurement, gate: Gate) -> GateResult:
         from orchestrator.history import service
 
         return service.compare(history, stage, run.settings.origin, measurement, gate, run_id=run.id)
 
-    result = _charted(run, judge.judge(attempt, plan, run.settings.cluster.signatures, baseline), history)
-    result = codec.decode(StageResult, environment.redact(codec.encode(_as_watched(attempt, result))))
-    codec.save(attempt.path / "verdict.json", result, exclusive=True)
-    return result
+    return _charted(run, judge.judge(attempt, plan, run.settings.cluster.signatures, baseline), history)
+
+
+def unjudged(attempt: AttemptFolder, plan: Plan, cancellation: Reason) -> StageResult:
+    """Stands for a verdict that a cancellation could not wait for."""
+    message = f"{cancellation.message}, and there was no time to read the logs"
+    reason = dataclasses.replace(cancellation, message=message, advice="`stagectl judge` reads them")
+    job = attempt.job()
+    return dataclasses.replace(
+        judge.blank(plan),
+        outcome="censored",
+        attempts=attempt.number,
+        job_id=job.id if job else None,
+        reasons=(reason,),
+    )
+
+
+def store_verdict(attempt: AttemptFolder, verdict: StageResult) -> StageResult:
+    """The first one stands, since the history that it was compared with moves on."""
+    verdict = environment.redacted(_as_watched(attempt, verdict))
+    is_first = codec.save(attempt.path / "verdict.json", verdict, exclusive=True)
+    return verdict if is_first else stored_verdict(attempt) or verdict
 
 
 def _as_watched(attempt: AttemptFolder, result: StageResult) -> StageResult:

@@ -36,6 +36,6 @@ def _take_confirmation(run: Run, stage: str) -> bool:
     """The budget is kept as files, so that a watcher that takes over neither loses nor doubles a place."""
     for slot in range(run.settings.cluster.limits.confirmations):
         path = run.path / "confirmations" / str(slot + 1)
-        if files.write_text(path, stage, exclusive=True) or path.read_text(encoding="utf-8") == stage:
+        if files.write_text(path, stage, exclusive=True) or path.read_text("utf-8", "replace") == stage:
             return True
     return False

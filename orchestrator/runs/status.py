@@ -1,4 +1,4 @@
-"""How far a run is, read from its folder, so that any process can tell."""
+"""How far a run is, read from its folder, so that any process can tell. `status --json` prints these."""
 
 from __future__ import annotations
 
@@ -6,81 +6,109 @@ import contextlib
 import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
-from orchestrator import files, locks
+from orchestrator import locks
 from orchestrator.errors import UserError
+from orchestrator.model import codec
 from orchestrator.model.attempt import AttemptFolder
+from orchestrator.model.result import Outcome, StageResult
 from orchestrator.runs.folder import Run, StageFolder
+from orchestrator.runs.index import Entry
+
+State = Literal["running", "unwatched", "over"]
 
 
 @dataclass(frozen=True)
-class View:
+class RunStatus:
+    """Of a run, an experiment or a hunt."""
+
+    id: str
+    folder: str
+    tags: tuple[str, ...]
+    state: State
+    outcome: str | None = None  # of a run that is over
+    status: str | None = None  # of an experiment or hunt that is over, as in its result.json
+    headline: str | None = None  # what an experiment or hunt has found so far
+
+
+@dataclass(frozen=True)
+class StageStatus:
     name: str
-    state: str  # waiting, submitting, queued, the supervisor's phase, ended, or the outcome
+    state: str  # waiting, submitting, queued, the supervisor's phase, ended (and not yet judged), or over
+    outcome: Outcome | None = None
     detail: str = ""
-    attempt: int = 0
+    attempts: int = 0
     job_id: str | None = None
     requests_done: int = 0
     requests_planned: int = 0
-    finish: float | None = None  # when the present load should end
-    over: bool = False
-    after: str | None = None  # why there is a further attempt
+    expected_end: float | None = None  # of the present load
+    retried_after: str | None = None  # the code that ended the attempt before, or `marginal_loss`
 
 
-def is_over(stage: StageFolder) -> bool:
-    return (stage.path / "result.json").exists()
+@dataclass(frozen=True)
+class _Said:
+    """The part of result.json or progress.json that a status shows."""
+
+    outcome: str | None = None
+    status: str | None = None
+    headline: str | None = None
 
 
-def view(stage: StageFolder) -> View:
-    if result := stage.result():
-        why = result.notices if result.outcome == "skipped" else [reason.code for reason in result.reasons]
-        detail = next(iter(why), "")
-        return View(stage.name, result.outcome, detail, result.attempts, result.job_id, over=True)
-    attempts = stage.attempts()
-    job = attempts[-1].job() if attempts else None
-    if job is None:
-        return View(stage.name, "waiting", _waits_for(stage))
-    attempt, after = attempts[-1], _cause(attempts[-2]) if attempts[1:] else None
-    seen = View(stage.name, "queued", job.detail or "", attempt.number, job.id, after=after)
-    if job.ended or attempt.end():
-        return dataclasses.replace(seen, state="ended", detail="")
-    if (status := attempt.status()) is None:
-        return seen if job.id else dataclasses.replace(seen, state="submitting")
-    return dataclasses.replace(
-        seen,
-        state=status.phase,
-        detail=status.case if len(stage.plan.cases) > 1 else "",
-        requests_done=status.requests_done,
-        requests_planned=status.requests_planned,
-        finish=status.finish,
-    )
+def state(folder: Path) -> State:
+    if (folder / "result.json").exists():
+        return "over"
+    return "running" if locks.is_held(folder / locks.WATCHER) else "unwatched"
 
 
-def _waits_for(stage: StageFolder) -> str:
-    if any(case.build for case in stage.plan.cases):
-        return "for its build"
-    images = (Path(case.image_file) for case in stage.plan.cases if case.image_file)
-    return "" if all(image.exists() for image in images) else "for its image"
+def of_run(entry: Entry) -> RunStatus:
+    now = state(entry.path)
+    said = codec.load(_Said, entry.path / ("result.json" if now == "over" else "progress.json")) or _Said()
+    return RunStatus(entry.id, entry.folder, entry.tags, now, said.outcome, said.status, said.headline)
 
 
-def _cause(earlier: AttemptFolder) -> str:
-    reasons = (files.read_json(earlier.path / "verdict.json") or {}).get("reasons")
-    return str(reasons[0]["code"]) if reasons else "a marginal loss"
-
-
-def runs_in(folder: Path) -> list[Run]:
-    """The run in a folder, or the runs of an experiment or hunt, oldest first."""
-    if (folder / "run.json").exists():
-        return [Run.open(folder)]
+def runs_of(entry: Entry) -> list[Run]:
+    """The run itself, or the rounds of an experiment or hunt, oldest first."""
+    if not entry.is_study:
+        return [Run.open(entry.path)]
     found = []
-    for path in (*folder.glob("*/run.json"), *folder.glob("*/*/run.json")):
+    for path in entry.path.glob("rounds/*/run.json"):
         with contextlib.suppress(UserError):  # it is being set up, and has no job yet
             found.append(Run.open(path.parent))
     return sorted(found, key=lambda run: run.manifest.created)
 
 
-def state(folder: Path) -> str:
-    """Of a run, experiment or hunt: over, running, or unwatched."""
-    if (folder / "result.json").exists():
-        return "over"
-    return "running" if locks.is_held(folder / locks.WATCHER) else "unwatched"
+def of_stage(stage: StageFolder) -> StageStatus:
+    if result := stage.result():
+        why = result.notices if result.outcome == "skipped" else [reason.code for reason in result.reasons]
+        detail = next(iter(why), "")
+        return StageStatus(stage.name, "over", result.outcome, detail, result.attempts, result.job_id)
+    attempts = stage.attempts()
+    if (job := attempts[-1].job() if attempts else None) is None:
+        return StageStatus(stage.name, "waiting", detail=_waits_for(stage))
+    attempt, cause = attempts[-1], _cause(attempts[-2]) if attempts[1:] else None
+    seen = StageStatus(stage.name, "ended", attempts=attempt.number, job_id=job.id, retried_after=cause)
+    if job.ended or attempt.end():
+        return seen
+    if (progress := attempt.status()) is None:
+        return dataclasses.replace(seen, state="queued" if job.id else "submitting", detail=job.detail or "")
+    return dataclasses.replace(
+        seen,
+        state=progress.phase,
+        detail=progress.case if len(stage.outline.cases) > 1 else "",
+        requests_done=progress.requests_done,
+        requests_planned=progress.requests_planned,
+        expected_end=progress.finish,
+    )
+
+
+def _waits_for(stage: StageFolder) -> str:
+    cases = stage.outline.cases
+    if any(case.image_file and not Path(case.image_file).exists() for case in cases):
+        return "for its image"
+    return "for its build" if any(case.build for case in cases) else ""
+
+
+def _cause(earlier: AttemptFolder) -> str:
+    verdict = codec.load(StageResult, earlier.path / "verdict.json")
+    return verdict.reasons[0].code if verdict and verdict.reasons else "marginal_loss"

@@ -14,7 +14,7 @@ from typing import Any
 
 from orchestrator import files, locks
 from orchestrator.model import codec
-from orchestrator.model.attempt import Job
+from orchestrator.model.attempt import AttemptFolder, Job
 from orchestrator.model.result import Reason, StageResult
 from orchestrator.runs import avoided_nodes, results, retries
 from orchestrator.runs.folder import Run, StageFolder
@@ -27,7 +27,7 @@ _CANCEL_WAIT = 12.0  # for a cancelled job to end; under Jenkins's 20 s, and sto
 _STOP_WAIT = 300.0  # for a job that was stopped for another reason, where nobody is in a hurry
 
 
-class Flight:
+class LiveAttempt:
     """The attempt that is under way."""
 
     def __init__(self, ticket: Ticket, *, unsent: bool) -> None:
@@ -69,167 +69,167 @@ class Flight:
 
 
 class Tracker:
-    def __init__(self, run: Run, stage: StageFolder, history: str | None) -> None:
+    def __init__(self, run: Run, stage: StageFolder) -> None:
         self.stage, self.result = stage, stage.result()
-        self.flight: Flight | None = None
-        self.landed: list[Ticket] = []  # attempts that are judged, whose jobs may not have left the queue
+        self.live: LiveAttempt | None = None
+        self.judged: list[Ticket] = []  # attempts whose jobs may not have left the queue
         self._verdicts: list[StageResult] = []
-        self._run, self._history, self._cluster = run, history, run.settings.cluster
+        self._run, self._cluster = run, run.settings.cluster
         self._resume()
 
     def _resume(self) -> None:
         for ticket in (Ticket(attempt, job) for attempt in self.stage.attempts() if (job := attempt.job())):
             if self.result:
-                self.landed.append(ticket)
+                self.judged.append(ticket)
             elif verdict := results.stored_verdict(ticket.attempt):
-                self.landed.append(ticket)
+                self.judged.append(ticket)
                 self._verdicts.append(verdict)
             else:
-                self.flight = Flight(ticket, unsent=False)
+                self.live = LiveAttempt(ticket, unsent=False)
                 if reason := ticket.attempt.stop():
-                    self.flight.stop(reason)
-        if self._verdicts and not self.flight:
-            self._decide()
+                    self.live.stop(reason)
+        if self._verdicts and not self.live:
+            self._decide(self.judged[-1].attempt)
 
     @property
     def gpus(self) -> int:
-        return self.stage.plan.nodes * self.stage.plan.gpus_per_node
+        return self.stage.outline.nodes * self.stage.outline.gpus_per_node
 
     @property
     def needs_job(self) -> bool:
-        flight = self.flight
-        return self.result is None and (flight is None or (flight.unsent and flight.give_up is None))
+        live = self.live
+        return self.result is None and (live is None or (live.unsent and live.give_up is None))
 
     @property
-    def needs_news(self) -> bool:
+    def needs_query(self) -> bool:
         """Only the scheduler can say how to go on."""
-        if (flight := self.flight) is None or flight.unsent or flight.job.ended:
+        if (live := self.live) is None or live.unsent or live.job.ended:
             return False
-        lookup_due = flight.unclear and time.monotonic() - flight.doubted >= _SBATCH_LAG
-        overdue = flight.job.state == "PENDING" and self._overdue(flight)
-        return lookup_due or overdue or flight.signalled or flight.give_up is not None
+        lookup_due = live.unclear and time.monotonic() - live.doubted >= _SBATCH_LAG
+        overdue = live.job.state == "PENDING" and self._overdue(live)
+        return lookup_due or overdue or live.signalled or live.give_up is not None
 
-    def begin_sending(self) -> Flight | None:
+    def begin_sending(self) -> LiveAttempt | None:
         """None where another watcher was quicker, on a file system without locks."""
-        if self.flight is None:
+        if self.live is None:
             name = f"stagectl-{files.safe_name(self._run.id)[:40]}-{os.urandom(4).hex()}"
-            exclude = () if retries.found_no_room(self._verdicts) else avoided_nodes.avoided(self._cluster)
+            exclude = () if retries.found_no_room(self._verdicts) else avoided_nodes.current(self._cluster)
             attempt, job = (
                 self.stage.attempt(len(self._verdicts) + 1),
                 Job(name, time.time(), exclude=exclude),
             )
             if not codec.save(attempt.path / "job.json", job, exclusive=True):
-                self.flight = Flight(Ticket(attempt, attempt.job() or job), unsent=False)
+                self.live = LiveAttempt(Ticket(attempt, attempt.job() or job), unsent=False)
                 return None
-            self.flight = Flight(Ticket(attempt, job), unsent=True)
-        self.flight.unsent, self.flight.sending = False, time.monotonic()
-        return self.flight
+            self.live = LiveAttempt(Ticket(attempt, job), unsent=True)
+        self.live.unsent, self.live.sending = False, time.monotonic()
+        return self.live
 
-    def sent(self, flight: Flight, answer: str | Refused | Unreachable) -> None:
+    def sent(self, live: LiveAttempt, answer: str | Refused | Unreachable) -> None:
         """Take in the job's id, or why there is none. The job may have been found by name meanwhile."""
-        flight.sending, flight.doubted = None, time.monotonic()
-        if flight is not self.flight or flight.job.id:
+        live.sending, live.doubted = None, time.monotonic()
+        if live is not self.live or live.job.id:
             return
         if isinstance(answer, str):
-            flight.alive.add(answer)
-            flight.update(id=answer, state="PENDING", detail=None)
+            live.alive.add(answer)
+            live.update(id=answer, state="PENDING", detail=None)
         elif isinstance(answer, Unreachable):
-            flight.unexplained += isinstance(answer, Unexplained)
-            flight.update(detail=str(answer))
-        elif flight.job.exclude:  # a doubtful node is better than none
-            flight.unsent = True
-            flight.update(exclude=())
+            live.unexplained += isinstance(answer, Unexplained)
+            live.update(detail=str(answer))
+        elif live.job.exclude:  # a doubtful node is better than none
+            live.unsent = True
+            live.update(exclude=())
         else:
-            flight.unsent = True
+            live.unsent = True
             advice = "correct the cluster profile or the stage's size; `stagectl doctor` tests the profile"
-            flight.stop(Reason("submit_failed", "definition", str(answer), advice=advice))
+            live.stop(Reason("submit_failed", "definition", str(answer), advice=advice))
 
     def stop(self, reason: Reason) -> None:
-        if self.flight:
-            self.flight.stop(reason)
+        if self.live:
+            self.live.stop(reason)
         elif self.result is None:
             codec.save(self.stage.path / "stop.json", reason)
             self._finish(reason)
 
-    def hear(self, flight: Flight, sightings: Sequence[Sighting], asked: float) -> None:
+    def observe(self, live: LiveAttempt, sightings: Sequence[Sighting], asked: float) -> None:
         """Take in what the scheduler said of the jobs of that name, when it was asked."""
-        if flight is not self.flight:
+        if live is not self.live:
             return
-        claim, job = flight.ticket.attempt.claim(), flight.job
+        claim, job = live.ticket.attempt.claim(), live.job
         own_id = claim.job_id if claim else job.id or next((seen.id for seen in sightings), None)
-        flight.claimed = claim is not None
-        flight.alive |= {seen.id for seen in sightings if seen.cancellable}
-        flight.alive -= {seen.id for seen in sightings if not seen.cancellable}
+        live.claimed = claim is not None
+        live.alive |= {seen.id for seen in sightings if seen.cancellable}
+        live.alive -= {seen.id for seen in sightings if not seen.cancellable}
         if own := next((seen for seen in sightings if seen.id == own_id), None):
             ended = (job.ended or time.time()) if own.ended else None
-            flight.update(id=own.id, state=own.state, detail=own.reason, nodes=own.nodes, ended=ended)
-            if not claim and flight.give_up is None and (reason := self._never_starts(flight, own)):
-                flight.stop(reason)
+            live.update(id=own.id, state=own.state, detail=own.reason, nodes=own.nodes, ended=ended)
+            if not claim and live.give_up is None and (reason := self._never_starts(live, own)):
+                live.stop(reason)
         elif own_id:
-            flight.update(id=own_id)  # so that the next query looks in the accounting
+            live.update(id=own_id)  # so that the next query looks in the accounting
         if own_id:
-            flight.unsent = False
-        elif flight.unclear and asked - flight.doubted >= _SBATCH_LAG:
-            flight.unsent = True
+            live.unsent = False
+        elif live.unclear and asked - live.doubted >= _SBATCH_LAG:
+            live.unsent = True
 
-    def _never_starts(self, flight: Flight, seen: Sighting) -> Reason | None:
+    def _never_starts(self, live: LiveAttempt, seen: Sighting) -> Reason | None:
         message = f"the job can never start: Slurm's reason is {seen.reason}"
         if seen.held:
             return Reason("submit_failed", "infrastructure", message, retry=True)
-        if seen.hopeless and flight.job.exclude:
+        if seen.hopeless and live.job.exclude:
             return Reason("submit_failed", "infrastructure", message, retry=True, signature=retries.NO_ROOM)
         if seen.hopeless:
             advice = "compare the stage's size and limits.total with the limits of the partition and the QOS"
             return Reason("submit_failed", "definition", message, advice=advice)
-        if seen.state == "PENDING" and self._overdue(flight):
+        if seen.state == "PENDING" and self._overdue(live):
             return waited_too_long(self._cluster.limits.queue, seen.reason, code="timeout")
         return None
 
-    def _overdue(self, flight: Flight) -> bool:
-        return not flight.claimed and time.time() - flight.job.submitted > self._cluster.limits.queue
+    def _overdue(self, live: LiveAttempt) -> bool:
+        return not live.claimed and time.time() - live.job.submitted > self._cluster.limits.queue
 
-    def advance(self) -> None:
-        """Look into the attempt's folder, and judge the attempt if it is over."""
-        if (flight := self.flight) is None:
-            return
-        attempt = flight.ticket.attempt
+    def ended_attempt(self) -> AttemptFolder | None:
+        """Look into the folder of the live attempt, and give it if it is ready to be judged."""
+        if (live := self.live) is None:
+            return None
+        attempt = live.ticket.attempt
         present = os.listdir(attempt.path)  # noqa: PTH208 - unlike `stat`, this makes NFS look again
         end = attempt.end() if "end.json" in present else None
-        flight.signalled = end is not None and end.signalled
-        if flight.job.id is None and "claim.json" not in present:
-            self._mind_submission(flight)
-        recorded = end is not None and (not end.signalled or flight.give_up or flight.job.ended)
-        if recorded or self._is_lost(flight, began="claim.json" in present):
-            self.landed.append(flight.ticket)
-            self._verdicts.append(results.verdict(self._run, attempt, self.stage.plan, self._history))
-            self.flight = None
-            self._decide()
+        live.signalled = end is not None and end.signalled
+        if live.job.id is None and "claim.json" not in present:
+            self._check_submission(live)
+        recorded = end is not None and (not end.signalled or live.give_up or live.job.ended)
+        return attempt if recorded or self._is_lost(live, began="claim.json" in present) else None
 
-    def _mind_submission(self, flight: Flight) -> None:
+    def conclude(self, verdict: StageResult) -> None:
+        assert self.live
+        ticket, self.live = self.live.ticket, None
+        self.judged.append(ticket)
+        self._verdicts.append(results.store_verdict(ticket.attempt, verdict))
+        self._decide(ticket.attempt)
+
+    def _check_submission(self, live: LiveAttempt) -> None:
         now = time.monotonic()
-        if flight.unclear and now < flight.begun + _ORPHAN_WAIT and locks.is_held(flight.ticket.lock):
-            flight.doubted = now
-        if flight.give_up is not None or flight.sending is not None:
+        if live.unclear and now < live.begun + _ORPHAN_WAIT and locks.is_held(live.ticket.lock):
+            live.doubted = now
+        if live.give_up is not None or live.sending is not None:
             return
-        if self._overdue(flight):
-            flight.stop(waited_too_long(self._cluster.limits.queue, flight.job.detail))
-        elif flight.unsent and flight.unexplained >= _UNEXPLAINED_TRIES:
-            message = f"the submission failed {flight.unexplained} times: {flight.job.detail}"
-            flight.stop(Reason("submit_failed", "infrastructure", message, advice="run `stagectl doctor`"))
+        if self._overdue(live):
+            live.stop(waited_too_long(self._cluster.limits.queue, live.job.detail))
+        elif live.unsent and live.unexplained >= _UNEXPLAINED_TRIES:
+            message = f"the submission failed {live.unexplained} times: {live.job.detail}"
+            live.stop(Reason("submit_failed", "infrastructure", message, advice="run `stagectl doctor`"))
 
-    def _is_lost(self, flight: Flight, *, began: bool) -> bool:
+    def _is_lost(self, live: LiveAttempt, *, began: bool) -> bool:
         """Whether no last word of the supervisor is to be waited for any more."""
-        if flight.give_up is not None and (flight.unsent or time.monotonic() > flight.give_up):
+        if live.give_up is not None and (live.unsent or time.monotonic() > live.give_up):
             return True
-        patience = self._cluster.limits.log_lag if began or flight.give_up is None else 0
-        return flight.job.ended is not None and time.time() >= flight.job.ended + patience
+        patience = self._cluster.limits.log_lag if began or live.give_up is None else 0
+        return live.job.ended is not None and time.time() >= live.job.ended + patience
 
-    def _decide(self) -> None:
+    def _decide(self, last: AttemptFolder) -> None:
         """Leave the stage open for another attempt, or finish it."""
-        last = self._verdicts[-1]
-        for reason in last.reasons:
-            if reason.blames_node and reason.node:
-                avoided_nodes.remember(self._cluster, reason.node, reason.message, last.ended or time.time())
+        avoided_nodes.learn(self._cluster, last, self._verdicts[-1])
         if not retries.needs_another(self._run, self._verdicts):
             self._finish(None)
 

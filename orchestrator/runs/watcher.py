@@ -6,22 +6,26 @@ import contextlib
 import dataclasses
 import importlib
 import os
+import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 
 from orchestrator import locks
-from orchestrator.errors import Exit
-from orchestrator.model.result import Reason, RunResult
-from orchestrator.runs import full_disk, results
+from orchestrator.errors import Exit, UserError
+from orchestrator.model.attempt import AttemptFolder
+from orchestrator.model.result import Reason, RunResult, StageResult
+from orchestrator.runs import full_disk, results, threads
 from orchestrator.runs.dispatcher import Dispatcher
 from orchestrator.runs.folder import Run, request_cancel
 from orchestrator.runs.preparation import Preparation
 from orchestrator.runs.tracker import Tracker, waited_too_long
 from orchestrator.schedulers import scheduler_of
-from orchestrator.schedulers.api import Ticket, Unreachable
+from orchestrator.schedulers.api import Sighting, Ticket, Unreachable
 
 _JUDGING = 0.5  # seconds of it, after which signals and the scheduler get their turn
+_PULSE = 0.5  # within one long verdict, signals get their turn so often
+_CANCEL_FIRST, _VERDICT_WAIT = 1.5, 8.0  # after a cancellation: when long verdicts go on, and until when
 _RELEASE_WAIT = 10.0
 _HISTORY = "orchestrator.history.service"
 
@@ -41,17 +45,20 @@ def watch(run: Run, history: str | None = None, on_tick: Callable[[], None] = la
     return result
 
 
-def cancel(run: Run, message: str) -> None:
-    """Stop the jobs at once, whatever state their watcher is in. `watch` then writes the result."""
-    tickets = [ticket for ticket in _tickets(run) if not (ticket.job.ended or ticket.attempt.end())]
+def cancel(run: Run, message: str) -> bool:
+    """Stop the jobs at once, whatever state their watcher is in, and say whether there were any.
+
+    `watch` then writes the result. Raises Unreachable, after which each supervisor still reads stop.json.
+    """
+    attempts = _attempts_without(run, "end.json")
     try:
-        if run.result() is None:
+        if not run.is_over():
             request_cancel(run.path, message)
-            for ticket in tickets:
-                ticket.attempt.save(Reason("cancelled", "user", message))
+            for attempt in attempts:
+                attempt.save(Reason("cancelled", "user", message))
     finally:  # even where nothing can be written
-        with contextlib.suppress(Unreachable):  # the watcher tries again, and each supervisor reads stop.json
-            _cancel_jobs(run, tickets)
+        found = _cancel_jobs(run, attempts)
+    return any(seen.cancellable for seen in found)
 
 
 def _lead(run: Run, history: str | None, on_tick: Callable[[], None]) -> RunResult:
@@ -66,33 +73,65 @@ def _lead(run: Run, history: str | None, on_tick: Callable[[], None]) -> RunResu
 
 def _release(run: Run) -> None:
     """On a full disk no job can give a result, so none may keep its GPUs."""
-    tickets = [ticket for ticket in _tickets(run) if not (ticket.attempt.path / "verdict.json").exists()]
-    for ticket in tickets:
-        full_disk.mark(ticket.attempt)
+    attempts = _attempts_without(run, "verdict.json")
+    for attempt in attempts:
+        full_disk.mark(attempt)
     deadline = time.monotonic() + _RELEASE_WAIT
     with contextlib.suppress(Unreachable):
-        while _cancel_jobs(run, tickets) and time.monotonic() < deadline:
+        while not all(seen.ended for seen in _cancel_jobs(run, attempts)) and time.monotonic() < deadline:
             time.sleep(0.5)
 
 
-def _tickets(run: Run) -> list[Ticket]:
-    attempts = (attempt for stage in run.stages for attempt in stage.attempts())
-    return [Ticket(attempt, job) for attempt in attempts if (job := attempt.job())]
+def _attempts_without(run: Run, name: str) -> list[AttemptFolder]:
+    return [one for stage in run.stages for one in stage.attempts() if not (one.path / name).exists()]
 
 
-def _cancel_jobs(run: Run, tickets: Sequence[Ticket]) -> bool:
-    """Whether any had not ended. They are looked up by name, since an old id may be another job's now."""
+def _cancel_jobs(run: Run, attempts: Sequence[AttemptFolder]) -> list[Sighting]:
+    """Gives the jobs as it found them: by name, since an old id may be another job's now."""
+    tickets = []
+    for attempt in attempts:
+        with contextlib.suppress(UserError):  # one damaged file must not keep the other jobs alive
+            if (job := attempt.job()) and not job.ended:
+                tickets.append(Ticket(attempt, dataclasses.replace(job, id=None)))
     scheduler = scheduler_of(run.settings.cluster)
-    by_name = [Ticket(attempt, dataclasses.replace(job, id=None)) for attempt, job in tickets]
-    sightings = [seen for found in (scheduler.query(by_name) if tickets else {}).values() for seen in found]
+    sightings = [seen for found in (scheduler.query(tickets) if tickets else {}).values() for seen in found]
     if ids := [seen.id for seen in sightings if seen.cancellable]:
         scheduler.cancel(ids)
-    return not all(seen.ended for seen in sightings)
+    return sightings
 
 
 def _tick(stages: int) -> float:
     """The pause between two looks into the stages' folders."""
     return min(1.0, 0.05 + stages / 200)
+
+
+class _Cancelled(BaseException):
+    """Cuts a verdict off."""
+
+
+@contextlib.contextmanager
+def _pulsing(pulse: Callable[[], None]) -> Iterator[None]:
+    """Call `pulse`, which may raise, in the middle of long work.
+
+    The judge cannot have a thread instead: only the main one can stop a pattern that backtracks for ever.
+    """
+    if threading.current_thread() is not threading.main_thread():  # a build, which is quick to judge
+        yield
+        return
+
+    def on_alarm(*_: object) -> None:
+        if working:
+            pulse()
+            signal.setitimer(signal.ITIMER_REAL, _PULSE)
+
+    working, previous = True, signal.signal(signal.SIGALRM, on_alarm)
+    signal.setitimer(signal.ITIMER_REAL, _PULSE)
+    try:
+        yield
+    finally:
+        working = False  # or a last alarm could set the timer again
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
 
 
 class _Watcher:
@@ -101,14 +140,16 @@ class _Watcher:
         self._limits = run.settings.cluster.limits
         self._dispatcher = Dispatcher(run)
         self._preparation = Preparation(run, watch)
-        self._all = [Tracker(run, stage, history) for stage in run.stages]
+        self._all = [Tracker(run, stage) for stage in run.stages]
         self._open = list(self._all)
         self._stop: Reason | None = None
+        self._cancelled: float | None = None  # when this watcher acted on a cancellation
+        self._postponed: set[Tracker] = set()  # their verdicts were cut off by it
         self._needs_history = run.settings.recorded
 
     def run(self) -> RunResult:
         for tracker in self._all:
-            if tracker.result is None and (why := tracker.stage.plan.waived):
+            if tracker.result is None and (why := tracker.stage.outline.waived):
                 tracker.stop(Reason(results.SKIPPED, "user", f"waived: {why}"))
         while self._open:
             self._step()
@@ -123,7 +164,7 @@ class _Watcher:
         full_disk.probe(self._run.path)
         caught_up = self._advance()
         self._on_tick()
-        self._heed()
+        self._apply_stop()
         self._open = [tracker for tracker in self._open if tracker.result is None]
         if not self._open:
             return
@@ -131,22 +172,48 @@ class _Watcher:
         self._dispatcher.submit(self._admitted() if caught_up else ())
         if self._needs_history and not self._dispatcher.is_submitting:  # slow, and the jobs have yet to end
             self._needs_history = False
-            threading.Thread(target=importlib.import_module, args=[_HISTORY], daemon=True).start()
-        self._dispatcher.wait(_tick(0 if self._stop else len(self._open)) if caught_up else 0)
+            threads.start(lambda: importlib.import_module(_HISTORY))
+        self._dispatcher.wait(_tick(len(self._open) // (5 if self._stop else 1)) if caught_up else 0)
 
     def _advance(self) -> bool:
         """False if there was more to judge than one step may take."""
         deadline = time.monotonic() + _JUDGING
         for tracker in self._open:
-            judging = tracker.flight
-            tracker.advance()
-            if judging and not tracker.flight and time.monotonic() > deadline:
-                return False
+            if (attempt := tracker.ended_attempt()) and (verdict := self._verdict(tracker, attempt)):
+                tracker.conclude(verdict)
+                if time.monotonic() > deadline:
+                    return False
         return True
 
-    def _heed(self) -> None:
+    def _verdict(self, tracker: Tracker, attempt: AttemptFolder) -> StageResult | None:
+        """None where it has to wait until the jobs are cancelled."""
+        if tracker in self._postponed and self._since_cancelled() < _CANCEL_FIRST:
+            return None
+        plan = tracker.stage.plan
+        try:
+            with _pulsing(self._pulse):
+                return results.judged(self._run, attempt, plan, self._history)
+        except _Cancelled:
+            if self._cancelled and self._stop:
+                return results.unjudged(attempt, plan, self._stop)
+            self._postponed.add(tracker)
+            self._apply_stop()
+            self._dispatcher.poll(self._open)
+            return None
+
+    def _pulse(self) -> None:
+        self._on_tick()
+        if self._since_cancelled() > _VERDICT_WAIT if self._cancelled else self._run.cancellation():
+            raise _Cancelled
+
+    def _since_cancelled(self) -> float:
+        return time.monotonic() - self._cancelled if self._cancelled else 0
+
+    def _apply_stop(self) -> None:
         """Stop every stage once there is a reason to. A cancellation after fail-fast hurries it."""
-        reason = self._run.cancellation() or self._stop or self._fail_fast()
+        if cancellation := self._run.cancellation():
+            self._cancelled = self._cancelled or time.monotonic()
+        reason = cancellation or self._stop or self._fail_fast()
         if reason and reason != self._stop:
             if self._stop is None:
                 self._dispatcher.interrupt()
@@ -154,8 +221,8 @@ class _Watcher:
             for tracker in self._open:
                 tracker.stop(reason)
         for tracker in self._open:
-            self._dispatcher.see_off(tracker)
-            if not tracker.flight and (why := reason or self._cannot_submit()):
+            self._dispatcher.take_judged(tracker)
+            if not tracker.live and (why := reason or self._cannot_submit()):
                 tracker.stop(why)
 
     def _fail_fast(self) -> Reason | None:
@@ -175,18 +242,18 @@ class _Watcher:
 
     def _admitted(self) -> Iterator[Tracker]:
         """The stages that may be submitted now, in order, so that a large one is not passed for ever."""
-        flying = [tracker.gpus for tracker in self._open if tracker.flight and not tracker.needs_job]
-        flying += self._dispatcher.leaving() if self._limits.jobs or self._limits.gpus else []
-        jobs, gpus = len(flying), sum(flying)
+        active = [tracker.gpus for tracker in self._open if tracker.live and not tracker.needs_job]
+        active += self._dispatcher.gpus_leaving() if self._limits.jobs or self._limits.gpus else []
+        jobs, gpus = len(active), sum(active)
         for tracker in self._open:
-            if tracker.needs_job and (tracker.flight or self._is_prepared(tracker)):
+            if tracker.needs_job and (tracker.live or self._is_prepared(tracker)):
                 jobs, gpus = jobs + 1, gpus + tracker.gpus
                 if jobs > 1 and self._exceeds_caps(jobs, gpus):  # a stage larger than the cap runs alone
                     return
                 yield tracker
 
     def _is_prepared(self, tracker: Tracker) -> bool:
-        outcome = self._preparation.outcome(tracker.stage.plan)
+        outcome = self._preparation.outcome(tracker.stage)
         if isinstance(outcome, Reason):
             tracker.stop(outcome)
         return outcome is True
