@@ -30,7 +30,6 @@ class Probe:
     url: str
     body: str | None = None  # a pattern that the answer must hold
     count: int = 1  # at least so many times
-    post: str | None = None  # JSON to send
 
 
 @dataclass(frozen=True)
@@ -90,6 +89,7 @@ class LoadPlan:
     failed_log: str | None = None  # a pattern that shows that requests have failed
     fingerprint: str = ""
     settings: Mapping[str, Any] = field(default_factory=dict)
+    counts: tuple[str, ...] = ()  # the client's result file, and patterns for its requests and its tokens
 
 
 @dataclass(frozen=True)
