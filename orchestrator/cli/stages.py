@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import gc
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -30,6 +32,7 @@ def list_stages(
     from orchestrator.definitions.documents import in_order, raise_errors
     from orchestrator.definitions.selection import Selection, build_all, choose_drafts
 
+    gc.disable()  # nearly all that is built stays, so collecting would only cost time
     if any(flags.values()):
         drafts, problems = choose_drafts(Selection(**flags), stages_dir)
     else:
@@ -77,22 +80,11 @@ def _print_table(rows: Sequence[dict[str, Any]]) -> None:
     lines = [["WHEN", "GPUS", "NODES", "ENGINE", "MODE", "NAME"]]
     for row in rows:
         note = (
-            f"  (waived: {row['waived']})"
-            if row["waived"]
-            else "  (cannot run)"
-            if row["unsupported"]
-            else ""
+            f"  (waived: {row['waived']})" if row["waived"] else "  (cannot run)" * bool(row["unsupported"])
         )
-        engines, modes = ",".join(row["engines"]), ",".join(row["modes"])
+        size = [f"{row['gpus']} {row['gpu']}", str(row["nodes"])]
         lines.append(
-            [
-                row["when"],
-                f"{row['gpus']} {row['gpu']}",
-                str(row["nodes"]),
-                engines,
-                modes,
-                row["name"] + note,
-            ]
+            [row["when"], *size, ",".join(row["engines"]), ",".join(row["modes"]), row["name"] + note]
         )
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     click.echo("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
@@ -117,8 +109,6 @@ def validate(
 
     It also takes TensorRT-LLM's and srt-slurm's files. The default is the folder of stages.
     """
-    import gc
-
     from orchestrator.definitions import validation
 
     gc.disable()  # nearly all that is built stays, so collecting would only cost time
@@ -172,21 +162,22 @@ def convert(
     as_json: bool,
     **flags: Any,
 ) -> Exit:
-    """Write stages as native files that plan the same, with `extends`, the overlay and --set applied."""
+    """Write stages as native files that plan the same, with `extends`, the overlay and --set applied.
+
+    srt-slurm's srtslurm.yaml, given alone, becomes a cluster profile.
+    """
     from orchestrator.definitions.converting import stage_text
     from orchestrator.definitions.selection import Selection, select
 
+    if len(flags["names"]) == 1 and _is_srtslurm(Path(flags["names"][0])):
+        return _convert_profile(Path(flags["names"][0]), out, force, as_json)
     stages, warnings = select(Selection(**flags), stages_dir, sets, overlay, keep_waives=True)
     for warning in warnings:
         options.notice(warning)
-    is_folder = out is not None and out.suffix not in (".yaml", ".yml")
-    if len(stages) > 1 and not is_folder and (out or not as_json):
-        raise UserError(
-            f"there are {len(stages)} stages, and a file holds one", "give a folder with --out DIR"
-        )
-    targets = [
-        out and (out / f"{files.safe_name(s.name).lstrip('_')}.yaml" if is_folder else out) for s in stages
-    ]
+    targets = [out and _target(out, stage.name) for stage in stages]
+    if len(set(targets)) < len(stages) and (out or not as_json):
+        message = f"there are {len(stages)} stages, and a file holds one"
+        raise UserError(message, "give a folder with --out DIR")
     _write({path: stage_text(stage) for path, stage in zip(targets, stages, strict=True) if path}, force)
     if as_json:
         pairs = zip(stages, targets, strict=True)
@@ -195,6 +186,32 @@ def convert(
     else:
         click.echo("\n".join(map(str, targets)) if out else stage_text(stages[0]), nl=bool(out))
     return Exit.PASSED
+
+
+def _is_srtslurm(path: Path) -> bool:
+    from orchestrator.definitions.documents import kind_of, read_mapping
+
+    return os.path.isfile(path) and kind_of(read_mapping(path)[0]) == "srtslurm.yaml"  # noqa: PTH113
+
+
+def _convert_profile(source: Path, out: Path | None, force: bool, as_json: bool) -> Exit:
+    from orchestrator.definitions.converting import file_text
+    from orchestrator.definitions.foreign.srt.cluster_file import as_profile
+
+    profile, warnings = as_profile(source)
+    for warning in warnings:
+        options.notice(warning)
+    text, path = file_text(profile, str(source)), out and _target(out, profile["name"])
+    _write({path: text} if path else {}, force)
+    if as_json:
+        options.print_json({"stages": [], "profile": {"file": path and str(path), "document": profile}})
+    else:
+        click.echo(path or text, nl=bool(path))
+    return Exit.PASSED
+
+
+def _target(out: Path, name: str) -> Path:
+    return out if out.suffix in (".yaml", ".yml") else out / f"{files.safe_name(name).lstrip('_')}.yaml"
 
 
 def _write(texts: dict[Path, str], force: bool) -> None:

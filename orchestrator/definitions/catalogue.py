@@ -8,11 +8,11 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from orchestrator import places
 from orchestrator.definitions import compose
-from orchestrator.definitions.documents import read_mapping
+from orchestrator.definitions.documents import kind_of, read_mapping
 from orchestrator.definitions.drafts import Draft, told_apart
 from orchestrator.definitions.names import matches, nearest
 from orchestrator.definitions.parsing import read_text
@@ -24,21 +24,6 @@ if TYPE_CHECKING:
 
 SUFFIXES = (".yaml", ".yml")
 
-_STAGE_KEYS = ("engine", "benchmark", "extends", "matrix", "cases", "ctx", "gen", "agg")
-_PROFILE_KEYS = ("scheduler", "partition", "workdir", "container", "models_root", "login", "models")
-_SRTSLURM_KEYS = ("default_account", "default_partition", "model_paths", "srtctl_root", "default_mounts")
-_KINDS = (  # the first whose keys a file has
-    ("workload", ("worker_config", "server_configs")),
-    ("stage", ("hardware",)),
-    ("recipe", ("resources", "roles", "base", "schema")),
-    ("stage", _STAGE_KEYS),
-    ("overlay", ("overlays",)),
-    ("experiment", ("control", "treatment")),
-    ("srtslurm.yaml", _SRTSLURM_KEYS),
-    ("profile", (*_PROFILE_KEYS, "account", "qos", "gpu_request", "segment", "sbatch", "srun")),
-    ("signatures", ("signatures",)),
-    ("bot", ("repository", "forge", "direct")),
-)
 _NAME_STARTS = [  # two patterns, since one that starts with literal text is searched much faster
     re.compile(rf"""{key}(?<![\w-]{key})["']?[ \t]*:[ \t]*["']?([\w.+-]*)""") for key in ("name", "selector")
 ]
@@ -52,15 +37,6 @@ def default_folder(stages_dir: Path | None) -> Path:
     if not stages_dir.exists():
         raise UserError(f"there is no folder of stages at {stages_dir}", "check --stages and STAGECTL_STAGES")
     return stages_dir
-
-
-def kind_of(data: Mapping[str, Any]) -> str | None:
-    """What a file is meant to be, even when it is wrong. None is a file of some other program."""
-    for kind, keys in _KINDS:
-        if not data.keys().isdisjoint(keys):
-            return kind
-    blocks = [block for value in data.values() if isinstance(value, list) for block in value[:1]]
-    return "test list" if any(isinstance(block, dict) and "tests" in block for block in blocks) else None
 
 
 def yaml_files(folder: Path) -> Iterator[Path]:

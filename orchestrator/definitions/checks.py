@@ -33,6 +33,8 @@ def shape_problems(document: Document) -> Iterator[Problem]:
     if wants_gpus and not data["hardware"]["gpus_per_node"]:
         fix = "give the GPUs of a node; only command and mocker run without, and state no gpus"
         yield document.problem("hardware.gpus_per_node", "gpus_per_node is 0, but the workers need GPUs", fix)
+    if "cpus_per_gpu" in data["hardware"] and not data["hardware"]["gpus_per_node"]:
+        yield document.problem("hardware.cpus_per_gpu", "cpus_per_gpu needs GPUs", "remove it")
     if len(modes) > 1:
         message = f"one set of servers cannot run the modes {' and '.join(modes)}"
         yield document.problem("benchmark", message, "give each mode a case of its own, under `cases`")

@@ -9,16 +9,17 @@ from typing import Any
 
 from orchestrator import places
 from orchestrator.definitions import schemas
-from orchestrator.definitions.documents import beside, check_document, read_document, read_mapping
+from orchestrator.definitions.documents import beside, check_document, kind_of, read_mapping
 from orchestrator.definitions.names import did_you_mean
 from orchestrator.definitions.quantities import seconds
 from orchestrator.definitions.tree import listed
-from orchestrator.errors import UserError
+from orchestrator.errors import Problem, UserError
 from orchestrator.model import codec
 from orchestrator.model.cluster import Cluster, Signature
 
 BUILT_IN = {"slurm": Cluster("slurm"), "local": Cluster("local", scheduler="local")}
 
+_PATHS = ("workdir", "python", "models_root", "models")
 _DURATIONS = (("build", "time"), *(("limits", k) for k in ("queue", "avoid_node", "node_silence", "log_lag")))
 
 
@@ -32,7 +33,7 @@ def load_cluster(name_or_file: str) -> Cluster:
     named = [folder / f"{name_or_file}{suffix}" for suffix in (".yaml", ".yml")]
     for path in named if name_or_file in BUILT_IN else [Path(name_or_file), *named]:
         if os.path.exists(path) and not path.is_dir():  # noqa: PTH110 - pathlib raises on a long name
-            return _cluster(read_document(path, "cluster").data, str(path))
+            return _read_cluster(path)
     if name_or_file in BUILT_IN:
         return BUILT_IN[name_or_file]
     known = cluster_names()
@@ -51,7 +52,12 @@ def load_signatures(path: Path) -> tuple[Signature, ...]:
     )
 
 
-def _cluster(data: dict[str, Any], file: str) -> Cluster:
+def _read_cluster(path: Path) -> Cluster:
+    file, (written, duplicates) = str(path), read_mapping(path)
+    if kind_of(written) == "srtslurm.yaml":
+        fix = f"write a profile from it with `stagectl convert {file} --out PROFILE.yaml`"
+        raise UserError([Problem("this is srt-slurm's cluster file, and no profile", fix, file)])
+    data = check_document(written, schemas.load("cluster"), file, duplicates).data
     for section, key in _DURATIONS:
         if key in data.get(section, ()):
             data[section][key] = seconds(data[section][key])
@@ -60,9 +66,6 @@ def _cluster(data: dict[str, Any], file: str) -> Cluster:
     for holder, keys in ((data, _PATHS), (data.get("container", {}), ("image", "images", "mounts"))):
         holder |= {key: _absolute(holder[key], file, "login" in data) for key in keys if key in holder}
     return codec.decode(Cluster, data)
-
-
-_PATHS = ("workdir", "python", "models_root", "models")
 
 
 def _absolute(value: Any, file: str, remote: bool) -> Any:

@@ -1,7 +1,8 @@
-"""A stage as the text of a native file."""
+"""A stage, or srt-slurm's cluster file, as the text of a native file."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -31,9 +32,12 @@ _Dumper.add_representer(str, _text)
 def stage_text(stage: Stage) -> str:
     order = list(schemas.load("stage")["properties"])
     document = {key: _tidy(key, stage.document[key]) for key in sorted(stage.document, key=order.index)}
-    body = yaml.dump(_tidy("cases", document), Dumper=_Dumper, sort_keys=False, width=1000)
-    origin = f"# Converted from {Path(stage.file).name!a} by `stagectl convert`.\n" if stage.file else ""
-    return origin + body
+    return file_text(_tidy("cases", document), stage.file)
+
+
+def file_text(document: Mapping[str, Any], source: str | None) -> str:
+    origin = f"# Converted from {Path(source).name!a} by `stagectl convert`.\n" if source else ""
+    return origin + yaml.dump(document, Dumper=_Dumper, sort_keys=False, width=1000)
 
 
 def _tidy(key: str, value: Any) -> Any:

@@ -13,6 +13,22 @@ from orchestrator.definitions.parsing import parse, read_text
 from orchestrator.definitions.tree import Map, problem_at, top_of
 from orchestrator.errors import Problem, UserError
 
+_STAGE_KEYS = ("engine", "benchmark", "extends", "matrix", "cases", "ctx", "gen", "agg")
+_PROFILE_KEYS = ("scheduler", "partition", "workdir", "container", "models_root", "login", "models")
+_SRTSLURM_KEYS = ("default_account", "default_partition", "model_paths", "srtctl_root", "default_mounts")
+_KINDS = (  # the first whose keys a file has
+    ("workload", ("worker_config", "server_configs")),
+    ("stage", ("hardware",)),
+    ("recipe", ("resources", "roles", "base", "schema")),
+    ("stage", _STAGE_KEYS),
+    ("overlay", ("overlays",)),
+    ("experiment", ("control", "treatment")),
+    ("srtslurm.yaml", _SRTSLURM_KEYS),
+    ("profile", (*_PROFILE_KEYS, "account", "qos", "gpu_request", "segment", "sbatch", "srun")),
+    ("signatures", ("signatures",)),
+    ("bot", ("repository", "forge", "direct")),
+)
+
 
 @dataclass(frozen=True)
 class Document:
@@ -49,6 +65,15 @@ def read_mapping(path: Path, *, required: bool = True) -> tuple[Map, list[Proble
         message = "the file is empty" if data is None else "the file is not a mapping of keys to values"
         raise UserError([Problem(message, "write lines of `key: value`, from `version: 1` on", str(path), 1)])
     return data, problems
+
+
+def kind_of(data: Mapping[str, Any]) -> str | None:
+    """What a file is meant to be, even when it is wrong. None is a file of some other program."""
+    for kind, keys in _KINDS:
+        if not data.keys().isdisjoint(keys):
+            return kind
+    blocks = [block for value in data.values() if isinstance(value, list) for block in value[:1]]
+    return "test list" if any(isinstance(block, dict) and "tests" in block for block in blocks) else None
 
 
 def raise_errors(problems: Iterable[Problem]) -> None:

@@ -21,6 +21,7 @@ SIZE_KEYS: Mapping[str, Mapping[str, tuple[str, ...]]] = {
         "pipeline": ("pipeline_parallel_size", "pp_size"),
         "data": ("data_parallel_size", "dp_size", "dp"),
         "expert": ("expert_parallel_size", "ep_size", "ep"),
+        "attention": ("attention_data_parallel_size", "attn_dp_size"),
     },
     "vllm": {
         "tensor": ("tensor_parallel_size",),
@@ -28,6 +29,10 @@ SIZE_KEYS: Mapping[str, Mapping[str, tuple[str, ...]]] = {
         "context": ("prefill_context_parallel_size",),
         "data": ("data_parallel_size",),
     },
+}
+_KIND_OF = {
+    engine: {key: kind for kind in kinds for name in kinds[kind] for key in (name, name.replace("_", "-"))}
+    for engine, kinds in SIZE_KEYS.items()
 }
 
 
@@ -41,13 +46,8 @@ class Size(NamedTuple):
 
 def sizes(engine: str, config: Mapping[str, Any]) -> dict[str, Size]:
     """The sizes that `config` states. An expert size of -1 leaves the choice to the engine."""
-    return {
-        kind: Size(key, ranks)
-        for kind, names in SIZE_KEYS.get(engine, {}).items()
-        for name in names
-        for key in (name, name.replace("_", "-"))
-        if isinstance(ranks := config.get(key), int) and ranks > 0
-    }
+    stated = ((kind, key, config[key]) for key, kind in _KIND_OF.get(engine, {}).items() if key in config)
+    return {kind: Size(key, ranks) for kind, key, ranks in stated if isinstance(ranks, int) and ranks > 0}
 
 
 def _attention_dp(config: Mapping[str, Any]) -> bool:
@@ -79,7 +79,7 @@ def impossible(engine: str, config: Mapping[str, Any]) -> Iterator[tuple[str, st
     split = [stated[kind] for kind in ("tensor", "context") if kind in stated]
     ranks = math.prod(size.ranks for size in split)
     whole = " x ".join(str(size) for size in split if size.ranks > 1) or "tensor_parallel_size 1"
-    inner = ["expert", "expert_tensor", *(["data"] if _attention_dp(config) else [])]
+    inner = ["expert", "expert_tensor", "attention", *(["data"] if _attention_dp(config) else [])]
     uneven = [stated[kind] for kind in inner if kind in stated and ranks % stated[kind].ranks]
     for size in uneven:
         yield size.key, f"{size} does not divide {whole}", f"make it a divisor of {ranks}"

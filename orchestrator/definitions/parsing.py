@@ -155,11 +155,13 @@ class _Builder:
 
     def value(self, event: Any, depth: int) -> tuple[Any, str | None]:
         kind = type(event)
-        if kind is yaml.ScalarEvent and "\0" in event.value:
-            self.refuse(event, "this value holds a NUL character", "remove it")
-        if kind is yaml.ScalarEvent and not (event.anchor or event.tag):  # nearly every value
-            self.size += 1 + len(event.value) // 100
-            return (scalar(event.value), event.value) if event.implicit[0] else (event.value, None)
+        if kind is yaml.ScalarEvent:
+            typed = event.value
+            self.size += 1 + len(typed) // 100
+            if "\0" in typed:
+                self.refuse(event, "this value holds a NUL character", "remove it")
+            if not (event.anchor or event.tag):  # nearly every value
+                return (scalar(typed), typed) if event.implicit[0] else (typed, None)
         if kind is yaml.AliasEvent:
             return self.alias(event, depth)
         if event.tag and event.tag not in _TAGS | _TEXT_TAGS:
@@ -167,7 +169,7 @@ class _Builder:
         size, deepest, text = self.size, self.deepest, None
         self.deepest = depth
         if kind is yaml.ScalarEvent:
-            self.size += 1 + len(event.value) // 100
+            size -= 1 + len(event.value) // 100  # it is counted already
             text = event.value if event.implicit[0] or event.tag in _TAGS else None
             value = event.value if text is None else scalar(text)
         else:

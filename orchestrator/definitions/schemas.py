@@ -36,7 +36,7 @@ _BOUNDS |= {"exclusiveMinimum": "above", "exclusiveMaximum": "below"}
 _KNOWN = {*_BOUNDS, "type", "enum", "anyOf", "pattern", "format", "minLength", "minItems", "items"}
 _KNOWN |= {"properties", "additionalProperties", "required", "propertyNames", "patternErrorMessage"}
 _KNOWN |= {"$schema", "$defs", "title", "description", "default"}
-_REGEX_ERRORS = (re.error, RecursionError, OverflowError, ValueError)
+_ANY_TEXT = {"type": "string"}
 
 
 class Checked(NamedTuple):
@@ -109,11 +109,14 @@ def read(value: Any, schema: Schema, text: str | None = None) -> tuple[Any, bool
 def _read_mapping(value: Mapping[str, Any], schema: Schema) -> tuple[Any, bool]:
     known, others = schema.get("properties", {}), schema.get("additionalProperties", True)
     data, names = {}, schema.get("propertyNames")
-    fits = not names or all(_read_scalar(key, names)[1] for key in value)
+    fits = not names or (
+        names.keys() <= {"pattern", "patternErrorMessage"}
+        and all(map(re.compile(names["pattern"]).search, value))
+    )
     for key, item in value.items():
         inner = known.get(key, others)
-        if isinstance(inner, bool):
-            data[key], fits = _plain(item), fits and inner
+        if inner is True or inner is False or (inner == _ANY_TEXT and type(item) is str):  # most values
+            data[key], fits = _plain(item), fits and inner is not False
             continue
         text = place_of(value, key)[2]
         if item is not None or (text == "" and key not in known):  # `A:` in env is empty text
@@ -124,8 +127,11 @@ def _read_mapping(value: Mapping[str, Any], schema: Schema) -> tuple[Any, bool]:
 
 def _read_scalar(value: Any, schema: Schema) -> tuple[Any, bool]:
     if "enum" in schema:
-        meant = [choice for choice in schema["enum"] if choice == value or _fold(choice) == _fold(value)]
-        return (meant[0], True) if meant else (value, False)
+        if value in schema["enum"]:
+            return value, True
+        return next(
+            ((choice, True) for choice in schema["enum"] if _fold(choice) == _fold(value)), (value, False)
+        )
     if isinstance(value, str):
         value = "" if "minLength" in schema and value.isspace() else value
         matches = "pattern" not in schema or re.search(schema["pattern"], value) is not None
@@ -163,9 +169,9 @@ def _takes(schema: Schema, value: Any) -> bool:
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    return [_plain(item) for item in value] if isinstance(value, (list, tuple)) else value
+    if not isinstance(value, (dict, list, tuple)):
+        return value
+    return {k: _plain(v) for k, v in value.items()} if isinstance(value, dict) else list(map(_plain, value))
 
 
 def _fold(value: Any) -> str:
@@ -175,7 +181,7 @@ def _fold(value: Any) -> str:
 def _regex_fault(value: Any) -> str:
     try:
         re.compile(value if isinstance(value, str) else "")
-    except _REGEX_ERRORS as error:
+    except (re.error, RecursionError, OverflowError, ValueError) as error:
         return str(error)
     return ""
 

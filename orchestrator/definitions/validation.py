@@ -29,8 +29,15 @@ def _read_experiment(path: Path) -> object:
     return read_experiment(path)
 
 
+def _read_srtslurm(path: Path) -> object:
+    from orchestrator.definitions.foreign.srt.cluster_file import as_profile
+
+    return as_profile(path)
+
+
 _READERS: Mapping[str, Callable[[Path], object]] = {
     "profile": lambda path: load_cluster(str(path)),
+    "srtslurm.yaml": _read_srtslurm,
     "overlay": read_overlay,
     "experiment": _read_experiment,
     "signatures": load_signatures,

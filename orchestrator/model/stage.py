@@ -134,6 +134,7 @@ class Hardware:
     gpu: str
     gpus_per_node: int
     nodes: int | None = None  # None means as many as the workers need
+    cpus_per_gpu: int | None = None  # None means the site's default
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ backend:
 """
 V2 = f"""{COMMON}\
 schema: 2
-resources: {{gpu_type: gb300}}
+resources: {{gpu_type: gb300, gpus_per_node: 4}}
 frontend: {{enable_multiple_frontends: false, args: {{router-mode: kv}}, placement: {{node: head}}}}
 dynamo: {{source: {{pypi: 1.4.2}}, request_plane: nats}}
 services: [{{name: etcd, type: etcd, placement: {{node: dedicated}}}}]
@@ -52,6 +52,17 @@ roles:
   decode: {{nodes: 2, workers: 1, env: {{FAST: 1}}, args: {{tp-size: 8, tokenizer-path: /model/tokens}}}}
 """
 BASE = "base:\n" + "".join(f"  {line}\n" for line in V1.splitlines())
+CLUSTER_FILE = """\
+default_account: team
+default_partition: batch
+default_time_limit: "04:00:00"
+use_exclusive_sbatch_directive: true
+default_sbatch_directives: {mem: 0, contiguous: ""}
+model_paths: {tiny: /models/Tiny}
+containers: {image: ./images/a.sqsh}
+default_mounts: {/data: /mnt}
+srtctl_root: /srt
+"""
 
 
 def test_layout_v1(folder):
@@ -131,6 +142,53 @@ def test_a_setup_script_comes_from_the_configs_folder(folder):
     assert case.mounts == (f"{folder.path}/configs:/configs",)
 
 
+def test_a_value_under_configs_brings_the_folder(folder):
+    file = folder.write("recipes/job.yaml", V1.replace("FAST: 1", "TUNED: /configs/tuned.json"))
+    (warning,) = folder.select(file).warnings
+    assert "/configs/tuned.json" in warning.message
+    folder.write("configs/tuned.json", "{}")
+    assert folder.one(file).cases[0].mounts == (f"{folder.path}/configs:/configs",)
+
+
+def test_cpus_for_each_gpu_and_a_nightly_dynamo_are_honoured(folder):
+    text = V1.replace("version: 1.4.2", "wheel: 1.2.0.dev1") + "sbatch_directives: {cpus-per-gpu: '16'}\n"
+    stage = folder.one(folder.write("job.yaml", text))
+    assert (stage.unsupported, plan(stage, Cluster("slurm")).sbatch["cpus-per-gpu"]) == ((), 16)
+    assert "ai-dynamo==1.2.0.dev1" in stage.cases[0].setup
+
+
+def test_the_later_keys_of_layout_v2(folder):
+    text = f"""{COMMON}\
+schema: 2
+resources: {{gpu_type: h100}}
+health_check: {{max_attempts: 9, fatal_log_markers: true}}
+post_eval: {{passthrough_env: [A]}}
+engine: {{type: trtllm, numa_memory_bind: true, numa_cpu_bind: false, publish_metrics: true}}
+roles: {{agg: {{nodes: 1, workers: 1, sidecar: false, args: {{tensor_parallel_size: 4}}}}}}
+"""
+    (stage,), (warning,) = folder.select(folder.write("job.yaml", text))
+    agg = stage.cases[0].roles["agg"]
+    assert (stage.unsupported, agg.numa_bind, agg.args) == ((), True, ("--publish-metrics",))
+    assert "gpus_per_node is missing" in warning.message
+
+
+def test_a_flag_that_is_false_is_left_out_as_in_srt_slurm(folder):
+    stage = folder.one(folder.write("job.yaml", V1.replace("tp-size: 8", "tp-size: 8, fast: false")))
+    assert "fast" not in stage.cases[0].roles["gen"].config
+
+
+def test_the_cluster_file_converts_to_a_profile(stagectl, tmp_path):
+    (tmp_path / "srtslurm.yaml").write_text(CLUSTER_FILE)
+    (tmp_path / "job.yaml").write_text(V1)
+    assert "stagectl convert" in stagectl("plan", "job.yaml", "--cluster", "srtslurm.yaml", code=2).stderr
+    left_out = stagectl("convert", "srtslurm.yaml", "--out", "site.yaml").stderr
+    assert re.findall(r":(\d+): warning: (\w+)", left_out) == [("3", "default_time_limit")]
+    (planned,) = stagectl.json("plan", "job.yaml", "--cluster", "site.yaml")["stages"]
+    flags = {"account": "team", "partition": "batch", "exclusive": True, "contiguous": True, "segment": 4}
+    assert flags.items() <= planned["sbatch"].items()
+    assert all(word in repr(planned) for word in ("/models/Tiny", f"{tmp_path}/images/a.sqsh", "/data:/mnt"))
+
+
 def test_overrides(folder):
     overrides = """\
 zip_override_size:
@@ -172,6 +230,9 @@ def test_a_sweep(folder):
         (V1 + "profiling: {type: torch}\n", "profiling.type"),
         (V1 + "sbatch_directives: {mem: 0, comment: hi}\n", "sbatch_directives.mem"),
         (V1 + "enviroment: {A: b}\n", "did you mean environment?"),
+        (V1.replace("req_rate: '300'", "use_chat_templat: false"), "did you mean use_chat_template?"),
+        (V2.replace("kv_events: true", "sidecar: true"), "roles.prefill.sidecar"),
+        (V2.replace("engine: sglang", "engine: {type: sglang, numa_cpu_bind: true}"), "numa_cpu_bind"),
         (V2.replace("kv_events: true", "restart: always"), "roles.prefill.restart"),
         (V2.replace("type: etcd", "type: mooncake-master"), "services.0.type"),
     ],

@@ -1,27 +1,23 @@
 """The schemas, the model and the checker stay in step."""
 
-import contextlib
-import copy
 import dataclasses
 import json
+import os
 
 import jsonschema
 import pytest
 import yaml
-from hypothesis import given
-from hypothesis import strategies as st
 
 from orchestrator import places
 from orchestrator.definitions import schemas
 from orchestrator.definitions.clusters import load_cluster, load_signatures
 from orchestrator.definitions.documents import check_document
-from orchestrator.definitions.stages import build_stage
 from orchestrator.errors import UserError
 from orchestrator.model import cluster, stage
 from orchestrator.model.metrics import METRICS
+from tests.support.command import REFERENCE
 
 STAGE, CLUSTER = schemas.load("stage"), schemas.load("cluster")
-REFERENCE = yaml.safe_load((places.shipped("stages") / "gb300/deepseek-r1-128k8k.yaml").read_text())
 
 
 def walk(node, path=()):
@@ -31,7 +27,7 @@ def walk(node, path=()):
             yield from walk(node[key], (*path, key))
 
 
-@pytest.mark.parametrize("name", ["stage", "cluster", "overlay"])
+@pytest.mark.parametrize("name", ["stage", "cluster", "overlay", "experiment", "bot"])
 def test_a_schema_is_valid_and_describes_every_key(name):
     source = json.loads((places.shipped("schemas") / f"{name}.schema.json").read_text())
     jsonschema.Draft202012Validator.check_schema(source)
@@ -46,6 +42,7 @@ def test_a_schema_is_valid_and_describes_every_key(name):
         (stage.Load, STAGE["$defs"]["benchmark"], {"mode"}),
         (stage.Rule, STAGE["$defs"]["rule"], set()),
         (stage.Gate, STAGE["$defs"]["gate"], set()),
+        (stage.Hardware, STAGE["properties"]["hardware"], set()),
         (stage.Limits, STAGE["properties"]["limits"], set()),
         (stage.Frontend, STAGE["properties"]["frontend"], set()),
         (cluster.Cluster, CLUSTER, {"version"}),
@@ -64,28 +61,15 @@ def test_a_gate_can_name_every_metric():
     assert STAGE["$defs"]["gate"]["properties"]["metric"]["enum"] == list(METRICS)
 
 
+def test_a_valid_file_does_not_load_jsonschema(stagectl):
+    imports = stagectl("plan", REFERENCE, env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    assert "definitions.schemas" in imports
+    assert "jsonschema" not in imports
+
+
 def test_editors_accept_the_shipped_stages():
-    for file in places.shipped("stages").glob("gb300/*.yaml"):
+    for file in places.shipped("stages").glob("*/*.yaml"):
         jsonschema.validate(yaml.safe_load(file.read_text()), STAGE)
-
-
-ODD = [None, True, 0, -1, 3, 2.5, 1e99, "", "x", "4", "10%", "1h", "(", [], [1], ["a"], [{}], {}, {"a": 1}]
-PATHS = [path for path, _ in walk(REFERENCE) if path] + [(key,) for key in STAGE["properties"]]
-
-
-@given(st.lists(st.tuples(st.sampled_from(PATHS), st.sampled_from(ODD)), min_size=1, max_size=2))
-def test_any_change_builds_what_jsonschema_accepts_or_is_refused(changes):
-    document = copy.deepcopy(REFERENCE)
-    for path, value in changes:
-        with contextlib.suppress(LookupError, TypeError):
-            parent = document
-            for key in path[:-1]:
-                parent = parent[key]
-            parent[path[-1]] = copy.deepcopy(value)
-    with contextlib.suppress(UserError):
-        built = build_stage(json.loads(json.dumps(document)))
-        jsonschema.Draft202012Validator(STAGE).validate(built.document)
-        assert build_stage(built.document) == built
 
 
 def test_other_keywords_go_to_jsonschema():

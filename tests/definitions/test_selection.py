@@ -94,6 +94,13 @@ def test_a_name_that_two_files_hold_is_refused(stages):
             stages.select(word)
 
 
+def test_a_name_that_a_matrix_gives_twice_is_refused(folder):
+    folder.stage("matrix: {env.A: [x y, x/y]}")
+    for word in ("small-Ax_y", "*", folder.path):
+        with pytest.raises(UserError, match="duplicate name"):
+            folder.select(word)
+
+
 def test_selectors_choose_among_the_cases_of_a_stage(folder):
     folder.stage("cases: [{selector: a}, {selector: b}, {selector: c, waived: slow}]")
 

@@ -108,6 +108,7 @@ def test_durations(folder, text, seconds):
         (None, RULE + "    ranks: [8]\n", 19, ["rank 8", "0 to 7"]),
         (None, RULE.replace("gen", "agg"), 17, ["agg, which has no workers"]),
         (None, "gate: {metric: output_token_per_s}\n", 15, ["did you mean 'output_tokens_per_s'"]),
+        (None, "frontend: {config: {replicas: many}}\n", 15, ["replicas must be a whole number"]),
         (None, "gate: {concurrency: 4}\n", 15, ["concurrency 4", "[16]"]),
         (None, "cases: [{selector: a}, {selector: a}]\n", 15, ["duplicate selector"]),
         (None, "cases: [{hardware: {nodes: 9}}]\n", 15, ["belongs to the stage"]),

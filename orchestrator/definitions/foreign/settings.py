@@ -19,6 +19,7 @@ POSITIVE: Schema = {"type": "integer", "minimum": 1}
 NUMBER: Schema = {"type": "number"}
 WORDS: Schema = {"type": "array", "items": TEXT}
 ENV: Schema = {"type": "object", "additionalProperties": TEXT}
+_ANY_OF_TYPE = {str: TEXT, bool: FLAG}  # these need no check
 
 FROM_ZERO = "to that client it means lengths from zero up, and to stagectl fixed ones"
 
@@ -45,7 +46,7 @@ class Settings:
         """The value as the schema's type. A wrong one is reported, and the default stands in for it."""
         self.asked.setdefault(key, None)
         value = self.data.get(key)
-        if value is None or schema is None:
+        if value is None or schema is None or schema is _ANY_OF_TYPE.get(type(value)):
             return default if value is None else value
         value, problems, _ = check(value, schema, self.path + key, self.place(key))
         self.notes.problems += problems
@@ -61,16 +62,15 @@ class Settings:
 
     def mapping(self, key: str) -> Map:
         """A free-form mapping, with its places."""
-        value = self.get(key, default={})
-        if not isinstance(value, dict):
+        value = self.get(key)
+        if value is not None and not isinstance(value, dict):
             self.report(key, f"{self.path}{key} must be a mapping", "indent its keys below it")
         return Map(value if isinstance(value, dict) else None)
 
     def section(self, key: str) -> Settings:
-        section = self.asked.get(key) or Settings(
-            self.mapping(key), self.notes, f"{self.path}{key}.", self.place(key)
-        )
-        self.asked[key] = section
+        if (section := self.asked.get(key)) is None:
+            section = Settings(self.mapping(key), self.notes, f"{self.path}{key}.", self.place(key))
+            self.asked[key] = section
         return section
 
     def items(self, key: str) -> list[Settings]:
@@ -110,7 +110,7 @@ class Settings:
 
     def refuse_if_set(self, why: str, *keys: str) -> None:
         for key in keys:
-            if self.get(key) and self.get(key) not in ("false", "False"):
+            if (value := self.get(key)) and value not in ("false", "False"):
                 self.refuse(key, why)
 
     def refuse_rest(self) -> None:
@@ -132,9 +132,10 @@ def tolerated(duplicates: Iterable[Problem]) -> list[Problem]:
 
 
 def _is_off(value: Any) -> bool:
+    """`false` does not count: it may switch off something that is on by default."""
     if isinstance(value, dict):
         return not value or value.get("enabled") is False
-    return value is None or value is False or value in ("", [])
+    return value is None or value in ("", [])
 
 
 def is_filled(value: Any) -> bool:

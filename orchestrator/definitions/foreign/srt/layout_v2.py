@@ -24,7 +24,7 @@ def as_v1(recipe: Map, notes: Notes) -> Map:
     top = Settings(recipe, notes)
     if top.get("schema", TEXT, "1") not in ("1", "2"):
         top.refuse("schema", "stagectl reads layouts 1 and 2")
-    result = without(recipe, ["schema", "engine", "roles", "services"])
+    result = without(recipe, ["engine", "roles", "services"])
     for part in (_engine(top), _services(top), _source(top), _placements(top)):
         result = merge(result, part, null_deletes=True) if part else result
     return result
@@ -49,8 +49,13 @@ def _engine(top: Settings) -> Mapping[str, Any]:
         spec.copy(backend, **{f"{long}_environment": "env", f"{long}_extra_args": "extra_args"})
         for key, setting in ((f"{kind}_config", "args"), ("kv_events_config", "kv_events")):
             backend = merge(backend, {key: spec.copy(Map(), **{long: setting})})
+        spec.refuse_if_set("stagectl starts no Dynamo sidecar", "sidecar")
+        spec.refuse_if_set("all roles share the image and srun's flags", "container", "srun_options")
         spec.ignore("critical")  # every worker is critical here, which can only censor more
     roles.refuse_rest()
+    if specs and top.mapping("resources").get("gpus_per_node") is None:
+        message = "resources.gpus_per_node is missing, so 4 counts, whatever srtslurm.yaml says"
+        top.report("resources", message, "add it", "warning")
     return {"backend": backend, "resources": resources} if specs or engines else {}
 
 
@@ -62,7 +67,9 @@ def _services(top: Settings) -> Mapping[str, Any]:
             if service.section("placement").get("node") == "dedicated":
                 infra["etcd_nats_dedicated_node"] = True
             service.section("options").copy(infra, nats_max_payload_mb="max_payload_mb")
-            service.ignore("name")
+            service.ignore("name", "critical")
+            if service.get("enabled") is False:
+                service.refuse("enabled", "stagectl starts what Dynamo needs")
             service.refuse_rest()
         elif kind not in _EXPORTERS and service.get("enabled") is not False:
             service.refuse("type" if "type" in service.data else "name", "stagectl starts only etcd and NATS")
@@ -76,7 +83,7 @@ def _source(top: Settings) -> Mapping[str, Any]:
     source = top.section("dynamo").section("source")
     dynamo = source.copy(Map({"source": None}), version="pypi", wheel="wheel", top_of_tree="top_of_tree")
     source.copy(dynamo, hash="rev" if source.get("rev") else "git", cargo_patches="patches")
-    source.ignore("git")
+    source.ignore("git", "sha")
     source.refuse_rest()
     return {"dynamo": dynamo} if source.data else {}
 

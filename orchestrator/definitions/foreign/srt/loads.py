@@ -16,7 +16,7 @@ _OTHER_TYPES = (
 def loads(benchmark: Settings, client_folder: str | None) -> list[Map]:
     kind = benchmark.get("type", TEXT, "manual")
     load = Map({"client": "sa-bench", "input_tokens": 1024, "output_tokens": 1024})
-    load["env"] = {"SA_BENCH_DIR": client_folder} if client_folder else None
+    load["env"] = merge({"SA_BENCH_DIR": client_folder}, benchmark.mapping("env"))
     if kind != "sa-bench":
         guess = "".join(f"; did you mean {near}?" for near in nearest(kind, ("sa-bench", *_OTHER_TYPES)))
         why = (

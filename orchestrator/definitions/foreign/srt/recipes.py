@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import os
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from orchestrator.definitions.documents import beside
 from orchestrator.definitions.drafts import Draft
 from orchestrator.definitions.foreign.settings import (
     COUNT,
@@ -33,6 +35,9 @@ _ENGINES = ("trtllm", "sglang", "vllm", "mocker")
 _OWN_FRONTENDS = {"trtllm_serve": "trtllm", "sglang": "sglang", "sglang-router": "sglang", "vllm": "vllm"}
 _SET_BY_THE_PLAN = ("model-path", "model_path", "nccl-port", "nccl_port", "host", "port", "connector")
 _HARMLESS_FLAGS = ("mail-user", "mail-type", "comment", "job-name", "output", "error", "segment")
+_NO_EFFECT = ("schema", "lock", "identity", "telemetry", "reporting", "output", "enable_config_dump")
+_NO_EFFECT_IN_BACKEND = ("sequential_node_start", "served_model_name", "gpu_type", "numa_memory_bind")
+_SA_BENCH = "src/srtctl/benchmarks/scripts/sa-bench"  # it ships with srt-slurm, and with no engine
 _MOCKER = {"engine_type": "vllm", "speedup_ratio": 100.0, "data_parallel_size": 1, "max_num_seqs": 256}
 _MOCKER |= {"num_gpu_blocks_override": 16384, "max_num_batched_tokens": 8192}
 _MOCKER |= dict.fromkeys(("decode_speedup_ratio", "block_size", "num_workers", "startup_time"))
@@ -47,24 +52,35 @@ _CONNECTORS = {
 }
 
 
+class _Origin(NamedTuple):
+    file: Path
+    folders: Sequence[str]  # above the file, the nearest first
+    client: str | None  # the folder of sa-bench
+
+
+def _nearest(folders: Sequence[str], names: Sequence[str]) -> str | None:
+    return next(filter(os.path.exists, (f"{folder}/{name}" for folder in folders for name in names)), None)
+
+
 def read_recipes(data: Map, file: Path, found: Iterable[Problem]) -> Iterator[tuple[Draft, Variant]]:
+    folders = [str(folder) for folder in file.absolute().parents]
+    origin = _Origin(file, folders, _nearest(folders, [_SA_BENCH]))
     for number, variant in enumerate(variants(data)):
         notes = Notes(str(file), tolerated(found))
-        document = _Recipe(Settings(as_v1(variant.recipe, notes), notes), file).document()
+        document = _Recipe(Settings(as_v1(variant.recipe, notes), notes), origin).document()
         problems: dict[str | None, list[Problem]] = {None: notes.problems}
         yield Draft(document, str(file), problems, variant.keys, foreign=True, number=number), variant
 
 
 class _Recipe:
-    def __init__(self, top: Settings, file: Path) -> None:
-        self.top, self.file = top, file
+    def __init__(self, top: Settings, origin: _Origin) -> None:
+        self.top, (self.file, self.folders, self.client) = top, origin
         self.resources, self.backend = top.section("resources"), top.section("backend")
         self.frontend, self.dynamo = top.section("frontend"), top.section("dynamo")
         self.per_node: int = self.resources.get("gpus_per_node", POSITIVE, 4)
         self.gpu: str = self.resources.get("gpu_type", TEXT) or "GPU"
         self.engine: str = self.backend.get("type", TEXT, "sglang")
         self.frontend_type: str = self.frontend.get("type", TEXT, "dynamo")
-        self.client = _client_folder(file.absolute().parent)
         self.is_dynamo = _OWN_FRONTENDS.get(self.frontend_type) != self.engine
         if self.engine not in _ENGINES:
             self.backend.refuse("type", "stagectl has no such engine; the plan shows the mocker in its place")
@@ -97,7 +113,7 @@ class _Recipe:
         text = text if is_confined() else os.path.expandvars(text)
         if "$" in text:
             settings.refuse(key, "it names a variable that is not set")
-        return text
+        return beside(text, None)
 
     def topology(self) -> Map:
         resources, document = self.resources, Map()
@@ -119,6 +135,7 @@ class _Recipe:
         document["frontend"] = self.front(count)
         hardware = Map({"gpu": self.gpu, "gpus_per_node": self.per_node})
         hardware.put("nodes", count + self.reserved_nodes(), resources.place(f"{ROLES[names[0]][0]}_nodes"))
+        self.top.section("sbatch_directives").copy(hardware, cpus_per_gpu="cpus-per-gpu")
         document.put("hardware", hardware, self.top.place("resources"))
         return document
 
@@ -163,14 +180,29 @@ class _Recipe:
         role = Map({"env": self.env(backend, f"{long}_environment")})
         role["args"] = backend.get(f"{long}_extra_args", WORDS)
         if self.engine == "trtllm":
-            if backend.get("publish_events_and_metrics", FLAG) and self.is_dynamo:
-                role["args"] = [*(role["args"] or ()), "--publish-events-and-metrics"]
-            grace = self.gpu.lower() in ("gb200", "gb300")
-            role["numa_bind"] = backend.get("numa_memory_bind", FLAG, grace) and name != "agg"
+            publish = [
+                key for key in ("publish_events_and_metrics", "publish_metrics") if backend.get(key, FLAG)
+            ]
+            if publish and self.is_dynamo:
+                role["args"] = [*(role["args"] or ()), f"--{publish[0].replace('_', '-')}"]
+            role["numa_bind"] = self.binds_memory(name)
         elif self.engine in _ENGINES:
-            config = merge(self.flags(name, config), without(config, _SET_BY_THE_PLAN))
+            off = [
+                key for key, value in config.items() if value is False
+            ]  # srt-slurm gives no flag for these
+            config = merge(self.flags(name, config), without(config, [*_SET_BY_THE_PLAN, *off]))
         role["config"] = _with_our_paths(config) if self.engine in _ENGINES else None
         return role
+
+    def binds_memory(self, name: str) -> bool:
+        """Only layout v2 binds an aggregated worker, and only when it is told to."""
+        if self.backend.get("numa_memory_bind") == "local":
+            self.backend.refuse("numa_memory_bind", "stagectl binds to NUMA nodes 0 and 1, or not at all")
+            return False
+        written = self.backend.get("numa_memory_bind", FLAG)
+        if name == "agg":
+            return bool(written) and self.top.get("schema", TEXT) == "2"
+        return self.gpu.lower() in ("gb200", "gb300", "vrnvl72") if written is None else bool(written)
 
     def flags(self, name: str, config: Mapping[str, Any]) -> dict[str, Any]:
         """The flags that srt-slurm makes from the backend's own fields."""
@@ -234,11 +266,23 @@ class _Recipe:
         frontend.refuse_if_set("nginx only takes turns here", "nginx_session_affinity")
         return {"replicas": count, "nginx-image": image}
 
-    def configs_folder(self) -> Path | None:
-        """srt-slurm's support files, which recipes expect at /configs."""
-        name = self.top.get("setup_script", TEXT, "")
-        folders = (parent / "configs" for parent in self.file.absolute().parents) if name else ()
-        return next((f for f in folders if any(os.path.isfile(f / d / name) for d in ("", "patches"))), None)  # noqa: PTH113
+    @functools.cached_property
+    def configs_folder(self) -> str | None:
+        """srt-slurm's support files, which recipes expect at /configs. None where this one uses none."""
+        script = self.top.get("setup_script", TEXT)
+        used = sorted(set(re.findall(r"/configs(?<![\w}]/configs)/?([\w.-]*)", str(self.top.data))))[:20]
+        names = [script, f"patches/{script}"] if script else used
+        found = _nearest(self.folders, [f"configs/{name}" for name in names])
+        if found or script or not used:
+            return found and found.rpartition("/configs/")[0] + "/configs"
+        if self.client:
+            return self.client.removesuffix(_SA_BENCH) + "configs"
+        for name in [name for name in used if "." in name]:  # the others are caches, which start empty
+            message = f"the recipe uses /configs/{name}, and no configs folder above it holds that"
+            self.top.report(
+                "name", message, "mount srt-slurm's configs at /configs in the profile", "warning"
+            )
+        return None
 
     def mounts(self) -> list[str]:
         top = self.top
@@ -248,22 +292,20 @@ class _Recipe:
             if "{" in mounts[-1]:
                 top.refuse("container_mounts", f"the placeholder in {host}:{inside} is not filled in")
         mounts += [f"{self.client}:{self.client}:ro"] if self.client else []
-        return mounts + [f"{folder}:/configs" for folder in [self.configs_folder()] if folder]
+        return mounts + ([f"{self.configs_folder}:/configs"] if self.configs_folder else [])
 
     def setup(self) -> str:
         lines, dynamo = [], self.dynamo
         if script := self.top.get("setup_script", TEXT):
-            folder = self.configs_folder()
-            if folder is None:
+            if self.configs_folder is None:
                 self.top.refuse("setup_script", "no configs folder above the recipe holds it")
-            inside = "/configs" if folder is None or (folder / script).is_file() else "/configs/patches"
-            lines.append(f"bash {shlex.quote(f'{inside}/{script}')}")
-        version, sources = (
-            dynamo.get("version", TEXT, "0.8.0"),
-            ("hash", "top_of_tree", "wheel", "cargo_patches"),
-        )
+            is_patch = os.path.isfile(f"{self.configs_folder}/patches/{script}")  # noqa: PTH113
+            is_patch &= not os.path.isfile(f"{self.configs_folder}/{script}")  # noqa: PTH113
+            lines.append("bash " + shlex.quote(f"/configs/{'patches/' * is_patch}{script}"))
+        version = dynamo.get("version", TEXT, "0.8.0")
+        version, sources = dynamo.get("wheel", TEXT, version), ("hash", "top_of_tree", "cargo_patches")
         if dynamo.get("install", FLAG, True) and self.frontend_type == "dynamo":
-            dynamo.refuse_if_set("stagectl installs only released versions of Dynamo", *sources)
+            dynamo.refuse_if_set("stagectl does not build Dynamo from its source", *sources)
             if not any(map(dynamo.get, sources)):
                 lines.append(_install(version))
         dynamo.ignore(*sources)
@@ -274,44 +316,38 @@ class _Recipe:
         if time := slurm.get("time_limit", TEXT):
             limits.put("total", _slurm_time(time), (*slurm.place("time_limit")[:2], None))
         if health.data:
-            limits["startup"] = health.get("max_attempts", POSITIVE, 180) * health.get(
-                "interval_seconds", POSITIVE, 10
-            )
+            polls = health.get("max_attempts", POSITIVE, 180)
+            limits["startup"] = polls * health.get("interval_seconds", POSITIVE, 10)
+        health.ignore("fatal_log_markers")  # a dead rank is noticed without them
+        health.refuse_if_set("an overlay's rule with `ranks: none` does that", "extra_fatal_log_patterns")
         slurm.from_profile("partition", "account")
         return limits
 
     def refuse_the_rest(self) -> None:
         top, backend = self.top, self.backend
-        top.ignore(
-            "lock", "identity", "telemetry", "reporting", "output", "enable_config_dump", "description"
-        )
+        top.ignore(*_NO_EFFECT, "description", "post_eval")
         for name, key in (("sbatch", "sbatch_directives"), ("srun", "srun_options")):
             flags = top.section(key)
-            for flag in [flag for flag in flags.data if flag not in _HARMLESS_FLAGS]:
-                flags.refuse(flag, f"it belongs under `{name}:` in the cluster profile")
             flags.ignore(*_HARMLESS_FLAGS)
+            for flag in [flag for flag in flags.data if flag not in flags.asked]:
+                flags.refuse(flag, f"it belongs under `{name}:` in the cluster profile")
         if top.section("profiling").get("type", TEXT, "none") != "none":
             top.section("profiling").refuse("type", "use `run --nsys` instead")
-        top.section("observability").refuse_if_set("its logging and tracing are not switched on", "enabled")
+        top.section("observability").refuse_if_set(
+            "its logging and tracing are not switched on", "enabled", "enable_otel"
+        )
         top.ignore("profiling", "observability")
         self.resources.refuse_if_set("a stage is one ordinary Slurm job", "het_jobs")
+        self.dynamo.refuse_if_set("stagectl starts no Dynamo sidecar", "sidecar")
+        self.frontend.refuse_if_set("stagectl binds no CPUs", "numa_bind")
+        backend.refuse_if_set("stagectl binds no CPUs", "numa_cpu_bind")
         backend.refuse_if_set("stagectl starts no Mooncake store", "mooncake_kv_store")
         if backend.get("dp_launch_mode", TEXT, "per_node") != "per_node":
             backend.refuse("dp_launch_mode", "stagectl starts one process for each node")
-        backend.ignore(
-            "sequential_node_start", "served_model_name", "set_cuda_visible_devices", "numa_memory_bind"
-        )
-        backend.ignore(
-            *(f"{engine}_config" for engine in _ENGINES),
-            *(backend.data if self.engine not in _ENGINES else ()),
-        )
+        backend.ignore(*_NO_EFFECT_IN_BACKEND, "set_cuda_visible_devices", "set_visible_devices")
+        backend.ignore(*(f"{engine}_config" for engine in _ENGINES))
+        backend.ignore(*(backend.data if self.engine not in _ENGINES else ()))
         top.refuse_rest()
-
-
-def _client_folder(folder: Path) -> str | None:
-    """sa-bench ships with srt-slurm, and with no engine."""
-    paths = (f"{parent}/src/srtctl/benchmarks/scripts/sa-bench" for parent in (folder, *folder.parents))
-    return next(filter(os.path.isdir, paths), None)
 
 
 def _install(version: str) -> str:
