@@ -22,7 +22,6 @@ from orchestrator.supervisor.progress import Progress
 from orchestrator.supervisor.scripts import Placeholders
 from orchestrator.supervisor.steps import TICK, CaseSteps
 
-_LAUNCH_LIMIT = 300.0  # for a step's ranks to start, where no container has to be unpacked first
 _ECHOES = 0.2  # after a fault: time for the report of its cause, which may be a moment behind
 _GRACE = 1.0  # for servers to stop after a fault, when nothing depends on how they do
 _VERSION_WAIT = 5.0
@@ -184,14 +183,10 @@ class CaseRun:
             raise self._fault("worker_died", message, probe.step)
 
     def _check_limits(self) -> None:
-        now, limits, steps = time.monotonic(), self._job.plan.limits, self._steps
-        # A set-up step may first have to pull its image.
-        prompt = (running for running in steps.started if running.step.role not in ("setup", "version"))
-        for running in (steps.nodes.agent, *prompt):
-            begun = running.heard("node" if running is steps.nodes.agent else "started")
-            if len(begun) < running.step.tasks and now > running.began + _LAUNCH_LIMIT:
-                message = f"{running.step.name} was not launched within {now - running.began:.0f} s"
-                raise Fault("timeout", "infrastructure", message, worker=running.step.name, retry=True)
+        now, limits = time.monotonic(), self._job.plan.limits
+        if late := self._steps.overdue():
+            message = f"{late.step.name} was not launched within {now - late.began:.0f} s"
+            raise Fault("timeout", "infrastructure", message, worker=late.step.name, retry=True)
         if now > min(self._ready_by, self._job.deadline):
             name, seconds = ("startup", limits.startup) if now > self._ready_by else ("total", limits.total)
             step, state = self._awaited()

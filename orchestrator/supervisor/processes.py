@@ -29,6 +29,7 @@ _JOB_OPTIONS = (
 _NO_CONTROLLER = re.compile(
     rb"Unable to contact slurm controller|Socket timed out|standby mode|Zero Bytes|Rate limit exceeded"
 )
+_QUEUED = re.compile(rb"step creation \w+ disabled(?!.*Step created)", re.DOTALL)
 _OUTAGE = 600.0  # for so long, a step that the controller does not answer for is started again
 _RECOVERY = 30.0  # a controller that is just back refuses steps until its nodes have reported to it
 _AFTER_A_PAUSE = ("sh", "-c", 'sleep 2; exec "$@"', "sh")
@@ -132,12 +133,19 @@ class Processes:
                 self._selector.register(process.stdout, selectors.EVENT_READ, running)
                 running.processes.append(process)
 
+    def is_queued(self, running: RunningStep) -> bool:
+        """srun waits for resources without end. Slurm 24.11 does so even for more than the job has."""
+        return self._srun_says(running, _QUEUED)
+
+    def _srun_says(self, running: RunningStep, pattern: re.Pattern[bytes]) -> bool:
+        errors = logs.blocks(self._folder / running.step.log("srun"), running.errors_from)
+        return any(pattern.search(block) for _, block in errors)
+
     def _met_an_outage(self, running: RunningStep) -> bool:
         """Servers that have loaded for an hour are worth waiting for the controller."""
         if running.killed or any(running.said.values()) or time.monotonic() > running.asked + _OUTAGE:
             return False
-        errors = logs.blocks(self._folder / running.step.log("srun"), running.errors_from)
-        if any(_NO_CONTROLLER.search(block) for _, block in errors):
+        if self._srun_says(running, _NO_CONTROLLER):
             running.patient_until = time.monotonic() + _RECOVERY
         return time.monotonic() < running.patient_until
 

@@ -17,6 +17,8 @@ from orchestrator.supervisor.processes import Message, Processes, RunningStep
 from orchestrator.supervisor.scripts import Placeholders
 
 TICK = 0.05
+_LAUNCH_LIMIT = 300.0  # for a step's ranks to start
+_QUEUE_LIMIT = 60.0  # for Slurm to find room for a step, once the agent has shown that the nodes are ready
 _RANKS_FOLLOW = 1.0  # how long ranks get to end by themselves, once their server has
 _EXIT_WAIT = 3.0  # and a server, once it has confirmed its shutdown
 _KILL_WAIT = 5.0
@@ -51,6 +53,23 @@ class CaseSteps:
     def start(self, step: Step) -> RunningStep:
         command = scripts.write(step, self._values, self._folder)
         return self._processes.start(step, [*map(self._values.fill, step.srun)], command)
+
+    def overdue(self) -> RunningStep | None:
+        """A step whose ranks should have started by now."""
+        for running in self._processes.running.values():
+            role, waited = running.step.role, time.monotonic() - running.began
+            begun = running.heard("node" if role == "agent" else "started")
+            if running.status is not None or len(begun) == running.step.tasks:
+                continue
+            if waited > _LAUNCH_LIMIT and role not in ("setup", "version"):  # set-up may be pulling an image
+                return running
+            if (
+                waited > _QUEUE_LIMIT
+                and role not in ("agent", "version")
+                and self._processes.is_queued(running)
+            ):
+                return running
+        return None
 
     def listen(self, timeout: float = TICK) -> None:
         for message in self._processes.listen(timeout):

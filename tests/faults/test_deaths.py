@@ -114,13 +114,19 @@ def test_an_engine_that_is_not_installed(local):
 
 
 def test_a_step_that_slurm_does_not_launch(on_slurm):
-    on_slurm.profile["srun"] = {"cpus-per-task": 999}
+    on_slurm.profile["srun"] = {"gres": "gpu:no-such-kind:1"}
     assert gist(on_slurm({}, code=4), "signature", "retry") == (
         "setup_failed",
         "infrastructure",
         "step-not-launched",
         True,
     )
+
+
+@pytest.mark.soak
+def test_a_step_that_waits_for_another_steps_resources(on_slurm):
+    on_slurm.profile["srun"] = {"overlap": False}
+    assert gist(on_slurm({}), "signature")[1:] == ("definition", "step-waits")
 
 
 def test_a_step_is_started_again_after_an_outage_and_sruns_chatter_is_no_report(on_slurm, monkeypatch):
