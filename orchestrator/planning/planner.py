@@ -185,6 +185,7 @@ class _CasePlanner:
             output_tokens=client.output_tokens(load),
             done_log=client.done_log,
             failed_log=client.failed_log,
+            counts=client.counts,
             fingerprint=files.digest(_stated(settings))[:16],
             settings=codec.encode(settings),
         )

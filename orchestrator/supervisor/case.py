@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from orchestrator.evidence import counts
 from orchestrator.evidence.rules import Breach
 from orchestrator.model import codec
 from orchestrator.model.attempt import Status
@@ -47,7 +48,7 @@ class Context:
 
 class CaseRun:
     def __init__(self, case: CasePlan, job: Context) -> None:
-        folder = job.folder / case.folder
+        self._folder = folder = job.folder / case.folder
         self._case, self._job, self._journal = case, job, job.journal
         self._values = Placeholders({**job.names, "case.dir": str(folder), "case.mark": os.urandom(12).hex()})
         self._monitor = LogMonitor(case, folder)
@@ -77,7 +78,7 @@ class CaseRun:
 
     def _measure(self) -> None:
         nodes = self._steps.nodes
-        self._until(lambda: nodes.have_reported(self._job.folder / self._case.folder))
+        self._until(lambda: nodes.have_reported(self._folder))
         nodes.inspect()
         nodes.fill_in(self._values)
         for step in self._case.setup:
@@ -121,7 +122,7 @@ class CaseRun:
 
     def _run_load(self, load: LoadPlan) -> None:
         step, nodes = load.step, self._steps.nodes
-        (self._job.folder / self._case.folder / step.name).mkdir()
+        (self._folder / step.name).mkdir()
         self._journal.note("load", step=step.name, data=self._monitor.sizes())
         self._monitor.begin_load(load)
         before, client = self._tokens(), self._steps.start(step)
@@ -139,6 +140,8 @@ class CaseRun:
         self._until(lambda: nodes.answered(finished))
         if client.failed or self._monitor.requests_failed:
             raise self._fault("failed_requests", f"{step.name} reports failed requests", step)
+        if load is not self._case.loads[-1] and (wrong := counts.contradiction(load, self._folder)):
+            raise self._fault(*wrong, step)
 
     def _until(self, done: Callable[[], object], at_most: float = math.inf) -> None:
         """Wait, and meanwhile watch for everything that ends a case."""
