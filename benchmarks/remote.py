@@ -1,4 +1,4 @@
-"""What ssh adds: first contact, a later command, and a cancel. Needs root, sshd and tcsh.
+"""What ssh adds: first contact, a later command, mirroring logs, and a cancel. Needs root, sshd and tcsh.
 
 Run from the repository's root: python -m benchmarks.remote
 """
@@ -22,6 +22,18 @@ def seconds(action):
     return time.monotonic() - began
 
 
+def mirroring(stagectl, folder, megabytes):
+    """A `watch` of a run that is over, and has gained a log."""
+    name = f"logs-{megabytes}"
+    write_stage(folder, simulator={"speedup": 1e6, "load_s": 0})
+    stagectl("run", "stage.yaml", "--simulate", "--run-id", name, "--cluster", "far.yaml")
+    with (folder / "work/runs" / name / "large.log").open("w") as log:
+        log.writelines(
+            f"iteration {n:>20} took {n * 7919 % 1000:>10} ms\n" for n in range(megabytes * 20_000)
+        )
+    return seconds(lambda: stagectl("watch", name))
+
+
 def measure(folder, slurm):
     stagectl, where = Stagectl(folder), ("--cluster", "far.yaml")
     profile = {"version": 1, "name": "far", "workdir": str(folder / "work"), "login": {"hosts": "login"}}
@@ -29,9 +41,11 @@ def measure(folder, slurm):
     first, *later = (seconds(lambda: stagectl("status", "--all", *where)) for _ in range(6))
     print(f"first contact, with the installation: {first:.1f} s")
     print(f"a later status, median of {len(later)}: {statistics.median(later):.2f} s")
+    usual, large = (mirroring(stagectl, folder, megabytes) for megabytes in (20, 200))
+    print(f"mirroring 20 MB of logs: {usual:.1f} s; 200 MB: {large:.1f} s ({large / usual:.1f}x)")
     write_stage(folder, setup="echo up; sleep 600")
     run = stagectl.start("run", "stage.yaml", "--simulate", "--out", "out", *where)
-    until(lambda: any(log.read_text() for log in folder.glob("work/runs/*/stages/*/*/*/logs/setup.0.log")))
+    until(lambda: any(log.read_text() for log in folder.glob("work/runs/2*/stages/*/*/*/logs/setup.0.log")))
     run.terminate()
     emptied = seconds(lambda: until(lambda: not slurm.jobs()))
     ended = emptied + seconds(run.wait)

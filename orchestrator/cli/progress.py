@@ -49,6 +49,7 @@ def describe_run(run: RunStatus, stages: Sequence[StageStatus], outage: Outage |
     yield from map(text.clean, filter(None, [run.headline]))
     for stage in stages:
         yield f"  {text.clean(stage.name)}\n    {describe(stage)}"
+        yield from [f"    {text.clean(stage.message)}"] if stage.message else []
     if len(stages) > 1:
         yield _totals(stages)
     if outage:
@@ -93,7 +94,7 @@ class Progress(contextlib.AbstractContextManager["Progress"]):
             if not sys.stderr.isatty():
                 self._print(read, outage)
             elif self._open:
-                self._draw(outage)
+                self._draw(read, outage)
         self._outage = outage
 
     def _read(self) -> list[StageStatus]:
@@ -125,7 +126,7 @@ class Progress(contextlib.AbstractContextManager["Progress"]):
                 self._printed[seen.name] = (key, time.monotonic())
                 _say(f"{text.clean(seen.name)}: " * (len(self._seen) > 1) + describe(seen))
 
-    def _draw(self, outage: Outage | None) -> None:
+    def _draw(self, read: Sequence[StageStatus], outage: Outage | None) -> None:
         from rich.console import Console
         from rich.live import Live
 
@@ -133,15 +134,19 @@ class Progress(contextlib.AbstractContextManager["Progress"]):
             console = Console(stderr=True)
             self._live = Live(console=console, transient=True, auto_refresh=False, redirect_stdout=False)
             self._live.start()
-        rows = min(_ROWS, max(1, (self._live.console.height - 3) // 2))
-        self._live.update(_picture(list(self._seen.values()), outage, rows), refresh=True)
+        console = self._live.console
+        for seen in read:  # these stay on the screen, above the table
+            if seen.outcome in ("censored", "regressed") and seen.detail != "cancelled":
+                console.out(f"{text.clean(seen.name)}: {describe(seen)}", highlight=False)
+        rows = min(_ROWS, max(1, (console.height - 3) // 2))
+        self._live.update(_picture(list(self._seen.values()), outage, rows, console.width), refresh=True)
 
 
 def _say(line: str) -> None:
     print(time.strftime("%H:%M:%S"), line, file=sys.stderr, flush=True)
 
 
-def _picture(stages: Sequence[StageStatus], outage: Outage | None, rows: int) -> RenderableType:
+def _picture(stages: Sequence[StageStatus], outage: Outage | None, rows: int, width: int) -> RenderableType:
     from rich.console import Group
     from rich.progress_bar import ProgressBar
     from rich.table import Table
@@ -153,12 +158,20 @@ def _picture(stages: Sequence[StageStatus], outage: Outage | None, rows: int) ->
         line.add_row(
             " ", ProgressBar(seen.requests_planned or 1, seen.requests_done, 16), Text(describe(seen))
         )
-        parts += [Text(text.clean(seen.name), style="bold", no_wrap=True, overflow="ellipsis"), line]
+        parts += [
+            Text(_shortened(text.clean(seen.name), width), style="bold", no_wrap=True, overflow="ellipsis"),
+            line,
+        ]
     if len(stages) > 1:
         parts.append(Text(_totals(stages), style="dim"))
     if outage:
         parts.append(Text(describe_outage(outage), style="yellow"))
     return Group(*parts)
+
+
+def _shortened(name: str, width: int) -> str:
+    """In the middle: the names of a family differ at their ends."""
+    return name if len(name) <= width else f"{name[: width // 4]}…{name[width // 4 + 1 - width :]}"
 
 
 def _idleness(seen: StageStatus) -> int:

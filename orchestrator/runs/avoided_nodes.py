@@ -14,7 +14,6 @@ from pathlib import Path
 from orchestrator import files
 from orchestrator.errors import UserError
 from orchestrator.model import codec
-from orchestrator.model.attempt import AttemptFolder
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.result import StageResult
 from orchestrator.planning import locations
@@ -31,16 +30,12 @@ def _folder(cluster: Cluster) -> Path:
     return locations.workdir(cluster) / "avoided-nodes" / files.safe_name(cluster.name)
 
 
-def learn(cluster: Cluster, attempt: AttemptFolder, verdict: StageResult) -> None:
-    """A process that outlives SIGKILL keeps its GPU, whatever the verdict was."""
-    blamed = {
-        event.node: f"{event.step} outlived SIGKILL" for event in attempt.events() if event.kind == "stuck"
-    }
-    blamed |= {reason.node: reason.message for reason in verdict.reasons if reason.blames_node}
-    for node in filter(None, blamed):
-        entry = _Avoided(node, verdict.ended or time.time(), blamed[node])
-        with contextlib.suppress(PermissionError):
-            codec.save(_folder(cluster) / f"{files.safe_name(node)}.json", entry)
+def learn(cluster: Cluster, verdict: StageResult) -> None:
+    for reason in verdict.reasons:
+        if reason.blames_node and reason.node:
+            entry = _Avoided(reason.node, verdict.ended or time.time(), reason.message)
+            with contextlib.suppress(PermissionError):
+                codec.save(_folder(cluster) / f"{files.safe_name(reason.node)}.json", entry)
 
 
 def current(cluster: Cluster) -> tuple[str, ...]:

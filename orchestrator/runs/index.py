@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import re
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -134,10 +135,13 @@ def checked_history(history: str | None) -> str | None:
     """--history in a form that means the same in any folder. Raises UserError for a malformed one."""
     if history is None:
         return None
-    if "://" not in history:
-        return str(Path(history).expanduser().absolute())
-    from orchestrator.history import service
+    from orchestrator.runs import preflight
 
-    service.check(history)
-    file = history.removeprefix("sqlite:///")
-    return history if file == history else str(Path(file).absolute())
+    if re.search("://|^postgres|password=", history):  # a file needs no check, and the import is slow
+        from orchestrator.history import service
+
+        service.check(history)
+    if "://" not in (file := history.removeprefix("sqlite:///")):
+        history = str(Path(os.path.expanduser(file)).absolute())  # noqa: PTH111 - it never raises
+        preflight.check_utf8("the history", history)
+    return history

@@ -11,6 +11,7 @@ from pathlib import Path
 from orchestrator.errors import Problem, UserError
 from orchestrator.model.cluster import Cluster, Container
 from orchestrator.model.plan import CasePlan, Input, Plan
+from orchestrator.planning import refusals
 
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _FIXES = {
@@ -28,7 +29,14 @@ def as_found(cluster: Cluster) -> Cluster:
     )
 
 
+def check_utf8(what: str, path: str) -> None:
+    """Neither a batch script nor the history can hold other bytes."""
+    if re.search("[\ud800-\udfff]", path):
+        raise UserError(f"the path of {what} is not UTF-8: {path!a}", "choose another")
+
+
 def check(plans: Sequence[Plan], folder: Path) -> None:
+    check_utf8("the run folder", str(folder))
     problems = [problem for plan in plans if not plan.waived for problem in _problems(plan, folder)]
     if problems:
         raise UserError(dict.fromkeys(problems))
@@ -36,7 +44,7 @@ def check(plans: Sequence[Plan], folder: Path) -> None:
 
 def _problems(plan: Plan, folder: Path) -> Iterator[Problem]:
     for setting in plan.unsupported:
-        fix = "`stagectl convert` the file and remove the setting, if the run is of use without it"
+        fix = "change or remove it; `stagectl convert` makes another harness's file editable"
         yield Problem(f"{plan.name} cannot run as it is written: {setting}", fix)
     for flag, value in plan.sbatch.items():
         if re.search(r"[\\\r\n]", f"{flag}{value}"):
@@ -49,11 +57,10 @@ def _problems(plan: Plan, folder: Path) -> Iterator[Problem]:
                 yield Problem(
                     f"the {item.what} {item.path} {complaint}", _FIXES.get(item.what, "correct its path")
                 )
-        mounted = (
-            (str(folder), case.artifact or "", *(item.path for item in case.inputs)) if case.image else ()
-        )
-        for path in (path for path in mounted if re.search("[,:]", path)):
-            yield Problem(f"pyxis cannot mount {path}: it splits at commas and colons", "use another path")
+        if case.image and (why := refusals.unmountable(f"{folder}:{folder}")):
+            yield Problem(
+                f"the run folder {folder} cannot be used: {why}", "choose another --out or `workdir`"
+            )
 
 
 def _inputs(case: CasePlan) -> Iterator[Input]:

@@ -38,6 +38,7 @@ class StageStatus:
     state: str  # waiting, submitting, queued, the supervisor's phase, ended (and not yet judged), or over
     outcome: Outcome | None = None
     detail: str = ""
+    message: str | None = None  # of the root cause
     attempts: int = 0
     job_id: str | None = None
     requests_done: int = 0
@@ -81,8 +82,10 @@ def runs_of(entry: Entry) -> list[Run]:
 def of_stage(stage: StageFolder) -> StageStatus:
     if result := stage.result():
         why = result.notices if result.outcome == "skipped" else [reason.code for reason in result.reasons]
-        detail = next(iter(why), "")
-        return StageStatus(stage.name, "over", result.outcome, detail, result.attempts, result.job_id)
+        detail, message = next(iter(why), ""), next((reason.message for reason in result.reasons), None)
+        return StageStatus(
+            stage.name, "over", result.outcome, detail, message, result.attempts, result.job_id
+        )
     attempts = stage.attempts()
     if (job := attempts[-1].job() if attempts else None) is None:
         return StageStatus(stage.name, "waiting", detail=_waits_for(stage))

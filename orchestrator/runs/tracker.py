@@ -89,7 +89,7 @@ class Tracker:
                 if reason := ticket.attempt.stop():
                     self.live.stop(reason)
         if self._verdicts and not self.live:
-            self._decide(self.judged[-1].attempt)
+            self._decide()
 
     @property
     def gpus(self) -> int:
@@ -206,7 +206,7 @@ class Tracker:
         ticket, self.live = self.live.ticket, None
         self.judged.append(ticket)
         self._verdicts.append(results.store_verdict(ticket.attempt, verdict))
-        self._decide(ticket.attempt)
+        self._decide()
 
     def _check_submission(self, live: LiveAttempt) -> None:
         now = time.monotonic()
@@ -227,9 +227,9 @@ class Tracker:
         patience = self._cluster.limits.log_lag if began or live.give_up is None else 0
         return live.job.ended is not None and time.time() >= live.job.ended + patience
 
-    def _decide(self, last: AttemptFolder) -> None:
+    def _decide(self) -> None:
         """Leave the stage open for another attempt, or finish it."""
-        avoided_nodes.learn(self._cluster, last, self._verdicts[-1])
+        avoided_nodes.learn(self._cluster, self._verdicts[-1])
         if not retries.needs_another(self._run, self._verdicts):
             self._finish(None)
 

@@ -132,9 +132,10 @@ def test_a_cancel_during_an_outage_says_what_it_left_and_can_be_repeated(own_clu
         scene.wrap(command, "echo 'Unable to contact slurm controller' >&2; exit 1")
     watcher.terminate()
     assert f"job {job}" in scene.finish(watcher, 130, timeout=30)["a"]["notices"][-1]
+    assert "may still be in its queue" in scene.stagectl("cancel", code=4).stderr
     for command in ("squeue", "scancel"):
         scene.wrap(command)
-    scene.stagectl("cancel")
+    assert scene.stagectl.json("cancel")["cancelled"]
     assert not slurm.jobs()
 
 

@@ -5,11 +5,17 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import time
 
 import pytest
 
+from orchestrator.model.cluster import Login
+from orchestrator.remote import ssh
+from tests.runs import secrets
+from tests.runs.scene import ODD, REGRESSES
 from tests.support.command import until
+from tests.support.needs import program
 
 RUN = ("run", "stage.yaml", "--simulate", "--cluster", "far.yaml")
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
@@ -55,6 +61,7 @@ def test_a_run_outlives_its_connection_and_its_machine(laptop, site, tmp_path):
     shutil.rmtree(tmp_path / "out")
     assert laptop.json(*command[:-1]) == json.loads(printed)
     assert (tmp_path / "out" / log).exists() and len(site.attempts()) == 1
+    assert laptop.json(*command[:-1], "--detach")["state"] == "over"
     assert "different run" in laptop(*RUN, "--run-id=nightly", "--set=benchmark.rounds=3", code=2).stderr
     assert "mirrors the run nightly" in laptop(*RUN, "--run-id=other", "--out=out", code=2).stderr
 
@@ -107,20 +114,47 @@ def test_a_fresh_machine_cancels_by_tag_then_reruns_and_cleans(laptop, site, tmp
 
 
 def test_secrets_stay_off_command_lines_and_the_callers_environment_stays_here(laptop, site, tmp_path):
-    secret = "hunter2-hunter2"
-    link = "ln -s /etc/passwd leak.txt"
-    site.stage(setup=f'{link}; echo "[$WANTED][$UNWANTED][$STAGECTL_HISTORY][$PYTHONPATH]"; ps -eo args')
-    site.profile(pass_env=["WANT*"])
-    history = f"postgresql://me:{secret}@/none?host={tmp_path}"
-    env = {"STAGECTL_HISTORY": history, "WANTED": "yes", "UNWANTED": "no"}
-    done = laptop(*RUN, "--out", "out", "--json", env=env, code=4)
+    link, echo = "ln -s /etc/passwd leak.txt", 'echo "[$WANTED][$UNWANTED][$STAGECTL_HISTORY][$PYTHONPATH]"'
+    site.stage(setup=f"{link}; {echo}; {secrets.LIST_PROCESSES}")
+    site.profile(pass_env=["WANT*", "PASSED_TOKEN"])
+    env = secrets.environment(tmp_path) | {"WANTED": ODD, "UNWANTED": "no"}
+    with secrets.artifact_url(tmp_path) as url:
+        done = laptop(*RUN, "--artifact", url, "--out", "out", "--json", env=env, code=4)
     assert json.loads(done.stdout)["stages"][0]["measurements"][0]["gates"][0]["decision"] == "unavailable"
     case = tmp_path / "out/stages/small/attempt-1/case-1"
-    assert (case / "logs/setup.0.log").read_text().startswith("[yes][][][]\n")
+    assert (case / "logs/setup.0.log").read_text().startswith(f"[{ODD}][][][]\n")
     assert not os.path.lexists(case / "leak.txt") and (site.attempts()[0] / "case-1/leak.txt").is_symlink()
-    written = (p for p in (*site.workdir.rglob("*"), *(tmp_path / "out").rglob("*")) if p.is_file())
-    assert not [path for path in written if secret.encode() in path.read_bytes()]
-    assert secret not in done.stderr + str(site.sshd.calls())
+    assert not secrets.leaks(site.workdir, tmp_path / "out")
+    assert secrets.MARK not in done.stdout + done.stderr + str(site.sshd.calls())
+
+
+@pytest.mark.soak
+def test_odd_paths_and_values_pass_through_every_command(laptop, site, tmp_path):
+    site.workdir = tmp_path / "cluster" / ODD.replace("\n", "")  # Slurm takes no line break in a path
+    site.profile()
+    site.stage(env={"VALUE": ODD}, setup='printf "[%s]\\n" "$VALUE"', gate=REGRESSES["gate"])
+    out, history = f"out {ODD}", f"--history={site.workdir.parent / ODD}.sqlite"
+    site.workdir.parent.mkdir(exist_ok=True)
+    laptop(*RUN, "--out", out, "--tag", ODD, history, "--branch", "main", "--detach")
+    assert laptop.json("watch", out, code=1)["outcome"] == "regressed"
+    assert laptop.json("status", out)["tags"] == [ODD]
+    (log,) = laptop.json("logs", out, "--step", "setup", "--rank", 0)["logs"]
+    assert (tmp_path / out / log["log"]).read_text() == f"[{ODD}]\n"
+    assert len(laptop.json("history", "status", history, "--cluster", "far.yaml")["series"]) == 1
+    laptop("rerun", out, "--tag", f"{ODD}2", "--out", f"{out}2", code=1)
+    assert laptop.json("cancel", "--tag", ODD, "--cluster", "far.yaml")["cancelled"] == []
+    assert len(laptop.json("clean", "--older-than", "0.001s", "--cluster", "far.yaml")["removed"]) == 2
+
+
+@pytest.mark.parametrize("shell", ["sh", "bash", "tcsh"])
+def test_each_login_shell_starts_an_interpreter_with_an_odd_path(shell, tmp_path):
+    name = ODD.replace("\n", "")
+    (tmp_path / name).symlink_to(os.path.realpath(sys.executable))
+    code = "print('started')"
+    line = ssh.command(Login(("login",), python=f"~/{name}"), "login", len(code), 1)[-1]
+    env = {"HOME": str(tmp_path), "PATH": os.environ["PATH"]}
+    done = subprocess.run([program(shell), "-c", line], input=code, env=env, text=True, capture_output=True)
+    assert done.stdout.endswith("started\n"), done.stderr
 
 
 @pytest.mark.parametrize(

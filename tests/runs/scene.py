@@ -12,6 +12,7 @@ from tests.support.command import until
 
 REPORTS = ("result.json", "junit.xml", "summary.md", "metrics.csv", "report.html")
 REGRESSES = {"gate": {"metric": "output_tokens_per_s", "reference": 1e6, "tolerance": "10%"}}
+ODD = "a b'c\"d $HOME `id` 100% *!;#\n日本語"
 FAST, SLOW = {"speedup": 1e6, "load_s": 0}, {"speedup": 0.001, "load_s": 0}
 
 

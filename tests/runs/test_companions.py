@@ -30,8 +30,14 @@ def test_a_detached_run_is_followed_to_its_end_from_other_processes(here):
     assert "agg0.0: " in followed
     assert followed == here.stagectl("logs", "--step", "agg0").stdout
     assert here.stagectl("logs", "--step", "agg0", "--rank", 0, "-n", 2).stdout.count("\n") == 2
+    (log,) = here.stagectl.json("logs", "--step", "agg0", "--rank", 0)["logs"]
+    assert (log["stage"], log["log"]) == ("a", "stages/a/attempt-1/case-1/logs/agg0.0.log")
+    assert "".join(f"agg0.0: {line}\n" for line in log["lines"]) == followed
+    assert "no stage of the run" in here.stagectl("logs", "-f", "--stage", "b", code=2).stderr
     assert here.stagectl.json("cancel") == {"version": 1, "cancelled": []}
-    assert here.stagectl.json("status", "--all")["runs"][0]["outcome"] == "passed"
+    (listed,) = here.stagectl.json("status", "--all")["runs"]
+    assert (listed["state"], listed["outcome"]) == ("over", "passed")
+    assert here.stagectl.json(*here.arguments("a", "--detach")) == {"version": 1, **listed}
 
 
 def test_a_folder_that_holds_something_else_is_left_alone(here):
@@ -59,6 +65,7 @@ def test_cancel_by_tag_needs_no_watcher_and_clean_spares_what_is_live(here, home
         here.reaches("a", "setup")
         watcher.kill()
     assert "stagectl watch new" in here.stagectl("status").stdout
+    (here.folder / "old").mkdir()  # a folder that holds no run does not hide an id
     assert here.stagectl.json("cancel", "--tag", "pr-old")["cancelled"] == ["old"]
     assert all((runs / "old" / name).exists() for name in REPORTS)
     assert not processes_in(runs / "old")
@@ -67,6 +74,28 @@ def test_cancel_by_tag_needs_no_watcher_and_clean_spares_what_is_live(here, home
     assert here.stagectl.json("clean")["removed"] == []
     assert here.stagectl.json("clean", "--older-than", "1s")["removed"] == [str(runs / "old")]
     assert [path.name for path in runs.iterdir()] == ["new"]
+
+
+@pytest.mark.soak
+def test_sigterm_is_answered_in_the_middle_of_a_verdict(here):
+    """A pipe in the place of a file blocks the judge, as a huge log or a hung file system would."""
+    here.stage("a", held=True)
+    here.stage("b", setup="sleep 1000")
+    first = here.start()
+    here.reaches("a", "setup")
+    here.reaches("b", "setup")
+    first.kill()
+    here.release()
+    until((here.attempt("a") / "end.json").exists)
+    (events := here.attempt("a") / "events.jsonl").unlink()
+    os.mkfifo(events)
+    second = here.start()
+    with events.open("w"):  # returns once the judge has begun to read
+        second.terminate()
+        stages = here.finish(second, 130)
+    assert "no time to read the logs" in stages["a"]["reasons"][0]["message"]
+    assert stages["b"]["reasons"][0]["message"].endswith("SIGTERM")
+    assert not processes_in(here.out)
 
 
 @pytest.mark.parametrize("command", ["status", "watch", "logs", "cancel", "rerun"])
