@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -84,7 +85,7 @@ def _load(run: str | None) -> tuple[Path, RunResult]:
 
         path = locate(run) / "result.json"
     if isinstance(data := files.read_json(path), dict) and data.keys() & {"conclusion", "regressions"}:
-        fix = f"open {path.with_name('report.html')}, or name a run"
+        fix = f"`stagectl watch {shlex.quote(str(path.parent))}` prints its report and writes it again"
         raise UserError([Problem("this is an experiment or a bisection, not a run", fix, str(path.parent))])
     result = codec.load(RunResult, path)
     if result is None and not any(path.with_name(name).exists() for name in ("run.json", "progress.json")):

@@ -12,6 +12,8 @@ from typing import NamedTuple
 from orchestrator.history.baseline import WINDOW, Scale
 from orchestrator.model.result import Point
 
+_FEWEST = 4  # runs, below which a step cannot be told from the noise
+
 
 class Step(NamedTuple):
     last_before: Point
@@ -26,9 +28,11 @@ def find(points: Sequence[Point], scale: Scale) -> list[Step]:
     """Steps that stand out from the noise and exceed the tolerance. A lone run between others is none."""
     points = [point for point in points if point.value > 0]
     costs = [scale.cost(point.value) for point in points]
-    if len(costs) < 4:
+    if len(costs) < _FEWEST:
         return []
-    penalty = _variance(costs) * (4 * math.log(len(costs)) + 8)
+    # In a very quiet series, runs that differ by far less than the tolerance would each pass for a lone one.
+    variance = max(_variance(costs), (scale.least / 10) ** 2)
+    penalty = variance * (4 * math.log(len(costs)) + 8)
     levels = _join([[index] for index in range(len(costs))], costs, penalty)
     levels = _join([one for one in levels if len(one) > 1 or one is levels[-1]], costs, penalty)
     steps = []

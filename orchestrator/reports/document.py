@@ -95,4 +95,4 @@ def _show(screen: Screen, section: Section) -> None:
         rows = [[text.clean(cell) for cell in row] for row in section.table]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         for index, row in enumerate(rows):
-            screen.line("  " + "  ".join(map(str.ljust, row, widths)), dim=not index)
+            screen.line("  " + "  ".join(map(str.ljust, row, widths)).rstrip(), dim=not index)

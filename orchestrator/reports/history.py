@@ -43,7 +43,7 @@ def changes(rows: Iterable[Row]) -> Iterator[str]:
         for step in steps:
             yield from _step(step, step["direction"])
         yield ""
-    yield text.count(found, "step")
+    yield text.count(found, "step") + ". Only runs made with --branch count, and it takes four." * (not found)
 
 
 def accepted(rows: Iterable[Row]) -> Iterator[str]:

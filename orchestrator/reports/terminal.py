@@ -30,6 +30,7 @@ _COLORS = {
     "not gated": "yellow",
     "unknown": "yellow",
 }
+_LOCATE = "`stagectl history changes` shows where a branch lost it, and `stagectl bisect` finds the commit."
 _MARKS = {"passed": "ok", "failed": "FAIL", "unknown": "?"}
 _SHORT = {"inconclusive": "unsure", "no baseline": "new"}  # to fit a label
 
@@ -111,6 +112,7 @@ def _stage(screen: Screen, stage: StageResult, folder: Path) -> None:
         "Also": others,
         "Pace": wording.projections(stage),
         "Note": [*filter(None, [wording.standing(stage)]), *wording.notices(stage)],
+        "Next": [_LOCATE] * (stage.outcome == "regressed"),
         "Attempts": wording.attempts(stage),
         "Source": wording.sources(stage),
         "Ran as": list(filter(None, [wording.allocation(stage)])),

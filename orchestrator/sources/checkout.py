@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shutil
+from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
 from orchestrator.errors import UserError
@@ -12,6 +14,7 @@ from orchestrator.sources.git import Git
 from orchestrator.sources.repository import patched_tree
 
 _POINTER = re.compile(rb"version https://git-lfs\.github\.com/spec/v1\noid sha256:([0-9a-f]{64})\n")
+_LOGIN = re.compile(r"^(https?://)[^/]*@([^/]*/)")
 _REMOTE_SETTINGS = (
     "remote.origin.url",
     "remote.origin.promisor",
@@ -33,17 +36,29 @@ def check_out(source: Source, into: Path) -> None:
 
 def _clone(origin: Git, commit: str, into: Path) -> Git:
     into.mkdir(parents=True, exist_ok=True)
-    git = Git(into)
+    remote = {key: value for key in _REMOTE_SETTINGS if (value := origin.ask("config", "--get", key))}
+    git = Git(into, _logins(remote.values()))
     dissociate = ["--dissociate"] if origin.path("objects/info/alternates").exists() else []
     options = ["--quiet", "--no-checkout", "--template=", "--origin=origin", *dissociate]
     git("clone", *options, "--", origin.folder, ".")
     if not git.has(commit):  # a clone of a shallow repository has only its branches
         git("fetch", "--quiet", "--update-shallow", "origin", commit)
-    for key in _REMOTE_SETTINGS:
-        if value := origin.ask("config", "--get", key):
-            git("config", "--", key, value)
+    for key, value in remote.items():
+        git("config", "--", key, _LOGIN.sub(r"\1\2", value))
     git("update-ref", "--no-deref", "HEAD", commit)
     return git
+
+
+def _logins(urls: Iterable[str]) -> dict[str, str]:
+    """Variables that give git the passwords in these URLs. The checkout is shared, and must hold none."""
+    env = {}
+    for number, login in enumerate(
+        filter(None, map(_LOGIN.match, urls)), int(os.getenv("GIT_CONFIG_COUNT") or 0)
+    ):
+        env[f"GIT_CONFIG_KEY_{number}"] = f"url.{login[0]}.insteadOf"
+        env[f"GIT_CONFIG_VALUE_{number}"] = login[1] + login[2]
+        env["GIT_CONFIG_COUNT"] = str(number + 1)
+    return env
 
 
 def _fill(git: Git, origin: Git) -> None:
@@ -73,7 +88,7 @@ def _fill_submodule(git: Git, origin: Git, name: str, path: str, commit: str) ->
             inner("read-tree", commit)
             return _fill(inner, local)
     git("submodule", "--quiet", "update", "--init", "--checkout", "--", f":(literal){path}")
-    fetched = Git(git.folder / path)
+    fetched = Git(git.folder / path, git.env)
     return _fill(fetched, fetched)
 
 

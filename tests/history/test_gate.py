@@ -197,6 +197,11 @@ def test_steps(values, found):
     assert [(step.first_after.time, step.worse) for step in steps.find(points(values), SCALE)] == found
 
 
+def test_a_step_in_a_very_quiet_series_is_placed_at_its_first_run():
+    (step,) = steps.find(points([1550.53] * 3 + [800.54, 798.26]), SCALE)
+    assert (step.first_after.value, step.runs_after) == (800.54, 2)
+
+
 def test_the_targets_hold_on_real_series():
     real = list(benchmark.real_series(corpus("series")))
     alarms, caught = benchmark.means(real, [benchmark.score(series, benchmark.ours) for series in real])

@@ -23,6 +23,10 @@ _CENSORS = (
     "A failed build or import, a timeout, a deadlock, a cancellation, a protocol mismatch, a failed request, "
     "an unclean shutdown or an invalid metric censors the result."
 )
+_UNKNOWN_NOISE = (
+    f"not in history. A lone run is taken as good to {statistics.ONE_RUN:.0%}; "
+    f"the change allows for a noise of {statistics.NOISIEST:.0%} until the third pair"
+)
 _FILES = 40  # that a report lists
 
 
@@ -47,7 +51,7 @@ def plan_json(design: Design, pair: Plan) -> dict[str, Any]:
 
 def result_document(design: Design, pair: Plan, log: TrialLog, answer: Answer) -> Document:
     sections = [*_plan_sections(design, pair), _runs(design, log), _result(design, log, answer)]
-    name, chart = design.experiment.name, _chart(design, log)
+    name, chart = design.experiment.name, _chart(design, log, pair.simulated)
     return Document(answer.status, headline(design, answer), name, pair.simulated, sections, [chart])
 
 
@@ -122,8 +126,8 @@ def _plan_sections(design: Design, pair: Plan) -> list[Section]:
     about = {"Name": experiment.name, "Question": experiment.question, "File SHA-256": experiment.sha256}
     treatment = {
         **_identity(design, pair, "treatment"),
-        "Treatment stable patch ID": design.difference.patch_id,
-        "Treatment diff SHA-256": design.difference.diff_sha256,
+        "Stable patch ID": design.difference.patch_id,
+        "Diff SHA-256": design.difference.diff_sha256,
     }
     return [
         Section("Experiment", about),
@@ -139,8 +143,8 @@ def _identity(design: Design, pair: Plan, arm: str) -> dict[str, str | None]:
     return {
         "Commit": source.commit,
         "Tree": source.tree,
-        "Patches' stable ID": source.patch_id,
-        "Patches' diff SHA-256": source.diff_sha256,
+        "Patches' ID": source.patch_id,
+        "Patches' SHA-256": source.diff_sha256,
         "Image": pair.cases[ARMS.index(arm)].image,
     }
 
@@ -220,7 +224,7 @@ def _result(design: Design, log: TrialLog, answer: Answer) -> Section:
     facts = {
         **{arm.capitalize(): _level(design, getattr(answer, arm)) for arm in ARMS},
         "Change": answer.change.as_change() if answer.change else None,
-        "Noise": str(log.noise),
+        "Noise": str(log.noise) if log.noise.known else _UNKNOWN_NOISE,
         "Conclusion": answer.conclusion and answer.conclusion + condition,
         "Cost": log.cost,
     }
@@ -250,7 +254,7 @@ def _notices(design: Design, log: TrialLog, answer: Answer) -> Iterator[str]:
         yield f"Censored runs, which enter no figure: {counts}."
 
 
-def _chart(design: Design, log: TrialLog) -> Markup:
+def _chart(design: Design, log: TrialLog, simulated: bool) -> Markup:
     metric = text.metric(design.criterion.metric)
     shown = [trial for trial in log.trials if trial.valid or unexercised(design, trial)]
     series = [
@@ -269,4 +273,5 @@ def _chart(design: Design, log: TrialLog) -> Markup:
         if (edges := [edge for edge in (rule.low, rule.high) if edge is not None])
     ]
     names = {-0.5: "", 0: ARMS[0], 1: ARMS[1], 1.5: ""}
-    return svg.chart(text.capital(metric.label), series, y_label=metric.unit, levels=levels, x_names=names)
+    unit = metric.unit + " (simulated)" * simulated
+    return svg.chart(text.capital(metric.label), series, y_label=unit, levels=levels, x_names=names)

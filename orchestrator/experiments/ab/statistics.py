@@ -16,7 +16,7 @@ MOST_PAIRS = 8
 NOISIEST = 0.15  # what is allowed for while neither history nor the pairs tell the noise
 _PAIRS_THAT_TELL = 3
 _QUANTILE = 1 - 0.05 / MOST_PAIRS / 2  # each look after a pair may spend an equal share of the 5%
-_ONE_RUN = 0.04  # twice the noise of a typical benchmark
+ONE_RUN = 0.04  # twice the noise of a typical benchmark
 
 
 def change(pairs: Sequence[tuple[float, float]], noise: Noise) -> Interval:
@@ -53,5 +53,5 @@ def level(values: Sequence[float], noise: Noise) -> Interval:
     elif count > 1:
         reach = student_t.quantile(0.975, count - 1) * stdev(values)
     else:
-        reach = _ONE_RUN * mean
+        reach = ONE_RUN * mean
     return Interval(mean, mean - reach / math.sqrt(count), mean + reach / math.sqrt(count))

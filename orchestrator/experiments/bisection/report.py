@@ -13,7 +13,7 @@ from orchestrator.model import codec
 from orchestrator.reports import svg, text
 from orchestrator.reports.document import Document, Section
 
-_BAR = 24  # characters
+_BAR = 16  # characters
 
 
 def document(hunt: Hunt, log: TrialLog, answer: Answer, simulated: bool) -> Document:
@@ -31,7 +31,7 @@ def document(hunt: Hunt, log: TrialLog, answer: Answer, simulated: bool) -> Docu
         *(_regression(hunt, one, number) for number, one in enumerate(answer.regressions, 1)),
         Section("Notes", lines=answer.notices, answers=True),
     ]
-    told, chart = headline(hunt, log, answer), _chart(hunt, log, answer)
+    told, chart = headline(hunt, log, answer), _chart(hunt, log, answer, simulated)
     return Document(answer.status, told, hunt.stage.name, simulated, sections, [chart])
 
 
@@ -67,7 +67,7 @@ def headline(hunt: Hunt, log: TrialLog, answer: Answer) -> str:
         for one in answer.regressions
     ]
     parts = (
-        named and f"The loss comes with {' and '.join(named)}.",
+        named and f"The {'culprits are' if named[1:] else 'culprit is'} {' and '.join(named)}.",
         answer.status == "no_regression" and "The bad end is no worse than the commits before it.",
         answer.doubt,
         answer.in_question > 1 and f"{answer.in_question} commits are still in question.",
@@ -112,15 +112,15 @@ def _probes(hunt: Hunt, log: TrialLog) -> Section:
             trial.why,
             describe(hunt, trial) if trial.valid or trial.cancelled else "untestable",
             "#" * round(_BAR * (trial.value or 0) / top) if trial.valid else trial.reasons[0].code,
-            text.clip(hunt.line[position].subject, 50),
+            text.clip(hunt.line[position].subject, 60),
         )
         for position, number, trial in placed
     ]
-    header = ("Probe", "Commit", "Behind", "Why", "Result", "", "Subject")
+    header = ("Probe", "Commit", "To tip", "Why", "Result", "", "Subject")
     return Section("Probes", table=[header, *rows], links=[trial.link for *_, trial in placed])
 
 
-def _chart(hunt: Hunt, log: TrialLog, answer: Answer) -> Markup:
+def _chart(hunt: Hunt, log: TrialLog, answer: Answer, simulated: bool) -> Markup:
     placed, metric = _placed(hunt, log), text.metric(hunt.criterion.metric)
     positions = {commit.sha: position for position, commit in enumerate(hunt.line)}
     colours = {"measured": svg.BLUE, "with the fix": svg.PURPLE, "untestable": svg.GREY}
@@ -132,13 +132,16 @@ def _chart(hunt: Hunt, log: TrialLog, answer: Answer) -> Markup:
         svg.Dot(positions[one.candidates[-1]], one.after, one.subjects[-1], one.candidates[-1][:7])
         for one in answer.regressions
     ]
-    series = [svg.Series(kind, dots[kind], colour, line=False) for kind, colour in colours.items()]
-    series.append(svg.Series("culprit", culprits, svg.RED, line=False, radius=4.5))
+    radii = {"with the fix": 2.5}  # so that it does not hide the same commit without the fix
+    series = [
+        svg.Series(k, dots[k], colour, line=False, radius=radii.get(k, 4)) for k, colour in colours.items()
+    ]
+    series.append(svg.Series("culprit", culprits, svg.RED, line=False, radius=5))
     first, last = (placed[0][0], placed[-1][0]) if placed else (0, 0)
     ticks = {first + round((last - first) * part / 4) for part in range(5)}
     names = {float(position): hunt.line[position].sha[:7] for position in ticks}
-    title = f"{text.capital(metric.label)} of each probe"
-    return svg.chart(title, series, x_label="commits, oldest first", y_label=metric.unit, x_names=names)
+    title, unit = f"{text.capital(metric.label)} of each probe", metric.unit + " (simulated)" * simulated
+    return svg.chart(title, series, x_label="commits, oldest first", y_label=unit, x_names=names)
 
 
 def _kind(trial: Trial) -> str:
