@@ -10,6 +10,7 @@ import pytest
 
 from orchestrator.engines import CLIENTS, ENGINES
 from orchestrator.engines.api import Address
+from orchestrator.evidence import counts
 from orchestrator.model.plan import LoadPlan, Program, Step
 from orchestrator.model.result import Proof
 from orchestrator.model.stage import Case, Load
@@ -72,6 +73,20 @@ def test_what_aiperf_really_wrote(name, requests, whole, live):
     assert bool(report.flaws) == (whole != requests)
     assert codes("aiperf", folder, requests, (32, 32)) == ["failed_requests"] * (whole != requests)
     assert live in (None, bool(re.search(client.failed_log, (folder / "stdout.txt").read_text())))
+
+
+@pytest.mark.parametrize(
+    ("name", "requests", "tokens", "code"),
+    [
+        ("ok", 40, 32, None),
+        ("ok", 40, 33, "invalid_metric"),
+        ("one_of_two_decodes_killed", 60, 32, "failed_requests"),
+    ],
+)
+def test_the_supervisors_quick_look_at_what_aiperf_really_wrote(name, requests, tokens, code):
+    step = Step(name, "client", (0,), 1, Program(()))
+    load = LoadPlan(step, "aiperf", 1, requests, (tokens, tokens), counts=CLIENTS["aiperf"].counts)
+    assert (counts.contradiction(load, corpus("outputs/aiperf")) or [None])[0] == code
 
 
 def serving_result(path, **changes):
