@@ -176,6 +176,14 @@ class Catalogue(Stages):
         found = [d for d in pool if any(matches(word, variant) for variant in d.variants)]
         return found or (self._trtllm.in_mode(word) if self._has_trtllm else []) or self.resolve(word)
 
+    def unknown_variant(self, word: str) -> Problem:
+        near = nearest(word, (v for draft in (*self.drafts, *self._only_by_name) for v in draft.variants), 3)
+        return (
+            self.unknown(word)._replace(fix=f"did you mean {' or '.join(near)}?")
+            if near
+            else self.unknown(word)
+        )
+
     def unknown(self, word: str) -> Problem:
         reason = self._trtllm.empty.get(word) if self._has_trtllm else None
         return reason or super().unknown(word)

@@ -108,11 +108,7 @@ def read(value: Any, schema: Schema, text: str | None = None) -> tuple[Any, bool
 
 def _read_mapping(value: Mapping[str, Any], schema: Schema) -> tuple[Any, bool]:
     known, others = schema.get("properties", {}), schema.get("additionalProperties", True)
-    data, names = {}, schema.get("propertyNames")
-    fits = not names or (
-        names.keys() <= {"pattern", "patternErrorMessage"}
-        and all(map(re.compile(names["pattern"]).search, value))
-    )
+    data, fits = {}, True
     for key, item in value.items():
         inner = known.get(key, others)
         if inner is True or inner is False or (inner == _ANY_TEXT and type(item) is str):  # most values
@@ -122,6 +118,9 @@ def _read_mapping(value: Mapping[str, Any], schema: Schema) -> tuple[Any, bool]:
         if item is not None or (text == "" and key not in known):  # `A:` in env is empty text
             data[key], item_fits = read(item, inner, text)
             fits &= item_fits
+    if names := schema.get("propertyNames"):
+        fits &= names.keys() <= {"pattern", "patternErrorMessage"}
+        fits = fits and all(map(re.compile(names["pattern"]).search, data))
     return data, fits and all(key in data for key in schema.get("required", ()))
 
 
@@ -234,7 +233,8 @@ def _correct_keys(error: Any, where: _Where) -> Iterator[Problem]:
 def _explain(error: Any, where: _Where) -> Iterator[Problem]:
     value, schema, keyword, wanted = error.instance, error.schema, error.validator, error.validator_value
     path = where.path(error) or "the file"
-    fix = schema.get("patternErrorMessage") or schema.get("description") or "correct the value"
+    about = schema.get("description") or (error.parent and error.parent.schema.get("description")) or ""
+    fix = schema.get("patternErrorMessage") or f"correct it. {about}".strip(". ")
     if keyword == "required":
         for key in [key for key in wanted if key not in value]:
             about = schema.get("properties", {}).get(key, {}).get("description", "")
@@ -244,10 +244,10 @@ def _explain(error: Any, where: _Where) -> Iterator[Problem]:
         yield where.problem(error, f"a name in {path} cannot be {_show(value)}", fix, value)
         return
     message = f"cannot be {_show(value)}"
-    if keyword == "enum":
+    if keyword == "enum" and (error.relative_path or not error.parent):  # else other branches may be meant
         names = [choice if isinstance(choice, str) else json.dumps(choice) for choice in wanted]
         fix = f"{did_you_mean(str(value), names)} It may be: {', '.join(names)}".strip()
-    elif not _takes(schema, value):
+    elif keyword != "enum" and not _takes(schema, value):
         nouns = dict.fromkeys(_NOUNS[kind] for kind in _types(schema) if kind != "null")
         message = f"must be {' or '.join(nouns)}, not {_show(value)}"
     elif keyword in _BOUNDS:

@@ -154,7 +154,7 @@ class _Chooser:
         raise_errors(catalogue.problems)
         drafts = catalogue.variant(part) if part else catalogue.drafts
         if part and not drafts:
-            raise UserError([catalogue.unknown(part)])
+            raise UserError([catalogue.unknown_variant(part)])
         if not drafts and (os.sep in path or not self.catalogue.resolve(word)):
             kind = "".join(f": its kind is {kind}" for kind, file in catalogue.others if file == Path(path))
             raise UserError(f"{path} holds no stage{kind}", "name a stage file, or a folder of them")

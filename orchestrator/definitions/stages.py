@@ -75,7 +75,7 @@ def examine(
 def _whole_stage() -> schemas.Schema:
     """The schema of a document whose parts are merged, so that nothing more can be inherited."""
     schema = schemas.load("stage")
-    spent = {"not": {}, "description": "write it at the top level of a stage file"}
+    spent = {"not": {}, "description": "It works only at the top level of a stage file."}
     properties = schema["properties"] | dict.fromkeys(("extends", "matrix", "cases"), spent)
     whole = {"required": schema["else"]["required"], "properties": properties}
     return {**without(schema, ["if", "else"]), **whole}

@@ -204,6 +204,8 @@ override_named: {name: own}
     assert folder.one(f"{file}:override_bare").cases[0].roles["gen"].env == {}
     (case,) = folder.one(f"{file}:zip_override_size[1]").cases
     assert (case.roles["gen"].workers, [load.concurrency for load in case.loads]) == (2, [2, 3])
+    with pytest.raises(UserError, match="did you mean override_bare"):
+        folder.select(f"{file}:overide_bare")
     with pytest.raises(UserError, match=r"one length.*\[1, 2, 3\]"):
         folder.select(folder.write("job.yaml", BASE + overrides.replace("[2, 4]", "[2, 4, 6]")))
 

@@ -79,6 +79,10 @@ def test_other_keywords_go_to_jsonschema():
         check_document({"a": ["1", 1]}, schema)
 
 
+def test_a_name_without_a_value_is_left_out_unchecked():
+    assert schemas.read({"--wrong": None}, CLUSTER["properties"]["sbatch"]) == ({}, True)
+
+
 PROFILE = """\
 version: 1
 name: site
