@@ -27,7 +27,7 @@ _ECHOES = 0.2  # after a fault: time for the report of its cause, which may be a
 _GRACE = 1.0  # for servers to stop after a fault, when nothing depends on how they do
 _VERSION_WAIT = 5.0
 _EPILOG_WAIT = 10.0  # for srun to end, once the ranks of a set-up step have
-_SECOND_OPINION = 1.0  # for the other servers to answer, once one is sick
+_SECOND_OPINION = 1.0  # for further answers, once a server seems sick or a node silent
 
 
 class Interrupted(Exception):
@@ -167,6 +167,8 @@ class CaseRun:
             raise Interrupted
         if job.journal.error:
             raise job.journal.error
+        # The answers may be waiting, if it was the supervisor that hung, as on a shared file system.
+        self._steps.wait(lambda: not nodes.silent(nodes.patience), _SECOND_OPINION)
         if nodes.silent(nodes.patience) or not nodes.watched:  # _abort finds out which node, if any
             message = "the step that watches the nodes " + ("fell silent" if nodes.watched else "ended early")
             raise Fault("node_failure", "infrastructure", message, worker="agent", retry=True)
