@@ -88,11 +88,9 @@ def _workload_warning(ticket: Ticket) -> str:
 def _findings(ticket: Ticket, outcome: BuildOutcome, room: int) -> str:
     if outcome.result:
         return summary(_with_commands(outcome.result), limit=room).strip()
-    if outcome.comparison:
-        fits = len(outcome.comparison) < room - 6000
-        return _join(
-            outcome.comparison.strip() if fits else outcome.comparison.partition("\n")[0], _again(ticket)
-        )
+    if comparison := outcome.comparison:
+        fits = len(comparison.markdown) < room - 6000  # for the command
+        return _join(comparison.markdown.strip() if fits else escape(comparison.headline), _again(ticket))
     if not outcome.errors:
         return ""
     fault = (
@@ -186,10 +184,8 @@ def _verdict(verdict: Verdict) -> str:
 
 def _problem(problem: Problem) -> str:
     place = ":".join(str(part) for part in (problem.file, problem.line) if part)
-    sentences = (
-        f"{place}: {problem.message}" if place else problem.message,
-        problem.fix[:1].upper() + problem.fix[1:],
-    )
+    fix = problem.fix.replace("`stagectl list`", "/bot list")
+    sentences = (f"{place}: {problem.message}" if place else problem.message, fix[:1].upper() + fix[1:])
     told = ". ".join(escape(clip(redact(sentence), 500)) for sentence in sentences if sentence)
     return told if told.endswith((":", "?")) else f"{told}."
 

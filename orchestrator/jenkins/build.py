@@ -23,9 +23,9 @@ from orchestrator.definitions.clusters import load_cluster
 from orchestrator.errors import Exit, Problem, UserError
 from orchestrator.jenkins import publish, trust
 from orchestrator.jenkins.bare_clone import BareClone, credentials
-from orchestrator.jenkins.order import COMPARISON_RUNS, RESULTS, BuildOutcome, Order
+from orchestrator.jenkins.order import COMPARISON_RUNS, RESULTS, BuildOutcome, Comparison, Order
 from orchestrator.model import codec
-from orchestrator.model.result import GateResult, RunResult, StageResult
+from orchestrator.model.result import Decision, GateResult, RunResult, StageResult
 
 TAG = "jenkins:"  # and the address of the build
 
@@ -239,7 +239,7 @@ def _unproven(stage: StageResult) -> StageResult:
     def qualified(gate: GateResult) -> GateResult:
         if gate.basis != "fixed":
             return gate
-        decision = "regressed" if gate.decision == "regressed" else "inconclusive"
+        decision: Decision = "regressed" if gate.decision == "regressed" else "inconclusive"
         return replace(gate, decision=decision, note=_OTHER_WORKLOAD)
 
     measurements = (replace(m, gates=tuple(map(qualified, m.gates))) for m in stage.measurements)
@@ -278,5 +278,7 @@ def _outcome(blank: BuildOutcome, printed: str, comparing: bool) -> BuildOutcome
     if "errors" in data:
         return replace(blank, errors=tuple(str(Problem(**problem)) for problem in data["errors"]))
     if comparing:
-        return replace(blank, comparison=(publish.RUN / "summary.md").read_text(encoding="utf-8"))
+        headline = data["headline"] + " (simulated)" * data["simulated"]
+        summary = (publish.RUN / "summary.md").read_text(encoding="utf-8")
+        return replace(blank, comparison=Comparison(headline, summary))
     return replace(blank, result=codec.decode(RunResult, data))

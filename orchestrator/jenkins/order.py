@@ -58,6 +58,12 @@ class Order:
 
 
 @dataclass(frozen=True)
+class Comparison:
+    headline: str
+    markdown: str
+
+
+@dataclass(frozen=True)
 class BuildOutcome:
     """What outcome.json holds."""
 
@@ -66,4 +72,4 @@ class BuildOutcome:
     commit: str = ""
     errors: tuple[str, ...] = ()  # why there is no result
     result: RunResult | None = None  # of a run
-    comparison: str | None = None  # of an experiment, as Markdown
+    comparison: Comparison | None = None  # of `/bot compare`

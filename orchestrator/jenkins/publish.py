@@ -37,8 +37,8 @@ def _description(outcome: BuildOutcome) -> list[str]:
     pull = os.environ.get("PERF_PULL_REQUEST", "").strip()
     subject = " ".join(filter(None, [pull and f"PR {pull}", outcome.commit[:7]]))
     if outcome.result is None:
-        told = outcome.errors or (outcome.comparison or "no stage was selected").lstrip("# ").splitlines()
-        return [f"{subject}: {told[0]}".removeprefix(": ")]
+        other = outcome.comparison.headline if outcome.comparison else "no stage was selected"
+        return [f"{subject}: {outcome.errors[0] if outcome.errors else other}".removeprefix(": ")]
     stages = wording.by_severity(outcome.result.stages)
     head = f"{subject}: {wording.tally(stages)}{' (simulated)' * wording.simulated(outcome.result)}"
     return [head, *(f"{s.name} {wording.verdict(s)}: {wording.headline(s)}" for s in stages[:_DESCRIBED])]

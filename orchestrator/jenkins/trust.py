@@ -112,12 +112,18 @@ class Sides:
         return [item for item in chosen if _wanted(item.stage, flags)]
 
     def _named(self, words: Sequence[str]) -> list[Composed]:
-        with confined(self._scratch if self._root else None):
-            known = {d.name for d in self._trusted.drafts} | {
-                d.name for w in words for d in self._trusted.resolve(w)
+        """Resolving a word may read files, so each side is confined to its own."""
+        with confined(self._root):
+            ours = {word: self._trusted.resolve(word) for word in words}
+        known = {draft.name for drafts in (self._trusted.drafts, *ours.values()) for draft in drafts}
+        with confined(self._scratch / "head"):
+            theirs = {
+                word: self._proposed.resolve(word) for word in words if self._proposed is not self._trusted
             }
-            new = {word: [d for d in self._proposed.resolve(word) if d.name not in known] for word in words}
-            old = [word for word in words if self._trusted.resolve(word) or not new[word]]
+        new = {
+            word: [draft for draft in drafts if draft.name not in known] for word, drafts in theirs.items()
+        }
+        old = [word for word in words if ours[word] or not new.get(word)]
         chosen = self._selected(Selection(stage_list=old)) if old else []
         return chosen + [self._compose_new(draft) for drafts in new.values() for draft in drafts]
 

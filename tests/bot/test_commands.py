@@ -230,6 +230,7 @@ def test_wrong_comments_get_short_answers_and_quoted_ones_none(scene):
     assert scene.say("> /bot run") is None
     assert "```text\n/bot run --post-merge\n```" in scene.say("/bot run --postmerge")
     assert REFERENCE in scene.say(f"/bot run --stage-list {REFERENCE[:-2]}")
+    assert "/bot list shows" in scene.say("/bot run --stage-list nothing-like-it")
     assert REFERENCE in scene.say("/bot list GB300*", "guest")
     assert "exactly one stage" in scene.say("/bot compare A, B")
     assert "4 match" in scene.say("/bot compare *")

@@ -222,7 +222,10 @@ def test_compare_measures_the_head_against_its_merge_base(scene, stagectl, tmp_p
         assert part in answer
     assert scene.status is None
     for build in scene.jenkins.builds:
-        assert (build.record["result"], "worse" in build.record["description"]) == ("SUCCESS", True)
+        assert (build.record["result"], "Worse. The treatment" in build.record["description"]) == (
+            "SUCCESS",
+            True,
+        )
         assert "publishHTML" in [step["step"] for step in build.record["steps"]]
 
 
