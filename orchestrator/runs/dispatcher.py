@@ -133,9 +133,8 @@ class Dispatcher:
             self._see_out(tracker.judged.pop(), tracker.gpus)
 
     def _see_out(self, ticket: Ticket, gpus: int) -> None:
-        by_name = Ticket(
-            ticket.attempt, dataclasses.replace(ticket.job, id=None)
-        )  # its fate is of no interest
+        """It is asked for by name alone, which spares the accounting: its fate is of no interest."""
+        by_name = Ticket(ticket.attempt, dataclasses.replace(ticket.job, id=None))
         self._leaving[ticket.job.name] = _Leaving(by_name, gpus, time.monotonic())
 
     def gpus_leaving(self) -> list[int]:

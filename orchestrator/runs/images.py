@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import signal
 import subprocess
 import threading
 from pathlib import Path
@@ -51,7 +53,9 @@ def _import(run: Run, image: str, target: Path, unwanted: threading.Event) -> Re
         )
     while process.poll() is None:
         if unwanted.wait(0.1):
-            process.terminate()
+            with contextlib.suppress(ProcessLookupError, PermissionError):  # it has just ended
+                os.killpg(process.pid, signal.SIGTERM)
+            process.wait()
     if process.returncode == 0 and draft.exists():
         draft.rename(target)
         return None

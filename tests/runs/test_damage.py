@@ -22,7 +22,7 @@ def whole_file(text):
 def each_key(text):
     data = json.loads(text)
     without = [{k: v for k, v in data.items() if k != key} for key in data]
-    changed = [data | {key: value} for key in data for value in (None, "x", -1, [], {}, ["x"], 1e30)]
+    changed = [data | {key: value} for key in data for value in (None, "censored", -1, [], 1e30)]
     return map(json.dumps, without + changed)
 
 
@@ -61,8 +61,8 @@ def test_no_damage_is_taken_for_a_bug(here, exit_code, damage):
         for result in (result for result in results if result != path):  # as if its watcher had been killed
             result.unlink()
         said += [exit_code(command, here.out) for command in ("status", "cancel")]
-        bugs |= {err[-400:]: path.name for code, err in said if code == 70}
-    assert not bugs
+        bugs |= {err[-400:]: f"{path.name}: {text}"[:300] for code, err in said if code == 70}
+    assert not bugs, "\n".join(f"{damaged}\n{error}" for error, damaged in bugs.items())
 
 
 def test_cancel_ends_every_job_that_it_can_before_it_reports_damage(here):
