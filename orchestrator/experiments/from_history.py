@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from pathlib import Path
 
+from orchestrator.errors import UserError
 from orchestrator.experiments.noise import QUIETEST, Noise
 from orchestrator.experiments.stage_under_test import Criterion
 from orchestrator.experiments.study import Study
 from orchestrator.experiments.trials import Trial
 from orchestrator.history import service
 from orchestrator.history.service import Identity
-from orchestrator.model.history import Series
+from orchestrator.model.history import Record, Series
 from orchestrator.model.plan import Plan
-from orchestrator.model.stage import Stage
+from orchestrator.model.stage import Case, Stage
+from orchestrator.runs.folder import Run
 
 
 def noise(study: Study, stage: Stage, criterion: Criterion) -> Noise:
@@ -27,10 +30,23 @@ def earlier_trials(study: Study, arms: Mapping[str, Stage], criterion: Criterion
     if len(set(identities.values())) < len(arms):
         return []  # the history cannot tell the arms apart, so one run would stand for both
     return [
-        Trial(arm, record.folder or record.run_id, record.metrics[criterion.metric], reused=True)
+        Trial(arm, str(record.folder), record.metrics[criterion.metric], reused=True)
         for arm, identity in identities.items()
         if identity and (record := service.latest_record(study.history, identity, criterion.metric))
+        if _same_surroundings(record, arms[arm].cases[0])
     ]
+
+
+def _same_surroundings(record: Record, wanted: Case) -> bool:
+    """The history does not hold a run's `setup` and `mounts`, but its folder does."""
+    if record.folder is None:
+        return False
+    try:
+        stages = [one.stage() for one in Run.open(Path(record.folder)).stages if one.name == record.stage]
+    except (UserError, OSError):
+        return False
+    cases = (case for stage in stages for case in stage.cases if case.selector == record.series.case)
+    return any((case.setup, case.mounts) == (wanted.setup, wanted.mounts) for case in cases)
 
 
 def _series(plan: Plan, criterion: Criterion) -> Series:

@@ -231,9 +231,12 @@ def test_an_image_as_the_whole_treatment(stagectl, slurm, standins, tmp_path, mo
     assert stagectl.json(*command)["runs"] == 0
 
 
-def test_one_earlier_run_never_stands_for_both_arms(stagectl, write, tmp_path):
-    """The history does not record mounts, so it cannot tell these arms apart."""
+@pytest.mark.parametrize("earlier", ["plain", pytest.param("with mounts", marks=pytest.mark.soak)])
+def test_history_stands_in_only_for_an_arm_that_it_measured(stagectl, write, tmp_path, earlier):
+    """It does not record mounts, so it can tell neither these arms apart, nor that run from the control."""
+    mounts = {"mounts": [f"{tmp_path}:/data"]}
+    write_stage(tmp_path, **mounts if earlier != "plain" else {})
     stagectl("run", "stage.yaml", "--repo", "repo", "--simulate")
-    write(treatment={"set": {"mounts": [f"{tmp_path}:/data"]}}, budget={"pairs": 1})
-    result = stagectl.json(*RUN, code=3)
-    assert [trial["reused"] for trial in result["trials"]] == [False, False]
+    write_stage(tmp_path)
+    write(treatment={"set": mounts if earlier == "plain" else {"agg.env.X": "1"}}, budget={"pairs": 1})
+    assert [trial["reused"] for trial in stagectl.json(*RUN, code=3)["trials"]] == [False, False]
