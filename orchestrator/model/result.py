@@ -190,7 +190,7 @@ class StageResult:
     @property
     def exit_code(self) -> Exit:
         if self.outcome == "censored":
-            blame = self.reasons[0].blame
+            blame = self.reasons[0].blame if self.reasons else "product"  # a hand-edited file may have none
             return {"user": Exit.CANCELLED, "infrastructure": Exit.INFRASTRUCTURE}.get(blame, Exit.CENSORED)
         if self.outcome == "regressed":
             return Exit.REGRESSED

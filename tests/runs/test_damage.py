@@ -65,6 +65,10 @@ def test_no_damage_is_taken_for_a_bug(here, exit_code, damage):
     assert not bugs, "\n".join(f"{damaged}\n{error}" for error, damaged in bugs.items())
 
 
+def test_a_censored_stage_whose_reasons_were_deleted_is_still_no_pass():
+    assert StageResult("stage", "censored").exit_code == 3
+
+
 def test_cancel_ends_every_job_that_it_can_before_it_reports_damage(here):
     here.stage("a", held=True)
     here.stage("b", held=True)
