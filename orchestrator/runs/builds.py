@@ -12,9 +12,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from orchestrator import files, locks, sources
-from orchestrator.errors import UserError
+from orchestrator.errors import InfrastructureError, UserError
 from orchestrator.model.plan import CasePlan
-from orchestrator.model.result import Reason, RunResult
+from orchestrator.model.result import Blame, Reason, RunResult
 from orchestrator.runs.folder import Run, Settings, request_cancel
 
 Watch = Callable[[Run], RunResult]
@@ -25,7 +25,8 @@ def build(run: Run, case: CasePlan, watch: Watch, unwanted: threading.Event) -> 
         try:
             job = _attach(run, case, unwanted)
         except UserError as error:
-            return Reason("setup_failed", "definition", error.problems[0].message, case=case.selector)
+            blame: Blame = "infrastructure" if isinstance(error, InfrastructureError) else "definition"
+            return Reason("setup_failed", blame, error.problems[0].message, case=case.selector)
         if job is None:
             break
         stage = watch(job).stages[0]

@@ -120,7 +120,12 @@ def test_an_sbatch_that_hangs_with_no_job_is_ended_and_repeated(scene, slurm):
 
 
 @pytest.mark.soak
-def test_an_sbatch_that_always_fails_without_a_word_is_given_up(scene):
-    scene.stage("a")
-    scene.wrap("sbatch", "exit 1")
-    assert summary(scene.run(code=4)["a"]) == ("censored", "submit_failed", "infrastructure")
+def test_an_sbatch_that_always_fails_without_a_word_is_given_up_and_the_outage_ends(scene):
+    scene.stage("a", held=True)
+    scene.stage("b")
+    scene.wrap("sbatch", f'[ "$call" = 1 ] || exit 1; {REAL}')
+    watcher = scene.start()
+    until((scene.out / "stages" / "b" / "result.json").exists, 120)
+    until(lambda: "outage" not in scene.stagectl.json("status"))
+    scene.release()
+    assert summary(scene.finish(watcher, 4)["b"]) == ("censored", "submit_failed", "infrastructure")

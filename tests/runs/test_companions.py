@@ -1,5 +1,6 @@
 """status, watch, logs, cancel, clean and Ctrl-C, from other shells than the run's own."""
 
+import json
 import os
 import pty
 import select
@@ -38,6 +39,21 @@ def test_a_detached_run_is_followed_to_its_end_from_other_processes(here):
     (listed,) = here.stagectl.json("status", "--all")["runs"]
     assert (listed["state"], listed["outcome"]) == ("over", "passed")
     assert here.stagectl.json(*here.arguments("a", "--detach")) == {"version": 1, **listed}
+
+
+def test_a_watch_that_took_over_says_that_it_leaves_the_run_unwatched(here):
+    here.stage("a", held=True)
+    first = here.start("a", "--history", "kept.sqlite")
+    here.reaches("a", "setup")
+    first.kill()
+    first.wait()
+    watch = here.stagectl.start("watch", "--json", stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    watch.stderr.readline()
+    watch.terminate()
+    assert json.loads(watch.communicate(timeout=60)[0])["state"] == "unwatched"
+    here.release()
+    here.run("a")
+    assert (here.folder / "kept.sqlite").exists()  # attaching keeps the run's own history
 
 
 def test_a_folder_that_holds_something_else_is_left_alone(here):
