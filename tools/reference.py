@@ -1,13 +1,13 @@
 """Writes docs/reference/ from the command line and the schemas. A test fails when the pages have drifted."""
 
-import functools
 import json
-import operator
 from pathlib import Path
 
 import click
 
 from orchestrator.cli.main import stagectl
+from orchestrator.definitions import schemas
+from orchestrator.definitions.tree import listed
 
 ROOT = Path(__file__).resolve().parents[1]
 NOTE = "<!-- Written by tools/reference.py. Change the source, and run it again. -->\n"
@@ -39,38 +39,19 @@ def code(value):
     return f"`{value if isinstance(value, str) else json.dumps(value)}`"
 
 
-@functools.cache
-def load(file):
-    """A schema in which every reference names its file."""
-    return json.loads((ROOT / "schemas" / file).read_text().replace('"$ref": "#', f'"$ref": "{file}#'))
-
-
-def resolved(node):
-    while "$ref" in node:
-        file, _, pointer = node["$ref"].partition("#/")
-        target = functools.reduce(operator.getitem, pointer.split("/"), load(file))
-        node = {**target, **{key: value for key, value in node.items() if key != "$ref"}}
-    return node
-
-
 def forms(node):
     """The node itself, and each shape that it or its items may take."""
-    node = resolved(node)
     yield node
-    for child in (*node.get("anyOf", ()), *node.get("oneOf", ()), *filter(None, [node.get("items")])):
+    for child in (*node.get("anyOf", ()), *filter(None, [node.get("items")])):
         yield from forms(child)
 
 
 def kinds(node):
-    node = resolved(node)
-    if "enum" in node or "const" in node:
-        return [code(value) for value in node.get("enum", [node.get("const")])]
-    own = node.get("type", [])
-    nested = (kind for child in (*node.get("anyOf", ()), *node.get("oneOf", ())) for kind in kinds(child))
+    if "enum" in node:
+        return [code(value) for value in node["enum"]]
     names = {"object": "mapping", "array": "list", "string": "text"}
-    return list(
-        dict.fromkeys([*(names.get(t, t) for t in ([own] if isinstance(own, str) else own)), *nested])
-    )
+    own = [names.get(kind, kind) for kind in listed(node.get("type"))]
+    return list(dict.fromkeys(own + [kind for child in node.get("anyOf", ()) for kind in kinds(child)]))
 
 
 def rows(node, prefix="", seen=None):
@@ -78,11 +59,13 @@ def rows(node, prefix="", seen=None):
     seen = {} if seen is None else seen
     required = {*node.get("required", ()), *node.get("else", {}).get("required", ())}
     for key, child in node["properties"].items():
-        path, own = prefix + key, resolved(child)
+        path = prefix + key
         inner = next((form for form in forms(child) if "properties" in form), None)
         first = inner and seen.setdefault(json.dumps(inner["properties"]), path)
-        default = code(own["default"]) if "default" in own else "required" * (key in required)
-        meaning = own.get("description", "") + (f" Keys as for `{first}`." if inner and first != path else "")
+        default = code(child["default"]) if "default" in child else "required" * (key in required)
+        meaning = child.get("description", "") + (
+            f" Keys as for `{first}`." if inner and first != path else ""
+        )
         cells = (f"`{path}`", ", ".join(kinds(child)), default, meaning.replace("*", r"\*"))
         yield "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
         if first == path:
@@ -90,7 +73,7 @@ def rows(node, prefix="", seen=None):
 
 
 def schema_page(path):
-    schema = load(path.name)
+    schema = schemas.load(path.name.partition(".")[0])
     intro = f"{schema['description']} The schema is [{path.name}](../../schemas/{path.name}).\n"
     table = ["| Key | Values | Default | Meaning |", "|---|---|---|---|", *rows(schema)]
     return "\n".join([NOTE, f"# {schema['title']}\n", intro, *table, ""])

@@ -199,11 +199,12 @@ def _case_problems(case: Case, document: Document) -> Iterator[Problem]:
             if getattr(role, setting):
                 message = f"{key}.{setting} has no effect with engine {case.engine}"
                 yield document.problem(f"{key}.{setting}", message, "remove it, or use `engine: command`")
-    run = [load.concurrency for load in case.loads]
+    run = {load.concurrency for load in case.loads}
+    choices = f"use one of {sorted(run)[:20]}"
     for index, gate in enumerate(case.gates):
-        if gate.concurrency not in (None, *run):
+        if gate.concurrency is not None and gate.concurrency not in run:
             message = f"the gate names concurrency {gate.concurrency}, which the benchmark does not run"
-            yield document.problem(f"gate.{index}.concurrency", message, f"use one of {run}")
+            yield document.problem(f"gate.{index}.concurrency", message, choices)
     yield from _fill_problems(case, document)
     for index, setting in enumerate(document.data.get("unsupported", ())):
         message = f"`run` refuses {document.data['name']}, because it cannot honour {setting}"

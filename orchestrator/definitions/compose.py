@@ -19,6 +19,7 @@ from orchestrator.errors import Problem, UserError
 MAX_EXTENDS = 20
 MAX_STAGES = 1000  # of one file
 MAX_CASES = 200
+MAX_EXPANDED = 20 * 2**20  # characters, of all the stages of one file
 
 STAGE_KEYS = ("version", "name", "description", "when", "hardware", "placement", "limits")
 _NOT_INHERITED = ("name", "selector", "description", "waived")
@@ -72,6 +73,7 @@ def expand_matrix(document: Map) -> Iterator[Map]:
         raise UserError([problem_at(document, "matrix", "matrix must map dotted keys to lists", fix)])
     cases = [len(listed(document["cases"]))] if matrix and document.get("cases") else []
     limit_product([*map(len, matrix.values()), *cases], document, "matrix")
+    limit_copies(math.prod(map(len, matrix.values())), without(document, ["matrix"]), document, "matrix")
     keys = [range(len(axis)) if isinstance(axis, list) else axis for axis in matrix.values()]
     for picks in itertools.product(*keys):
         point = without(document, ["matrix"])
@@ -82,11 +84,18 @@ def expand_matrix(document: Map) -> Iterator[Map]:
 
 def limit_product(sizes: Sequence[int], document: Map, key: str) -> None:
     if math.prod(sizes) > MAX_STAGES:
-        shown = " x ".join(map(str, sizes[:12])) + (
-            f" = {math.prod(sizes):,}" if len(sizes) <= 12 else " x ..."
-        )
+        shown = " x ".join(map(str, sizes[:12]))
+        shown += " x ..." if len(sizes) > 12 else f" = {math.prod(sizes):,}" * (len(sizes) > 1)
         message = f"{key} gives {shown} stages, and the limit for one file is {MAX_STAGES:,}"
         raise UserError([problem_at(document, key, message, "drop values, or split the file")])
+
+
+def limit_copies(count: int, copied: Mapping[str, Any], document: Mapping[str, Any], key: str) -> None:
+    if count > 1 and count * (size := len(repr(copied))) > MAX_EXPANDED:
+        message = (
+            f"{count:,} copies of {size >> 10:,} KiB pass the limit of {MAX_EXPANDED >> 20} MiB for one file"
+        )
+        raise UserError([problem_at(document, key, message, "make it smaller, or split the file")])
 
 
 def _with_pick(point: Map, name: str, axis: Any, pick: Any) -> Map:
@@ -120,8 +129,8 @@ def split_cases(document: Mapping[str, Any]) -> list[Map]:
         for key in case
         if key in (*STAGE_KEYS, "cases")
     ]
-    if misplaced:
-        raise UserError(misplaced)
+    raise_errors(misplaced)
+    limit_copies(len(cases), shared, document, "cases")
     return [merge(shared, case) for case in cases]
 
 

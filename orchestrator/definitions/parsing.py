@@ -23,6 +23,7 @@ from orchestrator.errors import Problem, UserError
 
 MAX_BYTES = 2 * 2**20
 MAX_DEPTH = 40
+MAX_KEYS = 2000  # of one mapping
 MAX_VALUES = 200_000  # with aliases expanded; 100 characters of text count as one more
 
 _TOO_DEEP = f"values are nested deeper than the limit of {MAX_DEPTH}"
@@ -214,14 +215,16 @@ class _Builder:
             value, text = self.value(self.next(), depth)
             place = (self.file, line, text)
             if key == "<<":
-                bases += value if isinstance(value, list) else [value]
-                if not all(isinstance(base, dict) for base in bases):
+                bases += (more := value if isinstance(value, list) else [value])
+                if not all(isinstance(base, dict) for base in more):
                     self.refuse(event, "<< merges mappings only", "give it the alias of a mapping")
                 continue
             if key in items:
                 self.duplicate(key, items, value, place)
             items[key] = value
             items.places[key] = place
+            if len(items) > MAX_KEYS:
+                self.refuse(event, f"a mapping passes the limit of {MAX_KEYS:,} keys", "split the file")
         for base in bases:
             for key in [key for key in base if key not in items]:
                 items.put(key, base[key], place_of(base, key))

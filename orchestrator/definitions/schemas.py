@@ -8,6 +8,7 @@ when the reading met something that does not plainly fit.
 from __future__ import annotations
 
 import functools
+import itertools
 import json
 import math
 import operator
@@ -36,6 +37,7 @@ _BOUNDS |= {"exclusiveMinimum": "above", "exclusiveMaximum": "below"}
 _KNOWN = {*_BOUNDS, "type", "enum", "anyOf", "pattern", "format", "minLength", "minItems", "items"}
 _KNOWN |= {"properties", "additionalProperties", "required", "propertyNames", "patternErrorMessage"}
 _KNOWN |= {"$schema", "$defs", "title", "description", "default"}
+MAX_ERRORS = 200  # of one document
 _ANY_TEXT = {"type": "string"}
 
 
@@ -194,7 +196,8 @@ def validator(schema: Schema) -> Any:
 
 
 def _errors(data: Any, schema: Schema) -> Iterator[ValidationError]:
-    return (inner for error in validator(schema).iter_errors(data) for inner in _of_nearest_branch(error))
+    errors = (inner for error in validator(schema).iter_errors(data) for inner in _of_nearest_branch(error))
+    return itertools.islice(errors, MAX_ERRORS)
 
 
 def _of_nearest_branch(error: Any) -> list[ValidationError]:

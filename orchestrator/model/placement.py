@@ -34,10 +34,10 @@ def place(case: Case, gpus_per_node: int, placement: str) -> tuple[Seat, ...]:
         shares = span == 1 and placement != "spread"
         if placement != "pack":
             free = [0] * len(free)
+        node = 0  # those before it have no room for a worker of this role
         for index in range(role.workers):
-            node = next((n for n, left in enumerate(free) if left >= width), None) if shares else None
-            if node is None:
-                node = len(free)
+            node = next((n for n in range(node, len(free)) if shares and free[n] >= width), len(free))
+            if node == len(free):
                 free += [gpus_per_node if shares else 0] * span
             first = gpus_per_node - free[node] if shares else 0
             free[node] -= width if shares else 0

@@ -92,7 +92,7 @@ def test_layout_v1(folder):
 
 def test_layout_v2_gives_the_same_stage(folder):
     one, two = (folder.one(folder.write("job.yaml", text)) for text in (V1, V2))
-    assert one == two
+    assert one == two == folder.one(folder.write("job.yaml", V2.replace("sglang", "SGLang")))
 
 
 def test_several_frontends_are_the_default(folder):

@@ -80,6 +80,7 @@ def bomb(depth=12):
             "limit of 40",
             id="deep-aliases",
         ),
+        pytest.param("".join(f"k{n}: 1\n" for n in range(3000)), 2001, "limit of 2,000", id="wide"),
         pytest.param("#" * 3_000_000, None, "limit of 2 MiB", id="large"),
     ],
 )

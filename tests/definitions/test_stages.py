@@ -217,6 +217,10 @@ def test_a_runaway_matrix_is_refused(folder):
     axes = "".join(f"  env.V{n}: {list(range(10))}\n" for n in range(9))
     (problem,) = folder.problems(folder.stage(f"matrix:\n{axes}"))
     assert "1,000,000,000 stages" in problem.message
+    (problem,) = folder.problems(
+        folder.stage(f"matrix: {{env.A: {list(range(999))}}}\nsetup: {'x' * 30_000}")
+    )
+    assert (problem.line, "limit of 20 MiB" in problem.message) == (15, True)
 
 
 def test_set_reaches_lists_rules_and_text(folder):

@@ -224,6 +224,11 @@ def test_a_wrong_value_has_its_line_and_spares_other_cases(checkout):
     assert checkout.one("aggr_upload-tiny-wide").name == f"{SHARD}-1"
 
 
+def test_a_no_break_space_between_variables_is_an_error(checkout):
+    with pytest.raises(UserError, match="no-break space"):
+        checkout.select(checkout.write(WORKLOAD, DISAGGREGATED.replace("A=1 ", "A=1\u00a0")))
+
+
 def nodes_of(config, per_node):
     ranks = math.prod(config.get(f"{kind}_parallel_size", 1) for kind in ("tensor", "pipeline", "context"))
     return math.ceil(ranks / per_node)

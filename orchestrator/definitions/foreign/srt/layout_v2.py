@@ -38,7 +38,7 @@ def _engine(top: Settings) -> Mapping[str, Any]:
     backend, resources = Map(engines[0] if engines else None), Map()
     if any(engine != engines[0] for engine in engines):
         top.refuse("roles", "its roles differ in their engines")
-    kind = backend.get("type") or top.mapping("backend").get("type") or "sglang"
+    kind = str(backend.get("type") or top.mapping("backend").get("type") or "sglang").lower()
     for (short, long), spec in specs.items():
         spec.copy(
             resources,

@@ -79,8 +79,8 @@ class _Recipe:
         self.frontend, self.dynamo = top.section("frontend"), top.section("dynamo")
         self.per_node: int = self.resources.get("gpus_per_node", POSITIVE, 4)
         self.gpu: str = self.resources.get("gpu_type", TEXT) or "GPU"
-        self.engine: str = self.backend.get("type", TEXT, "sglang")
-        self.frontend_type: str = self.frontend.get("type", TEXT, "dynamo")
+        self.engine: str = self.backend.get("type", TEXT, "sglang").lower()
+        self.frontend_type: str = self.frontend.get("type", TEXT, "dynamo").lower()
         self.is_dynamo = _OWN_FRONTENDS.get(self.frontend_type) != self.engine
         if self.engine not in _ENGINES:
             self.backend.refuse("type", "stagectl has no such engine; the plan shows the mocker in its place")

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from orchestrator.definitions.compose import limit_product
+from orchestrator.definitions.compose import MAX_STAGES, limit_copies, limit_product
 from orchestrator.definitions.tree import Map, Seq, listed, merge, place_of, problem_at, without
 from orchestrator.errors import UserError
 
@@ -20,8 +20,13 @@ class Variant(NamedTuple):
 
 
 def variants(data: Map) -> list[Variant]:
-    jobs = list(_overrides(data)) if "base" in data else [Variant(data)]
-    limit_product([len(jobs) * max(_sweep_size(job.recipe) for job in jobs)], data, "the file")
+    jobs = list(itertools.islice(_overrides(data), MAX_STAGES + 1)) if "base" in data else [Variant(data)]
+    count = len(jobs) * max(_sweep_size(job.recipe) for job in jobs)
+    key = "base" if "base" in data else "sweep"
+    if count > MAX_STAGES:
+        message = f"the file gives more jobs than {MAX_STAGES:,}, the limit for one file"
+        raise UserError([problem_at(data, key, message, "drop values, or split the file")])
+    limit_copies(count, without(jobs[-1].recipe, ["sweep"]), data, key)
     return [job._replace(recipe=recipe) for job in jobs for recipe in _sweep(job.recipe)]
 
 

@@ -248,6 +248,9 @@ def _env(settings: Settings, *keys: str) -> Map:
     """Words of the form NAME=VALUE, as a shell splits them. The last one wins."""
     env = Map()
     for key in keys:
+        if "\u00a0" in settings.get(key, TEXT, ""):
+            message = f"{settings.path}{key} holds a no-break space, which separates no variables"
+            settings.report(key, message, "replace it with an ordinary one")
         try:
             words = shlex.split(settings.get(key, TEXT, ""))
         except ValueError:
