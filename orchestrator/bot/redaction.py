@@ -9,7 +9,8 @@ from typing import Any
 from orchestrator.runs import environment
 
 _SHAPES = re.compile(
-    r"\b(?:gh[opsur]_|github_pat_|glpat-|hf_|nvapi-|sk-|xox[abps]-)[\w-]{16,}|\bAKIA[0-9A-Z]{16}\b"
+    r"\b(?:gh[opsur]_|hf_)[A-Za-z0-9]{20}[\w.-]*|(?<![\w-])sk-[\w-]{32,}"  # but not a name: hf_llama-70b
+    r"|\b(?:github_pat_|glpat-|nvapi-|xox[abps]-)[\w-]{16,}|\bAKIA[0-9A-Z]{16}\b"
     r"|(?P<b>(?i:\bauthorization['\"]?[:=] ?['\"]?(?:bearer|basic|token) |\bBearer ))[\w.~+/=-]{8,}"
     r"|(?P<c>(?i:(?:token|secret|password|passwd|api[_-]?key|access_key|signature)['\"]?(?:=|: )['\"]?))"
     r"(?=[^\s'\"&]{0,100}[0-9])(?![0-9.]+\b)[^\s'\"&]{8,}"

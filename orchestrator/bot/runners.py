@@ -90,10 +90,8 @@ class JenkinsRunner:
         return ticket.jenkins is not None
 
     def _watch(self, ticket: Ticket, build: int) -> Ended | None:
-        ticket.build_url, ticket.progress = (
-            self.job.url(build),
-            "stopping" if ticket.stopped_by else "running",
-        )
+        ticket.build_url = self.job.url(build)
+        ticket.progress = "stopping" if ticket.stopped_by else "running"
         if result := self.job.result(build):
             remark = (
                 "The build was deleted." if result == "DELETED" else f"The Jenkins build ended with {result}."

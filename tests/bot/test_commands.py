@@ -244,6 +244,14 @@ def test_help_names_every_command_and_flag(scene):
     assert all(flag(name) in text for name in FLAGS["run"])
 
 
+def test_a_stage_whose_name_starts_like_a_token_gets_its_verdict(scene):
+    name = "hf_llama-3-70b-instruct-sk-long-context-with-many-more-words"
+    scene.product.commit(small(name))
+    scene.say("/bot run")
+    assert name in scene.finish()
+    assert scene.status[0] == "success"
+
+
 def test_a_huge_answer_fits_leaks_nothing_and_mentions_nobody(scene):
     names = [f"Stage-{number}-{'x' * 80}" for number in range(120)]
     scene.product.commit({path: stage for name in names for path, stage in small(name).items()})

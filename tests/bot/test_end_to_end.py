@@ -113,7 +113,7 @@ def test_gitea_jenkins_and_slurm(gitea, pull, jenkins, site, slurm, stagectl, tm
     answer = pull.reply("answer", comment)
     for part in ("Regressed (simulated)", "1550.25", "512", "consensus", "gate.reference: stays 1550.25"):
         assert part in answer, jenkins.builds[0].console
-    until(lambda: pull.status[0] == "failure")
+    until(lambda: pull.status[0] == "failure" or time.sleep(0.3))
     assert jenkins.builds[0].record["result"] == "FAILURE"
     stage = json.loads(jenkins.builds[0].archived("run/result.json").read_text())["stages"][0]
     assert (stage["job_id"] in slurm.jobs("all"), stage["cases"][0]["commit"]) == (True, pull.head)
