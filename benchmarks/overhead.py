@@ -24,7 +24,7 @@ SIZES = {3: [], 18: [f"--set={setting}" for setting in LARGE]}  # by nodes, each
 SCRIPT = """#!/bin/bash
 #SBATCH --nodes={nodes} --ntasks-per-node=4 --gpus-per-node=4 --time=10 --output=job.log
 {starts}
-until (exec 3<>/dev/tcp/{frontend}) 2>/dev/null; do sleep 0.05; done
+until (exec 3<>/dev/tcp/{frontend}) 2>/dev/null; do kill -0 $! || exit; sleep 0.05; done
 {client} || exit
 kill -TERM $(cat *.pid)
 wait
