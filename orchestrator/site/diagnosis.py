@@ -35,7 +35,7 @@ _CHECK_GPU_REQUEST = "check `gpu_request`, `gpu_type` and `sbatch` against `sinf
 _REFUSALS = (
     (r"account", "account", "set `account` to one that `sacctmgr show assoc user=$USER` lists"),
     (r"invalid ?qos|QOSNotAllowed", "account", "set `qos` to one that your account has, or remove it"),
-    (r"--segment|topology", "flags", "remove `segment`: it needs Slurm 24.05 and a topology of blocks"),
+    (r"--segment|topology", "flags", "remove `segment`: it needs Slurm 24.05, and blocks that fit the job"),
     (r"unrecognized option|ambiguous", "flags", "remove that flag from `sbatch`, or correct its name"),
     (r"invalid partition|no partition", "flags", "set `partition` to one that `sinfo` lists"),
     (r"QOSMin", "flags", "the QOS wants larger jobs: give doctor more --gpus-per-node or --nodes"),
