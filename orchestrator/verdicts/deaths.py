@@ -49,7 +49,7 @@ def _of_step(record: CaseRecord, step: Step) -> tuple[list[Death], list[Death]]:
     signalled = {event.rank for event in record.all("signalled", step.name)}
     exits = {event.rank or 0: event for event in reversed(events) if event.kind == "exited"}
     ended = [Death(step, rank, event.status, event) for rank, event in exits.items()]
-    own = [death for death in ended if death.rank not in signalled or _came_first(death, events)]
+    own = [death for death in ended if _ended_by_itself(death, events)]
     collapse = next((event for event in events if event.kind in ("signalled", "step-ended")), None)
     if collapse and not any(death.status for death in own):
         # srun ended the step for a rank that never said that it had failed.
@@ -60,7 +60,8 @@ def _of_step(record: CaseRecord, step: Step) -> tuple[list[Death], list[Death]]:
     return own, [death for death in ended if death not in own]
 
 
-def _came_first(death: Death, events: list[Event]) -> bool:
+def _ended_by_itself(death: Death, events: list[Event]) -> bool:
+    """A wrapper may report that SIGTERM ended its command, and be gone before Slurm signals it too."""
     earlier = events[: events.index(death.event)]
     told = any(event.kind == "signalled" and event.rank == death.rank for event in earlier)
     return not told and death.status != 128 + signal.SIGTERM

@@ -104,10 +104,10 @@ def _allocation(
     given = next((event for event in events if event.kind == "job"), None)
     if given is None or given.data is None:
         return unknown(name, "the job never began")
-    shape = f"{given.data['nodes']} nodes and {given.data['tasks']} tasks"
+    shape = _shape(given.data["nodes"], given.data["tasks"])
     proof = Proof(attempt.relative("events.jsonl"), given.line, f"job {given.data['id']} has {shape}")
     if (given.data["nodes"], given.data["tasks"]) != (plan.nodes, plan.tasks):
-        message = f"the job got {shape}, and {plan.nodes} nodes and {plan.tasks} tasks are planned"
+        message = f"the job got {shape}, and {_shape(plan.nodes, plan.tasks)} are planned"
         advice = (
             "look for `sbatch` flags in the profile, or a submit plugin of the site, that change the request"
         )
@@ -118,7 +118,11 @@ def _allocation(
         return failed(name, fault.code, fault.message, [proof], fault.blame)
     if not records or len(records[0].nodes) < plan.nodes:
         return unknown(name)
-    return passed(name, f"{shape}, {plan.gpus_per_node} GPUs a node", [proof])
+    return passed(name, f"{shape}, {plan.gpus_per_node} GPU{'s' * (plan.gpus_per_node != 1)} a node", [proof])
+
+
+def _shape(nodes: int, tasks: int) -> str:
+    return f"{nodes} node{'s' * (nodes != 1)} and {tasks} task{'s' * (tasks != 1)}"
 
 
 def _judge_case(record: CaseRecord, plan: Plan, site: Sequence[Signature]) -> CaseVerdict:
