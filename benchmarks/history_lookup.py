@@ -16,27 +16,31 @@ METRIC = "output_tokens_per_s"
 def milliseconds(location, name):
     stage = StageResult("stage", "passed", cluster="c")
     measurement = Measurement(name, 0, Requests(1, 1, 0), {METRIC: 400}, fingerprint="f")
-    started = time.perf_counter()
+    started, used = time.perf_counter(), time.process_time()
     said = service.compare(location, stage, Origin(), measurement, Gate(METRIC), run_id="new")
     assert said.decision == "regressed", said
-    return (time.perf_counter() - started) * 1000
+    return (time.perf_counter() - started) * 1000, (time.process_time() - used) * 1000
 
 
 def measure(kind, locations):
     for location, count in zip(locations, (USUAL, 10 * USUAL), strict=True):
         fill(location, count)
     for name, series in (("long", "a tenth of the records"), ("short7", "100 runs")):
-        first = [milliseconds(location, name) for location in locations]
+        first = [milliseconds(location, name)[0] for location in locations]
         turns = [[milliseconds(location, name) for location in locations] for _ in range(30)]
-        usual, tenfold = (sorted(times) for times in zip(*turns, strict=True))
-        figures = "; ".join(f"median {statistics.median(t):.1f}, worst {t[-1]:.1f}" for t in (usual, tenfold))
-        ratio = statistics.median(tenfold) / statistics.median(usual)
-        print(f"{kind}, a series of {series}: {figures} ({ratio:.1f} times)")
+        figures, cpus = [], []
+        for its in zip(*turns, strict=True):
+            walls, used = zip(*its, strict=True)
+            cpus.append(statistics.median(used))
+            figures.append(
+                f"median {statistics.median(walls):.1f}, worst {max(walls):.1f}, CPU {cpus[-1]:.1f}"
+            )
+        print(f"{kind}, a series of {series}: {'; '.join(figures)} ({cpus[1] / cpus[0]:.1f} times the CPU)")
         if name == "long":
             print(f"  the first, which has no checkpoint and writes one: {first[0]:.0f}; {first[1]:.0f}")
 
 
-print("Milliseconds for a look-up among 100,000 and 1,000,000 records")
+print("Milliseconds for a look-up among 100,000 and 1,000,000 records. CPU leaves out a server's.")
 with tempfile.TemporaryDirectory() as folder:
     measure("SQLite", [f"{folder}/usual.sqlite", f"{folder}/tenfold.sqlite"])
 with Postgres() as server:

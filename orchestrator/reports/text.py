@@ -61,7 +61,7 @@ def duration(seconds: float) -> str:
 
 
 def moment(seconds: float, form: str = "%Y-%m-%d %H:%M UTC") -> str:
-    return time.strftime(form, time.gmtime(seconds))
+    return time.strftime(form, time.gmtime(seconds)) if 0 <= seconds < 1e11 else "n/a"
 
 
 def count(amount: int, noun: str) -> str:

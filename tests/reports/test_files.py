@@ -44,7 +44,7 @@ def test_figures_that_make_no_sense_still_give_reports(tmp_path, value):
     metrics = dict.fromkeys([*results.measurement().metrics, "unheard_of"], value)
     gates = (results.gate(1, reference=value, limit=value, change_pct=value),)
     loads = tuple(results.measurement(concurrency=c, metrics=metrics, gates=gates) for c in (1, 2))
-    write_reports(tmp_path, results.run(results.passed(measurements=loads)))
+    write_reports(tmp_path, results.run(results.passed(measurements=loads, ended=value)))
     for name in REPORTS:
         assert not re.search(r"\b(nan|inf)\b", (tmp_path / name).read_text())
 
