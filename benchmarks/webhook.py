@@ -20,14 +20,18 @@ from tests.jenkins import standin
 from tests.jenkins.product import Product
 from tests.support.command import Stagectl
 
-USUAL = 500  # deliveries, of half as many commands
+USUAL = 500  # deliveries, of half as many commands, ten to a pull request
 
 
 def surroundings(folder, pipe, deliveries):
     product = Product(folder / "product")
     with github.GitHub(product.folder) as forge, standin.Jenkins(folder / "builds") as jenkins:
-        Scene(folder, forge, jenkins, product).configure(interval="10s")
-        comments = [forge.say(1, "/bot run") for _ in range(deliveries // 2)]
+        scene, comments = Scene(folder, forge, jenkins, product), []
+        scene.configure(interval="10s")
+        for number in range(1, deliveries // 20 + 1):
+            product.git("update-ref", f"refs/pull/{number}/head", scene.head)
+            forge.open(number, scene.head)
+            comments += [forge.say(number, "/bot run") for _ in range(10)]
         time.sleep(2)  # so that the bot's own first poll finds none of them
         pipe.send(comments)
         pipe.recv()
