@@ -135,7 +135,7 @@ def _first_error(data: dict[str, Any]) -> Iterator[str]:
 
 def _failed_warm_up(path: Path) -> Iterator[str]:
     if path.exists() and (data := _load(path))["completed"] != data.get("num_prompts"):
-        yield f"{data['completed']} of {count(data.get('num_prompts'))} warm-up requests succeeded"
+        yield f"{data['completed']} of {count(data.get('num_prompts')) or 'the'} warm-up requests succeeded"
 
 
 CLIENT = Client(
