@@ -21,7 +21,8 @@ flags = dict(zip(sys.argv, sys.argv[1:]))
 urllib.request.urlopen(f"http://{flags['--host']}:{flags['--port']}/")
 count = int(flags["--num-prompts"])
 result = dict(completed=count, duration=1, total_output_tokens=16 * count, output_throughput=16 * count)
-json.dump(result | {"num_prompts": count}, open(flags["--result-dir"] + "/" + flags["--result-filename"], "w"))
+result["num_prompts"] = count
+json.dump(result, open(flags["--result-dir"] + "/" + flags["--result-filename"], "w"))
 """
 
 
