@@ -235,7 +235,7 @@ class _Reader:
     def _take(self, name: str) -> None:
         value: Any
         if name in _LISTS:
-            value = (*self.values.get(name, ()), *self._items())
+            value = tuple(dict.fromkeys((*self.values.get(name, ()), *self._items())))
         elif name == "comment":
             value = self._sentence()
         elif name == "commit":
@@ -257,7 +257,7 @@ class _Reader:
         while self.words and not self.words[0].is_flag and "," in (text[-1:], self.words[0].text[:1]):
             text += self.words.pop(0).text
         items = re.split(r"[,\n]", re.sub(rf"[\\{_DOUBLE}]", "", text))
-        return tuple(dict.fromkeys(filter(None, map(str.strip, items))))
+        return filter(None, map(str.strip, items))
 
     def _sentence(self) -> Any:
         text = " ".join(iter(self._next_value, None)).replace("\\", "")

@@ -53,6 +53,7 @@ def check_comment(comment):
 @given(st.sampled_from(INVENTED), EDITS)
 @example("/bot skip --comment a\\b \u201cc\u201d d\u201d", [])
 @example('/bot run --stage-list ` "\u2028A"', [])
+@example("/bot list * *", [])
 def test_a_mutated_comment(seed, edits):
     check_comment(mutated(seed, edits))
 
