@@ -98,7 +98,7 @@ class Repository:
             return Source(str(self.root), commit, self._git("rev-parse", f"{commit}^{{tree}}")), ()
         with self._scratch() as git:
             git("read-tree", commit)
-            carried = tuple(Carried(patch.name, *apply(git, patch.text)) for patch in patches)
+            carried = tuple(_carry_one(git, patch) for patch in patches)
             tree = git("write-tree")
             change = _difference(git, commit, tree)
         texts = tuple(p.text for p, item in zip(patches, carried, strict=True) if item.fit == "applied")
@@ -125,6 +125,14 @@ class Repository:
                 "GIT_OBJECT_DIRECTORY": str(folder / "objects"),
             }
             yield Git(folder / "tree", env)
+
+
+def _carry_one(git: Git, patch: Patch) -> Carried:
+    try:
+        return Carried(patch.name, *apply(git, patch.text))
+    except GitError:  # git crashes on some damaged patches, and leaves the index locked
+        fix = "write it again with `git diff` or `git format-patch`"
+        raise UserError([Problem("git cannot read the patch", fix, patch.name)]) from None
 
 
 def patched_tree(git: Git, source: Source) -> str:

@@ -1,7 +1,7 @@
 """A patch that is nearly right is refused, or carried so that a checkout gives the same tree."""
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from orchestrator.errors import UserError
@@ -40,6 +40,7 @@ def sample(tmp_path_factory):
 
 
 @settings(max_examples=settings().max_examples // 5)  # each starts git a dozen times
+@example([(56, 14, b"-"), (369, 12, b"-"), (899, 36, b"@@")], "utf-8-sig")
 @given(splices, encodings)
 def test_any_patch_is_carried_or_refused(sample, damage, encoding):
     repository, data = sample
