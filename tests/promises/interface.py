@@ -6,6 +6,7 @@ import subprocess
 import click
 
 from orchestrator.bot.webhook import application
+from orchestrator.definitions import schemas
 from orchestrator.errors import Exit
 from tests.support.command import REFERENCE
 from tests.support.needs import ROOT
@@ -39,7 +40,8 @@ def declared():
     for rule in application(None, "").url_map.iter_rules():
         names |= {f"route {method} {rule.rule}" for method in rule.methods & {"GET", "POST"}}
     for path in ROOT.glob("schemas/*.schema.json"):
-        names |= {f"{path.name} {row.split('`')[1]}" for row in reference.rows(reference.load(path.name))}
+        rows = reference.rows(schemas.load(path.name.partition(".")[0]))
+        names |= {f"{path.name} {row.split('`')[1]}" for row in rows}
     return sorted(names)
 
 
@@ -58,6 +60,7 @@ def printed(stagectl):
         (3, *run, "censored", *SILENCED),
         (0, "status", "passed"),
         (0, "status", "--all"),
+        (0, "logs", "passed", "--step", "frontend"),
         (0, "compare", "passed", "regressed"),
         (0, "cancel", "passed"),
         (0, "clean", "--dry-run", "--cluster", "local"),
@@ -66,14 +69,16 @@ def printed(stagectl):
 
 
 def printed_by_hunts(stagectl):
+    """It leaves the folders `hunt` and `experiment` behind."""
     subprocess.run(["sh", ROOT / "examples/hunting/make-repo.sh", stagectl.cwd / "tiny"], check=True)
     source = ("--repo", "tiny", *FAST)
+    ends = ("--good", "good", "--bad", "main")
     experiment = ROOT / "examples/hunting/admission-bypass.yaml"
     return _printed(
         stagectl,
-        (0, "bisect", REFERENCE, *source, "--set", "build=sh build.sh", "--good", "good", "--bad", "main"),
+        (0, "bisect", REFERENCE, *source, "--set", "build=sh build.sh", *ends, "--out", "hunt"),
         (0, "experiment", "plan", experiment, *source),
-        (0, "experiment", "run", experiment, *source),
+        (0, "experiment", "run", experiment, *source, "--out", "experiment"),
     )
 
 

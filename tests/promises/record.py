@@ -52,9 +52,12 @@ def test_record_the_interface(stagectl, tmp_path):
     assert (RELEASE / "printed.txt").read_text()
 
 
-def test_record_the_interface_of_hunts(stagectl, tmp_path):
+def test_record_a_hunt_and_an_experiment(stagectl, tmp_path):
     keep("printed_by_hunts.txt", "\n".join([*interface.printed_by_hunts(stagectl), ""]), tmp_path)
     assert (RELEASE / "printed_by_hunts.txt").read_text()
+    for path in (*tmp_path.glob("hunt/*.json"), *tmp_path.glob("experiment/*.json")):
+        keep(path.relative_to(tmp_path), path.read_text(), tmp_path)
+    keep("experiment.yaml", (ROOT / "examples/hunting/admission-bypass.yaml").read_text(), tmp_path)
 
 
 def test_record_a_run_and_its_history(stagectl, tmp_path):

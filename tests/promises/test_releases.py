@@ -9,7 +9,11 @@ from pathlib import Path
 import pytest
 
 from orchestrator.bot.store import Store
-from orchestrator.model.codec import encode
+from orchestrator.experiments.ab.design import Design
+from orchestrator.experiments.bisection.design import Hunt
+from orchestrator.experiments.study import StudyOptions
+from orchestrator.experiments.trials import TrialLog
+from orchestrator.model.codec import encode, load
 from tests.promises import interface
 
 
@@ -47,7 +51,9 @@ def test_json_keys_remain(release, stagectl):
 
 
 @pytest.mark.soak
-def test_json_keys_of_hunts_remain(release, stagectl):
+def test_json_keys_of_hunts_remain(release, stagectl, tmp_path):
+    for name in ("hunt", "experiment"):
+        shutil.rmtree(tmp_path / name)
     assert gone(release, "printed_by_hunts", interface.printed_by_hunts(stagectl)) == []
 
 
@@ -59,6 +65,20 @@ def test_a_run_folder_opens_and_is_judged_alike(release, stagectl, tmp_path):
     assert "consensus version 1" in stagectl("logs", "run").stdout
     stagectl("report", "run")
     assert "small" in (tmp_path / "run" / "report.html").read_text()
+
+
+@pytest.mark.parametrize(("name", "design"), [("hunt", Hunt), ("experiment", Design)])
+def test_a_hunt_or_an_experiment_opens(release, stagectl, name, design):
+    for file, kind in (("design.json", design), ("options.json", StudyOptions), ("trials.json", TrialLog)):
+        stored = json.loads((release / name / file).read_text())
+        content = {key: value for key, value in stored.items() if key not in ("version", "asked")}
+        assert holds(encode(load(kind, release / name / file)), content)
+    stored = json.loads((release / name / "result.json").read_text())
+    assert stagectl.json("watch", name)["status"] == stored["status"]
+
+
+def test_its_definitions_are_still_valid(release, stagectl):
+    stagectl("validate", "stage.yaml", "cluster.yaml", "experiment.yaml")
 
 
 def test_its_definitions_still_feed_the_same_series(release, stagectl):
