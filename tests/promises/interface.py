@@ -7,6 +7,7 @@ import click
 
 from orchestrator.bot.webhook import application
 from orchestrator.definitions import schemas
+from orchestrator.definitions.tree import listed
 from orchestrator.errors import Exit
 from tests.support.command import REFERENCE
 from tests.support.needs import ROOT
@@ -36,7 +37,7 @@ def declared():
         for option in (p for p in context.command.params if isinstance(p, click.Option)):
             kind = "" if option.is_flag else " VALUE"
             names |= {f"{context.command_path} {flag}{kind}" for flag in option.opts}
-            names |= {f"{context.command_path} ${option.envvar}"} if option.envvar else set()
+            names |= {f"{context.command_path} ${variable}" for variable in listed(option.envvar)}
     for rule in application(None, "").url_map.iter_rules():
         names |= {f"route {method} {rule.rule}" for method in rule.methods & {"GET", "POST"}}
     for path in ROOT.glob("schemas/*.schema.json"):
