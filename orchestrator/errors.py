@@ -1,10 +1,12 @@
-"""Errors that a person can act on, and the exit codes."""
+"""Errors that a person can act on, whose fault a failure is, and the exit codes."""
 
 from __future__ import annotations
 
 import enum
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+Blame = Literal["product", "definition", "infrastructure", "user"]
 
 
 class Exit(enum.IntEnum):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import json
 import os
@@ -98,6 +99,7 @@ def dispatch() -> int:
 
 def main(work: Callable[[], int] = dispatch, *, errors_are_passed_on: bool = False) -> NoReturn:
     """A command returns its exit code, or None for 0. No error exits 1, which means "regressed"."""
+    gc.set_threshold(50_000)  # imports and definitions make many objects, and nearly all of them stay
     try:
         code = work()
         sys.stdout.flush()
@@ -126,6 +128,7 @@ def main(work: Callable[[], int] = dispatch, *, errors_are_passed_on: bool = Fal
 
         traceback.print_exc()
         code = _fail(Exit.BUG, Problem(f"a bug in stagectl: {error!r}", "report it with the lines above"))
+    gc.freeze()  # or the interpreter would search them all for cycles on its way out
     sys.exit(code)
 
 

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from orchestrator.errors import Blame
 from orchestrator.evidence import patterns
 from orchestrator.evidence.patterns import Hit
 from orchestrator.model.plan import CasePlan
-from orchestrator.model.result import Blame
 from orchestrator.model.stage import Rule
 
 Window = tuple[int, int | None]

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from orchestrator.model.result import Blame
+from orchestrator.errors import Blame
 
 Flags = Mapping[str, str | int | bool]  # True is a bare flag; False leaves the flag out
 

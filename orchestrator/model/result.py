@@ -6,11 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from orchestrator.errors import Exit
+from orchestrator.errors import Blame, Exit
 
 Outcome = Literal["passed", "regressed", "censored", "skipped"]
 Decision = Literal["passed", "improved", "regressed", "inconclusive", "no_baseline", "unavailable"]
-Blame = Literal["product", "definition", "infrastructure", "user"]
 
 
 @dataclass(frozen=True)

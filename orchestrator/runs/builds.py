@@ -12,9 +12,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from orchestrator import files, locks, sources
-from orchestrator.errors import InfrastructureError, UserError
+from orchestrator.errors import Blame, InfrastructureError, UserError
 from orchestrator.model.plan import CasePlan
-from orchestrator.model.result import Blame, Reason, RunResult
+from orchestrator.model.result import Reason, RunResult
 from orchestrator.runs.folder import Run, Settings, request_cancel
 
 Watch = Callable[[Run], RunResult]

@@ -7,9 +7,10 @@ import json
 import time
 from typing import Any
 
+from orchestrator.errors import Blame
 from orchestrator.model import codec
 from orchestrator.model.attempt import AttemptFolder, Event, Kind, Status
-from orchestrator.model.result import Blame, Reason
+from orchestrator.model.result import Reason
 
 
 class Fault(Exception):

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from orchestrator.model.result import Blame, Check, Proof, Reason
+from orchestrator.errors import Blame
+from orchestrator.model.result import Check, Proof, Reason
 
 
 class Finding(NamedTuple):
