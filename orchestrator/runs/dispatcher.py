@@ -65,7 +65,7 @@ class Dispatcher:
         self._run, self._scheduler = run, scheduler_of(run.settings.cluster)
         self._env = environment.for_job(run.settings.cluster, clean=run.settings.clean_env)
         self._calls: set[str] = set()  # at most one of each kind at a time
-        self._answers: queue.SimpleQueue[tuple[str, Callable[[], None]]] = queue.SimpleQueue()
+        self._answers: queue.Queue[tuple[str, Callable[[], None]]] = queue.Queue()
         self._waiting: collections.deque[Tracker] = collections.deque()
         self._sending: LiveAttempt | None = None
         self._submit_after, self._backoff = 0.0, 1.0
