@@ -6,6 +6,7 @@ import gzip
 import hashlib
 import re
 import shutil
+import subprocess
 import tarfile
 import tempfile
 import zlib
@@ -62,14 +63,22 @@ def _unpack(file: Path, into: Path) -> None:
     if not tarfile.is_tarfile(file):
         shutil.copy(file, into)
         return
-    if not hasattr(tarfile, "data_filter"):
-        fix = "use Python 3.10.12, 3.11.4 or later, or unpack it and give the folder"
-        raise UserError(f"this Python cannot unpack {file.name} safely", fix)
     try:
-        with tarfile.open(file) as archive:
-            archive.extractall(into, filter="data")
+        _extract(file, into)
     except (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise UserError(f"the artifact {file.name} cannot be unpacked: {error}", "pack it again") from None
+
+
+def _extract(file: Path, into: Path) -> None:
+    """Nothing lands outside `into`. Debian 12's Python has no filter for that, but `tar` sees to it too."""
+    if hasattr(tarfile, "data_filter"):
+        with tarfile.open(file) as archive:
+            archive.extractall(into, filter="data")
+        return
+    command = ["tar", "--no-same-owner", "--no-same-permissions", "-xf", str(file.absolute())]
+    done = subprocess.run(command, cwd=into, capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        raise tarfile.TarError(done.stderr.partition("\n")[0])
 
 
 def _download(url: str, into: Path) -> Path:

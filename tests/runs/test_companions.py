@@ -88,7 +88,9 @@ def test_cancel_by_tag_needs_no_watcher_and_clean_spares_what_is_live(here, home
     assert processes_in(runs / "new")
     assert summary(here.stagectl.json("watch", "old", code=130)["stages"][0])[1] == "cancelled"
     assert here.stagectl.json("clean")["removed"] == []
-    assert here.stagectl.json("clean", "--older-than", "1s")["removed"] == [str(runs / "old")]
+    for name in ("old", "new"):
+        os.utime(runs / name, (time.time() - 120,) * 2)
+    assert here.stagectl.json("clean", "--older-than", "1m")["removed"] == [str(runs / "old")]
     assert [path.name for path in runs.iterdir()] == ["new"]
 
 
