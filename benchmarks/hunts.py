@@ -49,7 +49,7 @@ def own_cost(folder, size):
     repo, commits = history(folder / f"repo{size}", {}, size)
     patches, culprit = read_patches([repo.patch({"src/fix": "x\n"})]), size * 3 // 7
     started = sum(os.times()[:4])
-    request = Request(str(folder / "stage.yaml"), "main", commits[0], patches)
+    request = Request(str(folder / "stage.yaml"), "main", patches, (), (), 1, commits[0])
     hunt = freeze(request, repo.path, StageOptions())
 
     def each_round(log, answer):

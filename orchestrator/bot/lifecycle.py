@@ -24,7 +24,8 @@ from orchestrator.jenkins.api import Job
 from orchestrator.jenkins.bare_clone import BareClone, credentials
 from orchestrator.jenkins.order import BuildOutcome, Order
 from orchestrator.jenkins.web import Refused
-from orchestrator.model.codec import FORMAT_VERSION, decode, encode
+from orchestrator.model import formats
+from orchestrator.model.codec import decode, encode
 from orchestrator.reports.markdown import COMMENT_LIMIT
 
 MARK = "<!-- stagectl bot"
@@ -269,7 +270,8 @@ def _checked(data: object, order: Order) -> BuildOutcome | None:
     if data is None:
         return None
     try:
-        if not isinstance(data, dict) or data.get("version", FORMAT_VERSION) > FORMAT_VERSION:
+        known = formats.BUILD_OUTCOME.version
+        if not isinstance(data, dict) or data.get("version", known) > known:
             raise TypeError
         outcome = decode(BuildOutcome, redact(data))
     except TypeError:

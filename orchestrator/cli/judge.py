@@ -8,6 +8,7 @@ import click
 
 from orchestrator.cli import options
 from orchestrator.errors import Exit
+from orchestrator.model import formats
 
 _EXAMPLES = (
     "stagectl judge out",
@@ -40,7 +41,7 @@ def judge(
     from orchestrator.runs import rejudge
 
     changes = rejudge.Changes(stage, stages_dir, overlay, sets)
-    if (folder / "run.json").exists():
+    if formats.RUN.exists(folder):
         result = rejudge.judge_run(folder, changes)
     else:
         result = rejudge.judge_logs(folder, changes, cluster, history)

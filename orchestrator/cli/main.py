@@ -136,5 +136,11 @@ def _fail(code: Exit, *problems: Problem, shown: bool = False) -> Exit:
     if not shown:
         click.echo("\n".join(map(str, problems)), err=True)
     if "--json" in sys.argv:
-        click.echo(json.dumps({"version": 1, "errors": [problem._asdict() for problem in problems]}))
+        from orchestrator.model.formats import JSON_OUTPUT_VERSION
+
+        click.echo(
+            json.dumps(
+                {"version": JSON_OUTPUT_VERSION, "errors": [problem._asdict() for problem in problems]}
+            )
+        )
     return code

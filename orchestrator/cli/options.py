@@ -31,7 +31,9 @@ def examples(*lines: str) -> str:
 
 
 def print_json(data: dict[str, Any]) -> None:
-    click.echo(json.dumps({"version": 1, **data}, indent=2))
+    from orchestrator.model.formats import JSON_OUTPUT_VERSION
+
+    click.echo(json.dumps({"version": JSON_OUTPUT_VERSION, **data}, indent=2))
 
 
 def notice(text: object) -> None:

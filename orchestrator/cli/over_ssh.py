@@ -13,7 +13,7 @@ import click
 
 from orchestrator.cli import options, watching
 from orchestrator.errors import Exit
-from orchestrator.model import codec
+from orchestrator.model import codec, formats
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.result import RunResult
 from orchestrator.model.stage import Stage
@@ -110,7 +110,7 @@ def _start_and_watch(
 
 
 def _show(run: RemoteRun, answer: Answer, as_json: bool) -> int:
-    if (run.mirror / "run.json").exists():
+    if formats.RUN.exists(run.mirror):
         return watching.show(codec.decode(RunResult, answer.data()), run.mirror, as_json)
     answer = answer if as_json else run.in_words()  # only a study's own process can render its result
     click.echo(answer.printed, nl=False)

@@ -11,6 +11,7 @@ import click
 from orchestrator import files
 from orchestrator.cli import options
 from orchestrator.errors import Problem, UserError
+from orchestrator.model import codec, formats
 
 if TYPE_CHECKING:
     from orchestrator.model.result import RunResult
@@ -25,7 +26,6 @@ def report(run: str | None, markdown: bool, as_json: bool) -> None:
 
     RUN is a run folder or a run's id; the default is the latest. The exit code is 0 whatever the verdict.
     """
-    from orchestrator.model import codec
     from orchestrator.reports.markdown import summary
     from orchestrator.reports.terminal import print_result
     from orchestrator.reports.write import write_reports
@@ -58,7 +58,6 @@ def compare(a: str, b: str, html: Path | None, as_json: bool) -> None:
 
     Each is a run folder or a run's id. Changes are those of RUN_B against RUN_A.
     """
-    from orchestrator.model import codec
     from orchestrator.reports import comparison, comparison_report
     from orchestrator.reports.html import write_page
 
@@ -73,22 +72,21 @@ def compare(a: str, b: str, html: Path | None, as_json: bool) -> None:
 
 def _load(run: str | None) -> tuple[Path, RunResult]:
     """A result.json is enough, such as one copied from a build's artifacts."""
-    from orchestrator.model import codec
     from orchestrator.model.result import RunResult
 
     if run and Path(run).is_file():
         path = Path(run)
-    elif run and Path(run, "result.json").is_file():
-        path = Path(run, "result.json")
+    elif run and formats.RUN_RESULT.path(Path(run)).is_file():
+        path = formats.RUN_RESULT.path(Path(run))
     else:
         from orchestrator.runs.index import locate
 
-        path = locate(run) / "result.json"
+        path = formats.RUN_RESULT.path(locate(run))
     if isinstance(data := files.read_json(path), dict) and data.keys() & {"conclusion", "regressions"}:
         fix = f"`stagectl watch {shlex.quote(str(path.parent))}` prints its report and writes it again"
         raise UserError([Problem("this is an experiment or a bisection, not a run", fix, str(path.parent))])
-    result = codec.load(RunResult, path)
-    if result is None and not any(path.with_name(name).exists() for name in ("run.json", "progress.json")):
+    result = formats.RUN_RESULT.load_file(RunResult, path)
+    if result is None and not (formats.RUN.exists(path.parent) or formats.STUDY_PROGRESS.exists(path.parent)):
         problem = Problem(
             "there is no run in this folder", "name a folder that `run` wrote", str(path.parent)
         )

@@ -14,6 +14,7 @@ from click.core import ParameterSource
 from orchestrator import places
 from orchestrator.cli import options
 from orchestrator.errors import Problem, UserError
+from orchestrator.model import formats
 from orchestrator.remote import SENT
 
 if TYPE_CHECKING:
@@ -79,7 +80,7 @@ def _mirrored(folder: Path, run_id: str, cluster_name: str, name: str | None) ->
         return Remote(remote.cluster, record.there, record)
     if record:
         return Remote(record.cluster, record.there, record)
-    if (folder / "result.json").exists() and click.get_current_context().info_name in ("status", "logs"):
+    if formats.RUN_RESULT.exists(folder) and click.get_current_context().info_name in ("status", "logs"):
         return None
     message = f"this folder only mirrors the run {run_id} on {cluster_name}"
     raise UserError([Problem(message, "give that cluster's profile with --cluster", str(folder))])
@@ -133,7 +134,7 @@ def cancel_tagged(tag: str, name: str | None) -> list[str]:
     from orchestrator.runs import cancelling, index
 
     remote, typed = named(name), _is_typed(name)
-    live = (r for r in records.known() if tag in r.tags and not Path(r.mirror, "result.json").exists())
+    live = (r for r in records.known() if tag in r.tags and not formats.RUN_RESULT.exists(Path(r.mirror)))
     profiles = {} if typed else {record.cluster.name: record.cluster for record in live}
     profiles |= {remote.cluster.name: remote.cluster} if remote else {}
     here = [] if remote and typed else [entry for entry in index.entries() if tag in entry.tags]

@@ -11,6 +11,7 @@ import click
 
 from orchestrator.cli import options, request
 from orchestrator.errors import Exit, UserError
+from orchestrator.model import formats
 
 if TYPE_CHECKING:
     from orchestrator.experiments.stage_under_test import StageOptions
@@ -91,11 +92,10 @@ def start(
 
 
 def attach(folder: Path, as_json: bool) -> Exit:
-    from orchestrator.experiments.study import OPTIONS, StudyOptions
-    from orchestrator.model import codec
+    from orchestrator.experiments.study import StudyOptions
     from orchestrator.runs import index
 
-    entry, how = index.find(str(folder)), codec.load(StudyOptions, folder / OPTIONS)
+    entry, how = index.find(str(folder)), formats.STUDY_OPTIONS.load(StudyOptions, folder)
     if how is None:
         raise UserError(f"{folder} holds no experiment or hunt", "repeat the command that started it")
     return _attend(_study(Path(entry.folder), how, entry.history), entry, as_json)

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from datetime import datetime, timezone
 from typing import Any
 
-from orchestrator.model.codec import FORMAT_VERSION
+from orchestrator.model import formats
 from orchestrator.model.history import Record, Series, key_of
 from orchestrator.model.metrics import METRICS, main_metric
 from orchestrator.model.result import Measurement, Origin, StageResult
@@ -81,7 +81,7 @@ def line_of(record: Record, origin: Origin, stage: StageResult, measurement: Mea
         "s_host_node_name": ",".join(stage.nodes),
         "s_runtime_image": record.image,
         "s_artifact_url": record.artifact and re.sub(r"(?<=://)[^/]*@|\?.*", "", record.artifact),
-        "l_stagectl_format": FORMAT_VERSION,
+        "l_stagectl_format": formats.EXPORTED_RECORD_VERSION,
         "s_run_id": record.run_id,
         "s_fingerprint": measurement.fingerprint,
         "s_cluster": stage.cluster,
@@ -129,7 +129,7 @@ def _settings(measurement: Measurement, stage: StageResult) -> dict[str, Any]:
 
 def record_of(fields: Mapping[str, Any], undated: float) -> Record:
     """Raises ValueError. A record without a time gets `undated`."""
-    if _number(fields, "l_stagectl_format") > FORMAT_VERSION:
+    if _number(fields, "l_stagectl_format") > formats.EXPORTED_RECORD_VERSION:
         raise ValueError("its l_stagectl_format says that a newer stagectl wrote it")
     metrics = {
         metric: _figure(fields, name) for metric, name in FIELDS.items() if fields.get(name) is not None

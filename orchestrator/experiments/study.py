@@ -1,11 +1,6 @@
 """The folder of an experiment or a hunt, in which each round of measurements is an ordinary run.
 
-design.json    what was frozen at the start
-options.json   the cluster and the budget
-trials.json    the trials of the finished rounds
-rounds/N/      a run folder
-progress.json  the result so far
-result.json    present while there is nothing left to do, beside summary.md and report.html
+Its files are listed in `model.formats`.
 """
 
 from __future__ import annotations
@@ -20,7 +15,7 @@ from typing import Any, Literal, TypeVar
 from orchestrator import files, locks
 from orchestrator.errors import Exit, Problem, UserError
 from orchestrator.experiments.trials import Trial, TrialLog
-from orchestrator.model import codec
+from orchestrator.model import codec, formats, identity
 from orchestrator.model.plan import Plan
 from orchestrator.model.result import Reason, RunResult, StageResult
 from orchestrator.model.stage import Stage
@@ -31,8 +26,6 @@ from orchestrator.runs.folder import Run, Settings, request_cancel
 from orchestrator.schedulers import scheduler_of
 
 T = TypeVar("T")
-
-DESIGN, OPTIONS, TRIALS = "design.json", "options.json", "trials.json"
 
 Freeze = Callable[[], tuple[object, Stage]]  # gives the design, and a stage like those that it will run
 
@@ -72,14 +65,14 @@ class Study:
 
     def open(self, asked: object, freeze: Freeze) -> None:
         """Give a new folder its design, or resume one that was opened with the same `asked`."""
-        request = files.digest(codec.encode([asked, self.settings.cluster, self.settings.simulate]))
-        path = self.folder / DESIGN
+        request = identity.of_request([asked, self.settings.cluster, self.settings.simulate])
+        path = formats.DESIGN.path(self.folder)
         if not path.exists():
             _refuse_foreign(self.folder)
             design, sample = freeze()
             preflight.check([self.plan(sample)], self.folder)
             scheduler_of(self.settings.cluster).check(str(self.folder))
-            codec.save(path, {"asked": request, **codec.encode(design)}, exclusive=True)
+            formats.DESIGN.save(self.folder, {"asked": request, **codec.encode(design)}, exclusive=True)
         if files.read_json(path).get("asked") != request:
             message = "this folder is frozen for another file or command, and is left as it is"
             raise UserError([Problem(message, "choose another --out, or undo the change", str(self.folder))])
@@ -88,16 +81,16 @@ class Study:
 
     def _reopen(self) -> None:
         """Repeating the command takes up what was cancelled, or stopped by a fault or a budget."""
-        codec.save(self.folder / OPTIONS, self.options)
-        ended = files.read_json(self.folder / "result.json")
+        formats.STUDY_OPTIONS.save(self.folder, self.options)
+        ended = files.read_json(formats.STUDY_RESULT.path(self.folder))
         if ended and ended.get("exit_code") != Exit.PASSED:
             if log := self.read_log():
                 self.save_log(replace(log, resumed_at=len(log.trials)))
-            (self.folder / "result.json").unlink(missing_ok=True)
-        (self.folder / "cancel.json").unlink(missing_ok=True)
+            formats.STUDY_RESULT.remove(self.folder)
+        formats.CANCEL.remove(self.folder)
 
     def design(self, kind: type[T]) -> T:
-        design = codec.load(kind, self.folder / DESIGN)
+        design = formats.DESIGN.load(kind, self.folder)
         if design is None:
             raise UserError([Problem("the design is missing", "choose another --out", str(self.folder))])
         return design
@@ -114,29 +107,30 @@ class Study:
             with contextlib.suppress(UserError):  # its next round is not set up yet
                 run = Run.open(self.folder / self.next_round(self.read_log() or TrialLog()))
                 if run.result() is None:
-                    self.say((files.read_json(self.folder / "progress.json") or {}).get("headline", ""))
+                    progress = files.read_json(formats.STUDY_PROGRESS.path(self.folder)) or {}
+                    self.say(progress.get("headline", ""))
                     self.watch(self.folder, run)
 
     @property
     def cancelled(self) -> bool:
-        return (self.folder / "cancel.json").exists()
+        return formats.CANCEL.exists(self.folder)
 
     def cancellation(self, name: str) -> Trial:
         """Stands for the trial that a cancellation kept from starting."""
-        return Trial(name, "", reasons=tuple(filter(None, [codec.load(Reason, self.folder / "cancel.json")])))
+        return Trial(name, "", reasons=tuple(filter(None, [formats.CANCEL.load(Reason, self.folder)])))
 
     def read_log(self) -> TrialLog | None:
-        return codec.load(TrialLog, self.folder / TRIALS)
+        return formats.TRIALS.load(TrialLog, self.folder)
 
     def save_log(self, log: TrialLog) -> TrialLog:
-        codec.save(self.folder / TRIALS, log)
+        formats.TRIALS.save(self.folder, log)
         return log
 
     def next_round(self, log: TrialLog) -> str:
         return f"rounds/{log.rounds + 1}"
 
     def in_flight(self, log: TrialLog) -> bool:
-        return (self.folder / self.next_round(log) / "run.json").exists()
+        return formats.RUN.exists(self.folder / self.next_round(log))
 
     def run_round(self, log: TrialLog, stages: Sequence[Stage]) -> tuple[StageResult, ...]:
         """The next round. One that was begun already is attached to."""
@@ -156,18 +150,22 @@ class Study:
             "folder": str(self.folder),
         }
         report.document.write(self.folder)
-        codec.save(self.folder / ("result.json" if final else "progress.json"), data)
         if final:
-            (self.folder / "progress.json").unlink(missing_ok=True)
+            formats.STUDY_RESULT.save(self.folder, data)
+            formats.STUDY_PROGRESS.remove(self.folder)
+        else:
+            formats.STUDY_PROGRESS.save(self.folder, data)
         return replace(report, data=data)
 
     def check_mirror(self, mirror: Path) -> None:
         _refuse_foreign(mirror)
-        if files.read_json(mirror / DESIGN) not in (None, files.read_json(self.folder / DESIGN)):
+        ours = files.read_json(formats.DESIGN.path(self.folder))
+        if files.read_json(formats.DESIGN.path(mirror)) not in (None, ours):
             raise UserError([Problem("this folder holds other work", "choose another --out", str(mirror))])
 
 
 def _refuse_foreign(folder: Path) -> None:
-    for name in ("run.json", OPTIONS, TRIALS, "rounds", "result.json", "summary.md", "report.html"):
-        if (folder / name).exists() and not (folder / DESIGN).exists():
+    records = (formats.RUN, formats.STUDY_OPTIONS, formats.TRIALS, formats.STUDY_RESULT)
+    for name in (*(record.name for record in records), "rounds", "summary.md", "report.html"):
+        if (folder / name).exists() and not formats.DESIGN.exists(folder):
             raise UserError([Problem(f"this folder holds a {name}", "choose another --out", str(folder))])

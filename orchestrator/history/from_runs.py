@@ -14,6 +14,7 @@ import sqlalchemy as sa
 
 from orchestrator.engines import perf_records
 from orchestrator.history import store
+from orchestrator.model import formats
 from orchestrator.model.history import Record, Series, fed_branch, key_of
 from orchestrator.model.result import Attempt, CaseResult, Measurement, Requests, RunResult, StageResult
 
@@ -36,7 +37,7 @@ def save(connection: sa.Connection, run: RunResult, folder: Path | None) -> tupl
 
 def _published(folder: Path | None) -> float:
     """The time of a stage that never had a job. A later import must not move it to that day."""
-    result = folder / "result.json" if folder else None
+    result = formats.RUN_RESULT.path(folder) if folder else None
     return result.stat().st_mtime if result and result.exists() else time.time()
 
 

@@ -18,7 +18,7 @@ from orchestrator.errors import Problem, UserError
 from orchestrator.history import database, from_runs, store
 from orchestrator.history.baseline import Scale
 from orchestrator.history.lookup import LAG, Lookup
-from orchestrator.model import codec
+from orchestrator.model import formats
 from orchestrator.model.history import Record
 from orchestrator.model.metrics import METRICS
 from orchestrator.model.result import RunResult
@@ -41,7 +41,10 @@ def import_paths(location: database.Location, paths: Sequence[Path]) -> Imported
     results = dict.fromkeys(found.resolve() for path in paths for found in _results(path))
     runs = [(_run(path), path.parent) for path in results]
     records = [
-        one for path in paths if path.name != "result.json" and not path.is_dir() for one in _read(path)
+        one
+        for path in paths
+        if path.name != formats.RUN_RESULT.name and not path.is_dir()
+        for one in _read(path)
     ]
     new = 0
     for start in range(0, len(records), store.BATCH):
@@ -68,7 +71,7 @@ def _write_checkpoints(location: database.Location, records: Sequence[Record]) -
 
 def _results(path: Path) -> list[Path]:
     if not path.is_dir():
-        return [path] if path.name == "result.json" else []
+        return [path] if path.name == formats.RUN_RESULT.name else []
     if found := list(_results_below(path, depth=4)):
         return found
     raise UserError([Problem("no run that has ended lies in this folder", _FIX, str(path))])
@@ -77,19 +80,19 @@ def _results(path: Path) -> list[Path]:
 def _results_below(folder: Path, depth: int) -> Iterator[Path]:
     """A run folder is not searched further, since a benchmark client may write a result.json of its own."""
     if _is_run(folder):
-        yield folder / "result.json"
+        yield formats.RUN_RESULT.path(folder)
     elif depth:
         for child in sorted(child for child in folder.iterdir() if child.is_dir()):
             yield from _results_below(child, depth - 1)
 
 
 def _is_run(folder: Path) -> bool:
-    data = files.read_json(folder / "result.json")
+    data = files.read_json(formats.RUN_RESULT.path(folder))
     return isinstance(data, dict) and "stages" in data
 
 
 def _run(path: Path) -> RunResult:
-    run = codec.load(RunResult, path)
+    run = formats.RUN_RESULT.load_file(RunResult, path)
     if not isinstance(run, RunResult) or not run.id:
         raise UserError([Problem("this is not the result of a run of stagectl", _FIX, str(path))])
     return run

@@ -9,10 +9,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from orchestrator.errors import UserError
+from orchestrator.model import formats
 from orchestrator.model.result import RunResult
 
 RESULTS = "stagectl-results"  # the folder in the workspace that Jenkins archives
-OUTCOME = f"{RESULTS}/outcome.json"
+OUTCOME = f"{RESULTS}/{formats.BUILD_OUTCOME.name}"
 COMPARISON_RUNS = 8  # at most, half of them for each arm
 
 _COMMIT = r"[0-9a-f]{40}|[0-9a-f]{64}"

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from orchestrator import files
-from orchestrator.jenkins.order import OUTCOME, RESULTS, BuildOutcome
-from orchestrator.model import codec
+from orchestrator.jenkins.order import RESULTS, BuildOutcome
+from orchestrator.model import formats
 from orchestrator.model.result import RunResult, StageResult
 from orchestrator.reports import text, wording
 
@@ -22,7 +22,7 @@ def leave(outcome: BuildOutcome) -> None:
     files.write_text(Path(RESULTS, "description.txt"), "\n".join(map(_inert, _description(outcome))))
     if outcome.result:
         files.write_text(Path(RESULTS, "plots.txt"), "".join(_plots(outcome.result)))
-    codec.save(Path(OUTCOME), outcome)
+    formats.BUILD_OUTCOME.save(Path(RESULTS), outcome)
 
 
 def remove_links() -> None:

@@ -1,11 +1,6 @@
 """The folder of one attempt: all that passes between the watcher, the job and the judge.
 
-job.json      the watcher's record of the submission, and of how the scheduler saw it end
-stop.json     why the job must stop, if someone wants it to
-claim.json    which job owns the attempt; a second copy that finds it exits
-events.jsonl  what the supervisor saw, in order
-status.json   how far the job is, for people who watch
-end.json      the supervisor's last word
+Its files are listed in `formats`.
 """
 
 from __future__ import annotations
@@ -17,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from orchestrator.model import codec
+from orchestrator.model import codec, formats
 from orchestrator.model.plan import Plan
 from orchestrator.model.result import Reason
 
@@ -114,31 +109,43 @@ class AttemptFolder:
         return "/".join((*self.path.parts[-3:], *parts))
 
     def plan(self) -> Plan | None:
-        return codec.load(Plan, self.path.parent / "plan.json")
+        return formats.PLAN.load(Plan, self.path.parent)
 
     def job(self) -> Job | None:
-        return codec.load(Job, self.path / "job.json")
+        return formats.JOB.load(Job, self.path)
 
     def stop(self) -> Reason | None:
-        return codec.load(Reason, self.path / "stop.json")
+        return formats.STOP.load(Reason, self.path)
 
     def claim(self) -> Claim | None:
-        return codec.load(Claim, self.path / "claim.json")
+        return formats.CLAIM.load(Claim, self.path)
 
     def status(self) -> Status | None:
-        return codec.load(Status, self.path / "status.json")
+        return formats.STATUS.load(Status, self.path)
 
     def end(self) -> End | None:
-        return codec.load(End, self.path / "end.json")
+        return formats.END.load(End, self.path)
 
-    def save(self, value: Job | Reason | Claim | Status | End) -> bool:
-        """False where a claim or a reason to stop was there already: the first one stands."""
-        name = "stop" if isinstance(value, Reason) else type(value).__name__.lower()
-        return codec.save(self.path / f"{name}.json", value, exclusive=isinstance(value, (Reason, Claim)))
+    def save_job(self, job: Job) -> None:
+        formats.JOB.save(self.path, job)
+
+    def save_stop(self, reason: Reason) -> None:
+        """Tell the job to stop. The first reason stands."""
+        formats.STOP.save(self.path, reason, exclusive=True)
+
+    def save_claim(self, claim: Claim) -> bool:
+        """Claim the attempt for a job. Gives False where another job was first."""
+        return formats.CLAIM.save(self.path, claim, exclusive=True)
+
+    def save_status(self, status: Status) -> None:
+        formats.STATUS.save(self.path, status)
+
+    def save_end(self, end: End) -> None:
+        formats.END.save(self.path, end)
 
     def events(self) -> Iterator[Event]:
         try:
-            lines = (self.path / "events.jsonl").read_bytes().splitlines()
+            lines = formats.EVENTS.path(self.path).read_bytes().splitlines()
         except FileNotFoundError:
             return
         for number, line in enumerate(lines, 1):

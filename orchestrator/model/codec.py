@@ -7,15 +7,10 @@ import functools
 import types
 import typing
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any, Literal, TypeVar
-
-from orchestrator import files
-from orchestrator.errors import Problem, UserError
 
 T = TypeVar("T")
 
-FORMAT_VERSION = 1
 _NUMBER = (int, float)
 _FORMS: dict[Any, tuple[type, ...]] = {
     Mapping: (dict,),
@@ -42,27 +37,6 @@ def decode(kind: type[T], data: Any) -> T:
     """The inverse of `encode`. Unknown keys are ignored, missing ones take their defaults, and a value of
     the wrong type is a TypeError."""
     return typing.cast(T, _reader(kind)(data))  # type: ignore[arg-type]
-
-
-def save(path: Path, value: Any, *, exclusive: bool = False) -> bool:
-    return files.write_json(path, {"version": FORMAT_VERSION, **encode(value)}, exclusive=exclusive)
-
-
-def load(kind: type[T], path: Path) -> T | None:
-    """What `save` wrote, or None where there is no such file."""
-    data = files.read_json(path)
-    if data is None:
-        return None
-    try:
-        if data["version"] > FORMAT_VERSION:
-            message = f"format version {data['version']} comes from a newer stagectl"
-            raise UserError([Problem(message, "upgrade stagectl", str(path))])
-        return decode(kind, data)
-    except (KeyError, TypeError) as error:
-        cause = f"it has no {error}" if isinstance(error, KeyError) else error
-        message = f"stagectl did not write this file, or it is damaged ({cause})"
-        fix = "restore the file, or name a run folder of stagectl"
-        raise UserError([Problem(message, fix, str(path))]) from None
 
 
 @functools.cache

@@ -11,7 +11,7 @@ from typing import Any
 from orchestrator import files
 from orchestrator.engines import CLIENTS, ENGINES, FRONTENDS
 from orchestrator.engines.api import MPI_VARIABLES, Address, Server
-from orchestrator.model import codec, placement
+from orchestrator.model import codec, identity, placement
 from orchestrator.model.cluster import Cluster, Flags
 from orchestrator.model.plan import RUNTIME, Build, CasePlan, Input, LoadPlan, Plan, Program, Step
 from orchestrator.model.stage import Case, Hardware, Limits, Load, Stage
@@ -41,16 +41,6 @@ def plan(stage: Stage, cluster: Cluster, *, simulate: bool = False) -> Plan:
         unsupported=tuple(dict.fromkeys((*stage.unsupported, *refused))),
         notices=tuple(dict.fromkeys(notices)),
     )
-
-
-def _stated(value: Any) -> Any:
-    """Without the fields that hold their default, so that a field of a later release starts no new series."""
-    if isinstance(value, Mapping):
-        return {key: _stated(item) for key, item in value.items()}
-    if not dataclasses.is_dataclass(value):
-        return codec.encode(value)
-    fields = ((field, getattr(value, field.name)) for field in dataclasses.fields(value))
-    return {field.name: _stated(item) for field, item in fields if item not in (field.default, {})}
 
 
 class _CasePlanner:
@@ -186,7 +176,7 @@ class _CasePlanner:
             done_log=client.done_log,
             failed_log=client.failed_log,
             counts=client.counts,
-            fingerprint=files.digest(_stated(settings))[:16],
+            fingerprint=identity.fingerprint(settings),
             settings=codec.encode(settings),
         )
 
@@ -198,7 +188,7 @@ class _CasePlanner:
             return {name: value for name, value in env.items() if name not in folders}
 
         return {
-            "hardware": {**_stated(self.stage.hardware), "placement": self.stage.placement},
+            "hardware": {**identity.without_defaults(self.stage.hardware), "placement": self.stage.placement},
             **{key: getattr(case, key) for key in ("engine", "model", "mode", "roles", "frontend")},
             "env": shaping(self.case.env),
             "load": dataclasses.replace(load, env=shaping(load.env)),

@@ -10,16 +10,15 @@ from pathlib import Path
 
 from orchestrator import files, places
 from orchestrator.errors import Problem, UserError
-from orchestrator.model import codec
+from orchestrator.model import formats
 from orchestrator.model.cluster import Cluster
 from orchestrator.runs import index, mirror
-
-# In a mirror. It holds no way to connect, since mirrors get archived and passed around.
-MARKER = ".remote.json"
 
 
 @dataclass(frozen=True)
 class Marker:
+    """In a mirror. It holds no way to connect, since mirrors get archived and passed around."""
+
     id: str
     cluster: str
 
@@ -39,12 +38,16 @@ class Record:
         return self.folder or self.id
 
 
-def _path(folder: str | Path) -> Path:
-    return places.state_home() / "remote" / index.file_name(folder)
+def _store() -> Path:
+    return places.state_home() / "remote"
+
+
+def _file(mirror: str | Path) -> formats.Format:
+    return formats.REMOTE_RUN.named(index.key_of(mirror))
 
 
 def marker(folder: Path) -> Marker | None:
-    return codec.load(Marker, folder / MARKER) if os.access(folder, os.F_OK) else None
+    return formats.MIRROR_MARK.load(Marker, folder) if os.access(folder, os.F_OK) else None
 
 
 def prepare(cluster: Cluster, run_id: str | None, out: Path | None) -> Record:
@@ -64,24 +67,24 @@ def prepare(cluster: Cluster, run_id: str | None, out: Path | None) -> Record:
 
 
 def keep(record: Record) -> None:
-    _path(record.mirror).parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-    codec.save(Path(record.mirror, MARKER), Marker(record.id, record.cluster.name))
-    codec.save(_path(record.mirror), dataclasses.replace(record, started=time.time()))
+    _store().mkdir(parents=True, exist_ok=True, mode=0o700)
+    formats.MIRROR_MARK.save(Path(record.mirror), Marker(record.id, record.cluster.name))
+    _file(record.mirror).save(_store(), dataclasses.replace(record, started=time.time()))
 
 
 def forget(record: Record) -> None:
-    _path(record.mirror).unlink(missing_ok=True)
-    Path(record.mirror, MARKER).unlink(missing_ok=True)
+    _file(record.mirror).remove(_store())
+    formats.MIRROR_MARK.remove(Path(record.mirror))
     if not any(Path(record.mirror).iterdir()):
         Path(record.mirror).rmdir()
 
 
 def of_mirror(folder: Path) -> Record | None:
-    record, held = codec.load(Record, _path(folder)), marker(folder)
+    record, held = _file(folder).load(Record, _store()), marker(folder)
     return record if record and held and held.id == record.id else None
 
 
 def known() -> list[Record]:
     """Oldest first."""
-    found = (codec.load(Record, path) for path in (places.state_home() / "remote").glob("*.json"))
+    found = (formats.REMOTE_RUN.load_file(Record, path) for path in _store().glob("*.json"))
     return sorted(filter(None, found), key=lambda record: record.started)

@@ -7,7 +7,7 @@ import io
 import math
 from collections.abc import Iterator
 
-from orchestrator.model.codec import FORMAT_VERSION
+from orchestrator.model import formats
 from orchestrator.model.result import RunResult, StageResult
 from orchestrator.reports import text, wording
 
@@ -35,7 +35,7 @@ def _rows(stage: StageResult) -> Iterator[tuple[object, ...]]:
             gate = gates.get(key)
             judged = (gate.decision, _number(gate.reference), _number(gate.change_pct)) if gate else ("",) * 3
             figure = (_text(key), _number(value), text.metric(key).unit)
-            yield (*load, *figure, *flags, *judged, stage.outcome, FORMAT_VERSION)
+            yield (*load, *figure, *flags, *judged, stage.outcome, formats.METRICS_CSV.version)
 
 
 def _text(value: str) -> str:

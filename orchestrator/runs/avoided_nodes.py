@@ -13,7 +13,7 @@ from pathlib import Path
 
 from orchestrator import files
 from orchestrator.errors import UserError
-from orchestrator.model import codec
+from orchestrator.model import formats
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.result import StageResult
 from orchestrator.planning import locations
@@ -35,7 +35,7 @@ def learn(cluster: Cluster, verdict: StageResult) -> None:
         if reason.blames_node and reason.node:
             entry = _Avoided(reason.node, verdict.ended or time.time(), reason.message)
             with contextlib.suppress(PermissionError):
-                codec.save(_folder(cluster) / f"{files.safe_name(reason.node)}.json", entry)
+                formats.AVOIDED_NODE.named(files.safe_name(reason.node)).save(_folder(cluster), entry)
 
 
 def current(cluster: Cluster) -> tuple[str, ...]:
@@ -46,4 +46,4 @@ def current(cluster: Cluster) -> tuple[str, ...]:
 def _entries(cluster: Cluster) -> Iterator[_Avoided]:
     for path in sorted(_folder(cluster).glob("*.json")):
         with contextlib.suppress(UserError, OSError):
-            yield from filter(None, [codec.load(_Avoided, path)])
+            yield from filter(None, [formats.AVOIDED_NODE.load_file(_Avoided, path)])

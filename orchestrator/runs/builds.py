@@ -13,6 +13,7 @@ from pathlib import Path
 
 from orchestrator import files, locks, sources
 from orchestrator.errors import Blame, InfrastructureError, UserError
+from orchestrator.model import formats
 from orchestrator.model.plan import CasePlan
 from orchestrator.model.result import Reason, RunResult
 from orchestrator.runs.folder import Run, Settings, request_cancel
@@ -41,7 +42,7 @@ def cancel_unfinished(run: Run, watch: Watch) -> None:
     """Of the builds that this run started or joined."""
     for link in (run.path / "builds").glob("*.job"):
         folder = Path(link.read_text())
-        if (folder / "run.json").exists() and not (job := Run.open(folder)).is_over():
+        if formats.RUN.exists(folder) and not (job := Run.open(folder)).is_over():
             request_cancel(folder, "the run that needed this build has ended")
             watch(job)
 
@@ -53,7 +54,9 @@ def _attach(run: Run, case: CasePlan, unwanted: threading.Event) -> Run | None:
     link = run.path / "builds" / f"{cache.name}.job"
     with locks.holding(cache / ".lock", wait=True):
         cache.touch()  # `clean` keeps what is in use
-        made = sorted(cache.glob("job-*/stages/*/plan.json"), key=lambda plan: plan.parents[2].name)
+        made = sorted(
+            cache.glob(f"job-*/stages/*/{formats.PLAN.name}"), key=lambda plan: plan.parents[2].name
+        )
         job = Run.open(made[-1].parents[2]) if made else None
         if job is None or _is_spent(job, joined=link.exists() and link.read_text() == str(job.path)):
             job = _start(run, case, cache / f"job-{len(made) + 1:04}")

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from typing import NamedTuple, TypeVar
 
-from orchestrator.model import codec
+from orchestrator.model import formats
 from orchestrator.runs import environment, threads
 from orchestrator.runs.folder import Outage, Run
 from orchestrator.runs.tracker import LiveAttempt, Tracker
@@ -73,7 +73,7 @@ class Dispatcher:
         self._leaving: dict[str, _Leaving] = {}
         self._unwanted: set[str] = set()
         self._outages: dict[str, Outage] = {}  # by kind of call
-        (run.path / "outage.json").unlink(missing_ok=True)
+        formats.OUTAGE.remove(run.path)
 
     @property
     def is_submitting(self) -> bool:
@@ -216,7 +216,7 @@ class Dispatcher:
                 break
             self._cancel()
             self.wait((pause := 1.5 * pause) if self._leaving else 0)
-        (self._run.path / "outage.json").unlink(missing_ok=True)
+        formats.OUTAGE.remove(self._run.path)
 
     def _note(self, kind: str, error: Exception | None) -> None:
         """Keep outage.json true, for those who watch."""
@@ -225,9 +225,9 @@ class Dispatcher:
         elif error or not self._outages.pop(kind, None):
             return
         if self._outages:
-            codec.save(self._run.path / "outage.json", next(iter(self._outages.values())))
+            formats.OUTAGE.save(self._run.path, next(iter(self._outages.values())))
         else:
-            (self._run.path / "outage.json").unlink(missing_ok=True)
+            formats.OUTAGE.remove(self._run.path)
 
     def _call(self, kind: str, work: Callable[[], T], then: Callable[[Future[T]], None]) -> None:
         self._calls.add(kind)

@@ -1,12 +1,4 @@
-"""The run folder, which is the only state that a run has.
-
-run.json                 what was asked for
-cancel.json              present once someone has cancelled the run
-outage.json              present while the scheduler does not answer
-stages/NAME/             stage.json and plan.json, and result.json once the stage is over
-stages/NAME/attempt-N/   see model.attempt; verdict.json once it is judged
-result.json              present once the run is over, beside the reports
-"""
+"""The run folder, which is the only state that a run has. Its files are listed in `model.formats`."""
 
 from __future__ import annotations
 
@@ -22,7 +14,7 @@ from typing import TypeVar
 
 from orchestrator import files
 from orchestrator.errors import Problem, UserError
-from orchestrator.model import codec
+from orchestrator.model import formats, identity
 from orchestrator.model.attempt import AttemptFolder
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.plan import Plan
@@ -69,7 +61,7 @@ def new_id() -> str:
 
 def request_cancel(folder: Path, message: str) -> None:
     """Every watcher of the folder, or of a run that names it as its parent, acts on this."""
-    codec.save(folder / "cancel.json", Reason("cancelled", "user", message), exclusive=True)
+    formats.CANCEL.save(folder, Reason("cancelled", "user", message), exclusive=True)
 
 
 @dataclass(frozen=True)
@@ -102,35 +94,35 @@ class StageFolder:
     @property
     def plan(self) -> Plan:
         """Read anew each time: the plans of a large run would fill the watcher's memory."""
-        return _required(Plan, self.path / "plan.json")
+        return _required(formats.PLAN, Plan, self.path)
 
     @functools.cached_property
     def outline(self) -> Outline:
-        return _required(Outline, self.path / "plan.json")
+        return _required(formats.PLAN, Outline, self.path)
 
     def stage(self) -> Stage:
-        return _required(Stage, self.path / "stage.json")
+        return _required(formats.STAGE, Stage, self.path)
 
     @functools.cached_property
     def _result_file(self) -> Path:
-        return self.path / "result.json"
+        return formats.STAGE_RESULT.path(self.path)
 
     def is_over(self) -> bool:
         return os.access(self._result_file, os.F_OK)
 
     def result(self) -> StageResult | None:
-        return codec.load(StageResult, self._result_file)
+        return formats.STAGE_RESULT.load(StageResult, self.path)
 
     def stop(self) -> Reason | None:
         """Why the stage did not get a job, or a further one, that it needed."""
-        return codec.load(Reason, self.path / "stop.json")
+        return formats.STAGE_STOP.load(Reason, self.path)
 
     def attempt(self, number: int) -> AttemptFolder:
         return AttemptFolder(self.path / f"attempt-{number}")
 
     def attempts(self) -> list[AttemptFolder]:
         numbered = map(self.attempt, itertools.count(1))
-        return list(itertools.takewhile(lambda attempt: (attempt.path / "job.json").exists(), numbered))
+        return list(itertools.takewhile(lambda attempt: formats.JOB.exists(attempt.path), numbered))
 
 
 class Run:
@@ -141,7 +133,7 @@ class Run:
 
     @classmethod
     def open(cls, folder: Path) -> Run:
-        manifest = codec.load(Manifest, folder / "run.json")
+        manifest = formats.RUN.load(Manifest, folder)
         if manifest is None:
             raise UserError(
                 [Problem("there is no run in this folder", "name a folder that `run` wrote", str(folder))]
@@ -178,7 +170,7 @@ class Run:
     ) -> Run:
         """Each step may be repeated, so the same call finishes what a killed one began."""
         folder, settings = Path(os.path.normpath(folder.absolute())), manifest.settings
-        if not (folder / "run.json").exists():
+        if not formats.RUN.exists(folder):
             refuse_foreign(folder)
             scheduler_of(settings.cluster).check(str(folder))
             preflight.check(plans(), folder)
@@ -187,19 +179,19 @@ class Run:
             full_disk.prepare(folder)
             runtime.install(folder, slurm=settings.cluster.scheduler == "slurm", simulator=settings.simulate)
             if not run._is_set_up():
-                for name, values in (("stage.json", stages), ("plan.json", plans())):
+                for file, values in ((formats.STAGE, stages), (formats.PLAN, plans())):
                     for value, stage in zip(values, run.stages, strict=False):
-                        _save_once(stage.path / name, value)
+                        _save_once(file, stage.path, value)
         return run
 
     def _is_set_up(self) -> bool:
         """The last stage's plan is written last."""
-        return any((stage.path / "plan.json").exists() for stage in self.stages[-1:])
+        return any(formats.PLAN.exists(stage.path) for stage in self.stages[-1:])
 
     @classmethod
     def _claim(cls, folder: Path, manifest: Manifest) -> Run:
-        _save_once(folder / "run.json", manifest)
-        stored = codec.load(Manifest, folder / "run.json")
+        _save_once(formats.RUN, folder, manifest)
+        stored = formats.RUN.load(Manifest, folder)
         if stored is None or stored.identity != manifest.identity:
             fix = "choose another --out or --run-id, or repeat that run's own command to attach to it"
             raise UserError(
@@ -208,13 +200,13 @@ class Run:
         return cls(folder, stored)
 
     def outage(self) -> Outage | None:
-        return codec.load(Outage, self.path / "outage.json")
+        return formats.OUTAGE.load(Outage, self.path)
 
     def is_over(self) -> bool:
-        return (self.path / "result.json").exists()
+        return formats.RUN_RESULT.exists(self.path)
 
     def result(self) -> RunResult | None:
-        return codec.load(RunResult, self.path / "result.json")
+        return formats.RUN_RESULT.load(RunResult, self.path)
 
     def not_passed(self) -> list[Stage]:
         """The recorded definitions of the stages that are worth repeating."""
@@ -229,26 +221,26 @@ class Run:
 
     def cancellation(self) -> Reason | None:
         folders = (self.path, *([Path(self.settings.parent)] if self.settings.parent else []))
-        return next(filter(None, (codec.load(Reason, folder / "cancel.json") for folder in folders)), None)
+        return next(filter(None, (formats.CANCEL.load(Reason, folder) for folder in folders)), None)
 
 
-def _save_once(path: Path, value: object) -> None:
-    if not path.exists():
-        codec.save(path, value, exclusive=True)
+def _save_once(file: formats.Format, folder: Path, value: object) -> None:
+    if not file.exists(folder):
+        file.save(folder, value, exclusive=True)
 
 
-def _required(kind: type[T], path: Path) -> T:
-    if (value := codec.load(kind, path)) is None:
+def _required(file: formats.Format, kind: type[T], folder: Path) -> T:
+    if (value := file.load(kind, folder)) is None:
         fix = "restore the file, or run again with another --out"
-        raise UserError([Problem("the run folder lacks this file", fix, str(path))])
+        raise UserError([Problem("the run folder lacks this file", fix, str(file.path(folder)))])
     return value
 
 
 def _manifest(
     stages: Sequence[Stage | Plan], asked: object, settings: Settings, run_id: str | None
 ) -> Manifest:
-    identity = files.digest(codec.encode([asked, settings.cluster, settings.simulate, settings.origin]))
-    return Manifest(run_id or new_id(), time.time(), identity, settings, tuple(s.name for s in stages))
+    digest = identity.of_request([asked, settings.cluster, settings.simulate, settings.origin])
+    return Manifest(run_id or new_id(), time.time(), digest, settings, tuple(s.name for s in stages))
 
 
 def _portable(stage: Stage) -> Stage:
@@ -258,8 +250,8 @@ def _portable(stage: Stage) -> Stage:
 
 
 def refuse_foreign(folder: Path) -> None:
-    ours = ("stages", "result.json", "junit.xml", "summary.md", "metrics.csv", "report.html")
-    for name in (name for name in ours if (folder / name).exists() and not (folder / "run.json").exists()):
+    ours = ("stages", formats.RUN_RESULT.name, "junit.xml", "summary.md", "metrics.csv", "report.html")
+    for name in (name for name in ours if (folder / name).exists() and not formats.RUN.exists(folder)):
         raise UserError(
             [Problem(f"a run would overwrite {name} in this folder", "choose another --out", str(folder))]
         )

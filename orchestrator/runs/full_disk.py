@@ -10,7 +10,7 @@ from pathlib import Path
 
 from orchestrator import files
 from orchestrator.errors import InfrastructureError, Problem
-from orchestrator.model import codec
+from orchestrator.model import formats
 from orchestrator.model.attempt import AttemptFolder
 from orchestrator.model.result import Reason
 
@@ -21,7 +21,6 @@ REASON = Reason(
     signature="no-space",
     retry=True,
 )
-_SPARE = ".no-full_disk.json"
 
 
 def is_full(error: OSError) -> bool:
@@ -30,13 +29,13 @@ def is_full(error: OSError) -> bool:
 
 def prepare(run: Path) -> None:
     """Write the reason while there is room, since a link to it will need none."""
-    if not (run / _SPARE).exists():
-        codec.save(run / _SPARE, REASON, exclusive=True)
+    if not formats.FULL_DISK.exists(run):
+        formats.FULL_DISK.save(run, REASON, exclusive=True)
 
 
 def mark(attempt: AttemptFolder) -> None:
     with contextlib.suppress(OSError):
-        os.link(attempt.run / _SPARE, attempt.path / "stop.json")
+        os.link(formats.FULL_DISK.path(attempt.run), formats.STOP.path(attempt.path))
 
 
 def probe(run: Path) -> None:

@@ -14,10 +14,8 @@ from pathlib import Path
 
 from orchestrator import files, places
 from orchestrator.errors import UserError
-from orchestrator.model import codec
+from orchestrator.model import formats
 from orchestrator.model.cluster import Cluster
-
-_STUDY = "design.json"
 
 
 @dataclass(frozen=True)
@@ -35,7 +33,7 @@ class Entry:
     @property
     def is_study(self) -> bool:
         """An experiment or a hunt, whose folder holds a run for each round."""
-        return (self.path / _STUDY).exists()
+        return formats.DESIGN.exists(self.path)
 
 
 @dataclass(frozen=True)
@@ -45,17 +43,21 @@ class _Named:
 
 def id_in(folder: Path) -> str | None:
     """Of the run in that folder."""
-    named = codec.load(_Named, folder / "run.json")
+    named = formats.RUN.load(_Named, folder)
     return named.id if named else None
 
 
 def holds_work(folder: Path) -> bool:
-    return any(os.access(folder / name, os.F_OK) for name in ("run.json", _STUDY))
+    return formats.RUN.exists(folder) or formats.DESIGN.exists(folder)
 
 
-def file_name(folder: str | Path) -> str:
-    """Under which something is kept about a folder."""
-    return f"{files.digest(str(Path(folder).resolve()))[:24]}.json"
+def key_of(folder: str | Path) -> str:
+    """The key under which something is kept about a folder."""
+    return files.digest(str(Path(folder).resolve()))[:24]
+
+
+def _file(folder: str | Path) -> formats.Format:
+    return formats.INDEX_ENTRY.named(key_of(folder))
 
 
 def _own() -> Path:
@@ -70,7 +72,7 @@ def register(entry: Entry, cluster: Cluster | None = None) -> Entry:
     """Attaching to a run takes away neither its tags nor its history. Gives the entry as it now stands."""
     if cluster:
         adopt(cluster)
-    before = codec.load(Entry, _own() / file_name(entry.folder))
+    before = _file(entry.folder).load(Entry, _own())
     before = before if before and before.id == entry.id else entry
     tags, history = tuple(dict.fromkeys((*before.tags, *entry.tags))), entry.history or before.history
     entry = dataclasses.replace(entry, tags=tags, history=history, started=entry.started or time.time())
@@ -83,7 +85,7 @@ def register(entry: Entry, cluster: Cluster | None = None) -> Entry:
 
 def _save(index: Path, entry: Entry) -> None:
     index.mkdir(parents=True, exist_ok=True, mode=0o700)
-    codec.save(index / file_name(entry.folder), entry)
+    _file(entry.folder).save(index, entry)
 
 
 def adopt(cluster: Cluster) -> None:
@@ -95,13 +97,13 @@ def adopt(cluster: Cluster) -> None:
     for entry in _read(copy):
         own = known.get(entry.folder)
         if not entry.path.is_dir():
-            (copy / file_name(entry.folder)).unlink(missing_ok=True)
+            _file(entry.folder).remove(copy)
         elif own is None or own.id != entry.id or not set(entry.tags) <= set(own.tags):
             register(entry)
 
 
 def forget(folder: Path) -> None:
-    (_own() / file_name(folder)).unlink(missing_ok=True)
+    _file(folder).remove(_own())
 
 
 def entries() -> list[Entry]:
@@ -110,7 +112,7 @@ def entries() -> list[Entry]:
 
 
 def _read(index: Path) -> list[Entry]:
-    found = filter(None, (codec.load(Entry, path) for path in index.glob("*.json")))
+    found = filter(None, (formats.INDEX_ENTRY.load_file(Entry, path) for path in index.glob("*.json")))
     return sorted(found, key=lambda entry: entry.started)
 
 
@@ -123,7 +125,7 @@ def find(run: str | None) -> Entry:
             message = "no run has been started yet" if run is None else f"{run!r} is no run's folder or id"
             raise UserError(message, "`stagectl status --all` lists the runs")
     folder = Path(run).resolve()
-    known, name = codec.load(Entry, _own() / file_name(folder)), id_in(folder)
+    known, name = _file(folder).load(Entry, _own()), id_in(folder)
     return known if known and name in (None, known.id) else Entry(name or folder.name, str(folder))
 
 

@@ -7,10 +7,12 @@ import shutil
 from pathlib import Path
 
 from orchestrator.errors import Problem, UserError
+from orchestrator.model import formats
 from orchestrator.runs import index
 
-PASSING = ("result.json", "progress.json", "cancel.json", "outage.json")  # files that may go away again
-_FIRST = ("run.json", "design.json")  # by which a copy that was cut off is still known as ours
+# Files that may go away again
+PASSING = (formats.RUN_RESULT.name, formats.STUDY_PROGRESS.name, formats.CANCEL.name, formats.OUTAGE.name)
+_FIRST = (formats.RUN.name, formats.DESIGN.name)  # by which a copy that was cut off is still known as ours
 
 
 def check(mirror: Path, run_id: str) -> None:
@@ -29,7 +31,9 @@ def contents(folder: Path) -> list[str]:
         folders[:] = [name for name in folders if not name.startswith(".") and name != "submitit"]
         paths = (Path(parent, name) for name in names if not name.startswith("."))
         found += [p.relative_to(folder).as_posix() for p in paths if p.is_file() and not p.is_symlink()]
-    return sorted(found, key=lambda name: (name.count("/"), name not in _FIRST, name == "result.json", name))
+    return sorted(
+        found, key=lambda name: (name.count("/"), name not in _FIRST, name == formats.RUN_RESULT.name, name)
+    )
 
 
 def copy(folder: Path, mirror: Path) -> None:

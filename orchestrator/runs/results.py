@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from orchestrator import __version__
 from orchestrator.errors import InfrastructureError
-from orchestrator.model import codec
+from orchestrator.model import formats
 from orchestrator.model.attempt import AttemptFolder
 from orchestrator.model.plan import Plan
 from orchestrator.model.result import (
@@ -28,7 +28,7 @@ SKIPPED = "skipped"  # the code of a reason to stop that is no fault of the stag
 
 
 def stored_verdict(attempt: AttemptFolder) -> StageResult | None:
-    return codec.load(StageResult, attempt.path / "verdict.json")
+    return formats.VERDICT.load(StageResult, attempt.path)
 
 
 def judged(run: Run, attempt: AttemptFolder, plan: Plan, history: str | None) -> StageResult:
@@ -59,7 +59,7 @@ def unjudged(attempt: AttemptFolder, plan: Plan, cancellation: Reason) -> StageR
 def store_verdict(attempt: AttemptFolder, verdict: StageResult) -> StageResult:
     """The first one stands, since the history that it was compared with moves on."""
     verdict = environment.redacted(_as_watched(attempt, verdict))
-    is_first = codec.save(attempt.path / "verdict.json", verdict, exclusive=True)
+    is_first = formats.VERDICT.save(attempt.path, verdict, exclusive=True)
     return verdict if is_first else stored_verdict(attempt) or verdict
 
 
@@ -178,5 +178,5 @@ def publish(run: Run, stages: Sequence[StageResult], history: str | None) -> Run
             )
             result = of_run(run, [dataclasses.replace(s, notices=(*s.notices, notice)) for s in stages])
     write_reports(run.path, result)
-    codec.save(run.path / "result.json", result)
+    formats.RUN_RESULT.save(run.path, result)
     return result

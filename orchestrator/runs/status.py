@@ -10,7 +10,7 @@ from typing import Literal
 
 from orchestrator import locks
 from orchestrator.errors import UserError
-from orchestrator.model import codec
+from orchestrator.model import formats
 from orchestrator.model.attempt import AttemptFolder
 from orchestrator.model.result import Outcome, StageResult
 from orchestrator.runs.folder import Run, StageFolder
@@ -57,14 +57,15 @@ class _Said:
 
 
 def state(folder: Path) -> State:
-    if (folder / "result.json").exists():
+    if formats.RUN_RESULT.exists(folder):
         return "over"
     return "running" if locks.is_held(folder / locks.WATCHER) else "unwatched"
 
 
 def of_run(entry: Entry) -> RunStatus:
     now = state(entry.path)
-    said = codec.load(_Said, entry.path / ("result.json" if now == "over" else "progress.json")) or _Said()
+    result = formats.STUDY_RESULT if entry.is_study else formats.RUN_RESULT
+    said = (result if now == "over" else formats.STUDY_PROGRESS).load(_Said, entry.path) or _Said()
     return RunStatus(entry.id, entry.folder, entry.tags, now, said.outcome, said.status, said.headline)
 
 
@@ -73,7 +74,7 @@ def runs_of(entry: Entry) -> list[Run]:
     if not entry.is_study:
         return [Run.open(entry.path)]
     found = []
-    for path in entry.path.glob("rounds/*/run.json"):
+    for path in entry.path.glob(f"rounds/*/{formats.RUN.name}"):
         with contextlib.suppress(UserError):  # it is being set up, and has no job yet
             found.append(Run.open(path.parent))
     return sorted(found, key=lambda run: run.manifest.created)
@@ -113,5 +114,5 @@ def _waits_for(stage: StageFolder) -> str:
 
 
 def _cause(earlier: AttemptFolder) -> str:
-    verdict = codec.load(StageResult, earlier.path / "verdict.json")
+    verdict = formats.VERDICT.load(StageResult, earlier.path)
     return verdict.reasons[0].code if verdict and verdict.reasons else "marginal_loss"

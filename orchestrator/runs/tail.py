@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from orchestrator.errors import UserError
 from orchestrator.evidence import logs
+from orchestrator.model import formats
 from orchestrator.model.attempt import AttemptFolder
 from orchestrator.runs import status
 from orchestrator.runs.folder import StageFolder
@@ -63,7 +64,7 @@ class Tail:
         over, attempts = stage.is_over(), stage.attempts()
         first = self._followed.setdefault(stage.path, max(0, len(attempts) - 1))
         for attempt in (attempt for attempt in attempts[first:] if attempt.path not in self._finished):
-            judged = (attempt.path / "verdict.json").exists()
+            judged = formats.VERDICT.exists(attempt.path)
             for path in self._logs(attempt, last or judged):
                 case = [] if path.parent == attempt.path or path.parts[-3] == "case-1" else [path.parts[-3]]
                 label = "/".join((*[stage.name] * named, *case, path.stem))

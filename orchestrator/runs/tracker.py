@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from orchestrator import files, locks
-from orchestrator.model import codec
+from orchestrator.model import formats
 from orchestrator.model.attempt import AttemptFolder, Job
 from orchestrator.model.result import Reason, StageResult
 from orchestrator.runs import avoided_nodes, results, retries
@@ -52,11 +52,11 @@ class LiveAttempt:
 
     def update(self, **changes: Any) -> None:
         if (job := dataclasses.replace(self.job, **changes)) != self.job:
-            self.ticket.attempt.save(job)
+            self.ticket.attempt.save_job(job)
             self.ticket = Ticket(self.ticket.attempt, job)
 
     def stop(self, reason: Reason) -> None:
-        self.ticket.attempt.save(reason)
+        self.ticket.attempt.save_stop(reason)
         wait = _CANCEL_WAIT if reason.code == "cancelled" or self.job.id is None else _STOP_WAIT
         self.give_up = min(self.give_up or float("inf"), time.monotonic() + wait)
 
@@ -118,7 +118,7 @@ class Tracker:
                 self.stage.attempt(len(self._verdicts) + 1),
                 Job(name, time.time(), exclude=exclude),
             )
-            if not codec.save(attempt.path / "job.json", job, exclusive=True):
+            if not formats.JOB.save(attempt.path, job, exclusive=True):
                 self.live = LiveAttempt(Ticket(attempt, attempt.job() or job), unsent=False)
                 return None
             self.live = LiveAttempt(Ticket(attempt, job), unsent=True)
@@ -148,7 +148,7 @@ class Tracker:
         if self.live:
             self.live.stop(reason)
         elif self.result is None:
-            codec.save(self.stage.path / "stop.json", reason)
+            formats.STAGE_STOP.save(self.stage.path, reason)
             self._finish(reason)
 
     def observe(self, live: LiveAttempt, sightings: Sequence[Sighting], asked: float) -> None:
@@ -194,12 +194,12 @@ class Tracker:
             return None
         attempt = live.ticket.attempt
         present = os.listdir(attempt.path)  # noqa: PTH208 - unlike `stat`, this makes NFS look again
-        end = attempt.end() if "end.json" in present else None
+        end = attempt.end() if formats.END.name in present else None
         live.signalled = end is not None and end.signalled
-        if live.job.id is None and "claim.json" not in present:
+        if live.job.id is None and formats.CLAIM.name not in present:
             self._check_submission(live)
         recorded = end is not None and (not end.signalled or live.give_up or live.job.ended)
-        return attempt if recorded or self._is_lost(live, began="claim.json" in present) else None
+        return attempt if recorded or self._is_lost(live, began=formats.CLAIM.name in present) else None
 
     def conclude(self, verdict: StageResult) -> None:
         assert self.live
@@ -235,7 +235,7 @@ class Tracker:
 
     def _finish(self, stop: Reason | None) -> None:
         result = results.of_stage(self._run, self.stage, self._verdicts, stop)
-        codec.save(self.stage.path / "result.json", result)
+        formats.STAGE_RESULT.save(self.stage.path, result)
         self.result = result
 
 

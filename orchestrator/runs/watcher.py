@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from orchestrator import locks
 from orchestrator.errors import Exit, UserError
+from orchestrator.model import formats
 from orchestrator.model.attempt import AttemptFolder
 from orchestrator.model.result import Reason, RunResult, StageResult
 from orchestrator.runs import full_disk, results, threads
@@ -50,12 +51,12 @@ def cancel(run: Run, message: str) -> bool:
 
     `watch` then writes the result. Raises Unreachable, after which each supervisor still reads stop.json.
     """
-    attempts = _attempts_without(run, "end.json")
+    attempts = _attempts_without(run, formats.END)
     try:
         if not run.is_over():
             request_cancel(run.path, message)
             for attempt in attempts:
-                attempt.save(Reason("cancelled", "user", message))
+                attempt.save_stop(Reason("cancelled", "user", message))
     finally:  # even where nothing can be written
         found = _cancel_jobs(run, attempts)
     return any(seen.cancellable for seen in found)
@@ -73,7 +74,7 @@ def _lead(run: Run, history: str | None, on_tick: Callable[[], None]) -> RunResu
 
 def _release(run: Run) -> None:
     """On a full disk no job can give a result, so none may keep its GPUs."""
-    attempts = _attempts_without(run, "verdict.json")
+    attempts = _attempts_without(run, formats.VERDICT)
     for attempt in attempts:
         full_disk.mark(attempt)
     deadline = time.monotonic() + _RELEASE_WAIT
@@ -82,8 +83,8 @@ def _release(run: Run) -> None:
             time.sleep(0.5)
 
 
-def _attempts_without(run: Run, name: str) -> list[AttemptFolder]:
-    return [one for stage in run.stages for one in stage.attempts() if not (one.path / name).exists()]
+def _attempts_without(run: Run, file: formats.Format) -> list[AttemptFolder]:
+    return [one for stage in run.stages for one in stage.attempts() if not file.exists(one.path)]
 
 
 def _cancel_jobs(run: Run, attempts: Sequence[AttemptFolder]) -> list[Sighting]:

@@ -8,7 +8,7 @@ import time
 from typing import Any
 
 from orchestrator.errors import Blame
-from orchestrator.model import codec
+from orchestrator.model import codec, formats
 from orchestrator.model.attempt import AttemptFolder, Event, Kind, Status
 from orchestrator.model.result import Reason
 
@@ -32,7 +32,7 @@ class Journal:
     def note(self, kind: Kind, **details: Any) -> None:
         line = json.dumps(codec.encode(Event(time.time(), kind, self.case, **details)))
         try:
-            with (self._attempt.path / "events.jsonl").open("a") as file:
+            with formats.EVENTS.path(self._attempt.path).open("a") as file:
                 file.write(line + "\n")
         except OSError as error:
             self.error = error
@@ -43,6 +43,6 @@ class Journal:
         if status != self._status:
             self._status = status
             try:
-                self._attempt.save(status)
+                self._attempt.save_status(status)
             except OSError as error:
                 self.error = error

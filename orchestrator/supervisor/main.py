@@ -27,7 +27,7 @@ def supervise(path: str) -> None:
     plan = attempt.plan()
     assert plan
     job_id = os.environ["SLURM_JOB_ID"] if plan.scheduler == "slurm" else str(os.getpid())
-    if not attempt.save(Claim(job_id)):
+    if not attempt.save_claim(Claim(job_id)):
         return  # a submission was repeated, and the other copy came first
     try:
         healthy = _run(plan, attempt, job_id, journal, stop)
@@ -37,7 +37,7 @@ def supervise(path: str) -> None:
         reason = Reason("node_failure", "infrastructure", f"the job could not go on: {error}", advice=advice)
         journal.note("fault", data=codec.encode(reason))
         healthy = False
-    attempt.save(End(time.time(), stop.signalled))
+    attempt.save_end(End(time.time(), stop.signalled))
     if not healthy:
         sys.exit(3)  # so that Slurm's accounting shows the job as failed
 

@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from orchestrator.model import formats
 from orchestrator.model.attempt import AttemptFolder, Event
 from orchestrator.model.cluster import Signature
 from orchestrator.model.plan import CasePlan, Plan
@@ -105,7 +106,7 @@ def _allocation(
     if given is None or given.data is None:
         return unknown(name, "the job never began")
     shape = _shape(given.data["nodes"], given.data["tasks"])
-    proof = Proof(attempt.relative("events.jsonl"), given.line, f"job {given.data['id']} has {shape}")
+    proof = Proof(attempt.relative(formats.EVENTS.name), given.line, f"job {given.data['id']} has {shape}")
     if (given.data["nodes"], given.data["tasks"]) != (plan.nodes, plan.tasks):
         message = f"the job got {shape}, and {_shape(plan.nodes, plan.tasks)} are planned"
         advice = (

@@ -10,7 +10,7 @@ from typing import Any
 
 from orchestrator.evidence import logs
 from orchestrator.evidence.patterns import Hit
-from orchestrator.model import codec
+from orchestrator.model import codec, formats
 from orchestrator.model.attempt import AttemptFolder, Event, Kind
 from orchestrator.model.plan import CasePlan, Step
 from orchestrator.model.result import Proof, Reason
@@ -82,4 +82,4 @@ class CaseRecord:
         return Proof(self.relative(log), logs.line_number(self.path(log), hit.offset), hit.text)
 
     def event_proof(self, event: Event, text: str) -> Proof:
-        return Proof(self.attempt.relative("events.jsonl"), event.line, text)
+        return Proof(self.attempt.relative(formats.EVENTS.name), event.line, text)

@@ -17,7 +17,13 @@ from tests.experiments.simulation import play
 def frozen(tmp_path):
     write_stage(tmp_path)
     return lambda **keys: freeze(
-        Request(str(tmp_path / "stage.yaml"), "main", **keys), tmp_path / "repo", StageOptions()
+        Request(
+            str(tmp_path / "stage.yaml"),
+            "main",
+            **{"patches": (), "fixes": (), "suspects": (), "parallel": 1, **keys},
+        ),
+        tmp_path / "repo",
+        StageOptions(),
     )
 
 

@@ -53,7 +53,9 @@ def test_a_hunt(tmp_path, text):
     write_stage(tmp_path)
     repo, commits = history(tmp_path / "repo", {}, 4)
     patch = replace(read_patch(repo.patch({"src/fix": "x\n"})), name=text)
-    request = bisection.Request(str(tmp_path / "stage.yaml"), "main", commits[0], (patch,), image=text)
+    request = bisection.Request(
+        str(tmp_path / "stage.yaml"), "main", (patch,), (), (), 1, commits[0], image=text
+    )
     hunt = bisection.freeze(request, repo.path, StageOptions())
     line = tuple(replace(commit, subject=text) for commit in hunt.line)
     hunt = replace(hunt, line=line, stage=replace(hunt.stage, name=text))

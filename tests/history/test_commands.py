@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from orchestrator.cli.history import history_group
 from orchestrator.errors import UserError
 from orchestrator.history import database, importing, service, tracks
-from orchestrator.model import codec
+from orchestrator.model import formats
 from orchestrator.model.result import Attempt, Reason
 from tests.history.examples import compare, near, perf_record, record_all, run, sha, write_lines
 from tests.reports.samples import ODD_TEXTS, is_safe_on_a_terminal
@@ -72,7 +72,7 @@ def test_the_history_is_rebuilt_from_run_folders(stagectl, tmp_path, file):
     ]
     for result in runs:
         service.record(file, result)
-        codec.save(tmp_path / "runs" / "july" / result.id / "result.json", result)
+        formats.RUN_RESULT.save(tmp_path / "runs" / "july" / result.id, result)
         (tmp_path / "runs" / "july" / f"{result.id}-unfinished").mkdir()
     counts = [stagectl.json("history", "import", "runs", "runs/july/run-0") for _ in range(2)]
     assert [(c["runs"], c["records"], c["known"], c["invalid"]) for c in counts] == [

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from orchestrator.errors import UserError
-from orchestrator.model import codec
+from orchestrator.model import codec, formats
 from orchestrator.model.attempt import AttemptFolder
 from orchestrator.model.result import Measurement, Reason, Requests, RunResult, StageResult
 from orchestrator.model.stage import Rule
@@ -19,8 +19,8 @@ RESULT = RunResult("censored", (StageResult("A", "censored", reasons=(DIED,), me
     "value", [RESULT, Rule("r", "ctx", "x", ranks=(0, 2)), Rule("r", "ctx", "x", ranks="any", agree=())]
 )
 def test_what_is_saved_loads_the_same(tmp_path, value):
-    codec.save(tmp_path / "file.json", value)
-    assert codec.load(type(value), tmp_path / "file.json") == value
+    formats.RUN_RESULT.save(tmp_path, value)
+    assert formats.RUN_RESULT.load(type(value), tmp_path) == value
 
 
 @pytest.mark.parametrize(
@@ -39,7 +39,7 @@ def test_a_damaged_file_is_named(tmp_path, old, new, told):
     path = tmp_path / "result.json"
     path.write_text(json.dumps({"version": 1, **codec.encode(RESULT)}).replace(old, new))
     with pytest.raises(UserError, match=f"(?s)result.json.*{told}"):
-        codec.load(RunResult, path)
+        formats.RUN_RESULT.load_file(RunResult, path)
 
 
 def test_a_damaged_event_does_not_hide_the_others(tmp_path):

@@ -13,7 +13,8 @@ from orchestrator.experiments.ab.design import Design
 from orchestrator.experiments.bisection.design import Hunt
 from orchestrator.experiments.study import StudyOptions
 from orchestrator.experiments.trials import TrialLog
-from orchestrator.model.codec import encode, load
+from orchestrator.model import formats
+from orchestrator.model.codec import encode
 from tests.promises import interface
 
 
@@ -69,12 +70,22 @@ def test_a_run_folder_opens_and_is_judged_alike(release, stagectl, tmp_path):
 
 @pytest.mark.parametrize(("name", "design"), [("hunt", Hunt), ("experiment", Design)])
 def test_a_hunt_or_an_experiment_opens(release, stagectl, name, design):
-    for file, kind in (("design.json", design), ("options.json", StudyOptions), ("trials.json", TrialLog)):
-        stored = json.loads((release / name / file).read_text())
+    for file, kind in (
+        (formats.DESIGN, design),
+        (formats.STUDY_OPTIONS, StudyOptions),
+        (formats.TRIALS, TrialLog),
+    ):
+        stored = json.loads(file.path(release / name).read_text())
         content = {key: value for key, value in stored.items() if key not in ("version", "asked")}
-        assert holds(encode(load(kind, release / name / file)), content)
+        assert holds(encode(file.load(kind, release / name)), content)
     stored = json.loads((release / name / "result.json").read_text())
     assert stagectl.json("watch", name)["status"] == stored["status"]
+
+
+def test_its_command_still_attaches_to_its_run(release, stagectl):
+    stored = json.loads((release / "run" / "result.json").read_text())
+    options = ("--cluster", "cluster.yaml", "--history", "history.db", "--branch", "main")
+    assert holds(stagectl.json("run", "stage.yaml", "--simulate", *options, "--out", "run"), stored)
 
 
 def test_its_definitions_are_still_valid(release, stagectl):

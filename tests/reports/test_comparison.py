@@ -2,7 +2,7 @@ import io
 
 import pytest
 
-from orchestrator.model import codec
+from orchestrator.model import formats
 from orchestrator.reports import comparison, comparison_report
 from tests.reports import samples
 from tests.support import results
@@ -18,8 +18,8 @@ def test_compare_shows_figures_settings_and_provenance(stagectl, tmp_path):
     slow = results.regressed(
         measurements=(results.measurement(800, settings=settings),), cases=(results.case(commit="dd4a7ac"),)
     )
-    codec.save(tmp_path / "a" / "result.json", results.run(results.passed(1600)))
-    codec.save(tmp_path / "b" / "result.json", results.run(slow))
+    formats.RUN_RESULT.save(tmp_path / "a", results.run(results.passed(1600)))
+    formats.RUN_RESULT.save(tmp_path / "b", results.run(slow))
 
     (pair,) = stagectl.json("compare", "a", "b")["pairs"]
     changes = {change["metric"]: (change["change_pct"], change["direction"]) for change in pair["metrics"]}

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from lxml import etree
 
-from orchestrator.model import codec
+from orchestrator.model import formats
 from orchestrator.model import result as model
 from orchestrator.reports import charts, svg
 from orchestrator.reports.metrics_csv import metrics_csv
@@ -87,7 +87,7 @@ def test_throughput_is_drawn_at_the_measured_level_though_a_probe_sees_a_share_o
 
 
 def test_report_writes_everything_again_from_the_result_alone(stagectl, tmp_path):
-    codec.save(tmp_path / "run" / "result.json", results.run(results.regressed(simulated=True)))
+    formats.RUN_RESULT.save(tmp_path / "run", results.run(results.regressed(simulated=True)))
     out = stagectl("report", "run").stdout
     assert "REGRESSED" in out
     texts = [out, *((tmp_path / "run" / name).read_text() for name in REPORTS if name != "report.css")]

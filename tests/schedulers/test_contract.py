@@ -30,7 +30,7 @@ class Desk:
 
     def ticket(self, number=1):
         attempt, job = self.stage.attempt(number), Job(f"contract-{os.urandom(4).hex()}", time.time())
-        attempt.save(job)
+        attempt.save_job(job)
         return Ticket(attempt, job)
 
     def submit(self, number=1):

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from orchestrator import files
 from orchestrator.errors import UserError
 from orchestrator.model import codec
 from orchestrator.model.stage import Source
@@ -54,7 +55,9 @@ def test_any_patch_is_carried_or_refused(sample, damage, encoding):
     except UserError as error:
         assert [problem.file for problem in error.problems] == [str(path)]
     else:
-        codec.save(path, source)
-        changed = repository.difference(repository.identify("main"), codec.load(Source, path))
+        files.write_json(path, codec.encode(source))
+        changed = repository.difference(
+            repository.identify("main"), codec.decode(Source, files.read_json(path))
+        )
         assert changed.diff_sha256 == source.diff_sha256
         assert changed.files  # the sample is not contained, so no part of it may pass for that

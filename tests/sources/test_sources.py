@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from orchestrator.errors import UserError
-from orchestrator.model import codec
+from orchestrator.model import formats
 from orchestrator.model.stage import Source
 from orchestrator.sources import Repository, check_out, identify
 from orchestrator.sources.patches import read_patch
@@ -54,8 +54,8 @@ def test_the_repository_is_only_read_and_no_hook_runs(repo, tmp_path, monkeypatc
 
 
 def test_a_stored_source_gives_the_same_bytes_and_outlives_the_repository(repo, tmp_path):
-    codec.save(tmp_path / "source.json", identify(repo.path, "HEAD", [repo.patch({"latin": b"caf\xe9\r\n"})]))
-    source = codec.load(Source, tmp_path / "source.json")
+    formats.STAGE.save(tmp_path, identify(repo.path, "HEAD", [repo.patch({"latin": b"caf\xe9\r\n"})]))
+    source = formats.STAGE.load(Source, tmp_path)
     check_out(source, tmp_path / "copy")
     shutil.rmtree(repo.path)
     assert (tmp_path / "copy/latin").read_bytes() == b"caf\xe9\r\n"

@@ -8,14 +8,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from orchestrator import files
 from orchestrator.definitions.documents import Document, raise_errors
 from orchestrator.definitions.experiments import Arm, Experiment
 from orchestrator.definitions.names import matches
 from orchestrator.definitions.stages import build_stage
 from orchestrator.errors import Problem, UserError
 from orchestrator.experiments.stage_under_test import Criterion, StageOptions, ungated
-from orchestrator.model import codec
+from orchestrator.model import codec, identity
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.stage import Limits, Source, Stage
 from orchestrator.planning import locations
@@ -53,8 +52,8 @@ class Design:
         for stage in self.stages.values():
             case, source = stage.cases[0], stage.cases[0].source
             code = Source(tree=source.tree, image=source.image)
-            arms.append(codec.encode([stage.hardware, stage.placement, replace(case, source=code)]))
-        return files.digest([arms, self.criterion.metric, self.criterion.concurrency])
+            arms.append([stage.hardware, stage.placement, replace(case, source=code)])
+        return identity.of_request([arms, self.criterion.metric, self.criterion.concurrency])
 
     def selector(self, arm: str) -> str:
         return f"{self.stages[arm].cases[0].selector}@{arm}"

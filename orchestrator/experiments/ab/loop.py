@@ -9,14 +9,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from orchestrator import files, locks
+from orchestrator import locks
 from orchestrator.experiments import from_history
 from orchestrator.experiments.ab import report
 from orchestrator.experiments.ab.answer import Answer, unexercised, weigh
 from orchestrator.experiments.ab.design import ARMS, Design
-from orchestrator.experiments.study import DESIGN, Report, Study
+from orchestrator.experiments.study import Report, Study
 from orchestrator.experiments.trials import Trial, TrialLog, trial_of
-from orchestrator.model import codec
+from orchestrator.model import formats, identity
 from orchestrator.planning import locations
 from orchestrator.runs.folder import request_cancel
 
@@ -30,15 +30,15 @@ class _Claim:
 
 def run(study: Study) -> Report:
     design, cluster = study.design(Design), study.settings.cluster
-    identity = files.digest([design.identity(), codec.encode(cluster), study.settings.simulate])
-    claim = locations.workdir(cluster) / "experiments" / f"{identity[:24]}.json"
+    key = identity.of_request([design.identity(), cluster, study.settings.simulate])[:24]
+    claim = formats.EXPERIMENT_CLAIM.named(key).path(locations.workdir(cluster) / "experiments")
     with study.locked():
         if not study.options.reuse:
             return _measure(design, study, study.read_log() or _begin(design, study, []))
         with _wait_for_twin(study, claim.with_suffix(".lock")) as waited:
             log = study.read_log() or _begin(design, study, _reusable(design, study, claim, waited))
             if not study.cancelled:
-                codec.save(claim, _Claim(str(study.folder)))
+                formats.EXPERIMENT_CLAIM.named(key).save(claim.parent, _Claim(str(study.folder)))
             return _measure(design, study, log)
 
 
@@ -86,7 +86,7 @@ def _round(design: Design, study: Study, log: TrialLog, arms: tuple[str, ...]) -
 
 def _reusable(design: Design, study: Study, claim: Path, waited: bool) -> list[Trial]:
     """The runs of the last identical experiment; else, for each arm, one from history."""
-    claimed = None if study.cancelled else codec.load(_Claim, claim)
+    claimed = None if study.cancelled else formats.EXPERIMENT_CLAIM.load_file(_Claim, claim)
     if claimed and (trials := list(_joined(design, study, Path(claimed.folder), waited))):
         return trials
     trials = from_history.earlier_trials(study, design.stages, design.criterion)
@@ -97,7 +97,7 @@ def _reusable(design: Design, study: Study, claim: Path, waited: bool) -> list[T
 def _joined(design: Design, study: Study, folder: Path, waited: bool) -> Iterator[Trial]:
     """If its process was killed, its job is still in flight, and is seen to its end from here."""
     other = replace(study, folder=folder)
-    theirs, log = codec.load(Design, folder / DESIGN), other.read_log()
+    theirs, log = formats.DESIGN.load(Design, folder), other.read_log()
     if theirs is None or log is None or theirs.identity() != design.identity():
         return
     pinned = all(case.source.tree or case.image for case in study.plan(design.job(ARMS)).cases)

@@ -21,18 +21,21 @@ FIXED = "+fix"  # ends the name of a trial that carried the fixes
 
 @dataclass(frozen=True)
 class Request:
-    """The command line's part in a hunt. A folder resumes only the same request."""
+    """The command line's part in a hunt. A folder resumes only the same request.
+
+    A field without a default always enters that identity, so a new one needs a default.
+    """
 
     stage: str
     bad: str
+    patches: tuple[Patch, ...]
+    fixes: tuple[Patch, ...]
+    suspects: tuple[str, ...]
+    parallel: int
     good: str | None = None
-    patches: tuple[Patch, ...] = ()
-    fixes: tuple[Patch, ...] = ()
-    suspects: tuple[str, ...] = ()
     image: str | None = None
     metric: str | None = None
     concurrency: int | None = None
-    parallel: int = 1
 
 
 @dataclass(frozen=True)
