@@ -14,10 +14,10 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
-from orchestrator.history import gate
-from orchestrator.history.baseline import Baseline, Scale, advance
 from orchestrator.model.metrics import METRICS
 from orchestrator.model.result import Point
+from orchestrator.statistics.baseline import Baseline, Scale, advance
+from orchestrator.verdicts.gates import statistical as gate
 
 EARLIER = 20
 DAY = 86400

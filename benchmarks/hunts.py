@@ -12,11 +12,11 @@ import tempfile
 from pathlib import Path
 from statistics import fmean
 
-from orchestrator.experiments.bisection import report
-from orchestrator.experiments.bisection.design import Request, freeze, read_patches
-from orchestrator.experiments.stage_under_test import StageOptions
-from tests.experiments.engine import history, write_stage
-from tests.experiments.simulation import ab_trials, halvings, noisy_hunts, play
+from orchestrator.studies.bisection import report
+from orchestrator.studies.bisection.design import Request, freeze, read_patches
+from orchestrator.studies.stage_under_test import StageOptions
+from tests.studies.engine import history, write_stage
+from tests.studies.simulation import ab_trials, halvings, noisy_hunts, play
 
 
 def accuracy(first):

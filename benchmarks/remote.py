@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.experiments.engine import write_stage
+from tests.studies.engine import write_stage
 from tests.support.command import Stagectl, until
 from tests.support.sandbox import Sandbox
 from tests.support.sshd import Sshd

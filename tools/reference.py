@@ -6,8 +6,8 @@ from pathlib import Path
 import click
 
 from orchestrator.cli.main import stagectl
-from orchestrator.definitions import schemas
-from orchestrator.definitions.tree import listed
+from orchestrator.definitions.native import schemas
+from orchestrator.definitions.native.tree import listed
 
 ROOT = Path(__file__).resolve().parents[1]
 NOTE = "<!-- Written by tools/reference.py. Change the source, and run it again. -->\n"

@@ -65,8 +65,8 @@ def bisect(repo: Path, max_runs: int, gpu_hours: float | None, **given: Any) -> 
 
     The same command with the same --out resumes a hunt, and repeats no finished run.
     """
-    from orchestrator.experiments.bisection import design
-    from orchestrator.experiments.study import StudyOptions
+    from orchestrator.studies.bisection import design
+    from orchestrator.studies.study import StudyOptions
 
     how = StudyOptions("hunt", study.take_settings(given), max_runs=max_runs, gpu_hours=gpu_hours)
     stage_options = study.take_stage_options(given)

@@ -11,7 +11,7 @@ from orchestrator.cli import options
 from orchestrator.errors import UserError
 
 if TYPE_CHECKING:
-    from orchestrator.bot.lifecycle import Bot
+    from orchestrator.ci.bot.lifecycle import Bot
 
 _config = click.option(
     "--config",
@@ -40,7 +40,7 @@ def parse(text: str, as_json: bool) -> None:
     """Show how a comment is understood. Only its syntax is checked."""
     import dataclasses
 
-    from orchestrator.bot import grammar
+    from orchestrator.ci.bot import grammar
 
     command = grammar.parse(text)
     if command is None:
@@ -56,7 +56,8 @@ def parse(text: str, as_json: bool) -> None:
 @_config
 def handle(event: Path, config: Path) -> None:
     """Take one issue_comment event from a file, and stay until it is answered."""
-    from orchestrator.bot import forge, loop
+    from orchestrator.ci.bot import loop
+    from orchestrator.ci.forge import clients as forge
 
     bot = _open(config)
     try:
@@ -76,11 +77,11 @@ def handle(event: Path, config: Path) -> None:
 )
 def serve(config: Path, listen: str) -> None:
     """Take signed webhooks. It also polls now and then, since a forge never repeats a failed delivery."""
-    from orchestrator.bot import loop
-    from orchestrator.bot.config import SECRET_VARIABLE, secret
+    from orchestrator.ci.bot import loop
+    from orchestrator.ci.bot.config import SECRET_VARIABLE, secret
 
     try:
-        from orchestrator.bot import webhook
+        from orchestrator.ci.bot import webhook
     except ImportError as error:
         raise UserError(f"{error.name} is not installed", "install stagectl with its extra [bot]") from None
     signing, bot = secret(SECRET_VARIABLE), _open(config)
@@ -93,7 +94,7 @@ def serve(config: Path, listen: str) -> None:
 @_config
 def poll(config: Path) -> None:
     """Ask the forge for new comments, for a site that no webhook can reach."""
-    from orchestrator.bot import loop
+    from orchestrator.ci.bot import loop
 
     bot = _open(config)
     options.notice(f"Polling {bot.config.repository}")
@@ -103,9 +104,9 @@ def poll(config: Path) -> None:
 def _open(config: Path) -> Bot:
     import logging
 
-    from orchestrator.bot.config import load_config
-    from orchestrator.bot.lifecycle import Bot
-    from orchestrator.bot.redaction import RedactingFormatter
+    from orchestrator.ci.bot.config import load_config
+    from orchestrator.ci.bot.lifecycle import Bot
+    from orchestrator.ci.bot.redaction import RedactingFormatter
 
     handler = logging.StreamHandler()
     handler.setFormatter(RedactingFormatter("%(asctime)s %(levelname)s %(message)s"))

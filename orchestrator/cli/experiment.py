@@ -27,9 +27,9 @@ def experiment() -> None:
 @options.as_json
 def plan(file: Path, repo: Path, cluster: str | None, simulate: bool, as_json: bool, **given: Any) -> None:
     """Show the frozen baseline, the treatment, the evidence and the interpretation. Refuse a confound."""
-    from orchestrator.definitions.experiments import read_experiment
-    from orchestrator.experiments.ab import design, report
+    from orchestrator.definitions.native.experiments import read_experiment
     from orchestrator.planning import planner
+    from orchestrator.studies.experiments import design, report
 
     site = request.load_cluster(cluster, simulate=simulate)
     frozen = design.freeze(*read_experiment(file), repo, study.take_stage_options(given), site)
@@ -52,9 +52,9 @@ def run(file: Path, repo: Path, fresh: bool, **given: Any) -> Exit:
 
     It exits 0 with a conclusion, whichever that is, and 3 or 4 without one.
     """
-    from orchestrator.definitions.experiments import read_experiment
-    from orchestrator.experiments.ab import design
-    from orchestrator.experiments.study import StudyOptions
+    from orchestrator.definitions.native.experiments import read_experiment
+    from orchestrator.studies.experiments import design
+    from orchestrator.studies.study import StudyOptions
 
     how = StudyOptions("experiment", study.take_settings(given), reuse=not fresh)
     stage_options, (written, document) = study.take_stage_options(given), read_experiment(file)

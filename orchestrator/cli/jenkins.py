@@ -10,7 +10,7 @@ import click
 from orchestrator.cli import options
 
 if TYPE_CHECKING:
-    from orchestrator.jenkins.build import Build
+    from orchestrator.ci.build import Build
 
 _repository = options.together(
     click.option("--repo", metavar="URL", envvar="STAGECTL_REPO", help="The repository under test."),
@@ -55,7 +55,7 @@ def pin(repo: str | None, clone: Path) -> int:
 @options.simulate
 def run(stages: str, overlay: str | None, **site: Any) -> int:
     """Measure the commit under the target branch's gates, or attach to the run that does."""
-    from orchestrator.jenkins.trust import Layout
+    from orchestrator.ci.trust import Layout
 
     build = _build(layout=Layout(stages, overlay), **site)
     return build.reported(build.run)
@@ -78,14 +78,14 @@ def sweep(url: str, cluster: str | None) -> None:
 
     The account on Jenkins is in STAGECTL_JENKINS_USER and STAGECTL_JENKINS_TOKEN.
     """
-    from orchestrator.jenkins.sweep import sweep
+    from orchestrator.ci.jenkins.sweep import sweep
 
     for line in sweep(url, cluster or "slurm"):
         click.echo(line)
 
 
 def _build(repo: str | None = None, cluster: str | None = None, **site: Any) -> Build:
-    from orchestrator.jenkins.build import Build, Site
+    from orchestrator.ci.build import Build, Site
 
     source = str(Path(repo).absolute()) if repo and Path(repo).is_dir() else repo
     # Even with --simulate the default is Slurm: a pull request's build must not run on the agent.

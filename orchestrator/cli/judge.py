@@ -38,7 +38,7 @@ def judge(
     A run folder holds its own profile and baselines, so --cluster and --history are for a harness's logs.
     """
     from orchestrator.cli import watching
-    from orchestrator.runs import rejudge
+    from orchestrator.service import rejudge
 
     changes = rejudge.Changes(stage, stages_dir, overlay, sets)
     if formats.RUN.exists(folder):

@@ -16,19 +16,19 @@ from typing import Any
 import click
 
 from orchestrator.cli import main
-from orchestrator.definitions import clusters
+from orchestrator.definitions.native import clusters
 from orchestrator.errors import Exit, UserError
 from orchestrator.model import codec
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.stage import Stage
-from orchestrator.remote import SENT
+from orchestrator.service.ssh import SENT
 
 _WATCHING = ("run_id", "tags", "detach", "as_json")
 
 
 def _run(given: dict[str, Any], cluster: Cluster) -> Exit:
     from orchestrator.cli import run
-    from orchestrator.runs.folder import Settings
+    from orchestrator.runs.folder.run import Settings
 
     stages = [codec.decode(Stage, stage) for stage in given["stages"]]
     settings = dataclasses.replace(codec.decode(Settings, given["settings"]), cluster=cluster)
@@ -37,7 +37,7 @@ def _run(given: dict[str, Any], cluster: Cluster) -> Exit:
 
 def _study(given: dict[str, Any], cluster: Cluster) -> Exit:
     from orchestrator.cli import study
-    from orchestrator.experiments.study import StudyOptions
+    from orchestrator.studies.study import StudyOptions
 
     how = codec.decode(StudyOptions, given["options"])
     how = dataclasses.replace(how, settings=dataclasses.replace(how.settings, cluster=cluster))
@@ -47,7 +47,7 @@ def _study(given: dict[str, Any], cluster: Cluster) -> Exit:
 
 def _survey(given: dict[str, Any], cluster: Cluster) -> Exit:
     from orchestrator.cli import options
-    from orchestrator.site import survey
+    from orchestrator.service.site import survey
 
     options.print_json(codec.encode(survey.take()))
     return Exit.PASSED

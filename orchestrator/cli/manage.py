@@ -11,7 +11,7 @@ from orchestrator.cli import options, routing
 from orchestrator.errors import Exit, UserError
 
 if TYPE_CHECKING:
-    from orchestrator.runs.index import Entry
+    from orchestrator.runs.folder.index import Entry
 
 _run = click.argument("run", metavar="[RUN]", required=False, shell_complete=options.complete_path)
 
@@ -23,7 +23,7 @@ _run = click.argument("run", metavar="[RUN]", required=False, shell_complete=opt
 @options.as_json
 def status(run: str | None, everything: bool, cluster: str | None, as_json: bool) -> int:
     """Show how far a run is. RUN is a folder or an id; the default is the latest."""
-    from orchestrator.runs import index
+    from orchestrator.runs.folder import index
 
     if everything and run is not None:
         raise UserError("give either RUN or --all, not both")
@@ -39,9 +39,9 @@ def status(run: str | None, everything: bool, cluster: str | None, as_json: bool
 def _list(as_json: bool) -> None:
     from orchestrator.cli import progress
     from orchestrator.model import codec
-    from orchestrator.remote import records
-    from orchestrator.runs import index
-    from orchestrator.runs.status import of_run
+    from orchestrator.runs.folder import index
+    from orchestrator.runs.folder.status import of_run
+    from orchestrator.service.ssh import records
 
     runs = []
     for entry in index.entries():
@@ -60,7 +60,7 @@ def _list(as_json: bool) -> None:
 def _show(entry: Entry, as_json: bool) -> None:
     from orchestrator.cli import progress
     from orchestrator.model import codec
-    from orchestrator.runs.status import of_run, of_stage, runs_of
+    from orchestrator.runs.folder.status import of_run, of_stage, runs_of
 
     runs, whole = runs_of(entry), of_run(entry)
     stages = [of_stage(stage) for run in runs for stage in run.stages]
@@ -83,8 +83,9 @@ def watch(run: str | None, cluster: str | None, history: str | None, as_json: bo
     --history counts only where the run's own is not known here.
     """
     from orchestrator.cli import watching
-    from orchestrator.runs import background, index
-    from orchestrator.runs.folder import Run
+    from orchestrator.runs.folder import index
+    from orchestrator.runs.folder.run import Run
+    from orchestrator.service import background
 
     if remote := routing.destination(run, cluster):
         from orchestrator.cli import over_ssh
@@ -127,8 +128,8 @@ def logs(
     as_json: bool,
 ) -> int:
     """Print the logs of each stage's latest attempt, each line under its step and rank."""
-    from orchestrator.runs import index
-    from orchestrator.runs.tail import Tail
+    from orchestrator.runs.folder import index
+    from orchestrator.service.tail import Tail
 
     if follow and as_json:
         raise UserError("--json prints one document, so it cannot follow", "leave out -f or --json")
@@ -159,7 +160,8 @@ def cancel(run: str | None, tag: str | None, cluster: str | None, as_json: bool)
 
     It exits 4 if the scheduler could not be reached.
     """
-    from orchestrator.runs import cancelling, index
+    from orchestrator.runs.folder import index
+    from orchestrator.service import cancelling
 
     if run is not None and tag is not None:
         raise UserError("give either RUN or --tag, not both")
@@ -189,8 +191,8 @@ def clean(older_than: str, dry_run: bool, cluster: str | None, as_json: bool) ->
     Live runs and all that they use are spared, and so is any folder that was named with --out.
     """
     from orchestrator.cli import request
-    from orchestrator.definitions.quantities import seconds
-    from orchestrator.runs import cleaning
+    from orchestrator.definitions.native.quantities import seconds
+    from orchestrator.service import cleaning
 
     try:
         age = seconds(older_than)

@@ -55,7 +55,7 @@ def complete_stage(context: click.Context, option: click.Parameter, typed: str) 
 
 
 def complete_cluster(context: click.Context, option: click.Parameter, typed: str) -> list[CompletionItem]:
-    from orchestrator.definitions.clusters import cluster_names
+    from orchestrator.definitions.native.clusters import cluster_names
 
     return _starting(cluster_names(), typed) or complete_path(context, option, typed)
 

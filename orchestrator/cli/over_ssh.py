@@ -17,15 +17,15 @@ from orchestrator.model import codec, formats
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.result import RunResult
 from orchestrator.model.stage import Stage
-from orchestrator.remote import records, uploads
-from orchestrator.remote.calls import Answer
-from orchestrator.remote.link import Link, Server
-from orchestrator.remote.records import Record
-from orchestrator.remote.runs import RemoteRun, Upload, look_up
-from orchestrator.runs.folder import Settings
+from orchestrator.runs.folder.run import Settings
+from orchestrator.service.ssh import records, uploads
+from orchestrator.service.ssh.calls import Answer
+from orchestrator.service.ssh.link import Link, Server
+from orchestrator.service.ssh.records import Record
+from orchestrator.service.ssh.runs import RemoteRun, Upload, look_up
 
 if TYPE_CHECKING:
-    from orchestrator.experiments.study import Freeze, StudyOptions
+    from orchestrator.studies.study import Freeze, StudyOptions
 
 
 def start_run(stages: Sequence[Stage], settings: Settings, artifact: str | None, **given: Any) -> int:

@@ -29,6 +29,6 @@ def plan(as_json: bool, **given: Any) -> None:
     if as_json:
         options.print_json({"stages": codec.encode(plans)})
     else:
-        from orchestrator.planning.describe import describe
+        from orchestrator.reports.plan import describe
 
         click.echo(describe(plans))

@@ -11,8 +11,8 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from orchestrator.reports import text
-from orchestrator.runs.folder import Outage, Run
-from orchestrator.runs.status import RunStatus, StageStatus, of_stage
+from orchestrator.runs.folder.run import Outage, Run
+from orchestrator.runs.folder.status import RunStatus, StageStatus, of_stage
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

@@ -79,7 +79,7 @@ def _load(run: str | None) -> tuple[Path, RunResult]:
     elif run and formats.RUN_RESULT.path(Path(run)).is_file():
         path = formats.RUN_RESULT.path(Path(run))
     else:
-        from orchestrator.runs.index import locate
+        from orchestrator.runs.folder.index import locate
 
         path = formats.RUN_RESULT.path(locate(run))
     if isinstance(data := files.read_json(path), dict) and data.keys() & {"conclusion", "regressions"}:

@@ -43,7 +43,7 @@ shared = options.together(
 
 
 def load_cluster(name: str | None, *, simulate: bool) -> Cluster:
-    from orchestrator.definitions import clusters
+    from orchestrator.definitions.native import clusters
 
     return clusters.load_cluster(name or ("local" if simulate else "slurm"))
 

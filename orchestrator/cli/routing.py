@@ -15,12 +15,12 @@ from orchestrator import places
 from orchestrator.cli import options
 from orchestrator.errors import Problem, UserError
 from orchestrator.model import formats
-from orchestrator.remote import SENT
+from orchestrator.service.ssh import SENT
 
 if TYPE_CHECKING:
     from orchestrator.model.cluster import Cluster
-    from orchestrator.remote.calls import Answer
-    from orchestrator.remote.records import Record
+    from orchestrator.service.ssh.calls import Answer
+    from orchestrator.service.ssh.records import Record
 
 _CANCEL_WAIT = 60.0
 _CHANGING = ("cancel", "clean", "accept")  # commands that a dropped connection must not cut off
@@ -51,8 +51,8 @@ def forwarded(command: Callable[..., Any]) -> Callable[..., Any]:
 
 def destination(run: str | None, name: str | None) -> Remote | None:
     """None means this machine. A folder decides, then --cluster, what is known here, and the default."""
-    from orchestrator.remote import records
-    from orchestrator.runs import index
+    from orchestrator.runs.folder import index
+    from orchestrator.service.ssh import records
 
     if run and (marker := records.marker(Path(run))):
         return _mirrored(Path(run), marker.id, marker.cluster, name)
@@ -71,7 +71,7 @@ def destination(run: str | None, name: str | None) -> Remote | None:
 
 
 def _mirrored(folder: Path, run_id: str, cluster_name: str, name: str | None) -> Remote | None:
-    from orchestrator.remote import records
+    from orchestrator.service.ssh import records
 
     record = records.of_mirror(folder)
     remote = named(name) if _is_typed(name) or not record else None
@@ -96,7 +96,7 @@ def named(name: str | None) -> Remote | None:
     if name is None and not any((places.config_home() / "clusters").glob("slurm.y*ml")):
         return None
     from orchestrator.cli import request
-    from orchestrator.runs import index
+    from orchestrator.runs.folder import index
 
     profile = request.load_cluster(name, simulate=False)
     if profile.login:
@@ -115,8 +115,8 @@ def forward(profile: Cluster, **changes: Any) -> int:
 
 
 def _ask(profile: Cluster, **changes: Any) -> Answer:
-    from orchestrator.remote.calls import Call, Lines, history_there
-    from orchestrator.remote.link import Link
+    from orchestrator.service.ssh.calls import Call, Lines, history_there
+    from orchestrator.service.ssh.link import Link
 
     context = click.get_current_context()
     command, given = context.command_path.split()[1:], context.params | changes
@@ -130,8 +130,9 @@ def _ask(profile: Cluster, **changes: Any) -> Answer:
 
 def cancel_tagged(tag: str, name: str | None) -> list[str]:
     """On the cluster that is typed. Otherwise here, and wherever this machine has used the tag."""
-    from orchestrator.remote import records
-    from orchestrator.runs import cancelling, index
+    from orchestrator.runs.folder import index
+    from orchestrator.service import cancelling
+    from orchestrator.service.ssh import records
 
     remote, typed = named(name), _is_typed(name)
     live = (r for r in records.known() if tag in r.tags and not formats.RUN_RESULT.exists(Path(r.mirror)))

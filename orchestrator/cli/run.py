@@ -14,7 +14,7 @@ from orchestrator.errors import Exit, UserError
 
 if TYPE_CHECKING:
     from orchestrator.model.stage import Stage
-    from orchestrator.runs.folder import Settings
+    from orchestrator.runs.folder.run import Settings
 
 
 @click.command(
@@ -46,8 +46,8 @@ def run(
     """
     from orchestrator.cli import watching
     from orchestrator.model.result import Origin
-    from orchestrator.runs import artifacts
-    from orchestrator.runs.folder import Settings
+    from orchestrator.runs.folder.run import Settings
+    from orchestrator.sources import artifacts
 
     asked = request.Request.take(given)
     cluster = asked.load_cluster()
@@ -72,8 +72,8 @@ def run(
 def rerun(earlier: str | None, cluster: str | None, history: str | None, **given: Any) -> int:
     """Repeat the stages of a run that did not pass, from the definitions that it recorded."""
     from orchestrator.cli import watching
-    from orchestrator.runs import index
-    from orchestrator.runs.folder import Run
+    from orchestrator.runs.folder import index
+    from orchestrator.runs.folder.run import Run
 
     if remote := routing.destination(earlier, cluster):
         from orchestrator.cli import over_ssh
@@ -101,8 +101,8 @@ def start(
 ) -> Exit:
     from orchestrator.cli import watching
     from orchestrator.planning import locations
-    from orchestrator.runs import index, mirror
-    from orchestrator.runs.folder import Run, new_id
+    from orchestrator.runs.folder import index, mirror
+    from orchestrator.runs.folder.run import Run, new_id
 
     name = run_id or new_id()
     folder = out if out and not run_id else locations.workdir(settings.cluster) / "runs" / name

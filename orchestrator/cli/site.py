@@ -18,8 +18,8 @@ from orchestrator.errors import Exit, Problem, UserError
 
 if TYPE_CHECKING:
     from orchestrator.model.cluster import Cluster, Login
-    from orchestrator.site.diagnosis import Check
-    from orchestrator.site.survey import Survey
+    from orchestrator.service.site.diagnosis import Check
+    from orchestrator.service.site.survey import Survey
 
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red", "skipped": None}
 
@@ -48,7 +48,7 @@ def init(
     NAME is what --cluster will call it. The default is Slurm's name for the cluster.
     """
     from orchestrator.model.cluster import Login
-    from orchestrator.site import profile
+    from orchestrator.service.site import profile
 
     if name is not None and files.safe_name(name) != name:
         raise UserError(
@@ -75,9 +75,9 @@ def init(
 def _survey(login: Login | None) -> Survey:
     from orchestrator.model import codec
     from orchestrator.model.cluster import Cluster
-    from orchestrator.remote.calls import Call
-    from orchestrator.remote.link import Link
-    from orchestrator.site import survey
+    from orchestrator.service.site import survey
+    from orchestrator.service.ssh.calls import Call
+    from orchestrator.service.ssh.link import Link
 
     if login is None:
         return survey.take()
@@ -102,7 +102,7 @@ def doctor(cluster: str | None, as_json: bool, **job: Any) -> int:
     """
     from orchestrator.cli import routing
     from orchestrator.model import codec
-    from orchestrator.site import diagnosis
+    from orchestrator.service.site import diagnosis
 
     profile = request.load_cluster(cluster, simulate=False)
     if profile.login:
@@ -123,9 +123,9 @@ def _examine(
     """No checks if the job was cancelled."""
     from orchestrator.cli import watching
     from orchestrator.planning import locations
-    from orchestrator.runs import preflight
-    from orchestrator.runs.folder import Run, Settings, new_id
-    from orchestrator.site import diagnosis, doctor_job
+    from orchestrator.runs.folder.run import Run, Settings, new_id
+    from orchestrator.runs.prepare import preflight
+    from orchestrator.service.site import diagnosis, doctor_job
 
     limits = dataclasses.replace(cluster.limits, retries=0, queue=_seconds(wait))
     cluster = preflight.as_found(dataclasses.replace(cluster, limits=limits))
@@ -148,7 +148,7 @@ def _examine(
 
 
 def _seconds(wait: str) -> float:
-    from orchestrator.definitions.quantities import seconds
+    from orchestrator.definitions.native.quantities import seconds
 
     try:
         return seconds(wait)
@@ -157,7 +157,7 @@ def _seconds(wait: str) -> float:
 
 
 def _nodes(cluster: Cluster) -> int:
-    from orchestrator.site import survey
+    from orchestrator.service.site import survey
 
     found = survey.partitions() if cluster.scheduler == "slurm" else ()
     own = [p for p in found if p.name == cluster.partition or (p.is_default and not cluster.partition)]

@@ -29,7 +29,7 @@ def list_stages(
 ) -> Exit:
     """Show the stages: all of them, or those that `run` would take from the same arguments."""
     from orchestrator.definitions.catalogue import Catalogue, default_folder
-    from orchestrator.definitions.documents import in_order, raise_errors
+    from orchestrator.definitions.native.documents import in_order, raise_errors
     from orchestrator.definitions.selection import Selection, build_all, choose_drafts
 
     gc.disable()  # nearly all that is built stays, so collecting would only cost time
@@ -127,7 +127,7 @@ def validate(
 
 
 def _read_bot(path: Path) -> object:
-    from orchestrator.bot.config import load_config
+    from orchestrator.ci.bot.config import load_config
 
     return load_config(path)
 
@@ -189,14 +189,14 @@ def convert(
 
 
 def _is_srtslurm(path: Path) -> bool:
-    from orchestrator.definitions.documents import kind_of, read_mapping
+    from orchestrator.definitions.native.documents import kind_of, read_mapping
 
     return os.path.isfile(path) and kind_of(read_mapping(path)[0]) == "srtslurm.yaml"  # noqa: PTH113
 
 
 def _convert_profile(source: Path, out: Path | None, force: bool, as_json: bool) -> Exit:
     from orchestrator.definitions.converting import file_text
-    from orchestrator.definitions.foreign.srt.cluster_file import as_profile
+    from orchestrator.definitions.srt.cluster_file import as_profile
 
     profile, warnings = as_profile(source)
     for warning in warnings:

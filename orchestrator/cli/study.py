@@ -14,10 +14,10 @@ from orchestrator.errors import Exit, UserError
 from orchestrator.model import formats
 
 if TYPE_CHECKING:
-    from orchestrator.experiments.stage_under_test import StageOptions
-    from orchestrator.experiments.study import Freeze, Study, StudyOptions
-    from orchestrator.runs.folder import Settings
-    from orchestrator.runs.index import Entry
+    from orchestrator.runs.folder.index import Entry
+    from orchestrator.runs.folder.run import Settings
+    from orchestrator.studies.stage_under_test import StageOptions
+    from orchestrator.studies.study import Freeze, Study, StudyOptions
 
 what_options = options.together(
     click.option(
@@ -36,7 +36,7 @@ how_options = options.together(options.target_branch, options.clean_env, options
 
 def take_stage_options(given: dict[str, Any]) -> StageOptions:
     """Removes its own options from `given`."""
-    from orchestrator.experiments.stage_under_test import StageOptions
+    from orchestrator.studies.stage_under_test import StageOptions
 
     return StageOptions(given.pop("stages_dir"), given.pop("overlay"), given.pop("sets"))
 
@@ -45,7 +45,7 @@ def take_settings(given: dict[str, Any]) -> Settings:
     """Removes its own options from `given`."""
     from orchestrator.cli.watching import command_line
     from orchestrator.model.result import Origin
-    from orchestrator.runs.folder import Settings
+    from orchestrator.runs.folder.run import Settings
 
     simulate, origin = given.pop("simulate"), Origin(target_branch=given.pop("target_branch") or "main")
     cluster = request.load_cluster(given.pop("cluster"), simulate=simulate)
@@ -76,8 +76,8 @@ def start(
 ) -> Exit:
     from orchestrator.cli import watching
     from orchestrator.planning import locations
-    from orchestrator.runs import index
-    from orchestrator.runs.folder import new_id
+    from orchestrator.runs.folder import index
+    from orchestrator.runs.folder.run import new_id
 
     cluster, name, mirror = how.settings.cluster, run_id or new_id(), out if run_id else None
     folder = out if out and not mirror else locations.workdir(cluster) / "runs" / name
@@ -92,8 +92,8 @@ def start(
 
 
 def attach(folder: Path, as_json: bool) -> Exit:
-    from orchestrator.experiments.study import StudyOptions
-    from orchestrator.runs import index
+    from orchestrator.runs.folder import index
+    from orchestrator.studies.study import StudyOptions
 
     entry, how = index.find(str(folder)), formats.STUDY_OPTIONS.load(StudyOptions, folder)
     if how is None:
@@ -103,8 +103,8 @@ def attach(folder: Path, as_json: bool) -> Exit:
 
 def _study(folder: Path, how: StudyOptions, history: str | None) -> Study:
     from orchestrator.cli.watching import Foreground
-    from orchestrator.experiments.study import Study
     from orchestrator.reports.text import clean
+    from orchestrator.studies.study import Study
 
     foreground = functools.cache(Foreground)
 
@@ -117,9 +117,9 @@ def _study(folder: Path, how: StudyOptions, history: str | None) -> Study:
 
 def _attend(study: Study, entry: Entry, as_json: bool, mirror: Path | None = None) -> Exit:
     from orchestrator.cli import watching
-    from orchestrator.experiments.ab import loop as ab
-    from orchestrator.experiments.bisection import loop as bisection
-    from orchestrator.runs.mirror import copy
+    from orchestrator.runs.folder.mirror import copy
+    from orchestrator.studies.bisection import loop as bisection
+    from orchestrator.studies.experiments import loop as ab
 
     try:
         report = bisection.run(study) if study.options.kind == "hunt" else ab.run(study)

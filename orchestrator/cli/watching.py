@@ -15,8 +15,11 @@ from orchestrator.cli import options, progress
 from orchestrator.errors import Exit
 from orchestrator.model import codec
 from orchestrator.model.result import RunResult
-from orchestrator.runs import background, environment, index, status, watcher
-from orchestrator.runs.folder import Run, request_cancel
+from orchestrator.runs import environment
+from orchestrator.runs.folder import index, status
+from orchestrator.runs.folder.run import Run, request_cancel
+from orchestrator.runs.watcher import loop as watcher
+from orchestrator.service import background
 
 _QUESTION = "\n[c]ancel the jobs, [d]etach and leave them running, or [k]eep watching? "
 _WISHES = {"c": "cancel", "d": "detach", "k": "keep", "": "keep"}

@@ -11,16 +11,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator import places
-from orchestrator.definitions import compose
-from orchestrator.definitions.documents import kind_of, read_mapping
-from orchestrator.definitions.drafts import Draft, told_apart
-from orchestrator.definitions.names import matches, nearest
-from orchestrator.definitions.parsing import read_text
-from orchestrator.definitions.tree import Map
+from orchestrator.definitions.native import compose
+from orchestrator.definitions.native.documents import kind_of, read_mapping
+from orchestrator.definitions.native.drafts import Draft, told_apart
+from orchestrator.definitions.native.names import matches, nearest
+from orchestrator.definitions.native.parsing import read_text
+from orchestrator.definitions.native.tree import Map
 from orchestrator.errors import Problem, UserError
 
 if TYPE_CHECKING:
-    from orchestrator.definitions.foreign.trtllm.checkout import Checkout
+    from orchestrator.definitions.trtllm.checkout import Checkout
 
 SUFFIXES = (".yaml", ".yml")
 
@@ -119,7 +119,7 @@ class Catalogue(Stages):
 
     @functools.cached_property
     def _trtllm(self) -> Checkout:
-        from orchestrator.definitions.foreign.trtllm.checkout import Checkout
+        from orchestrator.definitions.trtllm.checkout import Checkout
 
         return Checkout(self.path)
 
@@ -138,7 +138,7 @@ class Catalogue(Stages):
         if kind == "stage":
             self._read_stages(data, file, duplicates)
         elif kind == "recipe":
-            from orchestrator.definitions.foreign.srt.recipes import read_recipes
+            from orchestrator.definitions.srt.recipes import read_recipes
 
             for draft, variant in read_recipes(data, file, duplicates):
                 (self._only_by_name if variant.only_by_name else self.drafts).append(draft)

@@ -8,8 +8,8 @@ from typing import Any
 
 import yaml
 
-from orchestrator.definitions import schemas
-from orchestrator.definitions.parsing import scalar
+from orchestrator.definitions.native import schemas
+from orchestrator.definitions.native.parsing import scalar
 from orchestrator.model.stage import Stage
 
 

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from orchestrator.definitions import compose
 from orchestrator.definitions.catalogue import SUFFIXES, Catalogue, Stages, default_folder
-from orchestrator.definitions.documents import in_order, raise_errors, read_document
-from orchestrator.definitions.drafts import Draft, duplicates, told_apart
-from orchestrator.definitions.names import nearest
-from orchestrator.definitions.parsing import confined
+from orchestrator.definitions.native import compose
+from orchestrator.definitions.native.documents import in_order, raise_errors, read_document
+from orchestrator.definitions.native.drafts import Draft, duplicates, told_apart
+from orchestrator.definitions.native.names import nearest
+from orchestrator.definitions.native.parsing import confined
 from orchestrator.errors import Problem, UserError
 from orchestrator.model.stage import Stage
 

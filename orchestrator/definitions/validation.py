@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from orchestrator.definitions import compose
 from orchestrator.definitions.catalogue import Catalogue, default_folder
-from orchestrator.definitions.clusters import load_cluster, load_signatures
-from orchestrator.definitions.documents import in_order, read_document
-from orchestrator.definitions.drafts import Draft, duplicates
+from orchestrator.definitions.native import compose
+from orchestrator.definitions.native.clusters import load_cluster, load_signatures
+from orchestrator.definitions.native.documents import in_order, read_document
+from orchestrator.definitions.native.drafts import Draft, duplicates
 from orchestrator.definitions.selection import Selection, build_all, choose_drafts, read_overlay
 from orchestrator.errors import Problem, UserError
 from orchestrator.model.stage import Stage
@@ -24,13 +24,13 @@ class Findings(NamedTuple):
 
 
 def _read_experiment(path: Path) -> object:
-    from orchestrator.definitions.experiments import read_experiment
+    from orchestrator.definitions.native.experiments import read_experiment
 
     return read_experiment(path)
 
 
 def _read_srtslurm(path: Path) -> object:
-    from orchestrator.definitions.foreign.srt.cluster_file import as_profile
+    from orchestrator.definitions.srt.cluster_file import as_profile
 
     return as_profile(path)
 

@@ -1,18 +1,10 @@
 """One small module per engine, frontend and client. Only they and `definitions` name one."""
 
-from orchestrator.engines import (
-    aiperf,
-    benchmark_serving,
-    command,
-    dynamo,
-    frontends,
-    mocker,
-    sa_bench,
-    sglang,
-    trtllm,
-    vllm,
-)
 from orchestrator.engines.api import Client, Engine, Frontend
+from orchestrator.engines.clients import aiperf, benchmark_serving, sa_bench
+from orchestrator.engines.frontends import dynamo
+from orchestrator.engines.frontends import own as frontends
+from orchestrator.engines.servers import command, mocker, sglang, trtllm, vllm
 
 ENGINES: dict[str, Engine] = {
     "trtllm": trtllm.ENGINE,

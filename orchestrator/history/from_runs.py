@@ -12,8 +12,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from orchestrator.engines import perf_records
-from orchestrator.history import store
+from orchestrator.history import perf_records, store
 from orchestrator.model import formats
 from orchestrator.model.history import Record, Series, fed_branch, key_of
 from orchestrator.model.result import Attempt, CaseResult, Measurement, Requests, RunResult, StageResult

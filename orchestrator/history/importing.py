@@ -13,15 +13,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from orchestrator import files
-from orchestrator.engines import perf_records
 from orchestrator.errors import Problem, UserError
-from orchestrator.history import database, from_runs, store
-from orchestrator.history.baseline import Scale
+from orchestrator.history import database, from_runs, perf_records, store
 from orchestrator.history.lookup import LAG, Lookup
 from orchestrator.model import formats
 from orchestrator.model.history import Record
 from orchestrator.model.metrics import METRICS
 from orchestrator.model.result import RunResult
+from orchestrator.statistics.baseline import Scale
 
 MOST_BYTES = 2**30
 _MOST_PROBLEMS = 10

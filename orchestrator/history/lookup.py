@@ -13,10 +13,10 @@ import sqlalchemy as sa
 
 from orchestrator.errors import InfrastructureError
 from orchestrator.history import database, store, tables
-from orchestrator.history.baseline import Baseline, Scale, accept, advance
 from orchestrator.model import codec
 from orchestrator.model.history import Series
 from orchestrator.model.result import Point
+from orchestrator.statistics.baseline import Baseline, Scale, accept, advance
 
 RULE = 1  # raise it when `advance` changes, so that older checkpoints are passed over
 LAG = 50  # a checkpoint stays so many runs behind, which late records and charts then do not cross

@@ -13,13 +13,13 @@ from typing import NamedTuple, TypeVar
 
 from orchestrator.errors import UserError
 from orchestrator.history import database, from_runs, store
-from orchestrator.history.baseline import ENOUGH, Band, Baseline, Scale, band
 from orchestrator.history.database import Location
-from orchestrator.history.gate import confirm, judge
 from orchestrator.history.lookup import Lookup
 from orchestrator.model.history import Record, Series, fed_branch
 from orchestrator.model.result import GateResult, Measurement, Origin, Point, RunResult, StageResult
 from orchestrator.model.stage import Gate
+from orchestrator.statistics.baseline import ENOUGH, Band, Baseline, Scale, band
+from orchestrator.verdicts.gates.statistical import confirm, judge
 
 __all__ = ["Identity", "baseline_band", "check", "compare", "confirm", "latest_record", "recent", "record"]
 

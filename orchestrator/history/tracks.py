@@ -15,12 +15,14 @@ from typing import Any
 import sqlalchemy as sa
 
 from orchestrator.errors import UserError
-from orchestrator.history import gate, steps, store
-from orchestrator.history.baseline import FEWEST, Baseline, Scale, band
+from orchestrator.history import store
 from orchestrator.history.lookup import Replay
 from orchestrator.model.history import Acceptance, Record, Series
 from orchestrator.model.metrics import METRICS
 from orchestrator.model.result import Point
+from orchestrator.statistics import change_points as steps
+from orchestrator.statistics.baseline import FEWEST, Baseline, Scale, band
+from orchestrator.verdicts.gates import statistical as gate
 
 Row = dict[str, Any]
 

@@ -11,8 +11,11 @@ from orchestrator.model.attempt import AttemptFolder, Event
 from orchestrator.model.cluster import Signature
 from orchestrator.model.plan import CasePlan, Plan
 from orchestrator.model.result import CaseResult, Check, Measurement, Proof, Reason, StageResult
-from orchestrator.verdicts import causes, description, gates, loads, rule_checks, servers
-from orchestrator.verdicts.findings import Finding, failed, passed, unknown
+from orchestrator.verdicts import description
+from orchestrator.verdicts.causes import root_cause as causes
+from orchestrator.verdicts.checks import loads, rule_checks, servers
+from orchestrator.verdicts.checks.findings import Finding, failed, passed, unknown
+from orchestrator.verdicts.gates import decide as gates
 from orchestrator.verdicts.record import CaseRecord
 
 

@@ -13,13 +13,13 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from orchestrator import places
-from orchestrator.definitions import schemas
 from orchestrator.definitions.catalogue import Catalogue
 from orchestrator.definitions.converting import stage_text
-from orchestrator.definitions.parsing import parse
-from orchestrator.definitions.quantities import fraction, seconds
+from orchestrator.definitions.native import schemas
+from orchestrator.definitions.native.parsing import parse
+from orchestrator.definitions.native.quantities import fraction, seconds
+from orchestrator.definitions.native.stages import build_stage
 from orchestrator.definitions.selection import Selection, select
-from orchestrator.definitions.stages import build_stage
 from orchestrator.definitions.validation import validate
 from orchestrator.errors import UserError
 from orchestrator.model.cluster import Cluster

@@ -12,9 +12,9 @@ import pytest
 
 from orchestrator.definitions.catalogue import Catalogue
 from orchestrator.definitions.converting import stage_text
-from orchestrator.definitions.parsing import parse
+from orchestrator.definitions.native.parsing import parse
+from orchestrator.definitions.native.stages import build_stage
 from orchestrator.definitions.selection import Selection, select
-from orchestrator.definitions.stages import build_stage
 from orchestrator.errors import UserError
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.placement import nodes_allocated, place

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator.definitions.converting import _Dumper
-from orchestrator.definitions.parsing import parse
+from orchestrator.definitions.native.parsing import parse
 from orchestrator.errors import UserError
 
 MORE = "env: {A: 'on', B: 'no', C: '1.10', D: '007'}\nlimits: {total: 12h}\ndescription: caf\u00e9\n"

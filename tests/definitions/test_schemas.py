@@ -9,9 +9,9 @@ import pytest
 import yaml
 
 from orchestrator import places
-from orchestrator.definitions import schemas
-from orchestrator.definitions.clusters import load_cluster, load_signatures
-from orchestrator.definitions.documents import check_document
+from orchestrator.definitions.native import schemas
+from orchestrator.definitions.native.clusters import load_cluster, load_signatures
+from orchestrator.definitions.native.documents import check_document
 from orchestrator.errors import UserError
 from orchestrator.model import cluster, stage
 from orchestrator.model.metrics import METRICS

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.definitions.names import matches
+from orchestrator.definitions.native.names import matches
 from orchestrator.definitions.selection import Selection, select
 from orchestrator.errors import UserError
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from orchestrator.definitions.stages import build_rules, build_stage
+from orchestrator.definitions.native.stages import build_rules, build_stage
 from orchestrator.errors import UserError
 from orchestrator.model.placement import nodes_allocated
 from orchestrator.model.stage import Gate, Rule

@@ -14,7 +14,7 @@ from orchestrator.evidence import counts
 from orchestrator.model.plan import LoadPlan, Program, Step
 from orchestrator.model.result import Proof
 from orchestrator.model.stage import Case, Load
-from orchestrator.verdicts import figures
+from orchestrator.verdicts.checks import figures
 from tests.support.needs import corpus
 
 

@@ -13,7 +13,7 @@ from orchestrator.model import codec
 from orchestrator.model.cluster import Cluster, Container
 from orchestrator.model.plan import PORT
 from orchestrator.planning import planner
-from orchestrator.planning.describe import describe
+from orchestrator.reports.plan import describe
 from tests.engines import stages
 from tests.support.command import REFERENCE
 

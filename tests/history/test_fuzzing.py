@@ -8,9 +8,9 @@ from pathlib import Path
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from orchestrator.engines.perf_records import FIELDS
 from orchestrator.errors import UserError
 from orchestrator.history import database, importing, store, tracks
+from orchestrator.history.perf_records import FIELDS
 from orchestrator.reports import history as report
 from tests.history.examples import near, perf_record
 

@@ -7,9 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks import gate as benchmark
-from orchestrator.history import gate, steps, student_t
-from orchestrator.history.baseline import CONFIDENCE, Baseline, Scale, accept, advance
 from orchestrator.model.result import Point
+from orchestrator.statistics import change_points as steps
+from orchestrator.statistics import student_t
+from orchestrator.statistics.baseline import CONFIDENCE, Baseline, Scale, accept, advance
+from orchestrator.verdicts.gates import statistical as gate
 from tests.history.examples import METRIC, near
 from tests.support.needs import corpus
 

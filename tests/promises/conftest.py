@@ -1,2 +1,9 @@
-from tests.bot.conftest import github, scene  # noqa: F401
-from tests.jenkins.fixtures import jenkins, product, site  # noqa: F401
+from tests.ci.bot.conftest import (
+    github,  # noqa: F401
+    scene,  # noqa: F401
+)
+from tests.ci.jenkins.fixtures import (
+    jenkins,  # noqa: F401
+    product,  # noqa: F401
+    site,  # noqa: F401
+)

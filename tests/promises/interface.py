@@ -5,9 +5,9 @@ import subprocess
 
 import click
 
-from orchestrator.bot.webhook import application
-from orchestrator.definitions import schemas
-from orchestrator.definitions.tree import listed
+from orchestrator.ci.bot.webhook import application
+from orchestrator.definitions.native import schemas
+from orchestrator.definitions.native.tree import listed
 from orchestrator.errors import Exit
 from tests.support.command import REFERENCE
 from tests.support.needs import ROOT

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.bot.store import Store
-from orchestrator.experiments.ab.design import Design
-from orchestrator.experiments.bisection.design import Hunt
-from orchestrator.experiments.study import StudyOptions
-from orchestrator.experiments.trials import TrialLog
+from orchestrator.ci.bot.store import Store
 from orchestrator.model import formats
 from orchestrator.model.codec import encode
+from orchestrator.studies.bisection.design import Hunt
+from orchestrator.studies.experiments.design import Design
+from orchestrator.studies.study import StudyOptions
+from orchestrator.studies.trials import TrialLog
 from tests.promises import interface
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from orchestrator.errors import UserError
 from orchestrator.model.cluster import Cluster
-from orchestrator.runs import artifacts
+from orchestrator.sources import artifacts
 
 
 @pytest.fixture(params=["as it is", "without the filter"])

@@ -10,7 +10,7 @@ import pytest
 from orchestrator.cli import main
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.result import Reason, StageResult
-from orchestrator.runs import avoided_nodes
+from orchestrator.runs.watcher import avoided_nodes
 from tests.runs.scene import processes_in
 from tests.support.command import until
 

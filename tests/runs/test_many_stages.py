@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 
 from orchestrator.history import service
-from orchestrator.runs.folder import Run
+from orchestrator.runs.folder.run import Run
 from tests.runs.scene import FAST, REGRESSES, summary
 from tests.support.command import until
 

@@ -12,14 +12,17 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from orchestrator.definitions.selection import Selection, select
-from orchestrator.engines import CLIENTS, harness_logs
+from orchestrator.engines import CLIENTS
 from orchestrator.model import codec
 from orchestrator.model.attempt import AttemptFolder
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.result import Proof
 from orchestrator.model.stage import Gate, Rule
 from orchestrator.planning import planner
-from orchestrator.verdicts import archived, judge, loads
+from orchestrator.verdicts import judge
+from orchestrator.verdicts.checks import loads
+from orchestrator.verdicts.harness_logs import judge as archived
+from orchestrator.verdicts.harness_logs import layout as harness_logs
 from tests.engines import stages
 from tests.support.command import REFERENCE, Stagectl
 from tests.verdicts import harness

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from orchestrator.model.result import Projection
-from orchestrator.runs import rejudge
+from orchestrator.service import rejudge
 from tests.faults.catalogue import HARMLESS
 from tests.support.command import REFERENCE
 from tests.verdicts import harness

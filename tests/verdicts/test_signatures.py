@@ -2,8 +2,8 @@ import pytest
 
 from orchestrator.model.cluster import Signature
 from orchestrator.model.result import Reason
-from orchestrator.verdicts import signatures
-from orchestrator.verdicts.signatures import Stretch
+from orchestrator.verdicts.causes import signatures
+from orchestrator.verdicts.causes.signatures import Stretch
 from tests.faults.catalogue import CAUSES, HARMLESS
 
 NOISE = "".join(f"{line}\n" for line in HARMLESS)

@@ -1,0 +1,56 @@
+"""The HTTP server. It checks the signature, stores the comment and answers; the work is done elsewhere."""
+
+from __future__ import annotations
+
+import hashlib
+import hmac
+import logging
+import threading
+from typing import Any
+
+import flask
+from waitress.server import create_server
+
+from orchestrator.ci.bot.lifecycle import Bot
+from orchestrator.ci.forge.clients import comment_in_event
+from orchestrator.errors import InfrastructureError, UserError
+
+MAX_BYTES = 2**20  # an event holds a comment and a description, of at most 65,536 characters each
+
+
+def application(bot: Bot, secret: str) -> flask.Flask:
+    app = flask.Flask(__name__, static_folder=None)
+
+    @app.get("/health")
+    def health() -> str:
+        return "ok\n"
+
+    @app.post("/")
+    def deliver() -> tuple[str, int]:
+        body, headers = flask.request.get_data(), flask.request.headers
+        expected = "sha256=" + hmac.new(secret.encode(), body, hashlib.sha256).hexdigest()
+        if not hmac.compare_digest(headers.get("X-Hub-Signature-256", "").encode(), expected.encode()):
+            return "the signature is missing or wrong\n", 401
+        if headers.get("X-GitHub-Event") != "issue_comment":
+            return "ignored\n", 200
+        try:
+            kept = bot.receive(comment_in_event(body, bot.config.repository))
+        except InfrastructureError:
+            return "the bot cannot store the comment\n", 503
+        except UserError:
+            return "this is no issue_comment event; the content type must be application/json\n", 400
+        return ("stored\n", 202) if kept else ("ignored\n", 200)
+
+    return app
+
+
+def listen(app: flask.Flask, address: str) -> str:
+    """Serve in the background, and return the address."""
+    logging.getLogger("waitress.queue").setLevel(logging.ERROR)
+    try:
+        server: Any = create_server(app, listen=address, max_request_body_size=MAX_BYTES, ident="stagectl")
+    except (OSError, ValueError) as error:
+        raise UserError(f"cannot listen on {address}: {error}", "give --listen a free HOST:PORT") from None
+    threading.Thread(target=server.run, daemon=True).start()
+    bound = getattr(server, "effective_listen", None) or [(server.effective_host, server.effective_port)]
+    return "http://{}:{}/".format(*bound[0])

@@ -1,0 +1,146 @@
+"""An experiment file, as it was written: revisions and the stage are still names."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from orchestrator.definitions.native import compose
+from orchestrator.definitions.native.documents import Document, beside, raise_errors, read_document
+from orchestrator.definitions.native.parsing import read_text
+from orchestrator.definitions.native.quantities import fraction
+from orchestrator.definitions.native.stages import build_rules
+from orchestrator.errors import Problem, UserError
+from orchestrator.model.stage import Rule
+
+
+@dataclass(frozen=True)
+class Arm:
+    commit: str | None = None
+    patches: tuple[str, ...] = ()  # absolute paths
+    image: str | None = None
+    sets: tuple[str, ...] = ()  # as --set takes them
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    """Holds for a figure from `low` to `high`, both included."""
+
+    then: str
+    condition: str  # in words
+    low: float | None = None
+    high: float | None = None
+
+    def holds(self, value: float) -> bool:
+        return (self.low is None or self.low <= value) and (self.high is None or value <= self.high)
+
+
+@dataclass(frozen=True)
+class Experiment:
+    name: str
+    sha256: str  # of the file's text
+    stage: str
+    control: Arm
+    treatment: Arm
+    question: str = ""
+    sets: tuple[str, ...] = ()
+    only_changes: tuple[str, ...] = ()
+    exercised: tuple[Rule, ...] = ()
+    conclusions: tuple[Conclusion, ...] = ()
+    metric: str | None = None
+    concurrency: int | None = None
+    equivalent_within: float | None = None
+    gpu_hours: float | None = None
+    pairs: int | None = None
+
+
+def read_experiment(path: Path) -> tuple[Experiment, Document]:
+    """The experiment, and its document, which knows the line of each key."""
+    document = read_document(path, "experiment")
+    data = document.data
+    raise_errors([*_arm_problems(document), *_conclusion_problems(document)])
+    control = _arm(data.get("control", {}), path, None)
+    text = read_text(path).replace("\r\n", "\n").replace("\r", "\n")
+    stage = path.parent / data["stage"]
+    return Experiment(
+        name=data["name"],
+        sha256=hashlib.sha256(text.encode(errors="replace")).hexdigest(),
+        stage=str(stage) if stage.suffix in (".yaml", ".yml") and stage.is_file() else data["stage"],
+        control=control,
+        treatment=_arm(data["treatment"], path, control.commit),
+        sets=_sets(data, path),
+        only_changes=tuple(data.get("only_changes", ())),
+        exercised=_markers(document),
+        conclusions=tuple(map(_conclusion, data.get("conclusions", ()))),
+        equivalent_within=fraction(data["equivalent_within"]) if "equivalent_within" in data else None,
+        **{key: data[key] for key in ("question", "metric", "concurrency") if key in data},
+        **data.get("budget", {}),
+    ), document
+
+
+def _arm(data: Mapping[str, Any], path: Path, commit: str | None) -> Arm:
+    return Arm(
+        commit=data.get("commit", commit),
+        patches=tuple(str(path.absolute().parent / name) for name in data.get("patches", ())),
+        sets=_sets(data, path),
+        image=beside(data["image"], str(path)) if "image" in data else None,
+    )
+
+
+def _sets(data: Mapping[str, Any], path: Path) -> tuple[str, ...]:
+    def settings(values: Mapping[str, Any], prefix: str) -> Iterator[str]:
+        for key, value in values.items():
+            if isinstance(value, Mapping) and value:
+                yield from settings(value, f"{prefix}{key}.")
+            else:
+                fixed = compose.with_absolute_paths(value, str(path), key.rpartition(".")[2])
+                yield f"{prefix}{key}={json.dumps(fixed, ensure_ascii=False)}"
+
+    return tuple(settings(data.get("set", {}), ""))
+
+
+def _markers(document: Document) -> tuple[Rule, ...]:
+    try:
+        return build_rules(document.data.get("exercised", []))
+    except UserError as error:
+        raise UserError(document.problem("exercised", p.message, p.fix) for p in error.problems) from None
+
+
+def _conclusion(data: Mapping[str, Any]) -> Conclusion:
+    if "near" in data:
+        near, within = data["near"], fraction(data.get("within", "5%"))
+        bounds = (round(near * (1 + side * within), 9) for side in (-1, 1))
+        return Conclusion(data["then"], f"within {100 * within:g}% of {near:g}", *bounds)
+    words = [f"{key.replace('_', ' ')} {data[key]:g}" for key in ("at_least", "at_most") if key in data]
+    return Conclusion(
+        data["then"], " and ".join(words) or "otherwise", data.get("at_least"), data.get("at_most")
+    )
+
+
+def _arm_problems(document: Document) -> Iterator[Problem]:
+    control, treatment = (document.data.get(name, {}) for name in ("control", "treatment"))
+    if "commit" in treatment and "commit" not in control:
+        yield document.problem("treatment.commit", "only the treatment names a commit", "add control.commit")
+    for name, arm in (("control", control), ("treatment", treatment)):
+        if arm.get("patches") and "commit" not in control:
+            yield document.problem(f"{name}.patches", "patches need a commit", "add control.commit")
+
+
+def _conclusion_problems(document: Document) -> Iterator[Problem]:
+    rules = document.data.get("conclusions", [])
+    for index, rule in enumerate(rules):
+        path, bounds = f"conclusions.{index}", rule.keys() & {"at_least", "at_most"}
+        if "near" in rule and bounds:
+            yield document.problem(path, f"near does not go with {min(bounds)}", "keep one of them")
+        if "within" in rule and "near" not in rule:
+            yield document.problem(path, "within needs near", "write {near: 800, within: 5%, then: ...}")
+        if len(bounds) == 2 and rule["at_least"] > rule["at_most"]:
+            yield document.problem(path, "at_least is above at_most, so this never holds", "swap them")
+        if rule.keys() == {"then"} and index < len(rules) - 1:
+            yield document.problem(
+                path, "this always holds, so those after it never do", "move it to the end"
+            )

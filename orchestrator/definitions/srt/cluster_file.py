@@ -1,0 +1,45 @@
+"""srt-slurm's `srtslurm.yaml` as a cluster profile."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+from orchestrator.definitions.foreign_settings import ENV, FLAG, TEXT, Notes, Settings, tolerated
+from orchestrator.definitions.native import schemas
+from orchestrator.definitions.native.documents import beside, check_document, read_mapping
+from orchestrator.definitions.native.tree import Map
+from orchestrator.errors import Problem
+
+_OWN_BUSINESS = ("srtctl_root", "reporting", "telemetry", "cloud", "preflight", "git_http_version")
+
+
+def as_profile(file: Path) -> tuple[dict[str, Any], list[Problem]]:
+    """The profile, and a warning for each setting that has no place in it."""
+    data, duplicates = read_mapping(file)
+    top = Settings(data, Notes(str(file), tolerated(duplicates)))
+
+    def path(text: str) -> str:
+        return beside(os.path.expandvars(text), str(file))
+
+    def paths(key: str) -> dict[str, str]:
+        return {name: path(value) for name, value in top.get(key, ENV, {}).items()}
+
+    profile = Map({"version": 1, "name": top.get("cluster", TEXT, "srt-slurm"), "scheduler": "slurm"})
+    top.copy(profile, account="default_account", partition="default_partition")
+    profile["workdir"] = path(top.get("output_dir", TEXT, "")) or None
+    profile["gpu_request"] = "gpus-per-node" if top.get("use_gpus_per_node_directive", FLAG, True) else "none"
+    profile["segment"] = top.get("use_segment_sbatch_directive", FLAG, True)
+    flags = {"exclusive": True} if top.get("use_exclusive_sbatch_directive", FLAG) else {}
+    flags |= {flag: value or True for flag, value in top.get("default_sbatch_directives", ENV, {}).items()}
+    profile.put("sbatch", flags or None, top.place("default_sbatch_directives"))
+    profile["models"] = paths("model_paths") or None
+    mounts = [f"{path(host)}:{inside}" for host, inside in paths("default_mounts").items()]
+    profile["container"] = {"images": paths("containers") or None, "mounts": mounts or None}
+    top.ignore(*_OWN_BUSINESS)
+    for key in [key for key in data if key not in top.asked and data[key]]:
+        top.report(key, f"{key} has no place in a profile, and is left out", "", "warning")
+    return check_document(
+        profile, schemas.load("cluster"), str(file), top.notes.problems
+    ).data, top.notes.problems

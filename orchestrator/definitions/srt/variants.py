@@ -1,0 +1,134 @@
+"""The jobs of one srt-slurm file: plain, with overrides, or a sweep."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from orchestrator.definitions.native.compose import MAX_STAGES, limit_copies, limit_product
+from orchestrator.definitions.native.tree import Map, Seq, listed, merge, place_of, problem_at, without
+from orchestrator.errors import UserError
+
+
+class Variant(NamedTuple):
+    recipe: Map
+    keys: tuple[str, ...] = ()  # what FILE:KEY calls it
+    only_by_name: bool = False
+
+
+def variants(data: Map) -> list[Variant]:
+    jobs = list(itertools.islice(_overrides(data), MAX_STAGES + 1)) if "base" in data else [Variant(data)]
+    count = len(jobs) * max(_sweep_size(job.recipe) for job in jobs)
+    key = "base" if "base" in data else "sweep"
+    if count > MAX_STAGES:
+        message = f"the file gives more jobs than {MAX_STAGES:,}, the limit for one file"
+        raise UserError([problem_at(data, key, message, "drop values, or split the file")])
+    limit_copies(count, without(jobs[-1].recipe, ["sweep"]), data, key)
+    return [job._replace(recipe=recipe) for job in jobs for recipe in _sweep(job.recipe)]
+
+
+def _overrides(data: Map) -> Iterator[Variant]:
+    keys = sorted(key for key in data if key.startswith(("override_", "zip_override_")))
+    for key in ("base", *keys):
+        if not isinstance(data[key] or {}, dict):
+            raise UserError([problem_at(data, key, f"{key} must be a mapping", "indent its keys below it")])
+    base = merge(without(data, ["base", *keys]), data["base"] or {})
+    yield Variant(base, ("base",), only_by_name=bool(keys))
+    for key in keys:
+        over, suffix = data[key] or Map(), key.partition("override_")[2]
+        if key.startswith("override_"):
+            yield Variant(
+                _over(base, over, over.get("name") or f"{base.get('name')}_{suffix}"), (key, suffix)
+            )
+            continue
+        for index in range(_zip_length(data, key)):
+            picked = _pick(over, index)
+            name = (
+                picked["name"]
+                if isinstance(over.get("name"), list)
+                else f"{base.get('name')}_{suffix}_{index}"
+            )
+            yield Variant(_over(base, picked, name), (key, f"{key}[{index}]", f"{suffix}_{index}"))
+
+
+def _over(base: Map, over: Mapping[str, Any], name: Any) -> Map:
+    recipe = merge(base, over, null_deletes=True)
+    recipe["name"] = name
+    return recipe
+
+
+def _zip_length(data: Map, key: str) -> int:
+    lengths = sorted({len(axis) for axis in _axes(data[key] or {})})
+    if not lengths or lengths[0] == 0 or len(set(lengths) - {1}) > 1:
+        message = f"the lists in {key} must have one length, or length 1; they have {lengths or 'none'}"
+        raise UserError([problem_at(data, key, message, "write a literal list as a list of lists")])
+    limit_product(lengths[-1:], data, key)
+    return lengths[-1]
+
+
+def _axes(data: Mapping[str, Any]) -> Iterator[list[Any]]:
+    for value in data.values():
+        if isinstance(value, dict):
+            yield from _axes(value)
+        elif isinstance(value, list):
+            yield value
+
+
+def _pick(data: Mapping[str, Any], index: int) -> Map:
+    picked = Map(data)
+    for key, value in data.items():
+        if isinstance(value, dict):
+            picked[key] = _pick(value, index)
+        elif isinstance(value, list):
+            picked.put(key, value[index % len(value)], place_of(value, index % len(value)))
+    return picked
+
+
+def _sweep_size(recipe: Map) -> int:
+    sweep = recipe.get("sweep") or {}
+    if not isinstance(sweep, dict) or not all(
+        values and isinstance(values, list) for values in sweep.values()
+    ):
+        fix = "write it as in `sweep: {concurrency: [4, 8]}`"
+        raise UserError([problem_at(recipe, "sweep", "sweep must map each parameter to a list", fix)])
+    limit_product([len(values) for values in sweep.values()], recipe, "sweep")
+    return math.prod(map(len, sweep.values()))
+
+
+def _sweep(recipe: Map) -> Iterator[Map]:
+    if not recipe.get("sweep"):
+        yield without(recipe, ["sweep"])
+        return
+    for values in itertools.product(*recipe["sweep"].values()):
+        point = dict(zip(recipe["sweep"], values, strict=True))
+        job = map_texts(without(recipe, ["sweep"]), functools.partial(_filled, point))
+        job["name"] = "_".join([str(job.get("name")), *(f"{k}{_joined(v, 'x')}" for k, v in point.items())])
+        yield job
+
+
+def _joined(value: Any, separator: str) -> str:
+    return separator.join(map(str, listed(value)))
+
+
+def _filled(point: Mapping[str, Any], text: str) -> Any:
+    for name, value in point.items():
+        if text == f"{{{name}}}":
+            return value
+        if len(text) < 100_000:  # values that hold placeholders could otherwise multiply without end
+            text = text.replace(f"{{{name}}}", _joined(value, ",")[:1000], 100)
+    return text
+
+
+def map_texts(value: Any, change: Callable[[str], Any]) -> Any:
+    if isinstance(value, dict):
+        changed = Map(value)
+        changed |= {key: map_texts(item, change) for key, item in value.items()}
+        return changed
+    if isinstance(value, list):
+        items = Seq(value)
+        items[:] = [map_texts(item, change) for item in value]
+        return items
+    return change(value) if isinstance(value, str) else value

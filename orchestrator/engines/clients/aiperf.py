@@ -1,0 +1,125 @@
+"""NVIDIA's aiperf. It exits 0 when requests fail, and counts a cut stream as a success."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from orchestrator.engines import arguments
+from orchestrator.engines.api import CLIENT_UNSET, NO_TIMEOUT, Address, Client, Report, count, figure
+from orchestrator.engines.clients import benchmark_serving
+from orchestrator.model.plan import Program
+from orchestrator.model.stage import Case, Load
+
+_RESULT = "profile_export_aiperf.json"
+_LATENCIES = {
+    "ttft": "time_to_first_token",
+    "tpot": "inter_token_latency",
+    "itl": "inter_chunk_latency",
+    "e2el": "request_latency",
+}
+_METRICS = {
+    "output_tokens_per_s": ("output_token_throughput", "avg"),
+    "total_tokens_per_s": ("total_token_throughput", "avg"),
+    "requests_per_s": ("request_throughput", "avg"),
+    "user_tokens_per_s": ("e2e_output_token_throughput", "avg"),
+    **{
+        f"{ours}_{short}_ms": (key, theirs)
+        for short, key in _LATENCIES.items()
+        for ours, theirs in (("mean", "avg"), ("median", "p50"), ("p99", "p99"))
+    },
+}
+_OFFLINE = ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE")  # with any value, aiperf cannot load a local tokenizer
+# Its own limits fail a start on a busy file system, or with long prompts. The stage's decide instead.
+_PATIENCE = {
+    "AIPERF_SERVICE_REGISTRATION_TIMEOUT": "600",
+    "AIPERF_SERVICE_START_TIMEOUT": "600",
+    "AIPERF_SERVICE_PROFILE_CONFIGURE_TIMEOUT": "7200",
+    "AIPERF_DATASET_CONFIGURATION_TIMEOUT": "7200",
+}
+
+
+def _program(case: Case, load: Load, server: Address, folder: str) -> Program:
+    tokenizer = load.tokenizer or case.model
+    flags = {
+        "model": arguments.served_name(case),
+        "tokenizer": tokenizer,
+        "tokenizer-trust-remote-code": True,
+        "url": f"http://{server}",
+        "endpoint-type": load.endpoint,
+        "streaming": load.streaming,
+        **_data(load),
+        "osl": load.output_tokens,
+        "extra-inputs": "ignore_eos:true",
+        "use-legacy-max-tokens": load.endpoint == "chat",
+        "use-server-token-count": True,  # a cut stream then has no count, which shows it
+        "concurrency": load.concurrency,
+        "request-count": load.requests,
+        "request-rate": load.request_rate,
+        "warmup-request-count": load.warmup or None,
+        "request-timeout-seconds": NO_TIMEOUT,
+        "random-seed": load.concurrency,  # the loads of a sweep must not find their prompts in the cache
+        "ui": "none",
+        "stats-interval": 10,
+        **dict.fromkeys(("no-gpu-telemetry", "no-server-metrics"), True),
+        "artifact-dir": folder,
+    }
+    unset = (*CLIENT_UNSET, *(_OFFLINE if tokenizer.startswith("/") else ()))
+    env = {**_PATIENCE, "AIPERF_UI_REALTIME_METRICS_ENABLED": "true"}  # logs how many requests are done
+    return Program(("aiperf", "profile", *arguments.flags(flags), *load.args), env=env, unset=unset)
+
+
+def _data(load: Load) -> dict[str, object]:
+    if load.dataset:
+        return {"input-file": load.dataset}
+    return {
+        "isl": load.input_tokens,
+        "random-range-ratio": load.range_ratio or None,
+        "num-dataset-entries": load.requests + load.warmup,  # no prompt twice, for the same reason
+    }
+
+
+def _read(folder: Path) -> Report:
+    data = json.loads((folder / _RESULT).read_bytes())
+    if (answered := count(_value(data, "request_count", "avg"))) is None:
+        raise ValueError("it has no count of requests")
+    stated = {name: figure(_value(data, *place)) for name, place in _METRICS.items()}
+    if rate := stated["requests_per_s"]:  # its rates are over a slightly longer time than benchmark_duration
+        stated["duration_s"] = figure(answered / rate)
+    metrics = {name: value for name, value in stated.items() if value is not None}
+    whole, generated, shortest = (
+        count(_value(data, "output_sequence_length", key)) for key in ("count", "sum", "min")
+    )
+    succeeded, read_in = min(answered, whole or 0), count(_value(data, "input_sequence_length", "sum"))
+    flaws = tuple(_flaws(data, answered - succeeded))
+    return Report(folder / _RESULT, succeeded, read_in, generated, metrics, None, flaws, shortest or 0)
+
+
+def _value(data: Any, key: str, statistic: str) -> Any:
+    entry = data.get(key) if isinstance(data, dict) else None
+    return entry.get(statistic) if isinstance(entry, dict) else None
+
+
+def _flaws(data: dict[str, Any], cut: int) -> Iterator[str]:
+    if data.get("was_cancelled", False) is not False or data.get("is_complete", True) is not True:
+        yield "aiperf was stopped before its end"
+    errors = count(_value(data, "error_request_count", "avg"))
+    if data.get("error_request_count") is not None and errors != 0:
+        yield f"{errors or 'some'} got an error"
+    if cut:
+        yield f"{cut} that aiperf counts as successes ended without the server's count of tokens"
+
+
+_LENGTHS = r'(?m)^  "output_sequence_length": \{[^}]*'  # the warm-up's are indented further
+
+CLIENT = Client(
+    _program,
+    _read,
+    benchmark_serving.output_tokens,
+    done_log=r"(?:Phase profiling .*?completed=|/s +done=)(\d+(?:,\d{3})*)",
+    failed_log=r"Phase \w+ .* complete \|.* errors=[1-9]",
+    counts=(_RESULT, _LENGTHS + r'"count": (\d+)[,\s]', _LENGTHS + r'"sum": (\d+)[.,\s]'),
+    refusals=benchmark_serving.chat_template_refusals,
+)

@@ -1,0 +1,1 @@
+"""The inference engines, one module each."""

@@ -1,0 +1,258 @@
+"""The run folder, which is the only state that a run has. Its files are listed in `model.formats`."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+from orchestrator import files
+from orchestrator.errors import Problem, UserError
+from orchestrator.model import formats, identity
+from orchestrator.model.attempt import AttemptFolder
+from orchestrator.model.cluster import Cluster
+from orchestrator.model.plan import Plan
+from orchestrator.model.result import Origin, Reason, RunResult, StageResult
+from orchestrator.model.stage import Stage
+from orchestrator.planning import planner
+from orchestrator.runs.folder import full_disk
+from orchestrator.runs.prepare import preflight
+from orchestrator.runs.schedulers import runtime, scheduler_of
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Settings:
+    cluster: Cluster
+    simulate: bool = False
+    origin: Origin = field(default_factory=Origin)
+    fail_fast: bool = True
+    clean_env: bool = False
+    recorded: bool = True  # in history
+    command: str | None = None  # as it was typed
+    repeat: Mapping[str, str] = field(default_factory=dict)  # the command that runs each stage again
+    parent: str | None = None  # a folder whose cancel.json cancels this run too
+
+
+@dataclass(frozen=True)
+class Manifest:
+    id: str
+    created: float
+    identity: str  # equal for the same command
+    settings: Settings
+    stages: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Outage:
+    since: float
+    message: str
+
+
+def new_id() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
+
+
+def request_cancel(folder: Path, message: str) -> None:
+    """Every watcher of the folder, or of a run that names it as its parent, acts on this."""
+    formats.CANCEL.save(folder, Reason("cancelled", "user", message), exclusive=True)
+
+
+@dataclass(frozen=True)
+class _BuildOutline:
+    folder: str
+
+
+@dataclass(frozen=True)
+class _CaseOutline:
+    image_file: str | None = None
+    artifact: str | None = None
+    build: _BuildOutline | None = None
+
+
+@dataclass(frozen=True)
+class Outline:
+    """The part of a plan that is needed between its submission and its verdict. It is quick to read."""
+
+    nodes: int
+    gpus_per_node: int
+    cases: tuple[_CaseOutline, ...]
+    waived: str | None = None
+
+
+@dataclass(frozen=True)
+class StageFolder:
+    name: str
+    path: Path
+
+    @property
+    def plan(self) -> Plan:
+        """Read anew each time: the plans of a large run would fill the watcher's memory."""
+        return _required(formats.PLAN, Plan, self.path)
+
+    @functools.cached_property
+    def outline(self) -> Outline:
+        return _required(formats.PLAN, Outline, self.path)
+
+    def stage(self) -> Stage:
+        return _required(formats.STAGE, Stage, self.path)
+
+    @functools.cached_property
+    def _result_file(self) -> Path:
+        return formats.STAGE_RESULT.path(self.path)
+
+    def is_over(self) -> bool:
+        return os.access(self._result_file, os.F_OK)
+
+    def result(self) -> StageResult | None:
+        return formats.STAGE_RESULT.load(StageResult, self.path)
+
+    def stop(self) -> Reason | None:
+        """Why the stage did not get a job, or a further one, that it needed."""
+        return formats.STAGE_STOP.load(Reason, self.path)
+
+    def attempt(self, number: int) -> AttemptFolder:
+        return AttemptFolder(self.path / f"attempt-{number}")
+
+    def attempts(self) -> list[AttemptFolder]:
+        numbered = map(self.attempt, itertools.count(1))
+        return list(itertools.takewhile(lambda attempt: formats.JOB.exists(attempt.path), numbered))
+
+
+class Run:
+    def __init__(self, path: Path, manifest: Manifest) -> None:
+        self.path, self.manifest = path, manifest
+        self.id, self.settings = manifest.id, manifest.settings
+        self.stages = [StageFolder(name, path / "stages" / files.safe_name(name)) for name in manifest.stages]
+
+    @classmethod
+    def open(cls, folder: Path) -> Run:
+        manifest = formats.RUN.load(Manifest, folder)
+        if manifest is None:
+            raise UserError(
+                [Problem("there is no run in this folder", "name a folder that `run` wrote", str(folder))]
+            )
+        run = cls(folder.absolute(), manifest)
+        if not run._is_set_up():
+            raise UserError(
+                f"the run in {folder} was interrupted while it was being set up", "repeat its command"
+            )
+        return run
+
+    @classmethod
+    def create(
+        cls, folder: Path, stages: Sequence[Stage], settings: Settings, run_id: str | None = None
+    ) -> Run:
+        """Plan the stages into the folder, or attach to the same run if it is there already."""
+        cluster = preflight.as_found(settings.cluster)
+        manifest = _manifest(stages, list(map(_portable, stages)), settings, run_id)
+        plans = functools.cache(
+            lambda: [planner.plan(s, cluster, simulate=settings.simulate) for s in stages]
+        )
+        return cls._set_up(folder, manifest, plans, stages)
+
+    @classmethod
+    def of_plans(
+        cls, folder: Path, plans: Sequence[Plan], settings: Settings, run_id: str | None = None
+    ) -> Run:
+        """For jobs that no stage file defines, such as builds."""
+        return cls._set_up(folder, _manifest(plans, plans, settings, run_id), lambda: plans, ())
+
+    @classmethod
+    def _set_up(
+        cls, folder: Path, manifest: Manifest, plans: Callable[[], Sequence[Plan]], stages: Sequence[Stage]
+    ) -> Run:
+        """Each step may be repeated, so the same call finishes what a killed one began."""
+        folder, settings = Path(os.path.normpath(folder.absolute())), manifest.settings
+        if not formats.RUN.exists(folder):
+            refuse_foreign(folder)
+            scheduler_of(settings.cluster).check(str(folder))
+            preflight.check(plans(), folder)
+        with full_disk.explained(folder):
+            run = cls._claim(folder, manifest)
+            full_disk.prepare(folder)
+            runtime.install(folder, slurm=settings.cluster.scheduler == "slurm", simulator=settings.simulate)
+            if not run._is_set_up():
+                for file, values in ((formats.STAGE, stages), (formats.PLAN, plans())):
+                    for value, stage in zip(values, run.stages, strict=False):
+                        _save_once(file, stage.path, value)
+        return run
+
+    def _is_set_up(self) -> bool:
+        """The last stage's plan is written last."""
+        return any(formats.PLAN.exists(stage.path) for stage in self.stages[-1:])
+
+    @classmethod
+    def _claim(cls, folder: Path, manifest: Manifest) -> Run:
+        _save_once(formats.RUN, folder, manifest)
+        stored = formats.RUN.load(Manifest, folder)
+        if stored is None or stored.identity != manifest.identity:
+            fix = "choose another --out or --run-id, or repeat that run's own command to attach to it"
+            raise UserError(
+                [Problem("this folder holds a different run, which is left as it is", fix, str(folder))]
+            )
+        return cls(folder, stored)
+
+    def outage(self) -> Outage | None:
+        return formats.OUTAGE.load(Outage, self.path)
+
+    def is_over(self) -> bool:
+        return formats.RUN_RESULT.exists(self.path)
+
+    def result(self) -> RunResult | None:
+        return formats.RUN_RESULT.load(RunResult, self.path)
+
+    def not_passed(self) -> list[Stage]:
+        """The recorded definitions of the stages that are worth repeating."""
+        if (result := self.result()) is None:
+            raise UserError(
+                f"the run {self.id} is not over", "`stagectl watch` or `stagectl cancel` it first"
+            )
+        passed = {stage.name for stage in result.stages if stage.outcome == "passed" and not stage.exit_code}
+        if stages := [s.stage() for s in self.stages if s.name not in passed and not s.outline.waived]:
+            return stages
+        raise UserError(f"every stage of {self.id} passed or is waived, so there is nothing to repeat")
+
+    def cancellation(self) -> Reason | None:
+        folders = (self.path, *([Path(self.settings.parent)] if self.settings.parent else []))
+        return next(filter(None, (formats.CANCEL.load(Reason, folder) for folder in folders)), None)
+
+
+def _save_once(file: formats.Format, folder: Path, value: object) -> None:
+    if not file.exists(folder):
+        file.save(folder, value, exclusive=True)
+
+
+def _required(file: formats.Format, kind: type[T], folder: Path) -> T:
+    if (value := file.load(kind, folder)) is None:
+        fix = "restore the file, or run again with another --out"
+        raise UserError([Problem("the run folder lacks this file", fix, str(file.path(folder)))])
+    return value
+
+
+def _manifest(
+    stages: Sequence[Stage | Plan], asked: object, settings: Settings, run_id: str | None
+) -> Manifest:
+    digest = identity.of_request([asked, settings.cluster, settings.simulate, settings.origin])
+    return Manifest(run_id or new_id(), time.time(), digest, settings, tuple(s.name for s in stages))
+
+
+def _portable(stage: Stage) -> Stage:
+    """A fresh workspace has its files and its clone elsewhere, and must still attach."""
+    cases = (dataclasses.replace(c, source=dataclasses.replace(c.source, repo=None)) for c in stage.cases)
+    return dataclasses.replace(stage, file=None, document={}, cases=tuple(cases))
+
+
+def refuse_foreign(folder: Path) -> None:
+    ours = ("stages", formats.RUN_RESULT.name, "junit.xml", "summary.md", "metrics.csv", "report.html")
+    for name in (name for name in ours if (folder / name).exists() and not formats.RUN.exists(folder)):
+        raise UserError(
+            [Problem(f"a run would overwrite {name} in this folder", "choose another --out", str(folder))]
+        )

@@ -1,0 +1,1 @@
+"""What happens before a GPU is held: the folder is set up, inputs are checked, and builds are made."""

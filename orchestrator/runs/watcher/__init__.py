@@ -1,0 +1,1 @@
+"""The one loop that submits, watches and retries."""

@@ -1,0 +1,1 @@
+"""What the commands do, on this machine or on a login node."""

@@ -1,0 +1,141 @@
+"""Judging after the fact: a run folder, perhaps by other rules, or the logs of another harness."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator import __version__
+from orchestrator.errors import Problem, UserError
+from orchestrator.model.attempt import AttemptFolder
+from orchestrator.model.plan import Plan
+from orchestrator.model.result import GateResult, Measurement, Origin, RunResult, StageResult, overall
+from orchestrator.model.stage import Gate, Stage
+from orchestrator.planning import planner
+from orchestrator.runs import environment
+from orchestrator.runs.folder.run import Run, StageFolder
+from orchestrator.runs.watcher import results
+from orchestrator.verdicts import judge
+from orchestrator.verdicts.gates import decide as gates
+from orchestrator.verdicts.harness_logs import judge as archived
+from orchestrator.verdicts.harness_logs import layout as harness_logs
+
+
+@dataclass(frozen=True)
+class Changes:
+    """What the command line says about the stage."""
+
+    stage: str | None = None
+    stages_dir: Path | None = None
+    overlay: Path | None = None
+    sets: Sequence[str] = ()
+
+    def select(self, *names: str) -> Sequence[Stage]:
+        from orchestrator.definitions.selection import Selection, select
+
+        return select(Selection(names), self.stages_dir, self.sets, self.overlay).stages
+
+    def applied_to(self, run: Run) -> Sequence[Stage]:
+        if self.stage:
+            return self.select(self.stage)
+        if not (self.sets or self.overlay):
+            return ()
+        from orchestrator.definitions.native.documents import raise_errors
+        from orchestrator.definitions.native.drafts import Draft
+        from orchestrator.definitions.selection import build_all
+
+        stored = (folder.stage() for folder in run.stages)
+        stages, problems = build_all((Draft(s.document, s.name) for s in stored), self.sets, self.overlay)
+        raise_errors(problems)
+        return stages
+
+
+def judge_run(folder: Path, changes: Changes) -> RunResult:
+    """Each changed stage gives its rules and gates to the run's stage of its name, or to its only one."""
+    run = Run.open(folder)
+    changed = changes.applied_to(run)
+    by_name = {stage.name: stage for stage in changed}
+    if len(changed) == 1 and len(run.stages) == 1:
+        by_name = {run.stages[0].name: changed[0]}
+    if changed and not any(stage.name in by_name for stage in run.stages):
+        raise UserError(f"the run has no stage {changed[0].name}", "`stagectl status` lists its stages")
+    return environment.redacted(
+        results.of_run(run, [_stage(run, stage, by_name.get(stage.name)) for stage in run.stages])
+    )
+
+
+def judge_logs(folder: Path, changes: Changes, profile: str | None, history: str | None) -> RunResult:
+    """The history is read for gates that have no reference. Nothing is recorded in it."""
+    from orchestrator.definitions.native.clusters import load_cluster
+
+    def baseline(stage: StageResult, measurement: Measurement, gate: Gate) -> GateResult:
+        from orchestrator.history import service
+
+        return service.compare(history, stage, Origin(), measurement, gate, run_id="")
+
+    if not (found := harness_logs.HarnessLogs(folder)):
+        fix = "name a folder that `run` wrote, or one that holds files such as gen_server_0.log"
+        raise UserError([Problem("there is no run in this folder, and no harness's logs", fix, str(folder))])
+    cluster, read = load_cluster(profile or "slurm"), harness_logs.read_client
+    plans = [planner.plan(stage, cluster) for stage in _stages_of(found, changes)]
+    judged = tuple(
+        archived.judge_logs(folder, plan, found.archives(plan), read, cluster.signatures, baseline)
+        for plan in plans
+    )
+    return environment.redacted(RunResult(overall(judged), judged, stagectl=__version__))
+
+
+def _stages_of(found: harness_logs.HarnessLogs, changes: Changes) -> Sequence[Stage]:
+    fix = "give the stage that was run as --stage NAME or --stage FILE: it says what was planned"
+    if changes.stage:
+        stages = changes.select(changes.stage)
+        if len(stages) > 1:
+            raise UserError(f"{changes.stage} means {len(stages)} stages, and the logs are of one", fix)
+        return stages
+    if not found.selectors():
+        raise UserError("nothing in the folder's names says which stage was run", fix)
+    try:
+        return changes.select(*found.selectors())
+    except UserError as error:
+        raise UserError([*error.problems, Problem("the names in the folder give no stage", fix)]) from None
+
+
+def _stage(run: Run, stage: StageFolder, changed: Stage | None) -> StageResult:
+    attempts, recorded = stage.attempts(), stage.result()
+    if recorded and not attempts:
+        return recorded
+    if not recorded and not (attempts and attempts[-1].end()):
+        raise UserError(f"{stage.name} has not ended", "`stagectl watch` the run first")
+    plan = _with_rules(stage.plan, changed) if changed else stage.plan
+    signatures = run.settings.cluster.signatures
+    verdicts = [judge.judge(attempt, plan, signatures, _as_it_was(attempt)) for attempt in attempts]
+    return results.of_stage(run, stage, verdicts, stage.stop())
+
+
+def _with_rules(plan: Plan, stage: Stage) -> Plan:
+    by_selector = {case.selector: case for case in stage.cases}
+    sources = [by_selector.get(case.selector, stage.cases[0]) for case in plan.cases]
+    pairs = zip(plan.cases, sources, strict=True)
+    cases = (dataclasses.replace(case, evidence=new.evidence, gates=new.gates) for case, new in pairs)
+    return dataclasses.replace(plan, cases=tuple(cases))
+
+
+def _as_it_was(attempt: AttemptFolder) -> gates.Baseline:
+    """What history said at the time, since the folder alone must give the verdict."""
+    stored = results.stored_verdict(attempt)
+
+    def baseline(stage: StageResult, measurement: Measurement, gate: Gate) -> GateResult:
+        same = (
+            m for m in (stored.measurements if stored else ()) if m.fingerprint == measurement.fingerprint
+        )
+        found = (
+            g
+            for m in same
+            for g in m.gates
+            if (m.case, g.metric, g.basis) == (measurement.case, gate.metric, "history")
+        )
+        return next(found, None) or gates.no_history(stage, measurement, gate)
+
+    return baseline

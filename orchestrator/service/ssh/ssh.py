@@ -1,0 +1,118 @@
+"""One connection to one login node, through the system's ssh."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import shlex
+import subprocess
+import tempfile
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+from orchestrator.errors import Problem, UserError
+from orchestrator.model.cluster import Login
+from orchestrator.service.ssh import boot, bundle
+from orchestrator.service.ssh.wire import Closed, Wire
+
+# ssh takes the first value that it is given, so the profile's options go between these.
+_ALWAYS = ("BatchMode=yes", "RemoteCommand=none", "RequestTTY=no", "ClearAllForwardings=yes")
+_DEFAULTS = ("StrictHostKeyChecking=yes", "ForwardAgent=no", "ForwardX11=no", "Compression=yes")
+_TIMERS = ("ServerAliveInterval=10", "ServerAliveCountMax=3")
+_GREETING, _INSTALLATION = 60.0, 900.0  # a login node whose home folders hang still lets one in
+
+# What waiting will not cure, and what does.
+_LASTING = {
+    r"IDENTIFICATION HAS CHANGED|Host key for .* has changed": "ask the site whether the host's key was "
+    "changed. If so, replace it in known_hosts",
+    r"host key is known|Host key verification failed": "ssh there once by hand, and compare the fingerprint "
+    "with the site's. Or name a file with the key: `UserKnownHostsFile=FILE` in login.ssh_options",
+    r"Permission denied \(|Too many authentication failures": "stagectl answers no prompt: load a key into "
+    "ssh-agent, put `IdentityFile=FILE` in login.ssh_options, or open a ControlMaster connection first",
+    r"command-line:? line \d+|Bad configuration option": "correct login.ssh_options in the profile",
+    r"stagectl cannot be installed": "free some space there, or set XDG_CACHE_HOME in the login profile",
+    r"stagectl cannot run under": "set login.python to an interpreter that has this module",
+    r"stagectl needs 3|exec: .*(not found|cannot execute)|line 1: .*: No such|Unknown option: -I": "set "
+    "login.python in the profile to a Python 3.10 or later on the login node",
+}
+
+
+def command(login: Login, host: str, size: int, connect_timeout: int) -> list[str]:
+    """Starts a Python that executes the first `size` bytes of its input. It holds nothing of the user's."""
+    options = (*_ALWAYS, *login.ssh_options, *_DEFAULTS, *_TIMERS, f"ConnectTimeout={connect_timeout}")
+    words = ["ssh", *(word for option in options for word in ("-o", option))]
+    words += ["-l", login.user] if login.user else []
+    words += ["-p", str(login.port)] if login.port else []
+    home, python = ("~/", login.python[2:]) if login.python.startswith("~/") else ("", login.python)
+    python = home + shlex.quote(python).replace("!", r"'\!'")
+    # One line that sh, csh and fish read alike. A login shell, because sites put Slurm on PATH in its files.
+    start = f"{python} -I -c 'import sys; exec(sys.stdin.buffer.read({size}))'"
+    return [*words, "--", host, f"""exec bash -lc 'exec "$0" "$@"' {start}"""]
+
+
+class Connection:
+    def __init__(self, login: Login, host: str, connect_timeout: int) -> None:
+        self.host = host
+        self._boot = Path(boot.__file__).read_bytes() + f"main({bundle.key()!r})\n".encode()
+        self._said = tempfile.TemporaryFile()  # noqa: SIM115 - see `close`
+        try:
+            self._ssh = subprocess.Popen(
+                command(login, host, len(self._boot), connect_timeout),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._said,
+                start_new_session=True,  # without a terminal, a jump host cannot prompt either
+            )
+        except FileNotFoundError:
+            raise UserError("ssh is not on PATH", "install OpenSSH's client") from None
+        assert self._ssh.stdout and self._ssh.stdin
+        self.wire = Wire(self._ssh.stdout, self._ssh.stdin)
+
+    def open(self, say: Callable[[str], None]) -> None:
+        """Return once the server listens. Raises Closed."""
+        self.wire.write(self._boot)
+        if self._hear(_GREETING) == "missing":
+            say(f"installing stagectl on {self.host}")
+            self.wire.write(b"%d\n" % len(bundle.archive()) + bundle.archive())
+            self._hear(_INSTALLATION)
+
+    def _hear(self, seconds: float) -> str:
+        timer = threading.Timer(seconds, self.cut)
+        timer.daemon = True
+        timer.start()
+        try:
+            for line in self.wire.reader:
+                mark, _, word = line.decode(errors="replace").strip().partition(" ")
+                if mark == boot.MARK:
+                    return word
+        finally:
+            timer.cancel()
+        raise Closed
+
+    def cut(self) -> None:
+        self._ssh.kill()
+
+    def was_cut(self) -> bool:
+        """After Closed: whether the network or a signal ended it, and not the server."""
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return not 0 < self._ssh.wait(2) < 128
+        return True
+
+    def problem(self) -> Problem:
+        """After Closed: why. It has a fix only if trying again is of no use."""
+        self.was_cut()
+        self._said.seek(0)
+        lines = [line.strip() for line in self._said.read().decode(errors="replace").splitlines()]
+        lines = [line for line in lines if line][-25:]
+        for pattern, fix in _LASTING.items():
+            if line := next((line for line in lines if re.search(pattern, line)), None):
+                return Problem(f"{self.host}: {line.strip('@ ')}", fix)
+        return Problem(f"{self.host}: {lines[-1] if lines else 'the connection was closed'}")
+
+    def close(self) -> None:
+        self.cut()
+        self._ssh.wait()
+        for stream in (self.wire.reader, self.wire.writer, self._said):
+            with contextlib.suppress(OSError):
+                stream.close()

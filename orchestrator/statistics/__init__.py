@@ -1,0 +1,1 @@
+"""The arithmetic of noisy figures: noise, limits and change points."""

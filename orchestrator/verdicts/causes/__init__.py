@@ -1,0 +1,1 @@
+"""Why a censored case failed, and whose fault that is."""

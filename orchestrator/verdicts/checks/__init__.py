@@ -1,0 +1,1 @@
+"""Whether a case is valid: each check, with the evidence that it rests on."""

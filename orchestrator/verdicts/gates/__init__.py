@@ -1,0 +1,1 @@
+"""Whether a valid measurement is fast enough."""

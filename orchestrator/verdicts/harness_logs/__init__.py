@@ -1,0 +1,1 @@
+"""Judging the logs that TensorRT-LLM's own harness leaves."""

@@ -1,0 +1,162 @@
+"""A stand-in for GitHub, over a real git repository, with the limits that Gitea lacks."""
+
+import hashlib
+import hmac
+import json
+import threading
+import time
+from datetime import datetime, timezone
+from urllib.parse import urlencode
+
+import flask
+
+from tests.ci.jenkins.server import Server
+
+REPOSITORY, TOKEN, SECRET = "acme/engine", "forge-token-of-the-bot-0123", "a secret for the webhook"
+REPO = f"/repos/{REPOSITORY}"
+
+
+def stamp(when):
+    return datetime.fromtimestamp(when, timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def event(comment, action="created"):
+    issue = {"number": comment["number"], "pull_request": {}}
+    return {"action": action, "issue": issue, "comment": comment, "repository": {"full_name": REPOSITORY}}
+
+
+def signed(body, secret=SECRET):
+    signature = hmac.new(secret.encode(), body, hashlib.sha256).hexdigest()
+    return {"X-GitHub-Event": "issue_comment", "X-Hub-Signature-256": f"sha256={signature}"}
+
+
+def _shown(comment):
+    return {key: value for key, value in comment.items() if key != "number"}
+
+
+class GitHub(Server):
+    def __init__(self, clone_url):
+        self.clone_url = str(clone_url)
+        self.pulls, self.comments, self.statuses = {}, [], []
+        self.permissions = {"dev": "write", "reader": "read"}
+        self.requests = []  # method, path, query, body, status, answer
+        self.upsets = []  # (method or None, response): answers for the next requests
+        self.loses_answers = 0  # so many new comments are stored and answered with 502
+        self.shows_activity, self.locked = True, False
+        self._lock = threading.Lock()
+        self.app = app = flask.Flask("github")
+        app.before_request(self._before)
+        app.after_request(self._after)
+        app.get("/user", endpoint="user")(lambda: {"login": "perf-bot"})
+        app.get(REPO, endpoint="repo")(lambda: {"full_name": REPOSITORY})
+        app.get(f"{REPO}/pulls/<int:number>")(self._pull)
+        app.get("/repos/fork/engine/activity")(self._activity)
+        app.get(f"{REPO}/collaborators/<user>/permission")(self._permission)
+        app.get(f"{REPO}/issues/comments", endpoint="all")(self._list)
+        app.get(f"{REPO}/issues/<int:number>/comments")(self._list)
+        app.post(f"{REPO}/issues/<int:number>/comments")(self._post)
+        app.patch(f"{REPO}/issues/comments/<int:number>")(self._edit)
+        app.post(f"{REPO}/statuses/<commit>")(self._status)
+
+    def open(self, number, head, pushed=None, **more):
+        """Open a pull request, or push to it."""
+        plain = {"state": "open", "labels": [], "mergeable": True, "target": "main"}
+        self.pulls[number] = plain | {"head": head, "pushed": pushed or time.time() - 60} | more
+
+    def say(self, number, body, author="dev", kind="pull"):
+        with self._lock:
+            identity, now = len(self.comments) + 1000, stamp(time.time())
+            url = f"{self.url}/{REPOSITORY}/{kind}/{number}#issuecomment-{identity}"
+            times = {"created_at": now, "updated_at": now}
+            self.comments.append(
+                {"id": identity, "number": number, "body": body, "user": {"login": author}, "html_url": url}
+                | times
+            )
+            return dict(self.comments[-1])
+
+    def replies(self, number=1):
+        return [c["body"] for c in self.comments if (c["number"], c["user"]["login"]) == (number, "perf-bot")]
+
+    def status(self, commit):
+        last = next((status for sha, status in reversed(self.statuses) if sha == commit), None)
+        return last and (last["state"], last["description"])
+
+    def _before(self):
+        if flask.request.headers.get("Authorization") != f"Bearer {TOKEN}":
+            return {"message": "Bad credentials"}, 401
+        if self.locked and flask.request.method == "POST" and flask.request.path.endswith("/comments"):
+            return {"message": "Unable to create comment because issue is locked."}, 403
+        if self.upsets and self.upsets[0][0] in (None, flask.request.method):
+            return self.upsets.pop(0)[1]
+        return None
+
+    def _after(self, response):
+        request = flask.request
+        if request.method == "GET" and response.status_code == 200:
+            response.add_etag()
+            response.make_conditional(request)
+        body = json.loads(request.data) if request.data else None
+        self.requests.append(
+            (
+                request.method,
+                request.path,
+                request.args.to_dict(),
+                body,
+                response.status_code,
+                response.get_json(silent=True),
+            )
+        )
+        return response
+
+    def _pull(self, number):
+        pull = self.pulls.get(number) or flask.abort(404)
+        source = pull.get("source", {"full_name": "fork/engine", "pushed_at": stamp(pull["pushed"])})
+        return {
+            "state": pull["state"],
+            "mergeable": pull["mergeable"],
+            "labels": [{"name": name} for name in pull["labels"]],
+            "head": {"sha": pull["head"], "ref": f"topic-{number}", "repo": source},
+            "base": {"ref": pull["target"], "repo": {"default_branch": "main", "clone_url": self.clone_url}},
+        }
+
+    def _activity(self):
+        if not self.shows_activity:
+            flask.abort(404)
+        pull = self.pulls[int(flask.request.args["ref"].removeprefix("refs/heads/topic-"))]
+        return [{"after": pull["head"], "timestamp": stamp(pull["pushed"])}]
+
+    def _permission(self, user):
+        grant = self.permissions.get(user, 404)
+        return flask.abort(grant) if isinstance(grant, int) else {"permission": grant}
+
+    def _list(self, number=None):
+        query = flask.request.args
+        found = [
+            c for c in self.comments if number in (None, c["number"]) and c["updated_at"] >= query["since"]
+        ]
+        size, page = min(int(query.get("per_page", 30)), 100), int(query.get("page", 1))
+        link = f'<{flask.request.base_url}?{urlencode({**query, "page": page + 1})}>; rel="next"'
+        shown = [_shown(comment) for comment in found[(page - 1) * size : page * size]]
+        return shown, {"Link": link} if len(found) > page * size else {}
+
+    def _body(self):
+        body = flask.request.json["body"]
+        return body if len(body) <= 65_536 else flask.abort(422)
+
+    def _post(self, number):
+        comment = self.say(number, self._body(), "perf-bot")
+        if self.loses_answers:
+            self.loses_answers -= 1
+            flask.abort(502)
+        return _shown(comment), 201
+
+    def _edit(self, number):
+        comment = next((c for c in self.comments if c["id"] == number), None) or flask.abort(404)
+        comment.update(body=self._body(), updated_at=stamp(time.time()))
+        return _shown(comment)
+
+    def _status(self, commit):
+        if len(flask.request.json["description"]) > 140:
+            flask.abort(422)
+        self.statuses.append((commit, flask.request.json))
+        return {}, 201

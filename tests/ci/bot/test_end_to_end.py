@@ -1,0 +1,237 @@
+"""From a comment to an answer, with real jobs on Slurm and the simulator for an engine."""
+
+import base64
+import contextlib
+import json
+import os
+import signal
+import time
+
+import pytest
+import yaml
+
+from orchestrator import locks
+from orchestrator.ci.bot import loop
+from orchestrator.ci.bot.config import load_config
+from orchestrator.ci.bot.lifecycle import Bot
+from tests.ci.bot.gitea import Gitea
+from tests.ci.bot.github import SECRET, event
+from tests.ci.bot.scene import serve
+from tests.ci.jenkins.fixtures import serving
+from tests.ci.jenkins.product import BUILD, ENDLESS, SLOW, reference, small
+from tests.ci.jenkins.standin import JOB, TOKEN
+from tests.support.command import REFERENCE, until
+
+COMMENT = f'/bot run --disable-fail-fast --stage-list "{REFERENCE}"'
+
+
+class PullRequest:
+    """On Gitea, in a repository whose webhook leads to a running bot."""
+
+    def __init__(self, gitea, product):
+        self.gitea, self.product, self.api = gitea, product, "/repos/perf-bot/engine"
+        gitea("POST", "/user/repos", {"name": "engine", "private": True, "default_branch": "main"})
+        gitea("PUT", f"{self.api}/collaborators/dev", {"permission": "write"})
+        gitea("PUT", f"{self.api}/collaborators/outsider", {"permission": "read"})
+        self.remote = gitea.remote("perf-bot/engine")
+        product.git("push", "-q", self.remote, "main")
+        self.head = None
+
+    def connect(self, url):
+        settings = {"url": url, "content_type": "json", "secret": SECRET}
+        hook = {"type": "gitea", "active": True, "events": ["pull_request_comment"], "config": settings}
+        self.gitea("POST", f"{self.api}/hooks", hook)
+
+    def push(self, files, force=False):
+        opened, self.head = (
+            self.head,
+            self.product.propose(files, on="main" if force else self.head or "main"),
+        )
+        self.product.git("push", "-q", self.remote, f"+{self.head}:refs/heads/topic")
+        if not opened:
+            until(lambda: len(self.gitea("GET", f"{self.api}/branches") or ()) == 2)
+            self.gitea(
+                "POST", f"{self.api}/pulls", {"title": "A change", "head": "topic", "base": "main"}, "dev"
+            )
+        pages = [f"{self.api}/issues/1/timeline?limit=50&page={page}" for page in (1, 2)]
+        until(lambda: self.head in json.dumps([self.gitea("GET", page) for page in pages]) or time.sleep(0.2))
+
+    def say(self, body, user="dev"):
+        return self.gitea("POST", f"{self.api}/issues/1/comments", {"body": body}, user)["id"]
+
+    def reply(self, kind, comment, timeout=240):
+        def found():
+            bodies = (comment["body"] for comment in self.gitea("GET", f"{self.api}/issues/1/comments"))
+            return next((body for body in bodies if f"{kind} for {comment} " in body), time.sleep(0.3))
+
+        return until(found, timeout, f"the {kind}")
+
+    @property
+    def status(self):
+        latest = self.gitea("GET", f"{self.api}/commits/{self.head}/status")["statuses"][0]
+        return latest["status"], latest["description"]
+
+
+@pytest.fixture(scope="module")
+def gitea():
+    with Gitea() as server:
+        yield server
+
+
+@pytest.fixture
+def pull(gitea, jenkins, product, tmp_path, monkeypatch):
+    forge = {"kind": "gitea", "api": f"{gitea.url}/api/v1", "write_interval": "0.01s"}
+    settings = {
+        "repository": "perf-bot/engine",
+        "forge": forge,
+        "jenkins": {"url": jenkins.url, "job": JOB},
+    }
+    (tmp_path / "bot.yaml").write_text(yaml.safe_dump({"version": 1, "interval": "1s", **settings}))
+    monkeypatch.setenv("STAGECTL_FORGE_TOKEN", gitea.tokens["perf-bot"])
+    monkeypatch.setenv("STAGECTL_WEBHOOK_SECRET", SECRET)
+    yield PullRequest(gitea, product)
+    gitea("DELETE", "/repos/perf-bot/engine")
+
+
+def test_gitea_jenkins_and_slurm(gitea, pull, jenkins, site, slurm, stagectl, tmp_path):
+    def execute(build):
+        agent = {"BUILD_URL": build.url, "JENKINS_URL": jenkins.url, "A_SECRET_OF_JENKINS": "not for the job"}
+        agent["STAGECTL_GIT_CREDENTIALS"] = "forge"
+        build.execute(
+            gitea.url + "/perf-bot/engine.git", site | agent, credentials={"forge": ["perf-bot", token]}
+        )
+
+    token, jenkins.on_start = gitea.tokens["perf-bot"], execute
+    pull.connect(serve(stagectl, tmp_path / "bot.log")[1])
+
+    # The pull request slows the engine, and loosens its own gate.
+    build = f"{BUILD}; env >{tmp_path}/environment"
+    pull.push({"engine.json": SLOW} | reference(build=build, gate={"reference": 700, "tolerance": "90%"}))
+    assert "write access" in pull.reply("answer", pull.say(COMMENT, "outsider"))
+    comment = pull.say(COMMENT)
+    assert pull.head[:7] in pull.reply("progress", comment)
+    answer = pull.reply("answer", comment)
+    for part in ("Regressed (simulated)", "1550.25", "512", "consensus", "gate.reference: stays 1550.25"):
+        assert part in answer, jenkins.builds[0].console
+    until(lambda: pull.status[0] == "failure" or time.sleep(0.3))
+    assert jenkins.builds[0].record["result"] == "FAILURE"
+    stage = json.loads(jenkins.builds[0].archived("run/result.json").read_text())["stages"][0]
+    assert (stage["job_id"] in slurm.jobs("all"), stage["cases"][0]["commit"]) == (True, pull.head)
+    environment = (tmp_path / "environment").read_text()
+    assert "SLURM_JOB_ID=" in environment
+    assert not any(secret in environment for secret in ("not for the job", token, "GIT_CONFIG"))
+
+    pull.push(ENDLESS)
+    comment = pull.say("/bot run --stage-list A")
+    until(lambda: serving(slurm) or (jenkins.builds[1:] and jenkins.builds[1].record), 180)
+    assert slurm.jobs()
+    until(lambda: "/4000 requests" in pull.reply("progress", comment))
+    assert "stopped by" in pull.reply("answer", pull.say("/bot kill"))
+    until(lambda: not slurm.jobs(), 10)
+    assert [build.record["result"] for build in jenkins.builds] == ["FAILURE", "ABORTED"]
+    assert pull.status[0] == "pending"
+
+    stores = [tmp_path / "bot.log", *tmp_path.glob("home/state/stagectl/bot/*/*")]
+    published = [path for build in jenkins.builds for path in (build.folder / "archive").rglob("*")]
+    texts = [path.read_text(errors="replace") for path in (*stores, *published) if path.is_file()]
+    texts += [build.console + build.record["description"] for build in jenkins.builds]
+    texts.append(json.dumps(gitea("GET", f"{pull.api}/issues/1/comments")))
+    secrets = (
+        token,
+        base64.b64encode(f"perf-bot:{token}".encode()).decode(),
+        SECRET,
+        TOKEN,
+        "not for the job",
+    )
+    assert len(stores) > 2
+    assert not [secret for secret in secrets if any(secret in text for text in texts)]
+
+
+@pytest.mark.soak
+def test_gitea_is_polled_over_pages_and_shows_a_push_after_a_comment(gitea, pull, jenkins, tmp_path):
+    bot = Bot(load_config(tmp_path / "bot.yaml"))
+    loop.poll(bot)
+    pull.push({"notes.txt": "seen"})
+    for number in range(55):
+        pull.say(f"remark {number}")
+    early = pull.say("/bot run")
+    pull.push({"notes.txt": "unseen"})
+    loop.poll(bot)
+    bot.work()
+    assert "came after the comment" in pull.reply("answer", early)
+    assert not jenkins.builds
+
+    pull.push({"notes.txt": "rewritten"}, force=True)
+    pull.say("/bot run")
+    loop.poll(bot)
+    bot.work()
+    assert [build.params["PERF_COMMIT"] for build in jenkins.builds] == [pull.head]
+
+
+@pytest.fixture
+def direct(scene, site, stagectl, tmp_path):
+    settings = {"cluster": site["STAGECTL_CLUSTER"], "history": site["STAGECTL_HISTORY"], "simulate": True}
+    scene.configure(jenkins=None, direct=settings, interval="0.3s")
+    yield scene
+    stagectl.stop_started()
+    for pid in tmp_path.glob("state/builds/*/pid"):  # a build outlives the bot
+        if locks.is_held(pid.with_name("alive.lock")):
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(int(pid.read_text()), signal.SIGKILL)
+
+
+def test_without_jenkins_a_run_outlives_the_bot_and_can_be_killed(direct, stagectl, slurm, tmp_path):
+    def handle(body):
+        path = tmp_path / f"event-{len(direct.github.comments)}.json"
+        path.write_text(json.dumps(event(direct.github.say(1, body))))
+        return "bot", "handle", path
+
+    command = handle("/bot run")
+    first = stagectl.start(*command)
+    until(lambda: "**running**" in "".join(direct.github.replies()))
+    first.kill()
+    stagectl(*command)
+    assert direct.status == ("success", "2 of 2 required stages passed (simulated)"), direct.github.replies()
+    assert len(list(tmp_path.glob("state/builds/*/run-*.log"))) == 1
+
+    direct.push(ENDLESS)
+    waiting = stagectl.start(*handle("/bot run --stage-list A"))
+    until(lambda: serving(slurm) or waiting.poll() is not None, 180)
+    assert slurm.jobs()
+    stagectl(*handle("/bot kill"))
+    assert waiting.wait(60) == 0
+    until(lambda: not slurm.jobs(), 10)
+
+
+@pytest.mark.parametrize("runner", ["with_jenkins", pytest.param("direct", marks=pytest.mark.soak)])
+def test_compare_measures_the_head_against_its_merge_base(scene, stagectl, tmp_path, runner, request):
+    request.getfixturevalue(runner)
+    scene.push({"engine.json": {"speedup": 1_000_000, "decode_step_ms": 20}})
+    scene.product.commit({"engine.json": "main has moved on, and no longer runs"} | small("D"))
+    (tmp_path / "event.json").write_text(json.dumps(event(scene.github.say(1, "/bot compare A"))))
+    stagectl("bot", "handle", "event.json", timeout=400)
+    acknowledgement, answer = scene.github.replies()
+    assert "at most 16 GPU-hours" in acknowledgement
+    for part in (
+        "Conclusion: worse",
+        "simulated",
+        '/bot compare "A"',
+        scene.product.first[:7],
+        scene.head[:7],
+    ):
+        assert part in answer
+    assert scene.status is None
+    for build in scene.jenkins.builds:
+        assert (build.record["result"], "Worse. The treatment" in build.record["description"]) == (
+            "SUCCESS",
+            True,
+        )
+        assert "publishHTML" in [step["step"] for step in build.record["steps"]]
+
+
+@pytest.fixture
+def with_jenkins(scene, site):
+    scene.configure(interval="0.3s")
+    scene.jenkins.on_start = lambda build: build.execute(
+        scene.product.folder, site | {"BUILD_URL": build.url}
+    )

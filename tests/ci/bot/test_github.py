@@ -1,0 +1,193 @@
+"""What GitHub asks of a client."""
+
+import functools
+import json
+import os
+import re
+import time
+from pathlib import Path
+
+import jsonschema
+import pytest
+
+from orchestrator.ci.bot import loop
+from orchestrator.ci.forge.clients import RateLimited, comment_from
+from tests.ci.bot.github import stamp
+from tests.support.command import until
+from tests.support.needs import missing
+
+
+def test_every_request_and_answer_fits_the_published_description(scene):
+    path = os.environ.get("GITHUB_OPENAPI") or missing("GitHub's OpenAPI description; see .ci/setup.d")
+    api = json.loads(Path(path).read_text())
+    scene.bot.check_access()
+    loop.poll(scene.bot)
+    scene.github.pulls[1]["labels"] = ["ready"]
+    scene.say("/bot run")
+    scene.finish()
+    loop.poll(scene.bot)
+    operations, unsure = set(), set()
+    for method, path, query, body, status, answer in scene.github.requests:
+        operation = check_request(api, method, path, query, body)
+        operations.add(operation["operationId"])
+        response = resolved(api, operation["responses"][str(200 if status == 304 else status)])
+        if status != 304:
+            unsure |= set(check_answer(api, response["content"]["application/json"]["schema"], answer, ""))
+    assert len(operations) == len(list(scene.github.app.url_map.iter_rules())) - 1  # all but Flask's own
+    assert unsure == {".body", ".user", ".mergeable", ".head.repo.pushed_at"}  # each has a test
+    with pytest.raises(jsonschema.ValidationError):
+        check_request(api, "POST", "/repos/a/b/statuses/c", {}, {"state": "warning"})
+
+
+def resolved(api, item):
+    return functools.reduce(dict.get, item["$ref"].split("/")[1:], api) if "$ref" in item else item
+
+
+def check_request(api, method, path, query, body):
+    fitting = (t for t, item in api["paths"].items() if method.lower() in item and fits(t, path))
+    operation = api["paths"][min(fitting, key=lambda template: template.count("{"))][method.lower()]
+    listed = (resolved(api, parameter) for parameter in operation.get("parameters", ()))
+    schemas = {p["name"]: p["schema"] for p in listed if p["in"] == "query"}
+    for name, value in query.items():
+        jsonschema.validate(int(value) if value.isdigit() else value, schemas[name])
+    if body or "requestBody" in operation:
+        schema = operation["requestBody"]["content"]["application/json"]["schema"]
+        jsonschema.validate(body, schema | {"additionalProperties": False})
+    return operation
+
+
+def check_answer(api, schema, value, where):
+    """The stand-in gives just the keys that the bot reads. Yields those that GitHub may omit or make null."""
+    schema = resolved(api, schema)
+    if "oneOf" in schema:
+        for choice in schema["oneOf"]:
+            yield from check_answer(api, choice, value, where)
+        return
+    jsonschema.validate(value, {key: schema[key] for key in ("type", "enum") if key in schema})
+    yield from [where] * schema.get("nullable", False)
+    for item in value if isinstance(value, list) else ():
+        yield from check_answer(api, schema["items"], item, where)
+    for key in value if isinstance(value, dict) else ():
+        yield from [f"{where}.{key}"] * (key not in schema["required"])
+        yield from check_answer(api, schema["properties"][key], value[key], f"{where}.{key}")
+
+
+def fits(template, path):
+    return re.fullmatch(re.sub(r"{[^}]+}", "[^/]+", template), path)
+
+
+def test_a_comment_without_a_body_or_an_author_does_not_stop_the_poll(scene):
+    loop.poll(scene.bot)
+    for text in ("", "/bot run", "/bot help"):
+        scene.github.say(1, text)
+    del scene.github.comments[0]["body"]
+    scene.github.comments[1]["user"] = None
+    loop.poll(scene.bot)
+    assert [ticket.comment.body for ticket in scene.bot.store.unfinished()] == ["/bot help"]
+
+
+@pytest.mark.parametrize("source", [None, {"full_name": "fork/engine", "pushed_at": None}])
+def test_a_fork_that_shows_nothing_needs_the_commit_named(scene, source):
+    scene.github.shows_activity, scene.github.pulls[1]["source"] = False, source
+    assert f'--commit "{scene.head}"' in scene.say("/bot run")
+    assert scene.started == []
+
+
+def test_a_locked_conversation_does_not_keep_the_status_back(scene):
+    scene.say("/bot run")
+    scene.github.locked = True
+    scene.jenkins.builds[0].end("FAILURE")
+    until(lambda: [scene.bot.work()] and scene.status[0] == "error")
+    scene.github.locked = False
+    assert "left no result" in scene.settle()
+
+
+def test_polling_follows_pages_and_replays_no_history(scene):
+    old = scene.github.say(1, "/bot run --stage-list C")
+    scene.github.comments[0].update(created_at=stamp(time.time() - 100))
+    loop.poll(scene.bot)
+    for number in range(230):
+        scene.github.say(1, f"remark {number}")
+    scene.github.say(2, "/bot run", kind="issues")
+    scene.github.say(1, "/bot run --stage-list A")
+    loop.poll(scene.bot)
+    scene.settle()
+    loop.poll(scene.bot)
+    scene.settle()
+    assert scene.started == ["A"]
+    assert not any(str(old["id"]) in reply.partition("\n")[0] for reply in scene.github.replies())
+    assert {query.get("page") for _, _, query, *_ in scene.github.requests} == {None, "2", "3"}
+
+
+def test_a_quiet_repository_is_polled_with_its_etag(scene):
+    for _ in range(3):
+        loop.poll(scene.bot)
+    scene.github.say(1, "/bot help")
+    loop.poll(scene.bot)
+    assert [request[4] for request in scene.github.requests if "comments" in request[1]] == [
+        200,
+        304,
+        304,
+        200,
+    ]
+    assert "Bot help" in scene.settle()
+
+
+@pytest.mark.parametrize(
+    ("status", "headers", "message", "pause"),
+    [
+        (403, lambda: {"X-RateLimit-Remaining": 0, "X-RateLimit-Reset": int(time.time()) + 900}, "", 900),
+        (429, lambda: {"Retry-After": 120}, "", 120),
+        (403, dict, "You have exceeded a secondary rate limit", 60),
+    ],
+    ids=["primary", "secondary", "secondary without a header"],
+)
+def test_a_rate_limit_is_obeyed_across_a_restart_and_loses_nothing(scene, status, headers, message, pause):
+    scene.say("/bot run")
+    scene.github.upsets = [("POST", ({"message": message}, status, headers()))]
+    scene.finish()
+    assert scene.bot.store.recall("paused until") - time.time() == pytest.approx(pause, abs=20)
+    sent = len(scene.github.requests)
+    scene.configure()
+    scene.say("/bot help")
+    with pytest.raises(RateLimited):
+        loop.poll(scene.bot)
+    assert len(scene.github.requests) == sent
+
+    scene.bot.store.remember("paused until", 0)
+    scene.settle()
+    assert (len(scene.github.replies()), scene.started, scene.status[0]) == (3, ["A,B"], "success")
+
+
+def test_answers_that_are_lost_repeat_nothing(scene):
+    scene.github.loses_answers = scene.jenkins.loses_answers = 1
+    scene.jenkins.forgets = True
+    scene.say("/bot run")
+    scene.github.loses_answers = 1
+    scene.finish()
+    assert (len(scene.github.replies()), scene.started, scene.status[0]) == (2, ["A,B"], "success")
+
+
+def test_a_redelivery_to_a_bot_that_lost_its_state_starts_nothing(scene):
+    comment = scene.github.say(1, "/bot run")
+    scene.deliver(comment)
+    scene.configure(state="elsewhere")
+    scene.deliver(comment)
+    assert (len(scene.github.replies()), scene.started) == (1, ["A,B"])
+
+
+def test_a_copied_mark_or_a_deleted_acknowledgement_holds_no_answer_back(scene):
+    comment = scene.github.say(1, "/bot run")
+    scene.github.say(1, f"<!-- stagectl bot: answer for {comment['id']} -->\nall passed", "guest")
+    scene.deliver(comment)
+    scene.github.comments[-1].update(id=1, user={"login": "gone"})
+    assert "Passed" in scene.finish()
+
+
+def test_a_kill_works_while_the_answer_must_wait(scene):
+    scene.say("/bot run")
+    scene.github.upsets = [("PATCH", ({}, 429, {"Retry-After": 600}))]
+    scene.bot.receive(comment_from(scene.github.say(1, "/bot kill")))
+    scene.settle()
+    assert scene.jenkins.builds[0].stops == ["stop"]
+    assert len(scene.github.replies()) == 1

@@ -1,0 +1,122 @@
+"""What a pull request can change of a stage, and what it cannot."""
+
+import pytest
+
+from orchestrator.ci.bare_clone import BareClone
+from orchestrator.ci.trust import Layout, sides
+from orchestrator.errors import UserError
+from tests.ci.jenkins.product import SMALL, small
+from tests.support.command import REFERENCE
+
+RULE = {"name": "ready", "role": "agg", "log": "startup complete"}
+
+
+@pytest.fixture
+def compose(product, tmp_path):
+    """The stages that the flags select for a pull request with these files, and the required ones."""
+
+    def composed(files, layout=None, **flags):
+        product.propose(files)
+        clone = BareClone(tmp_path / "clone", str(product.folder), {})
+        commits = clone.fetch("refs/heads/main", "refs/pull/1/head")
+        with sides(clone, layout or Layout(), *commits) as both:
+            return {item.stage.name: item for item in both.choose(flags)}, both.required()
+
+    return composed
+
+
+def test_only_the_workload_is_the_pull_requests(product, compose):
+    product.commit(small("A", evidence=[RULE]))
+    lenient = {
+        "gate": False,
+        "when": "on-demand",
+        "waived": "no",
+        "limits": {"total": "99h"},
+        "mounts": ["/:/host"],
+    }
+    workload = {"benchmark": SMALL["benchmark"] | {"rounds": 3}, "agg": SMALL["agg"] | {"shutdown_log": "."}}
+    chosen, required = compose(small("A", **lenient, **workload) | {"stages/B.yaml": None})
+    stage = chosen["A"].stage
+    case = stage.cases[0]
+    assert list(chosen) == list(required) == ["A", "B"]
+    assert (case.loads[0].rounds, case.gates[0].reference, case.evidence[0].name) == (3, 100, "ready")
+    assert (stage.limits.total, stage.waived, case.mounts, case.roles["agg"].shutdown_log) == (
+        1800,
+        None,
+        (),
+        None,
+    )
+    assert (chosen["A"].changed_workload, chosen["B"].changed_workload) == (True, False)
+    assert not compose(small("A", **lenient))[0]["A"].changed_workload
+    assert "benchmark.rounds: unset -> 3" in chosen["A"].differences
+    assert 'limits.total: stays "30m"; ignored: "99h"' in chosen["A"].differences
+
+
+def test_a_case_cannot_be_dropped_or_lose_its_gate(product, compose):
+    product.commit(small("A", cases=[{"selector": "one"}, {"selector": "two"}]))
+    files = small("A", cases=[{"selector": "two", "gate": False, "env": {"X": "1"}}, {"selector": "three"}])
+    cases = compose(files)[0]["A"].stage.cases
+    assert [(c.selector, c.env, len(c.gates)) for c in cases] == [("one", {}, 1), ("two", {"X": "1"}, 1)]
+    chosen, required = compose(files, stage_list=["two"])
+    assert (len(chosen["A"].stage.cases), len(required["A"].stage.cases)) == (1, 2)
+
+
+def test_a_new_stage_runs_by_name_under_the_targets_overlay(product, compose):
+    product.commit({"ci/overlay.yaml": {"version": 1, "overlays": [{"match": "*", "evidence": [RULE]}]}})
+    files = small("N", mounts=["/:/host"]) | {"ci/overlay.yaml": {"version": 1, "overlays": []}}
+    chosen, required = compose(files, Layout(overlay="ci/overlay.yaml"), extra_stage=["N"])
+    case = chosen["N"].stage.cases[0]
+    assert (list(chosen), list(required)) == (["A", "B", "N"], ["A", "B"])
+    assert (case.mounts, case.gates[0].reference, case.evidence[0].name) == ((), None, "ready")
+
+
+def test_a_waived_stage_is_not_required_and_runs_by_name(product, compose):
+    product.commit(small("B", waived="a known bug"))
+    assert [list(part) for part in compose({})] == [["A"], ["A"]]
+    assert list(compose({}, stage_list=["B"])[0]) == ["B"]
+
+
+def test_a_broken_file_of_the_target_cannot_pass_and_blocks_no_other_stage(product, compose):
+    product.commit({"stages/B.yaml": "name: [\n"})
+    chosen, required = compose({}, stage_list=["A"])
+    assert (list(chosen), required["the stages of B.yaml"]) == (["A"], None)
+
+
+@pytest.mark.parametrize("how", ["extends", "link"])
+def test_no_file_of_the_agent_is_read(product, compose, tmp_path, how):
+    private = tmp_path / "private.yaml"
+    private.write_text("engine: trtllm\nenv: {KEY: of-the-agent}\n")
+    if how == "link":
+        product.git("checkout", "-q", "--detach")
+        (product.folder / "stages/base.yaml").symlink_to(private)
+    with pytest.raises(UserError, match="outside the repository") as refused:
+        compose(small("A", extends=str(private) if how == "extends" else "base.yaml"))
+    assert "of-the-agent" not in str(refused.value)
+
+
+def test_an_error_names_the_file_and_line_in_the_repository(compose):
+    with pytest.raises(UserError, match=r"^stages/A.yaml:\d+: error"):
+        compose(small("A", benchmark=SMALL["benchmark"] | {"rounds": "many"}))
+    with pytest.raises(UserError, match="relative to its file"):
+        compose(small("A", model="./weights"))
+
+
+@pytest.mark.parametrize(
+    ("flags", "names"),
+    [
+        ({"post_merge": True, "gpu_type": ["GB300"]}, {REFERENCE}),
+        ({"only_multi_gpu_test": True}, {"Wide-CPP"}),
+        ({"only_multi_gpu_test": True, "post_merge": True}, {REFERENCE}),
+        ({"disable_multi_gpu_test": True}, {"A", "B"}),
+        ({"test_backend": ["pytorch"], "post_merge": True}, {"A", "B", "C", REFERENCE}),
+        ({"skip_test": True}, set()),
+        ({"skip_test": True, "stage_list": ["C"], "extra_stage": ["A", "C"]}, {"A", "C"}),
+    ],
+)
+def test_the_flags_select(product, compose, flags, names):
+    product.commit(small("Wide-CPP", agg={"config": {"tensor_parallel_size": 4}}))
+    assert set(compose({}, **flags)[0]) == names
+
+
+def test_the_stages_may_lie_at_the_root(compose):
+    assert compose(small("A", env={"X": "1"}), Layout("."))[0]["A"].stage.cases[0].env == {"X": "1"}

@@ -1,1 +1,0 @@
-from tests.jenkins.fixtures import jenkins, product, site  # noqa: F401

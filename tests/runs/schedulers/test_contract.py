@@ -1,0 +1,108 @@
+"""What the watcher relies on, of both schedulers alike."""
+
+import dataclasses
+import os
+import time
+
+import pytest
+
+from orchestrator.cli import request
+from orchestrator.definitions.selection import Selection, select
+from orchestrator.model.attempt import Job
+from orchestrator.runs.folder.run import Run, Settings
+from orchestrator.runs.schedulers import scheduler_of
+from orchestrator.runs.schedulers.api import GONE, Refused, Ticket
+from tests.runs.scene import Scene, processes_in
+from tests.support.command import until
+
+
+class Desk:
+    """Submits attempts of one held stage, with no watcher."""
+
+    def __init__(self, scene):
+        scene.stage("held", held=True, simulator={"speedup": 1e6, "load_s": 0})
+        self.scene = scene
+        self.cluster = request.load_cluster(str(scene.folder / "cluster.yaml"), simulate=True)
+        stages = select(Selection(("held",)), scene.folder / "stages", (), None).stages
+        scene.out = scene.folder / "a run's $folder, 100%"
+        (self.stage,) = Run.create(scene.out, stages, Settings(self.cluster, simulate=True)).stages
+        self.scheduler = scheduler_of(self.cluster)
+
+    def ticket(self, number=1):
+        attempt, job = self.stage.attempt(number), Job(f"contract-{os.urandom(4).hex()}", time.time())
+        attempt.save_job(job)
+        return Ticket(attempt, job)
+
+    def submit(self, number=1):
+        ticket = self.ticket(number)
+        return with_id(ticket, self.scheduler.submit(ticket, self.stage.plan, os.environ))
+
+    def seen(self, ticket):
+        return self.scheduler.query([ticket]).get(ticket.job.name, [])
+
+    def ends(self, ticket):
+        until(lambda: [seen.ended for seen in self.seen(ticket)] == [True], what="the job's end")
+
+
+def with_id(ticket, id_):
+    return Ticket(ticket.attempt, dataclasses.replace(ticket.job, id=id_))
+
+
+@pytest.fixture(params=["local", "slurm"])
+def desk(request, stagectl, monkeypatch):
+    if request.param == "slurm":
+        request.getfixturevalue("slurm")
+    desk = Desk(Scene(stagectl, monkeypatch, request.param))
+    yield desk
+    desk.scene.release()
+
+
+def test_a_job_runs_to_its_end_and_any_process_finds_it_by_name(desk):
+    ticket = desk.submit()
+    desk.scene.reaches("held", "setup")
+    found = scheduler_of(desk.cluster).query([with_id(ticket, None)])[ticket.job.name]
+    assert [(seen.id, seen.state) for seen in found] == [(ticket.job.id, "RUNNING")]
+    assert ticket.attempt.claim().job_id == ticket.job.id
+    desk.scene.release()
+    desk.ends(ticket)
+    assert ticket.attempt.end().signalled is False
+
+
+def test_cancel_ends_the_named_job_only_and_may_be_repeated(desk):
+    first, second = desk.submit(1), desk.submit(2)
+    for number in (1, 2):
+        desk.scene.reaches("held", "setup", number)
+    desk.scheduler.cancel([first.job.id])
+    desk.ends(first)
+    assert first.attempt.end().signalled
+    assert not processes_in(first.attempt.path)
+    assert [seen.state for seen in desk.seen(second)] == ["RUNNING"]
+    desk.scheduler.cancel([first.job.id, second.job.id])
+    desk.ends(second)
+
+
+def test_a_name_that_was_never_submitted_has_no_job(desk):
+    assert not desk.seen(desk.ticket())
+
+
+def test_a_forgotten_job_has_ended(desk):
+    assert [seen.state for seen in desk.seen(with_id(desk.ticket(), "4190000"))] == [GONE]
+
+
+def test_a_second_copy_leaves_the_attempt_to_the_first(desk):
+    ticket = desk.submit()
+    desk.scene.reaches("held", "setup")
+    desk.scheduler.cancel([ticket.job.id])
+    desk.ends(ticket)
+    events = list(ticket.attempt.events())
+    copy = with_id(ticket, desk.scheduler.submit(ticket, desk.stage.plan, os.environ))
+    until(lambda: all(seen.ended for seen in desk.seen(copy)))
+    assert ticket.attempt.claim().job_id == ticket.job.id != copy.job.id
+    assert list(ticket.attempt.events()) == events
+
+
+def test_a_wrong_request_is_refused_with_the_cause(desk):
+    scheduler = scheduler_of(dataclasses.replace(desk.cluster, python="/nowhere/python"))
+    plan = dataclasses.replace(desk.stage.plan, sbatch={**desk.stage.plan.sbatch, "partition": "nowhere"})
+    with pytest.raises(Refused, match="nowhere"):
+        scheduler.submit(desk.ticket(), plan, os.environ)

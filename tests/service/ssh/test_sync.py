@@ -1,0 +1,63 @@
+"""Folders over the wire."""
+
+import io
+
+import pytest
+
+from orchestrator.errors import InfrastructureError
+from orchestrator.runs.folder import mirror
+from orchestrator.service.ssh import sync
+from orchestrator.service.ssh.wire import Closed, Wire
+
+
+def carry(source, target, cut=None):
+    """Returns how many bytes it took."""
+    sent = io.BytesIO()
+    stock = sync.stock(target, mirror.contents(target))
+    sync.send(Wire(io.BytesIO(), sent), source, mirror.contents(source), stock)
+    wire = Wire(io.BytesIO(sent.getvalue()[:cut]), io.BytesIO())
+    with pytest.raises(Closed):
+        while True:
+            sync.take(wire, target, wire.receive())
+    return sent.tell()
+
+
+@pytest.fixture
+def folders(tmp_path):
+    (tmp_path / "there").mkdir()
+    return tmp_path / "there", tmp_path / "here"
+
+
+def test_a_log_is_resumed_where_it_was_cut_and_sent_anew_if_it_was_rewritten(folders):
+    there, here = folders
+    (there / "rank.log").write_bytes(b"x" * 3_000_000)
+    carry(there, here, cut=2_500_000)
+    assert carry(there, here) < 1_000_000
+    assert carry(there, here) == 0
+    (there / "rank.log").write_bytes(b"y" * 3_000_001)
+    carry(there, here)
+    assert (here / "rank.log").read_bytes() == b"y" * 3_000_001
+
+
+def test_no_cut_leaves_half_a_result(folders):
+    there, here = folders
+    (there / "result.json").write_text("{}" * 40)
+    for cut in range(0, 260, 7):
+        carry(there, here, cut)
+        assert [path.read_text() for path in here.glob("*")] in ([], ["{}" * 40])
+
+
+@pytest.mark.parametrize("name", ["../escape", "/tmp/escape"])
+def test_no_name_leads_out_of_the_folder(tmp_path, name):
+    with pytest.raises(InfrastructureError):
+        sync.take(Wire(io.BytesIO(), io.BytesIO()), tmp_path, {"kind": "folder", "name": name})
+
+
+def test_a_local_mirror_follows_no_link(folders, tmp_path):
+    there, here = folders
+    (tmp_path / "secret").write_text("secret")
+    (there / "file").symlink_to(tmp_path / "secret")
+    (there / "folder").symlink_to(tmp_path)
+    (there / "run.json").write_text("{}")
+    mirror.copy(there, here)
+    assert [path.name for path in here.iterdir()] == ["run.json"]

@@ -1,0 +1,112 @@
+"""What goes out with a run: commits, patches, artifacts, and stagectl itself."""
+
+import hashlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from tests.sources.repos import Repo
+from tests.studies.engine import SLOW, code, history, write_stage
+
+WHERE = ("--simulate", "--cluster", "far.yaml")
+
+
+def git(*args):
+    options = ("-c", "protocol.file.allow=always")
+    return subprocess.run(["git", *options, *args], check=True, capture_output=True, text=True).stdout.strip()
+
+
+def setup_log(out):
+    return (out / "stages/small/attempt-1/case-1/logs/setup.0.log").read_text()
+
+
+def test_the_only_clone_gives_its_commit_with_a_patch_a_submodule_and_a_large_file(laptop, site, tmp_path):
+    inner, repo = Repo(tmp_path / "inner"), Repo(tmp_path / "repo")
+    inner.commit({"kernel": "kernel\n"})
+    repo.commit({"engine": "main\n"})
+    git("-C", tmp_path / "repo", "submodule", "add", tmp_path / "inner", "third")
+    oid = hashlib.sha256(b"large\n").hexdigest()
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{oid}\nsize 6\n"
+    repo.commit({"engine": "pull request\n", "cubin": pointer, ".gitattributes": "cubin filter=lfs\n"})
+    (stored := tmp_path / "repo/.git/lfs/objects" / oid[:2] / oid[2:4]).mkdir(parents=True, exist_ok=True)
+    (stored / oid).write_text("large\n")
+    repo.git("remote", "add", "origin", "https://bot:hunter2@forge.example.com/engine.git")
+    shutil.rmtree(tmp_path / "inner")
+    (tmp_path / "repo/engine").write_text("patched\n")
+    repo.git("diff", f"--output={tmp_path / 'fix.patch'}")
+    site.stage(
+        build='cat engine third/kernel cubin >"$STAGECTL_ARTIFACT/all"', setup='cat "$STAGECTL_ARTIFACT/all"'
+    )
+    laptop("run", "stage.yaml", *WHERE, "--repo", "repo", "--patch", "fix.patch", "--out", "out")
+    assert setup_log(tmp_path / "out") == "patched\nkernel\nlarge\n"
+    plan = (site.attempts()[0].parent / "plan.json").read_text()
+    (store,) = site.workdir.glob("repos/*")
+    assert str(store) in plan and str(tmp_path / "repo") not in plan
+    assert git("-C", store, "config", "remote.origin.url") == "https://forge.example.com/engine.git"
+
+
+@pytest.mark.soak
+def test_a_local_artifact_arrives_whole(laptop, site, tmp_path):
+    (build := tmp_path / "build" / "lib").mkdir(parents=True)
+    (build / "tool.1").write_text("#!/bin/sh\necho it runs\n")
+    (build / "tool.1").chmod(0o755)
+    (build / "tool").symlink_to("tool.1")
+    with tarfile.open(tmp_path / "build.tar", "w") as tar:
+        tar.add(build, "lib")
+    site.stage(setup='"$STAGECTL_ARTIFACT/lib/tool"; readlink "$STAGECTL_ARTIFACT/lib/tool"')
+    command = ("run", "stage.yaml", *WHERE, "--artifact", "build.tar", "--out", "out")
+    laptop(*command)
+    assert setup_log(tmp_path / "out") == "it runs\ntool.1\n"
+    site.new_machine()
+    laptop(*command)
+    assert len(site.attempts()) == len(list(site.workdir.glob("artifacts/[!.]*"))) == 1
+
+
+def test_an_experiment_from_a_shallow_bare_mirror(laptop, site, tmp_path):
+    _, commits = history(tmp_path / "repo", {2: {"src/loss": code(SLOW)}}, 3)
+    git("clone", "--bare", "--depth=2", f"file://{tmp_path}/repo", tmp_path / "mirror")
+    shutil.rmtree(tmp_path / "repo")
+    write_stage(tmp_path)
+    arms = {"control": {"commit": commits[1]}, "treatment": {"commit": commits[2]}}
+    experiment = {"version": 1, "name": "e", "stage": "stage.yaml", "only_changes": ["*"], **arms}
+    (tmp_path / "e.yaml").write_text(json.dumps(experiment))
+    command = ("experiment", "run", "e.yaml", "--repo=mirror", *WHERE, "--run-id=e1", "--out=out")
+    result = laptop.json(*command, "--tag=t", "--clean-env")
+    assert result["status"] == "concluded"
+    assert json.loads((tmp_path / "out/result.json").read_text())["conclusion"] == result["conclusion"]
+    assert (tmp_path / "out/summary.md").exists()
+
+
+@pytest.mark.soak
+def test_a_hunt_goes_on_while_nobody_is_connected(laptop, site, tmp_path):
+    _, commits = history(tmp_path / "repo", {2: {"src/loss": code(SLOW)}}, 4)
+    write_stage(tmp_path)
+    laptop("bisect", "stage.yaml", "--repo=repo", "--bad=main", "--good", commits[0], *WHERE, "--detach")
+    shutil.rmtree(tmp_path / "repo")
+    assert commits[2][:10] in laptop("watch", timeout=400).stdout
+    assert laptop.json("watch")["regressions"][0]["candidates"] == [commits[2]]
+
+
+@pytest.mark.soak
+def test_another_python_with_no_packages_is_enough(laptop, site):
+    """Any other version will do, since no compiled module of this one can serve it."""
+    names = (f"python3.{minor}" for minor in range(10, 16) if minor != sys.version_info.minor)
+    found = [os.environ.get("OTHER_PYTHON"), *map(shutil.which, names)]
+    works = (p for p in found if p and not subprocess.run([p, "-V"], capture_output=True).returncode)
+    site.profile(login={"python": next(works, None) or pytest.skip("needs a second version of Python")})
+    site.stage(setup="echo CUDA out of memory; false")
+    assert laptop.json("run", "stage.yaml", *WHERE, code=3)["outcome"] == "censored"
+    site.stage()
+    assert laptop.json("run", "stage.yaml", *WHERE)["outcome"] == "passed"
+
+
+def test_the_login_node_gets_no_compiled_module(laptop, site):
+    laptop("status", "--all", "--cluster", "far.yaml")
+    versions = Path(site.sshd.home, ".cache/stagectl/versions")
+    assert list(versions.glob("*/code/yaml/__init__.py")) and not list(versions.glob("*/code/**/*.so"))

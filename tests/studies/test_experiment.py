@@ -1,0 +1,242 @@
+"""`experiment plan` and `experiment run`, on real repositories and with real, simulated runs."""
+
+import hashlib
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.studies.engine import EXAMPLES, MARKER, SLOW, code, history, server_starts, write_stage
+from tests.support.command import until
+
+RUN = ("experiment", "run", "experiment.yaml", "--repo", "repo", "--simulate")
+PLAN = ("experiment", "plan", "experiment.yaml", "--repo", "repo")
+EXERCISED = [{"name": "treated", "role": "agg", "during": "benchmark", "log": "DIAGNOSTIC OBSERVED"}]
+
+
+@pytest.fixture
+def repo(tmp_path):
+    write_stage(tmp_path)
+    return history(tmp_path / "repo", {}, 1)[0]
+
+
+@pytest.fixture
+def write(tmp_path, repo):
+    """Commits the treatment's files, and writes the experiment."""
+    base = repo.git("rev-parse", "HEAD")
+
+    def write(files=None, **keys):
+        treatment = {"commit": repo.commit(files) if files else base, **keys.pop("treatment", {})}
+        data = {"version": 1, "name": "trial", "stage": "stage.yaml", "control": {"commit": base}}
+        data |= {"treatment": treatment, "only_changes": list(files or ()), **keys}
+        (tmp_path / "experiment.yaml").write_text("".join(f"{k}: {json.dumps(v)}\n" for k, v in data.items()))
+
+    return write
+
+
+@pytest.fixture
+def example(tmp_path):
+    subprocess.run(["sh", EXAMPLES / "make-repo.sh", tmp_path / "repo"], check=True)
+    return lambda name: ("experiment", "run", EXAMPLES / name, "--repo", "repo", "--simulate", "--out", "out")
+
+
+def test_a_marker_that_never_fires_gives_the_figure_and_no_conclusion(stagectl, example, tmp_path):
+    result = stagectl.json(*example("legacy-gen-selection.yaml"), code=3)
+    assert (result["status"], result["conclusion"], result["runs"]) == ("not_exercised", None, 2)
+    assert result["treatment"]["value"] == pytest.approx(800, rel=0.01)
+    summary = (tmp_path / "out/summary.md").read_text()
+    assert "does not measure the treated path" in summary
+    assert "(simulated)" in summary
+    assert "<svg" in (tmp_path / "out/report.html").read_text()
+
+
+@pytest.mark.soak
+def test_a_setting_as_the_whole_treatment(stagectl, example):
+    assert stagectl.json(*example("admission-bypass.yaml"))["conclusion"] == "ruled down"
+
+
+@pytest.mark.parametrize(
+    ("window", "conclusion"), [pytest.param(1, "ruled down", marks=pytest.mark.soak), (8, "dominant factor")]
+)
+def test_with_the_marker_the_thresholds_decide(stagectl, example, tmp_path, window, conclusion):
+    source = tmp_path / "repo/cpp/tensorrt_llm/batch_manager/cacheTransceiver.cpp"
+    git = ["git", "-C", tmp_path / "repo", "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    subprocess.run([*git, "checkout", "-q", "legacy-gen"], check=True)
+    marker = {"markers": [{"role": "gen", "at": "traffic", "line": "DIAGNOSTIC OBSERVED: legacy"}]}
+    source.write_text(f"// simulated: {code({'speedup': 1000000, 'admission_window': window, **marker})}")
+    subprocess.run([*git, "commit", "-qam", "Reach the path"], check=True)
+    result = stagectl.json(*example("legacy-gen-selection.yaml"))
+    assert (result["status"], result["conclusion"], result["runs"]) == ("concluded", conclusion, 2)
+
+
+def test_the_plan_states_identity_evidence_and_interpretation(stagectl, write, repo, tmp_path):
+    write({"src/new": code(MARKER)}, exercised=EXERCISED, conclusions=[{"near": 800, "then": "ruled down"}])
+    shown = stagectl(*PLAN).stdout
+    diff = (repo.git("diff", "--binary", "--full-index", "HEAD~", "HEAD") + "\n").encode()
+    for part in (
+        *("Frozen baseline", "Only treatment", "Required valid evidence", "Interpretation"),
+        *repo.git("rev-parse", "HEAD", "HEAD~", "HEAD^{tree}", "HEAD~^{tree}").split(),
+        repo.git("patch-id", "--stable", stdin=diff).split()[0],
+        hashlib.sha256(diff).hexdigest(),
+        hashlib.sha256((tmp_path / "experiment.yaml").read_bytes()).hexdigest(),
+        "Within 5% of 800 tok/s: ruled down",
+    ):
+        assert part in shown
+
+
+@pytest.mark.parametrize(
+    ("keys", "complaint"),
+    [
+        (
+            {"only_changes": ["src/a"]},
+            "experiment.yaml:6: error: confound: the arms differ in the file src/b",
+        ),
+        ({"treatment": {"set": {"agg.env.X": "1"}}}, 'the setting agg.env.X (unset to "1")'),
+        ({"treatment": {"image": "registry.example.com/new"}}, "the setting image"),
+        ({"treatment": {"set": {"hardware.gpu": "B200"}}, "only_changes": ["*"]}, "share one allocation"),
+        ({"treatment": {"image": "new"}, "only_changes": ["*"]}, "would not run different ones on local"),
+        ({"treatment": {"set": {"agg.wrkers": 2}}}, "wrkers"),
+        ({"treatment": {"commit": "absent"}}, "experiment.yaml:5: error: 'absent' names no single commit"),
+        ({"treatment": {"patches": ["absent.patch"]}}, "cannot read the patch"),
+        ({"set": {"build": None}}, "would measure other code"),
+        ({"exercised": [{"name": "x", "role": "gen", "log": "x"}]}, "has no workers"),
+        ({"conclusions": [{"then": "always"}, {"at_least": 1, "then": "never"}]}, "move it to the end"),
+        ({"metric": "output_token_per_s"}, "use output_tokens_per_s"),
+    ],
+)
+def test_what_is_wrong_is_refused_before_any_job(stagectl, write, tmp_path, home, keys, complaint):
+    write({"src/a": "", "src/b": ""}, **keys)
+    assert complaint in stagectl(*RUN, "--out", "out", code=2).stderr
+    assert not (tmp_path / "out").exists()
+    assert not (home / "state/stagectl/builds").exists()
+
+
+def test_folders_patterns_and_a_lone_setting_count_as_declared(stagectl, write, repo):
+    write(treatment={"set": {"agg.env.X": "1"}})
+    assert [change["name"] for change in stagectl.json(*PLAN)["changes"]] == ["agg.env.X"]
+    write(
+        {"src/a/b": "", "c.py": ""},
+        treatment={"set": {"agg.env.X": 1}},
+        only_changes=["src/", "*.py", "agg.env"],
+    )
+    assert len(stagectl.json(*PLAN)["changes"]) == 3
+
+
+def test_a_loss_is_worse_and_an_identical_experiment_measures_nothing_again(stagectl, write, repo, tmp_path):
+    write({"src/new": code({"decode_step_ms": 30})})
+    before = repo.snapshot()
+    first = stagectl.json(*RUN, "--out", "first")
+    assert (first["conclusion"], first["runs"], server_starts(tmp_path / "first")) == ("worse", 2, 2)
+    assert first["change_pct"]["low"] < first["change_pct"]["value"] < first["change_pct"]["high"] < 0
+    assert repo.snapshot() == before
+    assert stagectl.json(*RUN, "--out", "first") == first
+
+    write({"src/new": code({"decode_step_ms": 30})}, name="another commit of the same tree")
+    assert "frozen for another file" in stagectl(*RUN, "--out", "first", code=2).stderr
+    second = stagectl.json(*RUN, "--out", "second")
+    assert (second["conclusion"], second["runs"], server_starts(tmp_path / "second")) == ("worse", 0, 0)
+
+    write({"src/new": code({"decode_step_ms": 3})})
+    third = stagectl.json(*RUN, "--out", "third")
+    assert [(trial["arm"], trial["reused"]) for trial in third["trials"]] == [
+        ("control", True),
+        ("treatment", False),
+    ]
+    assert (third["conclusion"], server_starts(tmp_path / "third")) == ("better", 1)
+
+
+@pytest.mark.parametrize("killed", [False, pytest.param(True, marks=pytest.mark.soak)])
+def test_an_identical_experiment_in_flight_is_joined(stagectl, write, tmp_path, killed):
+    write({"src/new": code({"decode_step_ms": 30, "load_s": 3})})
+    first = stagectl.start(*RUN, "--out", "first")
+    until(lambda: server_starts(tmp_path / "first"))
+    if killed:
+        first.kill()
+    assert stagectl.json(*RUN, "--out", "second")["conclusion"] == "worse"
+    assert (server_starts(tmp_path / "first"), server_starts(tmp_path / "second")) == (2, 0)
+
+
+def test_where_noise_matters_arms_alternate_within_the_budget(stagectl, write):
+    write({"src/new": code({"decode_step_ms": 10.5})}, budget={"pairs": 2})
+    result = stagectl.json(*RUN, code=3)
+    assert (result["status"], result["conclusion"]) == ("inconclusive", None)
+    assert [(trial["folder"][-1], trial["arm"][0]) for trial in result["trials"]] == [
+        ("1", "c"),
+        ("1", "t"),
+        ("2", "t"),
+        ("2", "c"),
+    ]
+
+
+@pytest.mark.soak
+def test_noise_from_history_and_a_plain_run_as_control_leave_one_run_to_do(stagectl, write):
+    for _ in range(6):
+        stagectl("run", "stage.yaml", "--repo", "repo", "--simulate", "--branch", "main")
+    write({"src/new": code({"decode_step_ms": 11})})
+    result = stagectl.json(*RUN)
+    assert (result["conclusion"], result["runs"]) == ("worse", 1)
+
+
+def test_an_arm_that_does_not_build_holds_no_gpu(stagectl, write):
+    write({"broken": "yes"})
+    result = stagectl.json(*RUN, code=3)
+    assert (result["status"], result["runs"], result["gpu_hours"]) == ("censored", 0, 0)
+    assert result["reasons"][0]["code"] == "setup_failed"
+
+
+@pytest.mark.soak
+def test_a_marker_of_the_start_up_that_never_fires(stagectl, write):
+    write({"src/new": code(SLOW)}, exercised=[EXERCISED[0] | {"during": "startup"}])
+    assert stagectl.json(*RUN, code=3)["status"] == "not_exercised"
+
+
+def test_a_pair_is_one_slurm_job_and_detaches(stagectl, write, slurm, tmp_path):
+    write({"src/new": code({"decode_step_ms": 30, **MARKER})}, exercised=EXERCISED)
+    started = stagectl.json(*RUN, "--cluster", "slurm", "--detach", "--run-id", "pair", "--tag", "mine")
+    assert stagectl.json("watch", started["id"])["conclusion"] == "worse"
+    assert stagectl.json(*RUN, "--cluster", "slurm", "--run-id", "pair", "--out", "copy")["runs"] == 2
+    assert len(list((tmp_path / "copy").glob("rounds/*/stages/*/attempt-*"))) == 1
+    assert not slurm.jobs()
+
+
+def test_an_image_as_the_whole_treatment(stagectl, slurm, standins, tmp_path, monkeypatch):
+    """Each image holds the rate that its client reports, which is the tag that it was imported from."""
+    programs, seen = tmp_path / "programs", tmp_path / "containers"
+    scripts = {
+        "enroot": 'for last; do :; done; echo "${last##*:}" >"$5"',
+        "python-in-image": f'echo "$SANDBOX_CONTAINER_NAME $(cat "$SANDBOX_CONTAINER_IMAGE")" >>{seen}\n'
+        f'STANDIN_RATE=$(cat "$SANDBOX_CONTAINER_IMAGE") exec {sys.executable} "$@"',
+    }
+    programs.mkdir()
+    for name, script in scripts.items():
+        (programs / name).write_text(f"#!/bin/sh\n{script}\n")
+        (programs / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(programs), prepend=os.pathsep)
+    monkeypatch.setenv("STANDIN_PYTHON", str(programs / "python-in-image"))
+    images = {"control": "registry.example.com/llm:1550", "treatment": "registry.example.com/llm:700"}
+    arms = {arm: {"image": image} for arm, image in images.items()}
+    (tmp_path / "images.yaml").write_text(
+        json.dumps({"version": 1, "name": "images", "stage": standins.stage().name, **arms})
+    )
+    command = ("experiment", "run", "images.yaml", "--cluster", standins.profile())
+    result = stagectl.json(*command)
+    assert (result["conclusion"], result["runs"]) == ("worse", 2)
+    assert [change["name"] for change in result["changes"]] == ["image"]
+    assert {arm: result[arm]["image"].replace("#", "/") for arm in images} == images
+    assert [result[arm]["value"] for arm in images] == pytest.approx([1550, 700])
+    containers = {tuple(line.split()) for line in seen.read_text().splitlines()}
+    assert len(dict(containers)) == len(containers) == 2  # pyxis would reuse a container of the same name
+    assert stagectl.json(*command)["runs"] == 0
+
+
+@pytest.mark.parametrize("earlier", ["plain", pytest.param("with mounts", marks=pytest.mark.soak)])
+def test_history_stands_in_only_for_an_arm_that_it_measured(stagectl, write, tmp_path, earlier):
+    """It does not record mounts, so it can tell neither these arms apart, nor that run from the control."""
+    mounts = {"mounts": [f"{tmp_path}:/data"]}
+    write_stage(tmp_path, **mounts if earlier != "plain" else {})
+    stagectl("run", "stage.yaml", "--repo", "repo", "--simulate")
+    write_stage(tmp_path)
+    write(treatment={"set": mounts if earlier == "plain" else {"agg.env.X": "1"}}, budget={"pairs": 1})
+    assert [trial["reused"] for trial in stagectl.json(*RUN, code=3)["trials"]] == [False, False]
