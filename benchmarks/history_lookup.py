@@ -15,7 +15,7 @@ METRIC = "output_tokens_per_s"
 
 def milliseconds(location, name):
     stage = StageResult("stage", "passed", cluster="c")
-    measurement = Measurement(name, 0, Requests(1, 1, 0), {METRIC: 400}, fingerprint="f")
+    measurement = Measurement(name, "load", 0, Requests(1, 1, 0), {METRIC: 400}, fingerprint="f")
     started, used = time.perf_counter(), time.process_time()
     said = service.compare(location, stage, Origin(), measurement, Gate(METRIC), run_id="new")
     assert said.decision == "regressed", said

@@ -27,6 +27,11 @@ def state_home() -> Path:
     return _xdg("XDG_STATE_HOME", ".local/state")
 
 
+def workdir(named: str | None) -> Path:
+    """A cluster's working folder, given its profile's `workdir`."""
+    return Path(named) if named else state_home()
+
+
 def shipped(name: str) -> Path:
     """The `schemas` or `stages` folder, in a wheel or in a checkout."""
     installed = PACKAGE / "shipped" / name

@@ -9,6 +9,7 @@ import click
 
 from orchestrator.cli import options, request, study
 from orchestrator.errors import Exit
+from orchestrator.planning.host import Host
 
 if TYPE_CHECKING:
     from orchestrator.model.stage import Stage
@@ -33,7 +34,7 @@ def plan(file: Path, repo: Path, cluster: str | None, simulate: bool, as_json: b
 
     site = request.load_cluster(cluster, simulate=simulate)
     frozen = design.freeze(*read_experiment(file), repo, study.take_stage_options(given), site)
-    pair = planner.plan(frozen.job(design.ARMS), site, simulate=simulate)
+    pair = planner.plan(frozen.job(design.ARMS), site, Host.here(), simulate=simulate)
     if as_json:
         options.print_json(report.plan_json(frozen, pair))
     else:

@@ -95,7 +95,7 @@ class Request:
 
     def repeat(self, stages: Sequence[Stage]) -> dict[str, str]:
         """For each stage, the command that runs it alone as it runs now."""
-        from orchestrator.runs.environment import command_line
+        from orchestrator.redaction import command_line
 
         source = stages[0].cases[0].source
         values = {"--overlay": self.overlay, "--cluster": self.cluster, "--image": self.image}

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from orchestrator import places
 from orchestrator.cli import options, request, routing
 from orchestrator.errors import Exit, UserError
+from orchestrator.runs.prepare import create
 
 if TYPE_CHECKING:
     from orchestrator.model.stage import Stage
@@ -100,17 +102,16 @@ def start(
     as_json: bool,
 ) -> Exit:
     from orchestrator.cli import watching
-    from orchestrator.planning import locations
     from orchestrator.runs.folder import index, mirror
-    from orchestrator.runs.folder.run import Run, new_id
+    from orchestrator.runs.folder.run import new_id
 
     name = run_id or new_id()
-    folder = out if out and not run_id else locations.workdir(settings.cluster) / "runs" / name
+    folder = out if out and not run_id else places.workdir(settings.cluster.workdir) / "runs" / name
     history = index.checked_history(history)
     if out and run_id:
         mirror.check(out, run_id)
     foreground = None if detach else watching.Foreground(folder)  # from now on, SIGTERM cancels
-    started = Run.create(folder, stages, settings, name)
+    started = create.from_stages(folder, stages, settings, name)
     entry = index.register(index.Entry(started.id, str(started.path), tags, history), settings.cluster)
     options.notice(f"run {started.id}{' (simulated)' * settings.simulate} is in {started.path}")
     try:

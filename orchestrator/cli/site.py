@@ -15,6 +15,9 @@ import click
 from orchestrator import files, places
 from orchestrator.cli import options, request
 from orchestrator.errors import Exit, Problem, UserError
+from orchestrator.planning import planner
+from orchestrator.planning.host import Host
+from orchestrator.runs.prepare import create
 
 if TYPE_CHECKING:
     from orchestrator.model.cluster import Cluster, Login
@@ -122,17 +125,15 @@ def _examine(
 ) -> tuple[list[Check] | None, Path]:
     """No checks if the job was cancelled."""
     from orchestrator.cli import watching
-    from orchestrator.planning import locations
-    from orchestrator.runs.folder.run import Run, Settings, new_id
-    from orchestrator.runs.prepare import preflight
+    from orchestrator.runs.folder.run import Settings, new_id
     from orchestrator.service.site import diagnosis, doctor_job
 
     limits = dataclasses.replace(cluster.limits, retries=0, queue=_seconds(wait))
-    cluster = preflight.as_found(dataclasses.replace(cluster, limits=limits))
+    cluster = planner.as_found(dataclasses.replace(cluster, limits=limits), Host.here())
     plan = doctor_job.plan(cluster, nodes or _nodes(cluster), gpus_per_node, image)
-    folder = locations.workdir(cluster) / "runs" / f"doctor-{new_id()}"
+    folder = places.workdir(cluster.workdir) / "runs" / f"doctor-{new_id()}"
     try:
-        run = Run.of_plans(folder, [plan], Settings(cluster, recorded=False), folder.name)
+        run = create.from_plans(folder, [plan], Settings(cluster, recorded=False), folder.name)
     except OSError as error:
         raise UserError(
             f"{folder} cannot be made: {error.strerror}", "set `workdir` to a folder of yours"

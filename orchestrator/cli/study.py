@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from orchestrator import places
 from orchestrator.cli import options, request
 from orchestrator.errors import Exit, UserError
 from orchestrator.model import formats
@@ -75,12 +76,11 @@ def start(
     as_json: bool,
 ) -> Exit:
     from orchestrator.cli import watching
-    from orchestrator.planning import locations
     from orchestrator.runs.folder import index
     from orchestrator.runs.folder.run import new_id
 
     cluster, name, mirror = how.settings.cluster, run_id or new_id(), out if run_id else None
-    folder = out if out and not mirror else locations.workdir(cluster) / "runs" / name
+    folder = out if out and not mirror else places.workdir(cluster.workdir) / "runs" / name
     study = _study(folder.resolve(), how, index.checked_history(history))
     if mirror:
         study.check_mirror(mirror)

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import click
 
+from orchestrator import redaction
 from orchestrator.cli import options, progress
 from orchestrator.errors import Exit
 from orchestrator.model import codec
 from orchestrator.model.result import RunResult
-from orchestrator.runs import environment
 from orchestrator.runs.folder import index, status
 from orchestrator.runs.folder.run import Run, request_cancel
 from orchestrator.runs.watcher import loop as watcher
@@ -95,7 +95,7 @@ def wish_after(number: int) -> str:
 
 
 def command_line() -> str:
-    return environment.command_line(["stagectl", *sys.argv[1:]])
+    return redaction.command_line(["stagectl", *sys.argv[1:]])
 
 
 def detach(entry: index.Entry, as_json: bool) -> Exit:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from orchestrator.model.placement import Seat
+from orchestrator.model.placement import WorkerPlacement
 from orchestrator.model.plan import Probe, Program
 from orchestrator.model.stage import Case, Load
 
@@ -50,7 +50,7 @@ class Address:
         return Probe(f"http://{self}{path}", body, count)
 
 
-def address(seat: Seat, node_rank: int = 0) -> Address:
+def address(seat: WorkerPlacement, node_rank: int = 0) -> Address:
     return Address(seat.nodes[node_rank], seat.name)
 
 
@@ -64,7 +64,7 @@ class Server:
     image: str | None = None  # where the case has a container and this server needs another
 
     @classmethod
-    def at(cls, seat: Seat, program: Program) -> Server:
+    def at(cls, seat: WorkerPlacement, program: Program) -> Server:
         return cls(seat.name, seat.role, program, seat.nodes, seat.gpus)
 
 
@@ -75,8 +75,8 @@ class Deployment:
     refusals: tuple[str, ...] = ()  # why it cannot work, each naming the setting
 
 
-Worker = Callable[[Case, Seat], Program]
-Router = Callable[[Case, tuple[Seat, ...], Address], Program]
+Worker = Callable[[Case, WorkerPlacement], Program]
+Router = Callable[[Case, tuple[WorkerPlacement, ...], Address], Program]
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,9 @@ class Engine:
     dynamo_worker: Worker | None = None  # one that registers with Dynamo
     router: Router | None = None  # the engine's own frontend, for ctx and gen workers
     routes_agg: bool = False  # the router also serves agg workers
-    dynamo_instances: Callable[[Case, Seat], int] = lambda case, seat: 1  # that one worker registers
+    dynamo_instances: Callable[[Case, WorkerPlacement], int] = lambda case, seat: (
+        1
+    )  # that one worker registers
     refusals: Callable[[Case], Iterable[str]] = lambda case: ()
     simulated: bool = True  # the simulator has stand-ins for its programs
     notice: str | None = None  # what every reader of its figures must know
@@ -97,7 +99,7 @@ class Engine:
     step_times: Callable[[Iterable[bytes]], Mapping[float, int]] | None = None
 
 
-Frontend = Callable[[Engine, Case, tuple[Seat, ...]], Deployment]
+Frontend = Callable[[Engine, Case, tuple[WorkerPlacement, ...]], Deployment]
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from orchestrator.model.placement import Seat
+from orchestrator.model.placement import WorkerPlacement
 from orchestrator.model.plan import PORT, Program
 from orchestrator.model.stage import Case, Frontend, Role
 
@@ -77,7 +77,10 @@ def kv_events(config: Mapping[str, Any], ports: str) -> dict[str, Any]:
 
 
 def one_per_node(
-    case: Case, seat: Seat, commands: Sequence[Sequence[str]], envs: Sequence[Mapping[str, str]] = ()
+    case: Case,
+    seat: WorkerPlacement,
+    commands: Sequence[Sequence[str]],
+    envs: Sequence[Mapping[str, str]] = (),
 ) -> Program:
     """A worker whose nodes each run a command, with variables of their own unless the stage sets them."""
     role, lines = case.roles[seat.role], []

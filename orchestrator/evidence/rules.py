@@ -32,7 +32,7 @@ class RankLog:
         return f"a rank of {self.worker}" if self.rank is None else f"{self.worker} rank {self.rank}"
 
 
-class Breach(NamedTuple):
+class Violation(NamedTuple):
     rule: Rule
     code: str  # missing_marker or protocol_mismatch
     message: str
@@ -63,7 +63,7 @@ def covers(rule: Rule, log: RankLog) -> bool:
     return log.role == rule.role and (not isinstance(rule.ranks, tuple) or log.rank in (*rule.ranks, None))
 
 
-def unreachable(rule: Rule, logs: Iterable[RankLog]) -> Breach | None:
+def unreachable(rule: Rule, logs: Iterable[RankLog]) -> Violation | None:
     """A required line that no process of the case could print."""
     ranks = {log.rank for log in logs if log.role == rule.role}
     lacking = sorted(set(rule.ranks) - ranks) if isinstance(rule.ranks, tuple) else []
@@ -71,10 +71,10 @@ def unreachable(rule: Rule, logs: Iterable[RankLog]) -> Breach | None:
         return None
     what = f"{rule.role} rank {lacking[0]}" if ranks else rule.role
     message = f"rule {rule.name!r} is for {what}, which this run does not have"
-    return Breach(rule, "missing_marker", message, "correct the rule's role or ranks", blame="definition")
+    return Violation(rule, "missing_marker", message, "correct the rule's role or ranks", blame="definition")
 
 
-def objection(rule: Rule, log: RankLog, hit: Hit, peer: tuple[RankLog, Hit] | None) -> Breach | None:
+def objection(rule: Rule, log: RankLog, hit: Hit, peer: tuple[RankLog, Hit] | None) -> Violation | None:
     """What is wrong with a line that matched. It must agree with `peer`, the line of another rank."""
     agree = re.compile(rule.log).groupindex if rule.agree is None else rule.agree
     faults = ["printed a forbidden line"] if rule.ranks == "none" else []
@@ -91,19 +91,19 @@ def objection(rule: Rule, log: RankLog, hit: Hit, peer: tuple[RankLog, Hit] | No
     if not faults:
         return None
     advice = "make the ranks run the intended build and settings, or correct the rule"
-    return Breach(rule, "protocol_mismatch", f"rule {rule.name!r}: {log} {faults[0]}", advice, log, hit)
+    return Violation(rule, "protocol_mismatch", f"rule {rule.name!r}: {log} {faults[0]}", advice, log, hit)
 
 
-def missing(rule: Rule, what: str, log: RankLog) -> Breach:
+def missing(rule: Rule, what: str, log: RankLog) -> Violation:
     advice = "the path that prints this line did not run, or the log level hides it"
     when = "" if rule.during == "run" else f" during {rule.during}"
-    return Breach(rule, "missing_marker", f"rule {rule.name!r} found {what}{when}", advice, log)
+    return Violation(rule, "missing_marker", f"rule {rule.name!r} found {what}{when}", advice, log)
 
 
-def too_slow(rule: Rule, log: RankLog) -> Breach:
+def too_slow(rule: Rule, log: RankLog) -> Violation:
     message = f"the pattern of rule {rule.name!r} is too slow to decide on the log of {log}"
     advice = "simplify the pattern: nested repeats such as (a+)+ backtrack without end"
-    return Breach(rule, "missing_marker", message, advice, log, blame="definition")
+    return Violation(rule, "missing_marker", message, advice, log, blame="definition")
 
 
 def listed(logs: Sequence[RankLog]) -> str:
@@ -127,7 +127,7 @@ class Searcher:
         return hits
 
 
-class Tally:
+class RuleState:
     """What one rule has seen so far, where each rank has a log of its own."""
 
     def __init__(self, rule: Rule, logs: Sequence[RankLog]) -> None:
@@ -160,7 +160,7 @@ class Tally:
                 return
             self.seen.setdefault(log, hit)
 
-    def absence(self) -> Breach | None:
+    def absence(self) -> Violation | None:
         """What is missing, if the logs end here."""
         served = {log.worker for log in self.seen} if self.rule.ranks == "any" else set()
         absent = [log for log in self.logs if log not in self.seen and log.worker not in served]

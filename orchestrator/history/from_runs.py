@@ -46,12 +46,14 @@ def _measurements(stage: StageResult) -> list[Measurement]:
         return list(stage.measurements)
     measured = {(one.case, one.fingerprint) for one in stage.measurements}
     unfinished = [
-        Measurement(case.selector, concurrency, _NO_REQUESTS, {}, valid=False, fingerprint=fingerprint)
+        Measurement(case.selector, "", concurrency, _NO_REQUESTS, {}, valid=False, fingerprint=fingerprint)
         for case in stage.cases
         for fingerprint, concurrency in case.fingerprints.items()
         if (case.selector, fingerprint) not in measured
     ]
-    return [*stage.measurements, *unfinished] or [Measurement(stage.name, 0, _NO_REQUESTS, {}, valid=False)]
+    return [*stage.measurements, *unfinished] or [
+        Measurement(stage.name, "", 0, _NO_REQUESTS, {}, valid=False)
+    ]
 
 
 def _record(

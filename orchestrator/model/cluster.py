@@ -18,6 +18,7 @@ class Container:
     mounts: tuple[str, ...] = ()  # HOST[:CONTAINER[:FLAGS]]
     mount_home: bool = False
     cache: bool = True  # import a registry image before the job; False leaves that to pyxis, inside it
+    runtime: str = "pyxis"
 
 
 @dataclass(frozen=True)

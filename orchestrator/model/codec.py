@@ -35,7 +35,11 @@ def encode(value: Any) -> Any:
 
 def decode(kind: type[T], data: Any) -> T:
     """The inverse of `encode`. Unknown keys are ignored, missing ones take their defaults, and a value of
-    the wrong type is a TypeError."""
+    the wrong type is a TypeError.
+
+    Where a default cannot stand for a field that an earlier release did not store, the dataclass has a static
+    method `upgraded`, which completes its JSON data.
+    """
     return typing.cast(T, _reader(kind)(data))  # type: ignore[arg-type]
 
 
@@ -69,9 +73,19 @@ def _builder(kind: Any) -> Callable[[Any], Any]:
     if origin is Literal:
         return functools.partial(_one_of, arguments)
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        fields = functools.cache(lambda: {k: _reader(v) for k, v in typing.get_type_hints(kind).items()})
-        return lambda data: kind(**{key: read(data[key]) for key, read in fields().items() if key in data})
+        return functools.partial(_build_dataclass, kind)
     return _same
+
+
+def _build_dataclass(kind: Any, data: dict[str, Any]) -> Any:
+    if hasattr(kind, "upgraded"):
+        data = kind.upgraded(data)
+    return kind(**{key: read(data[key]) for key, read in _field_readers(kind).items() if key in data})
+
+
+@functools.cache
+def _field_readers(kind: Any) -> dict[str, Callable[[Any], Any]]:
+    return {name: _reader(hint) for name, hint in typing.get_type_hints(kind).items()}
 
 
 def _one_of(words: tuple[str, ...], word: str) -> str:

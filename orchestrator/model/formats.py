@@ -58,7 +58,7 @@ class Format:
                 message = f"format version {data['version']} comes from a newer stagectl"
                 raise UserError([Problem(message, "upgrade stagectl", str(path))])
             return codec.decode(kind, data)
-        except (KeyError, TypeError) as error:
+        except (AttributeError, KeyError, TypeError) as error:
             cause = f"it has no {error}" if isinstance(error, KeyError) else error
             message = f"stagectl did not write this file, or it is damaged ({cause})"
             fix = "restore the file, or name a run folder of stagectl"

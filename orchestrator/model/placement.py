@@ -9,7 +9,7 @@ from orchestrator.model.stage import Case, Stage
 
 
 @dataclass(frozen=True)
-class Seat:
+class WorkerPlacement:
     role: str
     index: int
     nodes: tuple[int, ...]  # positions in the allocation; the first holds rank 0
@@ -20,9 +20,9 @@ class Seat:
         return f"{self.role}{self.index}"
 
 
-def place(case: Case, gpus_per_node: int, placement: str) -> tuple[Seat, ...]:
-    """Seat GEN first, then CTX. A worker that spans nodes spreads evenly and shares none of them."""
-    seats: list[Seat] = []
+def place(case: Case, gpus_per_node: int, placement: str) -> tuple[WorkerPlacement, ...]:
+    """Place GEN first, then CTX. A worker that spans nodes spreads evenly and shares none of them."""
+    placements: list[WorkerPlacement] = []
     free: list[int] = []  # GPUs that a further worker may take, by node
     roles = [name for name in ("gen", "ctx", "agg") if name in case.roles]
     if placement == "pack":
@@ -41,16 +41,20 @@ def place(case: Case, gpus_per_node: int, placement: str) -> tuple[Seat, ...]:
                 free += [gpus_per_node if shares else 0] * span
             first = gpus_per_node - free[node] if shares else 0
             free[node] -= width if shares else 0
-            seats.append(
-                Seat(name, index, tuple(range(node, node + span)), tuple(range(first, first + width)))
+            placements.append(
+                WorkerPlacement(
+                    name, index, tuple(range(node, node + span)), tuple(range(first, first + width))
+                )
             )
-    return tuple(seats)
+    return tuple(placements)
 
 
 def nodes_needed(stage: Stage) -> int:
     """The nodes that the workers of the stage's largest case take."""
-    seats = (s for case in stage.cases for s in place(case, stage.hardware.gpus_per_node, stage.placement))
-    return 1 + max(seat.nodes[-1] for seat in seats)
+    placements = (
+        s for case in stage.cases for s in place(case, stage.hardware.gpus_per_node, stage.placement)
+    )
+    return 1 + max(worker.nodes[-1] for worker in placements)
 
 
 def nodes_allocated(stage: Stage) -> int:

@@ -14,13 +14,30 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
+from orchestrator.errors import Blame
+from orchestrator.model import loads
 from orchestrator.model.cluster import Flags
 from orchestrator.model.stage import Gate, Limits, Rule, Source
 
 PORT = re.compile(r"\$\{(port\.(\d+)\.[\w-]+(?:\.(\d+))?)\}")
 RUNTIME = ".runtime"  # in the run folder: the code that its jobs run
+
+StepKind = Literal[
+    "server",  # under test: it must live until it is told to stop, and then stop cleanly
+    "service",  # needed by the others, so it must live as long as they do
+    "task",  # runs to its end, and must succeed
+    "observer",  # only looks on: however it ends, the case goes on
+]
+# Release 0.1.0 stored only the role. Any other role was a server's.
+_KIND_OF_ROLE = {
+    "agent": "service",
+    "service": "service",
+    "setup": "task",
+    "client": "task",
+    "version": "observer",
+}
 
 
 @dataclass(frozen=True)
@@ -63,12 +80,18 @@ class Program:
 @dataclass(frozen=True)
 class Step:
     name: str
-    role: str  # ctx, gen, agg, frontend, client, service, setup or version
+    role: str  # what evidence rules and reports call it: ctx, gen, agg, frontend, client, setup and so on
+    kind: StepKind
     nodes: tuple[int, ...]
     tasks: int
     program: Program
     gpus: tuple[int, ...] = ()  # positions among the job's GPUs on each node
     srun: tuple[str, ...] = ()
+    blame: Blame = "product"  # for its failure, unless its log shows a known cause
+
+    @staticmethod
+    def upgraded(data: dict[str, Any]) -> dict[str, Any]:
+        return {"kind": _KIND_OF_ROLE.get(data["role"], "server"), **data}
 
     def node_of(self, rank: int) -> int:
         return self.nodes[rank * len(self.nodes) // self.tasks]
@@ -80,6 +103,7 @@ class Step:
 
 @dataclass(frozen=True)
 class LoadPlan:
+    name: str  # unique within its case
     step: Step  # the client, which writes its results into the folder of that name
     client: str
     concurrency: int
@@ -127,6 +151,10 @@ class CasePlan:
     image_file: str | None = None  # where a registry image is cached
     artifact: str | None = None
     build: Build | None = None
+
+    @staticmethod
+    def upgraded(data: dict[str, Any]) -> dict[str, Any]:
+        return {**data, "loads": loads.with_names(data.get("loads", []), "name")}
 
     @property
     def steps(self) -> tuple[Step, ...]:

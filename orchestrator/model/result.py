@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from orchestrator.errors import Blame, Exit
+from orchestrator.model import loads
 
 Outcome = Literal["passed", "regressed", "censored", "skipped"]
 Decision = Literal["passed", "improved", "regressed", "inconclusive", "no_baseline", "unavailable"]
@@ -82,6 +84,7 @@ class Requests:
 @dataclass(frozen=True)
 class Measurement:
     case: str
+    load: str  # its name, which is unique within the case
     concurrency: int
     requests: Requests
     metrics: Mapping[str, float]  # keys of model.metrics.METRICS
@@ -185,6 +188,13 @@ class StageResult:
     gpu_hours: float = 0.0  # held by the last attempt
     attempt_list: tuple[Attempt, ...] = ()  # all of them, the last included
     repeat: str | None = None  # the command that runs this stage again
+    bisect_arguments: tuple[str, ...] = ()  # what makes `bisect` measure it: the stage, and then options
+
+    @staticmethod
+    def upgraded(data: dict[str, Any]) -> dict[str, Any]:
+        cases = itertools.groupby(data.get("measurements", []), key=lambda measurement: measurement["case"])
+        named = [one for _, stored in cases for one in loads.with_names(list(stored), "load")]
+        return {**data, "measurements": named}
 
     @property
     def exit_code(self) -> Exit:

@@ -53,6 +53,7 @@ class Load:
     tokenizer: str | None = None  # None means the model's
     env: Mapping[str, str] = field(default_factory=dict)
     args: tuple[str, ...] = ()
+    name: str | None = None  # as the stage gives it; `loads.names` makes it unique
 
     @property
     def requests(self) -> int:
@@ -79,6 +80,11 @@ class Gate:
     tolerance: float | None = None  # a fraction: the loss allowed, or against history the least that counts
     concurrency: int | None = None
     advisory: bool = False  # a loss is shown, and never fails the stage
+    load: str | None = None  # in a stage, the name that it gives; in a plan, the unique name
+
+    def applies_to(self, load: str, concurrency: int) -> bool:
+        """Whether this gate of a plan judges the load with that unique name and concurrency."""
+        return self.load in (None, load) and self.concurrency in (None, concurrency)
 
 
 @dataclass(frozen=True)

@@ -75,4 +75,4 @@ def _agent(cluster: Cluster, nodes: int) -> Step:
     flags: Flags = {"job-name": "agent", "nodes": nodes, "ntasks": nodes, "ntasks-per-node": 1}
     flags = {**flags, "mpi": "none", "kill-on-bad-exit": 0, **EVERY_STEP}
     srun = as_arguments(flags) if cluster.scheduler == "slurm" else ()
-    return Step("agent", "agent", tuple(range(nodes)), nodes, Program(command), srun=srun)
+    return Step("agent", "agent", "service", tuple(range(nodes)), nodes, Program(command), srun=srun)

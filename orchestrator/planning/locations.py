@@ -17,10 +17,6 @@ from orchestrator.model.plan import Input
 from orchestrator.model.stage import Case, Role
 
 
-def workdir(cluster: Cluster) -> Path:
-    return Path(cluster.workdir) if cluster.workdir else places.state_home()
-
-
 def arch(cluster: Cluster) -> str:
     return cluster.arch or platform.machine()
 
@@ -70,14 +66,16 @@ def image_file(image: str | None, cluster: Cluster) -> str | None:
     """Where a registry image is cached; None for an image that is a file already."""
     if image is None or image.startswith("/") or not (cluster.container or Container()).cache:
         return None
-    return str(workdir(cluster) / "images" / f"{files.digest([image, arch(cluster)])[:24]}.sqsh")
+    return str(
+        places.workdir(cluster.workdir) / "images" / f"{files.digest([image, arch(cluster)])[:24]}.sqsh"
+    )
 
 
 def build_folder(case: Case, cluster: Cluster) -> Path | None:
     if case.source.artifact or not (case.source.tree and case.build):
         return None
     key = files.digest([case.source.tree, case.build, case.setup, case.image, arch(cluster)])
-    return workdir(cluster) / "builds" / key[:24]
+    return places.workdir(cluster.workdir) / "builds" / key[:24]
 
 
 def artifact(case: Case, cluster: Cluster) -> str | None:

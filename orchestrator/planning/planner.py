@@ -11,18 +11,20 @@ from typing import Any
 from orchestrator import files
 from orchestrator.engines import CLIENTS, ENGINES, FRONTENDS
 from orchestrator.engines.api import MPI_VARIABLES, Address, Server
-from orchestrator.model import codec, identity, placement
-from orchestrator.model.cluster import Cluster, Flags
-from orchestrator.model.plan import RUNTIME, Build, CasePlan, Input, LoadPlan, Plan, Program, Step
+from orchestrator.model import codec, identity, loads, placement
+from orchestrator.model.cluster import Cluster, Container, Flags
+from orchestrator.model.plan import RUNTIME, Build, CasePlan, Input, LoadPlan, Plan, Program, Step, StepKind
 from orchestrator.model.stage import Case, Hardware, Limits, Load, Stage
 from orchestrator.planning import jobs, locations, nsys, refusals
+from orchestrator.planning.host import Host
 from orchestrator.planning.steps import StepMaker, container_flags, shell
 
 DEFAULT_STALL = 600
 _BROKEN_IMPORT = 42  # the exit status of supervisor/version.py
 
 
-def plan(stage: Stage, cluster: Cluster, *, simulate: bool = False) -> Plan:
+def plan(stage: Stage, cluster: Cluster, host: Host, *, simulate: bool = False) -> Plan:
+    cluster = as_found(cluster, host)
     hardware = dataclasses.replace(stage.hardware, nodes=placement.nodes_allocated(stage))
     planners = [_CasePlanner(stage, case, cluster, simulate) for case in stage.cases]
     cases = tuple(planner.plan(f"case-{number}") for number, planner in enumerate(planners, 1))
@@ -43,6 +45,14 @@ def plan(stage: Stage, cluster: Cluster, *, simulate: bool = False) -> Plan:
     )
 
 
+def as_found(cluster: Cluster, host: Host) -> Cluster:
+    """Without enroot on the host, an image cannot be cached ahead of the job."""
+    if host.has_enroot:
+        return cluster
+    container = dataclasses.replace(cluster.container or Container(), cache=False)
+    return dataclasses.replace(cluster, container=container)
+
+
 class _CasePlanner:
     def __init__(self, stage: Stage, case: Case, cluster: Cluster, simulate: bool) -> None:
         self.stage, self.written, self.cluster, self.simulate = stage, case, cluster, simulate
@@ -50,6 +60,7 @@ class _CasePlanner:
         self.artifact = locations.artifact(self.case, cluster)
         self.inputs = () if simulate else locations.inputs(case, cluster, self._client_folders())
         self.refused: list[str] = []
+        self.load_names = loads.names(codec.encode(case.loads))
 
     def plan(self, folder: str) -> CasePlan:
         case, maker = self.case, self._maker(())
@@ -69,7 +80,9 @@ class _CasePlanner:
             engine=case.engine,
             mode=case.mode,
             setup=self._setup(maker, sorted({node for step in servers for node in step.nodes})),
-            version=maker.step("version", "version", version, seats[0].nodes[:1], env=first_role.env)
+            version=maker.step(
+                "version", "version", "observer", version, seats[0].nodes[:1], env=first_role.env
+            )
             if version
             else None,
             servers=servers,
@@ -145,8 +158,9 @@ class _CasePlanner:
             image = locations.image(server.image, self.cluster)
             flags = container_flags(image, server.name, ["${run.dir}:${run.dir}"], self.cluster)
             maker = dataclasses.replace(maker, container=flags)
+        kind: StepKind = "service" if server.role == "service" else "server"
         return maker.step(
-            server.name, server.role, server.program, server.nodes, server.gpus, envs.get(server.role)
+            server.name, server.role, kind, server.program, server.nodes, server.gpus, envs.get(server.role)
         )
 
     def _setup(self, maker: StepMaker, nodes: list[int]) -> tuple[Step, ...]:
@@ -154,7 +168,7 @@ class _CasePlanner:
         if not (self.case.setup or self.case.image):
             return ()
         once = nodes[:1] if self.cluster.scheduler == "local" else nodes
-        return (maker.step("setup", "setup", shell(self.case.setup or "true"), tuple(once)),)
+        return (maker.step("setup", "setup", "task", shell(self.case.setup or "true"), tuple(once)),)
 
     def _version(self) -> Program | None:
         engine = ENGINES[self.case.engine]
@@ -168,7 +182,8 @@ class _CasePlanner:
         client, settings = CLIENTS[load.client], self._settings(self.written.loads[index])
         program = client.program(self.case, load, endpoint, f"${{case.dir}}/{name}")
         return LoadPlan(
-            step=maker.step(name, "client", program, (endpoint.node,), env=load.env),
+            name=self.load_names[index],
+            step=maker.step(name, "client", "task", program, (endpoint.node,), env=load.env),
             client=load.client,
             concurrency=load.concurrency,
             requests=load.requests,
@@ -191,7 +206,7 @@ class _CasePlanner:
             "hardware": {**identity.without_defaults(self.stage.hardware), "placement": self.stage.placement},
             **{key: getattr(case, key) for key in ("engine", "model", "mode", "roles", "frontend")},
             "env": shaping(self.case.env),
-            "load": dataclasses.replace(load, env=shaping(load.env)),
+            "load": dataclasses.replace(load, env=shaping(load.env), name=None),
             **({"simulator": case.simulator} if self.simulate and case.simulator else {}),
         }
 
@@ -210,7 +225,7 @@ class _CasePlanner:
             commands["import"] = dataclasses.replace(version, command=(*wrapper, *version.command))
         builder = dataclasses.replace(maker, env={})  # the stage's env is not in the cache's key
         steps = tuple(
-            (builder if name == "build" else maker).step(name, "setup", program, (0,))
+            (builder if name == "build" else maker).step(name, "setup", "task", program, (0,))
             for name, program in commands.items()
         )
         size: Flags = {

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from orchestrator.model.cluster import Cluster, Flags
-from orchestrator.model.plan import Program, Step
+from orchestrator.model.plan import Program, Step, StepKind
 
 _FOR_ENROOT = re.compile(r"(?:NVIDIA|MELLANOX|ENROOT)_\w+=[^,$'\"]*")  # --export cannot carry a comma
 
@@ -63,6 +63,7 @@ class StepMaker:
         self,
         name: str,
         role: str,
+        kind: StepKind,
         program: Program,
         nodes: tuple[int, ...],
         gpus: tuple[int, ...] = (),
@@ -74,7 +75,7 @@ class StepMaker:
             program, env={**merged, **self.forced_env}, unset=(*self.cluster.unset_env, *program.unset)
         )
         flags = self.srun(name, nodes, per_node, mpi=program.mpi)
-        return Step(name, role, nodes, len(nodes) * per_node, program, gpus, flags)
+        return Step(name, role, kind, nodes, len(nodes) * per_node, program, gpus, flags)
 
     def srun(self, name: str, nodes: tuple[int, ...], per_node: int, *, mpi: bool) -> tuple[str, ...]:
         if self.cluster.scheduler != "slurm":

@@ -9,9 +9,9 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from orchestrator import places
 from orchestrator.errors import UserError
 from orchestrator.model.cluster import Cluster
-from orchestrator.planning import locations
 from orchestrator.runs.folder import index, status
 
 _CACHES = ("builds/*", "artifacts/*", "images/*.sqsh", "repos/*")
@@ -19,7 +19,7 @@ _CACHES = ("builds/*", "artifacts/*", "images/*.sqsh", "repos/*")
 
 def stale(cluster: Cluster, age: float) -> list[Path]:
     """Only this user's: what others have live cannot be known."""
-    workdir = locations.workdir(cluster)
+    workdir = places.workdir(cluster.workdir)
     runs = set(workdir.glob("runs/*"))
     known = runs | {entry.path for entry in index.entries()}
     live = {folder for folder in known if folder.is_dir() and _is_live(folder)}

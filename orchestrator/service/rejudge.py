@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator import __version__
+from orchestrator import __version__, redaction
 from orchestrator.errors import Problem, UserError
 from orchestrator.model.attempt import AttemptFolder
 from orchestrator.model.plan import Plan
 from orchestrator.model.result import GateResult, Measurement, Origin, RunResult, StageResult, overall
 from orchestrator.model.stage import Gate, Stage
 from orchestrator.planning import planner
-from orchestrator.runs import environment
+from orchestrator.planning.host import Host
 from orchestrator.runs.folder.run import Run, StageFolder
 from orchestrator.runs.watcher import results
 from orchestrator.verdicts import judge
@@ -61,7 +61,7 @@ def judge_run(folder: Path, changes: Changes) -> RunResult:
         by_name = {run.stages[0].name: changed[0]}
     if changed and not any(stage.name in by_name for stage in run.stages):
         raise UserError(f"the run has no stage {changed[0].name}", "`stagectl status` lists its stages")
-    return environment.redacted(
+    return redaction.redacted(
         results.of_run(run, [_stage(run, stage, by_name.get(stage.name)) for stage in run.stages])
     )
 
@@ -79,12 +79,12 @@ def judge_logs(folder: Path, changes: Changes, profile: str | None, history: str
         fix = "name a folder that `run` wrote, or one that holds files such as gen_server_0.log"
         raise UserError([Problem("there is no run in this folder, and no harness's logs", fix, str(folder))])
     cluster, read = load_cluster(profile or "slurm"), harness_logs.read_client
-    plans = [planner.plan(stage, cluster) for stage in _stages_of(found, changes)]
+    plans = [planner.plan(stage, cluster, Host.here()) for stage in _stages_of(found, changes)]
     judged = tuple(
         archived.judge_logs(folder, plan, found.archives(plan), read, cluster.signatures, baseline)
         for plan in plans
     )
-    return environment.redacted(RunResult(overall(judged), judged, stagectl=__version__))
+    return redaction.redacted(RunResult(overall(judged), judged, stagectl=__version__))
 
 
 def _stages_of(found: harness_logs.HarnessLogs, changes: Changes) -> Sequence[Stage]:

@@ -13,11 +13,9 @@ import zlib
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from orchestrator import files
+from orchestrator import files, places, redaction
 from orchestrator.errors import InfrastructureError, UserError
 from orchestrator.model.cluster import Cluster
-from orchestrator.planning import locations
-from orchestrator.runs import environment
 
 
 def is_url(artifact: str) -> bool:
@@ -30,7 +28,7 @@ def provide(artifact: str, cluster: Cluster) -> str:
         return str(Path(artifact).absolute())
     if not is_url(artifact) and not Path(artifact).exists():
         raise missing(artifact, "give a folder, a file or an http(s) URL")
-    cache = locations.workdir(cluster) / "artifacts"
+    cache = places.workdir(cluster.workdir) / "artifacts"
     cache.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=cache, prefix=".") as scratch:
         file = _download(artifact, Path(scratch)) if is_url(artifact) else Path(artifact)
@@ -47,7 +45,7 @@ def provide(artifact: str, cluster: Cluster) -> str:
 
 
 def missing(artifact: str, fix: str) -> UserError:
-    return UserError(f"the artifact {environment.redact(artifact)} does not exist", fix)
+    return UserError(f"the artifact {redaction.redact(artifact)} does not exist", fix)
 
 
 def _digest(file: Path) -> str:

@@ -66,7 +66,7 @@ class Band(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Departure:
+class Excursion:
     """The runs in a row, up to the latest, that lie on one side of the band."""
 
     before: Point
@@ -86,10 +86,10 @@ class Baseline:
 
     costs: tuple[float, ...] = ()
     latest: Point | None = None
-    departure: Departure | None = None
+    departure: Excursion | None = None
 
     @property
-    def regression(self) -> Departure | None:
+    def regression(self) -> Excursion | None:
         return self.departure if self.departure and self.departure.worse else None
 
 
@@ -124,17 +124,17 @@ def advance(baseline: Baseline, point: Point, scale: Scale) -> Baseline:
         return Baseline((*costs, cost), point)
     expected = band(costs, scale)
     if away and goes_on(away, cost, expected):
-        away = Departure(away.before, away.first, (*away.costs, cost)[-WINDOW:], away.worse, away.runs + 1)
+        away = Excursion(away.before, away.first, (*away.costs, cost)[-WINDOW:], away.worse, away.runs + 1)
         moved = Baseline(costs, point, away)
         return accept(moved, scale) if not away.worse and away.runs >= LASTING else moved
     if away:
         costs = (*costs, *_trace(away, expected))[-WINDOW:]
     if abs(cost - expected.centre) > expected.width:
-        return Baseline(costs, point, Departure(baseline.latest, point, (cost,), cost > expected.centre))
+        return Baseline(costs, point, Excursion(baseline.latest, point, (cost,), cost > expected.centre))
     return Baseline((*costs, cost)[-WINDOW:], point)
 
 
-def goes_on(away: Departure, cost: float, expected: Band) -> bool:
+def goes_on(away: Excursion, cost: float, expected: Band) -> bool:
     """Whether a run continues a departure. One that is confirmed does not end by grazing the limit."""
     side = 1 if away.worse else -1
     distance, depth = side * (cost - expected.centre), side * (away.level - expected.centre)
@@ -142,7 +142,7 @@ def goes_on(away: Departure, cost: float, expected: Band) -> bool:
     return distance > expected.width or (lingers and distance > depth - 2 * expected.width)
 
 
-def _trace(away: Departure, expected: Band) -> tuple[float, ...]:
+def _trace(away: Excursion, expected: Band) -> tuple[float, ...]:
     """What a departure that has ended says about the noise. A regression that was fixed says nothing."""
     if abs(away.level - expected.centre) <= CLEAR * expected.width:
         return away.costs

@@ -19,9 +19,10 @@ from orchestrator.model.plan import Plan
 from orchestrator.model.result import Reason, RunResult, StageResult
 from orchestrator.model.stage import Stage
 from orchestrator.planning import planner
+from orchestrator.planning.host import Host
 from orchestrator.reports.document import Document
 from orchestrator.runs.folder.run import Run, Settings, request_cancel
-from orchestrator.runs.prepare import preflight
+from orchestrator.runs.prepare import create, preflight
 from orchestrator.runs.schedulers import scheduler_of
 from orchestrator.studies.trials import Trial, TrialLog
 
@@ -61,7 +62,7 @@ class Study:
         return self.options.settings
 
     def plan(self, stage: Stage) -> Plan:
-        return planner.plan(stage, self.settings.cluster, simulate=self.settings.simulate)
+        return planner.plan(stage, self.settings.cluster, Host.here(), simulate=self.settings.simulate)
 
     def open(self, asked: object, freeze: Freeze) -> None:
         """Give a new folder its design, or resume one that was opened with the same `asked`."""
@@ -135,7 +136,7 @@ class Study:
     def run_round(self, log: TrialLog, stages: Sequence[Stage]) -> tuple[StageResult, ...]:
         """The next round. One that was begun already is attached to."""
         settings = replace(self.settings, fail_fast=False, parent=str(self.folder))
-        run = Run.create(self.folder / self.next_round(log), stages, settings)
+        run = create.from_stages(self.folder / self.next_round(log), stages, settings)
         begun_anew = run.result() is None and run.cancellation() is None
         results = self.watch(self.folder, run).stages
         for result in results if begun_anew else ():

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.evidence import counts
-from orchestrator.evidence.rules import Breach
+from orchestrator.evidence.rules import Violation
 from orchestrator.model import codec
 from orchestrator.model.attempt import Status
 from orchestrator.model.plan import CasePlan, LoadPlan, Plan, Step
@@ -229,7 +229,7 @@ class CaseRun:
             probe.ask_now()
         return asked
 
-    def _raise_if(self, breach: Breach | None) -> None:
+    def _raise_if(self, breach: Violation | None) -> None:
         if breach:
             raise Fault(
                 breach.code, breach.blame, breach.message, rule=breach.rule.name, advice=breach.advice

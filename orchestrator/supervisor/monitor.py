@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from orchestrator.evidence import logs, patterns, rules
-from orchestrator.evidence.rules import Breach, RankLog, Tally
+from orchestrator.evidence.rules import RankLog, RuleState, Violation
 from orchestrator.model.plan import CasePlan, LoadPlan
 
 _TURN = 0.5  # seconds of reading, after which the processes get the supervisor's attention again
@@ -24,7 +24,7 @@ class LogMonitor:
         self._round: dict[RankLog, int] = {}
         self._folder = folder
         self._logs = rules.rank_logs(case)
-        self._tallies = [Tally(rule, self._logs) for rule in case.evidence]
+        self._tallies = [RuleState(rule, self._logs) for rule in case.evidence]
         self._counters = {
             step.log(0): [re.compile(c.pattern) for c in step.program.progress if not c.url]
             for step in case.servers
@@ -42,11 +42,11 @@ class LogMonitor:
     def begin_load(self, load: LoadPlan) -> None:
         self._load, self.requests = load, 0
 
-    def breach(self) -> Breach | None:
+    def breach(self) -> Violation | None:
         """Evidence that already rules out a valid result."""
         return next((tally.breach for tally in self._tallies if tally.breach), None)
 
-    def absent_at_startup(self) -> Breach | None:
+    def absent_at_startup(self) -> Violation | None:
         return next(filter(None, (t.absence() for t in self._tallies if t.rule.during == "startup")), None)
 
     def read(self) -> bool:

@@ -23,6 +23,7 @@ from orchestrator.definitions.selection import Selection, select
 from orchestrator.definitions.validation import validate
 from orchestrator.errors import UserError
 from orchestrator.model.cluster import Cluster
+from orchestrator.planning.host import Host
 from orchestrator.planning.planner import plan
 from tests.definitions import test_recipes as srt
 from tests.definitions import test_trtllm as trtllm
@@ -130,7 +131,7 @@ def use(stages):
     """What is valid plans or is refused, and converts to the same stage."""
     for stage in stages[:2]:
         with contextlib.suppress(UserError):
-            plan(stage, Cluster("slurm"))
+            plan(stage, Cluster("slurm"), Host.here())
         assert build_stage(parse(stage_text(stage), "converted")[0]).cases == stage.cases
 
 

@@ -18,6 +18,7 @@ from orchestrator.definitions.selection import Selection, select
 from orchestrator.errors import UserError
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.placement import nodes_allocated, place
+from orchestrator.planning.host import Host
 from orchestrator.planning.planner import plan
 from tests.support.needs import corpus
 
@@ -153,7 +154,7 @@ def test_a_value_under_configs_brings_the_folder(folder):
 def test_cpus_for_each_gpu_and_a_nightly_dynamo_are_honoured(folder):
     text = V1.replace("version: 1.4.2", "wheel: 1.2.0.dev1") + "sbatch_directives: {cpus-per-gpu: '16'}\n"
     stage = folder.one(folder.write("job.yaml", text))
-    assert (stage.unsupported, plan(stage, Cluster("slurm")).sbatch["cpus-per-gpu"]) == ((), 16)
+    assert (stage.unsupported, plan(stage, Cluster("slurm"), Host.here()).sbatch["cpus-per-gpu"]) == ((), 16)
     assert "ai-dynamo==1.2.0.dev1" in stage.cases[0].setup
 
 
@@ -275,7 +276,7 @@ def outside():
 def test_every_outside_recipe_plans_with_its_nodes_and_workers(outside):
     for row, stage, _ in outside:
         (case,) = stage.cases
-        planned = plan(stage, Cluster("slurm"))
+        planned = plan(stage, Cluster("slurm"), Host.here())
         assert (stage.name, case.engine, planned.nodes) == (
             row["name"],
             row["backend"],

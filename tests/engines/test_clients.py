@@ -19,7 +19,9 @@ from tests.support.needs import corpus
 
 
 def codes(client, folder, requests, tokens):
-    load = LoadPlan(Step("client-1", "client", (0,), 1, Program(())), client, 1, requests, tokens)
+    load = LoadPlan(
+        "load", Step("client-1", "client", "task", (0,), 1, Program(())), client, 1, requests, tokens
+    )
     findings = figures.check(load, CLIENTS[client].read(folder), Proof("result"))
     return [finding.reason.code for finding in findings if finding.reason]
 
@@ -84,8 +86,8 @@ def test_what_aiperf_really_wrote(name, requests, whole, live):
     ],
 )
 def test_the_supervisors_quick_look_at_what_aiperf_really_wrote(name, requests, tokens, code):
-    step = Step(name, "client", (0,), 1, Program(()))
-    load = LoadPlan(step, "aiperf", 1, requests, (tokens, tokens), counts=CLIENTS["aiperf"].counts)
+    step = Step(name, "client", "task", (0,), 1, Program(()))
+    load = LoadPlan("load", step, "aiperf", 1, requests, (tokens, tokens), counts=CLIENTS["aiperf"].counts)
     assert (counts.contradiction(load, corpus("outputs/aiperf")) or [None])[0] == code
 
 

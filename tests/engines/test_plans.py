@@ -13,6 +13,7 @@ from orchestrator.model import codec
 from orchestrator.model.cluster import Cluster, Container
 from orchestrator.model.plan import PORT
 from orchestrator.planning import planner
+from orchestrator.planning.host import Host
 from orchestrator.reports.plan import describe
 from tests.engines import stages
 from tests.support.command import REFERENCE
@@ -25,7 +26,7 @@ FOUR = {"gpu": "GB300", "gpus_per_node": 4}
 def plan(tmp_path):
     def make(*args, cluster=SITE, **keys):
         [stage] = select(Selection([str(stages.write(tmp_path, *args, **keys))])).stages
-        return planner.plan(stage, cluster)
+        return planner.plan(stage, cluster, Host.here())
 
     return make
 

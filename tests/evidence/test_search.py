@@ -5,7 +5,7 @@ from hypothesis import example, given, reject
 from hypothesis import strategies as st
 
 from orchestrator.evidence import literals, logs, patterns, rules
-from orchestrator.evidence.rules import RankLog, Tally
+from orchestrator.evidence.rules import RankLog, RuleState
 from orchestrator.model.stage import Rule
 
 RANKS = [RankLog("gen", f"gen{worker}", rank, f"{worker}.{rank}") for worker in range(2) for rank in range(2)]
@@ -80,7 +80,7 @@ def test_a_growing_log_is_read_in_whole_lines(tmp_path):
 
 
 def outcome(lines, log=r"mode (?P<mode>\d)", **settings):
-    tally = Tally(Rule("r", settings.pop("role", "gen"), log, **settings), RANKS)
+    tally = RuleState(Rule("r", settings.pop("role", "gen"), log, **settings), RANKS)
     for rank, text in zip(RANKS, lines, strict=True):
         tally.feed(rank, 0, text.encode(), (0, None))
     breach = tally.breach or tally.absence()
@@ -126,7 +126,7 @@ def test_a_pattern_that_backtracks_without_end_is_the_definitions_fault(monkeypa
 
 def test_so_is_one_that_is_slow_on_every_block(monkeypatch):
     monkeypatch.setattr(rules, "_CPU_SECONDS", 0.2)
-    tally = Tally(Rule("r", "gen", "(a+)+$"), RANKS)
+    tally = RuleState(Rule("r", "gen", "(a+)+$"), RANKS)
     for _ in range(100):
         tally.feed(RANKS[0], 0, b"a" * 20 + b"!", (0, None))
     assert "too slow" in tally.breach.message

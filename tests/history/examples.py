@@ -52,7 +52,9 @@ def sha(number):
 def run(number, value, *, branch="main", pull_request=None, fingerprint="f", valid=True, case=None, **stage):
     gates = (GateResult(METRIC, "passed", None, None, "history"),)
     figures = {METRIC: value, "p99_ttft_ms": 1e6 / value}
-    measurement = Measurement(CASE, 256, Requests(512, 512, 0), figures, gates, valid, fingerprint, SETTINGS)
+    measurement = Measurement(
+        CASE, "concurrency 256", 256, Requests(512, 512, 0), figures, gates, valid, fingerprint, SETTINGS
+    )
     outcome = "passed" if valid else "censored"
     result = StageResult(
         REFERENCE,

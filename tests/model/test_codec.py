@@ -10,7 +10,9 @@ from orchestrator.model.attempt import AttemptFolder
 from orchestrator.model.result import Measurement, Reason, Requests, RunResult, StageResult
 from orchestrator.model.stage import Rule
 
-MEASURED = Measurement("case", 4, Requests(8, 8, 0), {"duration_s": 1.5}, settings={"any": [1, {"a": None}]})
+MEASURED = Measurement(
+    "case", "short", 4, Requests(8, 8, 0), {"duration_s": 1.5}, settings={"any": [1, {"a": None}]}
+)
 DIED = Reason("worker_died", "product", "gen0 ended early", rank=0, excerpt=("boom",))
 RESULT = RunResult("censored", (StageResult("A", "censored", reasons=(DIED,), measurements=(MEASURED,)),))
 

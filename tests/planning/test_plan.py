@@ -3,6 +3,7 @@ import pytest
 from orchestrator.definitions.selection import Selection, select
 from orchestrator.model.cluster import Cluster, Container
 from orchestrator.planning import planner
+from orchestrator.planning.host import Host
 from tests.support.command import REFERENCE
 
 
@@ -84,7 +85,7 @@ def test_a_model_is_a_hub_id_or_a_path(stagectl, standins, model, passed):
 def test_what_pyxis_cannot_mount_is_refused(standins, path):
     def refused(cluster, **changes):
         (stage,) = select(Selection((str(standins.stage(**changes)),))).stages
-        return "".join(planner.plan(stage, cluster).unsupported)
+        return "".join(planner.plan(stage, cluster, Host.here()).unsupported)
 
     pyxis = Cluster("site", container=Container("/engine.sqsh", mounts=("/shared", "/a:/b:ro+rprivate")))
     assert "pyxis cannot mount" in refused(pyxis, model=path)

@@ -14,6 +14,7 @@ from orchestrator.definitions.native.clusters import load_cluster
 from orchestrator.definitions.native.experiments import Conclusion, read_experiment
 from orchestrator.model.result import Check, Reason
 from orchestrator.planning import planner
+from orchestrator.planning.host import Host
 from orchestrator.sources.patches import read_patch
 from orchestrator.studies.bisection import design as bisection
 from orchestrator.studies.bisection import report as bisection_report
@@ -75,7 +76,9 @@ def test_an_experiment(tmp_path, text):
     )
     cluster = load_cluster("local")
     design = ab.freeze(*read_experiment(tmp_path / "x.yaml"), tmp_path, StageOptions(), cluster)
-    pair = replace(planner.plan(design.job(ab.ARMS), cluster, simulate=True), name=text, cluster=text)
+    pair = replace(
+        planner.plan(design.job(ab.ARMS), cluster, Host.here(), simulate=True), name=text, cluster=text
+    )
     experiment = replace(
         design.experiment,
         name=text,

@@ -7,6 +7,7 @@ from orchestrator.definitions.selection import Selection, select
 from orchestrator.evidence import logs
 from orchestrator.model.cluster import Cluster
 from orchestrator.planning import planner
+from orchestrator.planning.host import Host
 from orchestrator.supervisor import monitor
 from tests.faults.drills import WORK
 from tests.support.command import REFERENCE
@@ -15,7 +16,7 @@ from tests.support.command import REFERENCE
 @pytest.fixture
 def watch(tmp_path):
     stage = select(Selection((REFERENCE,))).stages[0]
-    case = dataclasses.replace(planner.plan(stage, Cluster("slurm")).cases[0], evidence=())
+    case = dataclasses.replace(planner.plan(stage, Cluster("slurm"), Host.here()).cases[0], evidence=())
     watch = monitor.LogMonitor(case, tmp_path)
     watch.begin_load(case.loads[0])
     (tmp_path / "logs").mkdir()

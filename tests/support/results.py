@@ -36,7 +36,15 @@ def measurement(value=1548.1, concurrency=256, **changes):
     roles = {"gen": {"workers": 1, "config": {"max_batch_size": 32}}}
     settings = {"model": "deepseek_r1", "mode": "e2e", "roles": roles, "load": load}
     requests = model.Requests(2 * concurrency, 2 * concurrency, 0)
-    built = model.Measurement(SELECTOR, concurrency, requests, metrics, (gate(value),), settings=settings)
+    built = model.Measurement(
+        SELECTOR,
+        f"concurrency {concurrency}",
+        concurrency,
+        requests,
+        metrics,
+        (gate(value),),
+        settings=settings,
+    )
     return replace(built, **changes)
 
 

@@ -19,6 +19,7 @@ from orchestrator.model.cluster import Cluster
 from orchestrator.model.result import Proof
 from orchestrator.model.stage import Gate, Rule
 from orchestrator.planning import planner
+from orchestrator.planning.host import Host
 from orchestrator.verdicts import judge
 from orchestrator.verdicts.checks import loads
 from orchestrator.verdicts.harness_logs import judge as archived
@@ -89,7 +90,7 @@ def replaced(data, path, value):
 @pytest.fixture(scope="module")
 def plan():
     [stage] = select(Selection([REFERENCE])).stages
-    planned = planner.plan(stage, Cluster("site"))
+    planned = planner.plan(stage, Cluster("site"), Host.here())
     return dataclasses.replace(planned, cases=(dataclasses.replace(planned.cases[0], gates=GATES),))
 
 

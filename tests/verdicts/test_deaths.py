@@ -5,7 +5,7 @@ from orchestrator.model.plan import CasePlan, Program, Step
 from orchestrator.verdicts import deaths
 from orchestrator.verdicts.record import CaseRecord
 
-GEN = Step("gen0", "gen", (0,), 2, Program(()))
+GEN = Step("gen0", "gen", "server", (0,), 2, Program(()))
 
 
 def dead_ranks(*happened):

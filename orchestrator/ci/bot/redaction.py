@@ -6,7 +6,7 @@ import logging
 import re
 from typing import Any
 
-from orchestrator.runs import environment
+from orchestrator import redaction
 
 _SHAPES = re.compile(
     r"\b(?:gh[opsur]_|hf_)[A-Za-z0-9]{20}[\w.-]*|(?<![\w-])sk-[\w-]{32,}"  # but not a name: hf_llama-70b
@@ -19,7 +19,7 @@ _SHAPES = re.compile(
 
 def redact(value: Any) -> Any:
     """Text or JSON data, without this process's secrets and whatever looks like another's."""
-    return _without_shapes(environment.redact(value))
+    return _without_shapes(redaction.redact(value))
 
 
 class RedactingFormatter(logging.Formatter):

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from orchestrator.engines import arguments
 from orchestrator.engines.api import Address, Deployment, Engine, Server, address
 from orchestrator.engines.frontends import nginx
-from orchestrator.model.placement import Seat
+from orchestrator.model.placement import WorkerPlacement
 from orchestrator.model.plan import Counter, Probe, Program
 from orchestrator.model.stage import Case
 
@@ -36,7 +36,7 @@ _SCRATCH = 'STAGECTL_SCRATCH=$(mktemp -d "${TMPDIR:-/tmp}/stagectl-$STAGECTL_STE
 _SCRATCH += 'export STAGECTL_SCRATCH; "$@"; status=$?; rm -rf "$STAGECTL_SCRATCH"; exit $status'
 
 
-def deploy(engine: Engine, case: Case, seats: tuple[Seat, ...]) -> Deployment:
+def deploy(engine: Engine, case: Case, seats: tuple[WorkerPlacement, ...]) -> Deployment:
     if (program := engine.dynamo_worker) is None:
         workers = (Server.at(seat, engine.worker(case, seat)) for seat in seats if engine.worker)
         refusal = f"frontend.kind: dynamo ({case.engine} has no worker for Dynamo)"
@@ -56,13 +56,13 @@ def deploy(engine: Engine, case: Case, seats: tuple[Seat, ...]) -> Deployment:
         for role in case.roles
     }
 
-    def worker(seat: Seat) -> Server:
+    def worker(seat: WorkerPlacement) -> Server:
         places = [address(seat, rank) for rank in range(len(seat.nodes))]
         ports = [(place.ip, place.other_port("system")) for place in places]
         quiet = arguments.variable(case, seat.role, "DYN_LOG") is not None
         return Server.at(seat, _joined(program(case, seat), ports, env, quiet))
 
-    def frontend(case: Case, _: tuple[Seat, ...], listen: Address) -> Program:
+    def frontend(case: Case, _: tuple[WorkerPlacement, ...], listen: Address) -> Program:
         quiet = arguments.variable(case, "frontend", "DYN_LOG") is not None
         return _joined(_frontend(case, listen, instances), [(listen.ip, "")], env, quiet)
 

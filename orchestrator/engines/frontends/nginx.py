@@ -6,14 +6,14 @@ import dataclasses
 import itertools
 
 from orchestrator.engines.api import NO_TIMEOUT, Address, Deployment, Router, Server
-from orchestrator.model.placement import Seat
+from orchestrator.model.placement import WorkerPlacement
 from orchestrator.model.plan import Program
 from orchestrator.model.stage import Case
 
 _BUFFERS = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")  # each has a default that only root may write
 
 
-def replicated(router: Router, case: Case, seats: tuple[Seat, ...]) -> Deployment:
+def replicated(router: Router, case: Case, seats: tuple[WorkerPlacement, ...]) -> Deployment:
     """The frontends of a case. `replicas` and `nginx-image` in their config are no settings of theirs."""
     config = dict(case.frontend.config)
     count, image = config.pop("replicas", 1), config.pop("nginx-image", None)

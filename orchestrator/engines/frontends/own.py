@@ -7,11 +7,11 @@ from collections.abc import Iterator
 
 from orchestrator.engines.api import Deployment, Engine, Server, address
 from orchestrator.engines.frontends import dynamo, nginx
-from orchestrator.model.placement import Seat
+from orchestrator.model.placement import WorkerPlacement
 from orchestrator.model.stage import Case
 
 
-def own(engine: Engine, case: Case, seats: tuple[Seat, ...]) -> Deployment:
+def own(engine: Engine, case: Case, seats: tuple[WorkerPlacement, ...]) -> Deployment:
     if engine.worker is None:
         return dynamo.deploy(engine, case, seats)
     workers = tuple(Server.at(seat, engine.worker(case, seat)) for seat in seats)
@@ -21,7 +21,7 @@ def own(engine: Engine, case: Case, seats: tuple[Seat, ...]) -> Deployment:
     return dataclasses.replace(front, servers=(*workers, *front.servers))
 
 
-def _without_router(case: Case, seats: tuple[Seat, ...]) -> Iterator[str]:
+def _without_router(case: Case, seats: tuple[WorkerPlacement, ...]) -> Iterator[str]:
     if len(seats) > 1:
         what = "several agg workers" if "agg" in case.roles else "ctx and gen workers"
         yield f"frontend.kind: engine ({case.engine} has no frontend for {what}; use frontend.kind: dynamo)"

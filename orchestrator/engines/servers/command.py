@@ -6,17 +6,17 @@ import dataclasses
 
 from orchestrator.engines import arguments
 from orchestrator.engines.api import Engine, address
-from orchestrator.model.placement import Seat
+from orchestrator.model.placement import WorkerPlacement
 from orchestrator.model.plan import Program
 from orchestrator.model.stage import Case
 
 
-def _worker(case: Case, seat: Seat) -> Program:
+def _worker(case: Case, seat: WorkerPlacement) -> Program:
     health = address(seat).probe(case.roles[seat.role].health or "/health")
     return dataclasses.replace(_started(case, seat), ready=(health,), health=health)
 
 
-def _started(case: Case, seat: Seat) -> Program:
+def _started(case: Case, seat: WorkerPlacement) -> Program:
     role, leader = case.roles[seat.role], address(seat)
     flags = tuple(arguments.flags(role.config))
     script = (role.command or "").rstrip() + (' "$@"' if flags or role.args else "")

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from orchestrator.engines import arguments
 from orchestrator.engines.api import Engine
-from orchestrator.model.placement import Seat
+from orchestrator.model.placement import WorkerPlacement
 from orchestrator.model.plan import Program
 from orchestrator.model.stage import Case
 
 
-def _worker(case: Case, seat: Seat) -> Program:
+def _worker(case: Case, seat: WorkerPlacement) -> Program:
     flags = {
         "model-path": case.model,
         **arguments.dashed(case.roles[seat.role].config),
@@ -21,7 +21,7 @@ def _worker(case: Case, seat: Seat) -> Program:
     return arguments.one_per_node(case, seat, [command] * len(seat.nodes))
 
 
-def _instances(case: Case, seat: Seat) -> int:
+def _instances(case: Case, seat: WorkerPlacement) -> int:
     return len(seat.nodes) * int(arguments.dashed(case.roles[seat.role].config).get("num-workers") or 1)
 
 

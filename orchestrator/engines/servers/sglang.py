@@ -8,7 +8,7 @@ from typing import Any
 
 from orchestrator.engines import arguments
 from orchestrator.engines.api import NO_TIMEOUT, PROXY_VARIABLES, Address, Engine, address
-from orchestrator.model.placement import Seat
+from orchestrator.model.placement import WorkerPlacement
 from orchestrator.model.plan import Counter, Program
 from orchestrator.model.stage import Case, Frontend, Role
 
@@ -21,7 +21,7 @@ _SPARE_PORTS = (
 )
 
 
-def _worker(case: Case, seat: Seat) -> Program:
+def _worker(case: Case, seat: WorkerPlacement) -> Program:
     listen = address(seat)
     return dataclasses.replace(
         _processes(case, seat, "sglang.launch_server"),
@@ -32,7 +32,7 @@ def _worker(case: Case, seat: Seat) -> Program:
     )
 
 
-def _dynamo_worker(case: Case, seat: Seat) -> Program:
+def _dynamo_worker(case: Case, seat: WorkerPlacement) -> Program:
     program = _processes(case, seat, "dynamo.sglang")
     return dataclasses.replace(program, env={"DYN_SKIP_SGLANG_LOG_FORMATTING": "1"}, kills_itself=True)
 
@@ -41,7 +41,7 @@ def _logs_info(owner: Role | Frontend) -> bool:
     return arguments.logs_info(arguments.settings(owner).get("log-level"))
 
 
-def _processes(case: Case, seat: Seat, module: str) -> Program:
+def _processes(case: Case, seat: WorkerPlacement, module: str) -> Program:
     ranks = range(len(seat.nodes))
     lines = [("python3", "-m", module, *arguments.flags(_flags(case, seat, rank))) for rank in ranks]
     envs = [{"SGLANG_HOST_IP": address(seat, rank).ip} for rank in ranks]  # advertise what it binds
@@ -50,7 +50,7 @@ def _processes(case: Case, seat: Seat, module: str) -> Program:
     return dataclasses.replace(program, progress=progress, unset=PROXY_VARIABLES)
 
 
-def _flags(case: Case, seat: Seat, rank: int) -> dict[str, Any]:
+def _flags(case: Case, seat: WorkerPlacement, rank: int) -> dict[str, Any]:
     role, leader, listen = case.roles[seat.role], address(seat), address(seat, rank)
     config, shares_ports = arguments.dashed(role.config), not _has_plain_replicas(role)
     flags = {
@@ -78,7 +78,7 @@ def _has_plain_replicas(role: Role) -> bool:
     return several and not stated.get("enable-dp-attention")
 
 
-def _router(case: Case, seats: tuple[Seat, ...], listen: Address) -> Program:
+def _router(case: Case, seats: tuple[WorkerPlacement, ...], listen: Address) -> Program:
     flags = {
         "request-timeout-secs": NO_TIMEOUT,
         **arguments.dashed(case.frontend.config),
@@ -100,7 +100,7 @@ def _router(case: Case, seats: tuple[Seat, ...], listen: Address) -> Program:
     )
 
 
-def _targets(seats: tuple[Seat, ...]) -> Iterator[str]:
+def _targets(seats: tuple[WorkerPlacement, ...]) -> Iterator[str]:
     yield "--worker-urls" if seats[0].role == "agg" else "--pd-disaggregation"
     for seat in seats:
         leader = address(seat)

@@ -10,7 +10,7 @@ from typing import Any
 
 from orchestrator.engines import arguments
 from orchestrator.engines.api import MPI_VARIABLES, NO_TIMEOUT, UVICORN_SHUTDOWN, Address, Engine, address
-from orchestrator.model.placement import Seat
+from orchestrator.model.placement import WorkerPlacement
 from orchestrator.model.plan import Counter, Program
 from orchestrator.model.stage import Case
 
@@ -21,7 +21,7 @@ _TOKENS = Counter(
 )
 
 
-def _worker(case: Case, seat: Seat) -> Program:
+def _worker(case: Case, seat: WorkerPlacement) -> Program:
     listen = address(seat)
     command = (
         *("trtllm-serve", case.model, "--backend", "pytorch", "--config", _config_path(seat)),
@@ -35,7 +35,7 @@ def _worker(case: Case, seat: Seat) -> Program:
     )
 
 
-def _dynamo_worker(case: Case, seat: Seat) -> Program:
+def _dynamo_worker(case: Case, seat: WorkerPlacement) -> Program:
     flags = {
         "model-path": case.model,
         "served-model-name": arguments.served_name(case),
@@ -47,11 +47,11 @@ def _dynamo_worker(case: Case, seat: Seat) -> Program:
     return _launched(case, seat, ("python3", "-m", "dynamo.trtllm", *arguments.flags(flags)), env)
 
 
-def _config_path(seat: Seat) -> str:
+def _config_path(seat: WorkerPlacement) -> str:
     return f"${{case.dir}}/config/{seat.role}.yaml"
 
 
-def _launched(case: Case, seat: Seat, command: tuple[str, ...], env: Mapping[str, str]) -> Program:
+def _launched(case: Case, seat: WorkerPlacement, command: tuple[str, ...], env: Mapping[str, str]) -> Program:
     role = case.roles[seat.role]
     level = arguments.variable(case, seat.role, "TLLM_LOG_LEVEL") or arguments.settings(role).get("log-level")
     return Program(
@@ -64,7 +64,7 @@ def _launched(case: Case, seat: Seat, command: tuple[str, ...], env: Mapping[str
     )
 
 
-def _frontend(case: Case, seats: tuple[Seat, ...], listen: Address) -> Program:
+def _frontend(case: Case, seats: tuple[WorkerPlacement, ...], listen: Address) -> Program:
     config: dict[str, Any] = {"backend": "pytorch", **case.frontend.config}
     for role, key in (("ctx", "context_servers"), ("gen", "generation_servers")):
         urls = [str(address(seat)) for seat in seats if seat.role == role]

@@ -7,7 +7,7 @@ from typing import Any
 
 from orchestrator.engines import arguments
 from orchestrator.engines.api import NO_TIMEOUT, UVICORN_SHUTDOWN, Engine, address
-from orchestrator.model.placement import Seat
+from orchestrator.model.placement import WorkerPlacement
 from orchestrator.model.plan import Counter, Program
 from orchestrator.model.stage import Case
 
@@ -21,7 +21,7 @@ _PLAIN_SWITCHES = ("no-", "disable-log-stats", "aggregate-engine-logging", "data
 _NIXL = {"kv_connector": "NixlConnector", "kv_role": "kv_both"}
 
 
-def _worker(case: Case, seat: Seat) -> Program:
+def _worker(case: Case, seat: WorkerPlacement) -> Program:
     listen, lines = address(seat), []
     for rank in range(len(seat.nodes)):
         own = {"api-server-count": None} if rank else {"host": listen.host, "port": listen.port}
@@ -37,7 +37,7 @@ def _worker(case: Case, seat: Seat) -> Program:
     )
 
 
-def _confirms_shutdown(case: Case, seat: Seat) -> bool:
+def _confirms_shutdown(case: Case, seat: WorkerPlacement) -> bool:
     """API servers that are child processes, as with data parallelism, are killed before uvicorn's line."""
     stated = _settings(case, seat)
     servers = stated.get("api-server-count") or stated.get("data-parallel-size") or 1
@@ -45,7 +45,7 @@ def _confirms_shutdown(case: Case, seat: Seat) -> bool:
     return str(servers) == "1" and not rust and arguments.logs_info(stated.get("uvicorn-log-level"))
 
 
-def _dynamo_worker(case: Case, seat: Seat) -> Program:
+def _dynamo_worker(case: Case, seat: WorkerPlacement) -> Program:
     topology = _replicas_by_node if _replicas_per_node(case, seat) else _one_engine
     lines = []
     for rank in range(len(seat.nodes)):
@@ -57,15 +57,15 @@ def _dynamo_worker(case: Case, seat: Seat) -> Program:
     return arguments.one_per_node(case, seat, lines, _envs(case, seat))
 
 
-def _config(case: Case, seat: Seat) -> dict[str, Any]:
+def _config(case: Case, seat: WorkerPlacement) -> dict[str, Any]:
     return arguments.dashed(case.roles[seat.role].config)
 
 
-def _settings(case: Case, seat: Seat) -> dict[str, Any]:
+def _settings(case: Case, seat: WorkerPlacement) -> dict[str, Any]:
     return arguments.settings(case.roles[seat.role])
 
 
-def _flags(case: Case, seat: Seat, rank: int) -> dict[str, Any]:
+def _flags(case: Case, seat: WorkerPlacement, rank: int) -> dict[str, Any]:
     """As in vLLM's own config files, false gives --no-KEY: many switches are on by default."""
     config = {key: value for key, value in _config(case, seat).items() if key not in _FROM_THE_PLACEMENT}
     off = (key for key, value in config.items() if value is False and not key.startswith(_PLAIN_SWITCHES))
@@ -74,7 +74,7 @@ def _flags(case: Case, seat: Seat, rank: int) -> dict[str, Any]:
     return {**config, **events, "served-model-name": arguments.served_name(case)}
 
 
-def _envs(case: Case, seat: Seat) -> list[dict[str, str]]:
+def _envs(case: Case, seat: WorkerPlacement) -> list[dict[str, str]]:
     """vLLM adds a replica's rank to these ports, so each is a block."""
     gpus = case.roles[seat.role].gpus
     return [
@@ -88,7 +88,7 @@ def _envs(case: Case, seat: Seat) -> list[dict[str, str]]:
     ]
 
 
-def _replicas_per_node(case: Case, seat: Seat) -> int:
+def _replicas_per_node(case: Case, seat: WorkerPlacement) -> int:
     """Zero without data parallelism, or where one replica spans nodes."""
     config = _config(case, seat)
     replica = int(config.get("tensor-parallel-size", 1)) * int(config.get("pipeline-parallel-size", 1))
@@ -96,18 +96,18 @@ def _replicas_per_node(case: Case, seat: Seat) -> int:
     return min(replicas, len(seat.gpus) // replica) if replicas > 1 else 0
 
 
-def _coordinator(seat: Seat) -> dict[str, Any]:
+def _coordinator(seat: WorkerPlacement) -> dict[str, Any]:
     leader = address(seat)
     return {"data-parallel-address": leader.ip, "data-parallel-rpc-port": leader.other_port("rpc")}
 
 
-def _replicas_by_node(case: Case, seat: Seat, rank: int) -> dict[str, Any]:
+def _replicas_by_node(case: Case, seat: WorkerPlacement, rank: int) -> dict[str, Any]:
     local = _replicas_per_node(case, seat)
     place = {"data-parallel-size-local": local, "data-parallel-start-rank": rank * local}
     return {**place, **_coordinator(seat), "data-parallel-hybrid-lb": True}
 
 
-def _one_engine(case: Case, seat: Seat, rank: int) -> dict[str, Any]:
+def _one_engine(case: Case, seat: WorkerPlacement, rank: int) -> dict[str, Any]:
     if len(seat.nodes) == 1:
         return {}
     leader = address(seat)
@@ -121,7 +121,7 @@ def _one_engine(case: Case, seat: Seat, rank: int) -> dict[str, Any]:
     }
 
 
-def _instances(case: Case, seat: Seat) -> int:
+def _instances(case: Case, seat: WorkerPlacement) -> int:
     return len(seat.nodes) if _replicas_per_node(case, seat) else 1
 
 

@@ -2,28 +2,23 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import itertools
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
 from orchestrator import files
 from orchestrator.errors import Problem, UserError
-from orchestrator.model import formats, identity
+from orchestrator.model import formats
 from orchestrator.model.attempt import AttemptFolder
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.plan import Plan
 from orchestrator.model.result import Origin, Reason, RunResult, StageResult
 from orchestrator.model.stage import Stage
-from orchestrator.planning import planner
-from orchestrator.runs.folder import full_disk
-from orchestrator.runs.prepare import preflight
-from orchestrator.runs.schedulers import runtime, scheduler_of
 
 T = TypeVar("T")
 
@@ -38,6 +33,7 @@ class Settings:
     recorded: bool = True  # in history
     command: str | None = None  # as it was typed
     repeat: Mapping[str, str] = field(default_factory=dict)  # the command that runs each stage again
+    bisect_arguments: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # likewise, for `bisect`
     parent: str | None = None  # a folder whose cancel.json cancels this run too
 
 
@@ -140,65 +136,15 @@ class Run:
                 [Problem("there is no run in this folder", "name a folder that `run` wrote", str(folder))]
             )
         run = cls(folder.absolute(), manifest)
-        if not run._is_set_up():
+        if not run.is_set_up():
             raise UserError(
                 f"the run in {folder} was interrupted while it was being set up", "repeat its command"
             )
         return run
 
-    @classmethod
-    def create(
-        cls, folder: Path, stages: Sequence[Stage], settings: Settings, run_id: str | None = None
-    ) -> Run:
-        """Plan the stages into the folder, or attach to the same run if it is there already."""
-        cluster = preflight.as_found(settings.cluster)
-        manifest = _manifest(stages, list(map(_portable, stages)), settings, run_id)
-        plans = functools.cache(
-            lambda: [planner.plan(s, cluster, simulate=settings.simulate) for s in stages]
-        )
-        return cls._set_up(folder, manifest, plans, stages)
-
-    @classmethod
-    def of_plans(
-        cls, folder: Path, plans: Sequence[Plan], settings: Settings, run_id: str | None = None
-    ) -> Run:
-        """For jobs that no stage file defines, such as builds."""
-        return cls._set_up(folder, _manifest(plans, plans, settings, run_id), lambda: plans, ())
-
-    @classmethod
-    def _set_up(
-        cls, folder: Path, manifest: Manifest, plans: Callable[[], Sequence[Plan]], stages: Sequence[Stage]
-    ) -> Run:
-        """Each step may be repeated, so the same call finishes what a killed one began."""
-        folder, settings = Path(os.path.normpath(folder.absolute())), manifest.settings
-        if not formats.RUN.exists(folder):
-            refuse_foreign(folder)
-            scheduler_of(settings.cluster).check(str(folder))
-            preflight.check(plans(), folder)
-        with full_disk.explained(folder):
-            run = cls._claim(folder, manifest)
-            full_disk.prepare(folder)
-            runtime.install(folder, slurm=settings.cluster.scheduler == "slurm", simulator=settings.simulate)
-            if not run._is_set_up():
-                for file, values in ((formats.STAGE, stages), (formats.PLAN, plans())):
-                    for value, stage in zip(values, run.stages, strict=False):
-                        _save_once(file, stage.path, value)
-        return run
-
-    def _is_set_up(self) -> bool:
+    def is_set_up(self) -> bool:
         """The last stage's plan is written last."""
         return any(formats.PLAN.exists(stage.path) for stage in self.stages[-1:])
-
-    @classmethod
-    def _claim(cls, folder: Path, manifest: Manifest) -> Run:
-        _save_once(formats.RUN, folder, manifest)
-        stored = formats.RUN.load(Manifest, folder)
-        if stored is None or stored.identity != manifest.identity:
-            fix = "choose another --out or --run-id, or repeat that run's own command to attach to it"
-            raise UserError(
-                [Problem("this folder holds a different run, which is left as it is", fix, str(folder))]
-            )
-        return cls(folder, stored)
 
     def outage(self) -> Outage | None:
         return formats.OUTAGE.load(Outage, self.path)
@@ -225,29 +171,11 @@ class Run:
         return next(filter(None, (formats.CANCEL.load(Reason, folder) for folder in folders)), None)
 
 
-def _save_once(file: formats.Format, folder: Path, value: object) -> None:
-    if not file.exists(folder):
-        file.save(folder, value, exclusive=True)
-
-
 def _required(file: formats.Format, kind: type[T], folder: Path) -> T:
     if (value := file.load(kind, folder)) is None:
         fix = "restore the file, or run again with another --out"
         raise UserError([Problem("the run folder lacks this file", fix, str(file.path(folder)))])
     return value
-
-
-def _manifest(
-    stages: Sequence[Stage | Plan], asked: object, settings: Settings, run_id: str | None
-) -> Manifest:
-    digest = identity.of_request([asked, settings.cluster, settings.simulate, settings.origin])
-    return Manifest(run_id or new_id(), time.time(), digest, settings, tuple(s.name for s in stages))
-
-
-def _portable(stage: Stage) -> Stage:
-    """A fresh workspace has its files and its clone elsewhere, and must still attach."""
-    cases = (dataclasses.replace(c, source=dataclasses.replace(c.source, repo=None)) for c in stage.cases)
-    return dataclasses.replace(stage, file=None, document={}, cases=tuple(cases))
 
 
 def refuse_foreign(folder: Path) -> None:

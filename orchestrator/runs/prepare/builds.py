@@ -17,6 +17,7 @@ from orchestrator.model import formats
 from orchestrator.model.plan import CasePlan
 from orchestrator.model.result import Reason, RunResult
 from orchestrator.runs.folder.run import Run, Settings, request_cancel
+from orchestrator.runs.prepare import create
 
 Watch = Callable[[Run], RunResult]
 
@@ -79,7 +80,7 @@ def _start(run: Run, case: CasePlan, folder: Path) -> Run:
     settings = Settings(
         run.settings.cluster, run.settings.simulate, clean_env=run.settings.clean_env, recorded=False
     )
-    return Run.of_plans(folder, [case.build.job], settings)
+    return create.from_plans(folder, [case.build.job], settings)
 
 
 def _adopted(run: Run, job: Run, case: CasePlan, reason: Reason) -> Reason:

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import dataclasses
 import re
-import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from orchestrator.errors import Problem, UserError
-from orchestrator.model.cluster import Cluster, Container
 from orchestrator.model.plan import CasePlan, Input, Plan
 from orchestrator.planning import refusals
 
@@ -18,15 +15,6 @@ _FIXES = {
     "model": "give a path or a hub id, or set `models_root` or `models` in the cluster profile",
     "dataset": "give a path, or set `models_root` in the cluster profile",
 }
-
-
-def as_found(cluster: Cluster) -> Cluster:
-    """Without enroot here, an image cannot be cached ahead of the job."""
-    if shutil.which("enroot"):
-        return cluster
-    return dataclasses.replace(
-        cluster, container=dataclasses.replace(cluster.container or Container(), cache=False)
-    )
 
 
 def check_utf8(what: str, path: str) -> None:

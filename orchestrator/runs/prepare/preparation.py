@@ -7,9 +7,8 @@ import threading
 from concurrent import futures
 from typing import Literal
 
-from orchestrator import threads
+from orchestrator import redaction, threads
 from orchestrator.model.result import Reason
-from orchestrator.runs import environment
 from orchestrator.runs.folder.run import Run, StageFolder
 from orchestrator.runs.prepare import builds, images
 
@@ -33,7 +32,7 @@ class Preparation:
         if not all(self._work[key].done() for key in needed):
             return None
         failure = next(filter(None, (self._work[key].result() for key in needed)), None)
-        return environment.redacted(failure) if failure else True
+        return redaction.redacted(failure) if failure else True
 
     def close(self) -> None:
         """Stop what no stage waits for any more."""

@@ -18,7 +18,7 @@ ENDED = frozenset(
 )
 
 
-class Ticket(NamedTuple):
+class JobHandle(NamedTuple):
     attempt: AttemptFolder
     job: Job
 
@@ -29,7 +29,7 @@ class Ticket(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Sighting:
+class JobState:
     """One job, as the scheduler lists it."""
 
     id: str
@@ -66,10 +66,10 @@ class Scheduler(Protocol):
     def check(self, folder: str) -> None:
         """Raise UserError if jobs cannot be submitted from here into that run folder."""
 
-    def submit(self, ticket: Ticket, plan: Plan, env: Mapping[str, str]) -> str:
+    def submit(self, ticket: JobHandle, plan: Plan, env: Mapping[str, str]) -> str:
         """Start the supervisor in a new job, and return its id."""
 
-    def query(self, tickets: Sequence[Ticket]) -> Mapping[str, Sequence[Sighting]]:
+    def query(self, tickets: Sequence[JobHandle]) -> Mapping[str, Sequence[JobState]]:
         """The jobs of each name. One whose id is known is left out only while its fate is unclear."""
 
     def cancel(self, ids: Sequence[str]) -> None:

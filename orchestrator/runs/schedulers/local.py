@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from orchestrator import locks
 from orchestrator.model.plan import Plan
 from orchestrator.runs.schedulers import runtime
-from orchestrator.runs.schedulers.api import GONE, Refused, Sighting, Ticket, Unexplained, Unreachable
+from orchestrator.runs.schedulers.api import GONE, JobHandle, JobState, Refused, Unexplained, Unreachable
 
 
 class Local:
@@ -24,7 +24,7 @@ class Local:
     def check(self, folder: str) -> None:
         """Any folder will do."""
 
-    def submit(self, ticket: Ticket, plan: Plan, env: Mapping[str, str]) -> str:
+    def submit(self, ticket: JobHandle, plan: Plan, env: Mapping[str, str]) -> str:
         """The job holds the ticket's lock for as long as it lives: a process id alone could be reused."""
         attempt = ticket.attempt
         with locks.for_child(ticket.lock) as lock, (attempt.path / "job.log").open("ab") as log:
@@ -48,13 +48,13 @@ class Local:
         threading.Thread(target=child.wait, daemon=True).start()  # or it would stay a zombie
         return str(child.pid)
 
-    def query(self, tickets: Sequence[Ticket]) -> Mapping[str, Sequence[Sighting]]:
+    def query(self, tickets: Sequence[JobHandle]) -> Mapping[str, Sequence[JobState]]:
         sightings = {}
         for ticket in tickets:
             claim = ticket.attempt.claim()
             if pid := claim.job_id if claim else ticket.job.id:
                 state = "RUNNING" if locks.is_held(ticket.lock) else GONE
-                sightings[ticket.job.name] = [Sighting(pid, state)]
+                sightings[ticket.job.name] = [JobState(pid, state)]
         return sightings
 
     def cancel(self, ids: Sequence[str]) -> None:

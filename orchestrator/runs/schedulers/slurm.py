@@ -18,7 +18,7 @@ from orchestrator.errors import UserError
 from orchestrator.model.cluster import Flags
 from orchestrator.model.plan import Plan
 from orchestrator.runs.schedulers import runtime
-from orchestrator.runs.schedulers.api import GONE, Refused, Sighting, Ticket, Unexplained, Unreachable
+from orchestrator.runs.schedulers.api import GONE, JobHandle, JobState, Refused, Unexplained, Unreachable
 from orchestrator.runs.schedulers.commands import Commands, Failed
 
 _SQUEUE = ("squeue", "--me", "--all", "--noheader", "--states=all", "--format=%i|%T|%N|%j|%P|%r")
@@ -75,7 +75,7 @@ class Slurm:
                 f"Slurm cannot use a run folder with {found[0]!r} in its path", "choose another --out"
             )
 
-    def submit(self, ticket: Ticket, plan: Plan, env: Mapping[str, str]) -> str:
+    def submit(self, ticket: JobHandle, plan: Plan, env: Mapping[str, str]) -> str:
         from orchestrator.supervisor.main import supervise
 
         # With `exec`, the supervisor is the batch process, and gets its signals and its time to clean up.
@@ -87,7 +87,7 @@ class Slurm:
         executor.update_parameters(use_srun=False, wckey=None, additional_parameters=_flags(ticket, plan))
         return str(executor.submit(supervise, str(ticket.attempt.path)).job_id)
 
-    def _sbatch(self, script: Path, ticket: Ticket, env: Mapping[str, str]) -> str:
+    def _sbatch(self, script: Path, ticket: JobHandle, env: Mapping[str, str]) -> str:
         with locks.for_child(ticket.lock) as lock:
             try:
                 said = self._commands.run("sbatch", str(script), env=env, keep=[lock] if lock else [])
@@ -97,7 +97,7 @@ class Slurm:
             return found[1]
         raise Unexplained(f"sbatch named no job: {said.strip()[:200]!r}")
 
-    def query(self, tickets: Sequence[Ticket]) -> Mapping[str, Sequence[Sighting]]:
+    def query(self, tickets: Sequence[JobHandle]) -> Mapping[str, Sequence[JobState]]:
         queue = parse_queue(self._commands.run(*_SQUEUE))
         found = {job.name: [self._believed(seen) for seen in queue[job.name]] for _, job in tickets}
         forgotten = {
@@ -109,13 +109,13 @@ class Slurm:
             found[forgotten[seen.id].job.name].append(seen)
         return found
 
-    def _believed(self, seen: Sighting) -> Sighting:
+    def _believed(self, seen: JobState) -> JobState:
         """An account or QOS may only seem invalid, until the controller next hears from the database."""
         if (seen.reason or "").startswith("Invalid") and not self._lasts(seen.id, "invalid"):
             return dataclasses.replace(seen, hopeless=False)
         return seen
 
-    def _fates(self, forgotten: Mapping[str, Ticket]) -> list[Sighting]:
+    def _fates(self, forgotten: Mapping[str, JobHandle]) -> list[JobState]:
         """How jobs ended that the controller no longer lists: by the accounting, else by their logs."""
         try:
             said, down = self._commands.run(*_SACCT, f"--jobs={','.join(forgotten)}"), False
@@ -127,7 +127,7 @@ class Slurm:
             if seen := (row if row and row.ended else _noticed(id_, ticket)):
                 fates.append(seen)
             elif not (down or row) or self._lasts(id_, "unaccounted"):
-                fates.append(Sighting(id_, GONE))
+                fates.append(JobState(id_, GONE))
         return fates
 
     def _lasts(self, id_: str, doubt: str) -> bool:
@@ -152,7 +152,7 @@ def classify(error: str) -> Exception:
     return Refused(error) if "sbatch:" in error and not _NOT_THE_REQUEST.search(error) else Unexplained(error)
 
 
-def parse_queue(text: str) -> collections.defaultdict[str, list[Sighting]]:
+def parse_queue(text: str) -> collections.defaultdict[str, list[JobState]]:
     found = collections.defaultdict(list)
     rows = re.findall(r"(?m)^(\d+)\|(\w+)\|([^|\n]*)\|([^|\n]*)\|([^|\n]*)\|(.*)$", text)
     for id_, state, nodes, name, partitions, reason in rows:
@@ -161,23 +161,23 @@ def parse_queue(text: str) -> collections.defaultdict[str, list[Sighting]]:
         hopeless = pending and "," not in partitions and bool(_HOPELESS.match(reason))
         held = pending and reason.replace("_", " ").startswith("launch failed")
         found[name].append(
-            Sighting(id_, state, None if reason == "None" else reason, nodes or None, hopeless, held)
+            JobState(id_, state, None if reason == "None" else reason, nodes or None, hopeless, held)
         )
     return found
 
 
-def parse_accounting(text: str) -> dict[tuple[str, str], Sighting]:
+def parse_accounting(text: str) -> dict[tuple[str, str], JobState]:
     """By id and name, since ids are used again."""
     rows = re.findall(r"(?m)^(\d+)\|(\w+)[^|\n]*\|([^|\n]*)\|(.*)$", text)
-    return {(id_, name): Sighting(id_, state, nodes=nodes) for id_, state, nodes, name in rows}
+    return {(id_, name): JobState(id_, state, nodes=nodes) for id_, state, nodes, name in rows}
 
 
-def _noticed(id_: str, ticket: Ticket) -> Sighting | None:
+def _noticed(id_: str, ticket: JobHandle) -> JobState | None:
     """Slurm writes into a running job's log why it ends it."""
     with contextlib.suppress(FileNotFoundError):
         for job, cause in _NOTICE.findall((ticket.attempt.path / "job.log").read_text(errors="replace")):
             if job == id_:
-                return Sighting(id_, _NOTICED[cause])
+                return JobState(id_, _NOTICED[cause])
     return None
 
 
@@ -197,7 +197,7 @@ def _executor(folder: Path, boot: str, sbatch: Callable[[Path], str]) -> Any:
         raise Unreachable(str(error)) from None
 
 
-def _flags(ticket: Ticket, plan: Plan) -> Flags:
+def _flags(ticket: JobHandle, plan: Plan) -> Flags:
     attempt, job = ticket
     log = str(attempt.path / "job.log").replace("%", "%%")
     exclude = ",".join(filter(None, (str(plan.sbatch.get("exclude", "")), *job.exclude)))

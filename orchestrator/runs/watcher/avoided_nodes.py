@@ -11,12 +11,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator import files
+from orchestrator import files, places
 from orchestrator.errors import UserError
 from orchestrator.model import formats
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.result import StageResult
-from orchestrator.planning import locations
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class _Avoided:
 
 
 def _folder(cluster: Cluster) -> Path:
-    return locations.workdir(cluster) / "avoided-nodes" / files.safe_name(cluster.name)
+    return places.workdir(cluster.workdir) / "avoided-nodes" / files.safe_name(cluster.name)
 
 
 def learn(cluster: Cluster, verdict: StageResult) -> None:

@@ -21,11 +21,11 @@ from orchestrator.model import formats
 from orchestrator.runs import environment
 from orchestrator.runs.folder.run import Outage, Run
 from orchestrator.runs.schedulers import scheduler_of
-from orchestrator.runs.schedulers.api import Refused, Sighting, Ticket, Unreachable
+from orchestrator.runs.schedulers.api import JobHandle, JobState, Refused, Unreachable
 from orchestrator.runs.watcher.tracker import LiveAttempt, Tracker
 
 T = TypeVar("T")
-Sightings = Mapping[str, Sequence[Sighting]]
+Sightings = Mapping[str, Sequence[JobState]]
 
 _EAGER_POLL, _FIRST_POLL, _BUSY_POLL = 0.2, 1.0, 10.0
 _LONGEST_BACKOFF = 30.0
@@ -37,7 +37,7 @@ _DRAIN, _DRAIN_SILENCE = 5.0, 1.0
 class _Leaving(NamedTuple):
     """The job of a judged attempt, until the scheduler lists it no more."""
 
-    ticket: Ticket
+    ticket: JobHandle
     gpus: int
     since: float
 
@@ -133,9 +133,9 @@ class Dispatcher:
         while tracker.judged:
             self._see_out(tracker.judged.pop(), tracker.gpus)
 
-    def _see_out(self, ticket: Ticket, gpus: int) -> None:
+    def _see_out(self, ticket: JobHandle, gpus: int) -> None:
         """It is asked for by name alone, which spares the accounting: its fate is of no interest."""
-        by_name = Ticket(ticket.attempt, dataclasses.replace(ticket.job, id=None))
+        by_name = JobHandle(ticket.attempt, dataclasses.replace(ticket.job, id=None))
         self._leaving[ticket.job.name] = _Leaving(by_name, gpus, time.monotonic())
 
     def gpus_leaving(self) -> list[int]:
@@ -186,7 +186,7 @@ class Dispatcher:
             if last.sending and asked - last.sending > _SLOW_SBATCH:
                 self._scheduler.interrupt()
 
-    def _sweep(self, leaving: _Leaving, sightings: Sequence[Sighting]) -> None:
+    def _sweep(self, leaving: _Leaving, sightings: Sequence[JobState]) -> None:
         """A job that is on its way out is left to go, so that the accounting shows how it ended."""
         if all(seen.ended for seen in sightings):
             if self._leaving.get(leaving.ticket.job.name) is leaving:  # else sbatch has answered since

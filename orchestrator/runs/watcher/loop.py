@@ -20,7 +20,7 @@ from orchestrator.runs.folder import full_disk
 from orchestrator.runs.folder.run import Run, request_cancel
 from orchestrator.runs.prepare.preparation import Preparation
 from orchestrator.runs.schedulers import scheduler_of
-from orchestrator.runs.schedulers.api import Sighting, Ticket, Unreachable
+from orchestrator.runs.schedulers.api import JobHandle, JobState, Unreachable
 from orchestrator.runs.watcher import results
 from orchestrator.runs.watcher.dispatcher import Dispatcher
 from orchestrator.runs.watcher.tracker import Tracker, waited_too_long
@@ -88,13 +88,13 @@ def _attempts_without(run: Run, file: formats.Format) -> list[AttemptFolder]:
     return [one for stage in run.stages for one in stage.attempts() if not file.exists(one.path)]
 
 
-def _cancel_jobs(run: Run, attempts: Sequence[AttemptFolder]) -> list[Sighting]:
+def _cancel_jobs(run: Run, attempts: Sequence[AttemptFolder]) -> list[JobState]:
     """Gives the jobs as it found them: by name, since an old id may be another job's now."""
     tickets = []
     for attempt in attempts:
         with contextlib.suppress(UserError):  # one damaged file must not keep the other jobs alive
             if (job := attempt.job()) and not job.ended:
-                tickets.append(Ticket(attempt, dataclasses.replace(job, id=None)))
+                tickets.append(JobHandle(attempt, dataclasses.replace(job, id=None)))
     scheduler = scheduler_of(run.settings.cluster)
     sightings = [seen for found in (scheduler.query(tickets) if tickets else {}).values() for seen in found]
     if ids := [seen.id for seen in sightings if seen.cancellable]:

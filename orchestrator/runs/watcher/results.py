@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
-from orchestrator import __version__
+from orchestrator import __version__, redaction
 from orchestrator.errors import InfrastructureError
 from orchestrator.model import formats
 from orchestrator.model.attempt import AttemptFolder
@@ -20,7 +20,6 @@ from orchestrator.model.result import (
     overall,
 )
 from orchestrator.model.stage import Gate
-from orchestrator.runs import environment
 from orchestrator.runs.folder import full_disk
 from orchestrator.runs.folder.run import Run, StageFolder
 from orchestrator.verdicts import judge
@@ -60,7 +59,7 @@ def unjudged(attempt: AttemptFolder, plan: Plan, cancellation: Reason) -> StageR
 
 def store_verdict(attempt: AttemptFolder, verdict: StageResult) -> StageResult:
     """The first one stands, since the history that it was compared with moves on."""
-    verdict = environment.redacted(_as_watched(attempt, verdict))
+    verdict = redaction.redacted(_as_watched(attempt, verdict))
     is_first = formats.VERDICT.save(attempt.path, verdict, exclusive=True)
     return verdict if is_first else stored_verdict(attempt) or verdict
 

@@ -17,7 +17,7 @@ from orchestrator.model import formats
 from orchestrator.model.attempt import AttemptFolder, Job
 from orchestrator.model.result import Reason, StageResult
 from orchestrator.runs.folder.run import Run, StageFolder
-from orchestrator.runs.schedulers.api import Refused, Sighting, Ticket, Unexplained, Unreachable
+from orchestrator.runs.schedulers.api import JobHandle, JobState, Refused, Unexplained, Unreachable
 from orchestrator.runs.watcher import avoided_nodes, results, retries
 
 _SBATCH_LAG = 2.0  # an sbatch that was cut off may still get its job in for so long
@@ -30,7 +30,7 @@ _STOP_WAIT = 300.0  # for a job that was stopped for another reason, where nobod
 class LiveAttempt:
     """The attempt that is under way."""
 
-    def __init__(self, ticket: Ticket, *, unsent: bool) -> None:
+    def __init__(self, ticket: JobHandle, *, unsent: bool) -> None:
         self.ticket = ticket
         self.unsent = unsent  # the scheduler is known not to have the job
         self.sending: float | None = None  # since when
@@ -53,7 +53,7 @@ class LiveAttempt:
     def update(self, **changes: Any) -> None:
         if (job := dataclasses.replace(self.job, **changes)) != self.job:
             self.ticket.attempt.save_job(job)
-            self.ticket = Ticket(self.ticket.attempt, job)
+            self.ticket = JobHandle(self.ticket.attempt, job)
 
     def stop(self, reason: Reason) -> None:
         self.ticket.attempt.save_stop(reason)
@@ -72,13 +72,15 @@ class Tracker:
     def __init__(self, run: Run, stage: StageFolder) -> None:
         self.stage, self.result = stage, stage.result()
         self.live: LiveAttempt | None = None
-        self.judged: list[Ticket] = []  # attempts whose jobs may not have left the queue
+        self.judged: list[JobHandle] = []  # attempts whose jobs may not have left the queue
         self._verdicts: list[StageResult] = []
         self._run, self._cluster = run, run.settings.cluster
         self._resume()
 
     def _resume(self) -> None:
-        for ticket in (Ticket(attempt, job) for attempt in self.stage.attempts() if (job := attempt.job())):
+        for ticket in (
+            JobHandle(attempt, job) for attempt in self.stage.attempts() if (job := attempt.job())
+        ):
             if self.result:
                 self.judged.append(ticket)
             elif verdict := results.stored_verdict(ticket.attempt):
@@ -119,9 +121,9 @@ class Tracker:
                 Job(name, time.time(), exclude=exclude),
             )
             if not formats.JOB.save(attempt.path, job, exclusive=True):
-                self.live = LiveAttempt(Ticket(attempt, attempt.job() or job), unsent=False)
+                self.live = LiveAttempt(JobHandle(attempt, attempt.job() or job), unsent=False)
                 return None
-            self.live = LiveAttempt(Ticket(attempt, job), unsent=True)
+            self.live = LiveAttempt(JobHandle(attempt, job), unsent=True)
         self.live.unsent, self.live.sending = False, time.monotonic()
         return self.live
 
@@ -151,7 +153,7 @@ class Tracker:
             formats.STAGE_STOP.save(self.stage.path, reason)
             self._finish(reason)
 
-    def observe(self, live: LiveAttempt, sightings: Sequence[Sighting], asked: float) -> None:
+    def observe(self, live: LiveAttempt, sightings: Sequence[JobState], asked: float) -> None:
         """Take in what the scheduler said of the jobs of that name, when it was asked."""
         if live is not self.live:
             return
@@ -172,7 +174,7 @@ class Tracker:
         elif live.unclear and asked - live.doubted >= _SBATCH_LAG:
             live.unsent = True
 
-    def _never_starts(self, live: LiveAttempt, seen: Sighting) -> Reason | None:
+    def _never_starts(self, live: LiveAttempt, seen: JobState) -> Reason | None:
         message = f"the job can never start: Slurm's reason is {seen.reason}"
         if seen.held:
             return Reason("submit_failed", "infrastructure", message, retry=True)

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from orchestrator import places
 from orchestrator.errors import Exit
 from orchestrator.model.result import StageResult
 from orchestrator.planning import jobs, locations
@@ -107,7 +108,7 @@ class Diagnosis:
             yield self._no_report()
             return
         yield Check(
-            "shared folder", "ok", f"{_names(reports)} read and wrote {locations.workdir(self._cluster)}"
+            "shared folder", "ok", f"{_names(reports)} read and wrote {places.workdir(self._cluster.workdir)}"
         )
         yield from (self._interpreter(reports), self._paths(reports), _network(reports), self._gpus(reports))
         container = self._container()

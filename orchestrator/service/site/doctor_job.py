@@ -26,13 +26,15 @@ def plan(cluster: Cluster, nodes: int, gpus: int, image: str | None) -> Plan:
     everywhere, bare = tuple(range(nodes)), StepMaker(cluster)
     cases = [
         CasePlan(
-            "nodes", "nodes", setup=(bare.step("nodes", "setup", _node_check(cluster, nodes), everywhere),)
+            "nodes",
+            "nodes",
+            setup=(bare.step("nodes", "setup", "task", _node_check(cluster, nodes), everywhere),),
         )
     ]
     maker, cached = bare, locations.image_file(case.image, cluster)
 
     def add(name: str, program: Program) -> None:
-        step = maker.step(name, "setup", program, everywhere, (0,) if program.mpi else ())
+        step = maker.step(name, "setup", "task", program, everywhere, (0,) if program.mpi else ())
         cases.append(CasePlan(name, name, setup=(step,), image=case.image, image_file=cached))
 
     if case.image:

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from orchestrator import redaction
 from orchestrator.errors import Exit, Problem, UserError
-from orchestrator.runs import environment
 from orchestrator.runs.folder import index, mirror
 from orchestrator.service.ssh import sync
 from orchestrator.service.ssh.link import Server
@@ -71,7 +71,7 @@ class Call:
             call={
                 "command": self.command,
                 "given": self.given,
-                "typed": environment.command_line(sys.argv[1:]),
+                "typed": redaction.command_line(sys.argv[1:]),
             },
             env=env,
             finish=self.finish,

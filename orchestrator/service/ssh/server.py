@@ -14,11 +14,10 @@ import time
 from pathlib import Path
 from typing import Any
 
-from orchestrator import locks
+from orchestrator import locks, places
 from orchestrator.errors import UserError
 from orchestrator.model import codec
 from orchestrator.model.cluster import Cluster
-from orchestrator.planning import locations
 from orchestrator.runs.folder import mirror
 from orchestrator.service.ssh import boot, sync
 from orchestrator.service.ssh.wire import BLOCK, Closed, Message, Wire
@@ -45,7 +44,7 @@ def at_home(cluster: Cluster, python: str) -> Cluster:
 def serve(wire: Wire, python: str) -> None:
     hello = wire.receive()
     cluster = at_home(codec.decode(Cluster, hello["cluster"]), python)
-    wire.send("hello", workdir=str(locations.workdir(cluster).absolute()))
+    wire.send("hello", workdir=str(places.workdir(cluster.workdir).absolute()))
     while True:
         request = wire.receive()
         if request["kind"] == "call":

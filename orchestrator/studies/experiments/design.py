@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from orchestrator import redaction
 from orchestrator.definitions.native.documents import Document, raise_errors
 from orchestrator.definitions.native.experiments import Arm, Experiment
 from orchestrator.definitions.native.names import matches
@@ -18,7 +19,6 @@ from orchestrator.model.cluster import Cluster
 from orchestrator.model.stage import Limits, Source, Stage
 from orchestrator.planning import locations
 from orchestrator.reports import text
-from orchestrator.runs import environment
 from orchestrator.sources import Repository, identify
 from orchestrator.sources.patches import read_patch
 from orchestrator.sources.repository import Difference
@@ -143,7 +143,7 @@ def _settings(control: Stage, treatment: Stage) -> Iterator[Change]:
     for key in sorted(old.keys() | new.keys()):
         if old.get(key) != new.get(key):
             shown = (text.setting(side[key]) if side.get(key) is not None else "unset" for side in (old, new))
-            yield Change("setting", key, environment.redact(" to ".join(shown)))
+            yield Change("setting", key, redaction.redact(" to ".join(shown)))
 
 
 def _flat(stage: Stage) -> dict[str, Any]:

@@ -9,9 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from orchestrator import locks
+from orchestrator import locks, places
 from orchestrator.model import formats, identity
-from orchestrator.planning import locations
 from orchestrator.runs.folder.run import request_cancel
 from orchestrator.studies import from_history
 from orchestrator.studies.experiments import report
@@ -31,7 +30,7 @@ class _Claim:
 def run(study: Study) -> Report:
     design, cluster = study.design(Design), study.settings.cluster
     key = identity.of_request([design.identity(), cluster, study.settings.simulate])[:24]
-    claim = formats.EXPERIMENT_CLAIM.named(key).path(locations.workdir(cluster) / "experiments")
+    claim = formats.EXPERIMENT_CLAIM.named(key).path(places.workdir(cluster.workdir) / "experiments")
     with study.locked():
         if not study.options.reuse:
             return _measure(design, study, study.read_log() or _begin(design, study, []))

@@ -51,7 +51,7 @@ def assess(case: CasePlan, load: LoadPlan, report: Report, source: Proof) -> Mea
         message = f"{absent[0]} is {'0' if absent[0] in metrics else 'missing'}"
         findings.append(failed(f"metric{suffix}", "invalid_metric", message, [source], advice=advice))
     requests = Requests(load.requests, report.succeeded, max(0, load.requests - report.succeeded))
-    measurement = Measurement(case.selector, load.concurrency, requests, metrics)
+    measurement = Measurement(case.selector, load.name, load.concurrency, requests, metrics)
     return dataclasses.replace(measurement, fingerprint=load.fingerprint, settings=load.settings), findings
 
 

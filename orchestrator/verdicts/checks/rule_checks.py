@@ -7,7 +7,7 @@ from typing import Any
 
 from orchestrator.evidence import logs, rules
 from orchestrator.evidence.patterns import Hit
-from orchestrator.evidence.rules import Breach, RankLog, Tally
+from orchestrator.evidence.rules import RankLog, RuleState, Violation
 from orchestrator.model.result import Proof
 from orchestrator.model.stage import Rule
 from orchestrator.verdicts.checks.findings import Finding, failed, passed, unknown
@@ -16,7 +16,7 @@ from orchestrator.verdicts.record import CaseRecord
 
 def check(record: CaseRecord) -> list[Finding]:
     rank_logs = rules.rank_logs(record.case)
-    tallies = [Tally(rule, rank_logs) for rule in record.case.evidence]
+    tallies = [RuleState(rule, rank_logs) for rule in record.case.evidence]
     ready, stop = record.sizes("benchmark"), record.sizes("shutdown")
     for log in rank_logs:
         windows = [
@@ -39,12 +39,12 @@ def values(hit: Hit) -> str:
     return "".join(f", {group}={value}" for group, value in hit.groups.items())
 
 
-def failure(breach: Breach, proofs: Sequence[Proof], where: Mapping[str, Any]) -> Finding:
+def failure(breach: Violation, proofs: Sequence[Proof], where: Mapping[str, Any]) -> Finding:
     more = {"role": breach.rule.role, "rule": breach.rule.name, "advice": breach.advice, **where}
     return failed(title(breach.rule), breach.code, breach.message, proofs, breach.blame, **more)
 
 
-def _cut_short(record: CaseRecord, tally: Tally) -> RankLog | None:
+def _cut_short(record: CaseRecord, tally: RuleState) -> RankLog | None:
     """A log that has lost lines since the teardown began, if those lines could break the rule."""
     sizes = record.sizes("shutdown")
     read_to_the_end = tally.logs if tally.rule.ranks == "none" or tally.rule.expect else ()
@@ -53,7 +53,7 @@ def _cut_short(record: CaseRecord, tally: Tally) -> RankLog | None:
     )
 
 
-def _finding(record: CaseRecord, tally: Tally) -> Finding:
+def _finding(record: CaseRecord, tally: RuleState) -> Finding:
     rule, name = tally.rule, title(tally.rule)
     stopped_for_it = record.fault is not None and record.fault.rule == rule.name
     over = record.whole or (rule.during == "startup" and (stopped_for_it or record.phase("benchmark")))
@@ -65,7 +65,7 @@ def _finding(record: CaseRecord, tally: Tally) -> Finding:
     if record.whole and (cut := _cut_short(record, tally)):
         message = f"rule {rule.name!r} cannot be decided: the log of {cut} is shorter than it was in the job"
         advice = "judge the complete run folder"
-        breach = Breach(rule, "missing_marker", message, advice, blame="infrastructure")
+        breach = Violation(rule, "missing_marker", message, advice, blame="infrastructure")
         return failure(breach, [Proof(record.relative(cut.path))], {})
     if not tally.logs:
         return unknown(name, f"this run has no {rule.role}")

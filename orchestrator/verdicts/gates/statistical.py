@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from statistics import median
 
 from orchestrator.model.result import Decision, GateResult
-from orchestrator.statistics.baseline import CLEAR, ENOUGH, FEWEST, Band, Baseline, Departure, Scale, goes_on
+from orchestrator.statistics.baseline import CLEAR, ENOUGH, FEWEST, Band, Baseline, Excursion, Scale, goes_on
 from orchestrator.statistics.baseline import band as band_of
 
 BLIND = 0.105  # a limit that would let a 10% loss through makes no pass
@@ -111,7 +111,7 @@ class _Comparison:
             return self.says("inconclusive", note)
         return self.says("passed", f"In line with {runs}; a loss above {self.detectable} would show.")
 
-    def on_regressed_branch(self, away: Departure) -> GateResult:
+    def on_regressed_branch(self, away: Excursion) -> GateResult:
         if not goes_on(away, self.cost, self.band):
             said = self.against_norm()
             return replace(said, note=f"{self.branch} has recovered. {said.note}")
@@ -125,7 +125,7 @@ class _Comparison:
         # A level this near the limit would turn the branch red and green by turns.
         return self.says("inconclusive", note)
 
-    def against_regressed_branch(self, away: Departure) -> GateResult:
+    def against_regressed_branch(self, away: Excursion) -> GateResult:
         standing = self._standing(away)
         present = replace(self, band=self.band._replace(centre=max(away.level, away.costs[-1])))
         if present.loss > self.band.width:
@@ -147,7 +147,7 @@ class _Comparison:
         strays = (cost for cost in self.baseline.costs if cost - self.band.centre > self.band.width)
         return any(abs(self.cost - stray) < self.band.width / 2 for stray in strays)
 
-    def _standing(self, away: Departure) -> str:
+    def _standing(self, away: Excursion) -> str:
         level, norm = self.scale.value(away.level), self.scale.value(self.band.centre)
         since = f" since {away.first.commit[:12]}" if away.first.commit else ""
         runs = "its latest run" if away.runs == 1 else f"its last {away.runs} runs"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from orchestrator.evidence import logs, patterns, rules
 from orchestrator.evidence.patterns import Hit
-from orchestrator.evidence.rules import Breach, RankLog
+from orchestrator.evidence.rules import RankLog, Violation
 from orchestrator.model.plan import CasePlan, Step
 from orchestrator.model.result import Proof
 from orchestrator.model.stage import Rule
@@ -31,7 +31,7 @@ def proof(folder: Path, path: Path, hit: Hit | None = None) -> Proof:
 
 
 class _Broken(Exception):
-    def __init__(self, breach: Breach) -> None:
+    def __init__(self, breach: Violation) -> None:
         self.breach = breach
 
 
@@ -67,7 +67,7 @@ class RuleCheck:
             name, detail + rule_checks.values(self._lines[0].hit), [self._proof(*x) for x in self._lines]
         )
 
-    def _check(self, step: Step) -> Breach | None:
+    def _check(self, step: Step) -> Violation | None:
         """One worker. A line may have been copied into both of its files, so they are never added up."""
         rule, (files, complete) = self._rule, self._files(step)
         wanted = rule.ranks if isinstance(rule.ranks, tuple) else tuple(range(step.tasks))

@@ -9,9 +9,10 @@ import pytest
 from orchestrator.cli import request
 from orchestrator.definitions.selection import Selection, select
 from orchestrator.model.attempt import Job
-from orchestrator.runs.folder.run import Run, Settings
+from orchestrator.runs.folder.run import Settings
+from orchestrator.runs.prepare import create
 from orchestrator.runs.schedulers import scheduler_of
-from orchestrator.runs.schedulers.api import GONE, Refused, Ticket
+from orchestrator.runs.schedulers.api import GONE, JobHandle, Refused
 from tests.runs.scene import Scene, processes_in
 from tests.support.command import until
 
@@ -25,13 +26,13 @@ class Desk:
         self.cluster = request.load_cluster(str(scene.folder / "cluster.yaml"), simulate=True)
         stages = select(Selection(("held",)), scene.folder / "stages", (), None).stages
         scene.out = scene.folder / "a run's $folder, 100%"
-        (self.stage,) = Run.create(scene.out, stages, Settings(self.cluster, simulate=True)).stages
+        (self.stage,) = create.from_stages(scene.out, stages, Settings(self.cluster, simulate=True)).stages
         self.scheduler = scheduler_of(self.cluster)
 
     def ticket(self, number=1):
         attempt, job = self.stage.attempt(number), Job(f"contract-{os.urandom(4).hex()}", time.time())
         attempt.save_job(job)
-        return Ticket(attempt, job)
+        return JobHandle(attempt, job)
 
     def submit(self, number=1):
         ticket = self.ticket(number)
@@ -45,7 +46,7 @@ class Desk:
 
 
 def with_id(ticket, id_):
-    return Ticket(ticket.attempt, dataclasses.replace(ticket.job, id=id_))
+    return JobHandle(ticket.attempt, dataclasses.replace(ticket.job, id=id_))
 
 
 @pytest.fixture(params=["local", "slurm"])

@@ -12,7 +12,7 @@ from orchestrator.definitions.native.clusters import load_cluster
 from orchestrator.errors import InfrastructureError
 from orchestrator.model.attempt import AttemptFolder, Job
 from orchestrator.runs.schedulers import commands, slurm
-from orchestrator.runs.schedulers.api import ENDED, Ticket
+from orchestrator.runs.schedulers.api import ENDED, JobHandle
 from orchestrator.service.site import profile, survey
 from tests.service.site.test_init import SINFO
 
@@ -54,7 +54,7 @@ def damaged(draw, text):
 
 def states(folder, **said):
     with mock.patch.object(commands.Commands, "run", lambda _, name, *args: said[name]):
-        ticket = Ticket(AttemptFolder(Path(folder)), Job("ours", 0, id="7"))
+        ticket = JobHandle(AttemptFolder(Path(folder)), Job("ours", 0, id="7"))
         return [seen.state for seen in slurm.Slurm("python").query([ticket])["ours"] if seen.id == "7"]
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from orchestrator.model.attempt import AttemptFolder, Job
 from orchestrator.runs.schedulers import commands, slurm
-from orchestrator.runs.schedulers.api import GONE, Refused, Ticket, Unexplained, Unreachable
+from orchestrator.runs.schedulers.api import GONE, JobHandle, Refused, Unexplained, Unreachable
 from tests.runs.scene import Scene
 from tests.support.command import until
 
@@ -81,7 +81,7 @@ def test_the_fate_of_a_job_that_the_controller_has_forgotten(stagectl, monkeypat
     scene.wrap("squeue", "true")
     scene.wrap("sacct", sacct)
     (scene.folder / "job.log").write_text(log)
-    ticket = Ticket(AttemptFolder(scene.folder), Job("ours", 0, id="7"))
+    ticket = JobHandle(AttemptFolder(scene.folder), Job("ours", 0, id="7"))
     assert [seen.state for seen in slurm.Slurm("python").query([ticket])["ours"]] == states
 
 

@@ -1,0 +1,49 @@
+"""Names that tell the loads of a case apart."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+
+def names(loads: Sequence[Mapping[str, Any]]) -> list[str]:
+    """A name for each load of one case, no two alike. A load is given as JSON data of `stage.Load`.
+
+    A load keeps the name that the stage gives it, and one without a name is called by its concurrency. Where
+    several would then share a name, the settings in which they differ are added, and at last their position.
+    """
+    given = [load.get("name") or f"concurrency {load['concurrency']}" for load in loads]
+    namesakes = defaultdict(list)
+    for name, load in zip(given, loads, strict=True):
+        namesakes[name].append(load)
+    described = []
+    for name, load in zip(given, loads, strict=True):
+        differences = [f"{key} {load[key]}" for key in _differing_keys(load, namesakes[name])]
+        described.append(", ".join([name, *differences]))
+    uses = Counter(described)
+    return [
+        name if uses[name] == 1 else f"{name}, load {position}" for position, name in enumerate(described, 1)
+    ]
+
+
+def _differing_keys(load: Mapping[str, Any], namesakes: Sequence[Mapping[str, Any]]) -> list[str]:
+    """The settings of `load` that a namesake does not share. Lists and mappings are too long for a name."""
+    return [
+        key
+        for key, value in load.items()
+        if isinstance(value, (str, int, float)) and any(other.get(key) != value for other in namesakes)
+    ]
+
+
+def with_names(stored: Sequence[Mapping[str, Any]], key: str) -> Sequence[Mapping[str, Any]]:
+    """The stored load plans or measurements of one case, each with its name under `key`.
+
+    Release 0.1.0 stored no names, but it stored the settings from which they follow.
+    """
+    if all(key in item for item in stored):
+        return stored
+    loads = [
+        {**item.get("settings", {}).get("load", {}), "concurrency": item["concurrency"]} for item in stored
+    ]
+    return [{key: name, **item} for name, item in zip(names(loads), stored, strict=True)]
