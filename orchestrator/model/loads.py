@@ -6,6 +6,9 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from orchestrator.model import codec
+from orchestrator.model.stage import Case, Load
+
 
 def names(loads: Sequence[Mapping[str, Any]]) -> list[str]:
     """A name for each load of one case, no two alike. A load is given as JSON data of `stage.Load`.
@@ -25,6 +28,16 @@ def names(loads: Sequence[Mapping[str, Any]]) -> list[str]:
     return [
         name if uses[name] == 1 else f"{name}, load {position}" for position, name in enumerate(described, 1)
     ]
+
+
+def of_case(case: Case) -> dict[str, Load]:
+    """The loads of a case by their unique names, in order."""
+    return dict(zip(names(codec.encode(case.loads)), case.loads, strict=True))
+
+
+def called(name: str, loads: Mapping[str, Load]) -> list[str]:
+    """The unique names of the loads that a user means by `name`, which is a unique name or a given one."""
+    return [unique for unique, load in loads.items() if name in (unique, load.name)]
 
 
 def _differing_keys(load: Mapping[str, Any], namesakes: Sequence[Mapping[str, Any]]) -> list[str]:
