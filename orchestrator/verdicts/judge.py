@@ -41,12 +41,7 @@ def blank(plan: Plan) -> StageResult:
     )
 
 
-def judge(
-    attempt: AttemptFolder,
-    plan: Plan,
-    site: Sequence[Signature] = (),
-    baseline: gates.Baseline = gates.no_history,
-) -> StageResult:
+def judge_attempt(attempt: AttemptFolder, plan: Plan, site: Sequence[Signature] = ()) -> StageResult:
     events = list(attempt.events())
     records = [record for case in plan.cases if (record := CaseRecord(attempt, case, events)).events]
     allocation = _allocation(attempt, plan, events, records)
@@ -56,26 +51,23 @@ def judge(
         stage = dataclasses.replace(
             stage, reasons=(allocation.reason or causes.job_cause(attempt, None, site),)
         )
-    return conclude(stage, verdicts, baseline)
+    return conclude(stage, verdicts)
 
 
-def conclude(stage: StageResult, verdicts: Sequence[CaseVerdict], baseline: gates.Baseline) -> StageResult:
-    """Add the cases to a stage. Only those that are valid meet their gates."""
-    stage = dataclasses.replace(stage, cases=tuple(verdict.result for verdict in verdicts))
+def conclude(stage: StageResult, verdicts: Sequence[CaseVerdict]) -> StageResult:
+    """Add the cases to a stage, which is then censored or passed. No gate is decided."""
     reasons, checks, measurements = list(stage.reasons), list(stage.checks), []
     for case, result, objections, checked, measured in verdicts:
         reasons += [dataclasses.replace(reason, case=case.selector) for reason in objections]
         checks += [dataclasses.replace(check, case=case.selector) for check in checked]
-        measurements += [
-            gates.apply(stage, one, case.gates, baseline)
-            if result.valid
-            else dataclasses.replace(one, valid=False)
-            for one in measured
-        ]
-    return gates.decided(
-        dataclasses.replace(
-            stage, reasons=tuple(reasons), checks=tuple(checks), measurements=tuple(measurements)
-        )
+        measurements += [dataclasses.replace(one, valid=result.valid) for one in measured]
+    return dataclasses.replace(
+        stage,
+        outcome="censored" if reasons else "passed",
+        cases=tuple(verdict.result for verdict in verdicts),
+        reasons=tuple(reasons),
+        checks=tuple(checks),
+        measurements=tuple(measurements),
     )
 
 
@@ -141,3 +133,18 @@ def _judge_case(record: CaseRecord, plan: Plan, site: Sequence[Signature]) -> Ca
     measurements = [measurement for measurement, _ in measured if measurement]
     result = description.describe(record, valid=not reasons, simulated=plan.simulated)
     return CaseVerdict(case, result, reasons, checks, measurements)
+
+
+def judge(
+    attempt: AttemptFolder,
+    plan: Plan,
+    site: Sequence[Signature] = (),
+    baseline: gates.Baseline = gates.no_history,
+) -> StageResult:
+    return gated(judge_attempt(attempt, plan, site), plan, baseline)
+
+
+def gated(stage: StageResult, plan: Plan, baseline: gates.Baseline) -> StageResult:
+    rules = {case.selector: case.gates for case in plan.cases}
+    measured = (gates.apply(stage, m, rules[m.case], baseline) if m.valid else m for m in stage.measurements)
+    return gates.decided(dataclasses.replace(stage, measurements=tuple(measured)))

@@ -22,8 +22,7 @@ from orchestrator.planning import planner
 from orchestrator.planning.host import Host
 from orchestrator.verdicts import judge
 from orchestrator.verdicts.checks import loads
-from orchestrator.verdicts.harness_logs import judge as archived
-from orchestrator.verdicts.harness_logs import layout as harness_logs
+from orchestrator.verdicts.harness_logs.judge import judge_harness_logs
 from tests.engines import stages
 from tests.support.command import REFERENCE, Stagectl
 from tests.verdicts import harness
@@ -179,8 +178,7 @@ def test_a_harnesss_logs(plan, damages):
                 paths[number].write_bytes(damage(paths[number].read_bytes(), *how))
             else:
                 paths[number].unlink(missing_ok=True)
-        archives = harness_logs.HarnessLogs(folder).archives(plan)
-        stage = archived.judge_logs(folder, plan, archives, harness_logs.read_client)
+        stage = judge_harness_logs(folder, plan)
     json.dumps(codec.encode(stage), allow_nan=False)
     if stage.outcome != "censored" or not damages:
         [measurement] = stage.measurements
@@ -213,7 +211,7 @@ def test_a_run_folder_that_lost_events(finished, lost, length):
         lines = (attempt.path / "events.jsonl").read_text().splitlines()[:length]
         kept = (line[:20] if number in lost else line for number, line in enumerate(lines))
         (attempt.path / "events.jsonl").write_text("\n".join(kept))
-        stage = judge.judge(attempt, attempt.plan())
+        stage = judge.judge_attempt(attempt, attempt.plan())
     if stage.outcome != "censored" or (not lost and length is None):
         assert [measurement.valid for measurement in stage.measurements] == [True]
 
@@ -226,14 +224,14 @@ def test_a_case_is_not_whole_because_it_is_done(finished, tmp_path, lost, code):
     attempt = copy_of(finished, tmp_path)
     events = attempt.path / "events.jsonl"
     events.write_text(re.sub(f".*{lost}.*", "", events.read_text()))
-    assert judge.judge(attempt, attempt.plan()).reasons[0].code == code
+    assert judge.judge_attempt(attempt, attempt.plan()).reasons[0].code == code
 
 
 def test_a_log_that_is_gone_does_not_prove_a_line_absent(finished, tmp_path):
     attempt = copy_of(finished, tmp_path)
     plan, rule = attempt.plan(), Rule("calm", "client", "FATAL", "none")
     plan = dataclasses.replace(plan, cases=(dataclasses.replace(plan.cases[0], evidence=(rule,)),))
-    assert judge.judge(attempt, plan).outcome == "passed"
+    assert judge.judge_attempt(attempt, plan).outcome == "passed"
     (attempt.path / "case-1/logs/client-1.0.log").unlink()
-    [reason] = judge.judge(attempt, plan).reasons
+    [reason] = judge.judge_attempt(attempt, plan).reasons
     assert (reason.code, reason.blame) == ("missing_marker", "infrastructure")

@@ -44,11 +44,10 @@ class Sighting(NamedTuple):
 
 @functools.cache
 def shipped() -> tuple[Signature, ...]:
-    from orchestrator.definitions.native.clusters import (
-        load_signatures,  # slow to import, and a pass needs none
-    )
+    import yaml
 
-    return load_signatures(Path(__file__).with_name("signatures.yaml"))
+    written = yaml.safe_load(Path(__file__).with_name("signatures.yaml").read_bytes())
+    return tuple(Signature(**item) for item in written["signatures"])
 
 
 def explain(reason: Reason, stretches: Sequence[Stretch], site: Sequence[Signature]) -> Reason:

@@ -20,8 +20,8 @@ from orchestrator.verdicts.causes.signatures import Stretch
 from orchestrator.verdicts.checks import loads
 from orchestrator.verdicts.checks.findings import Finding, failed, passed, unknown
 from orchestrator.verdicts.checks.servers import ALIVE, SHUTDOWN, SHUTDOWN_ADVICE
-from orchestrator.verdicts.gates import decide as gates
 from orchestrator.verdicts.harness_logs.archive import Archive, ServerLogs
+from orchestrator.verdicts.harness_logs.layout import HarnessLogs, read_client
 from orchestrator.verdicts.harness_logs.rules import CLEAN_UP, RuleCheck, proof
 
 _EDGE = 4 << 20  # what Slurm says of a start or an end stands this near to that end of a log
@@ -34,19 +34,17 @@ _STATES = {"TIME LIMIT": "TIMEOUT", "PREEMPTION": "PREEMPTED", "NODE FAILURE": "
 _NODE_LOST = r"srun: error: Node failure on (?P<node>\S+)"
 
 
-def judge_logs(
+def judge_harness_logs(
     folder: Path,
     plan: Plan,
-    archives: Sequence[tuple[CasePlan, Archive]],
-    read_client: Callable[[Path], Report],
     site: Sequence[Signature] = (),
-    baseline: gates.Baseline = gates.no_history,
 ) -> StageResult:
+    archives = HarnessLogs(folder).archives(plan)
     judged = {case.selector for case, _ in archives}
     notices = tuple(f"{c.selector} left no logs here" for c in plan.cases if c.selector not in judged)
     stage = dataclasses.replace(judge.blank(plan), attempts=1, notices=notices)
     verdicts = [_Case(folder, case, archive, site).verdict(read_client) for case, archive in archives]
-    return judge.conclude(stage, verdicts, baseline)
+    return judge.conclude(stage, verdicts)
 
 
 class _Case:
@@ -205,3 +203,9 @@ def _seconds(clock: str) -> int:
 def _last_words(files: Sequence[Path], pattern: str) -> tuple[Path, Hit] | None:
     hits = ((path, patterns.compiled(pattern).first(path, max(0, logs.size(path) - _EDGE))) for path in files)
     return next(((path, hit) for path, hit in hits if hit), None)
+
+
+def judge_logs(
+    folder: Path, plan: Plan, _: object, __: object, site: Sequence[Signature], baseline: Any
+) -> StageResult:
+    return judge.gated(judge_harness_logs(folder, plan, site), plan, baseline)

@@ -1,0 +1,123 @@
+"""The reason codes: what `code` can say in the reasons of a censored stage.
+
+The table is in order of precedence. Where the checks of a case give several reasons, the code that stands
+earlier here is the likelier cause of the others. A code that has no row, such as one from a later release or
+one that only a single check gives, is valid too: it comes last, and has no advice of its own.
+
+Blame is not in the table, because it depends on the circumstances: a time-out in the queue is the
+infrastructure's fault, and one in a benchmark is the product's.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class ReasonCode:
+    """One row of the table."""
+
+    meaning: str  # as docs/verdicts.md gives it
+    advice: str | None = None  # for a reason that brings none
+    before_servers: bool = False  # the stage failed before its servers could show anything of the code
+    symptom: bool = False  # also what the supervisor sees first when the job is ended, or a rank has died
+    timed: bool = False  # only a clock can show it, so no line of a log turns another code into this one
+
+
+CODES: dict[str, ReasonCode] = {}
+
+
+def _code(name: str, row: ReasonCode) -> str:
+    CODES[name] = row
+    return name
+
+
+CANCELLED = _code("cancelled", ReasonCode("Someone cancelled the run or its job"))
+PREEMPTED = _code(
+    "preempted",
+    ReasonCode("Slurm gave the nodes to another job", "run it again, or use a QOS that is not preempted"),
+)
+NODE_FAILURE = _code(
+    "node_failure",
+    ReasonCode(
+        "A node, a device or the run folder's disk failed",
+        "run it again; the code is not at fault",
+        symptom=True,
+    ),
+)
+SUBMIT_FAILED = _code(
+    "submit_failed", ReasonCode("The job was refused, or never started", before_servers=True)
+)
+WRONG_ALLOCATION = _code(
+    "wrong_allocation", ReasonCode("The job got other nodes, tasks or GPUs than planned", before_servers=True)
+)
+SETUP_FAILED = _code(
+    "setup_failed",
+    ReasonCode(
+        "A build, an image, an input, `setup` or the launch of a step failed",
+        "run the command by hand in the stage's image",
+        before_servers=True,
+        symptom=True,
+    ),
+)
+PROTOCOL_MISMATCH = _code(
+    "protocol_mismatch", ReasonCode("A log holds a forbidden line or a wrong value, or ranks disagree")
+)
+WORKER_DIED = _code(
+    "worker_died",
+    ReasonCode(
+        "A rank ended early, or a server stopped being healthy",
+        "read the end of that rank's log",
+        symptom=True,
+    ),
+)
+DEADLOCK = _code(
+    "deadlock",
+    ReasonCode(
+        "No request or token made progress for `limits.stall`",
+        "read the stacks: ranks that wait in different places are waiting for each other",
+        timed=True,
+    ),
+)
+TIMEOUT = _code(
+    "timeout",
+    ReasonCode(
+        "A time limit was reached",
+        "if it was still advancing, raise the limit; if not, read the stacks and the last lines",
+        timed=True,
+    ),
+)
+FAILED_REQUESTS = _code(
+    "failed_requests",
+    ReasonCode(
+        "Requests failed, or the client did",
+        "read the client's errors, and the servers' logs at the time of the first",
+        symptom=True,
+    ),
+)
+INVALID_METRIC = _code(
+    "invalid_metric",
+    ReasonCode(
+        "The client's result is missing, or contradicts the plan or itself",
+        "read the end of the client's log",
+    ),
+)
+UNCLEAN_SHUTDOWN = _code("unclean_shutdown", ReasonCode("A server crashed or hung while it shut down"))
+MISSING_MARKER = _code(
+    "missing_marker", ReasonCode("A required line is absent, or its rule cannot be decided")
+)
+
+# Why a stage that is not at fault gets no job. It becomes the outcome `skipped`, and no result holds it.
+SKIPPED = "skipped"
+
+_UNLISTED = ReasonCode("")
+
+
+def lookup(code: str) -> ReasonCode:
+    """The row of a code, or an empty one where it has none."""
+    return CODES.get(code, _UNLISTED)
+
+
+def precedence(code: str) -> int:
+    """A key for sorting: lowest for the code that is likeliest to be the cause of the others."""
+    return list(CODES).index(code) if code in CODES else len(CODES)
