@@ -68,6 +68,16 @@ def count(amount: int, noun: str) -> str:
     return f"{amount} {noun}{'' if amount == 1 else 's'}"
 
 
+def marked(label: str, simulated: bool) -> str:
+    """The label, with the mark that a simulated figure carries wherever it appears."""
+    return f"{label} (simulated)" if simulated else label
+
+
+def is_web_address(url: str) -> bool:
+    """Whether a link to it is safe to follow, as one to `javascript:` is not."""
+    return url.startswith(("http://", "https://"))
+
+
 def place(log: str, line: int | None) -> str:
     return f"{log}:{line}" if line else log
 

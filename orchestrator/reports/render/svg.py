@@ -1,0 +1,171 @@
+"""Charts as inline SVG. They are styled by attributes alone, which Jenkins's policy allows.
+
+Text and rules take the page's colour, and the palette holds on light and dark grounds alike.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from markupsafe import Markup
+
+from orchestrator.reports.chart import Chart, Color, Curve, Guide, is_drawable
+from orchestrator.reports.render.tags import tag
+
+WIDTH = 480
+HEIGHT = 250
+# The edges of the plot within the picture
+_LEFT = 48
+_RIGHT = WIDTH - 18
+_TOP = 26
+_BOTTOM = HEIGHT - 40
+_COLORS: Mapping[Color, str] = {
+    "blue": "#3d7fd9",
+    "green": "#2a9a5b",
+    "red": "#dd4b4b",
+    "amber": "#c4820e",
+    "purple": "#9568d8",
+    "teal": "#1a9aa3",
+    "grey": "#818a96",
+}
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """Maps the values from `low` to `high` onto the pixels from `start` to `end`."""
+
+    low: float
+    high: float
+    start: float
+    end: float
+    labels: Mapping[float, str]
+
+    def pixel(self, value: float) -> float:
+        return round(self.start + (value - self.low) / (self.high - self.low) * (self.end - self.start), 1)
+
+
+def figure(chart: Chart) -> Markup:
+    """A <figure> with caption and legend, or nothing where the chart has no dot."""
+    curves = [replace(curve, dots=dots) for curve in chart.curves if (dots := curve.drawable_dots)]
+    guides = [guide for guide in chart.guides if is_drawable(guide.y)]
+    if not curves:
+        return Markup()
+    x = _x_axis([dot.x for curve in curves for dot in curve.dots], chart.x_names)
+    heights = [dot.y for curve in curves for dot in curve.dots] + [guide.y for guide in guides]
+    y_ticks = _ticks([*heights, 0] if chart.from_zero else heights)
+    y = _Axis(min(y_ticks), max(y_ticks), _BOTTOM, _TOP, y_ticks)
+    picture = tag(
+        "svg",
+        *_axes(chart, x, y),
+        *(_guide(guide, y) for guide in guides),
+        *(mark for curve in curves for mark in _curve(curve, x, y)),
+        viewBox=f"0 0 {WIDTH} {HEIGHT}",
+        role="img",
+        aria_label=chart.title,
+        font_size=11,
+    )
+    note = tag("p", chart.note, class_="note") if chart.note else ""
+    return tag("figure", tag("figcaption", chart.title), picture, _legend(curves, guides), note)
+
+
+def bar(spans: Iterable[tuple[float, float]], color: Color) -> Markup:
+    """One row of a timeline, as wide as its container. The shortest span still shows."""
+    track = tag("rect", width="100%", height=14, rx=2, fill="currentColor", opacity=0.06)
+    pieces = []
+    for start, end in spans:
+        left = f"{min(start, 0.996):.2%}"
+        width = f"{max(end - start, 0.004):.2%}"
+        pieces.append(tag("rect", x=left, width=width, height=14, rx=2, fill=_COLORS[color]))
+    return tag("svg", track, *pieces, width="100%", height=14, aria_hidden="true")
+
+
+def _x_axis(values: Sequence[float], names: Mapping[float, str] | None) -> _Axis:
+    if names is None:
+        ticks = _ticks([*values, 0])
+        return _Axis(min(ticks), max(ticks), _LEFT, _RIGHT, ticks)
+    low = min([*values, *names])
+    high = max([*values, *names])
+    margin = (high - low) * 0.06 or 1
+    return _Axis(low - margin, high + margin, _LEFT, _RIGHT, names)
+
+
+def _ticks(values: Sequence[float]) -> dict[float, str]:
+    """Round numbers that enclose `values`, with their labels."""
+    low, high = _range(values)
+    power = 10.0 ** math.floor(math.log10((high - low) / 5))
+    step = next(power * factor for factor in (1, 2, 5, 10, 20) if (high - low) / (power * factor) <= 5)
+    multiples = range(math.floor(low / step), math.ceil(high / step) + 1)
+    return {n * step: _tick_label(n * step, high) for n in multiples}
+
+
+def _range(values: Sequence[float]) -> tuple[float, float]:
+    """The least and the greatest value, moved apart where they are all but equal."""
+    low, high = min(values), max(values)
+    if high - low > max(abs(high) * 1e-6, 1e-9):
+        return low, high
+    if abs(high) > 1e-6:
+        return low - abs(low) * 0.05, high + abs(high) * 0.05
+    return 0, 1
+
+
+def _tick_label(value: float, highest: float) -> str:
+    if value and abs(highest) >= 1e7:
+        return f"{value / 1e6:.8g}M"
+    if value and abs(highest) >= 1e4:
+        return f"{value / 1e3:.8g}k"
+    return f"{value:.8g}"
+
+
+def _axes(chart: Chart, x: _Axis, y: _Axis) -> Iterator[Markup]:
+    for value, label in y.labels.items():
+        yield _rule(y.pixel(value), stroke="currentColor", opacity=0.12)
+        yield _text(label, _LEFT - 8, y.pixel(value) + 4, "end")
+    for value, label in x.labels.items():
+        yield _text(label, x.pixel(value), _BOTTOM + 17)
+    yield _text(chart.y_label, 0, 12, "start")
+    yield _text(chart.x_label, (_LEFT + _RIGHT) / 2, HEIGHT - 5)
+
+
+def _guide(guide: Guide, y: _Axis) -> Markup:
+    return _rule(y.pixel(guide.y), stroke=_COLORS[guide.color], stroke_dasharray="5 4", stroke_width=1.3)
+
+
+def _curve(curve: Curve, x: _Axis, y: _Axis) -> Iterator[Markup]:
+    color = _COLORS[curve.color]
+    if curve.line and len(curve.dots) > 1:
+        points = " ".join(f"{x.pixel(dot.x)},{y.pixel(dot.y)}" for dot in curve.dots)
+        yield tag("polyline", points=points, fill="none", stroke=color, stroke_width=1.8)
+    if not curve.radius and len(curve.dots) > 1:
+        return
+    radius = curve.radius or 3  # a lone dot makes no line, so it is drawn after all
+    for dot in curve.dots:
+        tip = tag("title", dot.tip) if dot.tip else ""
+        yield tag("circle", tip, cx=x.pixel(dot.x), cy=y.pixel(dot.y), r=radius, fill=color)
+        if dot.label:
+            yield _text(dot.label, x.pixel(dot.x), y.pixel(dot.y) - radius - 5)
+
+
+def _legend(curves: Sequence[Curve], guides: Sequence[Guide]) -> Markup:
+    items = []
+    for curve in curves:
+        if curve.name:
+            items.append(_legend_item(tag("circle", cx=7, cy=5, r=4, fill=_COLORS[curve.color]), curve.name))
+    for guide in guides:
+        color = _COLORS[guide.color]
+        dashes = tag("line", x2=14, y1=5, y2=5, stroke=color, stroke_width=2, stroke_dasharray="5 3")
+        items.append(_legend_item(dashes, guide.name))
+    return tag("ul", *items, class_="legend") if items else Markup()
+
+
+def _legend_item(symbol: Markup, name: str) -> Markup:
+    return tag("li", tag("svg", symbol, width=14, height=10, aria_hidden="true"), name)
+
+
+def _rule(y: float, **attributes: object) -> Markup:
+    return tag("line", x1=_LEFT, x2=_RIGHT, y1=y, y2=y, **attributes)
+
+
+def _text(content: str, x: float, y: float, anchor: str = "middle") -> Markup:
+    return tag("text", content, x=x, y=round(y, 1), text_anchor=anchor, fill="currentColor", opacity=0.75)
