@@ -70,7 +70,7 @@ def ours(earlier, metric):
     scale, baseline = Scale(metric), Baseline()
     for point in earlier:
         baseline = advance(baseline, point, scale)
-    return lambda value: gate.judge(baseline, value, scale, "main", own=True).decision == "regressed"
+    return lambda value: gate.compare(baseline, value, scale, "main", own_run=True).decision == "regressed"
 
 
 def theirs(threshold):

@@ -8,6 +8,8 @@ from benchmarks._history import USUAL, fill
 from orchestrator.history import service
 from orchestrator.model.result import Measurement, Origin, Requests, StageResult
 from orchestrator.model.stage import Gate
+from orchestrator.verdicts.gates.decide import decide
+from orchestrator.verdicts.gates.stage import GateKey
 from tests.support.postgres import Postgres
 
 METRIC = "output_tokens_per_s"
@@ -17,7 +19,8 @@ def milliseconds(location, name):
     stage = StageResult("stage", "passed", cluster="c")
     measurement = Measurement(name, "load", 0, Requests(1, 1, 0), {METRIC: 400}, fingerprint="f")
     started, used = time.perf_counter(), time.process_time()
-    said = service.compare(location, stage, Origin(), measurement, Gate(METRIC), run_id="new")
+    key = GateKey(name, "load", Gate(METRIC))
+    said = decide(key.gate, 400, service.read_histories(location, stage, Origin(), [(key, measurement)])[key])
     assert said.decision == "regressed", said
     return (time.perf_counter() - started) * 1000, (time.process_time() - used) * 1000
 

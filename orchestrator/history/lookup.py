@@ -76,7 +76,7 @@ class Lookup:
         rows = connection.execute(
             sa.select(column.metrics, column.time, column.commit, column.run_id)
             .filter_by(series=self.series.id, feeds=self.branch)
-            .where(column.time > since, column.time <= self.until)
+            .where(column.time > since, column.time < self.until)
             .order_by(column.time, column.id)
         )
         points = [

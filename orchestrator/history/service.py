@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 import math
-import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent import futures
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from orchestrator import threads
 from orchestrator.errors import UserError
 from orchestrator.history import database, from_runs, store
 from orchestrator.history.database import Location
 from orchestrator.history.lookup import Lookup
-from orchestrator.model.history import Record, Series, fed_branch
-from orchestrator.model.result import GateResult, Measurement, Origin, Point, RunResult, StageResult
-from orchestrator.model.stage import Gate
-from orchestrator.statistics.baseline import ENOUGH, Band, Baseline, Scale, band
-from orchestrator.verdicts.gates.statistical import confirm, judge
-
-__all__ = ["Identity", "baseline_band", "check", "compare", "confirm", "latest_record", "recent", "record"]
+from orchestrator.model.history import Record, Series, fed_branch, record_time
+from orchestrator.model.result import Measurement, Origin, RunResult, StageResult
+from orchestrator.statistics.baseline import ENOUGH, Band, Scale, band
+from orchestrator.verdicts.gates.decide import BranchHistory, History, NoAnswer
+from orchestrator.verdicts.gates.stage import GateKey
 
 T = TypeVar("T")
 
@@ -46,29 +44,23 @@ def check(location: Location) -> None:
     database.locate(location)
 
 
-def compare(
-    location: Location,
-    stage: StageResult,
-    origin: Origin,
-    measurement: Measurement,
-    gate: Gate,
-    *,
-    run_id: str,
-) -> GateResult:
-    """Judge a valid measurement by the runs of the target branch that ended before it."""
-    scale = Scale.of(gate.metric, gate.tolerance)
-    try:
-        baseline, points = _read(location, stage, origin, measurement, scale, run_id)
-    except UserError as error:
-        note = f"Not gated: {error.problems[0].message}."
-        return GateResult(
-            gate.metric, "unavailable", None, None, "history", note=note, tolerance=scale.tolerance
-        )
-    own = fed_branch(origin) == origin.target_branch
-    said = judge(
-        baseline, measurement.metrics.get(gate.metric, math.nan), scale, origin.target_branch, own=own
-    )
-    return replace(said, tolerance=scale.tolerance, history=tuple(points))
+def read_histories(
+    location: Location, stage: StageResult, origin: Origin, gates: Iterable[tuple[GateKey, Measurement]]
+) -> dict[GateKey, History]:
+    """For each gate, the target branch's runs of the same series that ended before the stage did."""
+    before = record_time(stage.ended) if stage.ended else math.inf
+    own_run = fed_branch(origin) == origin.target_branch
+    histories: dict[GateKey, History] = {}
+    for key, measurement in gates:
+        scale = Scale.of(key.gate.metric, key.gate.tolerance)
+        lookup = Lookup(Series.of(stage, measurement), origin.target_branch, scale, before)
+        try:
+            baseline, points = _in_time(location, functools.partial(lookup.read, location))
+        except UserError as error:
+            histories[key] = NoAnswer(error.problems[0].message)
+        else:
+            histories[key] = BranchHistory(origin.target_branch, baseline, own_run, tuple(points))
+    return histories
 
 
 def record(location: Location, run: RunResult, folder: Path | None = None) -> None:
@@ -79,22 +71,6 @@ def record(location: Location, run: RunResult, folder: Path | None = None) -> No
             from_runs.save(connection, run, folder)
 
     _in_time(location, save)
-
-
-def recent(
-    location: Location,
-    stage: StageResult,
-    origin: Origin,
-    measurement: Measurement,
-    metric: str,
-    *,
-    run_id: str | None = None,
-) -> tuple[Point, ...]:
-    """The target branch's latest points, oldest first; none where the history cannot be reached."""
-    try:
-        return tuple(_read(location, stage, origin, measurement, Scale(metric), run_id)[1])
-    except UserError:
-        return ()
 
 
 def baseline_band(location: Location, series: Series, branch: str, metric: str) -> Band | None:
@@ -128,19 +104,6 @@ def latest_record(location: Location, identity: Identity, metric: str) -> Record
     return max(usable, key=lambda one: one.time, default=None)
 
 
-def _read(
-    location: Location,
-    stage: StageResult,
-    origin: Origin,
-    measurement: Measurement,
-    scale: Scale,
-    run_id: str | None,
-) -> tuple[Baseline, list[Point]]:
-    until = round(stage.ended * 1000) / 1000 if stage.ended else math.inf
-    lookup = Lookup(Series.of(stage, measurement), origin.target_branch, scale, until, run_id)
-    return _in_time(location, lambda: lookup.read(location))
-
-
 def _in_time(location: Location, work: Callable[[], T]) -> T:
     """Wait for `work` on a thread that can be left behind: a frozen server or file system never answers.
 
@@ -149,8 +112,7 @@ def _in_time(location: Location, work: Callable[[], T]) -> T:
     started = time.monotonic()
     if location in _slow_failures and started < _slow_failures[location][0]:
         raise _slow_failures[location][1]
-    answer: futures.Future[T] = futures.Future()
-    threading.Thread(target=_fulfil, args=(answer, work), daemon=True).start()
+    answer = threads.start(work)
     try:
         if not futures.wait([answer], DEADLINE_S).done:
             raise database.unreachable(database.locate(location), f"no answer in {DEADLINE_S:g} s")
@@ -159,10 +121,3 @@ def _in_time(location: Location, work: Callable[[], T]) -> T:
         if time.monotonic() - started > _SLOW_S:
             _slow_failures[location] = (time.monotonic() + _REST_S, error)
         raise
-
-
-def _fulfil(answer: futures.Future[T], work: Callable[[], T]) -> None:
-    try:
-        answer.set_result(work())
-    except Exception as error:  # noqa: BLE001 - raised again in the caller's thread
-        answer.set_exception(error)

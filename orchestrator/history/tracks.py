@@ -138,7 +138,9 @@ def backtest(track: Track) -> Iterator[Row]:
     for record in track.records:
         point, own = track.point(record), record.feeds == track.branch
         if record.target_branch == track.branch:
-            said = gate.judge(replay.before(point.time), point.value, track.scale, track.branch, own=own)
+            said = gate.compare(
+                replay.before(point.time), point.value, track.scale, track.branch, own_run=own
+            )
             run = {"commit": point.commit, "time": point.time, "pull_request": record.pull_request}
             yield {**names, **run, "value": point.value, **{name: getattr(said, name) for name in _VERDICT}}
         if own:

@@ -75,5 +75,10 @@ def fed_branch(origin: Origin) -> str | None:
     return None if origin.pull_request else origin.branch
 
 
+def record_time(ended: float) -> float:
+    """The time of a stage's records: its end in whole milliseconds, which is what an export keeps."""
+    return round(ended * 1000) / 1000
+
+
 def key_of(run_id: str, stage: str, series: Series, time: float) -> str:
     return files.digest([run_id, stage, series.id, round(time * 1000)])[:32]

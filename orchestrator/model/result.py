@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from orchestrator.errors import Blame, Exit
 from orchestrator.model import loads
@@ -13,12 +13,17 @@ from orchestrator.model import loads
 Outcome = Literal["passed", "regressed", "censored", "skipped"]
 Decision = Literal["passed", "improved", "regressed", "inconclusive", "no_baseline", "unavailable"]
 
+# Text that may quote a log, a program or a user's setting, and so may hold a secret. Redaction rewrites the
+# fields of these two types and no others: a plain `str` is a name by which records are found and compared.
+FreeText = Annotated[str, "free text"]
+FreeData = Annotated[Mapping[str, Any], "free text"]  # JSON data; its keys are names
+
 
 @dataclass(frozen=True)
 class Reason:
     code: str
     blame: Blame
-    message: str
+    message: FreeText
     case: str | None = None
     role: str | None = None
     worker: str | None = None  # such as "gen0"
@@ -26,8 +31,8 @@ class Reason:
     node: str | None = None
     log: str | None = None
     line: int | None = None
-    excerpt: tuple[str, ...] = ()  # the telling lines
-    advice: str | None = None  # what to do next
+    excerpt: tuple[FreeText, ...] = ()  # the telling lines
+    advice: FreeText | None = None  # what to do next
     signature: str | None = None  # name of the known cause
     rule: str | None = None  # name of the evidence rule
     retry: bool = False  # another attempt may well succeed
@@ -38,14 +43,14 @@ class Reason:
 class Proof:
     log: str
     line: int | None = None
-    text: str = ""
+    text: FreeText = ""
 
 
 @dataclass(frozen=True)
 class Check:
     name: str
     status: Literal["passed", "failed", "unknown"]
-    detail: str
+    detail: FreeText
     case: str | None = None
     proofs: tuple[Proof, ...] = ()
 
@@ -67,11 +72,12 @@ class GateResult:
     change_pct: float | None  # of the value against the reference; the sign is not flipped for latencies
     basis: Literal["fixed", "history"] = "fixed"
     limit: float | None = None  # the worst value that passes
-    note: str | None = None  # a sentence for people
+    note: FreeText | None = None  # a sentence for people
     detectable_pct: float | None = None  # the smallest loss that this history could show
     marginal: bool = False  # regressed, but so narrowly that one more run should confirm it
     history: tuple[Point, ...] = ()  # oldest first
     tolerance: float | None = None  # of the rule, as a fraction
+    advisory: bool = False  # then the decision is never `regressed` or `unavailable`
 
 
 @dataclass(frozen=True)
@@ -91,7 +97,7 @@ class Measurement:
     gates: tuple[GateResult, ...] = ()
     valid: bool = True  # False marks the figures of a censored case, which enter no gate or baseline
     fingerprint: str = ""  # of `settings`
-    settings: Mapping[str, Any] = field(default_factory=dict)  # all that shapes the figure, bar the source
+    settings: FreeData = field(default_factory=dict)  # all that shapes the figure, bar the source
 
 
 @dataclass(frozen=True)
@@ -111,6 +117,7 @@ class Sample:
     concurrency: int
     requests: int
     tokens: Mapping[str, int] = field(default_factory=dict)  # by role, as far as its probes see them
+    load: str = ""  # its name; release 0.1.0 stored none
 
 
 @dataclass(frozen=True)
@@ -118,7 +125,7 @@ class Rank:
     worker: str
     rank: int
     node: str
-    gpus: str  # CUDA_VISIBLE_DEVICES as the rank saw it
+    gpus: FreeText  # CUDA_VISIBLE_DEVICES as the rank saw it
     log: str
 
 
@@ -140,10 +147,10 @@ class CaseResult:
     selector: str
     valid: bool
     engine: str = ""
-    engine_version: str | None = None
-    engine_location: str | None = None
-    image: str | None = None
-    artifact: str | None = None
+    engine_version: FreeText | None = None
+    engine_location: FreeText | None = None
+    image: FreeText | None = None
+    artifact: FreeText | None = None
     commit: str | None = None
     tree: str | None = None
     patch_id: str | None = None
@@ -152,6 +159,7 @@ class CaseResult:
     progress: tuple[Sample, ...] = ()
     projection: Projection | None = None
     fingerprints: Mapping[str, int] = field(default_factory=dict)  # of each load, with its concurrency
+    load_names: Mapping[str, str] = field(default_factory=dict)  # by fingerprint; release 0.1.0 stored none
 
 
 @dataclass(frozen=True)
@@ -162,7 +170,7 @@ class Attempt:
     job_id: str | None = None
     code: str | None = None  # of its first reason
     blame: Blame | None = None
-    message: str | None = None
+    message: FreeText | None = None
     gpu_hours: float = 0.0
 
 
@@ -177,7 +185,7 @@ class StageResult:
     measurements: tuple[Measurement, ...] = ()
     checks: tuple[Check, ...] = ()
     cases: tuple[CaseResult, ...] = ()
-    notices: tuple[str, ...] = ()  # a skipped stage's first says why
+    notices: tuple[FreeText, ...] = ()  # a skipped stage's first says why
     profiled: bool = False  # ran under a profiler, so it enters no baseline
     cluster: str = ""
     gpu: str = ""
@@ -197,14 +205,20 @@ class StageResult:
         return {**data, "measurements": named}
 
     @property
+    def gates(self) -> list[GateResult]:
+        """The results of the gates on all its measurements."""
+        return [gate for measurement in self.measurements for gate in measurement.gates]
+
+    @property
     def exit_code(self) -> Exit:
         if self.outcome == "censored":
             blame = self.reasons[0].blame if self.reasons else "product"  # a hand-edited file may have none
             return {"user": Exit.CANCELLED, "infrastructure": Exit.INFRASTRUCTURE}.get(blame, Exit.CENSORED)
         if self.outcome == "regressed":
             return Exit.REGRESSED
-        ungated = any(gate.decision == "unavailable" for m in self.measurements for gate in m.gates)
-        return Exit.INFRASTRUCTURE if ungated else Exit.PASSED
+        if any(gate.decision == "unavailable" for gate in self.gates):
+            return Exit.INFRASTRUCTURE
+        return Exit.PASSED
 
 
 @dataclass(frozen=True)
@@ -231,6 +245,7 @@ class RunResult:
         return Exit.worst(stage.exit_code for stage in self.stages)
 
 
-def overall(stages: tuple[StageResult, ...]) -> Outcome:
+def overall(stages: Iterable[StageResult]) -> Outcome:
+    """The worst outcome of the stages."""
     order: tuple[Outcome, ...] = ("censored", "regressed", "passed", "skipped")
     return min((stage.outcome for stage in stages), key=order.index, default="skipped")

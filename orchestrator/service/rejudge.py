@@ -11,16 +11,16 @@ from orchestrator import __version__, redaction
 from orchestrator.errors import Problem, UserError
 from orchestrator.model.attempt import AttemptFolder
 from orchestrator.model.plan import Plan
-from orchestrator.model.result import GateResult, Measurement, Origin, RunResult, StageResult, overall
-from orchestrator.model.stage import Gate, Stage
+from orchestrator.model.result import Origin, RunResult, StageResult, overall
+from orchestrator.model.stage import Stage
 from orchestrator.planning import planner
 from orchestrator.planning.host import Host
 from orchestrator.runs.folder.run import Run, StageFolder
 from orchestrator.runs.watcher import results
-from orchestrator.verdicts import judge
-from orchestrator.verdicts.gates import decide as gates
-from orchestrator.verdicts.harness_logs import judge as archived
-from orchestrator.verdicts.harness_logs import layout as harness_logs
+from orchestrator.verdicts.gates.stage import gate_stage, gates_of, stored_comparisons
+from orchestrator.verdicts.harness_logs.judge import judge_harness_logs
+from orchestrator.verdicts.harness_logs.layout import HarnessLogs
+from orchestrator.verdicts.judge import judge_attempt
 
 
 @dataclass(frozen=True)
@@ -70,24 +70,18 @@ def judge_logs(folder: Path, changes: Changes, profile: str | None, history: str
     """The history is read for gates that have no reference. Nothing is recorded in it."""
     from orchestrator.definitions.native.clusters import load_cluster
 
-    def baseline(stage: StageResult, measurement: Measurement, gate: Gate) -> GateResult:
-        from orchestrator.history import service
-
-        return service.compare(history, stage, Origin(), measurement, gate, run_id="")
-
-    if not (found := harness_logs.HarnessLogs(folder)):
+    if not (found := HarnessLogs(folder)):
         fix = "name a folder that `run` wrote, or one that holds files such as gen_server_0.log"
         raise UserError([Problem("there is no run in this folder, and no harness's logs", fix, str(folder))])
-    cluster, read = load_cluster(profile or "slurm"), harness_logs.read_client
+    cluster = load_cluster(profile or "slurm")
     plans = [planner.plan(stage, cluster, Host.here()) for stage in _stages_of(found, changes)]
     judged = tuple(
-        archived.judge_logs(folder, plan, found.archives(plan), read, cluster.signatures, baseline)
-        for plan in plans
+        _gate_logs(judge_harness_logs(folder, plan, cluster.signatures), plan, history) for plan in plans
     )
     return redaction.redacted(RunResult(overall(judged), judged, stagectl=__version__))
 
 
-def _stages_of(found: harness_logs.HarnessLogs, changes: Changes) -> Sequence[Stage]:
+def _stages_of(found: HarnessLogs, changes: Changes) -> Sequence[Stage]:
     fix = "give the stage that was run as --stage NAME or --stage FILE: it says what was planned"
     if changes.stage:
         stages = changes.select(changes.stage)
@@ -109,9 +103,8 @@ def _stage(run: Run, stage: StageFolder, changed: Stage | None) -> StageResult:
     if not recorded and not (attempts and attempts[-1].end()):
         raise UserError(f"{stage.name} has not ended", "`stagectl watch` the run first")
     plan = _with_rules(stage.plan, changed) if changed else stage.plan
-    signatures = run.settings.cluster.signatures
-    verdicts = [judge.judge(attempt, plan, signatures, _as_it_was(attempt)) for attempt in attempts]
-    return results.of_stage(run, stage, verdicts, stage.stop())
+    verdicts = [_rejudge_attempt(run, attempt, plan) for attempt in attempts]
+    return results.of_stage(run, stage, verdicts, stage.stop(), plan=plan)
 
 
 def _with_rules(plan: Plan, stage: Stage) -> Plan:
@@ -122,20 +115,20 @@ def _with_rules(plan: Plan, stage: Stage) -> Plan:
     return dataclasses.replace(plan, cases=tuple(cases))
 
 
-def _as_it_was(attempt: AttemptFolder) -> gates.Baseline:
-    """What history said at the time, since the folder alone must give the verdict."""
+def _rejudge_attempt(run: Run, attempt: AttemptFolder, plan: Plan) -> StageResult:
+    """History gates keep what the history said at the time, since the folder alone must give the verdict."""
+    verdict = judge_attempt(attempt, plan, run.settings.cluster.signatures)
     stored = results.stored_verdict(attempt)
+    comparisons = stored_comparisons(stored, plan) if stored else {}
+    changed_workload = plan.name in run.settings.changed_workloads
+    return gate_stage(verdict, plan, comparisons, changed_workload=changed_workload)
 
-    def baseline(stage: StageResult, measurement: Measurement, gate: Gate) -> GateResult:
-        same = (
-            m for m in (stored.measurements if stored else ()) if m.fingerprint == measurement.fingerprint
-        )
-        found = (
-            g
-            for m in same
-            for g in m.gates
-            if (m.case, g.metric, g.basis) == (measurement.case, gate.metric, "history")
-        )
-        return next(found, None) or gates.no_history(stage, measurement, gate)
 
-    return baseline
+def _gate_logs(verdict: StageResult, plan: Plan, history: str | None) -> StageResult:
+    """Gate a harness's logs. The history is opened only for gates that have no reference."""
+    gates = [(key, measured) for key, measured in gates_of(verdict, plan) if key.gate.reference is None]
+    if not gates:
+        return gate_stage(verdict, plan)
+    from orchestrator.history import service  # SQLAlchemy is slow to import
+
+    return gate_stage(verdict, plan, service.read_histories(history, verdict, Origin(), gates))

@@ -43,7 +43,18 @@ class Scale:
 
     @cached_property
     def least(self) -> float:
-        return self.cost(1 + self.sign * self.tolerance) + 1e-9
+        return self.cost(self.limit(1)) + 1e-9
+
+    def limit(self, reference: float) -> float:
+        """The worst value that is within the tolerance of `reference`."""
+        return reference * (1 + self.sign * self.tolerance)
+
+    def gain_limit(self, reference: float) -> float:
+        """The best value that is within the tolerance of `reference`."""
+        return reference * (1 - self.sign * self.tolerance)
+
+    def is_worse(self, value: float, *, than: float) -> bool:
+        return self.sign * value > self.sign * than
 
     def cost(self, value: float) -> float:
         return self.sign * math.log(max(value, 1e-300))

@@ -15,7 +15,6 @@ from orchestrator.verdicts import description
 from orchestrator.verdicts.causes import root_cause as causes
 from orchestrator.verdicts.checks import loads, rule_checks, servers
 from orchestrator.verdicts.checks.findings import Finding, failed, passed, unknown
-from orchestrator.verdicts.gates import decide as gates
 from orchestrator.verdicts.record import CaseRecord
 
 
@@ -133,18 +132,3 @@ def _judge_case(record: CaseRecord, plan: Plan, site: Sequence[Signature]) -> Ca
     measurements = [measurement for measurement, _ in measured if measurement]
     result = description.describe(record, valid=not reasons, simulated=plan.simulated)
     return CaseVerdict(case, result, reasons, checks, measurements)
-
-
-def judge(
-    attempt: AttemptFolder,
-    plan: Plan,
-    site: Sequence[Signature] = (),
-    baseline: gates.Baseline = gates.no_history,
-) -> StageResult:
-    return gated(judge_attempt(attempt, plan, site), plan, baseline)
-
-
-def gated(stage: StageResult, plan: Plan, baseline: gates.Baseline) -> StageResult:
-    rules = {case.selector: case.gates for case in plan.cases}
-    measured = (gates.apply(stage, m, rules[m.case], baseline) if m.valid else m for m in stage.measurements)
-    return gates.decided(dataclasses.replace(stage, measurements=tuple(measured)))

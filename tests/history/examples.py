@@ -17,6 +17,8 @@ from orchestrator.model.result import (
     StageResult,
 )
 from orchestrator.model.stage import Gate
+from orchestrator.verdicts.gates.decide import decide
+from orchestrator.verdicts.gates.stage import GateKey
 from tests.support.command import REFERENCE
 
 METRIC = "output_tokens_per_s"
@@ -77,11 +79,12 @@ def record_all(location, values, first=0, **options):
         service.record(location, run(number, value, **options))
 
 
-def compare(location, result, metric=METRIC, **rule):
+def compare(location, result, metric=METRIC, load=0, **rule):
     stage = result.stages[0]
-    return service.compare(
-        location, stage, result.origin, stage.measurements[0], Gate(metric, **rule), run_id=result.id
-    )
+    measurement = stage.measurements[load]
+    key = GateKey(measurement.case, measurement.load, Gate(metric, **rule))
+    histories = service.read_histories(location, stage, result.origin, [(key, measurement)])
+    return decide(key.gate, measurement.metrics[metric], histories[key])
 
 
 def perf_record(number, value, **fields):

@@ -31,7 +31,7 @@ def after(values, scale=SCALE):
 
 
 def says(values, value, *, own=False, scale=SCALE):
-    return gate.judge(after(values, scale), value, scale, "main", own=own)
+    return gate.compare(after(values, scale), value, scale, "main", own_run=own)
 
 
 @pytest.mark.parametrize("probability", [0.5, 0.9, 0.975, 0.99, 0.996875, CONFIDENCE, 0.9999])
@@ -164,7 +164,7 @@ def test_a_narrow_loss_fails_twice_and_then_stays_open_without_flapping():
 
 def test_an_accepted_level_is_gated_at_once():
     baseline = accept(after([*HEALTHY, 800]), SCALE)
-    said = [gate.judge(baseline, value, SCALE, "main", own=True).decision for value in (802, 720)]
+    said = [gate.compare(baseline, value, SCALE, "main", own_run=True).decision for value in (802, 720)]
     assert said == ["passed", "regressed"]
 
 

@@ -105,7 +105,7 @@ def test_noise_points_and_earlier_measurements(location, tmp_path):
     stage, measurement = new.stages[0], new.stages[0].measurements[0]
     band = service.baseline_band(location, Series.of(stage, measurement), "main", METRIC)
     assert (band.noise, band.runs) == (pytest.approx(statistics.stdev(map(math.log, values))), 20)
-    assert len(service.recent(location, stage, new.origin, measurement, METRIC)) == 20
+    assert len(compare(location, new, reference=1550).history) == 20
     identity = service.Identity("f", "north", False, tree="t", image="trtllm.sqsh", artifact=None)
     found = service.latest_record(location, identity, METRIC)
     assert (found.metrics[METRIC], found.run_id, found.folder) == (900, "run-20", str(tmp_path))
@@ -178,8 +178,8 @@ def assert_unavailable(location):
     result = run(0, 1550)
     said = compare(location, result)
     assert said.decision == "unavailable"
-    stage = result.stages[0]
-    assert service.recent(location, stage, result.origin, stage.measurements[0], METRIC) == ()
+    fixed = compare(location, result, reference=1550)
+    assert (fixed.decision, fixed.history) == ("passed", ())
     with pytest.raises(InfrastructureError) as raised:
         service.record(location, result)
     return f"{said.note} {raised.value}"

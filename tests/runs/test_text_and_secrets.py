@@ -59,9 +59,3 @@ def test_no_secret_reaches_a_file_a_process_listing_or_the_output(here, tmp_path
 def test_a_recorded_command_keeps_the_host_and_loses_the_credentials(url):
     line = redaction.command_line(["stagectl", url])
     assert MARK not in line and "example.com/" in line
-
-
-def test_a_password_that_is_a_word_of_the_result_does_not_change_the_verdict(monkeypatch):
-    monkeypatch.setenv("DB_PASSWORD", "regressed")
-    said = {"outcome": "regressed", "excerpt": ["login with regressed at http://node1:8000/a@b"]}
-    assert redaction.redact(said) == said | {"excerpt": ["login with *** at http://node1:8000/a@b"]}

@@ -35,6 +35,7 @@ class Settings:
     repeat: Mapping[str, str] = field(default_factory=dict)  # the command that runs each stage again
     bisect_arguments: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # likewise, for `bisect`
     parent: str | None = None  # a folder whose cancel.json cancels this run too
+    changed_workloads: tuple[str, ...] = ()  # the stages whose fixed references are for another workload
 
 
 @dataclass(frozen=True)

@@ -1,55 +1,126 @@
-"""A valid measurement against its gates."""
+"""The one function that decides a gate."""
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 
-from orchestrator.model.metrics import METRICS
-from orchestrator.model.result import Decision, GateResult, Measurement, StageResult
+from orchestrator.model.result import Decision, GateResult, Point
 from orchestrator.model.stage import Gate
-
-DEFAULT_TOLERANCE = 0.05
-
-# Decides a rule that has no reference. The caller brings it, because verdicts know no history.
-Baseline = Callable[[StageResult, Measurement, Gate], GateResult]
+from orchestrator.statistics.baseline import Baseline, Scale
+from orchestrator.verdicts.gates import statistical
 
 
-def no_history(stage: StageResult, measurement: Measurement, gate: Gate) -> GateResult:
-    return GateResult(
-        gate.metric, "no_baseline", None, None, "history", note="It was not compared with history."
+@dataclass(frozen=True)
+class BranchHistory:
+    """What the earlier runs of the target branch say of one metric in one series."""
+
+    branch: str
+    baseline: Baseline
+    own_run: bool  # the judged run is of this branch, and so answers for the branch's losses
+    points: tuple[Point, ...] = ()  # the latest runs, oldest first, for the charts
+
+
+@dataclass(frozen=True)
+class NoAnswer:
+    """The history was asked, and could not be reached."""
+
+    cause: str
+
+
+# What is known of the history. A GateResult is the comparison with it that was stored when the run ended,
+# which stands because the history has moved on since. None means that nobody asked.
+History = BranchHistory | NoAnswer | GateResult | None
+
+
+def decide(
+    gate: Gate,
+    value: float | None,
+    history: History = None,
+    *,
+    first_run: GateResult | None = None,
+    changed_workload: bool = False,
+) -> GateResult:
+    """Decide whether `value` meets `gate`: against its fixed reference, or else against the history.
+
+    `value` is None where the load did not report the metric. Where it comes from a confirming run,
+    `first_run` is this gate's result in the run before. `changed_workload` says that a fixed reference was
+    set for another workload than the one that was measured.
+    """
+    scale = Scale.of(gate.metric, gate.tolerance)
+    if value is None:
+        result = _not_measured(gate)
+    elif gate.reference is None:
+        result = _against_history(value, scale, history)
+        if first_run is not None:
+            result = statistical.confirm(first_run, result)
+    else:
+        result = _against_reference(value, scale, gate.reference)
+        if changed_workload:
+            result = _without_pass(result)
+    if gate.advisory:
+        result = _as_advice(result)
+    return replace(
+        result,
+        tolerance=scale.tolerance if result.tolerance is None else result.tolerance,
+        advisory=gate.advisory,
+        history=_points(history),
     )
 
 
-def fixed(value: float, gate: Gate, reference: float) -> GateResult:
-    tolerance = DEFAULT_TOLERANCE if gate.tolerance is None else gate.tolerance
-    sign = 1 if METRICS[gate.metric].higher_is_better else -1
-    limit, gain = reference * (1 - sign * tolerance), reference * (1 + sign * tolerance)
-    decision: Decision = "improved" if sign * value > sign * gain else "passed"
-    decision = "regressed" if sign * value < sign * limit else decision
-    change = round((value / reference - 1) * 100, 2)
-    return GateResult(gate.metric, decision, reference, change, limit=limit, tolerance=tolerance)
+def _not_measured(gate: Gate) -> GateResult:
+    """Only an advisory gate gets here: any other gate's missing metric censors the case."""
+    note = f"The load did not report {gate.metric}."
+    if gate.reference is None:
+        return GateResult(gate.metric, "inconclusive", None, None, "history", note=note)
+    return GateResult(gate.metric, "inconclusive", gate.reference, None, "fixed", note=note)
 
 
-def apply(
-    stage: StageResult, measurement: Measurement, gates: Iterable[Gate], baseline: Baseline
-) -> Measurement:
-    results = []
-    for gate in (gate for gate in gates if gate.concurrency in (None, measurement.concurrency)):
-        if gate.reference is None:
-            result = baseline(stage, measurement, gate)
-        else:
-            result = fixed(measurement.metrics[gate.metric], gate, gate.reference)
-        if gate.advisory and (result.decision == "regressed" or result.marginal):
-            note = "It is beyond the limit, but this gate only advises."
-            result = dataclasses.replace(result, decision="inconclusive", marginal=False, note=note)
-        results.append(result)
-    return dataclasses.replace(measurement, gates=tuple(results))
+def _against_reference(value: float, scale: Scale, reference: float) -> GateResult:
+    limit = scale.limit(reference)
+    decision: Decision
+    if scale.is_worse(value, than=limit):
+        decision = "regressed"
+    elif scale.is_worse(scale.gain_limit(reference), than=value):
+        decision = "improved"
+    else:
+        decision = "passed"
+    change_pct = round((value / reference - 1) * 100, 2)
+    return GateResult(scale.metric, decision, reference, change_pct, "fixed", limit=limit)
 
 
-def decided(stage: StageResult) -> StageResult:
-    """With the outcome that its reasons and gates give."""
-    regressed = any(gate.decision == "regressed" for m in stage.measurements for gate in m.gates)
-    if stage.reasons:
-        return dataclasses.replace(stage, outcome="censored")
-    return dataclasses.replace(stage, outcome="regressed" if regressed else "passed")
+def _against_history(value: float, scale: Scale, history: History) -> GateResult:
+    if isinstance(history, BranchHistory):
+        return statistical.compare(history.baseline, value, scale, history.branch, own_run=history.own_run)
+    if isinstance(history, GateResult):
+        return history
+    if isinstance(history, NoAnswer):
+        note = f"Not gated: {history.cause}."
+        return GateResult(scale.metric, "unavailable", None, None, "history", note=note)
+    note = "It was not compared with history."
+    return GateResult(scale.metric, "no_baseline", None, None, "history", note=note)
+
+
+def _without_pass(result: GateResult) -> GateResult:
+    """A reference says nothing of another workload, so it gives no pass. A loss still fails."""
+    note = "The workload differs from the one that this reference was set for."
+    if result.decision == "regressed":
+        return replace(result, note=note)
+    return replace(result, decision="inconclusive", note=note)
+
+
+def _as_advice(result: GateResult) -> GateResult:
+    """Take out all that could change an exit code or cost a confirming run, so no reader has to."""
+    if result.decision == "regressed" or result.marginal:
+        note = "It is beyond the limit, but this gate only advises."
+        return replace(result, decision="inconclusive", marginal=False, note=note)
+    if result.decision == "unavailable":
+        return replace(result, decision="inconclusive", note=f"{result.note} This gate only advises.")
+    return result
+
+
+def _points(history: History) -> tuple[Point, ...]:
+    if isinstance(history, BranchHistory):
+        return history.points
+    if isinstance(history, GateResult):
+        return history.history
+    return ()

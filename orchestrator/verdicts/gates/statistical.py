@@ -13,8 +13,8 @@ from orchestrator.statistics.baseline import band as band_of
 BLIND = 0.105  # a limit that would let a 10% loss through makes no pass
 
 
-def judge(baseline: Baseline, value: float, scale: Scale, branch: str, *, own: bool) -> GateResult:
-    """`own` means that the run is of `branch` itself, and so answers for that branch's losses."""
+def compare(baseline: Baseline, value: float, scale: Scale, branch: str, *, own_run: bool) -> GateResult:
+    """`own_run` means that the run is of `branch` itself, and so answers for that branch's losses."""
     if not baseline.costs:
         note = (
             f"No valid run of {branch} has this configuration on this cluster. "
@@ -25,7 +25,7 @@ def judge(baseline: Baseline, value: float, scale: Scale, branch: str, *, own: b
     if not math.isfinite(value) or (value <= 0 and scale.sign > 0):
         return comparison.says("inconclusive", f"A value of {value} cannot be compared.")
     if away := baseline.regression:
-        return comparison.on_regressed_branch(away) if own else comparison.against_regressed_branch(away)
+        return comparison.on_regressed_branch(away) if own_run else comparison.against_regressed_branch(away)
     return comparison.against_norm()
 
 

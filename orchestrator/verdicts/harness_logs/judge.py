@@ -203,9 +203,3 @@ def _seconds(clock: str) -> int:
 def _last_words(files: Sequence[Path], pattern: str) -> tuple[Path, Hit] | None:
     hits = ((path, patterns.compiled(pattern).first(path, max(0, logs.size(path) - _EDGE))) for path in files)
     return next(((path, hit) for path, hit in hits if hit), None)
-
-
-def judge_logs(
-    folder: Path, plan: Plan, _: object, __: object, site: Sequence[Signature], baseline: Any
-) -> StageResult:
-    return judge.gated(judge_harness_logs(folder, plan, site), plan, baseline)

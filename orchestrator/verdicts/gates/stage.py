@@ -1,0 +1,116 @@
+"""Gating a whole stage: which gates meet which measurements, and the outcome that follows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from orchestrator.model.plan import Plan
+from orchestrator.model.result import GateResult, Measurement, Outcome, StageResult
+from orchestrator.model.stage import Gate
+from orchestrator.statistics.baseline import Scale
+from orchestrator.verdicts.gates.decide import History, decide
+
+
+class GateKey(NamedTuple):
+    """Names one gate on one load of a stage."""
+
+    case: str
+    load: str
+    gate: Gate
+
+
+def gates_of(stage: StageResult, plan: Plan) -> Iterator[tuple[GateKey, Measurement]]:
+    """Each gate that the stage must meet, with the measurement that it judges."""
+    for measurement in stage.measurements:
+        for key in _keys(measurement, plan):
+            yield key, measurement
+
+
+def gate_stage(
+    stage: StageResult,
+    plan: Plan,
+    histories: Mapping[GateKey, History] | None = None,
+    *,
+    first_run: StageResult | None = None,
+    changed_workload: bool = False,
+) -> StageResult:
+    """Decide the gates of a stage whose validity is judged, and give it its outcome.
+
+    Where `stage` is a confirming run, `first_run` is the gated run that it is to confirm.
+    """
+    histories = histories or {}
+    first_results = stored_comparisons(first_run, plan) if first_run else {}
+    measurements = []
+    for measurement in stage.measurements:
+        results = tuple(
+            decide(
+                key.gate,
+                _value(measurement, key.gate),
+                histories.get(key),
+                first_run=first_results.get(key),
+                changed_workload=changed_workload,
+            )
+            for key in _keys(measurement, plan)
+        )
+        measurements.append(replace(measurement, gates=results))
+    gated = replace(stage, measurements=tuple(measurements))
+    return replace(gated, outcome=_outcome(gated))
+
+
+def needs_confirmation(stage: StageResult) -> bool:
+    """Whether one more run could change the stage's outcome."""
+    clear_loss = any(gate.decision == "regressed" and not gate.marginal for gate in stage.gates)
+    if stage.reasons or clear_loss:
+        return False
+    return any(gate.marginal for gate in stage.gates)
+
+
+def stored_comparisons(stage: StageResult, plan: Plan) -> dict[GateKey, GateResult]:
+    """The results that a gated stage holds, for each of the plan's gates that has one.
+
+    The plan's gates may have been changed since. Each then gets the result of the rule that is most like it.
+    """
+    found = {}
+    for key, measurement in gates_of(stage, plan):
+        if result := _most_alike(key.gate, measurement):
+            found[key] = result
+    return found
+
+
+def _most_alike(gate: Gate, measurement: Measurement) -> GateResult | None:
+    basis = "history" if gate.reference is None else "fixed"
+    tolerance = Scale.of(gate.metric, gate.tolerance).tolerance
+    candidates = [one for one in measurement.gates if (one.metric, one.basis) == (gate.metric, basis)]
+    return max(
+        candidates, key=lambda one: (one.tolerance == tolerance, one.advisory == gate.advisory), default=None
+    )
+
+
+def _keys(measurement: Measurement, plan: Plan) -> list[GateKey]:
+    """The gates on one measurement. The figures of a censored case meet none."""
+    if not measurement.valid:
+        return []
+    case = next(case for case in plan.cases if case.selector == measurement.case)
+    return [
+        GateKey(measurement.case, measurement.load, gate)
+        for gate in case.gates
+        if gate.applies_to(measurement.load, measurement.concurrency)
+    ]
+
+
+def _value(measurement: Measurement, gate: Gate) -> float | None:
+    """The gated figure. A client gives 0 for a latency of which it has no sample, and that is none."""
+    value = measurement.metrics.get(gate.metric)
+    if value == 0 and not gate.metric.startswith("std_"):
+        return None
+    return value
+
+
+def _outcome(stage: StageResult) -> Outcome:
+    if stage.reasons:
+        return "censored"
+    if any(gate.decision == "regressed" for gate in stage.gates):
+        return "regressed"
+    return "passed"
