@@ -14,10 +14,11 @@ from orchestrator import places
 from orchestrator.definitions.native import compose
 from orchestrator.definitions.native.documents import kind_of, read_mapping
 from orchestrator.definitions.native.drafts import Draft, told_apart
-from orchestrator.definitions.native.names import matches, nearest
+from orchestrator.definitions.native.names import matches
 from orchestrator.definitions.native.parsing import read_text
 from orchestrator.definitions.native.tree import Map
 from orchestrator.errors import Problem, UserError
+from orchestrator.spelling import nearest
 
 if TYPE_CHECKING:
     from orchestrator.definitions.trtllm.checkout import Checkout

@@ -7,10 +7,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from orchestrator.definitions.native.names import nearest
-from orchestrator.definitions.native.schemas import Schema, check
+from orchestrator.definitions.native.coercion import Schema
+from orchestrator.definitions.native.schemas import check
 from orchestrator.definitions.native.tree import NOWHERE, Map, Place, Seq, place_of
 from orchestrator.errors import Problem
+from orchestrator.spelling import nearest
 
 TEXT: Schema = {"type": "string"}
 FLAG: Schema = {"type": "boolean"}
@@ -40,7 +41,7 @@ class Settings:
 
     def place(self, key: str) -> Place:
         place = place_of(self.data, key)
-        return place if place[0] else (self.here[0] or self.notes.file, self.here[1], None)
+        return place if place[0] else Place(self.here.file or self.notes.file, self.here.line)
 
     def get(self, key: str, schema: Schema | None = None, default: Any = None) -> Any:
         """The value as the schema's type. A wrong one is reported, and the default stands in for it."""

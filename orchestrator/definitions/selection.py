@@ -13,10 +13,10 @@ from orchestrator.definitions.catalogue import SUFFIXES, Catalogue, Stages, defa
 from orchestrator.definitions.native import compose
 from orchestrator.definitions.native.documents import in_order, raise_errors, read_document
 from orchestrator.definitions.native.drafts import Draft, duplicates, told_apart
-from orchestrator.definitions.native.names import nearest
 from orchestrator.definitions.native.parsing import confined
 from orchestrator.errors import Problem, UserError
 from orchestrator.model.stage import Stage
+from orchestrator.spelling import nearest
 
 _FEW_NAMES = 5  # for more, parsing every file once is quicker than searching them for each
 

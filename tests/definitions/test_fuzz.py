@@ -7,6 +7,7 @@ import math
 import tempfile
 from pathlib import Path
 
+import jsonschema
 import pytest
 import yaml
 from hypothesis import assume, given, settings
@@ -16,6 +17,7 @@ from orchestrator import places
 from orchestrator.definitions.catalogue import Catalogue
 from orchestrator.definitions.converting import stage_text
 from orchestrator.definitions.native import schemas
+from orchestrator.definitions.native.coercion import coerce
 from orchestrator.definitions.native.parsing import parse
 from orchestrator.definitions.native.quantities import fraction, seconds
 from orchestrator.definitions.native.stages import build_stage
@@ -137,11 +139,11 @@ def use(stages):
 
 @pytest.mark.parametrize("name", ["stage", "cluster", "overlay", "experiment", "bot"])
 @given(st.data())
-def test_the_reading_agrees_with_jsonschema(name, data):
+def test_there_are_problems_exactly_where_jsonschema_finds_an_error(name, data):
     schema = {key: value for key, value in schemas.load(name).items() if key not in ("if", "else")}
-    value, fits = schemas.read(data.draw(mutated(SAMPLES[name])), schema)
-    assert fits == schemas.validator(schema).is_valid(value)
-    assert fits != bool(schemas.check(value, schema).problems)
+    written = data.draw(mutated(SAMPLES[name]))
+    validator = jsonschema.Draft202012Validator(schema, format_checker=jsonschema.FormatChecker(["regex"]))
+    assert validator.is_valid(coerce(written, schema)) == (not schemas.check(written, schema).problems)
 
 
 @pytest.mark.parametrize("kind", SAMPLES)
@@ -177,8 +179,10 @@ def test_a_changed_set_is_applied_or_refused(sets):
 @given(edited("90", "1h30m", "2 hours", "1-12:00:00", "0.5s", "10%", "0.1", "2.5 %"))
 def test_a_time_or_a_share_that_the_schema_takes_has_a_value(text):
     for kind, convert in (("duration", seconds), ("percentage", fraction)):
-        value, fits = schemas.read(parse(json.dumps(text), "")[0], schemas.load("stage")["$defs"][kind])
-        assert not fits or (0 <= convert(value) < math.inf and (kind != "duration" or convert(value) > 0))
+        value, problems, _ = schemas.check(
+            parse(json.dumps(text), "")[0], schemas.load("stage")["$defs"][kind]
+        )
+        assert problems or (0 <= convert(value) < math.inf and (kind != "duration" or convert(value) > 0))
 
 
 ENTRY = trtllm.entry("disagg_upload-e2e-w")

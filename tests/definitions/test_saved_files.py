@@ -10,7 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator.definitions.converting import _Dumper
+from orchestrator.definitions.native.clusters import load_cluster
+from orchestrator.definitions.native.experiments import read_experiment
 from orchestrator.definitions.native.parsing import parse
+from orchestrator.definitions.selection import Selection, select
 from orchestrator.errors import UserError
 
 MORE = "env: {A: 'on', B: 'no', C: '1.10', D: '007'}\nlimits: {total: 12h}\ndescription: caf\u00e9\n"
@@ -18,10 +21,7 @@ MORE = "env: {A: 'on', B: 'no', C: '1.10', D: '007'}\nlimits: {total: 12h}\ndesc
 SAVED = {
     "bom": lambda text: text.encode("utf-8-sig"),
     "utf-16": lambda text: text.encode("utf-16"),
-    "utf-16-le": lambda text: text.encode("utf-16-le"),
-    "utf-16-be": lambda text: text.encode("utf-16-be"),
-    "utf-32": lambda text: text.encode("utf-32"),
-    "cp1252": lambda text: text.encode("cp1252"),
+    "utf-16-be": lambda text: f"\ufeff{text}".encode("utf-16-be"),
     "crlf": lambda text: text.replace("\n", "\r\n"),
     "cr": lambda text: text.replace("\n", "\r"),
     "gpu-case": lambda text: text.replace("GB300", "gb300"),
@@ -54,6 +54,33 @@ def test_gives_the_same_stage_as_the_clean_file(folder, how):
     assert stage.limits.total == 43200
 
 
+@pytest.mark.parametrize(
+    ("data", "line"),
+    [
+        pytest.param(
+            "a: 1\nb: \u2192\n".encode() + "# caf\u00e9\n".encode("latin-1"), 3, id="one-stray-byte"
+        ),
+        pytest.param("a: 1\r\nb: caf\u00e9\r\n".encode("cp1252"), 2, id="cp1252"),
+        pytest.param("a: 1\rb: caf\u00e9\r".encode("mac-roman"), 2, id="mac-roman"),
+        pytest.param(b"\xef\xbb\xbfa: 1\n\xe9", 2, id="marked-utf-8"),
+        pytest.param("a: 1\nb: 2".encode("utf-16")[:-1], 2, id="cut-utf-16"),
+        pytest.param("a: 1\n".encode("utf-16-le"), 1, id="unmarked-utf-16-le"),
+        pytest.param("a: 1\n".encode("utf-16-be"), 1, id="unmarked-utf-16-be"),
+        pytest.param("a: 1\n".encode("utf-32"), 1, id="utf-32"),
+    ],
+)
+@pytest.mark.parametrize(
+    "read",
+    [lambda file: select(Selection([str(file)])), lambda file: load_cluster(str(file)), read_experiment],
+)
+def test_no_encoding_is_guessed(folder, read, data, line):
+    file = folder.write("saved.yaml", data)
+    with pytest.raises(UserError) as error:
+        read(file)
+    (problem,) = error.value.problems
+    assert (problem.file, problem.line, problem.fix) == (str(file), line, "save the file as UTF-8")
+
+
 def bomb(depth=12):
     levels = (f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]\n" for n in range(1, depth))
     return "a0: &a0 x\n" + "".join(levels)
@@ -81,6 +108,7 @@ def bomb(depth=12):
             id="deep-aliases",
         ),
         pytest.param("".join(f"k{n}: 1\n" for n in range(3000)), 2001, "limit of 2,000", id="wide"),
+        pytest.param("a:\n" + "- 1\n" * 20_000, 10_002, "limit of 10,000", id="long"),
         pytest.param("#" * 3_000_000, None, "limit of 2 MiB", id="large"),
     ],
 )

@@ -2,20 +2,21 @@
 
 import dataclasses
 import json
-import os
+import subprocess
+import sys
 
 import jsonschema
 import pytest
 import yaml
 
-from orchestrator import places
+from orchestrator import engines, places
 from orchestrator.definitions.native import schemas
 from orchestrator.definitions.native.clusters import load_cluster, load_signatures
 from orchestrator.definitions.native.documents import check_document
 from orchestrator.errors import UserError
 from orchestrator.model import cluster, stage
 from orchestrator.model.metrics import METRICS
-from tests.support.command import REFERENCE
+from orchestrator.simulator.parameters import Parameters
 
 STAGE, CLUSTER = schemas.load("stage"), schemas.load("cluster")
 
@@ -57,14 +58,30 @@ def test_the_keys_are_the_model_s_fields(model, schema, extra):
     assert set(schema["properties"]) == {field.name for field in dataclasses.fields(model)} | extra
 
 
-def test_a_gate_can_name_every_metric():
-    assert STAGE["$defs"]["gate"]["properties"]["metric"]["enum"] == list(METRICS)
+@pytest.mark.parametrize(
+    ("schema", "registry"),
+    [
+        (STAGE["properties"]["engine"], engines.ENGINES),
+        (STAGE["properties"]["frontend"]["properties"]["kind"], engines.FRONTENDS),
+        (STAGE["$defs"]["benchmark"]["properties"]["client"], engines.CLIENTS),
+        (STAGE["$defs"]["gate"]["properties"]["metric"], METRICS),
+    ],
+)
+def test_the_choices_are_those_of_the_registry(schema, registry):
+    assert schema["enum"] == list(registry)
 
 
-def test_a_valid_file_does_not_load_jsonschema(stagectl):
-    imports = stagectl("plan", REFERENCE, env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"}).stderr
-    assert "definitions.schemas" in imports
-    assert "jsonschema" not in imports
+def test_the_simulator_s_keys_and_defaults_are_its_parameters():
+    keys = STAGE["$defs"]["simulator"]["properties"]
+    assert set(keys) == set(Parameters._fields)
+    stated = {key: schema["default"] for key, schema in keys.items() if "default" in schema}
+    assert stated.items() <= Parameters._field_defaults.items()
+
+
+def test_importing_the_readers_does_not_load_jsonschema():
+    """A login node imports them, and lacks its compiled part."""
+    code = "import sys, orchestrator.definitions.selection; sys.exit('jsonschema' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 def test_editors_accept_the_shipped_stages():
@@ -72,7 +89,7 @@ def test_editors_accept_the_shipped_stages():
         jsonschema.validate(yaml.safe_load(file.read_text()), STAGE)
 
 
-def test_other_keywords_go_to_jsonschema():
+def test_any_keyword_of_json_schema_holds():
     schema = {"properties": {"a": {"type": "array", "items": {"type": "integer"}, "uniqueItems": True}}}
     assert check_document({"a": ["1", 2]}, schema).data == {"a": [1, 2]}
     with pytest.raises(UserError, match="non-unique"):
@@ -80,7 +97,7 @@ def test_other_keywords_go_to_jsonschema():
 
 
 def test_a_name_without_a_value_is_left_out_unchecked():
-    assert schemas.read({"--wrong": None}, CLUSTER["properties"]["sbatch"]) == ({}, True)
+    assert schemas.check({"--wrong": None}, CLUSTER["properties"]["sbatch"]) == ({}, [], True)
 
 
 PROFILE = """\
@@ -90,7 +107,7 @@ scheduler: slurm
 account: 0042
 workdir: ./work
 sbatch: {exclusive: true, mem: 0}
-container: {image: ../image.sqsh, mounts: [/data]}
+container: {runtime: pyxis, image: ../image.sqsh, mounts: [/data]}
 limits: {queue: 2h, log_lag: 0}
 login: {hosts: login.example.com}
 signatures:

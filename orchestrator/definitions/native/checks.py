@@ -9,11 +9,13 @@ from collections.abc import Iterator, Sequence
 
 from orchestrator.definitions.native import parallel
 from orchestrator.definitions.native.documents import Document
-from orchestrator.definitions.native.names import did_you_mean, nearest, spelled
+from orchestrator.definitions.native.names import spelled
 from orchestrator.definitions.native.tree import listed
 from orchestrator.errors import Problem
+from orchestrator.model import loads
 from orchestrator.model.placement import nodes_allocated, nodes_needed
 from orchestrator.model.stage import WORKER_ROLES, Case, Role, Rule, Stage
+from orchestrator.spelling import did_you_mean, nearest
 
 MAX_GPUS = 16_384
 
@@ -199,16 +201,30 @@ def _case_problems(case: Case, document: Document) -> Iterator[Problem]:
             if getattr(role, setting):
                 message = f"{key}.{setting} has no effect with engine {case.engine}"
                 yield document.problem(f"{key}.{setting}", message, "remove it, or use `engine: command`")
-    run = {load.concurrency for load in case.loads}
-    choices = f"use one of {sorted(run)[:20]}"
-    for index, gate in enumerate(case.gates):
-        if gate.concurrency is not None and gate.concurrency not in run:
-            message = f"the gate names concurrency {gate.concurrency}, which the benchmark does not run"
-            yield document.problem(f"gate.{index}.concurrency", message, choices)
+    yield from _gate_problems(case, document)
     yield from _fill_problems(case, document)
     for index, setting in enumerate(document.data.get("unsupported", ())):
         message = f"`run` refuses {document.data['name']}, because it cannot honour {setting}"
         yield document.problem(f"unsupported.{index}", message, _UNSUPPORTED_FIX, "warning")
+
+
+def _gate_problems(case: Case, document: Document) -> Iterator[Problem]:
+    """Gates that would judge no load, and so could never fail."""
+    by_name = loads.of_case(case) if any(gate.load for gate in case.gates) else {}
+    for index, gate in enumerate(case.gates):
+        judged = list(case.loads)
+        if gate.load:
+            judged = [by_name[name] for name in loads.called(gate.load, by_name)]
+        concurrencies = sorted({load.concurrency for load in judged})
+        if not judged:
+            names = list(dict.fromkeys([*(load.name for load in case.loads if load.name), *by_name]))
+            message = f"the gate names the load {gate.load!r}, which {case.selector} does not run"
+            fix = f"{did_you_mean(str(gate.load), names)} The loads are {', '.join(map(repr, names[:20]))}"
+            yield document.problem(f"gate.{index}.load", message, fix.strip())
+        elif gate.concurrency is not None and gate.concurrency not in concurrencies:
+            runner = f"the load {gate.load!r}" if gate.load else "the benchmark"
+            message = f"the gate names concurrency {gate.concurrency}, which {runner} does not run"
+            yield document.problem(f"gate.{index}.concurrency", message, f"use one of {concurrencies[:20]}")
 
 
 def rule_problems(rules: Sequence[Rule], document: Document) -> Iterator[Problem]:

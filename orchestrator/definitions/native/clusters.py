@@ -10,12 +10,12 @@ from typing import Any
 from orchestrator import places
 from orchestrator.definitions.native import schemas
 from orchestrator.definitions.native.documents import beside, check_document, kind_of, read_mapping
-from orchestrator.definitions.native.names import did_you_mean
 from orchestrator.definitions.native.quantities import seconds
 from orchestrator.definitions.native.tree import listed
 from orchestrator.errors import Problem, UserError
 from orchestrator.model import codec
 from orchestrator.model.cluster import Cluster, Signature
+from orchestrator.spelling import did_you_mean
 
 BUILT_IN = {"slurm": Cluster("slurm"), "local": Cluster("local", scheduler="local")}
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from orchestrator.definitions.native.documents import beside, raise_errors, read_mapping
 from orchestrator.definitions.native.names import matches
-from orchestrator.definitions.native.parsing import MAX_DEPTH, check_reach, parse, scalar
+from orchestrator.definitions.native.parsing import MAX_DEPTH, first_existing, parse, scalar
 from orchestrator.definitions.native.tree import Map, Place, Seq, listed, merge, place_of, problem_at, without
 from orchestrator.errors import Problem, UserError
 
@@ -49,8 +49,7 @@ def inherit(written: Map, path: Path, bases: dict[str, Map], chain: tuple[str, .
         return document
     chain, name = (*chain, os.path.realpath(path)), written["extends"]
     base = path.parent / str(name)
-    check_reach(base)
-    if not isinstance(name, str) or not os.path.isfile(base):  # noqa: PTH113 - pathlib raises on a long name
+    if not isinstance(name, str) or not first_existing([base]):
         message = f"extends names no file: {base if isinstance(name, str) else name}"
         raise UserError([problem_at(written, "extends", message, "give one path, relative to this file")])
     real = os.path.realpath(base)
@@ -187,7 +186,7 @@ def apply_sets(document: Mapping[str, Any], sets: Sequence[str]) -> Map:
         if not equals or not all(path):
             raise UserError(f"--set {setting!r} is not KEY=VALUE", "write it as in --set benchmark.rounds=2")
         value, typed = _set_value(text)
-        result = _assign(result, path, with_absolute_paths(value, None, path[-1]), (_SET, None, typed))
+        result = _assign(result, path, with_absolute_paths(value, None, path[-1]), Place(_SET, None, typed))
     return result
 
 
@@ -204,7 +203,7 @@ def _set_value(text: str) -> tuple[Any, str | None]:
 def _placeless(value: Any) -> Any:
     if isinstance(value, (Map, Seq)):
         for key, (file, _, text) in value.places.items():
-            value.places[key] = (file, None, text)
+            value.places[key] = Place(file, None, text)
             _placeless(value[key])
     return value
 

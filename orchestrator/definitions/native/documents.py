@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.definitions.native import schemas
+from orchestrator.definitions.native.coercion import Schema
 from orchestrator.definitions.native.parsing import parse, read_text
 from orchestrator.definitions.native.tree import Map, problem_at, top_of
 from orchestrator.errors import Problem, UserError
@@ -49,7 +50,7 @@ def read_document(path: Path, schema: str) -> Document:
 
 
 def check_document(
-    written: Mapping[str, Any], schema: schemas.Schema, file: str | None = None, known: Iterable[Problem] = ()
+    written: Mapping[str, Any], schema: Schema, file: str | None = None, known: Iterable[Problem] = ()
 ) -> Document:
     data, problems, _ = schemas.check(written, schema, place=top_of(file))
     raise_errors([*known, *problems])

@@ -52,6 +52,7 @@ class Experiment:
     exercised: tuple[Rule, ...] = ()
     conclusions: tuple[Conclusion, ...] = ()
     metric: str | None = None
+    load: str | None = None
     concurrency: int | None = None
     equivalent_within: float | None = None
     gpu_hours: float | None = None
@@ -77,7 +78,7 @@ def read_experiment(path: Path) -> tuple[Experiment, Document]:
         exercised=_markers(document),
         conclusions=tuple(map(_conclusion, data.get("conclusions", ()))),
         equivalent_within=fraction(data["equivalent_within"]) if "equivalent_within" in data else None,
-        **{key: data[key] for key in ("question", "metric", "concurrency") if key in data},
+        **{key: data[key] for key in ("question", "metric", "load", "concurrency") if key in data},
         **data.get("budget", {}),
     ), document
 

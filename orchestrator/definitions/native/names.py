@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import heapq
 import re
-from collections.abc import Iterable
+
+from orchestrator.spelling import nearest as nearest
 
 _TOKENS = (
     r"(?P<gpus>\d{1,9})_GPUs",
@@ -15,7 +15,6 @@ _TOKENS = (
 )
 _SPELLED = re.compile(rf"(?<![^-])(?:{'|'.join(_TOKENS)})(?![^-])")
 _BACKENDS = {"pytorch", "cpp", "tensorrt", "triton", "autodeploy"}
-_SHORTLIST = 50
 
 
 def spelled(name: str) -> dict[str, int]:
@@ -27,23 +26,6 @@ def spelled(name: str) -> dict[str, int]:
 def backends(name: str) -> set[str]:
     """The backends in a name of TensorRT-LLM's form, in lower case."""
     return _BACKENDS & set(name.lower().split("-"))
-
-
-def nearest(word: str, choices: Iterable[str], count: int = 1, cutoff: float = 0.6) -> list[str]:
-    """difflib takes a millisecond for a long name, so it sees only those that share most with the word."""
-    import difflib
-
-    word, folded = word.lower()[:300], {choice.lower(): choice for choice in choices}
-    pieces = {word[start : start + 3] for start in range(len(word))}
-    shortlist = heapq.nlargest(
-        _SHORTLIST, folded, key=lambda choice: (sum(map(choice.__contains__, pieces)), -len(choice))
-    )
-    return [folded[near] for near in difflib.get_close_matches(word, shortlist, count, cutoff)]
-
-
-def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    """Empty where nothing is near."""
-    return "".join(f"did you mean {near!r}?" for near in nearest(word, choices))
 
 
 def matches(pattern: str, name: str) -> bool:

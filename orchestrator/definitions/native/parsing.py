@@ -1,4 +1,4 @@
-"""Text, however it was saved, to YAML data with places.
+"""A user's file to text, and YAML text to data with places.
 
 The data is built from the parser's events. That is faster than PyYAML's constructor, and lets a
 file meet a limit before it has cost memory or stack.
@@ -12,24 +12,23 @@ import contextvars
 import functools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import yaml
 
-from orchestrator.definitions.native.tree import Map, Place, Seq, place_of
+from orchestrator.definitions.native.tree import Map, Place, Seq, listed, place_of
 from orchestrator.errors import Problem, UserError
 
 MAX_BYTES = 2 * 2**20
 MAX_DEPTH = 40
 MAX_KEYS = 2000  # of one mapping
+MAX_ITEMS = 10_000  # of one list
 MAX_VALUES = 200_000  # with aliases expanded; 100 characters of text count as one more
 
 _TOO_DEEP = f"values are nested deeper than the limit of {MAX_DEPTH}"
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_MARKS = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF32_BE: "utf-32"}
-_MARKS |= {codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # a login node has no compiled modules
 _WORDS: dict[str, Any] = {
     spelling: value
     for value, words in ((True, "true yes on"), (False, "false no off"), (None, "null ~"))
@@ -38,16 +37,15 @@ _WORDS: dict[str, Any] = {
 } | {"": None, ".inf": "inf"}
 _INTEGER = re.compile(r"[-+]?[0-9]{1,30}(_[0-9]{3}){0,9}|0x[0-9a-fA-F]{1,30}")
 _DECIMAL = re.compile(r"[-+]?([0-9]{1,30}\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
-_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null", "map", "seq")}
+_TYPE_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null", "map", "seq")}
 _TEXT_TAGS = {"tag:yaml.org,2002:str", "!"}
-
 
 _ROOT: contextvars.ContextVar[Path | None] = contextvars.ContextVar("root", default=None)
 
 
 @contextlib.contextmanager
 def confined(root: Path | None) -> Iterator[None]:
-    """Within the block, no file outside `root` is read, whichever reader asks for it."""
+    """Within the block, no reader looks at a file outside `root`. None changes nothing."""
     token = _ROOT.set(root.resolve() if root else _ROOT.get())
     try:
         yield
@@ -56,17 +54,39 @@ def confined(root: Path | None) -> Iterator[None]:
 
 
 def is_confined() -> bool:
+    """Whether the files being read are untrusted."""
     return _ROOT.get() is not None
 
 
-def check_reach(path: Path) -> None:
-    if (root := _ROOT.get()) and not Path(os.path.realpath(path)).is_relative_to(root):
+def _in_reach(path: Path) -> bool:
+    root = _ROOT.get()
+    return root is None or Path(os.path.realpath(path)).is_relative_to(root)
+
+
+def _check_reach(path: Path) -> None:
+    if not _in_reach(path):
         message = "the file lies outside the repository, so it is not read"
         raise UserError([Problem(message, "name only files of the repository", str(path))])
 
 
+def folders_above(path: Path) -> list[Path]:
+    """The folders that hold a path, the nearest first. They end at the root of `confined`."""
+    return [folder for folder in path.absolute().parents if _in_reach(folder)]
+
+
+def first_existing(paths: Iterable[Path], *, folders_too: bool = False) -> Path | None:
+    """The first of these paths that is a file. One that is out of reach is an error, even if it is absent."""
+    exists = os.path.exists if folders_too else os.path.isfile  # pathlib's raise on a name that is too long
+    for path in paths:
+        _check_reach(path)
+        if exists(path):
+            return path
+    return None
+
+
 def read_text(path: Path) -> str:
-    check_reach(path)
+    """The text of a file that a user wrote."""
+    _check_reach(path)
     try:
         with path.open("rb") as stream:
             data = stream.read(MAX_BYTES + 1)
@@ -76,19 +96,38 @@ def read_text(path: Path) -> str:
     if len(data) > MAX_BYTES:
         message = f"the file is larger than the limit of {MAX_BYTES >> 20} MiB"
         raise UserError([Problem(message, "split it into several files", str(path))])
-    encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and b"\0" in data[:2]:
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
+    return decode(data, str(path))
+
+
+def decode(data: bytes, file: str) -> str:
+    """UTF-8, or UTF-16 with its byte order mark, as text with Unix line ends.
+
+    No other encoding is guessed: a wrong guess changes every pattern that is not ASCII, in silence.
+    """
+    encoding = "UTF-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "UTF-8"
     try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    return text.lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
+        text = _unix_lines(data.decode(encoding))
+    except UnicodeDecodeError as error:
+        before = _unix_lines(data[: error.start].decode(encoding))
+        message = f"this line is not {encoding} text: it holds the byte 0x{data[error.start]:02X}"
+        raise UserError([Problem(message, "save the file as UTF-8", file, before.count("\n") + 1)]) from None
+    if "\0" in text:
+        message = "this line holds a NUL byte, so it is not UTF-8 text, nor UTF-16 with a byte order mark"
+        raise UserError([Problem(message, "save the file as UTF-8", file, _line_at(text, text.index("\0")))])
+    return text.lstrip("\ufeff").rstrip("\x1a")  # DOS tools end a file with Ctrl-Z
+
+
+def _unix_lines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _line_at(text: str, offset: int) -> int:
+    return text.count("\n", 0, offset) + 1
 
 
 @functools.lru_cache(maxsize=4096)
 def scalar(text: str) -> Any:
-    """An unquoted value. Unlike in YAML 1.1, times and dates stay text, 010 is ten and 1e3 a thousand."""
+    """What unquoted text means. Unlike in YAML 1.1, times and dates stay text, 010 is 10 and 1e3 is 1000."""
     if text in _WORDS:
         return _WORDS[text]
     if _INTEGER.fullmatch(text):
@@ -96,23 +135,24 @@ def scalar(text: str) -> Any:
     if not _DECIMAL.fullmatch(text):
         return text
     number = float(text)
-    return int(number) if "e" in text.lower() and number.is_integer() and abs(number) < 1e15 else number
+    is_whole_power = "e" in text.lower() and number.is_integer() and abs(number) < 1e15
+    return int(number) if is_whole_power else number
 
 
 def parse(text: str, file: str) -> tuple[Any, list[Problem]]:
     """The file's one document, and the errors that did not stop the reading: its duplicate keys."""
     if "\u00a0" in text and (found := re.search(r"(?m)^ *(?:-|[\w.-]+:)?\u00a0", text)):
         message = "this line holds a no-break space, as text copied from a web page often does"
-        line = text.count("\n", 0, found.end()) + 1
-        raise UserError([Problem(message, "replace such spaces with ordinary ones", file, line)])
+        fix = "replace such spaces with ordinary ones"
+        raise UserError([Problem(message, fix, file, _line_at(text, found.end()))])
     try:
-        builder = _Builder(text, file)
-        return builder.document(), builder.problems
+        builder = _TreeBuilder(text, file)
+        return builder.document(), builder.duplicates
     except yaml.MarkedYAMLError as error:
         raise UserError([_syntax_problem(error, text, file)]) from None
     except (yaml.YAMLError, UnicodeError):
         found = yaml.reader.Reader.NON_PRINTABLE.search(text)
-        line = text.count("\n", 0, found.start() if found else 0) + 1
+        line = _line_at(text, found.start()) if found else 1
         message = "the file holds a control character, so it is not YAML text"
         raise UserError([Problem(message, "remove it, or save the file as UTF-8", file, line)]) from None
 
@@ -133,105 +173,127 @@ def _syntax_problem(error: yaml.MarkedYAMLError, text: str, file: str) -> Proble
     return Problem(f"this is not YAML: {error.problem}{context}", fix, file, marks[0] + 1 if marks else None)
 
 
-class _Builder:
+class _Anchor(NamedTuple):
+    value: Any
+    typed: str | None
+    size: int  # what each alias adds towards MAX_VALUES
+    height: int  # and towards MAX_DEPTH
+
+
+class _TreeBuilder:
+    """Builds the data of one file from the parser's events, within the limits."""
+
     def __init__(self, text: str, file: str) -> None:
-        self.next: Any = _LOADER(text).get_event
+        self.next_event: Any = _LOADER(text).get_event
         self.file = file
-        self.problems: list[Problem] = []
-        self.anchors: dict[str, tuple[Any, str | None, int, int]] = {}  # value, text, size, height
+        self.duplicates: list[Problem] = []
+        self.anchors: dict[str, _Anchor] = {}
         self.size = 0
         self.deepest = 0
 
-    def refuse(self, event: Any, message: str, fix: str) -> NoReturn:
-        raise UserError([Problem(message, fix, self.file, event.start_mark.line + 1)])
-
     def document(self) -> Any:
+        """The one document that is not empty."""
         found = None
-        while not isinstance(event := self.next(), yaml.StreamEndEvent):
-            if isinstance(event, yaml.NodeEvent) and (value := self.value(event, 0)[0]) is not None:
-                if found is not None:
-                    self.refuse(event, "a second YAML document starts here", "give it a file of its own")
-                found = value
+        while not isinstance(event := self.next_event(), yaml.StreamEndEvent):
+            if not isinstance(event, yaml.NodeEvent):
+                continue
+            value, _ = self._node(event, 0)
+            if value is None:
+                continue
+            if found is not None:
+                self._refuse(event, "a second YAML document starts here", "give it a file of its own")
+            found = value
         return found
 
-    def value(self, event: Any, depth: int) -> tuple[Any, str | None]:
-        kind = type(event)
-        if kind is yaml.ScalarEvent:
-            typed = event.value
-            self.size += 1 + len(typed) // 100
-            if "\0" in typed:
-                self.refuse(event, "this value holds a NUL character", "remove it")
-            if not (event.anchor or event.tag):  # nearly every value
-                return (scalar(typed), typed) if event.implicit[0] else (typed, None)
-        if kind is yaml.AliasEvent:
-            return self.alias(event, depth)
-        if event.tag and event.tag not in _TAGS | _TEXT_TAGS:
-            self.refuse(event, f"the YAML tag {event.tag} is not supported", "quote the value")
-        size, deepest, text = self.size, self.deepest, None
+    def _node(self, event: Any, depth: int) -> tuple[Any, str | None]:
+        """The value that starts with this event, and its text if it is a scalar without quotes."""
+        if type(event) is yaml.AliasEvent:
+            return self._alias(event, depth)
+        if event.tag and event.tag not in _TYPE_TAGS | _TEXT_TAGS:
+            self._refuse(event, f"the YAML tag {event.tag} is not supported", "quote the value")
+        if not event.anchor:
+            return self._content(event, depth)
+        size_before = self.size
+        deepest_before = self.deepest
         self.deepest = depth
-        if kind is yaml.ScalarEvent:
-            size -= 1 + len(event.value) // 100  # it is counted already
-            text = event.value if event.implicit[0] or event.tag in _TAGS else None
-            value = event.value if text is None else scalar(text)
-        else:
-            self.grow(event, 1, depth)
-            value = self.mapping(depth + 1) if kind is yaml.MappingStartEvent else self.sequence(depth + 1)
-        if event.anchor:
-            self.anchors[event.anchor] = (value, text, self.size - size, self.deepest - depth)
-        if deepest > self.deepest:
-            self.deepest = deepest
-        return value, text
+        value, typed = self._content(event, depth)
+        self.anchors[event.anchor] = _Anchor(value, typed, self.size - size_before, self.deepest - depth)
+        self.deepest = max(self.deepest, deepest_before)
+        return value, typed
 
-    def alias(self, event: Any, depth: int) -> tuple[Any, str | None]:
+    def _content(self, event: Any, depth: int) -> tuple[Any, str | None]:
+        if type(event) is yaml.ScalarEvent:
+            text = event.value
+            self.size += 1 + len(text) // 100
+            if "\0" in text:
+                self._refuse(event, "this value holds a NUL character", "remove it")
+            if event.implicit[0] or event.tag in _TYPE_TAGS:
+                return scalar(text), text
+            return text, None
+        self._grow(event, 1, depth)
+        if type(event) is yaml.MappingStartEvent:
+            return self._mapping(depth + 1), None
+        return self._sequence(depth + 1), None
+
+    def _alias(self, event: Any, depth: int) -> tuple[Any, str | None]:
         if event.anchor not in self.anchors:
             fix = "quote a value that starts with *, or define the anchor earlier"
-            self.refuse(event, f"the alias *{event.anchor} names no finished anchor", fix)
-        value, text, size, height = self.anchors[event.anchor]
-        self.grow(event, size, depth + height)
-        return value, text
+            self._refuse(event, f"the alias *{event.anchor} names no finished anchor", fix)
+        anchor = self.anchors[event.anchor]
+        self._grow(event, anchor.size, depth + anchor.height)
+        return anchor.value, anchor.typed
 
-    def grow(self, event: Any, size: int, depth: int) -> None:
+    def _sequence(self, depth: int) -> Seq:
+        items = Seq()
+        while type(event := self.next_event()) is not yaml.SequenceEndEvent:
+            value, typed = self._node(event, depth)
+            items.add(value, Place(self.file, event.start_mark.line + 1, typed))
+            if len(items) > MAX_ITEMS:
+                self._refuse(event, f"a list passes the limit of {MAX_ITEMS:,} items", "shorten it")
+        return items
+
+    def _mapping(self, depth: int) -> Map:
+        items = Map()
+        bases = []
+        while type(event := self.next_event()) is not yaml.MappingEndEvent:
+            key = self._key(event)
+            value, typed = self._node(self.next_event(), depth)
+            if key == "<<":
+                if value is None or not all(isinstance(base, dict) for base in listed(value)):
+                    self._refuse(event, "<< merges mappings only", "give it the alias of a mapping")
+                bases += listed(value)
+                continue
+            place = Place(self.file, event.start_mark.line + 1, typed)
+            if key in items:
+                self._note_duplicate(items, key, value, place)
+            items.put(key, value, place)
+            if len(items) > MAX_KEYS:
+                self._refuse(event, f"a mapping passes the limit of {MAX_KEYS:,} keys", "split the file")
+        for base in bases:
+            for key in base:
+                if key not in items:
+                    items.put(key, base[key], place_of(base, key))
+        return items
+
+    def _key(self, event: Any) -> str:
+        if type(event) is not yaml.ScalarEvent or "\0" in event.value:
+            self._refuse(event, "a key must be plain text", "quote a value that starts with { or [")
+        return str(event.value)
+
+    def _note_duplicate(self, items: Map, key: str, value: Any, place: Place) -> None:
+        message = f"duplicate key {key!r}: line {items.places[key].line} already sets it"
+        if items[key] == value:
+            message += " to the same value"
+        self.duplicates.append(Problem(message, "keep one of the two", self.file, place.line))
+
+    def _grow(self, event: Any, size: int, depth: int) -> None:
         self.size += size
         self.deepest = max(self.deepest, depth)
         if depth > MAX_DEPTH:
-            self.refuse(event, _TOO_DEEP, "flatten them")
+            self._refuse(event, _TOO_DEEP, "flatten them")
         if self.size > MAX_VALUES:
             message = f"with its aliases expanded, the file passes the limit of {MAX_VALUES:,} values"
-            self.refuse(event, message, "use fewer aliases, or split the file")
+            self._refuse(event, message, "use fewer aliases, or split the file")
 
-    def sequence(self, depth: int) -> Seq:
-        items = Seq()
-        while type(event := self.next()) is not yaml.SequenceEndEvent:
-            value, text = self.value(event, depth)
-            items.add(value, (self.file, event.start_mark.line + 1, text))
-        return items
-
-    def mapping(self, depth: int) -> Map:
-        items, bases = Map(), []
-        while type(event := self.next()) is not yaml.MappingEndEvent:
-            if type(event) is not yaml.ScalarEvent or "\0" in event.value:
-                self.refuse(event, "a key must be plain text", "quote a value that starts with { or [")
-            key, line = event.value, event.start_mark.line + 1  # type: ignore[union-attr]
-            value, text = self.value(self.next(), depth)
-            place = (self.file, line, text)
-            if key == "<<":
-                bases += (more := value if isinstance(value, list) else [value])
-                if not all(isinstance(base, dict) for base in more):
-                    self.refuse(event, "<< merges mappings only", "give it the alias of a mapping")
-                continue
-            if key in items:
-                self.duplicate(key, items, value, place)
-            items[key] = value
-            items.places[key] = place
-            if len(items) > MAX_KEYS:
-                self.refuse(event, f"a mapping passes the limit of {MAX_KEYS:,} keys", "split the file")
-        for base in bases:
-            for key in [key for key in base if key not in items]:
-                items.put(key, base[key], place_of(base, key))
-        return items
-
-    def duplicate(self, key: str, items: Map, value: Any, place: Place) -> None:
-        first = items.places[key][1]
-        message = f"duplicate key {key!r}: line {first} already sets it"
-        message += " to the same value" if items[key] == value else ""
-        self.problems.append(Problem(message, "keep one of the two", self.file, place[1]))
+    def _refuse(self, event: Any, message: str, fix: str) -> NoReturn:
+        raise UserError([Problem(message, fix, self.file, event.start_mark.line + 1)])

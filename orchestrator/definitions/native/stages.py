@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from orchestrator.definitions.native import checks, compose, parallel, schemas
+from orchestrator.definitions.native.coercion import Schema
 from orchestrator.definitions.native.documents import Document, check_document, in_order, raise_errors
 from orchestrator.definitions.native.parsing import scalar
 from orchestrator.definitions.native.quantities import fraction, seconds
@@ -72,7 +73,7 @@ def examine(
 
 
 @functools.cache
-def _whole_stage() -> schemas.Schema:
+def _whole_stage() -> Schema:
     """The schema of a document whose parts are merged, so that nothing more can be inherited."""
     schema = schemas.load("stage")
     spent = {"not": {}, "description": "It works only at the top level of a stage file."}
@@ -121,7 +122,7 @@ def _case(data: Mapping[str, Any]) -> Case:
         ),
         evidence=tuple(map(_rule, data.get("evidence", ()))),
         gates=tuple(_gate(rule, mode) for rule in _gate_rules(data.get("gate", True))),
-        simulator=_unquoted(data.get("simulator", {})),
+        simulator=data.get("simulator", {}),
         **_pick(data, "engine", "model", "env", "image", "mounts", "build", "setup"),
     )
     return _in_mode(case)
@@ -191,5 +192,5 @@ def _gate(data: Mapping[str, Any], mode: str) -> Gate:
     return Gate(
         metric=data.get("metric", main_metric(mode)),
         tolerance=fraction(data["tolerance"]) if "tolerance" in data else None,
-        **_pick(data, "reference", "concurrency", "advisory"),
+        **_pick(data, "reference", "load", "concurrency", "advisory"),
     )

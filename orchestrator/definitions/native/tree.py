@@ -3,15 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from orchestrator.errors import Problem
 
-Place = tuple[str | None, int | None, str | None]  # file, line, and an unquoted value as it was typed
-NOWHERE: Place = (None, None, None)
+
+class Place(NamedTuple):
+    """Where a value was written."""
+
+    file: str | None
+    line: int | None
+    typed: str | None = None  # an unquoted value as it was typed, so that 007 can still be read as text
+
+    def untyped(self) -> Place:
+        """The same line, for a value that was made from the one written there."""
+        return Place(self.file, self.line)
+
+
+NOWHERE = Place(None, None)
 
 
 class Map(dict[str, Any]):
+    """A mapping with the place of each key."""
+
     __slots__ = ("places",)
 
     def __init__(self, items: Mapping[str, Any] | None = None) -> None:
@@ -20,11 +34,14 @@ class Map(dict[str, Any]):
             self.update(items)
 
     def put(self, key: str, value: Any, place: Place = NOWHERE) -> None:
+        """Set a key together with its place."""
         self[key] = value
         self.places[key] = place
 
 
 class Seq(list[Any]):
+    """A list with the place of each item."""
+
     __slots__ = ("places",)
 
     def __init__(self, items: Iterable[Any] = ()) -> None:
@@ -32,15 +49,18 @@ class Seq(list[Any]):
         self.places: dict[Any, Place] = dict(getattr(items, "places", ()))
 
     def add(self, value: Any, place: Place = NOWHERE) -> None:
+        """Append an item together with its place."""
         self.places[len(self)] = place
         self.append(value)
 
 
 def top_of(file: str | None) -> Place:
-    return (file, 1, None) if file else NOWHERE
+    """The first line of a file."""
+    return Place(file, 1) if file else NOWHERE
 
 
 def place_of(parent: Any, key: Any) -> Place:
+    """Where a key of a mapping, or an item of a list, was written. Plain data has no places."""
     places: Mapping[Any, Place] | None = getattr(parent, "places", None)
     return places.get(key, NOWHERE) if places else NOWHERE
 
@@ -49,38 +69,49 @@ def problem_at(
     data: Any, path: str | Sequence[str | int], message: str, fix: str = "", severity: str = "error"
 ) -> Problem:
     """A problem at `path`, which is dotted or a list of keys, or at as much of it as was written."""
-    file, line = None, None
-    for part in path.split(".") if isinstance(path, str) else map(str, path):
-        key: Any = int(part) if part.isdecimal() and isinstance(data, list) else part
+    parts = path.split(".") if isinstance(path, str) else [str(part) for part in path]
+    deepest = NOWHERE
+    for part in parts:
         if part == "0" and isinstance(data, dict) and part not in data:
             continue  # one mapping may stand for a list of one
+        key: Any = int(part) if part.isdecimal() and isinstance(data, list) else part
+        place = place_of(data, key)
         try:
-            data, place = data[key], place_of(data, key)
+            data = data[key]
         except (LookupError, TypeError):
             break
-        file, line = place[:2] if place[0] else (file, line)
-    return Problem(message, fix, file, line, severity)
+        if place.file:
+            deepest = place
+    return Problem(message, fix, deepest.file, deepest.line, severity)
 
 
 def merge(base: Mapping[str, Any], over: Mapping[str, Any], *, null_deletes: bool = False) -> Map:
-    """Mappings merge at every depth. Anything else in `over` replaces what `base` has."""
-    merged, places = Map(base), getattr(over, "places", {})
+    """`over` laid on `base`. Mappings merge at every depth, and anything else replaces what `base` has."""
+    merged = Map(base)
     for key, value in over.items():
         if isinstance(value, dict) and isinstance(merged.get(key), dict):
             value = merge(merged[key], value, null_deletes=null_deletes)
-        merged[key], merged.places[key] = value, places.get(key, NOWHERE)
+        merged.put(key, value, place_of(over, key))
         if value is None and null_deletes:
             del merged[key]
     return merged
 
 
 def without(data: Mapping[str, Any], keys: Iterable[str]) -> Map:
+    """A copy that lacks these keys."""
     rest = Map(data)
     for key in keys:
         rest.pop(key, None)
     return rest
 
 
+def only(data: Mapping[str, Any], keys: Iterable[str]) -> Map:
+    """A copy that has no keys but these."""
+    return without(data, data.keys() - set(keys))
+
+
 def listed(value: Any) -> list[Any]:
     """A setting that is one item or several, as a list."""
-    return value if isinstance(value, list) else [] if value is None else [value]
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]

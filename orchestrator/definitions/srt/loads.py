@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from orchestrator.definitions.foreign_settings import COUNT, FLAG, FROM_ZERO, NUMBER, POSITIVE, TEXT, Settings
-from orchestrator.definitions.native.names import nearest
 from orchestrator.definitions.native.schemas import check
 from orchestrator.definitions.native.tree import Map, listed, merge
+from orchestrator.spelling import nearest
 
 _OTHER_TYPES = (
     *("manual", "custom", "sglang-bench", "trace-replay", "mooncake-router", "router"),

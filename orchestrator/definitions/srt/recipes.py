@@ -314,7 +314,7 @@ class _Recipe:
     def limits(self) -> Map:
         limits, slurm, health = Map(), self.top.section("slurm"), self.top.section("health_check")
         if time := slurm.get("time_limit", TEXT):
-            limits.put("total", _slurm_time(time), (*slurm.place("time_limit")[:2], None))
+            limits.put("total", _slurm_time(time), slurm.place("time_limit").untyped())
         if health.data:
             polls = health.get("max_attempts", POSITIVE, 180)
             limits["startup"] = polls * health.get("interval_seconds", POSITIVE, 10)

@@ -189,7 +189,7 @@ class Checkout:
         stage = Map(
             {"name": row.name, "when": row.when, "limits": {"total": sum(test.seconds for test in tests)}}
         )
-        stage.places["name"] = tests[0].place[0], tests[0].place[1], None
+        stage.places["name"] = tests[0].place.untyped()
         stage.put("hardware", {**hardware, "nodes": row.nodes}, stage.places["name"])
         return _draft(stage, reads, test_list.file)
 
@@ -227,7 +227,7 @@ class Checkout:
     def _alone(self, selector: Selector, workload: Workload) -> Draft:
         reads = workload.read(selector)
         stage = Map({"name": selector.text, "when": "on-demand"})
-        stage.put("hardware", reads[0].hardware, (*reads[0].hardware.places["gpus_per_node"][:2], None))
+        stage.put("hardware", reads[0].hardware, reads[0].hardware.places["gpus_per_node"].untyped())
         for read in reads:
             read.case["waived"] = self.waives.reason(selector.text, str(read.hardware["gpu"]))
         return _draft(stage, reads, str(workload.file), [selector.server] if selector.server else [])

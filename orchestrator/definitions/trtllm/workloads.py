@@ -24,9 +24,9 @@ from orchestrator.definitions.foreign_settings import (
     tolerated,
 )
 from orchestrator.definitions.native.documents import read_mapping
-from orchestrator.definitions.native.names import nearest
 from orchestrator.definitions.native.tree import Map, Seq, listed, merge, without
 from orchestrator.errors import Problem, UserError
+from orchestrator.spelling import nearest
 
 _SELECTOR = re.compile(
     r"(?P<kind>disagg|aggr)(?:_upload)?-"
@@ -264,7 +264,7 @@ def _env(settings: Settings, *keys: str) -> Map:
                 )
             if "$" in value:
                 settings.refuse(key, f"no shell expands the $ in {name}")
-            env.put(name, value, (*settings.place(key)[:2], None))
+            env.put(name, value, settings.place(key).untyped())
     return env
 
 
