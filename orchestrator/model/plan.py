@@ -88,6 +88,7 @@ class Step:
     gpus: tuple[int, ...] = ()  # positions among the job's GPUs on each node
     srun: tuple[str, ...] = ()
     blame: Blame = "product"  # for its failure, unless its log shows a known cause
+    prefix: tuple[str, ...] = ()  # goes before each task's command, as a container runtime may need
 
     @staticmethod
     def upgraded(data: dict[str, Any]) -> dict[str, Any]:
