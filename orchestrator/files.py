@@ -1,23 +1,36 @@
-"""Reading and writing on shared file systems, where a reader must never see half a file."""
+"""Reading, writing and removing on shared file systems, where a reader must never see half a file."""
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import json
 import os
 import re
+import shutil
 from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import Problem, UserError
 
+KEY = "[0-9a-f]{24}"  # the pattern of a cache entry's name, which is the start of a digest
+DISCARDED = r"\.stagectl-discarded-[0-9a-f]{12}"  # the pattern of the names that `discard` gives
 
-def write_text(path: Path, text: str, *, exclusive: bool = False) -> bool:
-    """Replace `path` in one step. With `exclusive`, leave an existing file alone and return False."""
+
+def write_text(path: Path, text: str, *, exclusive: bool = False, durable: bool = False) -> bool:
+    """Replace `path` in one step. With `exclusive`, leave an existing file alone and return False.
+
+    After a power cut, a new file may be there and be empty. `durable` rules that out, at the price of a
+    wait for the disk, so it is for the few files that cannot be made again.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
     try:
-        draft.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+        with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+            file.write(text)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         if exclusive:
             os.link(draft, path)  # atomic on NFS too, and the file appears with its content
         else:
@@ -29,12 +42,13 @@ def write_text(path: Path, text: str, *, exclusive: bool = False) -> bool:
     return True
 
 
-def write_json(path: Path, data: Any, *, exclusive: bool = False) -> bool:
-    return write_text(path, json.dumps(data, indent=2) + "\n", exclusive=exclusive)
+def write_json(path: Path, data: Any, *, exclusive: bool = False, durable: bool = False) -> bool:
+    """Write `data` as JSON, in the way of `write_text`."""
+    return write_text(path, json.dumps(data, indent=2) + "\n", exclusive=exclusive, durable=durable)
 
 
 def read_json(path: Path) -> Any:
-    """The content of a file that stagectl wrote, or None where there is none."""
+    """Read a file that stagectl wrote. Gives None where there is none."""
     try:
         return json.loads(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError):
@@ -52,4 +66,44 @@ def digest(data: Any) -> str:
 def safe_name(text: str) -> str:
     """`text` as a file name. Texts that differ give names that differ."""
     name = re.sub(r"[^A-Za-z0-9_.+-]+", "_", text).lstrip(".-")[:120]
-    return name if name == text and name else f"{name}-{digest(text)[:8]}".lstrip("-")
+    if name and name == text:
+        return name
+    return f"{name}-{digest(text)[:8]}".lstrip("-")
+
+
+def discard(path: Path) -> Path | None:
+    """Rename a file or folder to a name that only rubbish has, and give that. None if it is gone already.
+
+    This is the first step of a removal: one that is killed half way then leaves nothing that looks whole,
+    and of several processes that remove the same thing exactly one succeeds.
+    """
+    try:
+        return path.rename(path.with_name(f".stagectl-discarded-{os.urandom(6).hex()}"))
+    except FileNotFoundError:
+        return None
+
+
+def delete(path: Path) -> None:
+    """Delete a file, or a folder with all that it holds. It follows no link.
+
+    Another process may be deleting the same thing. Raises OSError if something is left.
+    """
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    shutil.rmtree(path, ignore_errors=True)
+    if path.exists():
+        _make_folders_writable(path)  # builds and archives leave read-only ones
+        with contextlib.suppress(FileNotFoundError):
+            shutil.rmtree(path)
+
+
+def _make_folders_writable(top: Path) -> None:
+    with contextlib.suppress(OSError):
+        top.chmod(0o700)
+    for parent, names, _ in os.walk(top):
+        for name in names:
+            folder = Path(parent, name)
+            with contextlib.suppress(OSError):
+                if not folder.is_symlink():
+                    folder.chmod(0o700)

@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 def start(work: Callable[[], T]) -> Future[T]:
-    """In a daemon thread. The threads of an executor would be joined when the process ends."""
+    """Run `work` in a daemon thread. An executor's threads would be waited for when the process ends."""
     future = Future[T]()
 
     def run() -> None:

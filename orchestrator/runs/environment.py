@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from orchestrator.model.cluster import Cluster
 
-_ALWAYS = (
+_BASIC = (
     "PATH",
     "HOME",
     "USER",
@@ -24,11 +24,14 @@ _ALWAYS = (
 
 
 def for_job(cluster: Cluster, *, clean: bool) -> dict[str, str]:
-    return matching((*_ALWAYS, *cluster.pass_env) if clean else ("*",))
+    """The variables that a job gets: all, or with `clean` only the basic ones and the profile's pass_env."""
+    if clean:
+        return matching((*_BASIC, *cluster.pass_env))
+    return matching(["*"])
 
 
 def matching(globs: Sequence[str]) -> dict[str, str]:
-    """Never stagectl's own variables: STAGECTL_HISTORY may hold a password."""
+    """The variables whose names match a glob, bar stagectl's own: STAGECTL_HISTORY may hold a password."""
     return {
         name: value
         for name, value in os.environ.items()

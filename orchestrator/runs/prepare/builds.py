@@ -1,11 +1,18 @@
 """Building an artifact as a job without GPUs. The build is a run of its own, kept in the cache.
 
 So it is submitted once, retried and resumed like any other, and runs that need the same build share it.
+
+    WORKDIR/builds/KEY/source      the checkout
+                       artifact    what the build made
+                       job-0001    the run folder of each try, of which the last counts
+    RUN/builds/KEY.job             the path of the try that this run started or joined
 """
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import os
 import shutil
 import threading
 from collections.abc import Callable
@@ -13,84 +20,105 @@ from pathlib import Path
 
 from orchestrator import files, locks, sources
 from orchestrator.errors import Blame, InfrastructureError, UserError
-from orchestrator.model import formats
+from orchestrator.model import codes, formats
 from orchestrator.model.plan import CasePlan
 from orchestrator.model.result import Reason, RunResult
 from orchestrator.runs.folder.run import Run, Settings, request_cancel
 from orchestrator.runs.prepare import create
 
-Watch = Callable[[Run], RunResult]
+Watch = Callable[[Run], RunResult]  # takes a run to its end
+
+LOCK = ".lock"  # in the folder of a build; held while a try is chosen or set up
 
 
-def build(run: Run, case: CasePlan, watch: Watch, unwanted: threading.Event) -> Reason | None:
-    while not unwanted.is_set():
-        try:
-            job = _attach(run, case, unwanted)
-        except UserError as error:
-            blame: Blame = "infrastructure" if isinstance(error, InfrastructureError) else "definition"
-            return Reason("setup_failed", blame, error.problems[0].message, case=case.selector)
-        if job is None:
-            break
-        stage = watch(job).stages[0]
-        if not stage.reasons:
-            return None
-        if not job.cancellation():  # else another run that shared it was cancelled, and this one builds anew
-            return _adopted(run, job, case, stage.reasons[0])
-    return Reason("cancelled", "user", "the build was cancelled")
+class Builder:
+    """Makes the builds that one run needs, until `closed` is set."""
 
+    def __init__(self, run: Run, watch: Watch, closed: threading.Event) -> None:
+        self._run = run
+        self._watch = watch
+        self._closed = closed
+        self._links = run.path / "builds"
+        # The folders of the tries that the run has joined. Also kept here, in case its own is removed.
+        self._joined = {Path(link.read_text()) for link in self._links.glob(f"{'[0-9a-f]' * 24}.job")}
 
-def cancel_unfinished(run: Run, watch: Watch) -> None:
-    """Of the builds that this run started or joined."""
-    for link in (run.path / "builds").glob("*.job"):
-        folder = Path(link.read_text())
-        if formats.RUN.exists(folder) and not (job := Run.open(folder)).is_over():
-            request_cancel(folder, "the run that needed this build has ended")
-            watch(job)
+    def build(self, case: CasePlan) -> Reason | None:
+        """Build the case's artifact, or wait for the run that is doing so. Gives the reason if that fails."""
+        while not self._closed.is_set():
+            try:
+                build_run = self._join(case)
+            except UserError as error:
+                blame: Blame = "infrastructure" if isinstance(error, InfrastructureError) else "definition"
+                return Reason(codes.SETUP_FAILED, blame, error.problems[0].message, case=case.selector)
+            if self._closed.is_set():
+                break
+            stage = self._watch(build_run).stages[0]
+            if not stage.reasons:
+                return None
+            if build_run.cancellation():  # by a run that shared it, so this one builds anew
+                continue
+            return self._as_own_reason(stage.reasons[0], build_run, case)
+        return Reason(codes.CANCELLED, "user", "the build was cancelled")
 
+    def cancel_unfinished(self) -> None:
+        """Cancel the builds that this run started or joined, unless they are over."""
+        for folder in self._joined.copy():
+            if not formats.RUN.exists(folder):
+                continue
+            build_run = Run.open(folder)
+            if not build_run.is_over():
+                request_cancel(folder, "the run that needed this build has ended")
+                self._watch(build_run)
 
-def _attach(run: Run, case: CasePlan, unwanted: threading.Event) -> Run | None:
-    """The build job that this run joined before, else a good or unfinished one, else a new one."""
-    assert case.build
-    cache = Path(case.build.folder)
-    link = run.path / "builds" / f"{cache.name}.job"
-    with locks.holding(cache / ".lock", wait=True):
-        cache.touch()  # `clean` keeps what is in use
-        made = sorted(
-            cache.glob(f"job-*/stages/*/{formats.PLAN.name}"), key=lambda plan: plan.parents[2].name
+    def _join(self, case: CasePlan) -> Run:
+        """Give the try that this run joined before, else a good or unfinished one, else a new one."""
+        assert case.build
+        cache = Path(case.build.folder)
+        with locks.holding(cache / LOCK, wait=True):
+            with contextlib.suppress(PermissionError):  # another user's
+                os.utime(cache)  # `clean` keeps what is in use
+            tries = sorted(plan.parents[2] for plan in cache.glob(f"job-*/stages/*/{formats.PLAN.name}"))
+            build_run = Run.open(tries[-1]) if tries else None
+            if build_run is None or self._needs_new_try(build_run):
+                build_run = self._set_up(case, cache / f"job-{len(tries) + 1:04}")
+            self._joined.add(build_run.path)
+            if not self._closed.is_set():
+                files.write_text(self._links / f"{cache.name}.job", str(build_run.path))
+        return build_run
+
+    def _needs_new_try(self, last: Run) -> bool:
+        """Whether the last try was cancelled, or failed before this run joined it.
+
+        Never before it is over: a new try takes the folders that its job is still writing in.
+        """
+        result = last.result()
+        if result is None or result.outcome == "passed":
+            return False
+        return last.path not in self._joined or last.cancellation() is not None
+
+    def _set_up(self, case: CasePlan, folder: Path) -> Run:
+        """Clear away what earlier tries left, check the source out, and write the new try's run folder."""
+        assert case.build
+        source = folder.with_name("source")
+        artifact = folder.with_name("artifact")
+        for leftover in (folder, source, artifact):
+            if discarded := files.discard(leftover):
+                with contextlib.suppress(OSError):  # it is out of the way, and goes when the build is cleaned
+                    files.delete(discarded)
+        sources.check_out(case.source, source)
+        artifact.mkdir()
+        ours = self._run.settings
+        settings = Settings(ours.cluster, ours.simulate, clean_env=ours.clean_env, recorded=False)
+        return create.from_plans(folder, [case.build.job], settings)
+
+    def _as_own_reason(self, reason: Reason, build_run: Run, case: CasePlan) -> Reason:
+        """Restate a build's failure for this run, with a copy of its log, since the cache may be cleaned."""
+        log = None
+        if reason.log and (build_run.path / reason.log).exists():
+            log = f"builds/{build_run.path.parent.name}.log"
+            shutil.copyfile(build_run.path / reason.log, self._run.path / log)
+        code = codes.SETUP_FAILED if reason.blame in ("product", "definition") else reason.code
+        message = f"the build of {(case.source.commit or '')[:12]} failed: {reason.message}"
+        return dataclasses.replace(
+            reason, code=code, message=message, case=case.selector, log=log, role=None, rank=None
         )
-        job = Run.open(made[-1].parents[2]) if made else None
-        if job is None or _is_spent(job, joined=link.exists() and link.read_text() == str(job.path)):
-            job = _start(run, case, cache / f"job-{len(made) + 1:04}")
-        files.write_text(link, str(job.path))
-    return None if unwanted.is_set() else job
-
-
-def _is_spent(job: Run, *, joined: bool) -> bool:
-    """Never before it is over: a new build takes the folders that its job is still writing in."""
-    result = job.result()
-    return result is not None and result.outcome != "passed" and (not joined or bool(job.cancellation()))
-
-
-def _start(run: Run, case: CasePlan, folder: Path) -> Run:
-    assert case.build
-    for path in (folder, folder.parent / "source", folder.parent / "artifact"):
-        shutil.rmtree(path, ignore_errors=True)
-    sources.check_out(case.source, folder.parent / "source")
-    (folder.parent / "artifact").mkdir()
-    settings = Settings(
-        run.settings.cluster, run.settings.simulate, clean_env=run.settings.clean_env, recorded=False
-    )
-    return create.from_plans(folder, [case.build.job], settings)
-
-
-def _adopted(run: Run, job: Run, case: CasePlan, reason: Reason) -> Reason:
-    """The build's reason as this run's own, with its log copied, since the cache may be cleaned."""
-    log = None
-    if reason.log and (job.path / reason.log).exists():
-        log = f"builds/{job.path.parent.name}.log"
-        shutil.copyfile(job.path / reason.log, run.path / log)
-    code = "setup_failed" if reason.blame in ("product", "definition") else reason.code
-    message = f"the build of {(case.source.commit or '')[:12]} failed: {reason.message}"
-    return dataclasses.replace(
-        reason, code=code, message=message, case=case.selector, log=log, role=None, rank=None
-    )

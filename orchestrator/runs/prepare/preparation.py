@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import threading
 from concurrent import futures
-from typing import Literal
 
 from orchestrator import redaction, threads
 from orchestrator.model.result import Reason
@@ -16,37 +15,49 @@ _CLOSE_WAIT = 2.0  # a checkout, or another run's import, may take an hour
 
 
 class Preparation:
-    """Each piece of work runs once, in a thread of its own, however many stages wait for it."""
+    """One run's imports and builds. Each runs once, in a thread, however many stages wait for it."""
 
     def __init__(self, run: Run, watch: builds.Watch) -> None:
-        self._run, self._watch = run, watch
-        self._work: dict[str, futures.Future[Reason | None]] = {}
-        self._unwanted = threading.Event()
+        self._run = run
+        self._closed = threading.Event()
+        self._builder = builds.Builder(run, watch, self._closed)
+        self._work: dict[str, futures.Future[Reason | None]] = {}  # by the path in the cache that it fills
 
-    def outcome(self, stage: StageFolder) -> Reason | Literal[True] | None:
-        """True when all is ready, the reason if something failed, and None until then."""
-        cases = stage.outline.cases
-        needed = [key for case in cases for key in (case.image_file, case.build and case.build.folder) if key]
-        if any(key not in self._work for key in needed):
+    def advance(self, stage: StageFolder) -> bool:
+        """Start what the stage needs, unless it is started already. Gives whether all of it has ended."""
+        needed = _cache_paths(stage)
+        if any(path not in self._work for path in needed):
             self._start(stage)
-        if not all(self._work[key].done() for key in needed):
-            return None
-        failure = next(filter(None, (self._work[key].result() for key in needed)), None)
-        return redaction.redacted(failure) if failure else True
+        return all(self._work[path].done() for path in needed)
+
+    def failure(self, stage: StageFolder) -> Reason | None:
+        """Why the stage cannot run, if something failed. Ask only once `advance` has given True."""
+        for path in _cache_paths(stage):
+            if reason := self._work[path].result():
+                return redaction.redacted(reason)
+        return None
 
     def close(self) -> None:
         """Stop what no stage waits for any more."""
-        self._unwanted.set()
-        builds.cancel_unfinished(self._run, self._watch)
+        self._closed.set()
+        self._builder.cancel_unfinished()
         futures.wait(self._work.values(), _CLOSE_WAIT)
 
     def _start(self, stage: StageFolder) -> None:
         for case in stage.plan.cases:
             if case.image and case.image_file and case.image_file not in self._work:
-                fetch = functools.partial(
-                    images.fetch, self._run, case.image, case.image_file, self._unwanted
-                )
+                fetch = functools.partial(images.fetch, self._run, case.image, case.image_file, self._closed)
                 self._work[case.image_file] = threads.start(fetch)
             if case.build and case.build.folder not in self._work:
-                build = functools.partial(builds.build, self._run, case, self._watch, self._unwanted)
-                self._work[case.build.folder] = threads.start(build)
+                self._work[case.build.folder] = threads.start(functools.partial(self._builder.build, case))
+
+
+def _cache_paths(stage: StageFolder) -> list[str]:
+    """The images and builds that the stage needs."""
+    paths = []
+    for case in stage.outline.cases:
+        if case.image_file:
+            paths.append(case.image_file)
+        if case.build:
+            paths.append(case.build.folder)
+    return paths

@@ -1,4 +1,10 @@
-"""Where a job runs: Slurm, through submitit, or this machine."""
+"""Where a job runs: Slurm, through submitit, or this machine.
+
+`api` says what a scheduler does. A job's state is read in each scheduler's `query`.
+"""
+
+import shutil
+import sys
 
 from orchestrator.model.cluster import Cluster
 from orchestrator.planning.jobs import python
@@ -8,4 +14,14 @@ from orchestrator.runs.schedulers.slurm import Slurm
 
 
 def scheduler_of(cluster: Cluster) -> Scheduler:
-    return (Slurm if cluster.scheduler == "slurm" else Local)(python(cluster))
+    """The scheduler that a cluster's profile names."""
+    if cluster.scheduler == "slurm":
+        return Slurm(python(cluster))
+    return Local(python(cluster))
+
+
+def available() -> list[Scheduler]:
+    """Every scheduler that this machine has, for finding jobs whose profile is lost."""
+    if shutil.which("squeue"):
+        return [Local(sys.executable), Slurm(sys.executable)]
+    return [Local(sys.executable)]

@@ -11,63 +11,73 @@ from collections.abc import Mapping, Sequence
 
 from orchestrator.runs.schedulers.api import Unreachable
 
-_FIRST_PATIENCE, _MOST_PATIENCE = 30.0, 240.0
-_OPTIONS = re.compile("SQUEUE_|SACCT_|SCANCEL_|SINFO_")  # a user's defaults, which filter the answer
+_FIRST_TIMEOUT = 30.0
+_LONGEST_TIMEOUT = 240.0
+_USER_DEFAULTS = re.compile("SQUEUE_|SACCT_|SCANCEL_|SINFO_")  # variables that would filter the answer
 
 
-class Failed(Unreachable):
+class CommandFailed(Unreachable):
     """The command ended by itself, with an error."""
 
 
-class Commands:
-    """A command that takes too long is ended, and gets twice the time when it is next run."""
+class CommandRunner:
+    """Runs commands with a time limit. One that exceeds it is ended, and gets twice as long next time."""
 
     def __init__(self) -> None:
         self._running: set[subprocess.Popen[str]] = set()
-        self._patience: dict[str, float] = {}
+        self._timeouts: dict[str, float] = {}  # by program
 
-    def run(self, *command: str, env: Mapping[str, str] | None = None, keep: Sequence[int] = ()) -> str:
-        """Its output. A failure is never an empty answer."""
-        name, process = command[0], _start(command, os.environ if env is None else env, keep)
-        patience = self._patience.get(name, _FIRST_PATIENCE)
-        self._running.add(process)
-        with process:
+    def run(self, *command: str, env: Mapping[str, str] | None = None, pass_fds: Sequence[int] = ()) -> str:
+        """Run the command, and give its output. A failure raises Unreachable: it is never an empty answer."""
+        program = command[0]
+        timeout = self._timeouts.get(program, _FIRST_TIMEOUT)
+        with _start(command, os.environ if env is None else env, pass_fds) as process:
+            self._running.add(process)
             try:
-                output, errors = process.communicate(timeout=patience)
+                output, errors = process.communicate(timeout=timeout)
             except subprocess.TimeoutExpired:
                 _kill(process)
-                self._patience[name] = min(2 * patience, _MOST_PATIENCE)
-                raise Unreachable(f"{name} gave no answer in {patience:g} s") from None
+                self._timeouts[program] = min(2 * timeout, _LONGEST_TIMEOUT)
+                raise Unreachable(f"{program} gave no answer in {timeout:g} s") from None
             finally:
                 self._running.discard(process)
         if process.returncode < 0:
-            raise Unreachable(f"{name} was interrupted")
+            raise Unreachable(f"{program} was interrupted")
         if process.returncode:
-            said = "; ".join(dict.fromkeys(filter(None, (errors or output).splitlines()[-5:])))
-            raise Failed(said or f"{name} exited {process.returncode}")
+            raise CommandFailed(_last_lines(errors or output) or f"{program} exited {process.returncode}")
         return output
 
     def interrupt(self) -> None:
+        """End the commands that other threads are waiting for."""
         for process in tuple(self._running):
             _kill(process)
 
 
-def _start(command: Sequence[str], env: Mapping[str, str], keep: Sequence[int]) -> subprocess.Popen[str]:
-    """In a session of its own: Ctrl-C must not cut a submission off, and a site's wrapper ends whole."""
+def _last_lines(text: str) -> str:
+    """The end of a command's complaint on one line, without repeats."""
+    lines = [line for line in text.splitlines()[-5:] if line]
+    return "; ".join(dict.fromkeys(lines))
+
+
+def _start(command: Sequence[str], env: Mapping[str, str], pass_fds: Sequence[int]) -> subprocess.Popen[str]:
+    """Start the command in a session of its own.
+
+    Ctrl-C then cannot cut a submission off, and a site's wrapper can be ended together with its children.
+    """
     try:
         return subprocess.Popen(
             command,
-            env={name: value for name, value in env.items() if not _OPTIONS.match(name)},
+            env={name: value for name, value in env.items() if not _USER_DEFAULTS.match(name)},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
             errors="replace",
-            pass_fds=keep,
+            pass_fds=pass_fds,
             start_new_session=True,
         )
     except OSError as error:
-        raise Failed(f"cannot run {command[0]}: {error.strerror}") from None
+        raise CommandFailed(f"cannot run {command[0]}: {error.strerror}") from None
 
 
 def _kill(process: subprocess.Popen[str]) -> None:

@@ -6,17 +6,29 @@ import contextlib
 import os
 import signal
 import subprocess
-import threading
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
-from orchestrator import locks
+from orchestrator import locks, threads
+from orchestrator.model.attempt import AttemptFolder
 from orchestrator.model.plan import Plan
 from orchestrator.runs.schedulers import runtime
-from orchestrator.runs.schedulers.api import GONE, JobHandle, JobState, Refused, Unexplained, Unreachable
+from orchestrator.runs.schedulers.api import (
+    GONE,
+    JobHandle,
+    JobState,
+    JobStates,
+    ListedJob,
+    Refused,
+    Unexplained,
+    Unreachable,
+)
 
 
 class Local:
-    quiet_poll = 1.0
+    """The `Scheduler` whose jobs are processes here. It has no queue."""
+
+    longest_poll_interval = 1.0
 
     def __init__(self, python: str) -> None:
         self._python = python
@@ -24,10 +36,10 @@ class Local:
     def check(self, folder: str) -> None:
         """Any folder will do."""
 
-    def submit(self, ticket: JobHandle, plan: Plan, env: Mapping[str, str]) -> str:
-        """The job holds the ticket's lock for as long as it lives: a process id alone could be reused."""
-        attempt = ticket.attempt
-        with locks.for_child(ticket.lock) as lock, (attempt.path / "job.log").open("ab") as log:
+    def submit(self, handle: JobHandle, plan: Plan, env: Mapping[str, str]) -> str:
+        """Start the supervisor. It holds the handle's lock while it lives, since a pid could be reused."""
+        attempt = handle.attempt
+        with locks.for_child(handle.lock) as lock, (attempt.path / "job.log").open("ab") as log:
             if lock is None:
                 raise Unreachable("the job has been started already")
             try:
@@ -45,17 +57,28 @@ class Local:
                 raise Refused(f"cannot start {self._python}: {error.strerror}") from None
             except OSError as error:
                 raise Unexplained(f"cannot start {self._python}: {error.strerror}") from None
-        threading.Thread(target=child.wait, daemon=True).start()  # or it would stay a zombie
+        threads.start(child.wait)  # or it would stay a zombie
         return str(child.pid)
 
-    def query(self, tickets: Sequence[JobHandle]) -> Mapping[str, Sequence[JobState]]:
-        sightings = {}
-        for ticket in tickets:
-            claim = ticket.attempt.claim()
-            if pid := claim.job_id if claim else ticket.job.id:
-                state = "RUNNING" if locks.is_held(ticket.lock) else GONE
-                sightings[ticket.job.name] = [JobState(pid, state)]
-        return sightings
+    def query(self, handles: Sequence[JobHandle]) -> JobStates:
+        """A job runs for as long as its lock is held."""
+        states = {}
+        for handle in handles:
+            claim = handle.attempt.claim()
+            pid = claim.job_id if claim else handle.job.id
+            if pid:
+                state = "RUNNING" if locks.is_held(handle.lock) else GONE
+                states[handle.job.name] = [JobState(pid, state)]
+        return states
+
+    def list_jobs(self) -> list[ListedJob]:
+        """Find the supervisors among this user's processes. It finds none where there is no /proc."""
+        jobs = []
+        for process in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):  # it has just ended
+                if process.stat().st_uid == os.getuid() and (attempt := _supervised_by(process)):
+                    jobs.append(ListedJob(process.name, None, attempt))
+        return jobs
 
     def cancel(self, ids: Sequence[str]) -> None:
         for pid in ids:
@@ -64,3 +87,14 @@ class Local:
 
     def interrupt(self) -> None:
         """No call waits."""
+
+
+def _supervised_by(process: Path) -> AttemptFolder | None:
+    """The attempt of the process in that folder of /proc, if `submit` started it."""
+    words = os.fsdecode((process / "cmdline").read_bytes()).split("\0")[:-1]
+    if not words or not Path(words[-1]).match("*/stages/*/attempt-*"):
+        return None
+    attempt = AttemptFolder(Path(words[-1]))
+    if words[:-1] != runtime.boot_command(attempt.run, words[0]):
+        return None
+    return attempt

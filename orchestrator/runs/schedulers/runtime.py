@@ -17,11 +17,12 @@ _UNWANTED = re.compile(r"^test_|^conftest|\.pyc\.")  # the last is a file that P
 
 
 def install(run: Path, *, slurm: bool, simulator: bool) -> None:
+    """Copy the supervisor into the run folder, unless it is there already. It appears whole or not at all."""
     if (run / RUNTIME).exists():
         return
     draft = run / f"{RUNTIME}.{os.urandom(6).hex()}"
     try:
-        _fill(draft, slurm, simulator)
+        _fill(draft, slurm=slurm, simulator=simulator)
         draft.rename(run / RUNTIME)
     except OSError:
         shutil.rmtree(draft, ignore_errors=True)
@@ -29,24 +30,35 @@ def install(run: Path, *, slurm: bool, simulator: bool) -> None:
             raise
 
 
-def _fill(draft: Path, slurm: bool, simulator: bool) -> None:
-    for name in (*_OWN, *(["simulator"] if simulator else [])):
-        _copy(places.PACKAGE / name, draft / "orchestrator")
-    for name in _SUBMITIT if slurm else ():
-        spec = importlib.util.find_spec(name)
-        assert spec and spec.origin
-        _copy(Path(spec.origin).parent if spec.submodule_search_locations else Path(spec.origin), draft)
-    for program in draft.glob("orchestrator/simulator/bin/*"):
-        program.chmod(0o755)  # not every installer keeps the mode
+def _fill(draft: Path, *, slurm: bool, simulator: bool) -> None:
+    package = draft / "orchestrator"
+    for name in _OWN:
+        _copy(places.PACKAGE / name, package)
+    if simulator:
+        _copy(places.PACKAGE / "simulator", package)
+        for program in package.glob("simulator/bin/*"):
+            program.chmod(0o755)  # not every installer keeps the mode
+    if slurm:
+        for name in _SUBMITIT:
+            _copy(_installed(name), draft)
+
+
+def _installed(module: str) -> Path:
+    """The folder of an installed package, or the file of a plain module."""
+    spec = importlib.util.find_spec(module)
+    assert spec and spec.origin
+    if spec.submodule_search_locations:
+        return Path(spec.origin).parent
+    return Path(spec.origin)
 
 
 def boot_command(run: Path, python: str) -> list[str]:
-    """Isolated, so that nothing installed or set on the node changes the supervisor."""
+    """The command that starts the run's supervisor, isolated from all that is installed or set on a node."""
     return [python, "-I", "-S", str(run / RUNTIME / "orchestrator" / "supervisor" / "boot.py")]
 
 
 def _copy(source: Path, into: Path) -> None:
-    """With times kept, so that the compiled files stay valid. copytree would hide why a copy failed."""
+    """Copy with times kept, so that compiled files stay valid. copytree would hide why a copy failed."""
     into.mkdir(parents=True, exist_ok=True)
     if not source.is_dir():
         shutil.copy2(source, into)

@@ -19,7 +19,7 @@ from orchestrator.model.result import StageResult
 
 
 @dataclass(frozen=True)
-class _Avoided:
+class _AvoidedNode:
     node: str
     since: float
     why: str
@@ -30,19 +30,22 @@ def _folder(cluster: Cluster) -> Path:
 
 
 def learn(cluster: Cluster, verdict: StageResult) -> None:
+    """Record the nodes that a verdict blames."""
     for reason in verdict.reasons:
         if reason.blames_node and reason.node:
-            entry = _Avoided(reason.node, verdict.ended or time.time(), reason.message)
+            entry = _AvoidedNode(reason.node, verdict.ended or time.time(), reason.message)
             with contextlib.suppress(PermissionError):
                 formats.AVOIDED_NODE.named(files.safe_name(reason.node)).save(_folder(cluster), entry)
 
 
 def current(cluster: Cluster) -> tuple[str, ...]:
+    """The nodes that were blamed within limits.avoid_node."""
     oldest = time.time() - cluster.limits.avoid_node
     return tuple(entry.node for entry in _entries(cluster) if entry.since > oldest)
 
 
-def _entries(cluster: Cluster) -> Iterator[_Avoided]:
+def _entries(cluster: Cluster) -> Iterator[_AvoidedNode]:
     for path in sorted(_folder(cluster).glob("*.json")):
         with contextlib.suppress(UserError, OSError):
-            yield from filter(None, [formats.AVOIDED_NODE.load_file(_Avoided, path)])
+            if entry := formats.AVOIDED_NODE.load_file(_AvoidedNode, path):
+                yield entry

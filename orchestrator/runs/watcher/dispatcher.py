@@ -1,4 +1,4 @@
-"""The watcher's dealings with the scheduler: when to submit, ask and cancel.
+"""The watcher's dealings with the scheduler: when to submit, query and cancel.
 
 Each call runs in a thread, and its answer is taken in by the watcher's own. So a controller that hangs keeps
 neither a signal nor a job's recorded end waiting.
@@ -8,237 +8,309 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import dataclasses
 import functools
 import queue
-import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
-from typing import NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
-from orchestrator import threads
 from orchestrator.model import formats
+from orchestrator.model.attempt import Job
 from orchestrator.runs import environment
 from orchestrator.runs.folder.run import Outage, Run
-from orchestrator.runs.schedulers import scheduler_of
-from orchestrator.runs.schedulers.api import JobHandle, JobState, Refused, Unreachable
+from orchestrator.runs.schedulers.api import JobHandle, JobState, JobStates, Refused, Scheduler, Unreachable
+from orchestrator.runs.watcher.clock import Clock
 from orchestrator.runs.watcher.tracker import LiveAttempt, Tracker
 
 T = TypeVar("T")
-Sightings = Mapping[str, Sequence[JobState]]
+_CallKind = Literal["submit", "query", "cancel"]
+_Tracked = tuple[Tracker, LiveAttempt]  # a stage, and the attempt that was live when a call began
 
-_EAGER_POLL, _FIRST_POLL, _BUSY_POLL = 0.2, 1.0, 10.0
+_FIRST_INTERVAL = 1.0  # between two queries
+_URGENT_INTERVAL = 0.2  # the first, while a stage cannot go on without an answer
+_BUSY_INTERVAL = 10.0  # the longest, while jobs change their states
+_FIRST_BACKOFF = 1.0  # before the next submission, after one has failed
 _LONGEST_BACKOFF = 30.0
 _SLOW_SBATCH = 5.0  # after which one whose job has been found is not waited for
-_LINGERING = 10.0  # a job that is still running so long after its verdict is cancelled
-_DRAIN, _DRAIN_SILENCE = 5.0, 1.0
+_RELEASE_TIME = 1.0  # for so long after its verdict, a job is taken to hold its GPUs still
+_EXIT_GRACE = 10.0  # a job that is still running so long after its verdict is cancelled
+_DRAIN_TIME = 5.0  # the longest wait for the last jobs to leave the queue
+_DRAIN_SILENCE = 1.0  # a scheduler that is silent for so long ends that wait
 
 
-class _Leaving(NamedTuple):
+class _ExitingJob(NamedTuple):
     """The job of a judged attempt, until the scheduler lists it no more."""
 
-    ticket: JobHandle
+    handle: JobHandle
     gpus: int
-    since: float
+    judged_at: float
 
 
-class _Pace:
-    """Pauses double, from a second to the scheduler's longest. News that is needed is asked for sooner."""
+class _PollSchedule:
+    """Says when the next query is due. The interval doubles up to the longest, unless a job is urgent."""
 
-    def __init__(self, longest: float) -> None:
-        self._longest, self._pause, self._eager = longest, _FIRST_POLL, _EAGER_POLL
-        self._urgent: set[str] = set()
-        self.last = float("-inf")
+    def __init__(self, longest: float, clock: Clock) -> None:
+        self._longest = longest
+        self._clock = clock
+        self._interval = _FIRST_INTERVAL
+        self._urgent_interval = _URGENT_INTERVAL
+        self._urgent_names: set[str] = set()
+        self._last_query = float("-inf")
 
-    def is_due(self, urgent: set[str]) -> bool:
-        if urgent - self._urgent:
-            self._eager = _EAGER_POLL
-        self._urgent = urgent
-        return time.monotonic() >= self.last + (min(self._eager, self._pause) if urgent else self._pause)
+    def is_due(self, urgent_names: set[str]) -> bool:
+        """Whether to query now, given the names of the jobs whose stages wait for the answer."""
+        if urgent_names - self._urgent_names:
+            self._urgent_interval = _URGENT_INTERVAL
+        self._urgent_names = urgent_names
+        interval = min(self._urgent_interval, self._interval) if urgent_names else self._interval
+        return self._clock.monotonic() >= self._last_query + interval
 
-    def answered(self, *, changed: bool) -> None:
-        self.last, self._eager = time.monotonic(), 1.3 * self._eager
-        self._pause = min(2 * self._pause, self._longest, _BUSY_POLL if changed else self._longest)
+    def postpone(self) -> None:
+        """Count the interval from now."""
+        self._last_query = self._clock.monotonic()
+
+    def note_answer(self, *, changed: bool) -> None:
+        """Lengthen the intervals after a query. `changed` says whether any job's state was new."""
+        self.postpone()
+        self._urgent_interval *= 1.3
+        self._interval = min(2 * self._interval, self._longest)
+        if changed:
+            self._interval = min(self._interval, _BUSY_INTERVAL)
 
 
 class Dispatcher:
-    def __init__(self, run: Run) -> None:
-        self._run, self._scheduler = run, scheduler_of(run.settings.cluster)
+    """Makes one run's calls to the scheduler, and hands the answers to the stages' trackers."""
+
+    def __init__(self, run: Run, scheduler: Scheduler, clock: Clock) -> None:
+        self._run = run
+        self._scheduler = scheduler
+        self._clock = clock
         self._env = environment.for_job(run.settings.cluster, clean=run.settings.clean_env)
-        self._calls: set[str] = set()  # at most one of each kind at a time
-        self._answers: queue.Queue[tuple[str, Callable[[], None]]] = queue.Queue()
-        self._waiting: collections.deque[Tracker] = collections.deque()
-        self._sending: LiveAttempt | None = None
-        self._submit_after, self._backoff = 0.0, 1.0
-        self._pace = _Pace(self._scheduler.quiet_poll)
-        self._leaving: dict[str, _Leaving] = {}
-        self._unwanted: set[str] = set()
-        self._outages: dict[str, Outage] = {}  # by kind of call
+
+        self._in_flight: set[_CallKind] = set()  # at most one call of each kind at a time
+        self._answers: queue.Queue[tuple[_CallKind, Callable[[], None]]] = queue.Queue()
+        self._outages: dict[_CallKind, Outage] = {}
+
+        self._to_submit: collections.deque[Tracker] = collections.deque()
+        self._last_submitted: LiveAttempt | None = None
+        self._submit_after = float("-inf")
+        self._backoff = _FIRST_BACKOFF
+
+        self._schedule = _PollSchedule(scheduler.longest_poll_interval, clock)
+        self._exiting: dict[str, _ExitingJob] = {}  # by job name
+        self._ids_to_cancel: set[str] = set()
         formats.OUTAGE.remove(run.path)
 
     @property
     def is_submitting(self) -> bool:
-        return "submit" in self._calls
+        return "submit" in self._in_flight
 
     @property
     def submit_outage(self) -> Outage | None:
+        """Since when submissions have been failing, if they are."""
         return self._outages.get("submit")
 
     def wait(self, seconds: float) -> None:
         """Take in the answers that come within that time."""
-        deadline = time.monotonic() + seconds
-        while self._take_answer(deadline - time.monotonic()) and time.monotonic() < deadline:
-            pass
+        deadline = self._clock.monotonic() + seconds
+        while self._take_answer(deadline - self._clock.monotonic()):
+            if self._clock.monotonic() >= deadline:
+                return
 
     def interrupt(self) -> None:
-        self._waiting.clear()
+        """Submit nothing more, and break off the calls that are in flight."""
+        self._to_submit.clear()
         self._scheduler.interrupt()
 
+    # Submitting
+
     def submit(self, trackers: Iterable[Tracker]) -> None:
-        """In turn. They take the place of those that were still waiting for theirs."""
-        self._waiting = collections.deque(trackers)
+        """Submit these stages one after another, in place of those that were still waiting their turn."""
+        self._to_submit = collections.deque(trackers)
         self._submit_next()
 
     def _submit_next(self) -> None:
-        while self._waiting and not self.is_submitting and time.monotonic() >= self._submit_after:
-            tracker = self._waiting.popleft()
-            if tracker.needs_job and (live := tracker.begin_sending()):
-                self._sending = live
-                work = functools.partial(self._scheduler.submit, live.ticket, tracker.stage.plan, self._env)
-                self._call("submit", work, functools.partial(self._submitted, tracker, live))
+        while self._to_submit and not self.is_submitting and self._clock.monotonic() >= self._submit_after:
+            tracker = self._to_submit.popleft()
+            if tracker.needs_job and (live := tracker.begin_submission()):
+                self._last_submitted = live
+                work = functools.partial(self._scheduler.submit, live.handle, tracker.stage.plan, self._env)
+                self._call("submit", work, functools.partial(self._on_submitted, tracker, live))
 
-    def _submitted(self, tracker: Tracker, live: LiveAttempt, answer: Future[str]) -> None:
-        said: str | Refused | Unreachable
+    def _on_submitted(self, tracker: Tracker, live: LiveAttempt, future: Future[str]) -> None:
+        answer: str | Refused | Unreachable
         try:
-            said = answer.result()
+            answer = future.result()
         except (Refused, Unreachable) as error:
-            said = error
-        tracker.sent(live, said)
+            answer = error
+        tracker.end_submission(live, answer)
         if live is not tracker.live:  # it was given up while sbatch hung, so its job may be new
-            self._see_out(live.ticket, tracker.gpus)
-        if isinstance(said, Unreachable) and live is tracker.live and not live.job.id:
-            self._submit_after = time.monotonic() + self._backoff  # one outage, so every stage waits
+            self._follow_exit(live.handle, tracker.gpus)
+        if isinstance(answer, Unreachable) and live is tracker.live and not live.job.id:
+            self._submit_after = self._clock.monotonic() + self._backoff  # one outage, so every stage waits
             self._backoff = min(2 * self._backoff, _LONGEST_BACKOFF)
-            self._note("submit", said)
+            self._begin_outage("submit", answer)
         else:
-            self._submissions_work()
+            self._end_submit_outage()
         self._submit_next()
 
-    def _submissions_work(self) -> None:
-        self._submit_after, self._backoff = 0.0, 1.0
-        self._note("submit", None)
+    def _end_submit_outage(self) -> None:
+        self._submit_after = float("-inf")
+        self._backoff = _FIRST_BACKOFF
+        self._end_outage("submit")
 
-    def take_judged(self, tracker: Tracker) -> None:
-        """Take over the jobs of the attempts that have been judged."""
-        while tracker.judged:
-            self._see_out(tracker.judged.pop(), tracker.gpus)
-
-    def _see_out(self, ticket: JobHandle, gpus: int) -> None:
-        """It is asked for by name alone, which spares the accounting: its fate is of no interest."""
-        by_name = JobHandle(ticket.attempt, dataclasses.replace(ticket.job, id=None))
-        self._leaving[ticket.job.name] = _Leaving(by_name, gpus, time.monotonic())
-
-    def gpus_leaving(self) -> list[int]:
-        """The GPUs of each job whose supervisor has only just ended."""
-        return [leaving.gpus for leaving in self._leaving.values() if time.monotonic() - leaving.since < 1]
+    # Querying
 
     def poll(self, trackers: Sequence[Tracker]) -> None:
         """Cancel what is unwanted, and when it is time, ask about all jobs in one query."""
-        active = [(tracker, tracker.live) for tracker in trackers if tracker.live]
-        self._unwanted.update(*(live.take_unwanted() for _, live in active))
+        tracked = [(tracker, tracker.live) for tracker in trackers if tracker.live]
+        for _, live in tracked:
+            self._ids_to_cancel |= live.take_ids_to_cancel()
         self._cancel()
         if self.submit_outage and all(tracker.live and tracker.live.job.id for tracker in trackers):
-            self._submissions_work()  # the stages that failed to get a job have given up
-        if not active and not self._leaving:
-            self._pace.last = time.monotonic()
-        elif self._pace.is_due({live.job.name for tracker, live in active if tracker.needs_query}):
-            self._query(active)
+            self._end_submit_outage()  # the stages that failed to get a job have given up
+        if not tracked and not self._exiting:
+            self._schedule.postpone()
+        elif self._schedule.is_due({live.job.name for tracker, live in tracked if tracker.needs_query}):
+            self._query(tracked)
 
-    def _query(self, active: Sequence[tuple[Tracker, LiveAttempt]]) -> None:
-        if "query" not in self._calls:
-            leaving = list(self._leaving.values())
-            tickets = [live.ticket for _, live in active] + [one.ticket for one in leaving]
-            then = functools.partial(self._queried, active, leaving, time.monotonic())
-            self._call("query", functools.partial(self._scheduler.query, tickets), then)
+    def _query(self, tracked: Sequence[_Tracked]) -> None:
+        if "query" in self._in_flight:
+            return
+        exiting = list(self._exiting.values())
+        handles = [live.handle for _, live in tracked] + [job.handle for job in exiting]
+        on_answer = functools.partial(self._on_queried, tracked, exiting, self._clock.monotonic())
+        self._call("query", functools.partial(self._scheduler.query, handles), on_answer)
 
-    def _queried(
+    def _on_queried(
         self,
-        active: Sequence[tuple[Tracker, LiveAttempt]],
-        leaving: Sequence[_Leaving],
-        asked: float,
-        answer: Future[Sightings],
+        tracked: Sequence[_Tracked],
+        exiting: Sequence[_ExitingJob],
+        asked_at: float,
+        future: Future[JobStates],
     ) -> None:
         try:
-            sightings = answer.result()
+            states = future.result()
         except Unreachable as error:
-            self._note("query", error)
-            self._pace.answered(changed=False)
+            self._begin_outage("query", error)
+            self._schedule.note_answer(changed=False)
             return
-        self._note("query", None)
-        before = [live.job.state for _, live in active]
-        for tracker, live in active:
-            tracker.observe(live, sightings.get(live.job.name, ()), asked)
-        for one in leaving:
-            self._sweep(one, sightings.get(one.ticket.job.name, ()))
-        self._pace.answered(changed=before != [live.job.state for _, live in active])
-        if (last := self._sending) and any(seen.id for seen in sightings.get(last.job.name, ())):
-            self._submissions_work()  # whatever sbatch said, or has yet to say
-            if last.sending and asked - last.sending > _SLOW_SBATCH:
-                self._scheduler.interrupt()
+        self._end_outage("query")
+        before = [live.job.state for _, live in tracked]
+        for tracker, live in tracked:
+            tracker.observe(live, states.get(live.job.name, ()), asked_at)
+        for job in exiting:
+            self._check_exit(job, states.get(job.handle.job.name, ()))
+        after = [live.job.state for _, live in tracked]
+        self._schedule.note_answer(changed=before != after)
+        self._check_last_submission(states, asked_at)
 
-    def _sweep(self, leaving: _Leaving, sightings: Sequence[JobState]) -> None:
-        """A job that is on its way out is left to go, so that the accounting shows how it ended."""
-        if all(seen.ended for seen in sightings):
-            if self._leaving.get(leaving.ticket.job.name) is leaving:  # else sbatch has answered since
-                del self._leaving[leaving.ticket.job.name]
+    def _check_last_submission(self, states: JobStates, asked_at: float) -> None:
+        """Go on submitting if the queue has the latest job, whatever sbatch said or has yet to say."""
+        last = self._last_submitted
+        if last is None or not states.get(last.job.name):
             return
-        attempt = leaving.ticket.attempt
-        claim = attempt.claim() if attempt.end() and time.monotonic() - leaving.since < _LINGERING else None
-        self._unwanted |= {s.id for s in sightings if s.cancellable and not (claim and s.id == claim.job_id)}
+        self._end_submit_outage()
+        if last.submitting_since is not None and asked_at - last.submitting_since > _SLOW_SBATCH:
+            self._scheduler.interrupt()
 
-    def _cancel(self) -> None:
-        def done(answer: Future[None]) -> None:
-            with contextlib.suppress(Unreachable):  # the next query finds the jobs again
-                answer.result()
+    # The jobs of judged attempts
 
-        if self._unwanted and "cancel" not in self._calls:
-            # The youngest first, or queued jobs would start on the nodes that older ones give up.
-            ids, self._unwanted = sorted(self._unwanted, key=lambda id_: (len(id_), id_), reverse=True), set()
-            self._call("cancel", functools.partial(self._scheduler.cancel, ids), done)
+    def follow_exits(self, tracker: Tracker) -> None:
+        """Take over the jobs of the stage's judged attempts, to see that they leave the queue."""
+        while tracker.judged:
+            self._follow_exit(tracker.judged.pop(), tracker.gpus)
+
+    def _follow_exit(self, handle: JobHandle, gpus: int) -> None:
+        """Query the job by its name from now on. That skips sacct: how it ended no longer matters."""
+        self._exiting[handle.job.name] = _ExitingJob(handle.without_id(), gpus, self._clock.monotonic())
+
+    def exiting_jobs(self) -> list[Job]:
+        """The jobs of judged attempts that may still be in the queue."""
+        return [exiting.handle.job for exiting in self._exiting.values()]
+
+    def gpus_being_released(self) -> list[int]:
+        """The GPUs of each job whose supervisor has only just ended."""
+        now = self._clock.monotonic()
+        return [job.gpus for job in self._exiting.values() if now - job.judged_at < _RELEASE_TIME]
+
+    def _check_exit(self, job: _ExitingJob, states: Sequence[JobState]) -> None:
+        """Forget a judged job that has ended, and cancel one that stays."""
+        name = job.handle.job.name
+        if all(state.ended for state in states):
+            if self._exiting.get(name) is job:  # else sbatch has answered since this query began
+                del self._exiting[name]
+            return
+        unwanted = {state.id for state in states if state.cancellable}
+        attempt = job.handle.attempt
+        # A job that is on its way out is left to go, so that the accounting shows how it ended.
+        is_on_its_way_out = attempt.end() and self._clock.monotonic() - job.judged_at < _EXIT_GRACE
+        if is_on_its_way_out and (claim := attempt.claim()):
+            unwanted.discard(claim.job_id)
+        self._ids_to_cancel |= unwanted
 
     def drain(self) -> None:
         """Wait a little for the last jobs to leave the queue, unless the scheduler is silent."""
-        deadline, pause = time.monotonic() + _DRAIN, 0.05
-        while self._leaving and time.monotonic() < deadline:
+        deadline = self._clock.monotonic() + _DRAIN_TIME
+        pause = 0.05
+        while self._exiting and self._clock.monotonic() < deadline:
             self._query([])
-            while "query" in self._calls and self._take_answer(_DRAIN_SILENCE):
+            while "query" in self._in_flight and self._take_answer(_DRAIN_SILENCE):
                 pass
-            if "query" in self._calls or "query" in self._outages:
+            if "query" in self._in_flight or "query" in self._outages:
                 break
             self._cancel()
-            self.wait((pause := 1.5 * pause) if self._leaving else 0)
+            pause *= 1.5
+            self.wait(pause if self._exiting else 0)
         formats.OUTAGE.remove(self._run.path)
 
-    def _note(self, kind: str, error: Exception | None) -> None:
-        """Keep outage.json true, for those who watch."""
-        if error and kind not in self._outages:
-            self._outages[kind] = Outage(time.time(), str(error))
-        elif error or not self._outages.pop(kind, None):
-            return
+    # Cancelling
+
+    def _cancel(self) -> None:
+        if self._ids_to_cancel and "cancel" not in self._in_flight:
+            ids = sorted(self._ids_to_cancel)
+            self._ids_to_cancel.clear()
+            self._call("cancel", functools.partial(self._scheduler.cancel, ids), self._on_cancelled)
+
+    def _on_cancelled(self, future: Future[None]) -> None:
+        with contextlib.suppress(Unreachable):  # the next query finds the jobs again
+            future.result()
+
+    # outage.json, which tells those who watch why nothing moves
+
+    def _begin_outage(self, kind: _CallKind, error: Exception) -> None:
+        if kind not in self._outages:
+            self._outages[kind] = Outage(self._clock.now(), str(error))
+            self._save_outage()
+
+    def _end_outage(self, kind: _CallKind) -> None:
+        if self._outages.pop(kind, None):
+            self._save_outage()
+
+    def _save_outage(self) -> None:
         if self._outages:
-            formats.OUTAGE.save(self._run.path, next(iter(self._outages.values())))
+            oldest = next(iter(self._outages.values()))
+            formats.OUTAGE.save(self._run.path, oldest)
         else:
             formats.OUTAGE.remove(self._run.path)
 
-    def _call(self, kind: str, work: Callable[[], T], then: Callable[[Future[T]], None]) -> None:
-        self._calls.add(kind)
-        threads.start(work).add_done_callback(lambda done: self._answers.put((kind, lambda: then(done))))
+    # Calls in the background
+
+    def _call(self, kind: _CallKind, work: Callable[[], T], on_answer: Callable[[Future[T]], None]) -> None:
+        """Start `work` in the background. `on_answer` runs later, in the watcher's thread."""
+
+        def queue_answer(future: Future[T]) -> None:
+            self._answers.put((kind, functools.partial(on_answer, future)))
+
+        self._in_flight.add(kind)
+        self._clock.in_background(work).add_done_callback(queue_answer)
 
     def _take_answer(self, seconds: float) -> bool:
-        try:
-            kind, then = self._answers.get(timeout=max(0, seconds))
-        except queue.Empty:
+        """Act on the next answer. Gives False if none comes within that time."""
+        answer = self._clock.wait_for(self._answers, seconds)
+        if answer is None:
             return False
-        self._calls.discard(kind)
-        then()
+        kind, act = answer
+        self._in_flight.discard(kind)
+        act()
         return True

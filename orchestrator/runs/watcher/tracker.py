@@ -1,26 +1,37 @@
 """One stage on its way through its attempts. All that it knows it can read again from the folder.
 
 A job's name is on disk before the scheduler hears of it. So after any unclear submission the job is looked
-for by name, and is sent again only once the scheduler has said that there is none.
+for by name, and is submitted again only once the scheduler has said that there is none.
+
+What a job is doing comes from two sides: `Tracker.observe` takes in the state that the scheduler reports, and
+`Tracker.attempt_to_judge` reads what the supervisor has written.
 """
 
 from __future__ import annotations
 
 import dataclasses
+import errno
 import os
-import time
 from collections.abc import Sequence
 from typing import Any
 
 from orchestrator import files, locks
-from orchestrator.model import formats
+from orchestrator.model import codes, formats
 from orchestrator.model.attempt import AttemptFolder, Job
 from orchestrator.model.result import Reason, StageResult
 from orchestrator.runs.folder.run import Run, StageFolder
-from orchestrator.runs.schedulers.api import JobHandle, JobState, Refused, Unexplained, Unreachable
+from orchestrator.runs.schedulers.api import (
+    JOB_NAME_PREFIX,
+    JobHandle,
+    JobState,
+    Refused,
+    Unexplained,
+    Unreachable,
+)
 from orchestrator.runs.watcher import avoided_nodes, results, retries
+from orchestrator.runs.watcher.clock import Clock
 
-_SBATCH_LAG = 2.0  # an sbatch that was cut off may still get its job in for so long
+SBATCH_LAG = 2.0  # an sbatch that was cut off may still get its job in for so long
 _ORPHAN_WAIT = 20.0  # for an sbatch that a killed watcher left running
 _UNEXPLAINED_TRIES = 4
 _CANCEL_WAIT = 12.0  # for a cancelled job to end; under Jenkins's 20 s, and stop.json ends it in any case
@@ -28,70 +39,100 @@ _STOP_WAIT = 300.0  # for a job that was stopped for another reason, where nobod
 
 
 class LiveAttempt:
-    """The attempt that is under way."""
+    """The attempt that is under way. Its times are monotonic ones."""
 
-    def __init__(self, ticket: JobHandle, *, unsent: bool) -> None:
-        self.ticket = ticket
-        self.unsent = unsent  # the scheduler is known not to have the job
-        self.sending: float | None = None  # since when
-        self.doubted = self.begun = time.monotonic()  # when a submission was last seen that may have worked
-        self.unexplained = 0
-        self.alive: set[str] = set()  # the jobs of its name that this process has seen alive
-        self.claimed = False
+    def __init__(self, handle: JobHandle, clock: Clock) -> None:
+        self.handle = handle
+        self._clock = clock
+        self.tracked_since = clock.monotonic()
+
+        # The submission
+        self.unsubmitted = False  # the scheduler is known not to have the job
+        self.submitting_since: float | None = None
+        self.last_submission = self.tracked_since  # when one that may have worked was last seen at work
+        self.unexplained_failures = 0
+
+        # The job
+        self.alive_ids: set[str] = set()  # the jobs of its name that this process has seen alive
+        self.claimed = False  # a supervisor has begun
         self.signalled = False  # the job was ended from outside, and only the scheduler knows why
-        self.give_up: float | None = None  # once it is told to stop: when to wait no longer
+        self.stop_deadline: float | None = None  # once it is told to stop: when to wait for it no longer
 
     @property
     def job(self) -> Job:
-        return self.ticket.job
+        return self.handle.job
 
     @property
-    def unclear(self) -> bool:
-        """A submission is over, and nobody knows whether it made a job."""
-        return self.job.id is None and not self.unsent and self.sending is None
+    def is_stopping(self) -> bool:
+        return self.stop_deadline is not None
 
-    def update(self, **changes: Any) -> None:
-        if (job := dataclasses.replace(self.job, **changes)) != self.job:
-            self.ticket.attempt.save_job(job)
-            self.ticket = JobHandle(self.ticket.attempt, job)
+    @property
+    def is_unclear(self) -> bool:
+        """Whether a submission is over, and nobody knows if it made a job."""
+        return self.job.id is None and not self.unsubmitted and self.submitting_since is None
+
+    def can_be_settled_at(self, moment: float) -> bool:
+        """Whether a query at that moment shows for certain if an unclear submission made a job."""
+        return self.is_unclear and moment - self.last_submission >= SBATCH_LAG
+
+    def update_job(self, **changes: Any) -> None:
+        """Change fields of the job's record, and save it if that makes a difference."""
+        job = dataclasses.replace(self.job, **changes)
+        if job != self.job:
+            self.handle.attempt.save_job(job)
+            self.handle = JobHandle(self.handle.attempt, job)
 
     def stop(self, reason: Reason) -> None:
-        self.ticket.attempt.save_stop(reason)
-        wait = _CANCEL_WAIT if reason.code == "cancelled" or self.job.id is None else _STOP_WAIT
-        self.give_up = min(self.give_up or float("inf"), time.monotonic() + wait)
+        """Tell the job to stop. A second reason can bring the deadline forward, and never puts it off."""
+        self.handle.attempt.save_stop(reason)
+        wait = _CANCEL_WAIT if reason.code == codes.CANCELLED or self.job.id is None else _STOP_WAIT
+        deadline = self._clock.monotonic() + wait
+        if self.stop_deadline is None or deadline < self.stop_deadline:
+            self.stop_deadline = deadline
 
-    def take_unwanted(self) -> set[str]:
-        """The jobs to cancel: all once it is told to stop, else the copies that lost the claim."""
-        own = set() if self.give_up else {self.job.id} if self.claimed else self.alive
-        unwanted = self.alive - own
-        self.alive -= unwanted
+    def take_ids_to_cancel(self) -> set[str]:
+        """Give each job to cancel once: all when it is told to stop, else the copies that lost the claim."""
+        if self.is_stopping:
+            unwanted = set(self.alive_ids)
+        elif self.claimed:
+            unwanted = self.alive_ids - {self.job.id}
+        else:
+            unwanted = set()
+        self.alive_ids -= unwanted
         return unwanted
 
 
 class Tracker:
-    def __init__(self, run: Run, stage: StageFolder) -> None:
-        self.stage, self.result = stage, stage.result()
+    """Follows one stage until it has a result. A new one takes up whatever the stage's folder holds."""
+
+    def __init__(self, run: Run, stage: StageFolder, clock: Clock) -> None:
+        self.stage = stage
+        self.result = stage.result()
         self.live: LiveAttempt | None = None
         self.judged: list[JobHandle] = []  # attempts whose jobs may not have left the queue
         self._verdicts: list[StageResult] = []
-        self._run, self._cluster = run, run.settings.cluster
+        self._run = run
+        self._cluster = run.settings.cluster
+        self._clock = clock
         self._resume()
 
     def _resume(self) -> None:
-        for ticket in (
-            JobHandle(attempt, job) for attempt in self.stage.attempts() if (job := attempt.job())
-        ):
+        for attempt in self.stage.attempts():
+            job = attempt.job()
+            if job is None:
+                continue
+            handle = JobHandle(attempt, job)
             if self.result:
-                self.judged.append(ticket)
-            elif verdict := results.stored_verdict(ticket.attempt):
-                self.judged.append(ticket)
+                self.judged.append(handle)
+            elif verdict := results.stored_verdict(attempt):
+                self.judged.append(handle)
                 self._verdicts.append(verdict)
             else:
-                self.live = LiveAttempt(ticket, unsent=False)
-                if reason := ticket.attempt.stop():
+                self.live = LiveAttempt(handle, self._clock)
+                if reason := attempt.stop():
                     self.live.stop(reason)
         if self._verdicts and not self.live:
-            self._decide()
+            self._retry_or_finish()
 
     @property
     def gpus(self) -> int:
@@ -99,137 +140,192 @@ class Tracker:
 
     @property
     def needs_job(self) -> bool:
-        live = self.live
-        return self.result is None and (live is None or (live.unsent and live.give_up is None))
+        """Whether the stage waits for a submission: of a new attempt, or of one that made no job."""
+        if self.result is not None:
+            return False
+        return self.live is None or (self.live.unsubmitted and not self.live.is_stopping)
 
     @property
     def needs_query(self) -> bool:
-        """Only the scheduler can say how to go on."""
-        if (live := self.live) is None or live.unsent or live.job.ended:
+        """Whether only the scheduler can say how to go on."""
+        live = self.live
+        if live is None or live.unsubmitted or live.job.ended:
             return False
-        lookup_due = live.unclear and time.monotonic() - live.doubted >= _SBATCH_LAG
-        overdue = live.job.state == "PENDING" and self._overdue(live)
-        return lookup_due or overdue or live.signalled or live.give_up is not None
-
-    def begin_sending(self) -> LiveAttempt | None:
-        """None where another watcher was quicker, on a file system without locks."""
-        if self.live is None:
-            name = f"stagectl-{files.safe_name(self._run.id)[:40]}-{os.urandom(4).hex()}"
-            exclude = () if retries.found_no_room(self._verdicts) else avoided_nodes.current(self._cluster)
-            attempt, job = (
-                self.stage.attempt(len(self._verdicts) + 1),
-                Job(name, time.time(), exclude=exclude),
-            )
-            if not formats.JOB.save(attempt.path, job, exclusive=True):
-                self.live = LiveAttempt(JobHandle(attempt, attempt.job() or job), unsent=False)
-                return None
-            self.live = LiveAttempt(JobHandle(attempt, job), unsent=True)
-        self.live.unsent, self.live.sending = False, time.monotonic()
-        return self.live
-
-    def sent(self, live: LiveAttempt, answer: str | Refused | Unreachable) -> None:
-        """Take in the job's id, or why there is none. The job may have been found by name meanwhile."""
-        live.sending, live.doubted = None, time.monotonic()
-        if live is not self.live or live.job.id:
-            return
-        if isinstance(answer, str):
-            live.alive.add(answer)
-            live.update(id=answer, state="PENDING", detail=None)
-        elif isinstance(answer, Unreachable):
-            live.unexplained += isinstance(answer, Unexplained)
-            live.update(detail=str(answer))
-        elif live.job.exclude:  # a doubtful node is better than none
-            live.unsent = True
-            live.update(exclude=())
-        else:
-            live.unsent = True
-            advice = "correct the cluster profile or the stage's size; `stagectl doctor` tests the profile"
-            live.stop(Reason("submit_failed", "definition", str(answer), advice=advice))
+        lookup_due = live.can_be_settled_at(self._clock.monotonic())
+        overdue = live.job.state == "PENDING" and self._is_overdue(live)
+        return lookup_due or overdue or live.signalled or live.is_stopping
 
     def stop(self, reason: Reason) -> None:
+        """Stop the live attempt. A stage without one is finished at once."""
         if self.live:
             self.live.stop(reason)
         elif self.result is None:
             formats.STAGE_STOP.save(self.stage.path, reason)
             self._finish(reason)
 
-    def observe(self, live: LiveAttempt, sightings: Sequence[JobState], asked: float) -> None:
-        """Take in what the scheduler said of the jobs of that name, when it was asked."""
+    # Submitting
+
+    def begin_submission(self) -> LiveAttempt | None:
+        """Record the job's name, and give the attempt to submit.
+
+        Gives None where another watcher was quicker, on a file system without locks.
+        """
+        if self.live is None:
+            attempt = self.stage.attempt(len(self._verdicts) + 1)
+            job = self._new_job()
+            if not formats.JOB.save(attempt.path, job, exclusive=True):
+                self.live = LiveAttempt(JobHandle(attempt, attempt.job() or job), self._clock)
+                return None
+            self.live = LiveAttempt(JobHandle(attempt, job), self._clock)
+        self.live.unsubmitted = False
+        self.live.submitting_since = self._clock.monotonic()
+        return self.live
+
+    def _new_job(self) -> Job:
+        name = f"{JOB_NAME_PREFIX}{files.safe_name(self._run.id)[:40]}-{os.urandom(4).hex()}"
+        exclude = () if retries.found_no_room(self._verdicts) else avoided_nodes.current(self._cluster)
+        return Job(name, self._clock.now(), exclude=exclude)
+
+    def end_submission(self, live: LiveAttempt, answer: str | Refused | Unreachable) -> None:
+        """Take in the job's id, or why there is none. The job may have been found by name meanwhile."""
+        live.submitting_since = None
+        live.last_submission = self._clock.monotonic()
+        if live is not self.live or live.job.id:
+            return
+        if isinstance(answer, str):
+            live.alive_ids.add(answer)
+            live.update_job(id=answer, state="PENDING", detail=None)
+        elif isinstance(answer, Unreachable):
+            if isinstance(answer, Unexplained):
+                live.unexplained_failures += 1
+            live.update_job(detail=str(answer))
+        elif live.job.exclude:  # refused, perhaps for the nodes that it avoids; a doubtful node beats none
+            live.unsubmitted = True
+            live.update_job(exclude=())
+        else:
+            live.unsubmitted = True
+            advice = "correct the cluster profile or the stage's size; `stagectl doctor` tests the profile"
+            live.stop(Reason(codes.SUBMIT_FAILED, "definition", str(answer), advice=advice))
+
+    # What the scheduler says
+
+    def observe(self, live: LiveAttempt, states: Sequence[JobState], asked_at: float) -> None:
+        """Take in the states of the jobs that have the attempt's name, as they were at `asked_at`."""
         if live is not self.live:
             return
-        claim, job = live.ticket.attempt.claim(), live.job
-        own_id = claim.job_id if claim else job.id or next((seen.id for seen in sightings), None)
+        claim = live.handle.attempt.claim()
         live.claimed = claim is not None
-        live.alive |= {seen.id for seen in sightings if seen.cancellable}
-        live.alive -= {seen.id for seen in sightings if not seen.cancellable}
-        if own := next((seen for seen in sightings if seen.id == own_id), None):
-            ended = (job.ended or time.time()) if own.ended else None
-            live.update(id=own.id, state=own.state, detail=own.reason, nodes=own.nodes, ended=ended)
-            if not claim and live.give_up is None and (reason := self._never_starts(live, own)):
-                live.stop(reason)
-        elif own_id:
-            live.update(id=own_id)  # so that the next query looks in the accounting
-        if own_id:
-            live.unsent = False
-        elif live.unclear and asked - live.doubted >= _SBATCH_LAG:
-            live.unsent = True
+        live.alive_ids |= {state.id for state in states if state.cancellable}
+        live.alive_ids -= {state.id for state in states if not state.cancellable}
 
-    def _never_starts(self, live: LiveAttempt, seen: JobState) -> Reason | None:
-        message = f"the job can never start: Slurm's reason is {seen.reason}"
-        if seen.held:
-            return Reason("submit_failed", "infrastructure", message, retry=True)
-        if seen.hopeless and live.job.exclude:
-            return Reason("submit_failed", "infrastructure", message, retry=True, signature=retries.NO_ROOM)
-        if seen.hopeless:
+        # Of several jobs of that name, the one that claimed the attempt counts.
+        own_id = claim.job_id if claim else live.job.id
+        if own_id is None and states:
+            own_id = states[0].id
+        if own_id is None:
+            if live.can_be_settled_at(asked_at):
+                live.unsubmitted = True
+            return
+        live.unsubmitted = False
+        if own := next((state for state in states if state.id == own_id), None):
+            self._record_state(live, own)
+        else:
+            live.update_job(id=own_id)  # so that the next query looks in the accounting
+
+    def _record_state(self, live: LiveAttempt, state: JobState) -> None:
+        ended = None
+        if state.ended:
+            ended = live.job.ended or self._clock.now()
+        live.update_job(id=state.id, state=state.state, detail=state.reason, nodes=state.nodes, ended=ended)
+        if live.claimed or live.is_stopping:
+            return
+        if reason := self._why_it_will_not_start(live, state):
+            live.stop(reason)
+
+    def _why_it_will_not_start(self, live: LiveAttempt, state: JobState) -> Reason | None:
+        message = f"the job can never start: Slurm's reason is {state.reason}"
+        if state.held:
+            return Reason(codes.SUBMIT_FAILED, "infrastructure", message, retry=True)
+        if state.unsatisfiable and live.job.exclude:
+            return Reason(
+                codes.SUBMIT_FAILED, "infrastructure", message, retry=True, signature=retries.NO_ROOM
+            )
+        if state.unsatisfiable:
             advice = "compare the stage's size and limits.total with the limits of the partition and the QOS"
-            return Reason("submit_failed", "definition", message, advice=advice)
-        if seen.state == "PENDING" and self._overdue(live):
-            return waited_too_long(self._cluster.limits.queue, seen.reason, code="timeout")
+            return Reason(codes.SUBMIT_FAILED, "definition", message, advice=advice)
+        if state.state == "PENDING" and self._is_overdue(live):
+            return queue_timeout(self._cluster.limits.queue, state.reason, code=codes.TIMEOUT)
         return None
 
-    def _overdue(self, live: LiveAttempt) -> bool:
-        return not live.claimed and time.time() - live.job.submitted > self._cluster.limits.queue
+    def _is_overdue(self, live: LiveAttempt) -> bool:
+        """Whether the job has not begun within limits.queue."""
+        return not live.claimed and self._clock.now() - live.job.submitted > self._cluster.limits.queue
 
-    def ended_attempt(self) -> AttemptFolder | None:
-        """Look into the folder of the live attempt, and give it if it is ready to be judged."""
-        if (live := self.live) is None:
+    # What the attempt's folder says
+
+    def attempt_to_judge(self) -> AttemptFolder | None:
+        """Look into the folder of the live attempt, and give it once it is ready to be judged."""
+        live = self.live
+        if live is None:
             return None
-        attempt = live.ticket.attempt
+        attempt = live.handle.attempt
         present = os.listdir(attempt.path)  # noqa: PTH208 - unlike `stat`, this makes NFS look again
+        if formats.JOB.name not in present and self.has_lost_its_folder():  # and the job has made it again
+            raise FileNotFoundError(
+                errno.ENOENT, os.strerror(errno.ENOENT), str(formats.JOB.path(attempt.path))
+            )
+        began = formats.CLAIM.name in present
         end = attempt.end() if formats.END.name in present else None
         live.signalled = end is not None and end.signalled
-        if live.job.id is None and formats.CLAIM.name not in present:
+        if live.job.id is None and not began:
             self._check_submission(live)
-        recorded = end is not None and (not end.signalled or live.give_up or live.job.ended)
-        return attempt if recorded or self._is_lost(live, began=formats.CLAIM.name in present) else None
+        # A job that was signalled from outside is judged only once the scheduler has said why.
+        cause_is_known = not live.signalled or live.is_stopping or live.job.ended is not None
+        if end is not None and cause_is_known:
+            return attempt
+        return attempt if self._has_waited_enough(live, began=began) else None
 
-    def conclude(self, verdict: StageResult) -> None:
-        assert self.live
-        ticket, self.live = self.live.ticket, None
-        self.judged.append(ticket)
-        self._verdicts.append(results.store_verdict(ticket.attempt, verdict))
-        self._decide()
+    def has_lost_its_folder(self) -> bool:
+        """Whether someone has removed the folder of the live attempt."""
+        return self.live is not None and not formats.JOB.exists(self.live.handle.attempt.path)
 
     def _check_submission(self, live: LiveAttempt) -> None:
-        now = time.monotonic()
-        if live.unclear and now < live.begun + _ORPHAN_WAIT and locks.is_held(live.ticket.lock):
-            live.doubted = now
-        if live.give_up is not None or live.sending is not None:
+        """Give up on an attempt that still has no job, if it has tried for too long or too often."""
+        now = self._clock.monotonic()
+        if live.is_unclear and now < live.tracked_since + _ORPHAN_WAIT and locks.is_held(live.handle.lock):
+            live.last_submission = now  # an earlier watcher's sbatch is still at work
+        if live.is_stopping or live.submitting_since is not None:
             return
-        if self._overdue(live):
-            live.stop(waited_too_long(self._cluster.limits.queue, live.job.detail))
-        elif live.unsent and live.unexplained >= _UNEXPLAINED_TRIES:
-            message = f"the submission failed {live.unexplained} times: {live.job.detail}"
-            live.stop(Reason("submit_failed", "infrastructure", message, advice="run `stagectl doctor`"))
+        if self._is_overdue(live):
+            live.stop(queue_timeout(self._cluster.limits.queue, live.job.detail))
+        elif live.unsubmitted and live.unexplained_failures >= _UNEXPLAINED_TRIES:
+            message = f"the submission failed {live.unexplained_failures} times: {live.job.detail}"
+            live.stop(Reason(codes.SUBMIT_FAILED, "infrastructure", message, advice="run `stagectl doctor`"))
 
-    def _is_lost(self, live: LiveAttempt, *, began: bool) -> bool:
-        """Whether no last word of the supervisor is to be waited for any more."""
-        if live.give_up is not None and (live.unsent or time.monotonic() > live.give_up):
+    def _has_waited_enough(self, live: LiveAttempt, *, began: bool) -> bool:
+        """Whether to judge the attempt without waiting any longer for the supervisor's end.json."""
+        if live.stop_deadline is not None and (
+            live.unsubmitted or self._clock.monotonic() > live.stop_deadline
+        ):
             return True
-        patience = self._cluster.limits.log_lag if began or live.give_up is None else 0
-        return live.job.ended is not None and time.time() >= live.job.ended + patience
+        if live.job.ended is None:
+            return False
+        if live.is_stopping and not began:  # cancelled in the queue, so no file is on its way
+            return True
+        return self._clock.now() >= live.job.ended + self._cluster.limits.log_lag
 
-    def _decide(self) -> None:
+    # After the verdict
+
+    def conclude(self, verdict: StageResult) -> None:
+        """Close the live attempt with its verdict."""
+        assert self.live
+        handle = self.live.handle
+        self.live = None
+        self.judged.append(handle)
+        self._verdicts.append(results.store_verdict(handle.attempt, verdict))
+        self._retry_or_finish()
+
+    def _retry_or_finish(self) -> None:
         """Leave the stage open for another attempt, or finish it."""
         avoided_nodes.learn(self._cluster, self._verdicts[-1])
         if not retries.needs_another(self._run, self._verdicts):
@@ -241,8 +337,10 @@ class Tracker:
         self.result = result
 
 
-def waited_too_long(limit: float, why: str | None, code: str = "submit_failed") -> Reason:
-    said = f"; the scheduler says: {why}" if why else ""
-    message = f"the job did not start within limits.queue ({limit:g} s){said}"
+def queue_timeout(limit: float, detail: str | None, code: str = codes.SUBMIT_FAILED) -> Reason:
+    """The reason for a job that did not start within limits.queue. `detail` is the scheduler's last word."""
+    message = f"the job did not start within limits.queue ({limit:g} s)"
+    if detail:
+        message += f"; the scheduler says: {detail}"
     advice = "run it again later, or raise limits.queue in the profile"
     return Reason(code, "infrastructure", message, advice=advice)

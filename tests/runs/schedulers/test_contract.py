@@ -29,24 +29,24 @@ class Desk:
         (self.stage,) = create.from_stages(scene.out, stages, Settings(self.cluster, simulate=True)).stages
         self.scheduler = scheduler_of(self.cluster)
 
-    def ticket(self, number=1):
+    def handle(self, number=1):
         attempt, job = self.stage.attempt(number), Job(f"contract-{os.urandom(4).hex()}", time.time())
         attempt.save_job(job)
         return JobHandle(attempt, job)
 
     def submit(self, number=1):
-        ticket = self.ticket(number)
-        return with_id(ticket, self.scheduler.submit(ticket, self.stage.plan, os.environ))
+        handle = self.handle(number)
+        return with_id(handle, self.scheduler.submit(handle, self.stage.plan, os.environ))
 
-    def seen(self, ticket):
-        return self.scheduler.query([ticket]).get(ticket.job.name, [])
+    def seen(self, handle):
+        return self.scheduler.query([handle]).get(handle.job.name, [])
 
-    def ends(self, ticket):
-        until(lambda: [seen.ended for seen in self.seen(ticket)] == [True], what="the job's end")
+    def ends(self, handle):
+        until(lambda: [seen.ended for seen in self.seen(handle)] == [True], what="the job's end")
 
 
-def with_id(ticket, id_):
-    return JobHandle(ticket.attempt, dataclasses.replace(ticket.job, id=id_))
+def with_id(handle, id_):
+    return JobHandle(handle.attempt, dataclasses.replace(handle.job, id=id_))
 
 
 @pytest.fixture(params=["local", "slurm"])
@@ -59,14 +59,14 @@ def desk(request, stagectl, monkeypatch):
 
 
 def test_a_job_runs_to_its_end_and_any_process_finds_it_by_name(desk):
-    ticket = desk.submit()
+    handle = desk.submit()
     desk.scene.reaches("held", "setup")
-    found = scheduler_of(desk.cluster).query([with_id(ticket, None)])[ticket.job.name]
-    assert [(seen.id, seen.state) for seen in found] == [(ticket.job.id, "RUNNING")]
-    assert ticket.attempt.claim().job_id == ticket.job.id
+    found = scheduler_of(desk.cluster).query([with_id(handle, None)])[handle.job.name]
+    assert [(seen.id, seen.state) for seen in found] == [(handle.job.id, "RUNNING")]
+    assert handle.attempt.claim().job_id == handle.job.id
     desk.scene.release()
-    desk.ends(ticket)
-    assert ticket.attempt.end().signalled is False
+    desk.ends(handle)
+    assert handle.attempt.end().signalled is False
 
 
 def test_cancel_ends_the_named_job_only_and_may_be_repeated(desk):
@@ -83,27 +83,27 @@ def test_cancel_ends_the_named_job_only_and_may_be_repeated(desk):
 
 
 def test_a_name_that_was_never_submitted_has_no_job(desk):
-    assert not desk.seen(desk.ticket())
+    assert not desk.seen(desk.handle())
 
 
 def test_a_forgotten_job_has_ended(desk):
-    assert [seen.state for seen in desk.seen(with_id(desk.ticket(), "4190000"))] == [GONE]
+    assert [seen.state for seen in desk.seen(with_id(desk.handle(), "4190000"))] == [GONE]
 
 
 def test_a_second_copy_leaves_the_attempt_to_the_first(desk):
-    ticket = desk.submit()
+    handle = desk.submit()
     desk.scene.reaches("held", "setup")
-    desk.scheduler.cancel([ticket.job.id])
-    desk.ends(ticket)
-    events = list(ticket.attempt.events())
-    copy = with_id(ticket, desk.scheduler.submit(ticket, desk.stage.plan, os.environ))
+    desk.scheduler.cancel([handle.job.id])
+    desk.ends(handle)
+    events = list(handle.attempt.events())
+    copy = with_id(handle, desk.scheduler.submit(handle, desk.stage.plan, os.environ))
     until(lambda: all(seen.ended for seen in desk.seen(copy)))
-    assert ticket.attempt.claim().job_id == ticket.job.id != copy.job.id
-    assert list(ticket.attempt.events()) == events
+    assert handle.attempt.claim().job_id == handle.job.id != copy.job.id
+    assert list(handle.attempt.events()) == events
 
 
 def test_a_wrong_request_is_refused_with_the_cause(desk):
     scheduler = scheduler_of(dataclasses.replace(desk.cluster, python="/nowhere/python"))
     plan = dataclasses.replace(desk.stage.plan, sbatch={**desk.stage.plan.sbatch, "partition": "nowhere"})
     with pytest.raises(Refused, match="nowhere"):
-        scheduler.submit(desk.ticket(), plan, os.environ)
+        scheduler.submit(desk.handle(), plan, os.environ)

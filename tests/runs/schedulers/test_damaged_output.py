@@ -53,9 +53,9 @@ def damaged(draw, text):
 
 
 def states(folder, **said):
-    with mock.patch.object(commands.Commands, "run", lambda _, name, *args: said[name]):
-        ticket = JobHandle(AttemptFolder(Path(folder)), Job("ours", 0, id="7"))
-        return [seen.state for seen in slurm.Slurm("python").query([ticket])["ours"] if seen.id == "7"]
+    with mock.patch.object(commands.CommandRunner, "run", lambda _, name, *args: said[name]):
+        handle = JobHandle(AttemptFolder(Path(folder)), Job("ours", 0, id="7"))
+        return [seen.state for seen in slurm.Slurm("python").query([handle])["ours"] if seen.id == "7"]
 
 
 @given(damaged(SQUEUE), damaged(SQUEUE))

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from orchestrator.model.attempt import AttemptFolder, Job
-from orchestrator.runs.schedulers import commands, slurm
+from orchestrator.runs.schedulers import commands, slurm, slurm_output
 from orchestrator.runs.schedulers.api import GONE, JobHandle, Refused, Unexplained, Unreachable
 from tests.runs.scene import Scene
 from tests.support.command import until
@@ -33,11 +33,11 @@ POLICY = FAILED + "Job violates accounting/QOS policy (job submit limit, user's 
     ],
 )
 def test_sbatch_errors_are_told_apart(said, meaning):
-    assert type(slurm.classify(said)) is meaning
+    assert type(slurm_output.classify_sbatch_error(said)) is meaning
 
 
 @pytest.mark.parametrize(
-    ("row", "ended", "hopeless", "held"),
+    ("row", "ended", "unsatisfiable", "held"),
     [
         ("PENDING||j|p|Resources", False, False, False),
         ("PENDING||j|p|ReqNodeNotAvail, UnavailableNodes:node[1-2]", False, False, False),
@@ -52,9 +52,9 @@ def test_sbatch_errors_are_told_apart(said, meaning):
         ("PREEMPTED|node1|j|p|None", True, False, False),
     ],
 )
-def test_queue_rows(row, ended, hopeless, held):
-    (seen,) = slurm.parse_queue(f"CLUSTER: other\n7|{row}\n8|RUNNING|node2|another job|p|None\n")["j"]
-    assert (seen.id, seen.ended, seen.hopeless, seen.held) == ("7", ended, hopeless, held)
+def test_queue_rows(row, ended, unsatisfiable, held):
+    (seen,) = slurm_output.parse_queue(f"CLUSTER: other\n7|{row}\n8|RUNNING|node2|another job|p|None\n")["j"]
+    assert (seen.id, seen.ended, seen.unsatisfiable, seen.held) == ("7", ended, unsatisfiable, held)
 
 
 NOTICE = "slurmstepd: error: *** JOB 7 ON node1 CANCELLED AT 2026-01-01T10:00:00 "
@@ -81,20 +81,20 @@ def test_the_fate_of_a_job_that_the_controller_has_forgotten(stagectl, monkeypat
     scene.wrap("squeue", "true")
     scene.wrap("sacct", sacct)
     (scene.folder / "job.log").write_text(log)
-    ticket = JobHandle(AttemptFolder(scene.folder), Job("ours", 0, id="7"))
-    assert [seen.state for seen in slurm.Slurm("python").query([ticket])["ours"]] == states
+    handle = JobHandle(AttemptFolder(scene.folder), Job("ours", 0, id="7"))
+    assert [seen.state for seen in slurm.Slurm("python").query([handle])["ours"]] == states
 
 
 def test_a_command_that_hangs_is_ended_and_gets_longer_next_time(monkeypatch):
-    monkeypatch.setattr(commands, "_FIRST_PATIENCE", 0.1)
-    runner = commands.Commands()
+    monkeypatch.setattr(commands, "_FIRST_TIMEOUT", 0.1)
+    runner = commands.CommandRunner()
     for patience in ("0.1", "0.2"):
         with pytest.raises(Unreachable, match=f"no answer in {patience} s"):
             runner.run("sh", "-c", "sleep 100; true")
 
 
 def test_interrupt_ends_a_wrapper_with_its_children(tmp_path):
-    runner, began = commands.Commands(), time.monotonic()
+    runner, began = commands.CommandRunner(), time.monotonic()
     threading.Thread(target=lambda: until((tmp_path / "up").exists) and runner.interrupt()).start()
     with pytest.raises(Unreachable, match="interrupted"):
         runner.run("sh", "-c", 'sleep 0.2; touch "$0"; sleep 100; true', str(tmp_path / "up"))
