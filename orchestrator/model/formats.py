@@ -25,6 +25,7 @@ class Format:
 
     name: str  # `{}` stands for a key, where a folder holds many files of this kind
     version: int
+    durable: bool = False  # it cannot be made again, so writing it waits for the disk
 
     def named(self, key: str) -> Format:
         """This format for one key. The key `*` makes the name a glob."""
@@ -42,7 +43,7 @@ class Format:
     def save(self, folder: Path, value: Any, *, exclusive: bool = False) -> bool:
         """Write the file in one step. With `exclusive`, leave an existing one alone and return False."""
         data = {"version": self.version, **codec.encode(value)}
-        return files.write_json(self.path(folder), data, exclusive=exclusive)
+        return files.write_json(self.path(folder), data, exclusive=exclusive, durable=self.durable)
 
     def load(self, kind: type[T], folder: Path) -> T | None:
         """Read the folder's file as a `kind`. Gives None where there is no such file."""
@@ -66,8 +67,8 @@ class Format:
 
 
 # In a run folder
-RUN = Format("run.json", 1)  # what was asked for
-RUN_RESULT = Format("result.json", 1)  # present once the run is over
+RUN = Format("run.json", 1, durable=True)  # what was asked for
+RUN_RESULT = Format("result.json", 1, durable=True)  # present once the run is over
 OUTAGE = Format("outage.json", 1)  # present while the scheduler does not answer
 FULL_DISK = Format(".no-full_disk.json", 1)  # a STOP that is written while there is room, to link to later
 
@@ -91,15 +92,15 @@ VERDICT = Format("verdict.json", 1)  # present once the attempt is judged
 EVENTS = Format("events.jsonl", 1)  # what the supervisor saw, in order; its lines state no version
 
 # In the folder of a study, beside rounds/N, which are run folders
-DESIGN = Format("design.json", 1)  # what was frozen at the start
+DESIGN = Format("design.json", 1, durable=True)  # what was frozen at the start
 STUDY_OPTIONS = Format("options.json", 1)  # the cluster and the budget
-TRIALS = Format("trials.json", 1)  # the trials of the finished rounds
+TRIALS = Format("trials.json", 1, durable=True)  # the trials of the finished rounds
 STUDY_PROGRESS = Format("progress.json", 1)  # the result so far
-STUDY_RESULT = Format("result.json", 1)  # present while there is nothing left to do
+STUDY_RESULT = Format("result.json", 1, durable=True)  # present while there is nothing left to do
 
 # In the state folder, or in a cluster's working folder
-INDEX_ENTRY = Format("{}.json", 1)  # index/ and .index-UID/: a run or study that this user started
-REMOTE_RUN = Format("{}.json", 1)  # remote/: a run or study on a cluster that is reached by ssh
+INDEX_ENTRY = Format("{}.json", 1, durable=True)  # index/: a run or study that this user started
+REMOTE_RUN = Format("{}.json", 1, durable=True)  # remote/: a run or study that is reached by ssh
 AVOIDED_NODE = Format("{}.json", 1)  # avoided-nodes/CLUSTER/: a node that was to blame for a fault
 EXPERIMENT_CLAIM = Format("{}.json", 1)  # experiments/: the latest experiment with one identity
 
@@ -108,3 +109,4 @@ BUILD_OUTCOME = Format("outcome.json", 1)  # what a CI build leaves for the bot
 METRICS_CSV = Format("metrics.csv", 1)  # the version is its last column
 EXPORTED_RECORD_VERSION = 1  # `l_stagectl_format` in what `history export` writes
 JSON_OUTPUT_VERSION = 1  # `version` in what --json prints
+BUILD_PROGRESS_VERSION = 1  # `version` in the progress records that a CI build prints for the bot
