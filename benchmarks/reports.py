@@ -1,12 +1,12 @@
 """The CPU time that the reports of a run take, for 100 and 1,000 stages."""
 
 import dataclasses
-import io
 import tempfile
 import time
 from pathlib import Path
 
-from orchestrator.reports import comparison, comparison_report, markdown, terminal
+from orchestrator.reports import comparison, comparison_report, run_comment, run_report
+from orchestrator.reports.render import html, markdown, terminal
 from orchestrator.reports.write import write_reports
 from tests.support import results
 
@@ -18,7 +18,7 @@ def run_of(stages):
 
 def seconds(work, result):
     times = []
-    for _ in range(3):  # the first also compiles the templates
+    for _ in range(3):
         with tempfile.TemporaryDirectory() as folder:
             started = time.process_time()
             work(Path(folder), result)
@@ -27,13 +27,15 @@ def seconds(work, result):
 
 
 def compare(_, result):
-    comparison_report.comparison_page(comparison.compare(result, result, ("a", "b")))
+    html.render(comparison_report.document(comparison.compare(result, result, ("a", "b"))))
 
 
 WORK = {
     "the four report files": write_reports,
-    "the verdict on a terminal": lambda folder, result: terminal.print_result(result, folder, io.StringIO()),
-    "the bot's comment": lambda _, result: markdown.summary(result, limit=markdown.COMMENT_LIMIT),
+    "the verdict on a terminal": lambda folder, result: terminal.render(
+        run_report.for_terminal(result), folder
+    ),
+    "the bot's comment": lambda _, result: run_comment.summary(result, limit=markdown.COMMENT_LIMIT),
     "compare --html": compare,
 }
 

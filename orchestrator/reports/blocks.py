@@ -112,6 +112,7 @@ class Excerpt:
     """Lines of a log or of a file, as they are."""
 
     lines: Sequence[str]
+    is_log: bool = True  # a terminal then sets the lines off with a bar; a file's can be copied without
 
 
 @dataclass(frozen=True)

@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
+import itertools
+import json
 import math
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from orchestrator.model.result import Measurement, RunResult, StageResult
 from orchestrator.reports import text, wording
 
+# The fields of the public classes here are the keys of `compare --json`.
+
 
 @dataclass(frozen=True)
 class Side:
+    """A measurement of one run, or a stage that has none."""
+
     stage: str
     case: str | None
+    load: str | None
     concurrency: int | None
     outcome: str
     valid: bool
@@ -23,7 +31,9 @@ class Side:
 
 
 @dataclass(frozen=True)
-class Change:
+class MetricChange:
+    """One metric on both sides."""
+
     metric: str
     a: float | None
     b: float | None
@@ -32,7 +42,9 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Difference:
+class DifferingValue:
+    """A setting, or a fact of provenance, that the sides do not share."""
+
     key: str
     a: Any
     b: Any
@@ -40,16 +52,20 @@ class Difference:
 
 @dataclass(frozen=True)
 class Pair:
+    """A measurement of run A beside its counterpart in run B."""
+
     a: Side
     b: Side
     warnings: tuple[str, ...]
-    metrics: tuple[Change, ...]
-    settings: tuple[Difference, ...] | None  # None where a side recorded none
-    provenance: tuple[Difference, ...]
+    metrics: tuple[MetricChange, ...]
+    settings: tuple[DifferingValue, ...] | None  # None where a side recorded none
+    provenance: tuple[DifferingValue, ...]
 
 
 @dataclass(frozen=True)
-class Comparison:
+class RunComparison:
+    """The pairs of two runs, and what is left of each."""
+
     a: str
     b: str
     pairs: tuple[Pair, ...]
@@ -57,109 +73,178 @@ class Comparison:
     only_b: tuple[Side, ...]
 
 
-class _Entry(NamedTuple):
-    """A measurement, or a stage that has none."""
+@dataclass(frozen=True, eq=False)
+class _Candidate:
+    """A side, with what it takes to find and describe its counterpart."""
 
+    side: Side
     run: RunResult
     stage: StageResult
-    measurement: Measurement | None
-    side: Side
+    measurement: Measurement | None = None
+    work: str | None = None  # the load's settings, where they were recorded
+    repetition: int = 0  # how many earlier loads of its case did the same work
+    shares_concurrency: bool = False  # with another load of its case
+
+    @property
+    def metrics(self) -> Mapping[str, float]:
+        return self.measurement.metrics if self.measurement else {}
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return text.flatten(self.measurement.settings) if self.measurement else {}
 
 
-def compare(a: RunResult, b: RunResult, names: tuple[str, str]) -> Comparison:
-    left, right = dict(enumerate(_entries(a))), dict(enumerate(_entries(b)))
-    pairs = {}
+_Key = Callable[[_Candidate], tuple[Hashable, ...]]  # a key that holds None matches nothing
+
+# What makes two loads the same, from the surest sign to the loosest. Settings come before the name, which
+# changes when the stage gives it one, or adds a load of the same concurrency.
+_SAME_LOAD: tuple[_Key, ...] = (
+    lambda one: (one.work, one.side.load),
+    lambda one: (one.work, one.repetition),
+    lambda one: (one.side.load,),
+    lambda one: (None if one.shares_concurrency else one.side.concurrency,),
+)
+
+
+def compare(a: RunResult, b: RunResult, names: tuple[str, str]) -> RunComparison:
+    """Pair the measurements of two runs, in the order of run A."""
+    all_of_a = list(_candidates(a))
+    left = all_of_a
+    right = list(_candidates(b))
+    partners: dict[_Candidate, _Candidate] = {}
     for key in _keys(a, b):
-        partners = _unique(right, key)
-        for value, index in _unique(left, key).items():
-            if value in partners:
-                pairs[index] = _pair(left.pop(index), right.pop(partners[value]))
-    alone = (tuple(entry.side for entry in rest.values()) for rest in (left, right))
-    return Comparison(*names, tuple(pairs[index] for index in sorted(pairs)), *alone)
-
-
-def _keys(a: RunResult, b: RunResult) -> Iterator[Callable[[Side], Hashable]]:
-    """From the surest match to the loosest. Each pairs what is left over and has a key to itself."""
-    yield lambda side: (side.stage, side.case, side.concurrency)
-    yield lambda side: (side.case, side.concurrency) if side.case else side.stage
-    lone = {stage.name for run in (a, b) for stage in run.stages if len(stage.measurements) < 2}
-    if len(a.stages) == len(b.stages) == 1:  # they were put side by side on purpose, whatever their names
-        if all(len(run.stages[0].cases) < 2 for run in (a, b)):
-            yield lambda side: side.concurrency
-        if all(len(run.stages[0].measurements) < 2 for run in (a, b)):
-            yield lambda side: None
-    yield lambda side: side.stage if side.stage in lone else side
-
-
-def _unique(entries: Mapping[int, _Entry], key: Callable[[Side], Hashable]) -> dict[Hashable, int]:
-    groups: dict[Hashable, list[int]] = {}
-    for index, entry in entries.items():
-        groups.setdefault(key(entry.side), []).append(index)
-    return {value: indexes[0] for value, indexes in groups.items() if len(indexes) == 1}
-
-
-def _entries(run: RunResult) -> Iterator[_Entry]:
-    for stage in run.stages:
-        told = wording.headline(stage)
-        if not stage.measurements:
-            yield _Entry(
-                run, stage, None, Side(stage.name, None, None, stage.outcome, False, stage.simulated, told)
-            )
-        for m in stage.measurements:
-            yield _Entry(
-                run,
-                stage,
-                m,
-                Side(stage.name, m.case, m.concurrency, stage.outcome, m.valid, stage.simulated, told),
-            )
-
-
-def _pair(a: _Entry, b: _Entry) -> Pair:
-    comparable = a.side.valid and b.side.valid and a.side.simulated == b.side.simulated
-    old, new = (entry.measurement.metrics if entry.measurement else {} for entry in (a, b))
-    changes = tuple(_change(key, old.get(key), new.get(key), comparable) for key in {**old, **new})
-    settings = [text.flatten(entry.measurement.settings) if entry.measurement else {} for entry in (a, b)]
-    differing = _differences(*settings) if all(settings) else None
-    return Pair(
-        a.side, b.side, tuple(_warnings(a, b)), changes, differing, _differences(_origin(a), _origin(b))
+        offered = _by_unique_key(right, key)
+        for value, candidate in _by_unique_key(left, key).items():
+            if value in offered:
+                partners[candidate] = offered[value]
+        taken = set(partners.values())
+        left = [candidate for candidate in left if candidate not in partners]
+        right = [candidate for candidate in right if candidate not in taken]
+    return RunComparison(
+        *names,
+        pairs=tuple(_pair(one, partners[one]) for one in all_of_a if one in partners),
+        only_a=tuple(one.side for one in left),
+        only_b=tuple(one.side for one in right),
     )
 
 
-def _warnings(a: _Entry, b: _Entry) -> Iterator[str]:
-    for name, entry in (("A", a), ("B", b)):
-        if not entry.side.valid:
-            lack = "its figures are untrusted" if entry.measurement else "it has no figures"
-            yield f"{name} was {entry.side.outcome}, so {lack} ({entry.side.reason})."
-        if entry.stage.profiled:
-            yield f"{name} ran under a profiler."
+def _keys(a: RunResult, b: RunResult) -> Iterator[_Key]:
+    """The ways to match, from the surest to the loosest. Each pairs what the earlier ones left over."""
+    yield from _same_load_within(lambda one: (one.side.stage, one.side.case))
+    yield from _same_load_within(lambda one: (one.side.case,))
+    stages = (*a.stages, *b.stages)
+    if len(a.stages) == len(b.stages) == 1:  # they were put side by side on purpose, whatever their names
+        if all(len(stage.cases) < 2 for stage in stages):
+            yield from _SAME_LOAD
+        if all(len(stage.measurements) < 2 for stage in stages):
+            yield lambda one: ()
+    small = {stage.name for stage in stages if len(stage.measurements) < 2}
+    yield lambda one: (one.side.stage if one.side.stage in small else None,)
+
+
+def _same_load_within(scope: _Key) -> Iterator[_Key]:
+    def within_scope(same_load: _Key) -> _Key:
+        return lambda one: (*scope(one), *same_load(one))
+
+    return map(within_scope, _SAME_LOAD)
+
+
+def _by_unique_key(candidates: Sequence[_Candidate], key: _Key) -> dict[Hashable, _Candidate]:
+    """The candidates that have a key, and have it to themselves."""
+    groups: dict[tuple[Hashable, ...], list[_Candidate]] = {}
+    for candidate in candidates:
+        groups.setdefault(key(candidate), []).append(candidate)
+    return {value: group[0] for value, group in groups.items() if len(group) == 1 and None not in value}
+
+
+def _candidates(run: RunResult) -> Iterator[_Candidate]:
+    for stage in run.stages:
+        reason = wording.headline(stage)
+        if not stage.measurements:
+            side = Side(stage.name, None, None, None, stage.outcome, False, stage.simulated, reason)
+            yield _Candidate(side, run, stage)
+        for _, of_case in itertools.groupby(stage.measurements, lambda measurement: measurement.case):
+            yield from _candidates_of_case(run, stage, list(of_case), reason)
+
+
+def _candidates_of_case(
+    run: RunResult, stage: StageResult, measurements: Sequence[Measurement], reason: str
+) -> Iterator[_Candidate]:
+    concurrencies = Counter(measurement.concurrency for measurement in measurements)
+    earlier: Counter[str | None] = Counter()
+    for measurement in measurements:
+        side = Side(
+            stage=stage.name,
+            case=measurement.case,
+            load=measurement.load,
+            concurrency=measurement.concurrency,
+            outcome=stage.outcome,
+            valid=measurement.valid,
+            simulated=stage.simulated,
+            reason=reason,
+        )
+        work = _work(measurement)
+        shares_concurrency = concurrencies[measurement.concurrency] > 1
+        yield _Candidate(side, run, stage, measurement, work, earlier[work], shares_concurrency)
+        earlier[work] += 1
+
+
+def _work(measurement: Measurement) -> str | None:
+    load = measurement.settings.get("load")
+    return json.dumps([measurement.concurrency, load], sort_keys=True) if load else None
+
+
+def _pair(a: _Candidate, b: _Candidate) -> Pair:
+    comparable = a.side.valid and b.side.valid and a.side.simulated == b.side.simulated
+    keys = {**a.metrics, **b.metrics}
+    return Pair(
+        a=a.side,
+        b=b.side,
+        warnings=tuple(_warnings(a, b)),
+        metrics=tuple(_change(key, a.metrics.get(key), b.metrics.get(key), comparable) for key in keys),
+        settings=_differing(a.settings, b.settings) if a.settings and b.settings else None,
+        provenance=_differing(_provenance(a), _provenance(b)),
+    )
+
+
+def _warnings(a: _Candidate, b: _Candidate) -> Iterator[str]:
+    for letter, one in (("A", a), ("B", b)):
+        if not one.side.valid:
+            lack = "its figures are untrusted" if one.measurement else "it has no figures"
+            yield f"{letter} was {one.side.outcome}, so {lack} ({one.side.reason})."
+        if one.stage.profiled:
+            yield f"{letter} ran under a profiler."
     if a.side.simulated != b.side.simulated:
         yield f"Only {'A' if a.side.simulated else 'B'} was simulated, so the figures are not compared."
 
 
-def _change(key: str, a: float | None, b: float | None, comparable: bool) -> Change:
+def _change(key: str, a: float | None, b: float | None, comparable: bool) -> MetricChange:
     if not comparable or not a or b is None or not math.isfinite(b / a):
-        return Change(key, a, b, None, None)
+        return MetricChange(key, a, b, None, None)
     change = round((b / a - 1) * 100, 2)
-    better = (change > 0) == text.metric(key).higher_is_better
-    return Change(key, a, b, change, None if not change else "better" if better else "worse")
+    if change == 0:
+        return MetricChange(key, a, b, change, None)
+    is_better = (change > 0) == text.metric(key).higher_is_better
+    return MetricChange(key, a, b, change, "better" if is_better else "worse")
 
 
-def _origin(entry: _Entry) -> dict[str, Any]:
-    stage, origin = entry.stage, entry.run.origin
-    case = next((case for case in stage.cases if entry.side.case in (None, case.selector)), None)
-    return {
+def _provenance(one: _Candidate) -> dict[str, Any]:
+    stage = one.stage
+    facts: dict[str, Any] = {
         "cluster": stage.cluster,
         "gpu": stage.gpu,
         "gpus": stage.gpus,
         "nodes": ",".join(stage.nodes),
-        "branch": origin.branch,
-        "pull_request": origin.pull_request,
-        "commit": origin.commit,
-        **(wording.provenance(case) if case else {}),
-        **({"engine_location": None} if stage.simulated else {}),  # each run has its own copy
-        "stagectl": entry.run.stagectl,
+        "branch": one.run.origin.branch,
+        "pull_request": one.run.origin.pull_request,
     }
+    if case := next((case for case in stage.cases if one.side.case in (None, case.selector)), None):
+        facts |= wording.provenance(case)
+    if stage.simulated:
+        facts.pop("engine_location", None)  # each run has its own copy of the simulator
+    return {**facts, "stagectl": one.run.stagectl}
 
 
-def _differences(a: Mapping[str, Any], b: Mapping[str, Any]) -> tuple[Difference, ...]:
-    return tuple(Difference(key, a.get(key), b.get(key)) for key in {**a, **b} if a.get(key) != b.get(key))
+def _differing(a: Mapping[str, Any], b: Mapping[str, Any]) -> tuple[DifferingValue, ...]:
+    keys = [key for key in {**a, **b} if a.get(key) != b.get(key)]
+    return tuple(DifferingValue(key, a.get(key), b.get(key)) for key in keys)

@@ -1,86 +1,103 @@
-"""A comparison, for the terminal and as a page."""
+"""A comparison of two runs as a document."""
 
 from __future__ import annotations
 
-from typing import TextIO
+from collections.abc import Sequence
 
-from orchestrator.reports import html, text, wording
-from orchestrator.reports.comparison import Comparison, Difference, Pair, Side
-from orchestrator.reports.terminal import Screen
+from orchestrator.reports import stage_blocks, text, wording
+from orchestrator.reports.blocks import (
+    Block,
+    Bullets,
+    Code,
+    Document,
+    Facts,
+    Headline,
+    Notice,
+    Paragraph,
+    Section,
+    Strong,
+    Table,
+    Text,
+)
+from orchestrator.reports.comparison import DifferingValue, MetricChange, Pair, RunComparison, Side
 
 CAUTION = "One run on each side does not tell a change from noise; an experiment does."
 
 
-def comparison_page(comparison: Comparison) -> str:
-    helpers = {"name": name, "names": names, "column": column, "shown": shown}
-    return html.render("comparison.html", comparison=comparison, caution=CAUTION, **helpers)
+def document(comparison: RunComparison) -> Document:
+    """A section for each pair, and then what has no counterpart."""
+    content: list[Block] = [
+        Facts({"A": Code(comparison.a), "B": Code(comparison.b)}),
+        *map(_pair, comparison.pairs),
+        Section("Only in A", [Bullets([Code(_name(side)) for side in comparison.only_a])]),
+        Section("Only in B", [Bullets([Code(_name(side)) for side in comparison.only_b])]),
+    ]
+    reason = CAUTION if comparison.pairs else "The runs have no stage, case or load in common."
+    simulated = any(pair.a.simulated or pair.b.simulated for pair in comparison.pairs)
+    headline = Headline("compared", "accent", reason, simulated=simulated)
+    return Document(content, headline, title=text.marked("Two runs side by side", simulated))
 
 
-def name(side: Side) -> str:
-    return side.stage if side.concurrency is None else f"{side.stage} at concurrency {side.concurrency}"
+def _name(side: Side) -> str:
+    return side.stage if side.load is None else f"{side.stage} {wording.at_load(side.load)}"
 
 
-def names(pair: Pair) -> list[str]:
-    """Stage and case, each once where both sides agree."""
+def _pair(pair: Pair) -> Section:
+    title = _name(pair.a)
     cases = [side.case for side in (pair.a, pair.b) if side.case and side.case != side.stage]
-    return list(dict.fromkeys([name(pair.a), name(pair.b), *cases]))
+    other_names = [name for name in dict.fromkeys([_name(pair.b), *cases]) if name != title]
+    content: list[Block] = [
+        *(Paragraph(Code(name), quiet=True) for name in other_names),
+        *map(Notice, pair.warnings),
+        _metrics(pair),
+        _differing("Settings", pair.settings),
+        _differing("Provenance", pair.provenance),
+    ]
+    return Section(Code(title), content)
 
 
-def column(letter: str, side: Side) -> str:
-    marks = ["simulated"] * side.simulated + ["untrusted"] * (side.case is not None and not side.valid)
-    return f"{letter} ({', '.join(marks)})" if marks else letter
-
-
-def shown(value: object) -> str:
-    return "not set" if value is None else text.setting(value)
-
-
-def print_comparison(comparison: Comparison, file: TextIO | None = None) -> None:
-    screen = Screen(file)
-    screen.line(comparison.a, "A  ")
-    screen.line(comparison.b, "B  ")
-    for pair in comparison.pairs:
-        _pair(screen, pair)
-    for letter, sides in (("A", comparison.only_a), ("B", comparison.only_b)):
-        if sides:
-            screen.line()
-            screen.line(label=f"Only in {letter}")
-        for side in sides:
-            screen.line(f"  {name(side)}")
-    screen.line()
-    if any(side.simulated for pair in comparison.pairs for side in (pair.a, pair.b)):
-        screen.prose(wording.SIMULATED, dim=True)
-    screen.prose(CAUTION if comparison.pairs else "The runs have no stage or case in common.", dim=True)
-
-
-def _pair(screen: Screen, pair: Pair) -> None:
-    screen.line()
-    for line in names(pair):
-        screen.line(label=line)
-    for warning in pair.warnings:
-        screen.prose(warning, "  ! ", tone="censored")
-    rows = [
-        ("", column("A", pair.a), column("B", pair.b), ""),
-        ("outcome", pair.a.outcome, pair.b.outcome, ""),
+def _metrics(pair: Pair) -> Table:
+    header = ["Metric", _column("A", pair.a), _column("B", pair.b), "Change"]
+    rows: list[list[Text]] = [
+        ["outcome", stage_blocks.badge(pair.a.outcome), stage_blocks.badge(pair.b.outcome), ""]
     ]
     for change in pair.metrics:
         metric = text.metric(change.metric)
-        moved = (
-            ""
-            if change.change_pct is None
-            else f"{text.percent(change.change_pct):>8} {change.direction or ''}"
-        )
-        rows.append((f"{metric.label}, {metric.unit}", text.number(change.a), text.number(change.b), moved))
-    first, second, third = (max(len(row[index]) for row in rows) for index in range(3))
-    screen.line()
-    for label, a, b, moved in rows:
-        screen.line(f"  {label:<{first}} {a:>{second}}  {b:>{third}} {moved}")
-    _differences(screen, "Settings", pair.settings)
-    _differences(screen, "Provenance", pair.provenance)
+        label = f"{metric.label}, {metric.unit}" if metric.unit else metric.label
+        rows.append([label, _value(pair.a, change.a), _value(pair.b, change.b), _change(change)])
+    return Table(header, rows, numeric=header[1:])
 
 
-def _differences(screen: Screen, title: str, differences: tuple[Difference, ...] | None) -> None:
-    screen.line()
-    screen.line("not recorded" if differences is None else "" if differences else "the same", f"  {title}: ")
-    for difference in differences or ():
-        screen.line(f"    {difference.key}: {shown(difference.a)} -> {shown(difference.b)}")
+def _column(letter: str, side: Side) -> str:
+    marks = []
+    if side.simulated:
+        marks.append("simulated")
+    if side.case is not None and not side.valid:
+        marks.append("untrusted")
+    return f"{letter} ({', '.join(marks)})" if marks else letter
+
+
+def _value(side: Side, value: float | None) -> Text:
+    return stage_blocks.trusted_if(side.valid or value is None, text.number(value))
+
+
+def _change(change: MetricChange) -> Text:
+    if change.change_pct is None:
+        return ""
+    percent = text.percent(change.change_pct)
+    if change.direction is None:
+        return percent
+    return Strong(f"{percent} {change.direction}", wording.tone(change.direction))
+
+
+def _differing(title: str, values: Sequence[DifferingValue] | None) -> Section:
+    if values is None:
+        return Section(title, [], note="not recorded")
+    if not values:
+        return Section(title, [], note="the same")
+    lines = [Code(f"{value.key}: {_setting(value.a)} -> {_setting(value.b)}") for value in values]
+    return Section(title, [Bullets(lines)], note="from A to B")
+
+
+def _setting(value: object) -> str:
+    return "not set" if value is None else text.setting(value)

@@ -9,7 +9,7 @@ from pathlib import Path
 from markupsafe import Markup
 
 from orchestrator import files
-from orchestrator.reports import html, markdown, text, wording
+from orchestrator.reports import blocks, html, markdown, text
 from orchestrator.reports.terminal import Screen
 
 _TONES = {"concluded": "passed", "found": "passed", "no_regression": "passed", "running": "", "planned": ""}
@@ -66,14 +66,14 @@ class Document:
         if folder:
             screen.line(str(folder / "report.html"), f"{'Report':<15}")
         if self.simulated:
-            screen.prose(wording.SIMULATED, " " * 15, dim=True)
+            screen.prose(blocks.SIMULATED, " " * 15, dim=True)
         screen.prose(self.headline, f"{self.word.upper():<15}", tone=self.tone)
 
     def _markdown(self) -> Iterator[str]:
         yield f"## {text.capital(self.word)}{' (simulated)' * self.simulated}"
         yield f"{markdown.code(self.subject)}: {markdown.escape(self.headline)}"
         if self.simulated:
-            yield f"> {wording.SIMULATED}"
+            yield f"> {blocks.SIMULATED}"
         for section in self.answer_first:
             yield f"### {section.title}"
             facts = (f"{name}: {value}" for name, value in section.facts.items() if value)

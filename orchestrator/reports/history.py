@@ -1,134 +1,179 @@
-"""The answers of the `history` commands, as lines for people. The rows are those that --json prints."""
+"""The answers of the `history` commands as documents. The rows are those that --json prints."""
 
 from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from orchestrator.reports import text
+from orchestrator.reports.blocks import Block, Code, Command, Document, Paragraph, Section, Table, Text
+from orchestrator.reports.render import terminal
 
 Row = Mapping[str, Any]
 
+RECENT_PULL_REQUESTS = 5  # that are named for a cause that recurs
 
-def status(rows: Iterable[Row]) -> Iterator[str]:
-    series, still_open = set(), 0
+
+def status_document(rows: Iterable[Row]) -> Document:
+    """Each series with its baseline, its accepted levels and its open regression."""
+    rows = list(rows)
+    series = len({row["series"] for row in rows})
+    still_open = sum(1 for row in rows if row["regression"])
+    total = Paragraph(f"{series} series, {text.count(still_open, 'open regression')}")
+    return Document([*(_series(row, _status(row)) for row in rows), total])
+
+
+def _status(row: Row) -> list[Block]:
+    content: list[Block] = [Paragraph(_baseline(row))]
+    for one in row["accepted"]:
+        content.append(Paragraph(f"accepted on {_date(one['time'])} by {one['author']}: {one['reason']}"))
+    if row["regression"]:
+        content += _step({**row, **row["regression"]}, "OPEN REGRESSION")
+    return content
+
+
+def _baseline(row: Row) -> str:
+    if row["baseline"] is None:
+        return f"no baseline: no valid run was made with --branch {row['branch']}"
+    least = row["detectable_pct"]
+    sight = "too few to gate" if least is None else f"smallest visible loss {least:.1f}%"
+    return (
+        f"{text.count(row['runs'], 'run')}, latest {_figure(row, 'latest')}, "
+        f"baseline {_figure(row, 'baseline')}, noise {row['noise_pct']:.1f}%, {sight}"
+    )
+
+
+def changes_document(rows: Iterable[Row]) -> Document:
+    """Each series' steps, with the commands that bisect them."""
+    rows = list(rows)
+    content: list[Block] = [
+        _series(steps[0], [block for step in steps for block in _step(step, step["direction"])])
+        for steps in _by_track(rows)
+    ]
+    total = text.count(len(rows), "step")
+    if not rows:
+        total += ". Only runs made with --branch count, and it takes four."
+    return Document([*content, Paragraph(total)])
+
+
+def _step(row: Row, word: str) -> list[Block]:
+    levels = f"{_figure(row, 'before')} -> {_figure(row, 'after')} ({row['change_pct']:+.1f}%)"
+    runs = "one run so far" if row["runs"] == 1 else f"{row['runs']} runs"
+    told = Paragraph(f"{word} on {_date(row['time'])}: {levels}, {runs}")
+    if row["bisect"]:
+        return [told, Command(row["bisect"])]
+    if row["good"] and row["good"] == row["bad"]:
+        return [
+            told,
+            Paragraph(f"both sides ran commit {_short(row['bad'])}, so look at the image or the cluster"),
+        ]
+    return [told, Paragraph("the runs name no commits to bisect")]
+
+
+def accepted_document(rows: Iterable[Row]) -> Document:
+    """The baselines that `history accept` has moved."""
+    content = []
     for row in rows:
-        series.add(row["series"])
-        still_open += bool(row["regression"])
-        yield from _title(row)
-        if row["baseline"] is None:
-            yield f"  no baseline: no valid run was made with --branch {row['branch']}"
-        else:
-            least = row["detectable_pct"]
-            sight = "too few to gate" if least is None else f"smallest visible loss {least:.1f}%"
-            yield (
-                f"  {text.count(row['runs'], 'run')}, latest {_figure(row, 'latest')}, "
-                f"baseline {_figure(row, 'baseline')}, noise {row['noise_pct']:.1f}%, {sight}"
-            )
-        for one in row["accepted"]:
-            yield f"  accepted on {_date(one['time'])} by {one['author']}: {one['reason']}"
-        if row["regression"]:
-            yield from _step({**row, **row["regression"]}, "OPEN REGRESSION")
-        yield ""
-    yield f"{len(series)} series, {text.count(still_open, 'open regression')}"
+        moved = Paragraph(f"the baseline moves from {_figure(row, 'before')} to {_figure(row, 'after')}")
+        content.append(_series(row, [moved]))
+    return Document(content)
 
 
-def changes(rows: Iterable[Row]) -> Iterator[str]:
-    found = 0
-    for steps in _by_track(rows):
-        found += len(steps)
-        yield from _title(steps[0])
-        for step in steps:
-            yield from _step(step, step["direction"])
-        yield ""
-    yield text.count(found, "step") + ". Only runs made with --branch count, and it takes four." * (not found)
+def backtest_document(rows: Iterable[Row]) -> Document:
+    """Each series' tally of decisions, and its stretches of regressed runs."""
+    rows = list(rows)
+    content = [
+        _series(points[0], [Paragraph(_tally(points)), *_regressed_stretches(points)])
+        for points in _by_track(rows)
+    ]
+    return Document([*content, Paragraph(f"In all: {_tally(rows) or 'no valid record'}")])
 
 
-def accepted(rows: Iterable[Row]) -> Iterator[str]:
-    for row in rows:
-        yield from _title(row)
-        yield f"  the baseline moves from {_figure(row, 'before')} to {_figure(row, 'after')}"
+def _regressed_stretches(points: Sequence[Row]) -> Iterator[Paragraph]:
+    for decision, stretch in itertools.groupby(points, key=lambda point: point["decision"]):
+        if decision != "regressed":
+            continue
+        first, *more = stretch
+        told = f"regressed: {_date(first['time'])} {_short(first['commit'])}"
+        if first["pull_request"]:
+            told += f" (pull request {first['pull_request']})"
+        told += f" at {_figure(first, 'value')} ({first['change_pct']:+.1f}%)"
+        if more:
+            told += f", and the next {len(more)}"
+        elif first["marginal"]:
+            told += ", marginal"
+        yield Paragraph(told)
 
 
-def backtest(rows: Iterable[Row]) -> Iterator[str]:
-    """Each series' tally, and its stretches of regressed runs."""
-    total: Counter[str] = Counter()
-    for points in _by_track(rows):
-        decisions = Counter(point["decision"] for point in points)
-        total.update(decisions)
-        yield from _title(points[0])
-        yield f"  {_tally(decisions)}"
-        for decision, group in itertools.groupby(points, key=lambda point: point["decision"]):
-            first, *more = group
-            if decision == "regressed":
-                whose = f" (pull request {first['pull_request']})" if first["pull_request"] else ""
-                tail = f", and the next {len(more)}" if more else ", marginal" * first["marginal"]
-                value = f"{_figure(first, 'value')} ({first['change_pct']:+.1f}%)"
-                yield f"  regressed: {_date(first['time'])} {_short(first['commit'])}{whose} at {value}{tail}"
-        yield ""
-    yield f"In all: {_tally(total) or 'no valid record'}"
+def _tally(points: Iterable[Row]) -> str:
+    decisions = Counter(point["decision"] for point in points)
+    return ", ".join(f"{count} {decision}" for decision, count in decisions.most_common())
 
 
-def usage(summary: Row) -> Iterator[str]:
-    kind, other = ("simulated ", "real") if summary["simulated"] else ("", "simulated")
-    yield f"{summary['gpu_hours']:,.2f} {kind}GPU-hours in {text.count(summary['attempts'], 'attempt')}"
-    for row in summary["outcomes"]:
-        yield _share(row, summary, row["outcome"])
-    if summary["causes"]:
-        yield from ("", "Censored, by cause")
-    for row in summary["causes"]:
-        name = ": ".join(filter(None, (row["code"] or "unknown", row["signature"])))
-        yield _share(row, summary, f"{name} ({row['blame']})" if row["blame"] else name)
-        if row["recurs"]:
-            requests = row["pull_requests"]
-            yield f"{'':38}recurs in {len(requests)} pull requests, lately {', '.join(requests[-5:])}"
+def usage_document(summary: Row) -> Document:
+    """Where the GPU-hours went: by outcome, and for censored attempts by cause."""
+    hours = "simulated GPU-hours" if summary["simulated"] else "GPU-hours"
+    columns = [text.capital(hours), "Share", "Attempts"]
+    outcomes = [[*_share(row, summary), row["outcome"]] for row in summary["outcomes"]]
+    causes = [[*_share(row, summary), _cause(row)] for row in summary["causes"]]
+    content: list[Block] = [
+        Paragraph(f"{summary['gpu_hours']:,.2f} {hours} in {text.count(summary['attempts'], 'attempt')}"),
+        Section("By outcome", [Table([*columns, "Outcome"], outcomes, numeric=columns)]),
+        Section("Censored, by cause", [Table([*columns, "Cause"], causes, numeric=columns)]),
+    ]
     if left_out := summary["attempts_left_out"]:
-        how = "without" if summary["simulated"] else "with"
-        yield ""
-        yield f"Not counted: {text.count(left_out, f'{other} attempt')}, shown {how} --simulate."
+        if summary["simulated"]:
+            told = f"{text.count(left_out, 'real attempt')}, shown without --simulate"
+        else:
+            told = f"{text.count(left_out, 'simulated attempt')}, shown with --simulate"
+        content.append(Paragraph(f"Not counted: {told}."))
+    return Document(content)
 
 
-def _share(row: Row, summary: Row, name: str) -> str:
+def _share(row: Row, summary: Row) -> list[Text]:
     share = row["gpu_hours"] / (summary["gpu_hours"] or 1)
-    return f"{row['gpu_hours']:12,.2f} h {share:5.0%}  {text.count(row['attempts'], 'attempt'):>14}  {name}"
+    return [f"{row['gpu_hours']:,.2f}", f"{share:.0%}", str(row["attempts"])]
+
+
+def _cause(row: Row) -> str:
+    told: str = row["code"] or "unknown"
+    if row["signature"]:
+        told += f": {row['signature']}"
+    if row["blame"]:
+        told += f" ({row['blame']})"
+    if row["recurs"]:
+        requests = row["pull_requests"]
+        told += (
+            f", recurs in {len(requests)} pull requests, lately {', '.join(requests[-RECENT_PULL_REQUESTS:])}"
+        )
+    return told
 
 
 def _by_track(rows: Iterable[Row]) -> Iterator[list[Row]]:
+    """The rows of each metric of each series on each branch."""
     for _, group in itertools.groupby(rows, key=lambda row: (row["series"], row["branch"], row["metric"])):
         yield list(group)
 
 
-def _title(row: Row) -> list[str]:
-    facts = (
-        row["metric"],
-        row["concurrency"] and f"concurrency {row['concurrency']}",
-        row["cluster"] and f"on {row['cluster']}",
-        f"branch {row['branch']}",
-        row["simulated"] and "SIMULATED",
-    )
-    return [f"{row['id']}  {row['case']}", f"  {', '.join(filter(None, facts))}"]
-
-
-def _step(row: Row, word: str) -> Iterator[str]:
-    levels = f"{_figure(row, 'before')} -> {_figure(row, 'after')} ({row['change_pct']:+.1f}%)"
-    runs = "one run so far" if row["runs"] == 1 else f"{row['runs']} runs"
-    yield f"  {word} on {_date(row['time'])}: {levels}, {runs}"
-    if row["bisect"]:
-        yield from f"    {row['bisect']}".split("\n")
-    elif row["good"] and row["good"] == row["bad"]:
-        yield f"    both sides ran commit {_short(row['bad'])}, so look at the image or the cluster"
-    else:
-        yield "    the runs name no commits to bisect"
+def _series(row: Row, content: Sequence[Block]) -> Section:
+    """`content` under the name of the row's series, and what else tells it from others."""
+    facts = [row["metric"]]
+    if row.get("load"):
+        facts.append(row["load"])
+    elif row["concurrency"]:
+        facts.append(f"concurrency {row['concurrency']}")
+    if row["cluster"]:
+        facts.append(f"on {row['cluster']}")
+    facts.append(f"branch {row['branch']}")
+    if row["simulated"]:
+        facts.append("SIMULATED")
+    return Section(Code(f"{row['id']}  {row['case']}"), [Paragraph(", ".join(facts), quiet=True), *content])
 
 
 def _figure(row: Row, name: str) -> str:
     return text.quantity(row["metric"], row[name])
-
-
-def _tally(decisions: Counter[str]) -> str:
-    return ", ".join(f"{count} {decision}" for decision, count in decisions.most_common())
 
 
 def _short(commit: str | None) -> str:
@@ -137,3 +182,24 @@ def _short(commit: str | None) -> str:
 
 def _date(time: float) -> str:
     return text.moment(time, "%Y-%m-%d")
+
+
+# OLD
+def status(rows: Iterable[Row]) -> Iterator[str]:
+    yield from terminal.render(status_document(rows)).split("\n")
+
+
+def changes(rows: Iterable[Row]) -> Iterator[str]:
+    yield from terminal.render(changes_document(rows)).split("\n")
+
+
+def accepted(rows: Iterable[Row]) -> Iterator[str]:
+    yield from terminal.render(accepted_document(rows)).split("\n")
+
+
+def backtest(rows: Iterable[Row]) -> Iterator[str]:
+    yield from terminal.render(backtest_document(rows)).split("\n")
+
+
+def usage(summary: Row) -> Iterator[str]:
+    yield from terminal.render(usage_document(summary)).split("\n")

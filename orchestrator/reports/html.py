@@ -10,22 +10,16 @@ import jinja2
 from markupsafe import Markup
 
 from orchestrator import files
-from orchestrator.model.result import RunResult
-from orchestrator.reports import charts, text, wording
+from orchestrator.reports import text
 
 TEMPLATES = Path(__file__).with_name("templates")
 STYLESHEET = "report.css"
 IN_FULL = 25  # stages, worst first, that get charts, placement and every figure
 
 
-def run_page(result: RunResult) -> str:
-    stages = wording.by_severity(result.stages)
-    return render("run.html", result=result, stages=stages, in_full=IN_FULL)
-
-
 def render(template: str, **values: object) -> str:
     """Values are escaped unless they are Markup."""
-    return _environment().get_template(template).render(values, wording=wording, charts=charts, text=text)
+    return _environment().get_template(template).render(values, text=text)
 
 
 def write_page(path: Path, html: str) -> None:

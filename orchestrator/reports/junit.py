@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from orchestrator.model.result import Measurement, Reason, RunResult, StageResult
-from orchestrator.reports import text, wording
+from orchestrator.model.result import Measurement, RunResult, StageResult
+from orchestrator.reports import figures, stage_blocks, text, wording
+from orchestrator.reports.blocks import SIMULATED, Block, Bullets, Command, Document, Facts, Paragraph
+from orchestrator.reports.render import terminal
+
+FURTHER_CAUSES = 9
+_TAG_OF_OUTCOME = {"censored": "error", "regressed": "failure"}
 
 
 def junit(result: RunResult) -> str:
+    """The text of junit.xml."""
     root = Element("testsuites", name="stagectl")
-    root.extend(map(_suite, result.stages))
+    root.extend([_suite(stage) for stage in result.stages])
     root.attrib |= _counts(root)
     indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'
@@ -32,9 +39,9 @@ def _suite(stage: StageResult) -> Element:
             SubElement(properties, "property", name=name, value=text.clean(value))
     suite.extend(list(_tests(stage)))
     # Whatever its cases say, a stage that did not pass must not look as if it had.
-    tag = {"censored": "error", "regressed": "failure"}.get(stage.outcome)
+    tag = _TAG_OF_OUTCOME.get(stage.outcome)
     if suite.find("testcase") is None or (tag and suite.find(f"testcase/{tag}") is None):
-        suite.append(_whole_stage(stage))
+        suite.append(_test_of_stage(stage))
     held = sum(span.end - span.start for span in stage.timeline if span.phase != "queue")
     skipped = len(suite.findall("testcase/skipped"))
     suite.attrib |= _counts(suite) | {"skipped": str(skipped), "time": f"{max(held, 0):.3f}"}
@@ -42,91 +49,92 @@ def _suite(stage: StageResult) -> Element:
 
 
 def _tests(stage: StageResult) -> Iterator[Element]:
+    """A test for each measurement, and one for each censored case that no measurement shows to be so."""
     if stage.outcome == "skipped":
         return
-    loads = Counter(measurement.case for measurement in stage.measurements)
+    measured = Counter(measurement.case for measurement in stage.measurements)
+    # The planned loads count too, so that a test keeps its name when the loads after it are not reached.
+    planned = Counter({case.selector: len(case.fingerprints) for case in stage.cases})
+    loads = measured | planned
     for measurement in stage.measurements:
-        suffix = f" (concurrency {measurement.concurrency})" * (loads[measurement.case] > 1)
-        yield _measured(stage, measurement, measurement.case + suffix)
-    shown = {m.case for m in stage.measurements if not m.valid}
+        name = measurement.case
+        if loads[measurement.case] > 1:
+            name += f" ({measurement.load})"
+        yield _test_of_measurement(stage, measurement, name)
+    shown_as_censored = {measurement.case for measurement in stage.measurements if not measurement.valid}
     for case in stage.cases:
-        if not case.valid and case.selector not in shown:
-            test = _test(stage, case.selector + " (validity)" * bool(loads[case.selector]), case.selector)
-            yield _censor(test, stage, case.selector)
+        if not case.valid and case.selector not in shown_as_censored:
+            name = f"{case.selector} (validity)" if measured[case.selector] else case.selector
+            test = _test(stage, name, case.selector)
+            test.insert(0, _censored(stage, case.selector))
+            yield test
 
 
-def _measured(stage: StageResult, measurement: Measurement, name: str) -> Element:
-    figures = wording.worst_first([measurement])
-    lines = [line for figure in figures for line in (str(figure), *figure.remarks)] + [
-        wording.load(measurement)
-    ]
-    test = _test(stage, name, measurement.case, lines)
-    if 0 <= (took := measurement.metrics.get("duration_s", -1)) < float("inf"):
-        test.set("time", f"{took:.3f}")
+def _test_of_measurement(stage: StageResult, measurement: Measurement, name: str) -> Element:
+    told = [stage_blocks.measured(measurement)]
+    test = _test(stage, name, measurement.case, told)
+    seconds = measurement.metrics.get("duration_s", math.nan)
+    if 0 <= seconds < math.inf:
+        test.set("time", f"{seconds:.3f}")
+    worst = next(iter(figures.worst_first([measurement])), None)
     if not measurement.valid:
-        return _censor(test, stage, measurement.case)
-    if figures and figures[0].decision == "regressed":
-        return _mark(test, stage, "failure", "regressed", str(figures[0]), lines)
-    if figures and figures[0].decision == "not gated":
-        return _mark(test, stage, "error", "history_unavailable", str(figures[0]), lines)
+        test.insert(0, _censored(stage, measurement.case))
+    elif worst and worst.decision == "regressed":
+        test.insert(0, _outcome(stage, "failure", "regressed", str(worst), told))
+    elif worst and worst.decision == "not gated":
+        test.insert(0, _outcome(stage, "error", "history_unavailable", str(worst), told))
     return test
 
 
-def _whole_stage(stage: StageResult) -> Element:
+def _test_of_stage(stage: StageResult) -> Element:
     test = _test(stage, stage.name, None)
     if stage.outcome == "censored":
-        return _censor(test, stage, None)
-    tag = "failure" if stage.outcome == "regressed" else "skipped"
-    return _mark(test, stage, tag, stage.outcome, wording.headline(stage), [])
+        test.insert(0, _censored(stage, None))
+    else:
+        tag = _TAG_OF_OUTCOME.get(stage.outcome, "skipped")
+        test.insert(0, _outcome(stage, tag, stage.outcome, wording.headline(stage)))
+    return test
 
 
-def _test(stage: StageResult, name: str, case: str | None, lines: Sequence[str] = ()) -> Element:
+def _test(stage: StageResult, name: str, case: str | None, told: Sequence[Block] = ()) -> Element:
+    """A test case whose output is `told`, the checks of `case`, and the stage's notices."""
     # Jenkins reads what precedes the last dot as a package, and keeps each test's history apart.
     package = "simulated" if stage.simulated else "stagectl"
     test = Element("testcase", classname=text.clean(f"{package}.{stage.name.replace('.', '_')}"))
     test.set("name", text.clean(name))
-    checks = [f"[{c.status}] {c.name}: {text.clip(c.detail)}" for c in stage.checks if c.case in (None, case)]
-    told = [
-        *[wording.SIMULATED] * stage.simulated,
-        *lines,
-        *checks,
-        *wording.notices(stage),
-        *wording.attempts(stage),
+    content = [
+        Paragraph(SIMULATED if stage.simulated else ""),
+        *told,
+        stage_blocks.checklist(stage, (check for check in stage.checks if check.case in (None, case))),
+        Facts({"Note": Bullets(wording.notices(stage)), "Attempts": Bullets(wording.attempts(stage))}),
     ]
-    if told:
-        SubElement(test, "system-out").text = _lines(told)
+    if output := terminal.render(Document(content)):
+        SubElement(test, "system-out").text = output
     return test
 
 
-def _censor(test: Element, stage: StageResult, case: str | None) -> Element:
+def _censored(stage: StageResult, case: str | None) -> Element:
+    """The <error> of a censored case, or of the whole stage."""
     reasons = [reason for reason in stage.reasons if reason.case in (None, case)] or stage.reasons
     if not reasons:
-        return _mark(test, stage, "error", "censored", "censored", [])
-    lines = [*_root_cause(reasons[0]), *(f"Also: {wording.cause(reason)}" for reason in reasons[1:10])]
-    lines += [
-        wording.projection(stage, c.projection) for c in stage.cases if c.projection and c.selector == case
+        return _outcome(stage, "error", "censored", "censored")
+    root, *further = reasons
+    paces = [
+        wording.projection(stage, one.projection)
+        for one in stage.cases
+        if one.projection and one.selector == case
     ]
-    return _mark(test, stage, "error", reasons[0].code, f"censored, {wording.cause(reasons[0])}", lines)
+    told = [
+        *stage_blocks.cause(stage, root, with_message=True),
+        Facts({"Also": stage_blocks.further_causes(stage, further, FURTHER_CAUSES), "Pace": Bullets(paces)}),
+    ]
+    return _outcome(stage, "error", root.code, f"censored, {wording.cause(root)}", told)
 
 
-def _root_cause(reason: Reason) -> list[str]:
-    facts = {
-        "Cause": wording.cause(reason),
-        "At fault": wording.blame(reason),
-        "Next": reason.advice,
-        "Where": wording.where(reason),
-        "Log": reason.log and text.place(reason.log, reason.line),
-    }
-    lines = [f"{word}: {fact}" for word, fact in facts.items() if fact]
-    return lines + [f"  | {line}" for line in wording.excerpt(reason)]
-
-
-def _mark(test: Element, stage: StageResult, tag: str, kind: str, message: str, lines: list[str]) -> Element:
-    mark = Element(tag, type=text.clean(kind), message=text.clean("(simulated) " * stage.simulated + message))
-    mark.text = _lines([*lines, *(f"Repeat: {stage.repeat}".split("\n") if stage.repeat else [])])
-    test.insert(0, mark)
-    return test
-
-
-def _lines(lines: Iterable[str]) -> str:
-    return "\n".join(map(text.clean, lines))
+def _outcome(stage: StageResult, tag: str, kind: str, message: str, told: Sequence[Block] = ()) -> Element:
+    """A <failure>, <error> or <skipped>."""
+    if stage.simulated:
+        message = f"(simulated) {message}"
+    element = Element(tag, type=text.clean(kind), message=text.clean(message))
+    element.text = terminal.render(Document([*told, Facts({"Repeat": Command(stage.repeat or "")})]))
+    return element

@@ -8,38 +8,63 @@ import math
 from collections.abc import Iterator
 
 from orchestrator.model import formats
-from orchestrator.model.result import RunResult, StageResult
-from orchestrator.reports import text, wording
+from orchestrator.model.result import Measurement, RunResult, StageResult
+from orchestrator.reports import figures, text
 
+# A new column goes at the end, since a script may count them.
 COLUMNS = (
-    *("stage", "case", "concurrency", "metric", "value", "unit", "valid", "simulated"),
-    *("decision", "reference", "change_pct", "outcome", "version"),
+    "stage",
+    "case",
+    "concurrency",
+    "metric",
+    "value",
+    "unit",
+    "valid",
+    "simulated",
+    "decision",
+    "reference",
+    "change_pct",
+    "outcome",
+    "version",
+    "load",
 )
 
 
 def metrics_csv(result: RunResult) -> str:
+    """The text of metrics.csv."""
     out = io.StringIO()
-    writer = csv.writer(out, lineterminator="\n")
-    writer.writerow(COLUMNS)
+    writer = csv.DictWriter(out, COLUMNS, lineterminator="\n")
+    writer.writeheader()
     for stage in result.stages:
-        writer.writerows(_rows(stage))
+        for measurement in stage.measurements:
+            writer.writerows(_rows(stage, measurement))
     return out.getvalue()
 
 
-def _rows(stage: StageResult) -> Iterator[tuple[object, ...]]:
-    for measurement in stage.measurements:
-        load = (_text(stage.name), _text(measurement.case), measurement.concurrency)
-        flags = (str(measurement.valid).lower(), str(stage.simulated).lower())
-        gates = {f.key: f.gate for f in reversed(wording.worst_first([measurement]))}
-        for key, value in measurement.metrics.items():
-            gate = gates.get(key)
-            judged = (gate.decision, _number(gate.reference), _number(gate.change_pct)) if gate else ("",) * 3
-            figure = (_text(key), _number(value), text.metric(key).unit)
-            yield (*load, *figure, *flags, *judged, stage.outcome, formats.METRICS_CSV.version)
+def _rows(stage: StageResult, measurement: Measurement) -> Iterator[dict[str, object]]:
+    common = {
+        "stage": _text(stage.name),
+        "case": _text(measurement.case),
+        "load": _text(measurement.load),
+        "concurrency": measurement.concurrency,
+        "valid": str(measurement.valid).lower(),
+        "simulated": str(stage.simulated).lower(),
+        "outcome": stage.outcome,
+        "version": formats.METRICS_CSV.version,
+    }
+    # Where a metric has several gates, the worst comes last and stays.
+    gates = {figure.key: figure.gate for figure in reversed(figures.worst_first([measurement]))}
+    for key, value in measurement.metrics.items():
+        row = {**common, "metric": _text(key), "value": _number(value), "unit": text.metric(key).unit}
+        if gate := gates.get(key):
+            row["decision"] = gate.decision
+            row["reference"] = _number(gate.reference)
+            row["change_pct"] = _number(gate.change_pct)
+        yield row
 
 
 def _text(value: str) -> str:
-    """A spreadsheet would take these first characters for the start of a formula."""
+    """A cell that stays text: a spreadsheet would take these first characters for the start of a formula."""
     cell = text.clean(value)
     return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 

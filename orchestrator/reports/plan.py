@@ -1,77 +1,126 @@
-"""A plan as text for people."""
+"""Plans as a document: what `run` would submit and execute."""
 
 from __future__ import annotations
 
 import re
 import shlex
-import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
-from orchestrator.model.plan import CasePlan, Plan, Step
+from orchestrator.model.plan import CasePlan, LoadPlan, Plan, Step
+from orchestrator.model.stage import Gate, Rule
 from orchestrator.planning.steps import as_arguments
+from orchestrator.reports import text
+from orchestrator.reports.blocks import (
+    Block,
+    Bullets,
+    Code,
+    Command,
+    Document,
+    Excerpt,
+    Facts,
+    Paragraph,
+    Section,
+    Text,
+)
+from orchestrator.reports.render import terminal
+
+_NEEDS_NO_QUOTES = re.compile(r"(?:[\w@%+=:,./#-]|\$\{\w+\.[\w.-]+\})+")
+
+
+def document(plans: Sequence[Plan]) -> Document:
+    """A section for each stage, and what they cost together at most."""
+    cost = sum(plan.gpu_hours for plan in plans if not plan.waived)
+    total = Paragraph(f"{text.count(len(plans), 'stage')}, at most {cost:g} GPU-hours")
+    return Document([*map(_plan, plans), total])
 
 
 def describe(plans: Sequence[Plan]) -> str:
-    lines = [line for plan in plans for line in (*_plan(plan), "")]
-    cost = sum(plan.gpu_hours for plan in plans if not plan.waived)
-    return "\n".join([*lines, f"{len(plans)} stage{'s' * (len(plans) > 1)}, at most {cost:g} GPU-hours"])
+    return terminal.render(document(plans))
 
 
-def _plan(plan: Plan) -> Iterator[str]:
-    workers = ", ".join(f"{count} {role.upper()}" for role, count in plan.workers.items() if count)
-    yield plan.name + " (simulated)" * plan.simulated
-    yield f"  cluster   {plan.cluster}"
-    yield f"  size      {plan.nodes} nodes, {plan.tasks} tasks, {plan.gpus_per_node} GPUs a node"
-    yield f"  workers   {workers}"
-    yield f"  cost      at most {plan.gpu_hours:g} GPU-hours"
-    if plan.sbatch:
-        yield f"  sbatch    {_line(as_arguments(plan.sbatch))}"
-    if plan.waived:
-        yield f"  waived    {plan.waived}"
-    yield from (f"  refused   {setting}" for setting in plan.unsupported)
-    yield from (f"  note      {notice}" for notice in plan.notices)
-    for case in plan.cases:
-        yield from ("", f"  case {case.selector}", *(f"    {line}".rstrip() for line in _case(case)))
-
-
-def _case(case: CasePlan) -> Iterator[str]:
-    if case.image_file:
-        yield f"image     {case.image} is imported once, to {case.image_file}"
-    if case.build:
-        yield f"build     before any GPU is held, in {case.build.folder}"
-        yield from (f"          {_line(step.program.command)}" for step in case.build.job.cases[0].setup[:1])
-    yield from (f"needs     the {item.what} {item.path}" for item in case.inputs)
-    yield from (
-        f"load      {load.requests} requests at concurrency {load.concurrency}" for load in case.loads
+def _plan(plan: Plan) -> Section:
+    size = (
+        text.count(plan.nodes, "node"),
+        text.count(plan.tasks, "task"),
+        text.count(plan.gpus_per_node, "GPU"),
     )
-    yield f"stall     {f'{case.stall:g} s without progress is a deadlock' if case.stall else 'off'}"
-    for rule in case.evidence:
-        ranks = rule.ranks if isinstance(rule.ranks, str) else ", ".join(map(str, rule.ranks))
-        yield f"evidence  {rule.name}: {rule.role} ranks {ranks}, during {rule.during}: {rule.log}"
-    for gate in case.gates:
-        tolerance = "" if gate.tolerance is None else f", tolerance {gate.tolerance * 100:g}%"
-        yield f"gate      {gate.metric} against {gate.reference or 'history'}{tolerance}"
-    for step in case.steps:
-        yield from ("", *_step(step))
-    for name, text in {n: t for step in case.steps for n, t in step.program.files.items()}.items():
-        yield from ("", f"file {name}", *textwrap.indent(text, "  ").splitlines())
+    facts = Facts(
+        {
+            "cluster": plan.cluster,
+            "size": f"{', '.join(size)} a node",
+            "workers": ", ".join(f"{count} {role.upper()}" for role, count in plan.workers.items() if count),
+            "cost": f"at most {plan.gpu_hours:g} GPU-hours",
+            "sbatch": _command(as_arguments(plan.sbatch)),
+            "waived": plan.waived,
+            "refused": Bullets(plan.unsupported),
+            "note": Bullets(plan.notices),
+        }
+    )
+    return Section(Code(text.marked(plan.name, plan.simulated)), [facts, *map(_case, plan.cases)])
 
 
-def _step(step: Step) -> Iterator[str]:
+def _case(case: CasePlan) -> Section:
+    facts: dict[str, Text | Bullets | Command] = {}
+    if case.image_file:
+        facts["image"] = (Code(str(case.image)), " is imported once, to ", Code(case.image_file))
+    if case.build:
+        facts["build"] = ("before any GPU is held, in ", Code(case.build.folder))
+        if setup := case.build.job.cases[0].setup:
+            facts["with"] = _command(setup[0].program.command)
+    facts |= {
+        "needs": Bullets([(f"the {item.what} ", Code(item.path)) for item in case.inputs]),
+        "load": Bullets([_load(load) for load in case.loads]),
+        "stall": f"{case.stall:g} s without progress is a deadlock" if case.stall else "off",
+        "evidence": Bullets([_rule(rule) for rule in case.evidence]),
+        "gate": Bullets([_gate(gate) for gate in case.gates]),
+    }
+    content: list[Block] = [Facts(facts), *map(_step, case.steps)]
+    files = {name: body for step in case.steps for name, body in step.program.files.items()}
+    for name, body in files.items():
+        content.append(Section(("file ", Code(name)), [Excerpt(body.splitlines(), is_log=False)]))
+    return Section(("case ", Code(case.selector)), content)
+
+
+def _load(load: LoadPlan) -> str:
+    told = f"{text.count(load.requests, 'request')} at concurrency {load.concurrency}"
+    return told if load.name == f"concurrency {load.concurrency}" else f"{load.name}: {told}"
+
+
+def _rule(rule: Rule) -> Text:
+    ranks = rule.ranks if isinstance(rule.ranks, str) else ", ".join(map(str, rule.ranks))
+    return (f"{rule.name}: {rule.role} ranks {ranks}, during {rule.during}: ", Code(rule.log))
+
+
+def _gate(gate: Gate) -> str:
+    told = f"{gate.metric} against {gate.reference or 'history'}"
+    if gate.tolerance is not None:
+        told += f", tolerance {gate.tolerance * 100:g}%"
+    if gate.load:
+        told += f", for load {gate.load}"
+    return told
+
+
+def _step(step: Step) -> Section:
     program = step.program
-    nodes = f"node{'s' * (len(step.nodes) > 1)} {', '.join(map(str, step.nodes))}"
-    gpus = f", GPUs {','.join(map(str, step.gpus))}" if step.gpus else ""
-    yield f"step {step.name}: {step.tasks} task{'s' * (step.tasks > 1)} on {nodes}{gpus}"
-    if step.srun:
-        yield f"  srun    {_line(step.srun)}"
-    yield f"  command {_line((*program.launcher, *program.command))}"
-    yield from (f"  rank {rank:<2} {_line(command)}" for rank, command in enumerate(program.rank_commands, 1))
-    if program.unset:
-        yield f"  unset   {' '.join(program.unset)}"
-    yield f"  env     {' '.join(f'{name}={_line([value])}' for name, value in program.env.items())}"
+    nodes = f"{text.plural(len(step.nodes), 'node')} {', '.join(map(str, step.nodes))}"
+    title = f"step {step.name}: {text.count(step.tasks, 'task')} on {nodes}"
+    if step.gpus:
+        title += f", GPUs {','.join(map(str, step.gpus))}"
+    facts = {
+        "srun": _command(step.srun),
+        "within": _command(step.prefix),
+        "command": _command((*program.launcher, *program.command)),
+        **{f"rank {rank}": _command(command) for rank, command in enumerate(program.rank_commands, 1)},
+        "unset": Command(" ".join(program.unset)),
+        "env": Command(" ".join(f"{name}={_quoted(value)}" for name, value in program.env.items())),
+    }
+    return Section(title, [Facts(facts)])
 
 
-def _line(words: Iterable[str]) -> str:
-    """Quoted for a shell, except that a placeholder alone is no cause for quotes."""
-    plain = re.compile(r"(?:[\w@%+=:,./#-]|\$\{\w+\.[\w.-]+\})+")
-    return " ".join(word if plain.fullmatch(word) else shlex.quote(word) for word in words)
+def _command(words: Iterable[str]) -> Command:
+    return Command(" ".join(map(_quoted, words)))
+
+
+def _quoted(word: str) -> str:
+    """Quote a word for a shell, except that a placeholder alone is no cause for quotes."""
+    return word if _NEEDS_NO_QUOTES.fullmatch(word) else shlex.quote(word)

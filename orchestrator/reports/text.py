@@ -1,4 +1,4 @@
-"""Figures and foreign text, made fit to show in any format."""
+"""Numbers and foreign text, made fit to show in any format."""
 
 from __future__ import annotations
 
@@ -12,60 +12,83 @@ from typing import Any
 from orchestrator.model.metrics import METRICS, Metric
 
 LINE = 400  # characters of a log line that are shown
-_ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)|[()][0-9A-B])")
+_ELLIPSIS = " ... "
+_TERMINAL_CODES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)|[()][0-9A-B])")
 _BREAKS = re.compile("\r\n|[\r\n\t\v\f\x85\u2028\u2029]")
 # Controls, marks that reorder text, and what XML forbids.
 _UNFIT = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 def clean(value: object) -> str:
-    """One line, with nothing in it that a terminal would obey or an XML parser refuse."""
-    text = str(value)
-    return text if text.isprintable() else _UNFIT.sub("\ufffd", _BREAKS.sub(" ", _ESCAPES.sub("", text)))
+    """The value as one line, with nothing in it that a terminal would obey or an XML parser refuse."""
+    line = str(value)
+    if line.isprintable():
+        return line
+    line = _TERMINAL_CODES.sub("", line)
+    line = _BREAKS.sub(" ", line)
+    return _UNFIT.sub("\ufffd", line)
 
 
 def clip(value: object, width: int = LINE) -> str:
     """A clean line that loses its middle if need be: a log line's end tells as much as its start."""
-    text = clean(value).rstrip()
-    tail = (width - 5) // 3
-    return text if len(text) <= width else f"{text[: width - 5 - tail]} ... {text[len(text) - tail :]}"
+    line = clean(value).rstrip()
+    if len(line) <= width:
+        return line
+    kept = width - len(_ELLIPSIS)
+    tail = kept // 3
+    return line[: kept - tail] + _ELLIPSIS + line[len(line) - tail :]
 
 
 def number(value: float | None) -> str:
+    """A figure with two decimals, or three digits if it is less than 1."""
     if value is None or not math.isfinite(value):
         return "n/a"
     return f"{value:.3g}" if abs(value) < 1 else f"{value:.2f}".removesuffix(".00")
 
 
 def percent(value: float | None) -> str:
-    return "n/a" if value is None or not math.isfinite(value) else f"{round(value, 2) + 0.0:+.2f}%"
+    """A change, with its sign."""
+    if value is None or not math.isfinite(value):
+        return "n/a"
+    return f"{round(value, 2) + 0.0:+.2f}%"  # adding 0.0 turns -0.0 into 0.0
 
 
 def metric(key: str) -> Metric:
-    """Also for a metric that only a newer stagectl knows."""
+    """A metric's label and unit, also for one that only a newer stagectl knows."""
     return METRICS.get(key) or Metric(key, "", True)
 
 
 def quantity(key: str, value: float | None) -> str:
+    """A metric's value with its unit."""
     return number(value) if value is None else f"{number(value)} {metric(key).unit}".rstrip()
 
 
 def duration(seconds: float) -> str:
+    """A length of time in its two largest units, such as "1 h 54 min"."""
     if not math.isfinite(seconds):
         return "n/a"
+    if seconds < 0.01:
+        return "0 s"
     if seconds < 59.5:
-        return f"{seconds:.2g} s" if seconds >= 0.01 else "0 s"
+        return f"{seconds:.2g} s"
     minutes, rest = divmod(round(seconds), 60)
-    parts = ((minutes, "min"), (rest, "s")) if minutes < 60 else ((minutes // 60, "h"), (minutes % 60, "min"))
-    return " ".join(f"{amount} {unit}" for amount, unit in parts if amount)
+    amounts = {"min": minutes, "s": rest} if minutes < 60 else {"h": minutes // 60, "min": minutes % 60}
+    return " ".join(f"{amount} {unit}" for unit, amount in amounts.items() if amount)
 
 
 def moment(seconds: float, form: str = "%Y-%m-%d %H:%M UTC") -> str:
+    """A Unix time in UTC."""
     return time.strftime(form, time.gmtime(seconds)) if 0 <= seconds < 1e11 else "n/a"
 
 
+def plural(amount: int, noun: str) -> str:
+    """The noun in the form that goes with `amount`."""
+    return noun if amount == 1 else f"{noun}s"
+
+
 def count(amount: int, noun: str) -> str:
-    return f"{amount} {noun}{'' if amount == 1 else 's'}"
+    """An amount with its noun, such as "2 stages"."""
+    return f"{amount} {plural(amount, noun)}"
 
 
 def marked(label: str, simulated: bool) -> str:
@@ -78,22 +101,27 @@ def is_web_address(url: str) -> bool:
     return url.startswith(("http://", "https://"))
 
 
-def place(log: str, line: int | None) -> str:
-    return f"{log}:{line}" if line else log
+def place(path: str, line: int | None) -> str:
+    """A file, with its line if that is known."""
+    return f"{path}:{line}" if line else path
 
 
-def capital(text: str) -> str:
-    return text[:1].upper() + text[1:]
+def capital(words: str) -> str:
+    """The words with a capital first letter. Unlike `str.capitalize`, it leaves "TTFT" alone."""
+    return words[:1].upper() + words[1:]
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested settings by their dotted keys."""
     flat: dict[str, Any] = {}
     for key, value in settings.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
     return flat
 
 
 def setting(value: object) -> str:
-    """As JSON, so that the text "1" and the number 1 look different."""
+    """A setting's value as JSON, so that the text "1" and the number 1 look different."""
     return clip(json.dumps(value, ensure_ascii=False, default=str))

@@ -1,149 +1,99 @@
-"""What every format says of a result, in plain sentences. Each format escapes and lays them out."""
+"""What reports say of a result, in plain words and sentences."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
 
 from orchestrator.model.result import (
     Attempt,
     CaseResult,
-    GateResult,
     Measurement,
     Projection,
     Reason,
     RunResult,
     StageResult,
 )
-from orchestrator.reports import text
+from orchestrator.reports import figures, text
+from orchestrator.reports.blocks import Tone
 
 # Worst first. "not gated" is a valid stage whose history could not be reached, which is no pass.
 VERDICTS = ("censored", "regressed", "not gated", "passed", "skipped")
-TROUBLE = VERDICTS[:3]
-SIMULATED = "Simulated: the figures come from the simulator, not from GPUs."
-UNTRUSTED = "censored, so untrusted: it enters no gate or baseline"
-EXCERPT = 20  # lines of a reason that are shown
-
-_DECISIONS = ("regressed", "unavailable", "inconclusive", "no_baseline", "improved", "passed")
-_DECISION_WORDS = {"unavailable": "not gated", "no_baseline": "no baseline"}
+_BY_SEVERITY = ("censored", "regressed", "not gated", "cancelled", "passed", "skipped")
+_TONES: Mapping[str, Tone] = {
+    "passed": "good",
+    "improved": "good",
+    "better": "good",
+    "regressed": "bad",
+    "failed": "bad",
+    "worse": "bad",
+    "censored": "warn",
+    "untrusted": "warn",
+    "not gated": "warn",
+    "inconclusive": "unknown",
+    "unknown": "unknown",
+    "skipped": "skipped",
+}
 _BLAME = {
     "product": "the product (the code under test)",
     "definition": "the definition (the stage or the cluster profile)",
     "infrastructure": "the infrastructure, not the code under test",
     "user": "nobody, it was stopped from outside",
 }
+_RATE_UNITS = {
+    "output_tokens_per_s": "output tok/s",
+    "total_tokens_per_s": "total tok/s",
+    "requests_per_s": "req/s",
+}
 
 
-class Figure(NamedTuple):
-    """One metric of a measurement, with the gate that judged it if there was one."""
-
-    measurement: Measurement
-    key: str
-    gate: GateResult | None
-
-    @property
-    def label(self) -> str:
-        return text.metric(self.key).label
-
-    @property
-    def value(self) -> float | None:
-        return self.measurement.metrics.get(self.key)
-
-    @property
-    def quantity(self) -> str:
-        return text.quantity(self.key, self.value)
-
-    @property
-    def decision(self) -> str:
-        if not self.measurement.valid:
-            return "untrusted"
-        return _DECISION_WORDS.get(self.gate.decision, self.gate.decision) if self.gate else "no gate"
-
-    @property
-    def against(self) -> str:
-        """What the value was held against, or why against nothing."""
-        if not self.measurement.valid:
-            return f"({UNTRUSTED})"
-        if self.gate is None:
-            return "(no gate)"
-        if self.gate.decision == "unavailable":
-            return "(not gated: the history could not be reached)"
-        if self.gate.reference is None:
-            return "(no baseline yet)"
-        basis = "reference" if self.gate.basis == "fixed" else "baseline"
-        doubt = ", inconclusive" * (self.gate.decision == "inconclusive")
-        change = text.percent(self.gate.change_pct)
-        return f"against a {basis} of {text.number(self.gate.reference)} ({change}{doubt})"
-
-    @property
-    def remarks(self) -> list[str]:
-        if self.gate is None:
-            return []
-        side = "least" if text.metric(self.key).higher_is_better else "most"
-        limit, seen = self.gate.limit, self.gate.detectable_pct
-        remarks = (
-            self.gate.note,
-            limit is not None and f"The gate asks for at {side} {text.quantity(self.key, limit)}.",
-            seen is not None
-            and not self.gate.note
-            and f"This history can show a loss of {seen:.1f}% or more.",
-            self.gate.marginal and "One more run should confirm it.",
-        )
-        return [remark for remark in remarks if remark]
-
-    def __str__(self) -> str:
-        return f"{self.label} {self.quantity} {self.against}"
-
-
-def figures(measurement: Measurement) -> list[Figure]:
-    """The gated metrics, or else the one that says most."""
-    if measurement.valid and measurement.gates:
-        return [Figure(measurement, gate.metric, gate) for gate in measurement.gates]
-    keys = sorted(measurement.metrics, key=lambda key: key != "output_tokens_per_s")
-    return [Figure(measurement, key, None) for key in keys[:1]]
-
-
-def stage_figures(stage: StageResult) -> list[Figure]:
-    return [figure for measurement in stage.measurements for figure in figures(measurement)]
-
-
-def worst_first(measurements: Iterable[Measurement]) -> list[Figure]:
-    def rank(figure: Figure) -> tuple[int, float]:
-        if figure.gate is None:
-            return len(_DECISIONS), -(figure.value or 0)  # of an ungated sweep, the peak says most
-        sign = 1 if text.metric(figure.key).higher_is_better else -1
-        return _DECISIONS.index(figure.gate.decision), sign * (figure.gate.change_pct or 0)
-
-    return sorted((figure for m in measurements for figure in figures(m)), key=rank)
+# Verdicts
 
 
 def verdict(stage: StageResult) -> str:
+    """The stage's outcome, as one of `VERDICTS`."""
     gates = (gate for measurement in stage.measurements for gate in measurement.gates)
-    ungated = stage.outcome == "passed" and any(gate.decision == "unavailable" for gate in gates)
-    return "not gated" if ungated else stage.outcome
+    if stage.outcome == "passed" and any(gate.decision == "unavailable" for gate in gates):
+        return "not gated"
+    return stage.outcome
 
 
 def run_verdict(result: RunResult) -> str:
-    ungated = result.outcome == "passed" and any(verdict(stage) == "not gated" for stage in result.stages)
-    return "not gated" if ungated else result.outcome
+    """The run's outcome, as one of `VERDICTS`."""
+    if result.outcome == "passed" and any(verdict(stage) == "not gated" for stage in result.stages):
+        return "not gated"
+    return result.outcome
+
+
+def tone(word: str) -> Tone:
+    """The tone of a verdict, a decision or a check's status."""
+    return _TONES.get(word, "plain")
+
+
+def in_trouble(stage: StageResult) -> bool:
+    """Whether the stage needs someone's attention."""
+    return verdict(stage) not in ("passed", "skipped")
 
 
 def by_severity(stages: Iterable[StageResult], *, reverse: bool = False) -> list[StageResult]:
-    """Worst first, but a stage that was merely cancelled comes after those with something to tell."""
-    return sorted(stages, key=lambda s: 2.5 if _cancelled(s) else VERDICTS.index(verdict(s)), reverse=reverse)
+    """The stages, worst first. One that was merely cancelled comes after those with something to tell."""
+    return sorted(stages, key=_severity, reverse=reverse)
 
 
-def _cancelled(stage: StageResult) -> bool:
-    return bool(stage.reasons) and stage.reasons[0].blame == "user"
+def _severity(stage: StageResult) -> int:
+    if stage.reasons and stage.reasons[0].blame == "user":
+        return _BY_SEVERITY.index("cancelled")
+    return _BY_SEVERITY.index(verdict(stage))
 
 
 def tally(stages: Iterable[StageResult]) -> str:
+    """How many stages got each verdict, such as "1 regressed, 2 passed"."""
     counts = Counter(map(verdict, stages))
     return ", ".join(f"{counts[word]} {word}" for word in VERDICTS if counts[word]) or "no stages"
 
 
 def simulated(result: RunResult) -> bool:
+    """Whether any figure of the run comes from the simulator."""
     return any(stage.simulated for stage in result.stages)
 
 
@@ -153,139 +103,203 @@ def headline(stage: StageResult) -> str:
         return cause(stage.reasons[0])
     if stage.outcome == "skipped":
         return stage.notices[0] if stage.notices else "it was not run"
-    worst = worst_first(stage.measurements)
-    if not worst:
+    ranked = figures.worst_first(stage.measurements)
+    if not ranked:
         return "no figure was measured"
-    figure = worst[0]
-    at = f" at concurrency {figure.measurement.concurrency}" * (len(stage.measurements) > 1)
-    return f"{figure.label} {figure.quantity}{at} {figure.against}"
+    worst = ranked[0]
+    return f"{worst.label} {worst.quantity}{which_load(stage, worst.measurement)} {worst.against}"
 
 
 def standing(stage: StageResult) -> str:
-    """Whose fault it is, where there is trouble but no reason."""
-    return {
-        "regressed": "The measurement is valid, so the only failure is the performance gate.",
-        "not gated": f"The measurement is valid. At fault is {_BLAME['infrastructure']}.",
-    }.get(verdict(stage), "") * (not stage.reasons)
+    """Whose fault it is, where the stage is in trouble although nothing censored it."""
+    if stage.reasons:
+        return ""
+    if verdict(stage) == "regressed":
+        return "The measurement is valid, so the only failure is the performance gate."
+    if verdict(stage) == "not gated":
+        return f"The measurement is valid. At fault is {_BLAME['infrastructure']}."
+    return ""
 
 
 def notices(stage: StageResult) -> list[str]:
-    """Those that the headline has not used."""
-    profiled = ["It ran under a profiler, so it enters no baseline."] if stage.profiled else []
-    return [*stage.notices[stage.outcome == "skipped" :], *profiled]
+    """The stage's notices, apart from the one that is a skipped stage's headline."""
+    told = list(stage.notices[1:] if stage.outcome == "skipped" else stage.notices)
+    if stage.profiled:
+        told.append("It ran under a profiler, so it enters no baseline.")
+    return told
+
+
+# Reasons
 
 
 def cause(reason: Reason) -> str:
+    """The reason's code and message."""
     return f"{reason.code}: {text.clip(reason.message, 2 * text.LINE)}"
 
 
 def blame(reason: Reason) -> str:
+    """Who is at fault."""
     return _BLAME.get(reason.blame, reason.blame)
 
 
 def where(reason: Reason) -> str:
-    parts = (
-        reason.worker or reason.role,
-        reason.rank is not None and f"rank {reason.rank}",
-        reason.node and f"on {reason.node}",
-    )
-    return " ".join(part for part in parts if part)
+    """The process that failed, such as "gen0 rank 5 on node2"."""
+    parts = []
+    if process := reason.worker or reason.role:
+        parts.append(process)
+    if reason.rank is not None:
+        parts.append(f"rank {reason.rank}")
+    if reason.node:
+        parts.append(f"on {reason.node}")
+    return " ".join(parts)
 
 
-def excerpt(reason: Reason, most: int = EXCERPT) -> list[str]:
-    """Its start and, above all, its end."""
+def excerpt(reason: Reason, most: int) -> list[str]:
+    """At most `most` lines of the reason's excerpt: its start and, above all, its end."""
     lines = list(reason.excerpt)
     if len(lines) > most:
-        lines[most // 4 : most // 4 + 1 - most] = [f"[{len(lines) - most + 1} lines left out]"]
+        head = most // 4
+        tail = most - head - 1
+        lines = [*lines[:head], f"[{len(lines) - head - tail} lines left out]", *lines[-tail:]]
     return [text.clip(line) for line in lines]
 
 
-def load(measurement: Measurement) -> str:
-    """How the requests went."""
-    requests, took = measurement.requests, measurement.metrics.get("duration_s")
-    return (
-        f"{requests.succeeded}/{requests.planned} requests at concurrency {measurement.concurrency}, "
-        f"{requests.failed} failed{'' if took is None else f', in {text.number(took)} s'}"
-    )
-
-
-def other_rates(measurement: Measurement) -> str:
-    """The throughputs that `figures` leaves out."""
-    told = {figure.key for figure in figures(measurement)}
-    units = {
-        "output_tokens_per_s": "output tok/s",
-        "total_tokens_per_s": "total tok/s",
-        "requests_per_s": "req/s",
-    }
-    keys = [key for key in units if key in measurement.metrics and key not in told]
-    return ", ".join(f"{text.number(measurement.metrics[key])} {units[key]}" for key in keys)
-
-
-def projection(stage: StageResult, cut: Projection) -> str:
-    rates = ((cut.steady_output_tokens_per_s, "output tok/s"), (cut.steady_requests_per_s, "req/s"))
-    steady = " and ".join(f"{text.number(rate)} {unit}" for rate, unit in rates if rate is not None)
-    total = cut.projected_duration_s
-    parts = (
-        f"Cut off after {cut.requests_done} of {cut.requests_planned} requests.",
-        steady and f"It was running at {steady}.",
-        total is not None and f"At that pace it would have taken {text.duration(total)} in all.",
-        stage.simulated and steady and "That is in wall time, which the simulator compresses.",
-        "This is a diagnostic, and is never gated.",
-    )
-    return " ".join(part for part in parts if part)
-
-
-def projections(stage: StageResult) -> list[str]:
-    return [of_case(stage, c.selector) + projection(stage, c.projection) for c in stage.cases if c.projection]
+# Cases and loads
 
 
 def of_case(stage: StageResult, selector: str | None) -> str:
-    """A prefix that names the case, where there are several."""
+    """A prefix that names the case, where the stage has several."""
     return f"{selector}: " if selector and len(stage.cases) > 1 else ""
 
 
-def attempt(one: Attempt) -> str:
-    job = f" (job {one.job_id})" if one.job_id else ""
-    why = f", {one.code} ({one.blame})" if one.code else ""
-    message = f": {text.clip(one.message)}" if one.message else ""
-    return f"Attempt {one.number}{job}: {one.outcome}{why}{message}"
+def at_load(name: str) -> str:
+    """Name a load within a sentence: "at concurrency 4" or "in load short"."""
+    return f"at {name}" if _tells_concurrency(name) else f"in load {name}"
+
+
+def _tells_concurrency(name: str) -> bool:
+    """Whether a load's name was made from its settings, rather than given by the stage."""
+    return name.startswith("concurrency ")
+
+
+def which_load(stage: StageResult, measurement: Measurement) -> str:
+    """A suffix that names the load, where the stage has several measurements."""
+    return f" {at_load(measurement.load)}" if len(stage.measurements) > 1 else ""
+
+
+def requests(measurement: Measurement) -> str:
+    """How the requests of a load went."""
+    counts = measurement.requests
+    load = at_load(measurement.load)
+    if not _tells_concurrency(measurement.load):
+        load += f" at concurrency {measurement.concurrency}"
+    told = f"{counts.succeeded}/{counts.planned} requests {load}, {counts.failed} failed"
+    if "duration_s" in measurement.metrics:
+        told += f", in {text.number(measurement.metrics['duration_s'])} s"
+    return told
+
+
+def other_rates(measurement: Measurement) -> str:
+    """The throughputs of a valid measurement that are not among its figures."""
+    if not measurement.valid:
+        return ""
+    told = {figure.key for figure in figures.of_measurement(measurement)}
+    keys = [key for key in _RATE_UNITS if key in measurement.metrics and key not in told]
+    return ", ".join(f"{text.number(measurement.metrics[key])} {_RATE_UNITS[key]}" for key in keys)
+
+
+def projection(stage: StageResult, cut: Projection) -> str:
+    """Where a benchmark that was cut off was heading."""
+    rates = {"output tok/s": cut.steady_output_tokens_per_s, "req/s": cut.steady_requests_per_s}
+    steady = " and ".join(f"{text.number(rate)} {unit}" for unit, rate in rates.items() if rate is not None)
+    sentences = [f"Cut off after {cut.requests_done} of {cut.requests_planned} requests."]
+    if steady:
+        sentences.append(f"It was running at {steady}.")
+    if cut.projected_duration_s is not None:
+        sentences.append(
+            f"At that pace it would have taken {text.duration(cut.projected_duration_s)} in all."
+        )
+    if steady and stage.simulated:
+        sentences.append("That is in wall time, which the simulator compresses.")
+    sentences.append("This is a diagnostic, and is never gated.")
+    return " ".join(sentences)
+
+
+def projections(stage: StageResult) -> list[str]:
+    """The projection of each case that was cut off."""
+    return [
+        of_case(stage, case.selector) + projection(stage, case.projection)
+        for case in stage.cases
+        if case.projection
+    ]
+
+
+# How and where the stage ran
 
 
 def attempts(stage: StageResult) -> list[str]:
-    """Nothing where there was just one."""
-    return [attempt(one) for one in stage.attempt_list] if len(stage.attempt_list) > 1 else []
+    """A line for each attempt, or nothing where there was just one."""
+    if len(stage.attempt_list) < 2:
+        return []
+    return [_attempt(attempt) for attempt in stage.attempt_list]
 
 
-def gpu_hours(stage: StageResult) -> float:
-    return sum(one.gpu_hours for one in stage.attempt_list) or stage.gpu_hours
+def _attempt(attempt: Attempt) -> str:
+    job = f" (job {attempt.job_id})" if attempt.job_id else ""
+    why = f", {attempt.code} ({attempt.blame})" if attempt.code else ""
+    message = f": {text.clip(attempt.message)}" if attempt.message else ""
+    return f"Attempt {attempt.number}{job}: {attempt.outcome}{why}{message}"
 
 
 def allocation(stage: StageResult) -> str:
-    gpus = text.count(stage.gpus, "simulated " * stage.simulated + f"{stage.gpu} GPU".lstrip())
-    parts = (
-        stage.job_id and f"job {stage.job_id}",
-        stage.cluster and f"cluster {stage.cluster}",
-        stage.gpus and (f"{gpus} on {text.count(len(stage.nodes), 'node')}" if stage.nodes else gpus),
-        gpu_hours(stage) and f"{text.number(gpu_hours(stage))} GPU-hours",
-    )
-    return ", ".join(part for part in parts if part)
+    """The job, its GPUs, and what all attempts cost."""
+    parts = []
+    if stage.job_id:
+        parts.append(f"job {stage.job_id}")
+    if stage.cluster:
+        parts.append(f"cluster {stage.cluster}")
+    if stage.gpus:
+        parts.append(_gpus(stage))
+    if gpu_hours := sum(attempt.gpu_hours for attempt in stage.attempt_list) or stage.gpu_hours:
+        parts.append(f"{text.number(gpu_hours)} GPU-hours")
+    return ", ".join(parts)
+
+
+def _gpus(stage: StageResult) -> str:
+    noun = f"{stage.gpu} GPU".lstrip()
+    gpus = text.count(stage.gpus, f"simulated {noun}" if stage.simulated else noun)
+    return f"{gpus} on {text.count(len(stage.nodes), 'node')}" if stage.nodes else gpus
 
 
 def provenance(case: CaseResult) -> dict[str, str]:
     """What was measured, by the names that result.json gives."""
-    keys = "engine engine_version engine_location image artifact commit tree patch_id diff_sha256"
-    return {key: value for key in keys.split() if (value := getattr(case, key))}
-
-
-def source(case: CaseResult) -> str:
-    parts = (
-        f"{case.engine} {case.engine_version or ''}".strip(),
-        case.commit and f"commit {case.commit[:12]}",
-        case.patch_id and f"patch {case.patch_id[:12]}",
-        case.image and f"image {case.image}",
-    )
-    return ", ".join(part for part in parts if part)
+    values = {
+        "engine": case.engine,
+        "engine_version": case.engine_version,
+        "engine_location": case.engine_location,
+        "image": case.image,
+        "artifact": case.artifact,
+        "commit": case.commit,
+        "tree": case.tree,
+        "patch_id": case.patch_id,
+        "diff_sha256": case.diff_sha256,
+    }
+    return {key: value for key, value in values.items() if value}
 
 
 def sources(stage: StageResult) -> list[str]:
-    return [one for one in dict.fromkeys(map(source, stage.cases)) if one]
+    """What the cases measured, in short, and each source once."""
+    return [source for source in dict.fromkeys(map(_source, stage.cases)) if source]
+
+
+def _source(case: CaseResult) -> str:
+    parts = []
+    if engine := f"{case.engine} {case.engine_version or ''}".strip():
+        parts.append(engine)
+    if case.commit:
+        parts.append(f"commit {case.commit[:12]}")
+    if case.patch_id:
+        parts.append(f"patch {case.patch_id[:12]}")
+    if case.image:
+        parts.append(f"image {case.image}")
+    return ", ".join(parts)

@@ -8,7 +8,7 @@ import threading
 import pytest
 
 from orchestrator.reports import comparison, comparison_report
-from orchestrator.reports.html import write_page
+from orchestrator.reports.render import html
 from orchestrator.reports.write import write_reports
 from tests.reports import samples
 from tests.support import needs, results
@@ -121,7 +121,7 @@ def test_every_part_is_there(page, show):
     parts = ["Evidence", "against its history", "against speed per user", "Throughput over the run"]
     parts += ["allocation's time", "Ranks on nodes", "Provenance", "stagectl run "]
     assert sorted(parts, key=shown.index) == parts
-    assert page.locator(".rank").count() == 12
+    assert page.locator(".box").count() == 12
     assert page.locator("figure").first.locator("> svg > circle").count() == 21
 
 
@@ -163,7 +163,7 @@ def test_long_names_do_not_widen_a_narrow_window(page, show):
 
 def test_a_stage_among_several_opens_without_script(page, show):
     show(samples.of_every_kind())
-    stage = page.locator("details.stage", has_text="-48.48%")
+    stage = page.locator("details.entry", has_text="-48.48%")
     assert not stage.locator(".tiles").is_visible()
     stage.locator("> summary").click()
     assert stage.locator(".tiles").is_visible()
@@ -176,7 +176,7 @@ def test_markup_stays_text_and_links_stay_in_the_folder(page, tmp_path, text):
     result = samples.filled_with(text)
     write_reports(tmp_path, result)
     compared = comparison.compare(result, samples.filled_with(f"{text}!"), (text, text))
-    write_page(tmp_path / "compare.html", comparison_report.comparison_page(compared))
+    html.write(tmp_path / "compare.html", comparison_report.document(compared))
     for name in ("report.html", "compare.html"):
         page.goto((tmp_path / name).as_uri())  # with no policy to hide a mistake
         assert page.locator("script, img, [onerror], [style], style").count() == 0

@@ -4,6 +4,7 @@ import pytest
 
 from orchestrator.model import formats
 from orchestrator.reports import comparison, comparison_report
+from orchestrator.reports.render import terminal
 from tests.reports import samples
 from tests.support import results
 
@@ -80,6 +81,6 @@ def test_no_text_in_a_comparison_steers_the_terminal(text):
         *(results.run(results.passed(name=text, gpu=g)) for g in (text, "")), ("a", "b")
     )
     for one in (compared, same):
-        comparison_report.print_comparison(one, out := io.StringIO())
+        terminal.show(comparison_report.document(one), file=(out := io.StringIO()))
         assert samples.is_safe_on_a_terminal(out.getvalue())
         assert text[:8] in out.getvalue()

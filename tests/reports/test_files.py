@@ -10,8 +10,10 @@ from lxml import etree
 
 from orchestrator.model import formats
 from orchestrator.model import result as model
-from orchestrator.reports import charts, svg
+from orchestrator.reports import run_charts
+from orchestrator.reports.chart import Chart, Curve, Dot
 from orchestrator.reports.metrics_csv import metrics_csv
+from orchestrator.reports.render import svg
 from orchestrator.reports.write import write_reports
 from tests.reports import samples
 from tests.support import results
@@ -59,8 +61,8 @@ def test_a_sparse_result_gives_every_report_and_no_draft(tmp_path, stages):
 
 @given(st.lists(st.tuples(st.floats(), st.floats()), max_size=6), st.booleans(), samples.awkward)
 def test_every_dot_lies_inside_its_chart(points, from_zero, label):
-    dots = [svg.Dot(x, y, label, label) for x, y in points]
-    figure = svg.chart(label, [svg.Series(label, [svg.Dot(1, 1), *dots])], from_zero=from_zero)
+    dots = [Dot(x, y, label, label) for x, y in points]
+    figure = svg.figure(Chart(label, [Curve(label, [Dot(1, 1), *dots])], from_zero=from_zero))
     circles = etree.fromstring(str(figure)).findall("svg/circle")
     assert circles
     assert all(
@@ -72,15 +74,17 @@ def test_the_stages_of_a_sweep_share_a_chart_that_leaves_out_what_is_not_alike()
     def stage(concurrency, **changes):
         return results.passed(measurements=(results.measurement(concurrency=concurrency),), **changes)
 
-    (chart,) = charts.of_run([stage(4), stage(16), stage(64), stage(8, simulated=True), results.censored()])
-    assert len(etree.fromstring(str(chart)).findall("svg/circle")) == 3
+    (chart,) = run_charts.of_run(
+        [stage(4), stage(16), stage(64), stage(8, simulated=True), results.censored()]
+    )
+    assert len(etree.fromstring(str(svg.figure(chart))).findall("svg/circle")) == 3
 
 
 def test_throughput_is_drawn_at_the_measured_level_though_a_probe_sees_a_share_of_it():
     times = [*range(0, 7000, 700), 6990, 6990.001]
     seen = tuple(model.Sample(t, 256, 0, {"ctx": int(t * t), "gen": 7 * int(t)}) for t in times)
-    (chart,) = charts.progress(results.passed(600), results.case(progress=seen))
-    picture = etree.fromstring(str(chart)).find("svg")
+    (chart,) = run_charts.progress(results.passed(600), results.case(progress=seen))
+    picture = etree.fromstring(str(svg.figure(chart))).find("svg")
     heights = [float(point.split(",")[1]) for point in picture.find("polyline").get("points").split()]
     label = next(text for text in picture.findall("text") if text.text == "600")
     assert heights == pytest.approx([float(label.get("y"))] * 10, abs=5)

@@ -5,7 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from orchestrator.reports import markdown, text
+from orchestrator.reports import text
+from orchestrator.reports.blocks import Code, Document, Excerpt, Table
+from orchestrator.reports.render import markdown
+from orchestrator.reports.run_comment import summary
 from tests.reports import samples
 from tests.support import results
 from tests.support.command import REFERENCE
@@ -18,7 +21,7 @@ def inline(document):
 
 
 def test_a_regression_is_told_as_an_engineer_would():
-    told = markdown.summary(results.run(results.regressed()))
+    told = summary(results.run(results.regressed()))
     for part in (
         REFERENCE,
         results.SELECTOR,
@@ -35,7 +38,7 @@ def test_a_regression_is_told_as_an_engineer_would():
 
 
 def test_a_censored_stage_gives_cause_lines_and_blame_and_no_comparison():
-    told = markdown.summary(results.run(results.censored()))
+    told = summary(results.run(results.censored()))
     for part in ("worker_died", "CUDA out of memory", "the product", "untrusted", "never gated", "Attempt 1"):
         assert part in told
     assert "1550.25" not in told
@@ -44,15 +47,13 @@ def test_a_censored_stage_gives_cause_lines_and_blame_and_no_comparison():
 def test_a_loss_that_is_not_blamed_says_why_and_keeps_the_command_whole():
     note = "The loss is already on main. Run `stagectl history accept --reason <why>`."
     gate = results.gate(800, decision="inconclusive", basis="history", note=note)
-    told = markdown.summary(
-        results.run(results.passed(measurements=(results.measurement(800, gates=(gate,)),)))
-    )
+    told = summary(results.run(results.passed(measurements=(results.measurement(800, gates=(gate,)),))))
     assert "against a baseline of 1550.25 (-48.40%, inconclusive)" in told
     assert note in told
 
 
 def test_an_unreachable_history_is_no_pass():
-    told = markdown.summary(results.run(results.passed(), results.ungated(name="other")))
+    told = summary(results.run(results.passed(), results.ungated(name="other")))
     assert told.splitlines()[0].endswith("Not gated")
     assert "infrastructure" in told
 
@@ -60,7 +61,7 @@ def test_an_unreachable_history_is_no_pass():
 @pytest.mark.parametrize("limit", [1500, markdown.COMMENT_LIMIT])
 def test_the_failure_among_many_stages_survives_the_limit(limit):
     healthy = results.passed()
-    told = markdown.summary(results.run(*[healthy] * 999, results.censored(name="broken")), limit=limit)
+    told = summary(results.run(*[healthy] * 999, results.censored(name="broken")), limit=limit)
     assert len(told) <= limit
     assert "CUDA out of memory" in told
     listed, absent = told.count("**passed**"), int(re.search(r"Not listed: (\d+) passed", told)[1])
@@ -71,20 +72,20 @@ def test_a_long_excerpt_gives_way_from_its_middle():
     lines = tuple(f"line {n} " + "x" * 150 for n in range(100))
     result = results.run(results.censored(reasons=(results.reason(excerpt=lines),)))
     for limit, kept in ((None, 19), (2000, 3)):
-        told = markdown.summary(result, limit=limit)
+        told = summary(result, limit=limit)
         assert sum(line in told for line in lines) == kept
         assert all(part in told for part in (lines[0], lines[-1], f"[{100 - kept} lines left out]"))
 
 
 def test_a_limit_that_is_not_reached_changes_nothing():
     result = samples.of_every_kind()
-    assert markdown.summary(result, limit=markdown.COMMENT_LIMIT) == markdown.summary(result)
-    assert "Shortened" not in markdown.summary(result)
+    assert summary(result, limit=markdown.COMMENT_LIMIT) == summary(result)
+    assert "Shortened" not in summary(result)
 
 
 @given(st.integers(0, 9000))
 def test_any_limit_is_kept_and_cuts_no_block_in_half(limit):
-    told = markdown.summary(samples.of_every_kind(), limit=limit)
+    told = summary(samples.of_every_kind(), limit=limit)
     assert len(told) <= limit
     assert told.count("```") % 2 == 0
     assert limit < 200 or "1 censored, 1 regressed" in told
@@ -92,7 +93,7 @@ def test_any_limit_is_kept_and_cuts_no_block_in_half(limit):
 
 @given(samples.awkward)
 def test_escaped_text_reads_as_it_was_written(value):
-    escaped = markdown.escape(value)
+    escaped = markdown.inline(value)
     assert {token.type for token in PARSER.parse(escaped)} <= {"paragraph_open", "inline", "paragraph_close"}
     assert {token.type for token in inline(escaped)} <= {"text", "code_inline"}
     assert "".join(token.content for token in inline(escaped)).split() == text.clean(value).split()
@@ -100,15 +101,15 @@ def test_escaped_text_reads_as_it_was_written(value):
 
 @given(samples.awkward)
 def test_code_and_blocks_hold_any_text(value):
-    (fence,) = PARSER.parse(markdown.block([value, value]))
+    (fence,) = PARSER.parse(markdown.render(Document([Excerpt([value, value])])))
     assert fence.content == f"{text.clean(value)}\n" * 2
-    cells = inline(markdown.table(["head"], [[markdown.code(value)]]))
+    cells = inline(markdown.render(Document([Table(["head"], [[Code(value)]])])))
     assert [(t.type, t.content.strip()) for t in cells[1:]] == [("code_inline", text.clean(value).strip())]
 
 
 @given(samples.awkward)
 def test_no_text_in_a_result_mentions_links_or_adds_markup(value):
-    told = markdown.summary(samples.filled_with(f"{value} {samples.MARKUP} https://example.com {value}"))
+    told = summary(samples.filled_with(f"{value} {samples.MARKUP} https://example.com {value}"))
     assert not {"html_block", "code_block", "hr", "ordered_list_open"} & {t.type for t in PARSER.parse(told)}
     assert not {"html_inline", "link_open", "image", "em_open"} & {t.type for t in inline(told)}
     assert not [t.content for t in inline(told) if t.type == "text" and re.search(r"@|#\d|://", t.content)]

@@ -8,8 +8,10 @@ import click
 import pytest
 from hypothesis import given
 
+from orchestrator.model import formats
 from orchestrator.model.result import Decision
-from orchestrator.reports.terminal import print_result
+from orchestrator.reports import run_report
+from orchestrator.reports.render import terminal
 from tests.reports import samples
 from tests.support import results
 from tests.support.command import REFERENCE
@@ -23,7 +25,7 @@ class Terminal(io.StringIO):
 
 
 def printed(result, kind=io.StringIO):
-    print_result(result, FOLDER, file := kind())
+    terminal.show(run_report.for_terminal(result), FOLDER, file := kind())
     return file.getvalue()
 
 
@@ -87,10 +89,9 @@ def test_no_control_character_gets_through(text):
     assert not re.search("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202e]", printed(samples.filled_with(text)))
 
 
-def test_a_stream_that_is_not_unicode_gets_what_it_can_take():
-    file = io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True)
-    print_result(samples.filled_with("größe"), FOLDER, file)
-    assert b"gr??e" in file.buffer.getvalue()
+def test_a_stream_that_is_not_unicode_gets_what_it_can_take(stagectl, tmp_path):
+    formats.RUN_RESULT.save(tmp_path / "run", samples.filled_with("größe"))
+    assert "gr??e" in stagectl("report", "run", env={"PYTHONIOENCODING": "ascii"}).stdout
 
 
 @pytest.mark.parametrize("decision", get_args(Decision))

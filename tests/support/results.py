@@ -49,9 +49,9 @@ def measurement(value=1548.1, concurrency=256, **changes):
 
 
 def case(value=1548.1, seconds=2700, **changes):
-    seats = [("gen0", rank, f"node{1 + rank // 4}") for rank in range(8)]
-    seats += [("ctx0", rank, "node3") for rank in range(4)]
-    ranks = (model.Rank(w, rank, node, str(rank % 4), f"{LOGS}/{w}.{rank}.log") for w, rank, node in seats)
+    placed = [("gen0", rank, f"node{1 + rank // 4}") for rank in range(8)]
+    placed += [("ctx0", rank, "node3") for rank in range(4)]
+    ranks = (model.Rank(w, rank, node, str(rank % 4), f"{LOGS}/{w}.{rank}.log") for w, rank, node in placed)
     progress = (
         model.Sample(START + 1500 + t, 256, int(t * value / 8192), {"gen": int(max(0, t - 60) * value)})
         for t in range(0, seconds, 30)

@@ -159,7 +159,7 @@ def _checklist_item(item: blocks.ChecklistItem) -> str:
 def _table(table: blocks.Table) -> str:
     alignments = ["---:" if name in table.numeric else "---" for name in table.header]
     header, *rows = (
-        [inline(cell).replace("|", r"\|") for cell in row] for row in (table.header, *table.rows)
+        [_within_line(cell).replace("|", r"\|") for cell in row] for row in (table.header, *table.rows)
     )
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, alignments, *rows))
 
@@ -173,13 +173,18 @@ def _fenced(lines: Iterable[str], language: str) -> str:
 
 def inline(content: Text) -> str:
     """One line of Markdown, which starts no list or heading wherever it is put."""
+    return _BLOCK_START.sub(r"\1\\\2", _within_line(content))
+
+
+def _within_line(content: Text) -> str:
+    """Markdown for a place at which no block can start, such as a table's cell."""
     line = ""
     for part in blocks.parts(content):
         piece = _part(part)
         if line[-1:] + piece[:1] in _MERGING:
             line += " "
         line += piece
-    return _BLOCK_START.sub(r"\1\\\2", line.strip())
+    return line.strip()
 
 
 def _part(part: blocks.Inline) -> str:
@@ -191,13 +196,13 @@ def _part(part: blocks.Inline) -> str:
         case blocks.Strong():
             return _enclosed("**", part.text)
         case blocks.Quiet():
-            return inline(part.text)
+            return _within_line(part.text)
         case blocks.Untrusted():
             return _enclosed("~~", part.text)
         case blocks.Badge():
             return _enclosed("**" if part.tone in ("bad", "warn") else "", part.word)
         case blocks.WebLink() if text.is_web_address(part.url):
-            return f"[{inline(part.label)}]({quote(part.url, safe=':/#%?=&', errors='replace')})"
+            return f"[{_within_line(part.label)}]({quote(part.url, safe=':/#%?=&', errors='replace')})"
         case _ if part.label:
             return _escape(part.label)
         case blocks.FileLink():
@@ -206,7 +211,7 @@ def _part(part: blocks.Inline) -> str:
 
 
 def _enclosed(mark: str, content: Text) -> str:
-    line = inline(content)
+    line = _within_line(content)
     return f"{mark}{line}{mark}" if line else ""
 
 

@@ -89,7 +89,8 @@ class _Layout:
                 for item in block.items:
                     yield from self._prose(f"{margin}- ", item)
             case blocks.Excerpt():
-                yield from (self._line(f"{margin}  ", f"| {line}") for line in block.lines)
+                start = f"{margin}  | " if block.is_log else margin
+                yield from (self._line("", start + line) for line in block.lines)
             case blocks.Command() if block.text:
                 yield from self._command(margin, block)
             case blocks.Facts():
@@ -170,22 +171,23 @@ class _Layout:
         """Proofs are given from the folder that holds them all, which is named once."""
         column = max([_GUTTER, *(len(margin) + len(item.status) + 1 for item in items)])
         blank = " " * column
-        folders = [self._path(proof).absolute().parent for item in items for proof in item.proofs]
-        base = Path(os.path.commonpath(folders)) if folders else Path()
-        if folders:
-            yield self._line(blank, f"in {_shortest(base)}/", dim=True)
+        folders = [self._path(proof).parent.parts for item in items for proof in item.proofs]
+        base = os.path.commonprefix(folders)  # noqa: RUF071, since it compares whole names here
+        if base:
+            yield self._line(blank, f"in {_shortest(Path(*base))}/", dim=True)
         for item in items:
             label = f"{margin}{item.status}".ljust(column)
             yield from self._prose(label, blocks.joined(": ", [item.name, item.text]), item.tone)
             for note in item.notes:
                 yield from self._prose(blank, note, dim=isinstance(note, blocks.Quiet))
             if item.proofs:
-                yield from self._prose(blank, self._proofs(item.proofs, base), dim=True)
+                yield from self._prose(blank, self._proofs(item.proofs, len(base)), dim=True)
 
-    def _proofs(self, proofs: Sequence[blocks.FileLink], base: Path) -> Text:
-        places = [
-            text.place(os.path.relpath(self._path(proof), base), proof.line) for proof in proofs[:PROOFS]
-        ]
+    def _proofs(self, proofs: Sequence[blocks.FileLink], depth: int) -> Text:
+        """The first few proofs, without the `depth` folders that all their paths begin with."""
+        places = []
+        for proof in proofs[:PROOFS]:
+            places.append(text.place(str(Path(*self._path(proof).parts[depth:])), proof.line))
         if len(proofs) > PROOFS:
             places.append(f"(+{len(proofs) - PROOFS} more)")
         return blocks.joined("  ", map(blocks.Code, places))

@@ -1,0 +1,115 @@
+"""The figures of a result that reports single out, each with the gate that judged it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from orchestrator.model.result import GateResult, Measurement, StageResult
+from orchestrator.reports import text
+
+UNTRUSTED = "censored, so untrusted: it enters no gate or baseline"
+_WORST_FIRST = ("regressed", "unavailable", "inconclusive", "no_baseline", "improved", "passed")
+_DECISION_WORDS = {"unavailable": "not gated", "no_baseline": "no baseline"}
+_MAIN_METRIC = "output_tokens_per_s"
+
+
+@dataclass(frozen=True)
+class Figure:
+    """One metric of a measurement, with the gate that judged it if there was one."""
+
+    measurement: Measurement
+    key: str
+    gate: GateResult | None
+
+    @property
+    def label(self) -> str:
+        return text.metric(self.key).label
+
+    @property
+    def value(self) -> float | None:
+        return self.measurement.metrics.get(self.key)
+
+    @property
+    def quantity(self) -> str:
+        return text.quantity(self.key, self.value)
+
+    @property
+    def decision(self) -> str:
+        """The gate's decision in a word or two, or why there is none."""
+        if not self.measurement.valid:
+            return "untrusted"
+        if self.gate is None:
+            return "no gate"
+        return _DECISION_WORDS.get(self.gate.decision, self.gate.decision)
+
+    @property
+    def basis(self) -> str:
+        """What the value that the gate compares with is called."""
+        return "reference" if self.gate and self.gate.basis == "fixed" else "baseline"
+
+    @property
+    def against(self) -> str:
+        """What the value was held against, or why against nothing."""
+        if not self.measurement.valid:
+            return f"({UNTRUSTED})"
+        if self.gate is None:
+            return "(no gate)"
+        if self.gate.decision == "unavailable":
+            return "(not gated: the history could not be reached)"
+        if self.gate.reference is None:
+            return "(no baseline yet)"
+        change = text.percent(self.gate.change_pct)
+        if self.gate.decision == "inconclusive":
+            change += ", inconclusive"
+        return f"against a {self.basis} of {text.number(self.gate.reference)} ({change})"
+
+    @property
+    def remarks(self) -> str:
+        """Sentences on the gate: its note, its limit, and how sure it can be."""
+        gate = self.gate
+        if gate is None:
+            return ""
+        sentences = []
+        if gate.note:
+            sentences.append(gate.note)
+        if gate.limit is not None:
+            side = "least" if text.metric(self.key).higher_is_better else "most"
+            sentences.append(f"The gate asks for at {side} {text.quantity(self.key, gate.limit)}.")
+        if gate.detectable_pct is not None and not gate.note:
+            sentences.append(f"This history can show a loss of {gate.detectable_pct:.1f}% or more.")
+        if gate.marginal:
+            sentences.append("One more run should confirm it.")
+        return " ".join(sentences)
+
+    def __str__(self) -> str:
+        return f"{self.label} {self.quantity} {self.against}"
+
+
+def of_measurement(measurement: Measurement) -> list[Figure]:
+    """The gated metrics, or else the one that says most."""
+    if measurement.valid and measurement.gates:
+        return [Figure(measurement, gate.metric, gate) for gate in measurement.gates]
+    if not measurement.metrics:
+        return []
+    key = _MAIN_METRIC if _MAIN_METRIC in measurement.metrics else next(iter(measurement.metrics))
+    return [Figure(measurement, key, None)]
+
+
+def of_stage(stage: StageResult) -> list[Figure]:
+    """The figures of every measurement, in the order in which they were measured."""
+    return [figure for measurement in stage.measurements for figure in of_measurement(measurement)]
+
+
+def worst_first(measurements: Iterable[Measurement]) -> list[Figure]:
+    """The figures of these measurements, by their decision and then by their loss."""
+    found = (figure for measurement in measurements for figure in of_measurement(measurement))
+    return sorted(found, key=_rank)
+
+
+def _rank(figure: Figure) -> tuple[int, float]:
+    if figure.gate is None:
+        return len(_WORST_FIRST), -(figure.value or 0)  # of an ungated sweep, the peak says most
+    change = figure.gate.change_pct or 0
+    gain = change if text.metric(figure.key).higher_is_better else -change
+    return _WORST_FIRST.index(figure.gate.decision), gain

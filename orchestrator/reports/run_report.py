@@ -1,0 +1,77 @@
+"""A run's verdict for a terminal, which tells only the worst few stages in full."""
+
+from __future__ import annotations
+
+from orchestrator.model.result import RunResult, StageResult
+from orchestrator.reports import stage_blocks, text, wording
+from orchestrator.reports.blocks import (
+    Block,
+    Code,
+    Command,
+    Document,
+    Entries,
+    Entry,
+    Facts,
+    Headline,
+    Paragraph,
+    with_commands,
+)
+
+IN_FULL = 3  # stages
+LISTED = 30  # further stages, which get two lines each
+FURTHER_CAUSES = 5
+_LOCATE = "`stagectl history changes` shows where a branch lost it, and `stagectl bisect` finds the commit."
+
+
+def for_terminal(result: RunResult) -> Document:
+    """The document that ends `run`, `watch` and `report`."""
+    stages = wording.by_severity(result.stages)
+    if len(stages) == 1:
+        in_full = stages
+        reason = wording.headline(stages[0])
+    else:
+        in_full = [stage for stage in stages if wording.in_trouble(stage)][:IN_FULL]
+        reason = wording.tally(stages)
+    others = stages[len(in_full) :]
+
+    entries = [
+        Entry(stage_blocks.headline(stage, wording.headline(stage)), _in_full(stage)) for stage in in_full
+    ]
+    # A terminal prints entries backwards, and stages of one verdict should read in the run's order.
+    entries += map(_in_brief, reversed(wording.by_severity(others[:LISTED], reverse=True)))
+    content: list[Block] = [Entries(entries)]
+    if unlisted := others[LISTED:]:
+        content.insert(0, Paragraph(f"Listed only in the report: {wording.tally(unlisted)}.", quiet=True))
+
+    verdict = wording.run_verdict(result)
+    reason = text.clip(reason, stage_blocks.ONE_LINE)
+    return Document(content, Headline(verdict, wording.tone(verdict), reason, "", wording.simulated(result)))
+
+
+def _in_brief(stage: StageResult) -> Entry:
+    return Entry(stage_blocks.headline(stage, text.clip(wording.headline(stage), stage_blocks.ONE_LINE)))
+
+
+def _in_full(stage: StageResult) -> list[Block]:
+    content: list[Block] = []
+    if stage.outcome == "skipped":
+        content.append(Facts({"Why": wording.headline(stage)}))
+    case = None
+    for measurement in stage.measurements:
+        if len(stage.cases) > 1 and measurement.case != case:
+            case = measurement.case
+            content.append(Facts({"Case": Code(case)}))
+        content.append(stage_blocks.measured(measurement))
+    content += stage_blocks.evidence(stage)
+    if stage.reasons:
+        content += stage_blocks.cause(stage, stage.reasons[0], with_message=True)
+    closing = Facts(
+        {
+            "Also": stage_blocks.further_causes(stage, stage.reasons[1:], FURTHER_CAUSES),
+            "Verdict": wording.standing(stage),
+            "Next": with_commands(_LOCATE) if stage.outcome == "regressed" else "",
+            **stage_blocks.circumstances(stage),
+            "Repeat": Command(stage.repeat or ""),
+        }
+    )
+    return [*content, closing]

@@ -1,0 +1,165 @@
+"""The blocks that tell of a stage. Its terminal text, comment, page and JUnit text are made of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from orchestrator.model.result import Check, Measurement, Reason, StageResult
+from orchestrator.reports import figures, text, wording
+from orchestrator.reports.blocks import (
+    Badge,
+    Block,
+    Bullets,
+    Checklist,
+    ChecklistItem,
+    Code,
+    Excerpt,
+    Facts,
+    FileLink,
+    Headline,
+    Quiet,
+    Section,
+    Table,
+    Text,
+    Untrusted,
+    joined,
+    with_commands,
+)
+from orchestrator.reports.figures import Figure
+
+EXCERPT_LINES = 20
+ONE_LINE = 200  # characters of a headline that stands for its whole stage
+_CHECK_LABELS = {"passed": "ok", "failed": "FAIL", "unknown": "?"}
+_DECISION_LABELS = {"inconclusive": "unsure", "no baseline": "new"}  # short enough for a terminal's margin
+
+
+def headline(stage: StageResult, reason: str) -> Headline:
+    """The stage's verdict under its name."""
+    verdict = wording.verdict(stage)
+    return Headline(verdict, wording.tone(verdict), reason, stage.name, stage.simulated)
+
+
+def badge(word: str) -> Badge:
+    """A verdict or a decision in its colour."""
+    return Badge(word, wording.tone(word))
+
+
+def cause(
+    stage: StageResult, reason: Reason, *, with_message: bool = False, lines: int = EXCERPT_LINES
+) -> list[Block]:
+    """Whose fault a failure is, what to do, and its lines in the log.
+
+    The message is left out unless asked for, since a headline has usually just given it.
+    """
+    facts: dict[str, Text | None] = {
+        "Cause": wording.cause(reason) if with_message else None,
+        "Case": Code(reason.case) if reason.case and len(stage.cases) > 1 else None,
+        "At fault": wording.blame(reason),
+        "Where": wording.where(reason),
+        "Known as": reason.signature,
+        "Next": with_commands(reason.advice or ""),
+        "Log": FileLink(reason.log, line=reason.line) if reason.log else None,
+    }
+    return [Facts(facts), Excerpt(wording.excerpt(reason, lines))]
+
+
+def further_causes(stage: StageResult, reasons: Sequence[Reason], most: int) -> Bullets:
+    """A line for each of the reasons that follow a root cause."""
+    lines = [wording.of_case(stage, reason.case) + wording.cause(reason) for reason in reasons[:most]]
+    if len(reasons) > most:
+        lines.append(f"and {len(reasons) - most} more, in the report")
+    return Bullets(lines)
+
+
+def measured(measurement: Measurement) -> Checklist:
+    """Each figure of a measurement under its decision, and at the end how the requests went."""
+    load: list[Text] = [wording.requests(measurement)]
+    if rates := wording.other_rates(measurement):
+        load.append(Quiet(rates))
+    found = figures.of_measurement(measurement)
+    if not found:
+        return Checklist([ChecklistItem("no figure", "plain", load[0])])
+    items = [_figure_item(figure, ()) for figure in found[:-1]]
+    return Checklist([*items, _figure_item(found[-1], load)])
+
+
+def _figure_item(figure: Figure, further_notes: Sequence[Text]) -> ChecklistItem:
+    label = _DECISION_LABELS.get(figure.decision, figure.decision)
+    remarks = [with_commands(figure.remarks)] if figure.remarks else []
+    return ChecklistItem(label, wording.tone(figure.decision), str(figure), notes=[*remarks, *further_notes])
+
+
+def figure_table(stage: StageResult, shown: Sequence[Figure], *, with_remarks: bool = False) -> Table:
+    """A row for each figure."""
+    header = ["Load", "Metric", "Value", "Reference", "Change", "Requests", "Decision"]
+    rows = [_figure_row(figure, with_remarks) for figure in shown]
+    if len(stage.cases) > 1:
+        header = ["Case", *header]
+        rows = [[Code(figure.measurement.case), *row] for figure, row in zip(shown, rows, strict=True)]
+    return Table(header, rows, numeric=("Value", "Reference", "Change", "Requests"))
+
+
+def _figure_row(figure: Figure, with_remarks: bool) -> list[Text]:
+    measurement = figure.measurement
+    metric: Text = figure.label
+    if with_remarks and figure.remarks:
+        metric = (metric, " ", Quiet(with_commands(figure.remarks)))
+    return [
+        measurement.load,
+        metric,
+        trusted_if(measurement.valid, figure.quantity),
+        text.number(figure.gate.reference) if figure.gate else "",
+        text.percent(figure.gate.change_pct) if figure.gate else "",
+        f"{measurement.requests.succeeded}/{measurement.requests.planned}",
+        badge(figure.decision),
+    ]
+
+
+def trusted_if(valid: bool, value: str) -> Text:
+    """The value, struck through unless its measurement is valid."""
+    return value if valid else Untrusted(value)
+
+
+def evidence(stage: StageResult, *, in_full: bool = False) -> list[Block]:
+    """The stage's checks. Of several cases, those that passed are only counted, unless all are asked for."""
+    if not stage.checks:
+        return []
+    others = [check for check in stage.checks if check.status != "passed"]
+    shown = stage.checks if in_full or len(stage.cases) < 2 else others
+    tally = f"{len(stage.checks) - len(others)} of {text.count(len(stage.checks), 'check')} passed"
+    return [Section("Evidence", [checklist(stage, shown)], note=tally)]
+
+
+def checklist(stage: StageResult, checks: Iterable[Check]) -> Checklist:
+    """Checks, each with the lines that prove it."""
+    return Checklist([_check_item(stage, check) for check in checks])
+
+
+def _check_item(stage: StageResult, check: Check) -> ChecklistItem:
+    return ChecklistItem(
+        status=_CHECK_LABELS.get(check.status, check.status),
+        tone=wording.tone(check.status),
+        text=wording.of_case(stage, check.case) + text.clip(check.detail),
+        name=check.name,
+        proofs=[FileLink(proof.log, line=proof.line, quote=proof.text) for proof in check.proofs],
+    )
+
+
+def circumstances(stage: StageResult) -> dict[str, Text | Bullets]:
+    """The facts of how the stage ran, by their labels."""
+    return {
+        "Pace": Bullets(wording.projections(stage)),
+        "Note": Bullets([with_commands(notice) for notice in wording.notices(stage)]),
+        "Attempts": Bullets(wording.attempts(stage)),
+        "Source": Bullets(wording.sources(stage)),
+        "Ran as": wording.allocation(stage),
+    }
+
+
+def loads(stage: StageResult) -> Bullets:
+    """A line for each measurement: its case, its requests, and the rates that no figure gives."""
+    lines: list[Text] = []
+    for measurement in stage.measurements:
+        told = joined("; ", [wording.requests(measurement), wording.other_rates(measurement)])
+        lines.append((Code(measurement.case), ": ", told))
+    return Bullets(lines)
