@@ -106,7 +106,7 @@ EXPERIMENT_CLAIM = Format("{}.json", 1)  # experiments/: the latest experiment w
 
 # For other programs
 BUILD_OUTCOME = Format("outcome.json", 1)  # what a CI build leaves for the bot
-METRICS_CSV = Format("metrics.csv", 1)  # the version is its last column
+METRICS_CSV = Format("metrics.csv", 1)  # the version is a column of it
 EXPORTED_RECORD_VERSION = 1  # `l_stagectl_format` in what `history export` writes
 JSON_OUTPUT_VERSION = 1  # `version` in what --json prints
 BUILD_PROGRESS_VERSION = 1  # `version` in the progress records that a CI build prints for the bot

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from .benchmark_serving import follow
 from .flags import number, read_flags, word
 from .latencies import latencies_ms, user_speed
-from .model import Load, Outcome
+from .model import RequestOutcome, Workload
 from .output import say
 from .parameters import read_parameters
 
@@ -22,10 +22,11 @@ NAMES = {
 
 
 def main(arguments: list[str]) -> None:
-    flags, parameters = read_flags("aiperf", arguments), read_parameters()
+    flags = read_flags("aiperf", arguments)
+    parameters = read_parameters()
     say(*parameters.marker_lines("client", "startup"), *parameters.marker_lines("client", "traffic"))
     address = urlsplit(flags["url"][0]).netloc
-    load = Load(
+    load = Workload(
         input_tokens=number(flags, "isl", default=parameters.input_tokens),
         output_tokens=number(flags, "osl", default=parameters.output_tokens),
         requests=number(flags, "request-count"),
@@ -38,7 +39,8 @@ def main(arguments: list[str]) -> None:
     Path(flags["artifact-dir"][0], "profile_export_aiperf.json").write_text(json.dumps(summary, indent=2))
 
 
-def _phase(name: str, address: str, load: Load) -> tuple[float, list[Outcome]]:
+def _phase(name: str, address: str, load: Workload) -> tuple[float, list[RequestOutcome]]:
+    """Run one phase. Gives its virtual duration, and the requests that succeeded."""
     duration, outcomes = follow(address, load)
     good = [outcome for outcome in outcomes if not outcome.error]
     errors = len(outcomes) - len(good)
@@ -48,8 +50,9 @@ def _phase(name: str, address: str, load: Load) -> tuple[float, list[Outcome]]:
     return duration, good
 
 
-def _summary(load: Load, duration: float, good: list[Outcome]) -> dict[str, Any]:
-    count, lengths = len(good), {"input": load.input_tokens, "output": load.output_tokens}
+def _summary(load: Workload, duration: float, good: list[RequestOutcome]) -> dict[str, Any]:
+    count = len(good)
+    lengths = {"input": load.input_tokens, "output": load.output_tokens}
     scalars = {
         "request_count": count,
         "error_request_count": load.requests - count,

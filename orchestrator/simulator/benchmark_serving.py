@@ -7,9 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from .flags import number, read_flags, word
+from .flags import CommandFlags, number, read_flags, word
 from .latencies import latencies_ms, mean, user_speed
-from .model import Load, Outcome
+from .model import RequestOutcome, Workload
 from .output import say
 from .parameters import read_parameters
 from .web import call, join_address
@@ -32,16 +32,36 @@ ROWS = {
 }
 
 
+def main(arguments: list[str]) -> None:
+    """TensorRT-LLM's client. It counts its failures, and has two figures that sa-bench lacks."""
+    flags = read_flags("benchmark_serving", arguments)
+    load, duration, outcomes = _run(flags, progress_title="Benchmarking: ")
+    good = [outcome for outcome in outcomes if not outcome.error]
+    failed = f"Total failed requests: {len(outcomes) - len(good)}"
+    say(failed)
+    result = {
+        **_result(flags, load, duration, good),
+        "user_throughput": user_speed(good, load.output_tokens),
+        "avg_decoded_tokens_per_iter": {"mean": mean([outcome.tokens_per_step for outcome in good])},
+    }
+    alarm = [f"{'!FAILED REQUESTS!':=^63}", failed] if len(good) < len(outcomes) else []
+    _report(flags, result, alarm)
+
+
 def sa_bench(arguments: list[str]) -> None:
-    main(arguments, title="")
+    flags = read_flags("benchmark_serving", arguments)
+    load, duration, outcomes = _run(flags, progress_title="")
+    good = [outcome for outcome in outcomes if not outcome.error]
+    _report(flags, _result(flags, load, duration, good), alarm=[])
 
 
-def main(arguments: list[str], title: str = "Benchmarking: ") -> None:
-    flags, parameters = read_flags("benchmark_serving", arguments), read_parameters()
+def _run(flags: CommandFlags, progress_title: str) -> tuple[Workload, float, list[RequestOutcome]]:
+    """Send the load that the flags describe. Gives it, its virtual duration and every request's outcome."""
+    parameters = read_parameters()
     say(*parameters.marker_lines("client", "startup"))
     address = join_address(word(flags, "host", default="127.0.0.1"), number(flags, "port", default=8000))
     requests = number(flags, "num-prompts", default=1000)
-    load = Load(
+    load = Workload(
         input_tokens=number(flags, "random-input-len", default=parameters.input_tokens),
         output_tokens=number(flags, "random-output-len", default=parameters.output_tokens),
         requests=requests,
@@ -51,35 +71,35 @@ def main(arguments: list[str], title: str = "Benchmarking: ") -> None:
     if "no-test-input" not in flags:
         _test_request(address, load)
     say(f"Maximum request concurrency: {load.concurrency}", *parameters.marker_lines("client", "traffic"))
-    duration, outcomes = follow(address, load, None if "disable-tqdm" in flags else title)
+    duration, outcomes = follow(address, load, None if "disable-tqdm" in flags else progress_title)
     errors = Counter(outcome.error for outcome in outcomes if outcome.error)
     say(*(f"Error type: {error}, Count: {count} requests" for error, count in errors.items()))
-    if title:  # sa-bench does not count its failures
-        say(f"Total failed requests: {errors.total()}")
-    result = _result(load, duration, [outcome for outcome in outcomes if not outcome.error])
-    if "non-streaming" in flags:
-        result |= {key: -1000.0 for key in result if "ttft" in key}
-    rows = (f"{label + ':':<40} {round(result[key], 2)}" for label, key in ROWS.items())
-    alarm = (
-        [f"{'!FAILED REQUESTS!':=^63}", f"Total failed requests: {errors.total()}"]
-        if title and errors
-        else []
-    )
+    return load, duration, outcomes
+
+
+def _report(flags: CommandFlags, result: dict[str, Any], alarm: list[str]) -> None:
+    """Print the table, and write the result file."""
+    rows = [f"{label + ':':<40} {round(result[key], 2)}" for label, key in ROWS.items() if key in result]
     say(f"{' Serving Benchmark Result ':=^50}", *rows, *alarm, "=" * 50)
     Path(word(flags, "result-dir"), word(flags, "result-filename")).write_text(json.dumps(result))
 
 
-def _test_request(address: str, load: Load) -> None:
+def _test_request(address: str, load: Workload) -> None:
     say("Starting initial single prompt test run...")
-    _, [outcome] = follow(address, Load(load.input_tokens, load.output_tokens))
+    _, [outcome] = follow(address, Workload(load.input_tokens, load.output_tokens))
     if outcome.error:
         sys.exit(f"ValueError: Initial test run failed. Error: {outcome.error}")
     say("Initial test run completed. Starting main benchmark run...")
 
 
-def _result(load: Load, duration: float, good: list[Outcome]) -> dict[str, Any]:
-    read, generated = len(good) * load.input_tokens, len(good) * load.output_tokens
-    latencies = latencies_ms(good, load.output_tokens).items()
+def _result(
+    flags: CommandFlags, load: Workload, duration: float, good: list[RequestOutcome]
+) -> dict[str, Any]:
+    read = len(good) * load.input_tokens
+    generated = len(good) * load.output_tokens
+    latencies = latencies_ms(good, load.output_tokens)
+    if "non-streaming" in flags:
+        latencies["ttft"] = dict.fromkeys(latencies["ttft"], -1000.0)  # as the real client writes it
     return {
         "simulated": True,
         "num_prompts": load.requests,
@@ -90,16 +110,18 @@ def _result(load: Load, duration: float, good: list[Outcome]) -> dict[str, Any]:
         "request_throughput": len(good) / duration,
         "output_throughput": generated / duration,
         "total_token_throughput": (read + generated) / duration,
-        "user_throughput": user_speed(good, load.output_tokens),
-        "avg_decoded_tokens_per_iter": {"mean": mean([outcome.tokens_per_step for outcome in good])},
-        **{f"{key}_{name}_ms": value for name, found in latencies for key, value in found.items()},
+        **{f"{key}_{name}_ms": value for name, found in latencies.items() for key, value in found.items()},
     }
 
 
-def follow(address: str, load: Load, title: str | None = None) -> tuple[float, list[Outcome]]:
-    """The virtual duration, and every request's outcome. What the server never answered has failed."""
-    now, error = 0.0, "ClientConnectorError"
-    outcomes: list[Outcome] = []
+def follow(address: str, load: Workload, title: str | None = None) -> tuple[float, list[RequestOutcome]]:
+    """Send a load, with a progress bar if it has a title. Gives the virtual duration and each outcome.
+
+    What the server never answered has failed.
+    """
+    now = 0.0
+    error = "ClientConnectorError"
+    outcomes: list[RequestOutcome] = []
 
     def show(end: str = "") -> None:
         if title is not None:
@@ -108,16 +130,18 @@ def follow(address: str, load: Load, title: str | None = None) -> tuple[float, l
     show()
     with suppress(OSError):
         for tick in call(address, "/simulator/load", load):
-            (now, ended), error = tick, "ClientPayloadError"
-            outcomes += [Outcome(*values) for values in ended]
+            now, ended = tick
+            error = "ClientPayloadError"
+            outcomes += [RequestOutcome(*values) for values in ended]
             if ended:
                 show()
-    outcomes += [Outcome(now, now, now, error=error)] * (load.requests - len(outcomes))
+    outcomes += [RequestOutcome(now, now, now, error=error)] * (load.requests - len(outcomes))
     show("\n")
     return max(now, 0.001), outcomes
 
 
 def _bar(done: int, total: int, elapsed: float) -> str:
+    """A line of tqdm's."""
     times = f"{_interval(elapsed)}<?, ?it/s"
     if done and elapsed:
         each = elapsed / done
@@ -128,4 +152,5 @@ def _bar(done: int, total: int, elapsed: float) -> str:
 
 def _interval(seconds: float) -> str:
     hours, rest = divmod(int(seconds), 3600)
-    return f"{hours}:" * bool(hours) + f"{rest // 60:02}:{rest % 60:02}"
+    clock = f"{rest // 60:02}:{rest % 60:02}"
+    return f"{hours}:{clock}" if hours else clock

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from .model import Iteration, Load, Outcome, Shape, Traffic
+from .model import Iteration, RequestOutcome, Traffic, WorkerShape, Workload
 from .output import say
 from .parameters import Parameters
 from .web import Routes, Unavailable, call
@@ -15,7 +15,7 @@ from .web import Routes, Unavailable, call
 TICK_S = 0.1
 
 
-class Work(NamedTuple):
+class TickWork(NamedTuple):
     """What one worker did in one tick."""
 
     prompt_tokens: int
@@ -24,26 +24,30 @@ class Work(NamedTuple):
 
 
 class Driver:
+    """Runs loads on some workers. Each worker has a performer, which prints its share of a tick."""
+
     def __init__(
         self,
-        shapes: list[Shape],
-        performers: Sequence[Callable[[Work], None]],
+        shapes: list[WorkerShape],
+        performers: Sequence[Callable[[TickWork], None]],
         parameters: Parameters,
-        patience_s: float = float("inf"),
+        request_timeout_s: float = float("inf"),
     ) -> None:
-        self.shapes, self.performers, self.parameters = shapes, performers, parameters
-        self.patience_s = patience_s
-        self.first_traffic: list[str] = []
+        self.shapes = shapes
+        self.performers = performers
+        self.parameters = parameters
+        self.request_timeout_s = request_timeout_s
+        self.traffic_markers: list[str] = []
 
     def routes(self) -> Routes:
-        return {"/simulator/load": lambda body: self.play(Load(*body)), "/v1/completions": self.complete}
+        return {"/simulator/load": lambda body: self.play(Workload(*body)), "/v1/completions": self.complete}
 
     def complete(self, body: Any) -> list[Any]:
-        """One request. A prompt is a list of token ids, or text that counts a token a word."""
+        """Answer one request. A prompt is a list of token ids, or text that counts a token a word."""
         prompt = body["prompt"]
         given = max(1, len(prompt.split() if isinstance(prompt, str) else prompt))
         made = max(1, int(body.get("max_tokens", 16)))
-        [outcome] = [outcome for _, outcomes in self.play(Load(given, made)) for outcome in outcomes]
+        [outcome] = [outcome for _, outcomes in self.play(Workload(given, made)) for outcome in outcomes]
         if outcome.error:
             raise Unavailable(outcome.error)
         choice = {"index": 0, "text": " simulated" * made, "finish_reason": "length"}
@@ -52,12 +56,13 @@ class Driver:
             {"object": "text_completion", "model": body.get("model"), "choices": [choice], "usage": usage}
         ]
 
-    def play(self, load: Load) -> Iterator[tuple[float, list[Outcome]]]:
+    def play(self, load: Workload) -> Iterator[tuple[float, list[RequestOutcome]]]:
         """For each tick, the virtual time and the requests that ended in it."""
-        say(*self.first_traffic)
-        self.first_traffic = []
+        say(*self.traffic_markers)
+        self.traffic_markers = []
         traffic = Traffic(load, self.shapes, random.lognormvariate(0, self.parameters.noise))
-        speedup, due = self.parameters.speedup, time.monotonic()
+        speedup = self.parameters.speedup
+        due = time.monotonic()
         answered = due
         self._perform(traffic)  # a worker that is gone already must get no request
         while not traffic.finished():
@@ -66,7 +71,7 @@ class Driver:
             due = max(due + (traffic.clock.now - before) / speedup, time.monotonic())
             time.sleep(max(0, due - time.monotonic()))
             self._perform(traffic)
-            if time.monotonic() - answered > self.patience_s:
+            if time.monotonic() - answered > self.request_timeout_s:
                 for engine in traffic.engines:
                     traffic.fail(engine, "TimeoutError")
             if outcomes := traffic.take_outcomes():
@@ -77,9 +82,9 @@ class Driver:
                 self.shapes[index] = engine.shape._replace(fill_target=0)
 
     def _perform(self, traffic: Traffic) -> None:
-        """Time passes only once every worker, and each of its ranks, has taken part in the tick."""
+        """Have every worker, and each of its ranks, take part in the tick. Only then does time pass."""
         for engine, perform in zip(traffic.engines, self.performers, strict=True):
-            work = Work(traffic.load.input_tokens, engine.fetched, engine.report())
+            work = TickWork(traffic.load.input_tokens, engine.fetched, engine.report())
             try:
                 if not engine.error:
                     perform(work)
@@ -92,25 +97,25 @@ class Driver:
 def connect(
     workers: list[tuple[str, str]], parameters: Parameters, start_s: float = 60, request_s: float = 86400
 ) -> Driver:
-    """Waits for the workers, each given by its role and address."""
+    """Wait for the workers, each given by its role and address, and give a driver for them."""
     deadline = time.monotonic() + start_s
     shapes = [_shape(url, role, deadline) for role, url in workers]
     driver = Driver(shapes, [partial(_perform, url, request_s) for _, url in workers], parameters, request_s)
-    driver.first_traffic = parameters.marker_lines("frontend", "traffic")
+    driver.traffic_markers = parameters.marker_lines("frontend", "traffic")
     return driver
 
 
-def _shape(url: str, role: str, deadline: float) -> Shape:
+def _shape(url: str, role: str, deadline: float) -> WorkerShape:
     while (left := deadline - time.monotonic()) > 0:
         try:
             [values] = call(url, "/simulator/shape", timeout=min(left, 5))
         except OSError:
             time.sleep(0.05)
         else:
-            return Shape(*values)._replace(role=role, parameters=Parameters(*values[-1]))
+            return WorkerShape(*values)._replace(role=role, parameters=Parameters(*values[-1]))
     sys.exit("TimeoutError: Timeout waiting for context and generation servers to be ready")
 
 
-def _perform(url: str, timeout: float, work: Work) -> None:
+def _perform(url: str, timeout: float, work: TickWork) -> None:
     if not list(call(url, "/simulator/work", work, timeout)):
         raise ConnectionError(f"{url} gave no answer")

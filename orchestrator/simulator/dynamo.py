@@ -11,12 +11,14 @@ from . import worker as engine
 from .driver import connect
 from .flag_servers import listener, load
 from .flags import number, read_flags
-from .model import Load
+from .model import Workload
 from .output import say
 from .parameters import read_mapping, read_parameters
-from .web import Routes, Server, call
+from .web import HttpServer, Routes, call
 
-FAREWELL = "INFO dynamo_runtime::runtime: Phase 3: Connections to backend services will now be disconnected"
+SHUTDOWN_LINE = (
+    "INFO dynamo_runtime::runtime: Phase 3: Connections to backend services will now be disconnected"
+)
 
 
 def etcd(arguments: list[str]) -> None:
@@ -24,11 +26,12 @@ def etcd(arguments: list[str]) -> None:
     known: list[Any] = []
 
     def members(joining: Any) -> list[Any]:
-        known.extend([joining] if joining else [])
+        if joining:
+            known.append(joining)
         return [sorted(known)]
 
     routes: Routes = {"/health": lambda _: [], "/version": lambda _: [], "/simulator/members": members}
-    Server(url.hostname or "", url.port or 2379).run(routes, uvicorn=False)
+    HttpServer(url.hostname or "", url.port or 2379).run(routes, uvicorn=False)
 
 
 def nats(arguments: list[str]) -> None:
@@ -37,14 +40,15 @@ def nats(arguments: list[str]) -> None:
 
 
 def _members(joining: tuple[str, str, int] | None = None) -> list[tuple[str, str, int]]:
-    """The role, address and number of instances of each worker."""
+    """The role, address and number of instances of each worker, once `joining` is among them."""
     [members] = call(urlsplit(os.environ["ETCD_ENDPOINTS"]).netloc, "/simulator/members", joining, timeout=30)
     return list(members)
 
 
 def worker(arguments: list[str]) -> None:
     flags = read_flags(sys.argv[1], arguments)
-    _serve(load(flags, read_parameters(), logs=sys.argv[1] == "dynamo.sglang"), number(flags, "num-workers"))
+    loaded = load(flags, read_parameters(), logs=sys.argv[1] == "dynamo.sglang")
+    _serve(loaded, number(flags, "num-workers"))
 
 
 def trtllm(arguments: list[str]) -> None:
@@ -52,18 +56,20 @@ def trtllm(arguments: list[str]) -> None:
     _serve(engine.load(os.environ["DYN_SYSTEM_HOST"], config, read_parameters()), 1)
 
 
-def _serve(loaded: engine.Worker, instances: int) -> None:
+def _serve(loaded: engine.SimulatedWorker, instances: int) -> None:
     def leave() -> None:
-        say(FAREWELL)
+        say(SHUTDOWN_LINE)
         loaded.group.stop()
 
-    server = Server(os.environ["DYN_SYSTEM_HOST"], int(os.environ["DYN_SYSTEM_PORT"]))
+    server = HttpServer(os.environ["DYN_SYSTEM_HOST"], int(os.environ["DYN_SYSTEM_PORT"]))
     _members((loaded.shape.role, server.address, instances))
     server.run(loaded.routes(), on_stop=leave, uvicorn=False)
 
 
 def frontend(arguments: list[str]) -> None:
-    flags, parameters, tokens = read_flags("dynamo.frontend", arguments), read_parameters(), 0
+    flags = read_flags("dynamo.frontend", arguments)
+    parameters = read_parameters()
+    tokens = 0
     say(*parameters.marker_lines("frontend", "startup"))
 
     def health(_: Any) -> list[Any]:
@@ -75,7 +81,7 @@ def frontend(arguments: list[str]) -> None:
 
     def play(body: Any) -> Iterator[Any]:
         nonlocal tokens
-        asked = Load(*body)
+        asked = Workload(*body)
         for now, outcomes in connect([(role, url) for role, url, _ in _members()], parameters).play(asked):
             tokens += asked.output_tokens * sum(not outcome.error for outcome in outcomes)
             yield now, outcomes
@@ -86,4 +92,4 @@ def frontend(arguments: list[str]) -> None:
         "/metrics": lambda _: [b'dynamo_frontend_output_tokens_total{model="simulated"} %d' % tokens],
         "/simulator/load": play,
     }
-    listener(flags, "http-host", "http-port").run(routes, on_stop=lambda: say(FAREWELL), uvicorn=False)
+    listener(flags, "http-host", "http-port").run(routes, on_stop=lambda: say(SHUTDOWN_LINE), uvicorn=False)

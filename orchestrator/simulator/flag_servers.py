@@ -8,35 +8,38 @@ import time
 from pathlib import Path
 from typing import Any
 
-from .driver import Work, connect
-from .flags import Flags, number, read_flags, word
-from .group import Group
+from .driver import TickWork, connect
+from .flags import CommandFlags, number, read_flags, word
+from .group import RankGroup
 from .model import Iteration
 from .output import say
 from .parameters import Parameters, read_parameters
-from .web import Server, call
-from .worker import Worker, read_shape
+from .web import HttpServer, call
+from .worker import SimulatedWorker, read_shape
 
 
-def listener(flags: Flags, host: str = "host", port: str = "port") -> Server:
-    return Server(word(flags, host, default="127.0.0.1"), number(flags, port, default=8000))
+def listener(flags: CommandFlags, host: str = "host", port: str = "port") -> HttpServer:
+    return HttpServer(word(flags, host, default="127.0.0.1"), number(flags, port, default=8000))
 
 
-class FlagWorker(Worker):
+class FlagWorker(SimulatedWorker):
     """A worker that is set up by flags. It counts its tokens, and can log its batches as SGLang does."""
 
     tokens = 0
 
-    def _lines(self, work: Work, step: Iteration) -> list[str]:
+    def _lines(self, work: TickWork, step: Iteration) -> list[str]:
         prompts = step.ctx_requests * work.prompt_tokens
         self.tokens += prompts + step.gen_requests * step.passed
-        lines = [f"Prefill batch, #new-seq: {step.ctx_requests}, #new-token: {prompts}, "] * bool(prompts)
-        lines += [f"Decode batch, #running-req: {step.gen_requests}, "] * bool(step.gen_requests)
-        return lines if self.logs else []
+        lines = []
+        if self.logs and prompts:
+            lines.append(f"Prefill batch, #new-seq: {step.ctx_requests}, #new-token: {prompts}, ")
+        if self.logs and step.gen_requests:
+            lines.append(f"Decode batch, #running-req: {step.gen_requests}, ")
+        return lines
 
 
-def load(flags: Flags, parameters: Parameters, logs: bool = False) -> FlagWorker:
-    """On a node that only follows the worker's first, this never returns."""
+def load(flags: CommandFlags, parameters: Parameters, logs: bool = False) -> FlagWorker:
+    """Start a worker from its flags. On any node but the worker's first, this never returns."""
     tensor = number(flags, "tensor-parallel-size", "tp-size", "tp")
     replicas = number(flags, "attn-dp-size", "data-parallel-size-local", "data-parallel-size", "dp-size")
     shares_ranks = "attn-dp-size" in flags or "enable-dp-attention" in flags
@@ -53,14 +56,14 @@ def load(flags: Flags, parameters: Parameters, logs: bool = False) -> FlagWorker
     say(*parameters.marker_lines(shape.role, "startup", int(os.environ.get("STAGECTL_RANK", 0))))
     while number(flags, "node-rank", default=0):
         signal.pause()
-    return FlagWorker(shape, Group("", 1), logs)
+    return FlagWorker(shape, RankGroup("", 1), logs)
 
 
 def sglang(arguments: list[str]) -> None:
     flags = read_flags("sglang", arguments)
     worker = load(flags, read_parameters(), logs=True)
-    farewell = "Gracefully exiting... Remaining number of requests 0. Remaining requests remaining_rids=[]."
-    listener(flags).run(worker.routes() | {"/v1/models": worker.health}, on_stop=lambda: say(farewell))
+    last_line = "Gracefully exiting... Remaining number of requests 0. Remaining requests remaining_rids=[]."
+    listener(flags).run(worker.routes() | {"/v1/models": worker.health}, on_stop=lambda: say(last_line))
 
 
 def vllm(arguments: list[str]) -> None:
@@ -75,28 +78,31 @@ def vllm(arguments: list[str]) -> None:
 
 
 def router(arguments: list[str]) -> None:
-    flags, parameters = read_flags("sglang_router", arguments), read_parameters()
+    flags = read_flags("sglang_router", arguments)
+    parameters = read_parameters()
     say(*parameters.marker_lines("frontend", "startup"))
     urls = {
         role: [word.removeprefix("http://") for word in flags.get(flag, ()) if "://" in word]
         for role, flag in (("ctx", "prefill"), ("gen", "decode"), ("agg", "worker-urls"))
     }
     driver = connect([(role, url) for role in urls for url in urls[role]], parameters)
-    stats = dict(
-        zip(("prefill_count", "decode_count", "regular_count"), map(len, urls.values()), strict=True)
-    )
+    stats = {
+        "prefill_count": len(urls["ctx"]),
+        "decode_count": len(urls["gen"]),
+        "regular_count": len(urls["agg"]),
+    }
     pages = dict.fromkeys(("/workers", "/health", "/readiness"), lambda _: [{"stats": stats}])
-    farewell = "INFO smg::server: Received terminate signal, starting graceful shutdown"
-    listener(flags).run(driver.routes() | pages, on_stop=lambda: say(farewell), uvicorn=False)
+    last_line = "INFO smg::server: Received terminate signal, starting graceful shutdown"
+    listener(flags).run(driver.routes() | pages, on_stop=lambda: say(last_line), uvicorn=False)
 
 
 def nginx(arguments: list[str]) -> None:
-    """A load is one request here, so the first frontend gets all of it."""
+    """Pass each load on. A load is one request here, so the first frontend gets all of it."""
     say("nginx (simulated)")
     config = Path(arguments[arguments.index("-c") + 1]).read_text()
     [(host, port)] = re.findall(r"listen (\S+):(\d+);", config)
     first = re.findall(r"server (\S+);", config)[0]
-    Server(host, int(port)).run(
+    HttpServer(host, int(port)).run(
         {"/health": lambda _: [], "/simulator/load": lambda body: call(first, "/simulator/load", body)},
         uvicorn=False,
     )

@@ -4,27 +4,28 @@ import re
 
 from .output import say
 
-Flags = dict[str, list[str]]
+CommandFlags = dict[str, list[str]]
 
 
-def read_flags(program: str, arguments: list[str]) -> Flags:
+def read_flags(program: str, arguments: list[str]) -> CommandFlags:
     """The words after each flag. Those of a repeated flag follow one another."""
     say(f"{program} (simulated): no model is loaded and no GPU is used")
-    flags: Flags = {}
+    flags: CommandFlags = {}
     words: list[str] = []
     for argument in arguments:
         if flag := re.fullmatch(r"--?([a-z][\w-]*)(?:=(.*))?", argument):
             words = flags.setdefault(flag[1], [])
-            words += filter(None, [flag[2]])
+            if flag[2]:
+                words.append(flag[2])
         else:
             words.append(argument)
     return flags
 
 
-def word(flags: Flags, *names: str, default: str = "") -> str:
-    """Of the first of these names that is given. As with argparse, a repeated flag's last value counts."""
+def word(flags: CommandFlags, *names: str, default: str = "") -> str:
+    """The value of the first of these flags that is given. As with argparse, its last value counts."""
     return next((flags[name][-1] for name in names if flags.get(name)), default)
 
 
-def number(flags: Flags, *names: str, default: int = 1) -> int:
+def number(flags: CommandFlags, *names: str, default: int = 1) -> int:
     return int(word(flags, *names) or default)

@@ -12,7 +12,7 @@ from .rank import COLLECTIVE, STOP
 from .web import Unavailable, family, publish
 
 
-class Group:
+class RankGroup:
     """Waits for the launcher's ranks. Without a launcher, the server plays them all."""
 
     def __init__(self, host: str, size: int) -> None:
@@ -34,13 +34,8 @@ class Group:
                 self.connections[int(connection.makefile("rb").readline())] = connection
 
     def check(self) -> None:
-        """The server hears of its leader's death, and of no other rank's."""
-        with suppress(BlockingIOError):
-            try:
-                if not self.connections or self.connections[0].recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT):
-                    return
-            except ConnectionError:
-                pass
+        """Raise Unavailable if rank 0 is gone. The server hears of no other rank's death."""
+        if self.connections and not _is_open(self.connections[0]):
             raise Unavailable("LLM is unavailable. Please check the server logs for more details.")
 
     def collective(self, lines: Callable[[int], list[str]]) -> None:
@@ -51,7 +46,8 @@ class Group:
             for rank, connection in self.connections.items():
                 with suppress(ConnectionError):
                     connection.sendall("".join(f"{line}\n" for line in lines(rank)).encode() + COLLECTIVE)
-            if not all([_answers(connection) for connection in self.connections.values()]):  # noqa: C419
+            answers = [_answers(connection) for connection in self.connections.values()]
+            if not all(answers):
                 self.check()
                 threading.Event().wait()
 
@@ -59,6 +55,15 @@ class Group:
         for connection in self.connections.values():
             with suppress(OSError):
                 connection.send(STOP, socket.MSG_DONTWAIT)
+
+
+def _is_open(connection: socket.socket) -> bool:
+    try:
+        return bool(connection.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT))
+    except BlockingIOError:
+        return True
+    except ConnectionError:
+        return False
 
 
 def _answers(connection: socket.socket) -> bool:

@@ -1,11 +1,12 @@
 """What the clients compute from their requests' outcomes."""
 
-import math
+import statistics
 
-from .model import Outcome
+from .model import RequestOutcome
 
 
-def latencies_ms(good: list[Outcome], tokens: int) -> dict[str, dict[str, float]]:
+def latencies_ms(good: list[RequestOutcome], tokens: int) -> dict[str, dict[str, float]]:
+    """The mean, median and 99th percentile of each latency."""
     per_token = [(outcome.ended - outcome.first_token) / max(tokens - 1, 1) for outcome in good]
     seconds = {
         "ttft": [outcome.first_token - outcome.sent for outcome in good],
@@ -13,23 +14,20 @@ def latencies_ms(good: list[Outcome], tokens: int) -> dict[str, dict[str, float]
         "itl": [each * outcome.tokens_per_step for each, outcome in zip(per_token, good, strict=True)],
         "e2el": [outcome.ended - outcome.sent for outcome in good],
     }
-    return {name: _statistics([1000 * sample for sample in samples]) for name, samples in seconds.items()}
+    return {name: _summary([1000 * sample for sample in samples]) for name, samples in seconds.items()}
 
 
-def user_speed(good: list[Outcome], tokens: int) -> float:
+def user_speed(good: list[RequestOutcome], tokens: int) -> float:
     return mean([tokens / max(outcome.ended - outcome.sent, 1e-6) for outcome in good])
 
 
 def mean(samples: list[float]) -> float:
-    return math.fsum(samples) / max(len(samples), 1)
+    """The mean, or 0 where there is no sample, as the real clients give it."""
+    return statistics.fmean(samples or [0.0])
 
 
-def _statistics(samples: list[float]) -> dict[str, float]:
-    ordered = sorted(samples) or [0.0]
-
-    def quantile(share: float) -> float:
-        position = (len(ordered) - 1) * share
-        low, high = ordered[math.floor(position)], ordered[math.ceil(position)]
-        return low + (high - low) * (position % 1)
-
-    return {"mean": mean(ordered), "median": quantile(0.5), "p99": quantile(0.99)}
+def _summary(samples: list[float]) -> dict[str, float]:
+    if len(samples) < 2:
+        return dict.fromkeys(("mean", "median", "p99"), mean(samples))
+    percentiles = statistics.quantiles(samples, n=100, method="inclusive")
+    return {"mean": mean(samples), "median": percentiles[49], "p99": percentiles[98]}

@@ -1,5 +1,6 @@
 """Requests flowing through engines, as events in virtual time. No I/O, and no wall clock."""
 
+import functools
 import heapq
 import itertools
 import math
@@ -13,7 +14,7 @@ from .parameters import Parameters
 LINES_PER_REQUEST = 32  # decode iterations are logged thinly: about this many in a request's life
 
 
-class Shape(NamedTuple):
+class WorkerShape(NamedTuple):
     """What the model needs to know of one worker."""
 
     role: str
@@ -28,7 +29,7 @@ class Shape(NamedTuple):
     parameters: Parameters
 
 
-class Load(NamedTuple):
+class Workload(NamedTuple):
     """One run of a client."""
 
     input_tokens: int
@@ -48,7 +49,9 @@ class Iteration(NamedTuple):
     occupancy: float
 
 
-class Outcome(NamedTuple):
+class RequestOutcome(NamedTuple):
+    """How one request went. Times are virtual seconds."""
+
     sent: float
     first_token: float
     ended: float
@@ -56,7 +59,9 @@ class Outcome(NamedTuple):
     error: str = ""
 
 
-class Clock:
+class VirtualClock:
+    """Runs actions in the order of their virtual time."""
+
     def __init__(self, slowdown: float) -> None:
         self.now = 0.0
         self.slowdown = slowdown  # this run's noise, on every duration of the engines
@@ -67,6 +72,7 @@ class Clock:
         heapq.heappush(self._events, (self.now + seconds, next(self._order), action))
 
     def run(self, until: float, finished: Callable[[], bool]) -> None:
+        """Run actions until `finished`, or until that time."""
         while not finished():
             if not self._events or self._events[0][0] > until:
                 self.now = until
@@ -75,19 +81,30 @@ class Clock:
             action()
 
 
-class Request:
-    def __init__(self, sent: float, ctx: "Engine | None", gen: "Engine") -> None:
+class InferenceRequest:
+    """One request on its way through the workers."""
+
+    def __init__(self, sent: float, ctx: "EngineModel | None", gen: "EngineModel") -> None:
         self.sent = self.first_token = sent
         self.ctx = ctx  # holds the prompt's blocks until they are transferred
         self.gen = gen
         self.last_step = 0.0
 
 
-class Engine:
+class EngineModel:
     """A CTX worker prefills, a GEN worker transfers and decodes, an aggregated one prefills and decodes."""
 
-    def __init__(self, shape: Shape, load: Load, clock: Clock, finish: Callable[[Request], None]) -> None:
-        self.shape, self.load, self.clock, self.finish = shape, load, clock, finish
+    def __init__(
+        self,
+        shape: WorkerShape,
+        load: Workload,
+        clock: VirtualClock,
+        finish: Callable[[InferenceRequest], None],
+    ) -> None:
+        self.shape = shape
+        self.load = load
+        self.clock = clock
+        self.finish = finish
         self.parameters = shape.parameters
         self.tokens_per_step = sum(self.parameters.acceptance**n for n in range(shape.draft_tokens + 1))
         self.steps_needed = math.ceil((load.output_tokens - 1) / self.tokens_per_step)
@@ -97,21 +114,31 @@ class Engine:
             self.capacity = int(shape.cache_tokens // load.input_tokens)
         self.error = "" if self.capacity else "BadRequestError"  # the prompt exceeds the whole cache
         self.filling = shape.fill_target > 0
-        self.fetched = self.held = self.transfers = self.in_pipeline = 0
+        self.fetched = 0  # requests, so far
+        self.held = 0  # requests that have blocks in the KV cache
+        self.transfers = 0  # in flight
+        self.in_pipeline = 0  # prefill batches
         self.prefilling = False
-        self.to_prefill: deque[Request] = deque()
-        self.to_transfer: deque[Request] = deque()
-        self.decoding: deque[Request] = deque()
+        self.to_prefill: deque[InferenceRequest] = deque()
+        self.to_transfer: deque[InferenceRequest] = deque()
+        self.decoding: deque[InferenceRequest] = deque()
         self.iterations: list[Iteration] = []
         # The decode batch had done `steps` at `since`, and takes `step_s` for each further one.
-        self.steps, self.since, self.step_s, self.lane_batch = 0.0, 0.0, math.inf, 0
-        self.logged_step = self.plan = 0
+        self.steps = 0.0
+        self.since = 0.0
+        self.step_s = math.inf
+        self.lane_batch = 0
+        self.logged_step = 0
+        self.batch_changes = 0  # so that an end that was foreseen for an earlier batch is ignored
 
-    def submit(self, request: Request) -> None:
+    def submit(self, request: InferenceRequest) -> None:
         self.fetched += 1
-        prefills = self.shape.role != "gen"
-        (self.to_prefill if prefills else self.to_transfer).append(request)
-        self.clock.after(0, self._prefill if prefills else self._admit)
+        if self.shape.role == "gen":
+            self.to_transfer.append(request)
+            self.clock.after(0, self._admit)
+        else:
+            self.to_prefill.append(request)
+            self.clock.after(0, self._prefill)
 
     def report(self) -> list[Iteration]:
         """The iterations since the last report. An engine that has requests and cannot work spins idle."""
@@ -125,11 +152,15 @@ class Engine:
         return reported
 
     def _release(self) -> None:
+        """Free one request's blocks."""
         self.held -= 1
         self.clock.after(0, self._admit if self.shape.role == "gen" else self._prefill)
 
     def _prefill(self) -> None:
-        shape, parameters, tokens = self.shape, self.parameters, self.load.input_tokens
+        """Start a prefill step with as many waiting requests as fit the batch and the cache."""
+        shape = self.shape
+        parameters = self.parameters
+        tokens = self.load.input_tokens
         per_lane = max(1, min(shape.batch_size, shape.batch_tokens // tokens))
         count = min(len(self.to_prefill), per_lane * shape.lanes, self.capacity - self.held)
         if self.prefilling or not count:
@@ -153,7 +184,7 @@ class Engine:
         if not prefilling:
             self.clock.after(0, self._prefill)
 
-    def _prefilled(self, batch: list[Request]) -> None:
+    def _prefilled(self, batch: list[InferenceRequest]) -> None:
         self.in_pipeline -= 1
         for request in batch:
             if request.gen is self:
@@ -162,13 +193,14 @@ class Engine:
                 request.gen.submit(request)
 
     def _admit(self) -> None:
+        """Start KV transfers, as far as the admission window and the cache allow."""
         if self.parameters.fill == "blocking" and self.fetched < self.shape.fill_target:
             return  # the loop that fetches requests services no transfer
         window = self.parameters.admission_window
         while self.to_transfer and self.transfers < window and self.held < self.capacity:
             self._transfer(self.to_transfer.popleft())
 
-    def _transfer(self, request: Request) -> None:
+    def _transfer(self, request: InferenceRequest) -> None:
         def arrived() -> None:
             self.transfers -= 1
             if request.ctx:
@@ -182,7 +214,8 @@ class Engine:
         tokens = self.load.input_tokens if request.ctx else 0
         self.clock.after(tokens / self.parameters.transfer_tokens_per_s * self.clock.slowdown, arrived)
 
-    def _decode(self, request: Request) -> None:
+    def _decode(self, request: InferenceRequest) -> None:
+        """Add a request to the decode batch."""
         request.first_token = self.clock.now
         request.last_step = self._steps_now() + self.steps_needed
         self.decoding.append(request)
@@ -197,21 +230,27 @@ class Engine:
 
     def _replan(self) -> None:
         """The batch has changed: retire what is complete, and foresee the next end."""
-        self.steps, self.since = self._steps_now(), self.clock.now
+        self.steps = self._steps_now()
+        self.since = self.clock.now
         self._log_decode(self.stride)
-        self.plan += 1
+        self.batch_changes += 1
         while self.decoding and not self.filling and self.decoding[0].last_step <= self.steps + 1e-3:
             self._release()
             self.finish(self.decoding.popleft())
         self.step_s = math.inf
         if self.decoding and not self.filling and not self.prefilling:
-            shape, parameters, plan = self.shape, self.parameters, self.plan
+            shape = self.shape
+            parameters = self.parameters
             self.lane_batch = math.ceil(len(self.decoding) / shape.lanes / shape.pipeline)
             per_gpu = self.lane_batch * shape.lanes * shape.pipeline / shape.ranks
             step_ms = parameters.decode_step_ms + parameters.decode_request_ms * per_gpu
             self.step_s = step_ms / 1000 * self.clock.slowdown
             seconds = (self.decoding[0].last_step - self.steps) * self.step_s
-            self.clock.after(seconds, lambda: self._replan() if self.plan == plan else None)
+            self.clock.after(seconds, functools.partial(self._replan_unless_changed, self.batch_changes))
+
+    def _replan_unless_changed(self, batch_changes: int) -> None:
+        if self.batch_changes == batch_changes:
+            self._replan()
 
     def _steps_unlogged(self) -> int:
         return int(self._steps_now() + 1e-3) - self.logged_step
@@ -227,16 +266,17 @@ class Engine:
 class Traffic:
     """A client's load on some workers, which take its requests in turn."""
 
-    def __init__(self, load: Load, shapes: Sequence[Shape], slowdown: float = 1) -> None:
+    def __init__(self, load: Workload, shapes: Sequence[WorkerShape], slowdown: float = 1) -> None:
         self.load = load
-        self.clock = Clock(slowdown)
-        self.engines = [Engine(shape, load, self.clock, self._succeed) for shape in shapes]
+        self.clock = VirtualClock(slowdown)
+        self.engines = [EngineModel(shape, load, self.clock, self._succeed) for shape in shapes]
         self._ctx = itertools.cycle([e for e in self.engines if e.shape.role == "ctx"] or [None])
         self._gen = itertools.cycle([e for e in self.engines if e.shape.role != "ctx"])
         self._random = random.Random(0)
-        self._active: dict[Request, None] = {}
-        self._outcomes: list[Outcome] = []
-        self._due = self._sent = 0
+        self._active: dict[InferenceRequest, None] = {}
+        self._outcomes: list[RequestOutcome] = []
+        self._due = 0  # requests whose time has come
+        self._sent = 0
         self.clock.after(0, self._arrive)
 
     def finished(self) -> bool:
@@ -245,11 +285,11 @@ class Traffic:
     def advance(self, seconds: float) -> None:
         self.clock.run(self.clock.now + seconds, self.finished)
 
-    def take_outcomes(self) -> list[Outcome]:
+    def take_outcomes(self) -> list[RequestOutcome]:
         outcomes, self._outcomes = self._outcomes, []
         return outcomes
 
-    def fail(self, engine: Engine, error: str) -> None:
+    def fail(self, engine: EngineModel, error: str) -> None:
         """Fail the requests that need this engine, now and from now on."""
         engine.error = error
         for request in [request for request in self._active if engine in (request.ctx, request.gen)]:
@@ -263,9 +303,10 @@ class Traffic:
         self._send()
 
     def _send(self) -> None:
+        """Send the requests that are due, up to the concurrency."""
         while self._sent < self._due and len(self._active) < self.load.concurrency:
             self._sent += 1
-            request = Request(self.clock.now, next(self._ctx), next(self._gen))
+            request = InferenceRequest(self.clock.now, next(self._ctx), next(self._gen))
             self._active[request] = None
             first = request.ctx or request.gen
             if error := first.error or request.gen.error:
@@ -273,12 +314,14 @@ class Traffic:
             else:
                 first.submit(request)
 
-    def _succeed(self, request: Request) -> None:
+    def _succeed(self, request: InferenceRequest) -> None:
         if request in self._active:
             self._end(request, "")
 
-    def _end(self, request: Request, error: str) -> None:
+    def _end(self, request: InferenceRequest, error: str) -> None:
         del self._active[request]
         per_step = request.gen.tokens_per_step
-        self._outcomes.append(Outcome(request.sent, request.first_token, self.clock.now, per_step, error))
+        self._outcomes.append(
+            RequestOutcome(request.sent, request.first_token, self.clock.now, per_step, error)
+        )
         self.clock.after(0, self._send)

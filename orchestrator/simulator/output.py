@@ -7,13 +7,14 @@ from typing import NoReturn
 
 
 def say(*lines: str, end: str = "\n", stream: int = 1) -> None:
-    """Unbuffered, so that threads and signal handlers may call it and a killed process loses nothing."""
+    """Print unbuffered, so that threads and signal handlers may call it, and a kill loses nothing."""
     data = "".join(line + end for line in lines).encode(errors="replace")
     while data:
         data = data[os.write(stream, data) :]
 
 
 def logged(message: str, level: str = "I") -> str:
+    """A line in the form of TensorRT-LLM's logger."""
     return f"[{time.strftime('%m/%d/%Y-%H:%M:%S')}] [TRT-LLM] [{level}] {message}"
 
 

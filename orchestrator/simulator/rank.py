@@ -30,7 +30,7 @@ def join(group: str) -> socket.socket | None:
 
 
 def executor_loop(connection: socket.socket, rank: str) -> bool:
-    """Serve until the server is gone, and say whether it took its leave."""
+    """Serve until the server is gone, and say whether it told this rank to stop."""
     stopped = False
     try:
         connection.sendall(f"{rank}\n".encode())
@@ -48,7 +48,8 @@ def executor_loop(connection: socket.socket, rank: str) -> bool:
 
 def wait_for_command(group: str, seconds: float) -> bool:
     """Whether the launcher's command ends well within that time."""
-    deadline, pause = time.monotonic() + seconds, 0.01
+    deadline = time.monotonic() + seconds
+    pause = 0.01
     while not os.access(f"{group}.done", os.F_OK):
         if time.monotonic() > deadline:
             return False

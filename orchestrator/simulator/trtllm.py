@@ -6,33 +6,40 @@ from typing import Any
 
 from . import worker
 from .driver import connect
-from .flags import Flags, number, read_flags, word
+from .flags import CommandFlags, number, read_flags, word
 from .output import logged, refuse, say
 from .parameters import read_mapping, read_parameters
-from .web import Server
+from .web import HttpServer
 
 
 def main(arguments: list[str]) -> None:
     flags = read_flags("trtllm-serve", arguments)
     file = word(flags, "c", "config")
     config = read_mapping(Path(file)) if file else {}
-    (_frontend if arguments[:1] == ["disaggregated"] else _worker)(flags, config)
+    if arguments[:1] == ["disaggregated"]:
+        _frontend(flags, config)
+    else:
+        _worker(flags, config)
 
 
-def _worker(flags: Flags, config: dict[str, Any]) -> None:
-    host, parameters = word(flags, "host", default="localhost"), read_parameters()
-    server = Server(host, number(flags, "port", default=8000), word(flags, "report_addr"))
+def _worker(flags: CommandFlags, config: dict[str, Any]) -> None:
+    host = word(flags, "host", default="localhost")
+    parameters = read_parameters()
+    server = HttpServer(host, number(flags, "port", default=8000), word(flags, "report_addr"))
     loaded = worker.load(host, config, parameters)
     server.run(loaded.routes(), on_stop=loaded.group.stop)
 
 
-def _frontend(flags: Flags, config: dict[str, Any]) -> None:
+def _frontend(flags: CommandFlags, config: dict[str, Any]) -> None:
     parameters = read_parameters()
-    server = Server(config.get("hostname", "localhost"), config.get("port", 8000), word(flags, "report_addr"))
+    server = HttpServer(
+        config.get("hostname", "localhost"), config.get("port", 8000), word(flags, "report_addr")
+    )
     say(logged(f"Reserving disaggregated server address {server.address} (pid={os.getpid()})"))
     say(*parameters.marker_lines("frontend", "startup"))
     skip_context = os.environ.get("TRTLLM_DISAGG_BENCHMARK_GEN_ONLY") == "1"
-    ctx, gen = [] if skip_context else _urls(config, "context_servers"), _urls(config, "generation_servers")
+    ctx = [] if skip_context else _urls(config, "context_servers")
+    gen = _urls(config, "generation_servers")
     say(logged(f"Waiting for servers, context: {ctx}, generation: {gen}"))
     workers = [(role, url) for role, urls in (("ctx", ctx), ("gen", gen)) for url in urls]
     driver = connect(workers, parameters, number(flags, "t", default=180), number(flags, "r", default=180))
@@ -42,4 +49,6 @@ def _frontend(flags: Flags, config: dict[str, Any]) -> None:
 
 def _urls(config: dict[str, Any], key: str) -> list[str]:
     urls: list[str] = (config.get(key) or {}).get("urls", [])
-    return urls or refuse(f"the frontend's config has no {key}.urls")
+    if not urls:
+        refuse(f"the frontend's config has no {key}.urls")
+    return urls

@@ -46,20 +46,22 @@ def family(host: str) -> socket.AddressFamily:
 
 
 def publish(file: Path, text: str) -> None:
+    """Write a file so that a reader never sees half of it."""
     draft = file.with_name(f"{file.name}.{os.getpid()}")
     draft.write_text(text + "\n")
     draft.replace(file)
 
 
-class Server(ThreadingTCPServer):
+class HttpServer(ThreadingTCPServer):
     """Holds its address from the start, and refuses connections until `run`."""
 
-    allow_reuse_address = daemon_threads = True
+    allow_reuse_address = True
+    daemon_threads = True
     request_queue_size = 128
 
     def __init__(self, host: str, port: int, report: str = "") -> None:
         self.address_family = family(host)
-        super().__init__((host, port), Handler, bind_and_activate=False)
+        super().__init__((host, port), JsonHandler, bind_and_activate=False)
         try:
             self.server_bind()
         except OSError as error:
@@ -69,7 +71,11 @@ class Server(ThreadingTCPServer):
             publish(Path(report), self.address)
 
     def run(self, routes: Routes, on_stop: Callable[[], None] = lambda: None, uvicorn: bool = True) -> None:
-        log = _uvicorn if uvicorn else lambda *_: None
+        """Serve until a signal comes. With `uvicorn`, print that server's lines at the start and the end."""
+
+        def log(*messages: str) -> None:
+            if uvicorn:
+                say(*(f"INFO:     {message}" for message in messages), stream=2)
 
         def stop(*_: object) -> None:
             log("Shutting down", "Waiting for application shutdown.", "Application shutdown complete.")
@@ -86,12 +92,10 @@ class Server(ThreadingTCPServer):
         self.serve_forever()
 
 
-def _uvicorn(*messages: str) -> None:
-    say(*(f"INFO:     {message}" for message in messages), stream=2)
+class JsonHandler(BaseHTTPRequestHandler):
+    """Answers GET and POST alike, from the server's routes."""
 
-
-class Handler(BaseHTTPRequestHandler):
-    server: Server
+    server: HttpServer
 
     def do_POST(self) -> None:
         status, documents = self._answer()

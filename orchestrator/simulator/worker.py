@@ -1,43 +1,48 @@
 """A worker: reads TensorRT-LLM's config, and prints what that engine would."""
 
+import math
 import os
 import time
 from typing import Any
 
-from .driver import Driver, Work
-from .group import Group
-from .model import Iteration, Shape
+from .driver import Driver, TickWork
+from .group import RankGroup
+from .model import Iteration, WorkerShape
 from .output import logged
 from .parameters import Parameters
 from .web import Routes
 
 CACHE_TOKENS_PER_GPU = 6_000_000  # if all of its free memory were KV cache
 STARVED = "Timed out waiting for context KV cache transfer after 1000 milliseconds."
-TALKATIVE = ("INFO", "VERBOSE", "DEBUG", "TRACE")
+INFO_LEVELS = ("INFO", "VERBOSE", "DEBUG", "TRACE")  # the log levels that print INFO lines
 
 
-def load(host: str, config: dict[str, Any], parameters: Parameters) -> "Worker":
+def load(host: str, config: dict[str, Any], parameters: Parameters) -> "SimulatedWorker":
+    """Gather the ranks, take the time of a model load, and print the lines of a start-up."""
     loaded = time.monotonic() + parameters.load_s
     shape = read_shape(config, parameters)
-    group = Group(host, shape.ranks)
-    worker = Worker(shape, group, bool(config.get("print_iter_log")))
+    group = RankGroup(host, shape.ranks)
+    worker = SimulatedWorker(shape, group, bool(config.get("print_iter_log")))
     time.sleep(max(0, loaded - time.monotonic()))
     consensus = consensus_lines(config, shape)
     group.collective(lambda rank: consensus + parameters.marker_lines(shape.role, "startup", rank))
     return worker
 
 
-def read_shape(config: dict[str, Any], parameters: Parameters) -> Shape:
+def read_shape(config: dict[str, Any], parameters: Parameters) -> WorkerShape:
+    """The worker's shape, from a config in TensorRT-LLM's keys."""
     tensor, pipeline, context = (
         int(config.get(f"{kind}_parallel_size") or 1) for kind in ("tensor", "pipeline", "context")
     )
-    ranks, lanes = tensor * pipeline * context, tensor if config.get("enable_attention_dp") else 1
-    cache, speculation = config.get("kv_cache_config") or {}, config.get("speculative_config") or {}
+    ranks = tensor * pipeline * context
+    lanes = tensor if config.get("enable_attention_dp") else 1
+    cache = config.get("kv_cache_config") or {}
+    speculation = config.get("speculative_config") or {}
     cache_tokens = CACHE_TOKENS_PER_GPU * ranks * (cache.get("free_gpu_memory_fraction") or 0.9)
     if cache.get("max_tokens"):
         cache_tokens = min(cache_tokens, cache["max_tokens"] * lanes)
     role = os.environ.get("STAGECTL_STEP", "")[:3]
-    return Shape(
+    return WorkerShape(
         role=role if role in ("ctx", "gen") else "agg",
         ranks=ranks,
         pipeline=pipeline,
@@ -53,7 +58,8 @@ def read_shape(config: dict[str, Any], parameters: Parameters) -> Shape:
     )
 
 
-def consensus_lines(config: dict[str, Any], shape: Shape) -> list[str]:
+def consensus_lines(config: dict[str, Any], shape: WorkerShape) -> list[str]:
+    """The line that announces asynchronous consensus, under the conditions on which TensorRT-LLM does."""
     transceiver = config.get("cache_transceiver_config") or {}
     if not (
         shape.role == "ctx"
@@ -63,7 +69,7 @@ def consensus_lines(config: dict[str, Any], shape: Shape) -> list[str]:
         and config.get("orchestrator_type") != "ray"
         and shape.ranks == shape.pipeline > 1
         and not config.get("enable_attention_dp")
-        and os.environ.get("TLLM_LOG_LEVEL", "").upper() in TALKATIVE
+        and os.environ.get("TLLM_LOG_LEVEL", "").upper() in INFO_LEVELS
     ):
         return []
     cancels = os.environ.get("TRTLLM_DISAGG_ENABLE_INFLIGHT_CANCEL") == "1"
@@ -73,10 +79,13 @@ def consensus_lines(config: dict[str, Any], shape: Shape) -> list[str]:
     ]
 
 
-class Worker:
-    def __init__(self, shape: Shape, group: Group, print_iter_log: bool) -> None:
-        self.shape, self.group = shape, group
-        self.logs = print_iter_log and os.environ.get("TLLM_LOG_LEVEL", "INFO").upper() in TALKATIVE
+class SimulatedWorker:
+    """Serves a worker's routes, and has its ranks print each tick's iterations."""
+
+    def __init__(self, shape: WorkerShape, group: RankGroup, print_iter_log: bool) -> None:
+        self.shape = shape
+        self.group = group
+        self.logs = print_iter_log and os.environ.get("TLLM_LOG_LEVEL", "INFO").upper() in INFO_LEVELS
         self.iteration = 0
         self.had_traffic = False
 
@@ -94,10 +103,11 @@ class Worker:
 
     def take(self, body: Any) -> list[Any]:
         prompt_tokens, fetched, iterations = body
-        self.perform(Work(prompt_tokens, fetched, [Iteration(*values) for values in iterations]))
+        self.perform(TickWork(prompt_tokens, fetched, [Iteration(*values) for values in iterations]))
         return []
 
-    def perform(self, work: Work) -> None:
+    def perform(self, work: TickWork) -> None:
+        """Print one tick's work on the ranks."""
         first = work.fetched > 0 and not self.had_traffic
         self.had_traffic |= first
         leader = [line for iteration in work.iterations for line in self._lines(work, iteration)]
@@ -108,7 +118,7 @@ class Worker:
 
         self.group.collective(lines)
 
-    def _lines(self, work: Work, step: Iteration) -> list[str]:
+    def _lines(self, work: TickWork, step: Iteration) -> list[str]:
         self.iteration += step.passed
         scheduled = step.ctx_requests + step.gen_requests
         states = {
@@ -120,7 +130,7 @@ class Worker:
         line = logged(
             f"[_torch][RANK 0] iter = {self.iteration}, global_rank = 0, rank = 0, "
             f"num_scheduled_requests = {scheduled}, kv_cache_util = {step.occupancy:.3f}, "
-            f"currank_total_requests = {-(-work.fetched // self.shape.lanes)}/{work.fetched}, "
+            f"currank_total_requests = {math.ceil(work.fetched / self.shape.lanes)}/{work.fetched}, "
             f"host_step_time = {step.step_ms:.4f}ms, prev_device_step_time = {device}, "
             f"timestamp = {time.strftime('%Y-%m-%d %H:%M:%S')}, states = {states}"
         )

@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.simulator.model import Load, Traffic
+from orchestrator.simulator.model import Traffic, Workload
 from orchestrator.simulator.parameters import Parameters
 from orchestrator.simulator.worker import read_shape
 from tests.simulator.deployment import CTX, GEN
 
-REFERENCE = Load(131072, 8192, requests=512, concurrency=256)
+REFERENCE = Workload(131072, 8192, requests=512, concurrency=256)
 
 
 def traffic(load=REFERENCE, ctx=(CTX,), gen=(GEN,), fill_target=0, **values):
@@ -53,7 +53,7 @@ def test_throughput_follows_the_engine_config():
 @given(st.integers(1, 20), st.integers(1, 20), st.integers(1, 3), st.sampled_from(["gate", "blocking"]))
 def test_a_fill_ends_exactly_when_gen_holds_it_and_ctx_can_drain(target, cached, batch, fill):
     result = throughput(
-        load=Load(1000, 100, target, target),
+        load=Workload(1000, 100, target, target),
         gen=(GEN | {"max_batch_size": batch},),
         fill_target=target,
         fill=fill,
@@ -64,7 +64,7 @@ def test_a_fill_ends_exactly_when_gen_holds_it_and_ctx_can_drain(target, cached,
 
 @given(st.integers(1, 300), st.integers(1, 40), st.integers(1, 40), st.floats(0.05, 50))
 def test_the_length_of_a_tick_changes_no_outcome(output_tokens, requests, concurrency, tick):
-    load = Load(4096, output_tokens, requests, concurrency)
+    load = Workload(4096, output_tokens, requests, concurrency)
     whole, stepped = traffic(load), traffic(load)
     whole.advance(1e7)
     while not stepped.finished():
