@@ -1,21 +1,46 @@
-"""One small module per engine, frontend and client. Only they and `definitions` name one."""
+"""The engines, frontends and clients. Each owns its commands, sizes, refusals, signals and metrics."""
 
-from orchestrator.engines.api import Client, Engine, Frontend
-from orchestrator.engines.clients import aiperf, benchmark_serving, sa_bench
-from orchestrator.engines.frontends import dynamo
-from orchestrator.engines.frontends import own as frontends
-from orchestrator.engines.servers import command, mocker, sglang, trtllm, vllm
+from __future__ import annotations
 
-ENGINES: dict[str, Engine] = {
-    "trtllm": trtllm.ENGINE,
-    "sglang": sglang.ENGINE,
-    "vllm": vllm.ENGINE,
-    "mocker": mocker.ENGINE,
-    "command": command.ENGINE,
-}
-FRONTENDS: dict[str, Frontend] = {"engine": frontends.own, "dynamo": dynamo.deploy}
-CLIENTS: dict[str, Client] = {
-    "benchmark_serving": benchmark_serving.CLIENT,
-    "aiperf": aiperf.CLIENT,
-    "sa-bench": sa_bench.CLIENT,
-}
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from orchestrator.engines.registry import Registry
+
+if TYPE_CHECKING:  # a command that only lists the names imports none of the parts
+    from orchestrator.engines.api import Client, Engine, FrontendKind
+    from orchestrator.engines.objections import SettingProblem
+    from orchestrator.model.stage import Case
+
+ENGINES: Registry[Engine] = Registry(
+    {
+        "trtllm": "orchestrator.engines.servers.trtllm:ENGINE",
+        "sglang": "orchestrator.engines.servers.sglang:ENGINE",
+        "vllm": "orchestrator.engines.servers.vllm:ENGINE",
+        "mocker": "orchestrator.engines.servers.mocker:ENGINE",
+        "command": "orchestrator.engines.servers.command:ENGINE",
+    }
+)
+FRONTENDS: Registry[FrontendKind] = Registry(
+    {
+        "engine": "orchestrator.engines.frontends.own:FRONTEND",
+        "dynamo": "orchestrator.engines.frontends.dynamo.frontend:FRONTEND",
+    }
+)
+CLIENTS: Registry[Client] = Registry(
+    {
+        "benchmark_serving": "orchestrator.engines.clients.benchmark_serving:CLIENT",
+        "aiperf": "orchestrator.engines.clients.aiperf:CLIENT",
+        "sa-bench": "orchestrator.engines.clients.sa_bench:CLIENT",
+    }
+)
+
+
+def frontend_of(case: Case) -> FrontendKind:
+    """The frontend that a case runs behind: the one that it names, unless its engine has no choice."""
+    return FRONTENDS[ENGINES[case.engine].only_behind or case.frontend.kind]
+
+
+def problems(case: Case) -> Iterator[SettingProblem]:
+    """What the case's engine finds wrong with its settings, on any cluster."""
+    return ENGINES[case.engine].problems(case)

@@ -1,13 +1,16 @@
-"""What an engine, a frontend or a client is given, and what it gives back."""
+"""What an engine, a frontend, a client or a metric source is given, and what it gives back."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from orchestrator.engines.objections import Refusal, SettingProblem, role_key
+from orchestrator.engines.sizes import Parallelism
+from orchestrator.errors import Blame
 from orchestrator.model.placement import WorkerPlacement
-from orchestrator.model.plan import Probe, Program
+from orchestrator.model.plan import CasePlan, LoadPlan, Probe, Program, Step, StepKind
 from orchestrator.model.stage import Case, Load
 
 # A program that finds these set, outside an MPI step, tries to join one and aborts.
@@ -18,6 +21,8 @@ CLIENT_UNSET = (*MPI_VARIABLES, *PROXY_VARIABLES)
 UVICORN_SHUTDOWN = r"Application shutdown complete"
 # A program's own limits would fail a slow start or a long request. The stage's limits decide instead.
 NO_TIMEOUT = str(7 * 24 * 3600)
+
+_COMMAND_KEYS = ("command", "health", "shutdown_log")  # of a role
 
 
 @dataclass(frozen=True)
@@ -41,65 +46,58 @@ class Address:
 
     def other_port(self, use: str, count: int = 1) -> str:
         """A further port of the same server, or the first of `count` in a row."""
-        return f"${{port.{self.node}.{self.name}-{use}{f'.{count}' if count > 1 else ''}}}"
+        block = f".{count}" if count > 1 else ""
+        return f"${{port.{self.node}.{self.name}-{use}{block}}}"
 
     def __str__(self) -> str:
         return f"{self.host}:{self.port}"
 
     def probe(self, path: str, body: str | None = None, count: int = 1) -> Probe:
+        """A request for `path`, whose answer must match `body` at least `count` times."""
         return Probe(f"http://{self}{path}", body, count)
 
 
-def address(seat: WorkerPlacement, node_rank: int = 0) -> Address:
-    return Address(seat.nodes[node_rank], seat.name)
+def address(worker: WorkerPlacement, node_rank: int = 0) -> Address:
+    """Where a worker listens on one of its nodes. The first is its leader."""
+    return Address(worker.nodes[node_rank], worker.name)
 
 
 @dataclass(frozen=True)
-class Server:
+class PlacedProgram:
+    """A program that runs for the whole case, with its nodes. The planner makes a step of it."""
+
     name: str
     role: str
     program: Program
     nodes: tuple[int, ...]
     gpus: tuple[int, ...] = ()
-    image: str | None = None  # where the case has a container and this server needs another
+    image: str | None = None  # where the case has a container and this program needs another
+    kind: StepKind = "server"
+    blame: Blame = "product"
 
     @classmethod
-    def at(cls, seat: WorkerPlacement, program: Program) -> Server:
-        return cls(seat.name, seat.role, program, seat.nodes, seat.gpus)
+    def worker(cls, worker: WorkerPlacement, program: Program) -> PlacedProgram:
+        """A worker of the engine under test."""
+        return cls(worker.name, worker.role, program, worker.nodes, worker.gpus)
+
+    @classmethod
+    def frontend(cls, listen: Address, program: Program) -> PlacedProgram:
+        """A frontend, which is under test as the workers are."""
+        return cls(listen.name, "frontend", program, (listen.node,))
+
+    @classmethod
+    def service(cls, name: str, node: int, program: Program, image: str | None = None) -> PlacedProgram:
+        """A program that the servers need. It comes with the product's image, which is to blame for it."""
+        return cls(name, "service", program, (node,), image=image, kind="service")
 
 
 @dataclass(frozen=True)
 class Deployment:
-    servers: tuple[Server, ...]  # in the order of their start
+    """All the servers of a case."""
+
+    programs: tuple[PlacedProgram, ...]  # in the order of their start
     endpoint: Address  # where the client sends its requests
-    refusals: tuple[str, ...] = ()  # why it cannot work, each naming the setting
-
-
-Worker = Callable[[Case, WorkerPlacement], Program]
-Router = Callable[[Case, tuple[WorkerPlacement, ...], Address], Program]
-
-
-@dataclass(frozen=True)
-class Engine:
-    """The case that its functions get has its model and datasets resolved, and the profile's `env`."""
-
-    worker: Worker | None  # a server of the OpenAI API; None where there is only `dynamo_worker`
-    dynamo_worker: Worker | None = None  # one that registers with Dynamo
-    router: Router | None = None  # the engine's own frontend, for ctx and gen workers
-    routes_agg: bool = False  # the router also serves agg workers
-    dynamo_instances: Callable[[Case, WorkerPlacement], int] = lambda case, seat: (
-        1
-    )  # that one worker registers
-    refusals: Callable[[Case], Iterable[str]] = lambda case: ()
-    simulated: bool = True  # the simulator has stand-ins for its programs
-    notice: str | None = None  # what every reader of its figures must know
-    python: str = "python3"
-    package: str | None = None  # the Python package whose version and location a result records
-    # From blocks of whole lines of a GEN worker's log: how often each device step time occurred.
-    step_times: Callable[[Iterable[bytes]], Mapping[float, int]] | None = None
-
-
-Frontend = Callable[[Engine, Case, tuple[WorkerPlacement, ...]], Deployment]
+    refusals: tuple[Refusal, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -117,16 +115,106 @@ class Report:
 
 
 @dataclass(frozen=True)
+class Provided:
+    """The metrics that a source gives for one load, and why it leaves out others that it knows."""
+
+    metrics: frozenset[str]
+    withheld: Mapping[str, str] = field(default_factory=dict)
+
+    def without(self, metrics: Iterable[str], why: str) -> Provided:
+        """The same, less these metrics. A metric that is withheld already keeps its first reason."""
+        lost = self.metrics.intersection(metrics)
+        return Provided(self.metrics - lost, {**self.withheld, **dict.fromkeys(lost, why)})
+
+
+@dataclass(frozen=True)
+class LoadOutput:
+    """What one load left behind, in a run folder or among another harness's logs."""
+
+    case: CasePlan
+    load: LoadPlan
+    report: Report
+    # What a server's rank 0 logged during the load, in blocks of whole lines. None if the log is not there.
+    server_log: Callable[[Step], Iterable[bytes] | None]
+
+
+@dataclass(frozen=True)
+class MetricSource:
+    """Where metrics come from. A gate on a metric that no source provides is refused before the run."""
+
+    provides: Callable[[Case, Load], Provided]  # when in doubt, it must promise the metric
+    read: Callable[[LoadOutput], Mapping[str, float]]
+    advice: Mapping[str, str] = field(default_factory=dict)  # by metric, for one that is missing after all
+
+
+WorkerProgram = Callable[[Case, WorkerPlacement], Program]
+RouterProgram = Callable[[Case, tuple[WorkerPlacement, ...], Address], Program]
+
+
+@dataclass(frozen=True)
+class Engine:
+    """An inference engine.
+
+    Except for `check`, its functions get the case with its paths resolved and with the profile's `env`.
+    """
+
+    worker: WorkerProgram | None  # a server of the OpenAI API; None if the engine runs `only_behind`
+    router: RouterProgram | None = None  # the engine's own frontend, for ctx and gen workers
+    routes_agg: bool = False  # the router also serves agg workers
+    only_behind: str | None = None  # the kind of frontend that it cannot run without
+    parallelism: Parallelism = field(default_factory=Parallelism)
+    needs_gpus: bool = True
+    runs_role_command: bool = False  # each role gives its own `command`
+    disaggregation_keys: tuple[str, ...] = ()  # of a config; a ctx worker that runs alone goes without
+    check: Callable[[Case], Iterable[SettingProblem]] = lambda case: ()
+    refusals: Callable[[Case], Iterable[Refusal]] = lambda case: ()
+    metric_sources: tuple[MetricSource, ...] = ()  # besides the client's result
+    simulated: bool = False  # the simulator has stand-ins for its programs
+    notice: str | None = None  # what every reader of its figures must know
+    python: str = "python3"
+    package: str | None = None  # the Python package whose version and location a result records
+    step_times: Callable[[Iterable[bytes]], Mapping[float, int]] | None = None
+
+    def problems(self, case: Case) -> Iterator[SettingProblem]:
+        """What is wrong with a case's settings, for this engine."""
+        for name, role in case.roles.items():
+            key = role_key(case, name)
+            if role.gpus:
+                yield from self.parallelism.problems(key, role)
+            if not self.runs_role_command:
+                for setting in _COMMAND_KEYS:
+                    if getattr(role, setting):
+                        message = f"{key}.{setting} has no effect with engine {case.engine}"
+                        yield SettingProblem(
+                            f"{key}.{setting}", message, "remove it, or use `engine: command`"
+                        )
+        yield from self.check(case)
+
+
+@dataclass(frozen=True)
+class FrontendKind:
+    """What can stand between the client and the workers."""
+
+    deploy: Callable[[Engine, Case, tuple[WorkerPlacement, ...]], Deployment]
+    # The nodes that it takes besides the workers', by the setting that asks for them.
+    extra_nodes: Callable[[Case], Mapping[str, int]] = lambda case: {}
+
+
+@dataclass(frozen=True)
 class Client:
+    """A benchmark client."""
+
     program: Callable[[Case, Load, Address, str], Program]  # the last is the folder for its results
     read: Callable[[Path], Report]  # raises OSError or ValueError where that folder holds no result
-    output_tokens: Callable[[Load], tuple[int, int]]
-    done_log: str | None = None
-    failed_log: str | None = None
+    provides: Callable[[Case, Load], Provided]  # the metrics that its report will hold
+    output_tokens: Callable[[Load], tuple[int, int]]  # the least and the most that a request generates
+    done_log: str | None = None  # a pattern whose group is the number of requests done
+    failed_log: str | None = None  # a pattern that shows that requests have failed
     counts: tuple[str, ...] = ()  # its result file, and patterns for the requests and the tokens in that
-    refusals: Callable[[Load], Iterable[str]] = lambda load: ()
+    refusals: Callable[[Load], Iterable[Refusal]] = lambda load: ()
     # Variables that must name a folder, and what each folder holds.
     folders: Mapping[str, str] = field(default_factory=dict)
+    simulated: bool = False  # the simulator has a stand-in for it
 
 
 def figure(value: object) -> float | None:
@@ -137,5 +225,8 @@ def figure(value: object) -> float | None:
 
 
 def count(value: object) -> int | None:
+    """A value from a client's result, if it can be a count."""
     number = figure(value)
-    return int(number) if number is not None and number.is_integer() else None
+    if number is None or not number.is_integer():
+        return None
+    return int(number)

@@ -1,12 +1,11 @@
-"""From a stage's settings to the flags, variables and config files of a program."""
+"""From a stage's settings to the flags, variables and config files of a program, and back."""
 
 from __future__ import annotations
 
-import itertools
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from orchestrator.model.placement import WorkerPlacement
 from orchestrator.model.plan import PORT, Program
@@ -15,40 +14,97 @@ from orchestrator.model.stage import Case, Frontend, Role
 PHASES = {"ctx": "prefill", "gen": "decode"}  # what most programs call these roles
 
 # A follower that stopped with its leader would break the leader's shutdown, so it outlives the signal.
-_FOLLOW = ("sh", "-c", 'trap : TERM; "$@"', "follower")
+_FOLLOWER = ("sh", "-c", 'trap : TERM; "$@"', "follower")
+_FLAG = re.compile(r"--|-[A-Za-z]")  # -1 is a value
+_BARE_EXPONENT = re.compile(r"(?m)( -?\d+)(e[-+]\d+,?)$")
+_QUOTED_PORT = re.compile(f'"({PORT.pattern})"')
 
 
-def config_text(config: Mapping[str, Any]) -> str:
-    """JSON that a YAML 1.1 parser reads alike, with each lone port placeholder left to become a number."""
-    text = json.dumps(config, indent=2, ensure_ascii=False)
-    text = re.sub(r"(?m)( -?\d+)(e[-+]\d+,?)$", r"\1.0\2", text)  # to YAML 1.1, 1e-05 is a string
-    return re.sub(f'"({PORT.pattern})"', r"\1", text) + "\n"
+class Flag(NamedTuple):
+    """A flag in a list of `args`."""
+
+    word: str  # as it was written, such as --tp_size or -tp
+    value: str | bool  # True for a bare flag
+    position: int
+
+    @property
+    def name(self) -> str:
+        """Such as tp-size. A short flag keeps its one dash."""
+        return self.word.removeprefix("--").replace("_", "-")
 
 
-def dashed(config: Mapping[str, Any]) -> dict[str, Any]:
-    return {key.replace("_", "-"): value for key, value in config.items()}
+def parse(args: Sequence[str]) -> Iterator[Flag]:
+    """The flags in `args`, whether their values follow after `=` or as the next word."""
+    for position, word in enumerate(args):
+        if not _FLAG.match(word):
+            continue
+        flag, equals, value = word.partition("=")
+        following = args[position + 1 : position + 2]
+        if equals:
+            yield Flag(flag, value, position)
+        elif following and not _FLAG.match(following[0]):
+            yield Flag(flag, following[0], position)
+        else:
+            yield Flag(flag, True, position)
 
 
-def flags(config: Mapping[str, Any]) -> Iterator[str]:
-    """True is a bare flag, False and None are nothing, a list is several words, and a mapping is JSON."""
-    for key, value in config.items():
-        if value is not None and value is not False:
-            yield f"--{key}"
-            items = value if isinstance(value, (list, tuple)) else () if value is True else (value,)
-            yield from (item if isinstance(item, str) else json.dumps(item) for item in items)
+def given(args: Sequence[str]) -> dict[str, str | bool]:
+    """The values in `args`, by dashed name. The last of equal flags wins."""
+    return {flag.name: flag.value for flag in parse(args)}
 
 
 def settings(owner: Role | Frontend) -> dict[str, Any]:
-    """What `config` and `args` say together, by dashed name. A bare flag is True."""
-    words = [part for word in owner.args for part in (word.split("=", 1) if word[:2] == "--" else [word])]
-    pairs = itertools.pairwise([*words, "--"])
-    given = {flag[2:]: value[:2] == "--" or value for flag, value in pairs if flag[:2] == "--"}
-    return dashed({**owner.config, **given})
+    """What `config` and `args` say together, by dashed name."""
+    return dashed(owner.config) | given(owner.args)
+
+
+def dashed(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The config with its keys spelt as flags."""
+    return {key.replace("_", "-"): value for key, value in config.items()}
+
+
+def whole_number(value: object) -> int | None:
+    """The number that a setting holds, whether it stands in `config` or is a word of `args`."""
+    if isinstance(value, str) and re.fullmatch(r"[-+]?[0-9]{1,18}", value.strip()):
+        return int(value)
+    if isinstance(value, int) and not isinstance(value, bool):
+        return value
+    return None
+
+
+def flags(config: Mapping[str, Any]) -> Iterator[str]:
+    """The config as words of a command.
+
+    True is a bare flag, False and None are nothing, a list is several words, and a mapping is JSON.
+    """
+    for key, value in config.items():
+        if value is None or value is False:
+            continue
+        yield f"--{key}"
+        if isinstance(value, (list, tuple)):
+            yield from map(_word, value)
+        elif value is not True:
+            yield _word(value)
+
+
+def _word(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def config_text(config: Mapping[str, Any]) -> str:
+    """The config as JSON that a YAML 1.1 parser reads alike.
+
+    A port placeholder that is a whole value loses its quotes, so that it becomes a number.
+    """
+    text = json.dumps(config, indent=2, ensure_ascii=False)
+    text = _BARE_EXPONENT.sub(r"\1.0\2", text)  # to YAML 1.1, 1e-05 is a string
+    return _QUOTED_PORT.sub(r"\1", text) + "\n"
 
 
 def variable(case: Case, role: str, name: str) -> str | None:
     """What the stage or the profile sets a variable to, for a role."""
-    return (case.frontend if role == "frontend" else case.roles[role]).env.get(name, case.env.get(name))
+    owner = case.frontend if role == "frontend" else case.roles[role]
+    return owner.env.get(name, case.env.get(name))
 
 
 def logs_info(level: object) -> bool:
@@ -58,13 +114,15 @@ def logs_info(level: object) -> bool:
 
 def served_name(case: Case) -> str:
     """The name under which the servers offer the model, and by which the client asks for it."""
-    configs = [settings(role) for role in case.roles.values()]
-    names = (config.get(key) for config in configs for key in ("served-model-name", "model-name"))
-    name = next(filter(None, names), case.model)
-    return str(name[0] if isinstance(name, (list, tuple)) else name)
+    for role in case.roles.values():
+        stated = settings(role)
+        if name := stated.get("served-model-name") or stated.get("model-name"):
+            return str(name[0] if isinstance(name, (list, tuple)) else name)
+    return case.model
 
 
 def numa(role: Role) -> tuple[str, ...]:
+    """What goes before a role's command to bind its memory."""
     return ("numactl", "-m", "0,1") if role.numa_bind else ()
 
 
@@ -78,15 +136,18 @@ def kv_events(config: Mapping[str, Any], ports: str) -> dict[str, Any]:
 
 def one_per_node(
     case: Case,
-    seat: WorkerPlacement,
+    worker: WorkerPlacement,
     commands: Sequence[Sequence[str]],
     envs: Sequence[Mapping[str, str]] = (),
 ) -> Program:
     """A worker whose nodes each run a command, with variables of their own unless the stage sets them."""
-    role, lines = case.roles[seat.role], []
-    for rank, command in enumerate(commands):
-        own = envs[rank].items() if envs else ()
-        env = [f"{name}={value}" for name, value in own if name not in case.env and name not in role.env]
-        prefix = (*(_FOLLOW if rank else ()), *(("env", *env) if env else ()), *numa(role))
-        lines.append((*prefix, *command, *role.args))
+    role = case.roles[worker.role]
+    lines = []
+    for node_rank, command in enumerate(commands):
+        prefix = list(_FOLLOWER) if node_rank else []
+        defaults = envs[node_rank] if envs else {}
+        unset = [name for name in defaults if name not in case.env and name not in role.env]
+        if unset:
+            prefix += ["env", *(f"{name}={defaults[name]}" for name in unset)]
+        lines.append((*prefix, *numa(role), *command, *role.args))
     return Program(lines[0], rank_commands=tuple(lines[1:]))

@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from orchestrator import files
-from orchestrator.engines import CLIENTS, ENGINES, FRONTENDS
-from orchestrator.engines.api import MPI_VARIABLES, Address, Server
+from orchestrator.engines import CLIENTS, ENGINES, frontend_of
+from orchestrator.engines.api import MPI_VARIABLES, Address, PlacedProgram
 from orchestrator.model import codec, identity, loads, placement
 from orchestrator.model.cluster import Cluster, Container, Flags
 from orchestrator.model.plan import RUNTIME, Build, CasePlan, Input, LoadPlan, Plan, Program, Step, StepKind
@@ -65,10 +65,15 @@ class _CasePlanner:
     def plan(self, folder: str) -> CasePlan:
         case, maker = self.case, self._maker(())
         seats = placement.place(case, self.stage.hardware.gpus_per_node, self.stage.placement)
-        deployment = FRONTENDS[case.frontend.kind](ENGINES[case.engine], case, seats)
-        servers = tuple(nsys.wrapped(self._server(maker, server), case.nsys) for server in deployment.servers)
+        deployment = frontend_of(case).deploy(ENGINES[case.engine], case, seats)
+        servers = tuple(
+            nsys.wrapped(self._server(maker, server), case.nsys) for server in deployment.programs
+        )
         nodes = placement.nodes_allocated(self.stage)
-        self.refused += (*deployment.refusals, *refusals.of(case, servers, nodes, simulate=self.simulate))
+        self.refused += (
+            *map(str, deployment.refusals),
+            *refusals.of(case, servers, nodes, simulate=self.simulate),
+        )
         version = self._version()
         first_role = case.roles[seats[0].role]
         shows_progress = all(step.program.progress for step in servers if step.role in case.roles) or any(
@@ -149,7 +154,7 @@ class _CasePlanner:
             forced["STAGECTL_SIMULATOR"] = json.dumps({**lengths, **case.simulator})
         return StepMaker(self.cluster, container, case.env, forced)
 
-    def _server(self, maker: StepMaker, server: Server) -> Step:
+    def _server(self, maker: StepMaker, server: PlacedProgram) -> Step:
         envs = {
             "frontend": self.case.frontend.env,
             **{name: role.env for name, role in self.case.roles.items()},

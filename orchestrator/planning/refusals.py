@@ -26,7 +26,7 @@ def of_mounts(mounts: Sequence[str]) -> list[str]:
 
 def of(case: Case, servers: Sequence[Step], nodes: int, *, simulate: bool) -> Iterator[str]:
     engine = ENGINES[case.engine]
-    yield from engine.refusals(case)
+    yield from map(str, engine.refusals(case))
     if simulate and not engine.simulated:
         yield f"--simulate (the simulator cannot stand in for `engine: {case.engine}`; use --cluster local)"
     if case.mode.startswith("gen_only") and not engine.step_times:
@@ -36,7 +36,7 @@ def of(case: Case, servers: Sequence[Step], nodes: int, *, simulate: bool) -> It
     yield from _rules(case, servers)
     for load in case.loads:
         client = CLIENTS[load.client]
-        yield from client.refusals(load)
+        yield from map(str, client.refusals(load))
         for name, holds in () if simulate else client.folders.items():
             if not {**case.env, **load.env}.get(name):
                 where = "under `env` in the cluster profile or the stage"

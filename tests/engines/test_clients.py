@@ -8,8 +8,9 @@ import tracemalloc
 
 import pytest
 
-from orchestrator.engines import CLIENTS, ENGINES
+from orchestrator.engines import CLIENTS
 from orchestrator.engines.api import Address
+from orchestrator.engines.servers import trtllm_log
 from orchestrator.evidence import counts
 from orchestrator.model.plan import LoadPlan, Program, Step
 from orchestrator.model.result import Proof
@@ -174,7 +175,7 @@ def test_step_times_leave_out_pauses_and_damaged_lines(form):
     rows = [(4, "9ms", 8), (5, "7ms", 0), (6, "900ms", 8), (7, "7.0ms", 8), (8, "N/A", 8), (9, "1.2.3ms", 8)]
     states = "states = {'num_generation_tokens': 8}"
     log = "".join(f"iter = {n}, global_rank = 0, {form.format(*row)}, {states}\n" for n, *row in rows)
-    assert ENGINES["trtllm"].step_times([log.encode()]) == {7.0: 2}
+    assert trtllm_log.step_times([log.encode()]) == {7.0: 2}
 
 
 def test_sa_benchs_other_bars_are_no_progress():

@@ -8,13 +8,14 @@ import pytest
 
 from orchestrator.definitions.selection import Selection, select
 from orchestrator.engines import CLIENTS, ENGINES, FRONTENDS
-from orchestrator.engines.api import Engine
+from orchestrator.engines.frontends.dynamo.workers import WORKERS
 from orchestrator.model import codec
 from orchestrator.model.cluster import Cluster, Container
 from orchestrator.model.plan import PORT
 from orchestrator.planning import planner
 from orchestrator.planning.host import Host
-from orchestrator.reports.plan import describe
+from orchestrator.reports.plan import document
+from orchestrator.reports.render import terminal
 from tests.engines import stages
 from tests.support.command import REFERENCE
 
@@ -45,7 +46,7 @@ def lines(step):
 def test_every_combination_plans_and_is_watched(plan, engine, frontend, shape):
     roles = {name: {"command": "serve"} if engine == "command" else {} for name in stages.ROLES[shape]}
     own = frontend == "engine" and ENGINES[engine].worker
-    served = (shape == "aggregated" or ENGINES[engine].router) if own else ENGINES[engine].dynamo_worker
+    served = (shape == "aggregated" or ENGINES[engine].router) if own else engine in WORKERS
     for client in CLIENTS:
         planned = plan(engine, frontend, {"client": client}, **roles)
         assert [why.split(" (")[0] for why in planned.unsupported] == [f"frontend.kind: {frontend}"] * (
@@ -59,7 +60,7 @@ def test_every_combination_plans_and_is_watched(plan, engine, frontend, shape):
             assert case.stall
         assert bool(case.stall) != any("deadlock detection is off" in notice for notice in planned.notices)
         assert all(set(step.program.after) <= servers(planned).keys() for step in case.servers)
-        assert "step client-1" in describe([planned])
+        assert "step client-1" in terminal.render(document([planned]))
 
 
 @pytest.mark.parametrize(
@@ -98,7 +99,7 @@ def test_what_cannot_work_is_refused_by_name(plan, args, keys, named):
 
 
 def test_an_engine_needs_no_worker_for_dynamo(plan, monkeypatch):
-    monkeypatch.setitem(ENGINES, "vllm", Engine(ENGINES["vllm"].worker))
+    monkeypatch.delitem(WORKERS, "vllm")
     assert plan("vllm", agg={}).unsupported == ()
     assert plan("vllm", "dynamo").unsupported == ("frontend.kind: dynamo (vllm has no worker for Dynamo)",)
 

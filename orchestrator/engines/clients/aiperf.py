@@ -8,8 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.engines import arguments
-from orchestrator.engines.api import CLIENT_UNSET, NO_TIMEOUT, Address, Client, Report, count, figure
-from orchestrator.engines.clients import benchmark_serving
+from orchestrator.engines.api import (
+    CLIENT_UNSET,
+    NO_TIMEOUT,
+    Address,
+    Client,
+    Provided,
+    Report,
+    count,
+    figure,
+)
+from orchestrator.engines.clients import common
 from orchestrator.model.plan import Program
 from orchestrator.model.stage import Case, Load
 
@@ -50,7 +59,7 @@ def _program(case: Case, load: Load, server: Address, folder: str) -> Program:
         "url": f"http://{server}",
         "endpoint-type": load.endpoint,
         "streaming": load.streaming,
-        **_data(load),
+        **_data_flags(load),
         "osl": load.output_tokens,
         "extra-inputs": "ignore_eos:true",
         "use-legacy-max-tokens": load.endpoint == "chat",
@@ -63,38 +72,52 @@ def _program(case: Case, load: Load, server: Address, folder: str) -> Program:
         "random-seed": load.concurrency,  # the loads of a sweep must not find their prompts in the cache
         "ui": "none",
         "stats-interval": 10,
-        **dict.fromkeys(("no-gpu-telemetry", "no-server-metrics"), True),
+        "no-gpu-telemetry": True,
+        "no-server-metrics": True,
         "artifact-dir": folder,
     }
-    unset = (*CLIENT_UNSET, *(_OFFLINE if tokenizer.startswith("/") else ()))
+    unset = (*CLIENT_UNSET, *_OFFLINE) if tokenizer.startswith("/") else CLIENT_UNSET
     env = {**_PATIENCE, "AIPERF_UI_REALTIME_METRICS_ENABLED": "true"}  # logs how many requests are done
     return Program(("aiperf", "profile", *arguments.flags(flags), *load.args), env=env, unset=unset)
 
 
-def _data(load: Load) -> dict[str, object]:
+def _data_flags(load: Load) -> dict[str, object]:
     if load.dataset:
         return {"input-file": load.dataset}
     return {
         "isl": load.input_tokens,
         "random-range-ratio": load.range_ratio or None,
-        "num-dataset-entries": load.requests + load.warmup,  # no prompt twice, for the same reason
+        "num-dataset-entries": load.requests + load.warmup,  # a repeated prompt would be found in the cache
     }
+
+
+def _provides(case: Case, load: Load) -> Provided:
+    provided = Provided(frozenset((*_METRICS, "duration_s")))
+    # A config file in `args` may turn streaming on too.
+    streaming = load.streaming or not arguments.given(load.args).keys().isdisjoint(("streaming", "config"))
+    _, most_tokens = common.lengths_around_stated(load)
+    return common.without_untimed(provided, streaming=streaming, most_tokens=most_tokens)
 
 
 def _read(folder: Path) -> Report:
     data = json.loads((folder / _RESULT).read_bytes())
-    if (answered := count(_value(data, "request_count", "avg"))) is None:
+    answered = count(_value(data, "request_count", "avg"))
+    if answered is None:
         raise ValueError("it has no count of requests")
     stated = {name: figure(_value(data, *place)) for name, place in _METRICS.items()}
     if rate := stated["requests_per_s"]:  # its rates are over a slightly longer time than benchmark_duration
         stated["duration_s"] = figure(answered / rate)
-    metrics = {name: value for name, value in stated.items() if value is not None}
-    whole, generated, shortest = (
-        count(_value(data, "output_sequence_length", key)) for key in ("count", "sum", "min")
+    with_token_count = count(_value(data, "output_sequence_length", "count")) or 0
+    succeeded = min(answered, with_token_count)
+    return Report(
+        folder / _RESULT,
+        succeeded,
+        input_tokens=count(_value(data, "input_sequence_length", "sum")),
+        output_tokens=count(_value(data, "output_sequence_length", "sum")),
+        metrics={name: value for name, value in stated.items() if value is not None},
+        flaws=tuple(_flaws(data, cut=answered - succeeded)),
+        shortest=count(_value(data, "output_sequence_length", "min")) or 0,
     )
-    succeeded, read_in = min(answered, whole or 0), count(_value(data, "input_sequence_length", "sum"))
-    flaws = tuple(_flaws(data, answered - succeeded))
-    return Report(folder / _RESULT, succeeded, read_in, generated, metrics, None, flaws, shortest or 0)
 
 
 def _value(data: Any, key: str, statistic: str) -> Any:
@@ -117,9 +140,11 @@ _LENGTHS = r'(?m)^  "output_sequence_length": \{[^}]*'  # the warm-up's are inde
 CLIENT = Client(
     _program,
     _read,
-    benchmark_serving.output_tokens,
+    _provides,
+    common.lengths_around_stated,
     done_log=r"(?:Phase profiling .*?completed=|/s +done=)(\d+(?:,\d{3})*)",
     failed_log=r"Phase \w+ .* complete \|.* errors=[1-9]",
     counts=(_RESULT, _LENGTHS + r'"count": (\d+)[,\s]', _LENGTHS + r'"sum": (\d+)[.,\s]'),
-    refusals=benchmark_serving.chat_template_refusals,
+    refusals=common.refuse_chat_template,
+    simulated=True,
 )

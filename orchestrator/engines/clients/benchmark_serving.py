@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import json
-import math
 import mmap
-import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from orchestrator.engines import arguments
-from orchestrator.engines.api import CLIENT_UNSET, Address, Client, Report, count, figure
+from orchestrator.engines.api import CLIENT_UNSET, Address, Client, Provided, Report, count, figure
+from orchestrator.engines.clients import common
 from orchestrator.model.metrics import METRICS
 from orchestrator.model.plan import Program
 from orchestrator.model.stage import Case, Load
 
 RESULT = "benchmark.json"
+COUNTS = (RESULT, r'"completed": (\d+),', r'"total_output_tokens": (\d+),')
 _WARM_UP = "warm-up.json"
 
 _KEYS = {
@@ -28,6 +28,10 @@ _KEYS = {
     "accepted_length": "mean_avg_decoded_tokens_per_iter",
     **{name: name for name in METRICS if name.endswith("_ms")},
 }
+# What every relative of this script reports.
+_BASIC_METRICS = frozenset(
+    ("output_tokens_per_s", "total_tokens_per_s", "duration_s", *common.latency_metrics(*common.LATENCIES))
+)
 
 
 def _program(case: Case, load: Load, server: Address, folder: str) -> Program:
@@ -37,10 +41,10 @@ def _program(case: Case, load: Load, server: Address, folder: str) -> Program:
         "tokenizer": load.tokenizer or case.model,
         "num-prompts": load.requests,
         "max-concurrency": load.concurrency,
-        "percentile-metrics": "ttft,tpot,itl,e2el",
+        "percentile-metrics": ",".join(common.LATENCIES),
         "ignore-eos": True,
         "no-test-input": not load.warmup,
-        **_data(case, load),
+        **_data_flags(case, load),
         "seed": case.loads.index(load) or None,  # a sweep's later loads must not find their prompts cached
         "backend": "openai-chat" if chat else "openai",
         "endpoint": "/v1/chat/completions" if chat else None,
@@ -61,12 +65,15 @@ def _program(case: Case, load: Load, server: Address, folder: str) -> Program:
 
 
 def warm_up(requests: int, flags: str) -> tuple[str, ...]:
-    """Goes before the client's command, and runs it once more beforehand. The last of equal flags wins."""
+    """Words that go before the client's command, and run it once more beforehand.
+
+    The warm-up's flags are appended, since the last of equal flags wins.
+    """
     first = f'"$@" --num-prompts {requests} {flags} --disable-tqdm --result-filename {_WARM_UP}'
     return ("sh", "-c", f'{first} && exec "$@"', "warm-up")
 
 
-def _data(case: Case, load: Load) -> dict[str, object]:
+def _data_flags(case: Case, load: Load) -> dict[str, object]:
     if load.dataset:
         return {"dataset-name": "trtllm_custom", "dataset-path": load.dataset}
     # Only trtllm-serve takes token ids in a chat request.
@@ -81,37 +88,70 @@ def _data(case: Case, load: Load) -> dict[str, object]:
     }
 
 
-def chat_template_refusals(load: Load) -> Iterator[str]:
-    if load.chat_template and load.endpoint != "chat":
-        yield f"benchmark.chat_template ({load.client} sends prompts as they are; use endpoint: chat)"
+def _provides(case: Case, load: Load) -> Provided:
+    provided = basic_metrics(load, "user_tokens_per_s", "accepted_length")
+    # A stage's own command may be trtllm-serve.
+    if case.engine not in ("trtllm", "command") or case.frontend.kind != "engine":
+        why = "only trtllm-serve, without Dynamo, tells the client how many tokens a step decoded"
+        provided = provided.without(["accepted_length"], why)
+    streaming = load.streaming and "non-streaming" not in arguments.given(load.args)
+    _, most_tokens = common.lengths_around_stated(load)
+    return common.without_untimed(provided, streaming=streaming, most_tokens=most_tokens)
 
 
-def output_tokens(load: Load) -> tuple[int, int]:
-    spread = load.output_tokens * load.range_ratio
-    return math.floor(load.output_tokens - spread), math.ceil(load.output_tokens + spread)
+def basic_metrics(load: Load, *more: str) -> Provided:
+    """What this script and its relatives report, less the latencies that the load's `args` switch off."""
+    provided = Provided(_BASIC_METRICS.union(more))
+    given = arguments.given(load.args)
+    if (chosen := _listed(given.get("percentile-metrics"))) is not None:
+        left_out = [latency for latency in common.LATENCIES if latency not in chosen]
+        why = "--percentile-metrics in benchmark.args leaves it out"
+        provided = provided.without(common.latency_metrics(*left_out), why)
+    percentiles = _listed(given.get("metric-percentiles"))
+    if percentiles is not None and not any(percentile.startswith("99") for percentile in percentiles):
+        why = "--metric-percentiles in benchmark.args leaves it out"
+        provided = provided.without([f"p99_{latency}_ms" for latency in common.LATENCIES], why)
+    return provided
+
+
+def _listed(value: object) -> list[str] | None:
+    """The items of a flag's value, or None if it is not given or only the job knows it."""
+    if not isinstance(value, str) or "${" in value:
+        return None
+    return [item.strip() for item in value.split(",")]
 
 
 def read(folder: Path) -> Report:
+    """The result that this script, or a relative, wrote into a folder."""
     data = _load(folder / RESULT)
-    if isinstance(accepted := data.get("avg_decoded_tokens_per_iter"), dict) and accepted.get("mean"):
+    accepted = data.get("avg_decoded_tokens_per_iter")
+    if isinstance(accepted, dict) and accepted.get("mean"):
         data["mean_avg_decoded_tokens_per_iter"] = accepted["mean"]
-    metrics = usable({name: data[key] for name, key in _KEYS.items() if key in data})
-    read_in, generated = count(data.get("total_input_tokens")), count(data.get("total_output_tokens"))
-    shortest = min((count(length) or 0 for length in _each_request(data, "output_lens")), default=None)
-    flaws = (*_first_error(data), *_failed_warm_up(folder / _WARM_UP))
-    return Report(folder / RESULT, data["completed"], read_in, generated, metrics, None, flaws, shortest)
+    return Report(
+        folder / RESULT,
+        succeeded=data["completed"],
+        input_tokens=count(data.get("total_input_tokens")),
+        output_tokens=count(data.get("total_output_tokens")),
+        metrics=usable({name: data[key] for name, key in _KEYS.items() if key in data}),
+        flaws=(*_first_error(data), *_failed_warm_up(folder / _WARM_UP)),
+        shortest=min((count(length) or 0 for length in _per_request(data, "output_lens")), default=None),
+    )
 
 
 def usable(stated: Mapping[str, object]) -> dict[str, float]:
-    """Without streaming the client gives a TTFT of -1 s, and computes its TPOT from that."""
+    """The stated metrics that can be believed.
+
+    Without streaming the client gives a TTFT of -1 s, and computes its TPOT from that.
+    """
     metrics = {name: number for name, value in stated.items() if (number := figure(value)) is not None}
     if "mean_ttft_ms" in stated and "mean_ttft_ms" not in metrics:
-        return {name: value for name, value in metrics.items() if not re.search("_(tpot|itl)_", name)}
+        for name in common.latency_metrics("tpot", "itl"):
+            metrics.pop(name, None)
     return metrics
 
 
 def _load(path: Path) -> dict[str, Any]:
-    """Without every token's latency and text, which take gigabytes in a large run."""
+    """A result file, without every token's latency and text, which take gigabytes in a large run."""
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
         start = text.find(b'"itls": [')
         end = text.rfind(b'"errors": [', start) if start >= 0 else -1
@@ -121,15 +161,16 @@ def _load(path: Path) -> dict[str, Any]:
     return {**data, "completed": completed}
 
 
-def _each_request(data: dict[str, Any], key: str) -> list[Any]:
+def _per_request(data: dict[str, Any], key: str) -> list[Any]:
     if not isinstance(values := data.get(key, []), list):
         raise ValueError(f"its {key} are no list")
     return values
 
 
 def _first_error(data: dict[str, Any]) -> Iterator[str]:
-    if error := next(filter(None, _each_request(data, "errors")), None):
-        last_line = str(error).strip().rpartition("\n")[2]
+    errors = [error for error in _per_request(data, "errors") if error]
+    if errors:
+        last_line = str(errors[0]).strip().rpartition("\n")[2]
         yield f"the first error is {last_line[:200]!r}"
 
 
@@ -141,9 +182,11 @@ def _failed_warm_up(path: Path) -> Iterator[str]:
 CLIENT = Client(
     _program,
     read,
-    output_tokens,
+    _provides,
+    common.lengths_around_stated,
     done_log=r"Benchmarking:.*\| *(\d+)/\d+",
     failed_log=r"Total failed requests: *[1-9]",
-    counts=(RESULT, r'"completed": (\d+),', r'"total_output_tokens": (\d+),'),
-    refusals=chat_template_refusals,
+    counts=COUNTS,
+    refusals=common.refuse_chat_template,
+    simulated=True,
 )

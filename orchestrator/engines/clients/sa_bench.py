@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from orchestrator.engines import arguments
-from orchestrator.engines.api import CLIENT_UNSET, Address, Client
-from orchestrator.engines.clients import benchmark_serving
+from orchestrator.engines.api import CLIENT_UNSET, Address, Client, Provided
+from orchestrator.engines.clients import benchmark_serving, common
+from orchestrator.engines.objections import Refusal
 from orchestrator.model.plan import Program
 from orchestrator.model.stage import Case, Load
 
@@ -22,22 +23,25 @@ def _program(case: Case, load: Load, server: Address, folder: str) -> Program:
         "port": server.port,
         "backend": "dynamo",  # its name for any frontend's /v1/completions
         "endpoint": "/v1/completions",
-        **_data(load),
+        **_data_flags(load),
         "num-prompts": load.requests,
         "max-concurrency": load.concurrency,
         "request-rate": load.request_rate or "inf",
-        "percentile-metrics": "ttft,tpot,itl,e2el",
+        "percentile-metrics": ",".join(common.LATENCIES),
         "use-chat-template": load.chat_template,
-        **dict.fromkeys(("ignore-eos", "trust-remote-code", "save-result"), True),
+        "ignore-eos": True,
+        "trust-remote-code": True,
+        "save-result": True,
         "result-dir": folder,
         "result-filename": benchmark_serving.RESULT,
     }
     first = benchmark_serving.warm_up(load.warmup, "--request-rate 250") if load.warmup else ()
     script = ("python3", "${env.SA_BENCH_DIR}/benchmark_serving.py")
-    return Program((*first, *script, *arguments.flags(flags), *load.args), _MORE_FILES, unset=CLIENT_UNSET)
+    command = (*first, *script, *arguments.flags(flags), *load.args)
+    return Program(command, launcher=_MORE_FILES, unset=CLIENT_UNSET)
 
 
-def _data(load: Load) -> dict[str, object]:
+def _data_flags(load: Load) -> dict[str, object]:
     if load.dataset:
         return {"dataset-name": "custom", "dataset-path": load.dataset}
     return {
@@ -50,7 +54,7 @@ def _data(load: Load) -> dict[str, object]:
 
 
 def _ratio(load: Load) -> float:
-    """Lengths run from this share of the stated one to all of it. Unset, they do not vary."""
+    """The shortest length, as a share of the stated one. Without `range_ratio`, lengths do not vary."""
     return load.range_ratio or 1.0
 
 
@@ -58,19 +62,27 @@ def _output_tokens(load: Load) -> tuple[int, int]:
     return int(load.output_tokens * _ratio(load)), load.output_tokens
 
 
-def _refusals(load: Load) -> Iterator[str]:
+def _provides(case: Case, load: Load) -> Provided:
+    provided = benchmark_serving.basic_metrics(load)
+    return common.without_untimed(provided, streaming=True, most_tokens=load.output_tokens)
+
+
+def _refusals(load: Load) -> Iterator[Refusal]:
     if not load.streaming:
-        yield "benchmark.streaming: false (sa-bench always streams)"
+        yield Refusal.of_value("benchmark.streaming", "false", "sa-bench always streams")
     if load.endpoint == "chat":
-        yield "benchmark.endpoint: chat (sa-bench calls only /v1/completions; use chat_template)"
+        why = "sa-bench calls only /v1/completions; use chat_template"
+        yield Refusal.of_value("benchmark.endpoint", "chat", why)
 
 
 CLIENT = Client(
     _program,
     benchmark_serving.read,
+    _provides,
     _output_tokens,
     done_log=r"(?:^|[\r\n]) *\d+%\|[^|\r\n]*\| *(\d+)/\d+",  # the one bar that has no title
-    counts=benchmark_serving.CLIENT.counts,
+    counts=benchmark_serving.COUNTS,
     refusals=_refusals,
     folders={"SA_BENCH_DIR": "srt-slurm's src/srtctl/benchmarks/scripts/sa-bench"},
+    simulated=True,
 )

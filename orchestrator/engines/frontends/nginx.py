@@ -5,28 +5,40 @@ from __future__ import annotations
 import dataclasses
 import itertools
 
-from orchestrator.engines.api import NO_TIMEOUT, Address, Deployment, Router, Server
+from orchestrator.engines import arguments
+from orchestrator.engines.api import NO_TIMEOUT, Address, Deployment, PlacedProgram, RouterProgram
+from orchestrator.engines.objections import Refusal
 from orchestrator.model.placement import WorkerPlacement
 from orchestrator.model.plan import Program
 from orchestrator.model.stage import Case
 
+_MAX_REPLICAS = 1024
 _BUFFERS = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")  # each has a default that only root may write
 
 
-def replicated(router: Router, case: Case, seats: tuple[WorkerPlacement, ...]) -> Deployment:
-    """The frontends of a case. `replicas` and `nginx-image` in their config are no settings of theirs."""
+def replicated(router: RouterProgram, case: Case, workers: tuple[WorkerPlacement, ...]) -> Deployment:
+    """The frontends of a case, with nginx before them where there are several.
+
+    `replicas` and `nginx-image` stand in their config, but are no settings of theirs.
+    """
     config = dict(case.frontend.config)
-    count, image = config.pop("replicas", 1), config.pop("nginx-image", None)
+    replicas = arguments.whole_number(config.pop("replicas", 1))
+    image = config.pop("nginx-image", None)
     case = dataclasses.replace(case, frontend=dataclasses.replace(case.frontend, config=config))
-    entry = Address(seats[-1].nodes[0], "frontend")
-    if count == 1:
-        return Deployment((Server("frontend", "frontend", router(case, seats, entry), (entry.node,)),), entry)
-    others = sorted({node for seat in seats for node in seat.nodes} - {entry.node}) or [entry.node]
-    nodes = itertools.islice(itertools.cycle(others), count)
+    entry = Address(workers[-1].nodes[0], "frontend")
+    if replicas is None or not 1 <= replicas <= _MAX_REPLICAS:
+        refusal = Refusal("frontend.config.replicas", f"it must be a whole number from 1 to {_MAX_REPLICAS}")
+        return Deployment((), entry, (refusal,))
+    if replicas == 1:
+        return Deployment((PlacedProgram.frontend(entry, router(case, workers, entry)),), entry)
+    other_nodes = sorted({node for worker in workers for node in worker.nodes} - {entry.node})
+    nodes = itertools.islice(itertools.cycle(other_nodes or [entry.node]), replicas)
     fronts = [Address(node, f"frontend{index}") for index, node in enumerate(nodes)]
-    servers = [Server(at.name, "frontend", router(case, seats, at), (at.node,)) for at in fronts]
-    balancer = Server("nginx", "service", _program(entry, fronts), (entry.node,), image=image and str(image))
-    return Deployment((*servers, balancer), entry)
+    frontends = [PlacedProgram.frontend(listen, router(case, workers, listen)) for listen in fronts]
+    balancer = PlacedProgram.service(
+        "nginx", entry.node, _program(entry, fronts), str(image) if image else None
+    )
+    return Deployment((*frontends, balancer), entry)
 
 
 def _program(listen: Address, fronts: list[Address]) -> Program:

@@ -1,30 +1,39 @@
-"""What stands between the client and the workers, unless it is Dynamo: the engine's router, or nothing."""
+"""`frontend.kind: engine`: the engine's own router, or nothing where one worker serves the client."""
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator
 
-from orchestrator.engines.api import Deployment, Engine, Server, address
-from orchestrator.engines.frontends import dynamo, nginx
+from orchestrator.engines.api import Deployment, Engine, FrontendKind, PlacedProgram, address
+from orchestrator.engines.frontends import nginx
+from orchestrator.engines.objections import Refusal
 from orchestrator.model.placement import WorkerPlacement
 from orchestrator.model.stage import Case
 
 
-def own(engine: Engine, case: Case, seats: tuple[WorkerPlacement, ...]) -> Deployment:
-    if engine.worker is None:
-        return dynamo.deploy(engine, case, seats)
-    workers = tuple(Server.at(seat, engine.worker(case, seat)) for seat in seats)
+def workers_of(engine: Engine, case: Case, workers: tuple[WorkerPlacement, ...]) -> tuple[PlacedProgram, ...]:
+    """The workers as the engine's own servers."""
+    assert engine.worker, "an engine without a server names the frontend that it runs behind"
+    return tuple(PlacedProgram.worker(worker, engine.worker(case, worker)) for worker in workers)
+
+
+def _deploy(engine: Engine, case: Case, workers: tuple[WorkerPlacement, ...]) -> Deployment:
+    servers = workers_of(engine, case, workers)
     if engine.router is None or ("agg" in case.roles and not engine.routes_agg):
-        return Deployment(workers, address(seats[0]), tuple(_without_router(case, seats)))
-    front = nginx.replicated(engine.router, case, seats)
-    return dataclasses.replace(front, servers=(*workers, *front.servers))
+        return Deployment(servers, address(workers[0]), tuple(_refusals_without_router(case, workers)))
+    front = nginx.replicated(engine.router, case, workers)
+    return dataclasses.replace(front, programs=(*servers, *front.programs))
 
 
-def _without_router(case: Case, seats: tuple[WorkerPlacement, ...]) -> Iterator[str]:
-    if len(seats) > 1:
+def _refusals_without_router(case: Case, workers: tuple[WorkerPlacement, ...]) -> Iterator[Refusal]:
+    if len(workers) > 1:
         what = "several agg workers" if "agg" in case.roles else "ctx and gen workers"
-        yield f"frontend.kind: engine ({case.engine} has no frontend for {what}; use frontend.kind: dynamo)"
+        why = f"{case.engine} has no frontend for {what}; use frontend.kind: dynamo"
+        yield Refusal.of_value("frontend.kind", "engine", why)
     elif case.mode == "e2e" and (case.frontend.config or case.frontend.args):
-        key = "config" if case.frontend.config else "args"
-        yield f"frontend.{key} (the client talks to the one {case.engine} worker, and no frontend runs)"
+        setting = "frontend.config" if case.frontend.config else "frontend.args"
+        yield Refusal(setting, f"the client talks to the one {case.engine} worker, and no frontend runs")
+
+
+FRONTEND = FrontendKind(_deploy)

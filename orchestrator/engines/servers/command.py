@@ -3,29 +3,42 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Iterator
 
 from orchestrator.engines import arguments
 from orchestrator.engines.api import Engine, address
+from orchestrator.engines.objections import SettingProblem, role_key
 from orchestrator.model.placement import WorkerPlacement
 from orchestrator.model.plan import Program
 from orchestrator.model.stage import Case
 
 
-def _worker(case: Case, seat: WorkerPlacement) -> Program:
-    health = address(seat).probe(case.roles[seat.role].health or "/health")
-    return dataclasses.replace(_started(case, seat), ready=(health,), health=health)
+def _worker(case: Case, worker: WorkerPlacement) -> Program:
+    health = address(worker).probe(case.roles[worker.role].health or "/health")
+    return dataclasses.replace(processes(case, worker), ready=(health,), health=health)
 
 
-def _started(case: Case, seat: WorkerPlacement) -> Program:
-    role, leader = case.roles[seat.role], address(seat)
+def processes(case: Case, worker: WorkerPlacement) -> Program:
+    """The role's command on each node of a worker, with its `config` and `args` appended."""
+    role = case.roles[worker.role]
     flags = tuple(arguments.flags(role.config))
-    script = (role.command or "").rstrip() + (' "$@"' if flags or role.args else "")
-    line = ("bash", "-e", "-o", "pipefail", "-c", script, "server", *flags)
+    script = (role.command or "").rstrip()
+    if flags or role.args:
+        script += ' "$@"'
+    command = ("bash", "-e", "-o", "pipefail", "-c", script, "server", *flags)
+    leader = address(worker)
     env = {"STAGECTL_MODEL": case.model, "STAGECTL_HOST": leader.host, "STAGECTL_PORT": leader.port}
-    if len(seat.nodes) > 1:
-        env |= {"STAGECTL_NODES": str(len(seat.nodes)), "STAGECTL_DIST_PORT": leader.other_port("dist")}
-    program = arguments.one_per_node(case, seat, [line] * len(seat.nodes))
+    if len(worker.nodes) > 1:
+        env |= {"STAGECTL_NODES": str(len(worker.nodes)), "STAGECTL_DIST_PORT": leader.other_port("dist")}
+    program = arguments.one_per_node(case, worker, [command for _ in worker.nodes])
     return dataclasses.replace(program, env=env, shutdown_log=role.shutdown_log)
 
 
-ENGINE = Engine(_worker, _started, simulated=False)
+def _check(case: Case) -> Iterator[SettingProblem]:
+    for name, role in case.roles.items():
+        if not role.command:
+            key = role_key(case, name)
+            yield SettingProblem(key, f"{key} has no command", "`engine: command` needs one for each role")
+
+
+ENGINE = Engine(_worker, needs_gpus=False, runs_role_command=True, check=_check)

@@ -2,73 +2,77 @@
 
 from __future__ import annotations
 
-import collections
 import dataclasses
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from orchestrator.engines import arguments
 from orchestrator.engines.api import MPI_VARIABLES, NO_TIMEOUT, UVICORN_SHUTDOWN, Address, Engine, address
+from orchestrator.engines.objections import SettingProblem
+from orchestrator.engines.servers import trtllm_log
+from orchestrator.engines.sizes import Parallelism
 from orchestrator.model.placement import WorkerPlacement
-from orchestrator.model.plan import Counter, Program
+from orchestrator.model.plan import Program
 from orchestrator.model.stage import Case
 
-# An idle iteration repeats the `states` of the last one that did work, so it must not count.
-_TOKENS = Counter(
-    r"iter = \d+,(?!.*num_scheduled_requests(?: =|:) 0\b)"
-    r".*'num_ctx_tokens': (\d+).*'num_generation_tokens': (\d+)"
+_PARALLELISM = Parallelism(
+    {
+        "tensor": ("tensor_parallel_size",),
+        "pipeline": ("pipeline_parallel_size",),
+        "context": ("context_parallel_size",),
+        "expert": ("moe_expert_parallel_size",),
+        "world": ("world_size",),
+        "expert_tensor": ("moe_tensor_parallel_size",),
+    },
+    only_flags={
+        "tensor": ("tp_size",),
+        "pipeline": ("pp_size",),
+        "context": ("cp_size",),
+        "expert": ("ep_size", "expert_parallel_size"),  # the last is Dynamo's
+    },
 )
 
 
-def _worker(case: Case, seat: WorkerPlacement) -> Program:
-    listen = address(seat)
+def _worker(case: Case, worker: WorkerPlacement) -> Program:
+    listen = address(worker)
     command = (
-        *("trtllm-serve", case.model, "--backend", "pytorch", "--config", _config_path(seat)),
+        *("trtllm-serve", case.model, "--backend", "pytorch", "--config", config_path(worker)),
         *("--host", listen.host, "--port", listen.port),
     )
     return dataclasses.replace(
-        _launched(case, seat, command, _mode_env(case, seat.role)),
+        under_launcher(case, worker, command, _mode_env(case, worker.role)),
         ready=(listen.probe("/health"),),
         health=listen.probe("/health"),
         shutdown_log=UVICORN_SHUTDOWN,
     )
 
 
-def _dynamo_worker(case: Case, seat: WorkerPlacement) -> Program:
-    flags = {
-        "model-path": case.model,
-        "served-model-name": arguments.served_name(case),
-        "disaggregation-mode": arguments.PHASES.get(seat.role),
-        "extra-engine-args": _config_path(seat),
-    }
-    # Workers on one node would otherwise share the expert balancer's memory.
-    env = {"TRTLLM_EPLB_SHM_NAME": f"moe_shared_${{job.id}}_{seat.name}"}
-    return _launched(case, seat, ("python3", "-m", "dynamo.trtllm", *arguments.flags(flags)), env)
+def config_path(worker: WorkerPlacement) -> str:
+    """Where the worker finds its role's config."""
+    return f"${{case.dir}}/config/{worker.role}.yaml"
 
 
-def _config_path(seat: WorkerPlacement) -> str:
-    return f"${{case.dir}}/config/{seat.role}.yaml"
-
-
-def _launched(case: Case, seat: WorkerPlacement, command: tuple[str, ...], env: Mapping[str, str]) -> Program:
-    role = case.roles[seat.role]
-    level = arguments.variable(case, seat.role, "TLLM_LOG_LEVEL") or arguments.settings(role).get("log-level")
+def under_launcher(
+    case: Case, worker: WorkerPlacement, command: tuple[str, ...], env: Mapping[str, str]
+) -> Program:
+    """A worker with one MPI rank for each GPU, whose launcher starts `command` on rank 0."""
+    role = case.roles[worker.role]
     return Program(
         launcher=("trtllm-llmapi-launch",),
         command=(*arguments.numa(role), *command, *role.args),
         env=env,
-        files={f"config/{seat.role}.yaml": arguments.config_text(role.config)},
+        files={f"config/{worker.role}.yaml": arguments.config_text(role.config)},
         mpi=True,
-        progress=(_TOKENS,) if role.config.get("print_iter_log") and arguments.logs_info(level) else (),
+        progress=trtllm_log.progress(case, worker.role),
     )
 
 
-def _frontend(case: Case, seats: tuple[WorkerPlacement, ...], listen: Address) -> Program:
+def _router(case: Case, workers: tuple[WorkerPlacement, ...], listen: Address) -> Program:
     config: dict[str, Any] = {"backend": "pytorch", **case.frontend.config}
     for role, key in (("ctx", "context_servers"), ("gen", "generation_servers")):
-        urls = [str(address(seat)) for seat in seats if seat.role == role]
-        config[key] = {**config.get(key, {}), "num_instances": len(urls), "urls": urls}
+        urls = [str(address(worker)) for worker in workers if worker.role == role]
+        stated = config[key] if isinstance(config.get(key), Mapping) else {}
+        config[key] = {**stated, "num_instances": len(urls), "urls": urls}
     config |= {"hostname": listen.host, "port": listen.port}
     return Program(
         command=(
@@ -85,38 +89,54 @@ def _frontend(case: Case, seats: tuple[WorkerPlacement, ...], listen: Address) -
 
 
 def _mode_env(case: Case, role: str) -> dict[str, str]:
+    """The variables that put a role into the case's benchmark mode."""
     if case.mode == "gen_only_no_context":
         return {"TRTLLM_DISAGG_BENCHMARK_GEN_ONLY": "1"}
     if case.mode != "gen_only" or role == "frontend":
         return {}
     env = {"TRTLLM_DISABLE_KV_CACHE_TRANSFER_OVERLAP": "1"}
-    if role == "gen":  # each worker waits for its own share of the requests
-        share = max(1, case.loads[0].concurrency // case.roles["gen"].workers)
-        env["TLLM_BENCHMARK_REQ_QUEUES_SIZE"] = str(share)
+    if role == "gen":
+        env["TLLM_BENCHMARK_REQ_QUEUES_SIZE"] = str(_fill_target(case))
     return env
 
 
-# Earlier builds print the scheduled requests after the times, and later ones before.
-_ITERATION = re.compile(
-    rb"iter = (\d{1,18}), global_rank = (\d+),(?: rank = \d+, num_scheduled_requests = (\d+))?"
-    rb".*prev_device_step_time = (?:(\d{1,9}(?:\.\d+)?)ms)?"
-    rb"(?:, timestamp = [^,]*, num_scheduled_requests: (\d+))?(?:.*'num_generation_tokens': (\d{1,18}))?"
-)
+def _fill_target(case: Case) -> int:
+    """In gen_only, a GEN worker decodes nothing until it holds this many requests: its share of them."""
+    return max(1, case.loads[0].concurrency // case.roles["gen"].workers)
 
 
-def step_times(blocks: Iterable[bytes]) -> Mapping[float, int]:
-    """The step times of the most frequent batch size, without warm-up and the steps that follow a pause."""
-    by_batch: dict[bytes, collections.Counter[float]] = collections.defaultdict(collections.Counter)
-    idle: dict[bytes, bool] = {}
-    for block in blocks:
-        for iteration, rank, scheduled, time, scheduled_late, tokens in _ITERATION.findall(block):
-            if time and int(iteration) >= 5 and not idle.get(rank):
-                by_batch[tokens][round(float(time), 3)] += 1  # to a microsecond, which bounds the memory
-            idle[rank] = (scheduled or scheduled_late) == b"0"
-    sizes = filter(None, by_batch)
-    return by_batch[max(sizes, key=lambda size: (by_batch[size].total(), int(size)), default=b"")]
+def _check_fill(case: Case) -> Iterator[SettingProblem]:
+    """Warn of a gen_only load whose requests a GEN worker cannot all hold."""
+    if case.mode != "gen_only":
+        return
+    gen = case.roles["gen"]
+    stated = arguments.settings(gen)
+    batch = arguments.whole_number(stated.get("max-batch-size"))
+    replicas = 1
+    if stated.get("enable-attention-dp"):
+        replicas = _PARALLELISM.sizes(gen.config, gen.args).ranks("tensor")
+    if batch is None or _fill_target(case) <= batch * replicas:
+        return
+    how = f"max_batch_size {batch}"
+    if replicas > 1:
+        how += f" x {replicas} attention replicas"
+    message = (
+        f"the gen_only fill target is {_fill_target(case)} requests for each GEN worker, "
+        f"but one holds at most {batch * replicas} ({how}), so the fill cannot complete"
+    )
+    fix = f"lower the concurrency to {batch * replicas * gen.workers}, or raise gen.config.max_batch_size"
+    yield SettingProblem("benchmark.concurrency", message, fix, "warning")
 
 
 ENGINE = Engine(
-    _worker, _dynamo_worker, _frontend, python="python", package="tensorrt_llm", step_times=step_times
+    _worker,
+    _router,
+    parallelism=_PARALLELISM,
+    disaggregation_keys=("cache_transceiver_config",),
+    check=_check_fill,
+    metric_sources=(trtllm_log.STEP_TIMES,),
+    simulated=True,
+    python="python",
+    package="tensorrt_llm",
+    step_times=trtllm_log.step_times,
 )

@@ -1,0 +1,1 @@
+"""NVIDIA Dynamo: its frontend, the services through which that finds workers, and its workers."""

@@ -1,0 +1,123 @@
+"""TensorRT-LLM's iteration log, which shows token progress and gives the device step times."""
+
+from __future__ import annotations
+
+import bisect
+import collections
+import itertools
+import math
+import re
+from collections.abc import Iterable, Mapping
+
+from orchestrator.engines import arguments
+from orchestrator.engines.api import LoadOutput, MetricSource, Provided
+from orchestrator.model.plan import Counter
+from orchestrator.model.stage import Case, Load
+
+# An idle iteration repeats the `states` of the last one that did work, so it must not count.
+_TOKENS = Counter(
+    r"iter = \d+,(?!.*num_scheduled_requests(?: =|:) 0\b)"
+    r".*'num_ctx_tokens': (\d+).*'num_generation_tokens': (\d+)"
+)
+# Earlier builds print the scheduled requests after the times, and later ones before.
+_ITERATION = re.compile(
+    rb"iter = (\d{1,18}), global_rank = (\d+),(?: rank = \d+, num_scheduled_requests = (\d+))?"
+    rb".*prev_device_step_time = (?:(\d{1,9}(?:\.\d+)?)ms)?"
+    rb"(?:, timestamp = [^,]*, num_scheduled_requests: (\d+))?(?:.*'num_generation_tokens': (\d{1,18}))?"
+)
+_WARM_UP_ITERATIONS = 5
+_METRICS = {name: f"{name}_device_step_ms" for name in ("mean", "median", "std", "p75", "p99")}
+_QUIET_LEVELS = ("warning", "error", "internal_error")
+_CONFIG_FLAGS = ("config", "extra-llm-api-options", "set")  # in `args`, they may turn the log on unseen
+
+
+def progress(case: Case, role: str) -> tuple[Counter, ...]:
+    """The counter of a role's tokens, if its workers are sure to print the lines."""
+    if case.roles[role].config.get("print_iter_log") and arguments.logs_info(_log_level(case, role)):
+        return (_TOKENS,)
+    return ()
+
+
+def _log_level(case: Case, role: str) -> object:
+    from_variable = arguments.variable(case, role, "TLLM_LOG_LEVEL")
+    return from_variable or arguments.settings(case.roles[role]).get("log-level")
+
+
+def _provides(case: Case, load: Load) -> Provided:
+    provided = Provided(frozenset(_METRICS.values()))
+    if why := _why_no_step_times(case):
+        return provided.without(provided.metrics, why)
+    return provided
+
+
+def _why_no_step_times(case: Case) -> str | None:
+    if not case.mode.startswith("gen_only"):
+        return "device step times are measured only in the gen_only modes"
+    gen = case.roles["gen"]
+    if not gen.config.get("print_iter_log") and arguments.given(gen.args).keys().isdisjoint(_CONFIG_FLAGS):
+        return "device step times come from the iteration log; set gen.config.print_iter_log to true"
+    level = _log_level(case, "gen")
+    if str(level).lower() in _QUIET_LEVELS:
+        return f"device step times come from the iteration log, which gen's log level {level} hides"
+    return None
+
+
+def _read(output: LoadOutput) -> dict[str, float]:
+    """Each GEN worker's statistics of device step time, averaged. Nothing, if a worker shows no step."""
+    if not output.case.mode.startswith("gen_only"):
+        return {}
+    if _METRICS["mean"] in output.report.metrics:  # TensorRT-LLM's own harness appends them to the client's
+        return {}
+    workers = []
+    for step in output.case.servers:
+        if step.role == "gen":
+            times = step_times(output.server_log(step) or ())
+            if not times:
+                return {}
+            workers.append(_statistics(times))
+    return {
+        metric: sum(worker[statistic] for worker in workers) / len(workers)
+        for statistic, metric in _METRICS.items()
+    }
+
+
+def step_times(blocks: Iterable[bytes]) -> Mapping[float, int]:
+    """How often each step time occurred at the most frequent batch size.
+
+    The warm-up and each step that follows a pause are left out.
+    """
+    by_batch: dict[bytes, collections.Counter[float]] = collections.defaultdict(collections.Counter)
+    was_idle: dict[bytes, bool] = {}
+    for block in blocks:
+        for iteration, rank, scheduled, time, scheduled_late, tokens in _ITERATION.findall(block):
+            if time and int(iteration) >= _WARM_UP_ITERATIONS and not was_idle.get(rank):
+                by_batch[tokens][round(float(time), 3)] += 1  # to a microsecond, which bounds the memory
+            was_idle[rank] = (scheduled or scheduled_late) == b"0"
+    stated_sizes = [size for size in by_batch if size]
+    commonest = max(stated_sizes, key=lambda size: (by_batch[size].total(), int(size)), default=b"")
+    return by_batch[commonest]
+
+
+def _statistics(times: Mapping[float, int]) -> dict[str, float]:
+    """The statistics of step times, from their counts: a long run has millions of steps and few times."""
+    values = sorted(times)
+    steps_up_to = list(itertools.accumulate(times[value] for value in values))
+    steps = steps_up_to[-1]
+
+    def quantile(share: float) -> float:
+        position = share * (steps - 1)
+        low = values[bisect.bisect_right(steps_up_to, math.floor(position))]
+        high = values[bisect.bisect_right(steps_up_to, math.ceil(position))]
+        return low + (high - low) * (position % 1)
+
+    mean = sum(value * count for value, count in times.items()) / steps
+    squares = sum(count * (value - mean) ** 2 for value, count in times.items())
+    std = math.sqrt(squares / max(steps - 1, 1))
+    return {"mean": mean, "median": quantile(0.5), "std": std, "p75": quantile(0.75), "p99": quantile(0.99)}
+
+
+STEP_TIMES = MetricSource(
+    _provides,
+    _read,
+    advice=dict.fromkeys(_METRICS.values(), "step times come from the engine's iteration log: turn it on"),
+)
