@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-import gzip
+import contextlib
 import hashlib
+import os
 import re
 import shutil
 import subprocess
 import tarfile
-import tempfile
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from orchestrator import files, places, redaction
+from orchestrator import files, locks, places, redaction
 from orchestrator.errors import InfrastructureError, UserError
 from orchestrator.model.cluster import Cluster
+
+DRAFT = r"\.stagectl-draft-[0-9a-f]{12}"  # the pattern of a folder in the cache that is being filled
+_BLOCK = 1 << 20
 
 
 def is_url(artifact: str) -> bool:
@@ -23,64 +27,106 @@ def is_url(artifact: str) -> bool:
 
 
 def provide(artifact: str, cluster: Cluster) -> str:
-    """A folder is used where it lies. A file goes into the cache, unpacked if it is a tar file."""
-    if not is_url(artifact) and Path(artifact).is_dir():
-        return str(Path(artifact).absolute())
-    if not is_url(artifact) and not Path(artifact).exists():
-        raise missing(artifact, "give a folder, a file or an http(s) URL")
+    """Give the artifact's folder on the cluster.
+
+    A folder is used where it lies. A file or a download goes into the cache, unpacked if it is a tar file.
+    """
     cache = places.workdir(cluster.workdir) / "artifacts"
-    cache.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=cache, prefix=".") as scratch:
-        file = _download(artifact, Path(scratch)) if is_url(artifact) else Path(artifact)
-        target = cache / _digest(file)[:24]
-        if not target.exists():
-            _unpack(file, draft := Path(scratch, ".unpacked"))
-            try:
-                draft.rename(target)
-            except OSError:
-                if not target.exists():  # else another run was quicker
-                    raise
-        target.touch()  # `clean` keeps what is in use
-    return str(target)
+    if is_url(artifact):
+        with _draft_in(cache) as draft:
+            return str(_cached(_download(artifact, draft), cache))
+    path = Path(artifact)
+    if path.is_dir():
+        return str(path.absolute())
+    if not path.exists():
+        raise missing(artifact, "give a folder, a file or an http(s) URL")
+    return str(_cached(path, cache))
 
 
 def missing(artifact: str, fix: str) -> UserError:
+    """The error for an artifact that does not exist."""
     return UserError(f"the artifact {redaction.redact(artifact)} does not exist", fix)
 
 
-def _digest(file: Path) -> str:
-    digest = hashlib.sha256(file.name.encode())
+def key_of(file: Path) -> str:
+    """The name of a file's entry in the cache: a digest of its name and content."""
+    digest = hashlib.sha256(os.fsencode(file.name))
     with file.open("rb") as stream:
-        while block := stream.read(1 << 20):
+        while block := stream.read(_BLOCK):
             digest.update(block)
-    return digest.hexdigest()
+    return digest.hexdigest()[:24]
+
+
+def lock_of(entry: Path) -> Path:
+    """The lock beside an entry of the cache. It also shows `clean` that stagectl made the entry."""
+    return entry.with_name(f".{entry.name}.lock")
+
+
+def _cached(file: Path, cache: Path) -> Path:
+    """Put the file into the cache unless it is there, and give its entry. That appears only when whole."""
+    entry = cache / key_of(file)
+    with locks.holding(lock_of(entry), wait=True):
+        if not entry.exists():
+            with _draft_in(cache) as draft:
+                _fill(draft, file)
+                try:
+                    draft.rename(entry)
+                except OSError:
+                    if not entry.exists():  # else another run was quicker, on a file system without locks
+                        raise
+        with contextlib.suppress(PermissionError):  # another user's
+            os.utime(entry)  # `clean` keeps what is in use
+    return entry
+
+
+@contextlib.contextmanager
+def _draft_in(cache: Path) -> Iterator[Path]:
+    """A new folder in the cache, which is deleted afterwards unless it has been renamed."""
+    draft = cache / f".stagectl-draft-{os.urandom(6).hex()}"
+    draft.mkdir(parents=True)
+    try:
+        yield draft
+    finally:
+        files.delete(draft)
+
+
+def _fill(folder: Path, file: Path) -> None:
+    if _is_tar(file):
+        _unpack(file, folder)
+    else:
+        shutil.copy(file, folder)
+
+
+def _is_tar(file: Path) -> bool:
+    """Whether the file begins as a tar file does, plain or compressed with gzip, bzip2 or xz."""
+    try:
+        with tarfile.open(file) as archive:
+            return archive.next() is not None  # any file that begins with zeros would pass for an empty one
+    except tarfile.TarError:
+        return False
+    except (EOFError, zlib.error):  # it is compressed and damaged, and tar will say so
+        return True
 
 
 def _unpack(file: Path, into: Path) -> None:
-    into.mkdir()
-    if not tarfile.is_tarfile(file):
-        shutil.copy(file, into)
-        return
-    try:
-        _extract(file, into)
-    except (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise UserError(f"the artifact {file.name} cannot be unpacked: {error}", "pack it again") from None
-
-
-def _extract(file: Path, into: Path) -> None:
-    """Nothing lands outside `into`. Debian 12's Python has no filter for that, but `tar` sees to it too."""
-    if hasattr(tarfile, "data_filter"):
-        with tarfile.open(file) as archive:
-            archive.extractall(into, filter="data")
-        return
+    """Unpack with tar, which refuses a member that would land outside the folder."""
+    mode = into.stat().st_mode
     command = ["tar", "--no-same-owner", "--no-same-permissions", "-xf", str(file.absolute())]
-    done = subprocess.run(command, cwd=into, capture_output=True, text=True, errors="replace")
+    env = {name: value for name, value in os.environ.items() if name != "TAR_OPTIONS"}
+    try:
+        done = subprocess.run(command, cwd=into, env=env, capture_output=True, text=True, errors="replace")
+    except FileNotFoundError:
+        raise UserError("tar is not on PATH", "install it, or give --artifact an unpacked folder") from None
+    into.chmod(mode)  # a member named `.` brings its own
     if done.returncode:
-        raise tarfile.TarError(done.stderr.partition("\n")[0])
+        cause = done.stderr.strip().partition("\n")[0]
+        fix = "pack it again, or give --artifact an unpacked folder"
+        raise UserError(f"the artifact {file.name} cannot be unpacked: {cause}", fix)
 
 
 def _download(url: str, into: Path) -> Path:
-    import requests
+    """Fetch the URL into a folder, with retries, and give the file."""
+    import requests  # both are slow to import
     import tenacity
 
     try:
@@ -99,16 +145,14 @@ def _download(url: str, into: Path) -> Path:
     def fetch() -> None:
         with requests.get(url, stream=True, timeout=60) as response, file.open("wb") as output:
             if 400 <= response.status_code < 500 and response.status_code != 429:
-                raise UserError(
-                    f"the artifact {shown} answers {response.status_code}", "check the URL and ~/.netrc"
-                )
+                message = f"the artifact {shown} answers {response.status_code}"
+                raise UserError(message, "check the URL and ~/.netrc")
             response.raise_for_status()
-            output.writelines(response.iter_content(1 << 20))
+            output.writelines(response.iter_content(_BLOCK))
 
     try:
         fetch()
     except requests.RequestException as error:
-        raise InfrastructureError(
-            f"the artifact {shown} could not be fetched ({type(error).__name__})"
-        ) from None
+        message = f"the artifact {shown} could not be fetched ({type(error).__name__})"
+        raise InfrastructureError(message) from None
     return file

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import IO
 
 from orchestrator.errors import UserError
 
@@ -23,6 +24,7 @@ _SETTINGS = (
     "gc.auto=0",
     "maintenance.auto=false",
 )
+# The variables by which a caller, such as a hook of git, would point it at another repository.
 _LOCATORS = (
     "GIT_DIR",
     "GIT_COMMON_DIR",
@@ -32,7 +34,7 @@ _LOCATORS = (
     "GIT_ALTERNATE_OBJECT_DIRECTORIES",
     "GIT_DIFF_OPTS",
 )
-_QUIET = {
+_FIXED_VARIABLES = {
     "GIT_TERMINAL_PROMPT": "0",
     "GIT_LFS_SKIP_SMUDGE": "1",
     "GIT_NO_REPLACE_OBJECTS": "1",
@@ -50,41 +52,53 @@ class GitError(UserError):
 
 @dataclass(frozen=True)
 class Git:
+    """git in one folder. Call it with a command's words; a refusal raises GitError."""
+
     folder: Path
     env: Mapping[str, str] = field(default_factory=dict)
 
     def __call__(self, *args: str | Path, stdin: str = "") -> str:
-        """The output without its last line break."""
+        """Run a command, and give its output without the last line break."""
         return self.raw(*args, stdin=stdin).removesuffix("\n")
 
     def raw(self, *args: str | Path, stdin: str = "") -> str:
+        """Run a command, and give its output as it is."""
+        return to_text(self._run(args, stdin, subprocess.PIPE))
+
+    def into(self, file: IO[bytes], *args: str | Path, stdin: str = "") -> None:
+        """Run a command whose output may be large, and write that into a file."""
+        self._run(args, stdin, file)
+
+    def _run(self, args: Sequence[str | Path], stdin: str, stdout: IO[bytes] | int) -> bytes:
         env = {name: value for name, value in os.environ.items() if name not in _LOCATORS}
         settings = [word for setting in _SETTINGS for word in ("-c", setting)]
         try:
             done = subprocess.run(
                 ["git", "-C", self.folder, *settings, *args],
                 input=to_bytes(stdin),
-                capture_output=True,
-                env={**env, **_QUIET, **self.env},
+                stdout=stdout,
+                stderr=subprocess.PIPE,
+                env={**env, **_FIXED_VARIABLES, **self.env},
             )
         except FileNotFoundError:
             raise UserError("git is not installed", "install git, or put it on PATH") from None
         if done.returncode:
             raise GitError(str(args[0]), self.folder, done.stderr.decode(errors="replace").strip())
-        return to_text(done.stdout)
+        return done.stdout
 
     def ask(self, *args: str | Path, stdin: str = "") -> str | None:
-        """The output, or None where git says no."""
+        """Run a command that may say no. Gives its output, or else None."""
         try:
             return self(*args, stdin=stdin)
         except GitError:
             return None
 
     def fields(self, *args: str | Path) -> list[str]:
-        """The output of a command that was given -z."""
+        """Run a command that is given -z, and split its output."""
         return self.raw(*args).split("\0")[:-1]
 
     def has(self, commit: str) -> bool:
+        """Whether the repository has that commit."""
         return self.ask("cat-file", "-e", f"{commit}^{{commit}}") is not None
 
     def path(self, name: str) -> Path:
@@ -93,9 +107,10 @@ class Git:
 
 
 def to_text(data: bytes) -> str:
-    """Paths and patches need not be UTF-8, and must come back as the same bytes."""
+    """Decode git's output. Paths and patches need not be UTF-8, and must come back as the same bytes."""
     return data.decode(errors="surrogateescape")
 
 
 def to_bytes(text: str) -> bytes:
+    """The inverse of `to_text`."""
     return text.encode(errors="surrogateescape")

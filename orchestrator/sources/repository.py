@@ -17,6 +17,8 @@ from orchestrator.sources.patches import Fit, Patch, apply, read_patch
 
 @dataclass(frozen=True)
 class Commit:
+    """One commit of a line of history."""
+
     sha: str
     tree: str
     subject: str
@@ -33,17 +35,21 @@ class Carried:
 
 @dataclass(frozen=True)
 class Difference:
+    """What changes between two trees. It is empty where they are equal."""
+
     files: tuple[str, ...] = ()
     patch_id: str | None = None
     diff_sha256: str | None = None
 
 
 def identify(repo: Path, rev: str, patches: Sequence[Path] = ()) -> Source:
-    """The identity of a revision with patches. A patch that it already contains changes nothing."""
+    """Resolve a revision with patch files to its content. A patch that it contains changes nothing."""
     return Repository(repo).identify(rev, [read_patch(path) for path in patches])
 
 
 class Repository:
+    """The user's clone, which is only read."""
+
     def __init__(self, folder: Path) -> None:
         try:
             git_dir = Git(folder)("rev-parse", "--absolute-git-dir")
@@ -55,7 +61,7 @@ class Repository:
         self._git = Git(self.root)
 
     def resolve(self, rev: str) -> str:
-        """The full name of the commit."""
+        """Resolve a revision to the full name of one commit."""
         found = self._git.ask("rev-parse", "--verify", "--quiet", "--end-of-options", rev)
         if found and not found.startswith("^"):
             found = self._git.ask("rev-parse", "--verify", "--quiet", f"{found}^{{commit}}")
@@ -77,9 +83,11 @@ class Repository:
         return int(self._git("rev-list", "--first-parent", "--count", tip, f"^{ancestor}", "--"))
 
     def is_ancestor(self, commit: str, of: str) -> bool:
+        """Whether `commit` is in the history of `of`."""
         return self._git.ask("merge-base", "--is-ancestor", commit, of) is not None
 
     def identify(self, rev: str, patches: Sequence[Patch] = ()) -> Source:
+        """Resolve a revision with patches to its content. Raises UserError if one does not apply."""
         source, carried = self.carry(rev, patches)
         fix = "port the patch to that commit"
         problems = [
@@ -92,7 +100,7 @@ class Repository:
         return source
 
     def carry(self, rev: str, patches: Sequence[Patch]) -> tuple[Source, tuple[Carried, ...]]:
-        """The revision with those of the patches that apply and are not yet contained."""
+        """Resolve a revision with those of the patches that apply, and say what became of each."""
         commit = self.resolve(rev)
         if not patches:
             return Source(str(self.root), commit, self._git("rev-parse", f"{commit}^{{tree}}")), ()
@@ -101,7 +109,8 @@ class Repository:
             carried = tuple(_carry_one(git, patch) for patch in patches)
             tree = git("write-tree")
             change = _difference(git, commit, tree)
-        texts = tuple(p.text for p, item in zip(patches, carried, strict=True) if item.fit == "applied")
+        outcomes = zip(patches, carried, strict=True)
+        texts = tuple(patch.text for patch, outcome in outcomes if outcome.fit == "applied")
         return Source(str(self.root), commit, tree, texts, change.patch_id, change.diff_sha256), carried
 
     def difference(self, old: Source, new: Source) -> Difference:
@@ -111,7 +120,7 @@ class Repository:
 
     @contextlib.contextmanager
     def _scratch(self) -> Iterator[Git]:
-        """The repository with an index, an empty working tree and a store for new objects of its own."""
+        """Open the repository with a temporary index, working tree and store for new objects."""
         objects = self._git.path("objects")
         with tempfile.TemporaryDirectory(prefix="stagectl-git-") as name:
             folder = Path(name)

@@ -170,5 +170,47 @@ def test_lfs_files_come_from_the_repository_or_its_remote(repo, tmp_path):
     repo.commit({"kernel.cubin": b"\0new"})
     unfetched = Repo(tmp_path / "clone", [repo.path.as_uri()])
     for name, origin in (("local", repo), ("fetched", unfetched)):
+        before = origin.snapshot()
         check_out(identify(origin.path, old), tmp_path / name)
         assert (tmp_path / name / "kernel.cubin").read_bytes() == b"\0old"
+        assert origin.snapshot() == before
+
+
+@pytest.fixture
+def lfs_patch(repo):
+    """A patch that changes a file in Git LFS. The repository's remote cannot be reached."""
+    needs.program("git-lfs")
+    repo.git("lfs", "install", "--local")
+    repo.git("lfs", "track", "*.cubin")
+    repo.commit({"kernel.cubin": b"\0old"})
+    repo.git("remote", "add", "origin", (repo.path.parent / "absent").as_uri())
+    return repo.patch({"kernel.cubin": b"\0patched"})
+
+
+def test_a_patched_lfs_file_has_its_new_content_and_head_is_still_the_commit(repo, lfs_patch, tmp_path):
+    source = identify(repo.path, "HEAD", [lfs_patch])
+    check_out(source, tmp_path / "copy")
+    assert (tmp_path / "copy/kernel.cubin").read_bytes() == b"\0patched"
+    assert identify(tmp_path / "copy", "HEAD").commit == source.commit
+
+
+def test_an_lfs_file_that_nobody_has_is_an_error_and_not_a_pointer(repo, lfs_patch, tmp_path):
+    next(repo.path.rglob(hashlib.sha256(b"\0patched").hexdigest())).unlink()
+    with pytest.raises(UserError, match="git lfs failed"):
+        check_out(identify(repo.path, "HEAD", [lfs_patch]), tmp_path / "copy")
+
+
+def test_lfs_files_without_git_lfs_say_what_to_install(repo, tmp_path, monkeypatch):
+    repo.commit({".gitattributes": "*.cubin filter=lfs\n", "kernel.cubin": "a pointer"})
+    (tmp_path / "bin").mkdir()
+    for tool in ("git", "git-upload-pack"):
+        (tmp_path / "bin" / tool).symlink_to(shutil.which(tool))
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    with pytest.raises(UserError, match="install git-lfs"):
+        check_out(identify(repo.path, "HEAD"), tmp_path / "copy")
+
+
+def test_a_patch_that_is_marked_as_utf16_and_is_not_names_the_line(tmp_path):
+    (tmp_path / "fix.patch").write_bytes("diff --git a/x b/x\n+".encode("utf-16") + b"\x00\xdc\n\x00")
+    with pytest.raises(UserError, match=r"fix.patch:2: error: the patch is marked as UTF-16"):
+        read_patch(tmp_path / "fix.patch")
