@@ -6,6 +6,7 @@ Any Python 3 must be able to read it, so that an old one gets a clear answer.
 import hashlib
 import io
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -16,19 +17,21 @@ import venv
 from pathlib import Path
 
 MARK = "stagectl-says"  # sets our lines apart from a login shell's banner
-_KEPT = 60 * 86400  # an unused version
-_PROOF = "import sqlite3, alembic.command, click, jinja2, submitit, yaml, orchestrator.service.ssh.server"
+_KEPT = 60 * 86400  # seconds, for which an unused version is kept
+_DRAFT = ".stagectl-draft-"  # begins the name of a version that is being installed or removed
+_SELF_TEST = "import sqlite3, alembic.command, click, jinja2, submitit, yaml, orchestrator.service.ssh.server"
 
 
 def say(text: str) -> None:
+    """Tell the caller one word. It is one write, on a line of its own, so that no banner can break it."""
     sys.stdout.write("\n" + MARK + " " + text + "\n")
     sys.stdout.flush()
 
 
 def install(target: Path) -> None:
-    """A virtual environment, because PYTHONPATH would leak into the jobs."""
+    """Ask the caller for the bundle, and install it. The version appears only once it is whole."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    draft = Path(tempfile.mkdtemp(prefix=".", dir=str(target.parent)))
+    draft = Path(tempfile.mkdtemp(prefix=_DRAFT, dir=str(target.parent)))
     try:
         say("missing")
         fill(draft, sys.stdin.buffer.read(int(sys.stdin.buffer.readline())))
@@ -38,32 +41,52 @@ def install(target: Path) -> None:
             raise
     finally:
         shutil.rmtree(str(draft), ignore_errors=True)
-    for version in target.parent.iterdir():
-        if version.exists() and time.time() - version.stat().st_mtime > _KEPT:
-            shutil.rmtree(str(version), ignore_errors=True)
+
+
+def remove_unused(versions: Path) -> None:
+    """Remove the versions that nobody has used for long, and nothing that is not one of them."""
+    for path in list(versions.iterdir()):
+        try:
+            if is_ours(path) and time.time() - path.stat().st_mtime > _KEPT:
+                discarded = versions / (_DRAFT + os.urandom(6).hex())
+                path.rename(discarded)  # first, so that half a version is never taken for a whole one
+                shutil.rmtree(str(discarded))
+        except OSError:  # another connection is removing it
+            continue
+
+
+def is_ours(path: Path) -> bool:
+    """Whether `install` made this folder."""
+    if path.is_symlink():
+        return False
+    has_our_files = (path / "pyvenv.cfg").is_file() and (path / "code/orchestrator/__init__.py").is_file()
+    return path.name.startswith(_DRAFT) or (has_our_files and bool(re.fullmatch("[0-9a-f]{20}", path.name)))
 
 
 def fill(draft: Path, archive: bytes) -> None:
+    """Unpack the bundle into a virtual environment, and test it. PYTHONPATH would leak into the jobs."""
     with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
         tar.extraction_filter = getattr(tarfile, "data_filter", None)
         tar.extractall(str(draft))
     venv.create(str(draft), symlinks=True)
-    own = [path for path in sys.path if path.endswith("-packages")]
-    paths = ["../../../code", *own, "../../../spare"]
+    installed = [path for path in sys.path if path.endswith("-packages")]
+    paths = ["../../../code", *installed, "../../../spare"]
     (next(draft.glob("lib/python*/site-packages")) / "stagectl.pth").write_text("\n".join(paths) + "\n")
-    proof = subprocess.run([str(draft / "bin/python"), "-I", "-c", _PROOF], capture_output=True, text=True)
-    if proof.returncode:
-        sys.exit("stagectl cannot run under " + sys.executable + ": " + proof.stderr.strip().split("\n")[-1])
+    test = subprocess.run([str(draft / "bin/python"), "-I", "-c", _SELF_TEST], capture_output=True, text=True)
+    if test.returncode:
+        sys.exit("stagectl cannot run under " + sys.executable + ": " + test.stderr.strip().split("\n")[-1])
 
 
-def main(content: str) -> None:
+def main(bundle_key: str) -> None:
+    """Become the server of the version that has this key."""
     if sys.version_info < (3, 10):  # noqa: UP036 - a profile can name any interpreter
         sys.exit(sys.executable + " is Python " + sys.version.split()[0] + ", and stagectl needs 3.10")
-    key = hashlib.sha256((content + sys.executable + sys.version).encode()).hexdigest()[:20]
+    key = hashlib.sha256((bundle_key + sys.executable + sys.version).encode()).hexdigest()[:20]
     target = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "stagectl", "versions", key)
     try:
         if not target.exists():
             install(target)
+            remove_unused(target.parent)
         os.utime(str(target))
     except OSError as error:
         sys.exit("stagectl cannot be installed: " + str(error))

@@ -19,10 +19,14 @@ from orchestrator.service.ssh.wire import Closed, Wire
 
 T = TypeVar("T")
 
-_FIRST_ROUNDS = 3  # of all hosts, for a cluster that has not answered yet
+# A round is one try of every login host.
+_FIRST_ROUNDS = 3  # for a cluster that has not answered yet
 _LATER_ROUNDS = 120  # for one that has: about half an hour, of which a sleeping laptop uses none
-_LONGEST_PAUSE = 15.0
+_LONGEST_PAUSE = 15.0  # between two rounds
 _STEADY = 60.0  # a connection that lasted so long ends an outage
+_CONNECT_TIMEOUT = 15
+_SHORT_CONNECT_TIMEOUT = 4  # once there is a deadline
+_SHORT_PAUSE = 0.3  # likewise
 
 
 @dataclass(frozen=True)
@@ -34,81 +38,103 @@ class Server:
 
 
 class Link:
+    """Runs work against the cluster's login node, on as many connections as that takes."""
+
     def __init__(self, cluster: Cluster, say: Callable[[str], None]) -> None:
         assert cluster.login
-        self.cluster, self._login, self._say = cluster, cluster.login, say
-        self._hosts = collections.deque(cluster.login.hosts)
-        self._open: tuple[Connection, Server] | None = None
-        self._latest: Connection | None = None
-        self._rounds = _FIRST_ROUNDS
-        self._deadline = float("inf")
+        self.cluster = cluster
+        self._login = cluster.login
+        self._say = say
+        self._hosts = collections.deque(cluster.login.hosts)  # the first is the one in use
+        self._connection: Connection | None = None
+        self._server: Server | None = None  # once it has answered on that connection
+        self._most_rounds = _FIRST_ROUNDS
+        self._deadline: float | None = None
 
     def hurry(self, seconds: float) -> None:
-        """From now on, give up after so many seconds in all."""
-        self._deadline, self._rounds = time.monotonic() + seconds, _LATER_ROUNDS
-        timer = threading.Timer(seconds, self._cut)
+        """Set a deadline: from now on, give up after so many seconds in all."""
+        self._deadline = time.monotonic() + seconds
+        self._most_rounds = _LATER_ROUNDS
+        timer = threading.Timer(seconds, self._kill_connection)
         timer.daemon = True
         timer.start()
 
-    def _cut(self) -> None:
-        if latest := self._latest:
-            latest.cut()
-
     def do(self, work: Callable[[Server], T]) -> T:
-        """`work` begins anew on each connection, so it must be safe to repeat."""
-        failures, problems = 0, dict[str, Problem]()
+        """Run `work` with the server. It begins anew on each connection, so it must be safe to repeat."""
+        failures = 0
+        problems: dict[str, Problem] = {}  # the latest of each host
         while True:
             began = time.monotonic()
             try:
-                return work(self._porter())
+                return work(self._server or self._connect())
             except Closed:
-                problems[self._hosts[0]] = problem = self._diagnose()
+                problem = self._diagnose_and_close()
             except BaseException:
                 self.close()  # in the middle of a request
                 raise
-            failures = 1 if time.monotonic() - began > _STEADY and not problem.fix else failures + 1
+            problems[self._hosts[0]] = problem
+            if time.monotonic() - began > _STEADY and not problem.fix:
+                failures = 0
+            failures += 1
             self._hosts.rotate(-1)
-            self._pause(failures, problems, problem)
+            self._give_up_if_due(failures, list(problems.values()))
+            self._pause(failures, problem)
 
-    def _porter(self) -> Server:
-        if self._open is None:
-            self._latest = Connection(self._login, self._hosts[0], 4 if self._hurried else 15)
-            self._latest.open(self._say)
-            offered = environment.matching(self.cluster.pass_env)
-            hello = self._latest.wire.ask("hello", cluster=codec.encode(self.cluster), offered=offered)
-            self._open = self._latest, Server(self._latest.wire, PurePosixPath(hello["workdir"]))
-            self._rounds = _LATER_ROUNDS
-        return self._open[1]
+    def close(self) -> None:
+        """End the connection. The next `do` makes a new one."""
+        if self._connection:
+            self._connection.close()
+        self._connection = None
+        self._server = None
 
-    def _diagnose(self) -> Problem:
-        assert self._latest
-        problem, gave_up = self._latest.problem(), self._open and not self._latest.was_cut()
-        if self._open:
-            problem = problem._replace(fix="")
+    def _connect(self) -> Server:
+        timeout = _CONNECT_TIMEOUT if self._deadline is None else _SHORT_CONNECT_TIMEOUT
+        self._connection = Connection(self._login, self._hosts[0], timeout)
+        self._connection.open(self._say)
+        wire = self._connection.wire
+        offered = environment.matching(self.cluster.pass_env)
+        hello = wire.ask("hello", cluster=codec.encode(self.cluster), offered=offered)
+        self._server = Server(wire, PurePosixPath(hello["workdir"]))
+        self._most_rounds = _LATER_ROUNDS
+        return self._server
+
+    def _kill_connection(self) -> None:
+        if connection := self._connection:  # the main thread may close it meanwhile
+            connection.kill()
+
+    def _diagnose_and_close(self) -> Problem:
+        """Say why the connection ended. Raises InfrastructureError if the server itself gave up."""
+        assert self._connection
+        problem = self._connection.problem()
+        server_gave_up = False
+        if self._server:
+            problem = problem._replace(fix="")  # the fixes are for a host that never let us in
+            server_gave_up = not self._connection.was_dropped()
         self.close()
-        if gave_up:
+        if server_gave_up:
             raise InfrastructureError([problem])
         return problem
 
-    def _pause(self, failures: int, problems: dict[str, Problem], latest: Problem) -> None:
-        rounds, midway = divmod(failures, len(self._hosts))
-        lasting = not midway and all(problem.fix for problem in problems.values())
-        if lasting and self._rounds == _FIRST_ROUNDS:
-            raise UserError(problems.values())
-        if lasting or rounds >= self._rounds or time.monotonic() + 1 >= self._deadline:
+    def _give_up_if_due(self, failures: int, problems: list[Problem]) -> None:
+        """Raise if no host can be cured by waiting, or if the rounds or the time are used up."""
+        rounds, hosts_into_round = divmod(failures, len(self._hosts))
+        all_need_a_fix = hosts_into_round == 0 and all(problem.fix for problem in problems)
+        if all_need_a_fix and self._most_rounds == _FIRST_ROUNDS:
+            raise UserError(problems)
+        out_of_time = self._deadline is not None and time.monotonic() + 1 >= self._deadline
+        if all_need_a_fix or rounds >= self._most_rounds or out_of_time:
             fix = "check login.hosts in the profile, and the network. A run that has begun goes on there"
             summary = Problem(f"no login host of {self.cluster.name} answers", fix)
-            raise InfrastructureError([*problems.values(), summary])
+            raise InfrastructureError([*problems, summary])
+
+    def _pause(self, failures: int, latest: Problem) -> None:
+        """Tell the user now and then, and wait before each new round."""
+        rounds, hosts_into_round = divmod(failures, len(self._hosts))
         if rounds < _FIRST_ROUNDS or failures % 20 == 0:
             self._say(f"{latest.message.rstrip('.')}; trying {self._hosts[0]}")
-        if not midway:
-            time.sleep(0.3 if self._hurried else min(_LONGEST_PAUSE, 0.25 * 2**rounds))
-
-    @property
-    def _hurried(self) -> bool:
-        return self._deadline < float("inf")
-
-    def close(self) -> None:
-        if self._latest:
-            self._latest.close()
-        self._open = self._latest = None
+        if hosts_into_round:
+            return
+        if self._deadline is None:
+            time.sleep(min(_LONGEST_PAUSE, 0.25 * 2**rounds))
+        else:
+            time.sleep(_SHORT_PAUSE)

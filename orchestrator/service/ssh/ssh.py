@@ -20,10 +20,11 @@ from orchestrator.service.ssh.wire import Closed, Wire
 _ALWAYS = ("BatchMode=yes", "RemoteCommand=none", "RequestTTY=no", "ClearAllForwardings=yes")
 _DEFAULTS = ("StrictHostKeyChecking=yes", "ForwardAgent=no", "ForwardX11=no", "Compression=yes")
 _TIMERS = ("ServerAliveInterval=10", "ServerAliveCountMax=3")
-_GREETING, _INSTALLATION = 60.0, 900.0  # a login node whose home folders hang still lets one in
+_GREETING_TIMEOUT = 60.0  # a login node whose home folders hang still lets one in
+_INSTALLATION_TIMEOUT = 900.0
 
-# What waiting will not cure, and what does.
-_LASTING = {
+# The complaints that waiting will not cure, each with its fix.
+_FIXES = {
     r"IDENTIFICATION HAS CHANGED|Host key for .* has changed": "ask the site whether the host's key was "
     "changed. If so, replace it in known_hosts",
     r"host key is known|Host key verification failed": "ssh there once by hand, and compare the fingerprint "
@@ -39,29 +40,40 @@ _LASTING = {
 
 
 def command(login: Login, host: str, size: int, connect_timeout: int) -> list[str]:
-    """Starts a Python that executes the first `size` bytes of its input. It holds nothing of the user's."""
+    """The ssh command that starts a Python, which executes the first `size` bytes of its input.
+
+    It holds none of the user's arguments or secrets: those travel through the connection.
+    """
     options = (*_ALWAYS, *login.ssh_options, *_DEFAULTS, *_TIMERS, f"ConnectTimeout={connect_timeout}")
     words = ["ssh", *(word for option in options for word in ("-o", option))]
-    words += ["-l", login.user] if login.user else []
-    words += ["-p", str(login.port)] if login.port else []
-    home, python = ("~/", login.python[2:]) if login.python.startswith("~/") else ("", login.python)
-    python = home + shlex.quote(python).replace("!", r"'\!'")
+    if login.user:
+        words += ["-l", login.user]
+    if login.port:
+        words += ["-p", str(login.port)]
     # One line that sh, csh and fish read alike. A login shell, because sites put Slurm on PATH in its files.
-    start = f"{python} -I -c 'import sys; exec(sys.stdin.buffer.read({size}))'"
+    start = f"{_quoted(login.python)} -I -c 'import sys; exec(sys.stdin.buffer.read({size}))'"
     return [*words, "--", host, f"""exec bash -lc 'exec "$0" "$@"' {start}"""]
 
 
+def _quoted(path: str) -> str:
+    """Quote a path for any login shell, which still expands a leading `~/`. csh sees `!` even in quotes."""
+    home = "~/" if path.startswith("~/") else ""
+    return home + shlex.quote(path.removeprefix(home)).replace("!", r"'\!'")
+
+
 class Connection:
+    """One ssh process, with stagectl's server at its other end."""
+
     def __init__(self, login: Login, host: str, connect_timeout: int) -> None:
         self.host = host
         self._boot = Path(boot.__file__).read_bytes() + f"main({bundle.key()!r})\n".encode()
-        self._said = tempfile.TemporaryFile()  # noqa: SIM115 - see `close`
+        self._stderr = tempfile.TemporaryFile()  # noqa: SIM115 - see `close`
         try:
             self._ssh = subprocess.Popen(
                 command(login, host, len(self._boot), connect_timeout),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                stderr=self._said,
+                stderr=self._stderr,
                 start_new_session=True,  # without a terminal, a jump host cannot prompt either
             )
         except FileNotFoundError:
@@ -70,15 +82,16 @@ class Connection:
         self.wire = Wire(self._ssh.stdout, self._ssh.stdin)
 
     def open(self, say: Callable[[str], None]) -> None:
-        """Return once the server listens. Raises Closed."""
+        """Start the server, and install it first if it is missing. Raises Closed."""
         self.wire.write(self._boot)
-        if self._hear(_GREETING) == "missing":
+        if self._wait_for_word(_GREETING_TIMEOUT) == "missing":
             say(f"installing stagectl on {self.host}")
             self.wire.write(b"%d\n" % len(bundle.archive()) + bundle.archive())
-            self._hear(_INSTALLATION)
+            self._wait_for_word(_INSTALLATION_TIMEOUT)
 
-    def _hear(self, seconds: float) -> str:
-        timer = threading.Timer(seconds, self.cut)
+    def _wait_for_word(self, seconds: float) -> str:
+        """Give the next word from `boot.say`, and skip all that the login files print."""
+        timer = threading.Timer(seconds, self.kill)
         timer.daemon = True
         timer.start()
         try:
@@ -90,29 +103,37 @@ class Connection:
             timer.cancel()
         raise Closed
 
-    def cut(self) -> None:
+    def kill(self) -> None:
+        """End ssh at once, so that whoever waits on the wire gets Closed. Any thread may call it."""
         self._ssh.kill()
 
-    def was_cut(self) -> bool:
-        """After Closed: whether the network or a signal ended it, and not the server."""
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            return not 0 < self._ssh.wait(2) < 128
-        return True
+    def was_dropped(self) -> bool:
+        """Whether the network or a signal ended the connection, and not the server. Ask after Closed."""
+        status = self._exit_status()
+        return status is None or not 0 < status < 128
+
+    def _exit_status(self) -> int | None:
+        try:
+            return self._ssh.wait(2)
+        except subprocess.TimeoutExpired:
+            return None
 
     def problem(self) -> Problem:
-        """After Closed: why. It has a fix only if trying again is of no use."""
-        self.was_cut()
-        self._said.seek(0)
-        lines = [line.strip() for line in self._said.read().decode(errors="replace").splitlines()]
+        """Say why the connection ended, after Closed. It has a fix only if trying again is of no use."""
+        self._exit_status()  # so that ssh has said all
+        self._stderr.seek(0)
+        lines = [line.strip() for line in self._stderr.read().decode(errors="replace").splitlines()]
         lines = [line for line in lines if line][-25:]
-        for pattern, fix in _LASTING.items():
+        for pattern, fix in _FIXES.items():
             if line := next((line for line in lines if re.search(pattern, line)), None):
                 return Problem(f"{self.host}: {line.strip('@ ')}", fix)
-        return Problem(f"{self.host}: {lines[-1] if lines else 'the connection was closed'}")
+        last_word = lines[-1] if lines else "the connection was closed"
+        return Problem(f"{self.host}: {last_word}")
 
     def close(self) -> None:
-        self.cut()
+        """End ssh, and release its files."""
+        self.kill()
         self._ssh.wait()
-        for stream in (self.wire.reader, self.wire.writer, self._said):
+        for stream in (self.wire.reader, self.wire.writer, self._stderr):
             with contextlib.suppress(OSError):
                 stream.close()

@@ -1,4 +1,4 @@
-"""What a run needs from this machine besides its definitions: commits and artifacts."""
+"""What a run needs from this machine besides its definitions: artifacts and commits."""
 
 from __future__ import annotations
 
@@ -7,39 +7,35 @@ import hashlib
 import json
 import os
 import re
-import subprocess
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from orchestrator import files
+from orchestrator.errors import Problem, UserError
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.stage import Stage
 from orchestrator.service.ssh import sync
 from orchestrator.service.ssh.link import Server
 from orchestrator.service.ssh.wire import BLOCK
-from orchestrator.sources import artifacts
-from orchestrator.sources.git import Git, GitError
+from orchestrator.sources import artifacts, submodules
+from orchestrator.sources.git import Git
+
+_LARGEST_POINTER = 1024  # bytes, by the specification of Git LFS
+_LFS_OID = re.compile(r"oid sha256:([0-9a-f]{64})")
 
 
-def _digest(folder: Path) -> str:
-    digest = hashlib.sha256()
-    for name in sync.everything(folder):
-        path = folder / name
-        digest.update(json.dumps([name, path.is_symlink() and str(path.readlink())]).encode())
-        if path.is_file() and not path.is_symlink():
-            digest.update(f"{path.stat().st_size} {os.access(path, os.X_OK)}".encode())
-            with path.open("rb") as file:
-                while block := file.read(BLOCK):
-                    digest.update(block)
-    return digest.hexdigest()[:24]
+# Artifacts
 
 
 @contextlib.contextmanager
 def packed(artifact: str | None, cluster: Cluster) -> Iterator[tuple[Path, str] | None]:
-    """The artifact as a folder here, and its name in the cache. A path that is not here is one there."""
+    """Make the artifact a folder on this machine, and give that with its key in the cluster's cache.
+
+    Gives None where there is nothing to send: an absolute path that is not here is one on the cluster.
+    """
     if artifact is None or not (artifacts.is_url(artifact) or Path(artifact).exists()):
         if artifact and not artifact.startswith("/"):
             fix = "give a file or folder here, an absolute folder on the cluster, or an http(s) URL"
@@ -48,111 +44,187 @@ def packed(artifact: str | None, cluster: Cluster) -> Iterator[tuple[Path, str] 
         return
     with tempfile.TemporaryDirectory(prefix="stagectl-") as scratch:
         folder = Path(artifacts.provide(artifact, replace(cluster, workdir=scratch)))
-        yield folder, folder.name if folder.is_relative_to(scratch) else _digest(folder)
+        key = folder.name if folder.is_relative_to(scratch) else _key_of_folder(folder)
+        yield folder, key
 
 
-def with_artifact_sent(server: Server, stages: Sequence[Stage], folder: Path, name: str) -> list[Stage]:
-    """Send what `packed` gave. Returns the stages, naming the copy."""
-    target = server.workdir / "artifacts" / name
-    _send_folder(server, folder, target, whole=True)
-    return [
-        replace(s, cases=tuple(replace(c, source=replace(c.source, artifact=str(target))) for c in s.cases))
-        for s in stages
-    ]
+def _key_of_folder(folder: Path) -> str:
+    """A digest of the folder's names, links, contents and executable bits."""
+    digest = hashlib.sha256()
+    for name in sync.everything(folder):
+        path = folder / name
+        link_target = str(path.readlink()) if path.is_symlink() else False
+        digest.update(json.dumps([name, link_target]).encode())
+        if path.is_file() and not path.is_symlink():
+            digest.update(f"{path.stat().st_size} {os.access(path, os.X_OK)}".encode())
+            with path.open("rb") as file:
+                while block := file.read(BLOCK):
+                    digest.update(block)
+    return digest.hexdigest()[:24]
 
 
-def _send_folder(server: Server, folder: Path, target: PurePosixPath, *, whole: bool) -> None:
-    theirs = server.wire.ask("folder", path=str(target), whole=whole)["stock"]
-    if theirs is not None:
-        names = (name for name in sync.everything(folder) if whole or name not in theirs)
-        sync.send(server.wire, folder, names, theirs)
-        server.wire.ask("end")
+def with_artifact_sent(server: Server, stages: Sequence[Stage], folder: Path, key: str) -> list[Stage]:
+    """Send what `packed` gave, and give the stages with the copy as their artifact."""
+    target = server.workdir / "artifacts" / key
+    _send_folder(server, folder, target)
+    return [_with_artifact(stage, str(target)) for stage in stages]
+
+
+def _with_artifact(stage: Stage, artifact: str) -> Stage:
+    cases = (replace(case, source=replace(case.source, artifact=artifact)) for case in stage.cases)
+    return replace(stage, cases=tuple(cases))
+
+
+def _send_folder(
+    server: Server, folder: Path, target: PurePosixPath, only: Sequence[str] | None = None
+) -> None:
+    """Send a whole folder, which appears there once it is complete, or add `only` some files to one."""
+    theirs = server.wire.ask("folder", path=str(target), whole=only is None)["stock"]
+    if theirs is None:  # it is there already
+        return
+    names: Iterable[str] = sync.everything(folder)
+    if only is not None:
+        names = (name for name in only if name not in theirs)
+    if unreadable := sync.send(server.wire, folder, names, theirs):
+        message = "this file cannot be read, so it cannot be sent to the cluster"
+        raise UserError([Problem(message, "make it readable", str(folder / unreadable[0]))])
+    server.wire.ask("end")
+
+
+# Commits
+
+
+@dataclass(frozen=True)
+class _Needed:
+    """What the work needs of one repository."""
+
+    tips: Collection[str]  # commits that go out with their history
+    built: Collection[str]  # those, in that history, that may be checked out
+    patch_bases: Collection[str] = ()  # the blobs that patches were made against, for a three-way merge
+    patch_large_files: Collection[str] = ()  # the LFS objects that patches point to
 
 
 def with_commits_sent(server: Server, stages: Sequence[Stage], data: Any) -> Any:
-    """Send the stages' commits with their history. Returns `data`, naming the copy for the repository."""
+    """Send the stages' commits with their history, and give `data` with the copy as its repository.
+
+    `data` is the whole request as JSON data. It holds the patches, and a hunt's names more commits.
+    """
     sources = [case.source for stage in stages for case in stage.cases if case.source.repo]
     for repo in {str(source.repo) for source in sources}:
         git = Git(Path(repo))
-        store = server.workdir / "repos" / _name(git)
-        commits = {str(source.commit) for source in sources if source.repo == repo}
-        _send_repository(server, git, store, commits, _merge_bases(git, data))
-        data = _renamed(data, repo, str(store))
+        store = server.workdir / "repos" / _key_of_repository(git)
+        tips = {str(source.commit) for source in sources if source.repo == repo}
+        _send_repository(server, git, store, _needed(git, tips, json.dumps(data)))
+        data = _with_repository(data, repo, str(store))
     return data
 
 
-def _name(git: Git) -> str:
-    """Clones of one origin share a copy, unless their histories are cut off at different places."""
-    return files.digest([_settings(git).get("remote.origin.url", str(git.folder)), _shallow(git)])[:24]
+def _needed(git: Git, tips: set[str], request: str) -> _Needed:
+    named_commits = _existing(git, "commit", re.findall(r'"([0-9a-f]{40}|[0-9a-f]{64})"', request))
+    patch_bases = _existing(git, "blob", re.findall(r"\\nindex ([0-9a-f]{7,})\.\.", request))
+    return _Needed(tips, {*tips, *named_commits}, patch_bases, _LFS_OID.findall(request))
 
 
-def _shallow(git: Git) -> str:
-    return path.read_text() if (path := git.path("shallow")).exists() else ""
+def _existing(git: Git, kind: str, names: Iterable[str]) -> list[str]:
+    """The full names of those objects that the repository has, and that are of that kind."""
+    described = git("cat-file", "--batch-check", stdin=_lines(set(names)))
+    return re.findall(rf"(?m)^([0-9a-f]+) {kind} ", described)
 
 
-def _settings(git: Git) -> dict[str, str]:
+def _lines(words: Iterable[str]) -> str:
+    return "".join(f"{word}\n" for word in words)
+
+
+def _key_of_repository(git: Git) -> str:
+    """The name of the copy. Clones of one origin share it, unless their histories are cut off differently."""
+    origin = _remote_settings(git).get("remote.origin.url", str(git.folder))
+    return files.digest([origin, _shallow_commits(git)])[:24]
+
+
+def _shallow_commits(git: Git) -> str:
+    path = git.path("shallow")
+    return path.read_text() if path.exists() else ""
+
+
+def _remote_settings(git: Git) -> dict[str, str]:
     """Where submodules and LFS files come from, without the credentials that a URL may hold."""
-    found = ((key, git.ask("config", "--get", key)) for key in ("remote.origin.url", "lfs.url"))
-    return {key: re.sub(r"^(https?://)[^/]*@", r"\1", url) for key, url in found if url}
+    settings = {}
+    for key in ("remote.origin.url", "lfs.url"):
+        if url := git.ask("config", "--get", key):
+            settings[key] = re.sub(r"^(https?://)[^/]*@", r"\1", url)
+    return settings
 
 
-def _merge_bases(git: Git, data: Any) -> list[str]:
-    """The files that patches were made against, which a three-way merge needs from any branch."""
-    names = set(re.findall(r"\\nindex ([0-9a-f]{7,})\.\.", json.dumps(data)))
-    known = git("cat-file", "--batch-check", stdin="".join(f"{name}\n" for name in names))
-    return re.findall(r"(?m)^([0-9a-f]+) blob ", known)
+def _with_repository(data: Any, old: str, new: str) -> Any:
+    """Copy JSON data, with `new` in every "repo" that names `old`."""
+    if isinstance(data, list):
+        return [_with_repository(item, old, new) for item in data]
+    if not isinstance(data, dict):
+        return data
+    copy = {key: _with_repository(value, old, new) for key, value in data.items()}
+    if copy.get("repo") == old:
+        copy["repo"] = new
+    return copy
 
 
-def _renamed(data: Any, old: str, new: str) -> Any:
-    if isinstance(data, dict):
-        return {k: new if (k, v) == ("repo", old) else _renamed(v, old, new) for k, v in data.items()}
-    return [_renamed(item, old, new) for item in data] if isinstance(data, list) else data
+def _send_repository(server: Server, git: Git, store: PurePosixPath, needed: _Needed) -> None:
+    """Send what the copy lacks of the commits, their LFS files and their submodules."""
+    answer = server.wire.ask(
+        "repository", path=str(store), settings=_remote_settings(git), shallow=_shallow_commits(git)
+    )
+    their_tips = answer["commits"]
+    if needed.patch_bases or not set(needed.tips) <= set(their_tips):
+        _send_pack(server, git, store, needed, their_tips)
+    if large_files := _large_files(git, needed):
+        _send_folder(server, git.path("lfs/objects"), store / "lfs/objects", only=large_files)
+    for name, inner, inner_needed in _fetched_submodules(git, needed):
+        _send_repository(server, inner, store / "modules" / name, inner_needed)
 
 
-def _send_repository(
-    server: Server, git: Git, store: PurePosixPath, commits: Collection[str], blobs: Sequence[str] = ()
+def _send_pack(
+    server: Server, git: Git, store: PurePosixPath, needed: _Needed, their_tips: list[str]
 ) -> None:
-    tips = server.wire.ask("repository", path=str(store), settings=_settings(git), shallow=_shallow(git))
-    if blobs or not set(commits) <= set(tips["commits"]):
-        common = git("cat-file", "--batch-check", stdin="".join(f"{tip}\n" for tip in tips["commits"]))
-        wanted = [*commits, *blobs, *(f"^{tip}" for tip in re.findall(r"(?m)^(\w+) commit ", common))]
-        with tempfile.TemporaryDirectory(prefix="stagectl-pack-") as scratch:
-            with _pack(git, wanted, Path(scratch)).open("rb") as pack:
-                server.wire.send("pack", path=str(store), commits=sorted(commits))
-                server.wire.send_stream(pack)
-            server.wire.receive()
-    if git.path("lfs/objects").is_dir():
-        _send_folder(server, git.path("lfs/objects"), store / "lfs/objects", whole=False)
-    for name, inner, pins in _submodules(git, commits):
-        _send_repository(server, inner, store / "modules" / name, pins)
-
-
-def _pack(git: Git, wanted: Sequence[str], scratch: Path) -> Path:
-    """Through standard output: given a file, git would write its draft into the user's repository."""
-    command = ["git", "--git-dir", git.path("."), "pack-objects", "--revs", "--stdout", "--quiet"]
-    with (scratch / "pack").open("wb") as file:
-        done = subprocess.run(
-            [*map(str, command), "--delta-base-offset"],
-            input="".join(f"{name}\n" for name in wanted).encode(),
-            stdout=file,
-            stderr=subprocess.PIPE,
-            env={**os.environ, **git.env, "GIT_TERMINAL_PROMPT": "0", "GIT_NO_REPLACE_OBJECTS": "1"},
+    shared = _existing(git, "commit", their_tips)
+    wanted = [*needed.tips, *needed.patch_bases, *(f"^{commit}" for commit in shared)]
+    with tempfile.TemporaryFile() as pack:
+        # Through standard output: given a file's name, git would write its draft into the user's repository.
+        git.into(
+            pack, "pack-objects", "--revs", "--stdout", "--quiet", "--delta-base-offset", stdin=_lines(wanted)
         )
-    if done.returncode:
-        raise GitError("pack-objects", git.folder, done.stderr.decode(errors="replace").strip())
-    return scratch / "pack"
+        pack.seek(0)
+        server.wire.send("pack", path=str(store), commits=sorted(needed.tips))
+        server.wire.send_stream(pack)
+    server.wire.receive()
 
 
-def _submodules(git: Git, commits: Iterable[str]) -> Iterable[tuple[str, Git, set[str]]]:
-    """Those that this clone has fetched. The login node gets the others from their remotes."""
-    for commit in commits:
-        listed = git.ask("config", "--blob", f"{commit}:.gitmodules", "-z", "--get-regexp", r"\.path$") or ""
-        for name, path in re.findall(r"submodule\.([^\0\n]+)\.path\n([^\0]+)", listed):
-            if name.startswith("/") or ".." in PurePosixPath(name).parts:
-                continue
-            pin = git.ask("rev-parse", "--verify", "--quiet", f"{commit}:{path}")
-            for store in (git.path("modules") / name, git.folder / path / ".git"):
-                inner = Git(store, {"GIT_WORK_TREE": "."})
-                if pin and (store / "HEAD").is_file() and inner.has(pin):
-                    yield name, inner, {pin}
-                    break
+def _large_files(git: Git, needed: _Needed) -> list[str]:
+    """The files in the clone's LFS store that the built commits and the patches point to."""
+    store = git.path("lfs/objects")
+    if not store.is_dir():
+        return []
+    small_objects = ("--objects", "--no-object-names", f"--filter=blob:limit={_LARGEST_POINTER}")
+    listed = git("rev-list", *small_objects, "--no-walk", "--stdin", stdin=_lines(needed.built))
+    small_files = git("cat-file", "--batch", stdin=_lines(_existing(git, "blob", listed.split())))
+    oids = {*_LFS_OID.findall(small_files), *needed.patch_large_files}
+    names = (f"{oid[:2]}/{oid[2:4]}/{oid}" for oid in sorted(oids))
+    return [name for name in names if (store / name).is_file()]
+
+
+def _fetched_submodules(git: Git, needed: _Needed) -> Iterator[tuple[str, Git, _Needed]]:
+    """The submodules that this clone has fetched. The login node gets the others from their remotes."""
+    for tip in needed.tips:
+        for submodule in submodules.declared(git, tip):
+            pin = git.ask("rev-parse", "--verify", "--quiet", f"{tip}:{submodule.path}")
+            if pin and submodule.has_safe_name and (inner := submodule.fetched_in(git, pin)):
+                built = {pin}
+                if len(needed.built) > 1:
+                    built.update(_existing(inner, "commit", _pins(git, needed.built, submodule.path)))
+                yield submodule.name, inner, _Needed({pin}, built)
+
+
+def _pins(git: Git, commits: Iterable[str], path: str) -> list[str]:
+    """The commits that these commits move a submodule from or to."""
+    changes = git(
+        "diff-tree", "--stdin", "-r", "-m", "--root", "--", f":(literal){path}", stdin=_lines(commits)
+    )
+    return re.findall(r"\b[0-9a-f]{40,64}\b", changes)

@@ -7,12 +7,17 @@ import shutil
 import subprocess
 import sys
 import tarfile
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from types import SimpleNamespace
 
 import pytest
 
+from orchestrator.model.stage import Source
+from orchestrator.service.ssh import boot, uploads
+from orchestrator.service.ssh.link import Server
 from tests.sources.repos import Repo
 from tests.studies.engine import SLOW, code, history, write_stage
+from tests.support import needs
 
 WHERE = ("--simulate", "--cluster", "far.yaml")
 
@@ -27,6 +32,7 @@ def setup_log(out):
 
 
 def test_the_only_clone_gives_its_commit_with_a_patch_a_submodule_and_a_large_file(laptop, site, tmp_path):
+    needs.program("git-lfs")
     inner, repo = Repo(tmp_path / "inner"), Repo(tmp_path / "repo")
     inner.commit({"kernel": "kernel\n"})
     repo.commit({"engine": "main\n"})
@@ -36,6 +42,7 @@ def test_the_only_clone_gives_its_commit_with_a_patch_a_submodule_and_a_large_fi
     repo.commit({"engine": "pull request\n", "cubin": pointer, ".gitattributes": "cubin filter=lfs\n"})
     (stored := tmp_path / "repo/.git/lfs/objects" / oid[:2] / oid[2:4]).mkdir(parents=True, exist_ok=True)
     (stored / oid).write_text("large\n")
+    (stored / f"{oid[:-4]}0000").write_text("of another branch")
     repo.git("remote", "add", "origin", "https://bot:hunter2@forge.example.com/engine.git")
     shutil.rmtree(tmp_path / "inner")
     (tmp_path / "repo/engine").write_text("patched\n")
@@ -47,6 +54,7 @@ def test_the_only_clone_gives_its_commit_with_a_patch_a_submodule_and_a_large_fi
     assert setup_log(tmp_path / "out") == "patched\nkernel\nlarge\n"
     plan = (site.attempts()[0].parent / "plan.json").read_text()
     (store,) = site.workdir.glob("repos/*")
+    assert [path.name for path in store.glob("lfs/objects/*/*/*")] == [oid]
     assert str(store) in plan and str(tmp_path / "repo") not in plan
     assert git("-C", store, "config", "remote.origin.url") == "https://forge.example.com/engine.git"
 
@@ -110,3 +118,72 @@ def test_the_login_node_gets_no_compiled_module(laptop, site):
     laptop("status", "--all", "--cluster", "far.yaml")
     versions = Path(site.sshd.home, ".cache/stagectl/versions")
     assert list(versions.glob("*/code/yaml/__init__.py")) and not list(versions.glob("*/code/**/*.so"))
+
+
+class RecordingWire:
+    """Stands for a login node that has nothing yet, and notes the files that it is sent."""
+
+    def __init__(self):
+        self.files = set()
+
+    def ask(self, kind, **fields):
+        return {"commits": [], "stock": {}}
+
+    def send(self, kind, **fields):
+        if kind == "file":
+            self.files.add(PurePosixPath(fields["name"]).name)
+
+    def send_stream(self, *args):
+        pass
+
+    def receive(self):
+        pass
+
+
+def commit_large_file(repo, content):
+    """Commit a pointer to the content, as git-lfs would. Gives the content's id."""
+    oid = hashlib.sha256(content.encode()).hexdigest()
+    store = repo.path / repo.git("rev-parse", "--git-dir") / "lfs/objects" / oid[:2] / oid[2:4]
+    store.mkdir(parents=True, exist_ok=True)
+    (store / oid).write_text(content)
+    repo.commit(
+        {"cubin": f"version https://git-lfs.github.com/spec/v1\noid sha256:{oid}\nsize {len(content)}\n"}
+    )
+    return oid
+
+
+def test_only_the_large_files_of_the_named_commits_their_submodules_and_the_patches_go_out(tmp_path):
+    repo = Repo(tmp_path / "repo")
+    inner = Repo(tmp_path / "repo/third")
+    repo.path.joinpath(".gitmodules").write_text('[submodule "third"]\npath = third\n')
+    commits, oids = [], []
+    for number in range(4):
+        oids.append({commit_large_file(inner, f"inner {number}"), commit_large_file(repo, f"outer {number}")})
+        commits.append(repo.git("rev-parse", "HEAD"))
+    patched = commit_large_file(repo, "patched")
+    stage = SimpleNamespace(cases=[SimpleNamespace(source=Source(str(repo.path), commits[3]))])
+
+    def sent(request):
+        wire = RecordingWire()
+        uploads.with_commits_sent(Server(wire, PurePosixPath("/work")), [stage], request)
+        return wire.files
+
+    assert sent({}) == oids[3]
+    assert sent({"patches": [repo.git("show", "HEAD")]}) == oids[3] | {patched}
+    hunt = sent({"line": [{"sha": commit} for commit in commits[2:]]})
+    assert hunt >= oids[2] | oids[3] and not hunt & oids[0]
+
+
+def test_only_unused_versions_of_stagectl_are_removed_from_the_login_node(tmp_path):
+    old, used, theirs, linked = (tmp_path / "versions" / (digit * 20) for digit in "abcd")
+    for version in (old, used, tmp_path / "elsewhere"):
+        (version / "code/orchestrator").mkdir(parents=True)
+        (version / "code/orchestrator/__init__.py").touch()
+        (version / "pyvenv.cfg").touch()
+    theirs.mkdir()
+    linked.symlink_to(tmp_path / "elsewhere")
+    for path in (old, theirs, linked):
+        os.utime(path, (0, 0))
+    boot.remove_unused(tmp_path / "versions")
+    assert sorted((tmp_path / "versions").iterdir()) == [used, theirs, linked]
+    assert (linked / "pyvenv.cfg").exists()
