@@ -106,6 +106,9 @@ class Bullets:
 
     items: Sequence[Text]
 
+    def __bool__(self) -> bool:
+        return bool(self.items)
+
 
 @dataclass(frozen=True)
 class Excerpt:
@@ -121,6 +124,9 @@ class Command:
 
     text: str
 
+    def __bool__(self) -> bool:
+        return bool(self.text)
+
 
 @dataclass(frozen=True)
 class Facts:
@@ -130,8 +136,7 @@ class Facts:
 
     @property
     def given(self) -> dict[str, Text | Bullets | Command]:
-        nothing = (None, "", (), Bullets([]), Bullets(()), Command(""))
-        return {label: value for label, value in self.values.items() if value and value not in nothing}
+        return {label: value for label, value in self.values.items() if value}
 
 
 @dataclass(frozen=True)
@@ -265,20 +270,10 @@ class Grid:
     rows: Mapping[str, Sequence[Box]]
 
 
-PageBlock: TypeAlias = Details | Tiles | Charts | Timeline | Grid
-Block: TypeAlias = (
-    Paragraph
-    | Notice
-    | Bullets
-    | Excerpt
-    | Command
-    | Facts
-    | Table
-    | Checklist
-    | Section
-    | Entries
-    | PageBlock
-)
+_Prose: TypeAlias = Paragraph | Notice | Bullets | Excerpt | Command
+_Structure: TypeAlias = Facts | Table | Checklist | Section | Entries
+_PageOnly: TypeAlias = Details | Tiles | Charts | Timeline | Grid
+Block: TypeAlias = _Prose | _Structure | _PageOnly
 
 
 @dataclass(frozen=True)
@@ -333,7 +328,7 @@ _BACKTICKED = re.compile(r"(?<!\S)`([^`\s][^`]*)`(?=[.,;:]?(?:\s|$))")
 
 def with_commands(sentence: str) -> Text:
     """Turn each `command in backticks` of a sentence into code."""
-    pieces = _BACKTICKED.split(sentence)  # prose and commands in turn
-    return tuple(
-        Code(piece, quoted=True) if index % 2 else piece for index, piece in enumerate(pieces) if piece
-    )
+    pieces: list[Text] = []
+    for index, piece in enumerate(_BACKTICKED.split(sentence)):  # prose and commands in turn
+        pieces.append(Code(piece, quoted=True) if index % 2 else piece)
+    return joined("", pieces)

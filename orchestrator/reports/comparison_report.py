@@ -13,11 +13,11 @@ from orchestrator.reports.blocks import (
     Facts,
     Headline,
     Notice,
-    Paragraph,
     Section,
     Strong,
     Table,
     Text,
+    joined,
 )
 from orchestrator.reports.comparison import DifferingValue, MetricChange, Pair, RunComparison, Side
 
@@ -47,13 +47,12 @@ def _pair(pair: Pair) -> Section:
     cases = [side.case for side in (pair.a, pair.b) if side.case and side.case != side.stage]
     other_names = [name for name in dict.fromkeys([_name(pair.b), *cases]) if name != title]
     content: list[Block] = [
-        *(Paragraph(Code(name), quiet=True) for name in other_names),
         *map(Notice, pair.warnings),
         _metrics(pair),
         _differing("Settings", pair.settings),
         _differing("Provenance", pair.provenance),
     ]
-    return Section(Code(title), content)
+    return Section(Code(title), content, note=joined(" ", map(Code, other_names)))
 
 
 def _metrics(pair: Pair) -> Table:
@@ -91,12 +90,10 @@ def _change(change: MetricChange) -> Text:
 
 
 def _differing(title: str, values: Sequence[DifferingValue] | None) -> Section:
-    if values is None:
-        return Section(title, [], note="not recorded")
     if not values:
-        return Section(title, [], note="the same")
+        return Section(title, [], note="not recorded" if values is None else "the same", answers=True)
     lines = [Code(f"{value.key}: {_setting(value.a)} -> {_setting(value.b)}") for value in values]
-    return Section(title, [Bullets(lines)], note="from A to B")
+    return Section(title, [Bullets(lines)], note="from A to B", answers=True)
 
 
 def _setting(value: object) -> str:

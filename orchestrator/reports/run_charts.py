@@ -237,12 +237,14 @@ def _sweep(named: Sequence[tuple[str, list[Measurement]]], *, simulated: bool, n
         ordered = sorted(measurements, key=lambda measurement: measurement.concurrency)
         dots = [_sweep_dot(measurement, labelled) for measurement in ordered]
         curves.append(Curve(name, dots, color) if has_legend else Curve("", dots))
+    if labelled:
+        note += "Labels give the concurrency. "
     return Chart(
         "Throughput per GPU against speed per user",
         curves,
         x_label="tok/s per user",
         y_label=text.marked("output tok/s per GPU", simulated),
-        note=f"{note}Each dot is one load, under its concurrency. Up and to the right is better.",
+        note=f"{note}Up and to the right is better.",
     )
 
 

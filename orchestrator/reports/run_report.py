@@ -68,7 +68,7 @@ def _in_full(stage: StageResult) -> list[Block]:
     closing = Facts(
         {
             "Also": stage_blocks.further_causes(stage, stage.reasons[1:], FURTHER_CAUSES),
-            "Verdict": wording.standing(stage),
+            "Why": wording.standing(stage),
             "Next": with_commands(_LOCATE) if stage.outcome == "regressed" else "",
             **stage_blocks.circumstances(stage),
             "Repeat": Command(stage.repeat or ""),

@@ -105,7 +105,7 @@ def _figure_row(figure: Figure, with_remarks: bool) -> list[Text]:
     if with_remarks and figure.remarks:
         metric = (metric, " ", Quiet(with_commands(figure.remarks)))
     return [
-        measurement.load,
+        wording.load_label(measurement),
         metric,
         trusted_if(measurement.valid, figure.quantity),
         text.number(figure.gate.reference) if figure.gate else "",

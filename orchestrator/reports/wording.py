@@ -177,6 +177,13 @@ def at_load(name: str) -> str:
     return f"at {name}" if _tells_concurrency(name) else f"in load {name}"
 
 
+def load_label(measurement: Measurement) -> str:
+    """The name of a measurement's load, with its concurrency where the name does not tell that."""
+    if _tells_concurrency(measurement.load):
+        return measurement.load
+    return f"{measurement.load} (concurrency {measurement.concurrency})"
+
+
 def _tells_concurrency(name: str) -> bool:
     """Whether a load's name was made from its settings, rather than given by the stage."""
     return name.startswith("concurrency ")
@@ -190,9 +197,7 @@ def which_load(stage: StageResult, measurement: Measurement) -> str:
 def requests(measurement: Measurement) -> str:
     """How the requests of a load went."""
     counts = measurement.requests
-    load = at_load(measurement.load)
-    if not _tells_concurrency(measurement.load):
-        load += f" at concurrency {measurement.concurrency}"
+    load = at_load(load_label(measurement))
     told = f"{counts.succeeded}/{counts.planned} requests {load}, {counts.failed} failed"
     if "duration_s" in measurement.metrics:
         told += f", in {text.number(measurement.metrics['duration_s'])} s"

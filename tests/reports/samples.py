@@ -1,8 +1,11 @@
-"""Results whose every free text is the one given."""
+"""Results and documents whose every free text is the one given."""
 
 from hypothesis import strategies as st
+from markdown_it import MarkdownIt
 
 from orchestrator.model import result as model
+from orchestrator.reports import blocks
+from orchestrator.reports.chart import Chart, Curve, Dot, Guide
 from tests.support import results
 
 MARKUP = '<script>x</script><img src=x onerror=x> @octocat #12 **b** [a](b) `c` ```|"\x1b[31m\x00\r'
@@ -20,6 +23,12 @@ _PIECES = [
     "<b>",
 ]
 awkward = st.lists(st.sampled_from(_PIECES) | st.characters(), max_size=25).map("".join)
+PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+
+
+def inline(document):
+    """The tokens within the lines of a Markdown text."""
+    return [child for token in PARSER.parse(document) for child in token.children or ()]
 
 
 def is_safe_on_a_terminal(output):
@@ -64,3 +73,43 @@ def of_every_kind():
         results.sweep,
     )
     return results.run(*(build(name=build.__name__) for build in builders))
+
+
+def document_filled_with(text):
+    """A document with every kind of block, and every kind of inline part."""
+    parts = (
+        text,
+        blocks.Code(text),
+        blocks.Strong((text, blocks.Code(text)), "bad"),
+        blocks.Quiet(text),
+        blocks.Untrusted(text),
+        blocks.Badge(text, "warn"),
+        blocks.WebLink(text, f"ftp:{text}"),
+        blocks.FileLink(text, line=1, quote=text),
+        blocks.FileLink(text, label=text),
+        blocks.with_commands(f"{text} `{text}`"),
+    )
+    line = blocks.joined(" ", parts)
+    item = blocks.ChecklistItem(text, "plain", line, text, [line], [blocks.FileLink(text, quote=text)] * 5)
+    chart = Chart(
+        text, [Curve(text, [Dot(1, 2, text, text)])], text, text, [Guide(text, 3)], {1: text}, note=text
+    )
+    content = (
+        blocks.Paragraph(line),
+        blocks.Notice(line),
+        blocks.Bullets([line, text]),
+        blocks.Excerpt([text, text]),
+        blocks.Command(text),
+        blocks.Facts({text: line, "list": blocks.Bullets([text, line]), "command": blocks.Command(text)}),
+        blocks.Table([text, "number"], [[line, text]], numeric=["number"]),
+        blocks.Checklist([item]),
+        blocks.Details(line, [blocks.Paragraph(line)]),
+        blocks.Tiles([blocks.Tile(text, line, text)]),
+        blocks.Charts([chart]),
+        blocks.Timeline([blocks.Bar(text, [(0, 0.5)], [line])]),
+        blocks.Grid({text: [blocks.Box(line, text)]}),
+    )
+    headline = blocks.Headline(text, "good", line, text, simulated=True)
+    entries = blocks.Entries([blocks.Entry(headline, content), blocks.Entry(headline)])
+    sections = blocks.Section(line, [blocks.Section(line, content, line)], line)
+    return blocks.Document([*content, entries, sections], headline, text, [line])

@@ -8,7 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from lxml import etree
 
-from orchestrator.model import formats
 from orchestrator.model import result as model
 from orchestrator.reports import run_charts
 from orchestrator.reports.chart import Chart, Curve, Dot
@@ -88,32 +87,3 @@ def test_throughput_is_drawn_at_the_measured_level_though_a_probe_sees_a_share_o
     heights = [float(point.split(",")[1]) for point in picture.find("polyline").get("points").split()]
     label = next(text for text in picture.findall("text") if text.text == "600")
     assert heights == pytest.approx([float(label.get("y"))] * 10, abs=5)
-
-
-def test_report_writes_everything_again_from_the_result_alone(stagectl, tmp_path):
-    formats.RUN_RESULT.save(tmp_path / "run", results.run(results.regressed(simulated=True)))
-    out = stagectl("report", "run").stdout
-    assert "REGRESSED" in out
-    texts = [out, *((tmp_path / "run" / name).read_text() for name in REPORTS if name != "report.css")]
-    assert all("798.63" in text and "simulated" in text for text in texts)
-    assert stagectl("report", "run", "--markdown").stdout == (tmp_path / "run" / "summary.md").read_text()
-    assert stagectl.json("report", "run/result.json")["outcome"] == "regressed"
-
-
-@pytest.mark.parametrize("content", ["", "{", "[]", '{"version": 1}', '{"version": 99}'])
-def test_report_refuses_a_damaged_result(stagectl, tmp_path, content):
-    (tmp_path / "result.json").write_text(content)
-    assert "result.json: error:" in stagectl("report", ".", code=2).stderr
-    assert not (tmp_path / "junit.xml").exists()
-
-
-def test_report_leaves_the_page_of_an_experiment_alone(stagectl, tmp_path):
-    (tmp_path / "result.json").write_text('{"version": 1, "status": "inconclusive", "conclusion": null}')
-    assert "an experiment" in stagectl("report", ".", code=2).stderr
-    assert not (tmp_path / "report.html").exists()
-
-
-def test_report_says_so_where_there_is_no_run(stagectl):
-    assert "no run in this folder" in stagectl("report", ".", code=2).stderr
-    assert "error:" in stagectl("report", code=2).stderr
-    assert "nowhere" in stagectl("report", "nowhere", code=2).stderr

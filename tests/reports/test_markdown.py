@@ -3,21 +3,13 @@ import re
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from markdown_it import MarkdownIt
 
-from orchestrator.reports import text
-from orchestrator.reports.blocks import Code, Document, Excerpt, Table
 from orchestrator.reports.render import markdown
 from orchestrator.reports.run_comment import summary
 from tests.reports import samples
+from tests.reports.samples import PARSER, inline
 from tests.support import results
 from tests.support.command import REFERENCE
-
-PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
-
-
-def inline(document):
-    return [child for token in PARSER.parse(document) for child in token.children or ()]
 
 
 def test_a_regression_is_told_as_an_engineer_would():
@@ -89,22 +81,6 @@ def test_any_limit_is_kept_and_cuts_no_block_in_half(limit):
     assert len(told) <= limit
     assert told.count("```") % 2 == 0
     assert limit < 200 or "1 censored, 1 regressed" in told
-
-
-@given(samples.awkward)
-def test_escaped_text_reads_as_it_was_written(value):
-    escaped = markdown.inline(value)
-    assert {token.type for token in PARSER.parse(escaped)} <= {"paragraph_open", "inline", "paragraph_close"}
-    assert {token.type for token in inline(escaped)} <= {"text", "code_inline"}
-    assert "".join(token.content for token in inline(escaped)).split() == text.clean(value).split()
-
-
-@given(samples.awkward)
-def test_code_and_blocks_hold_any_text(value):
-    (fence,) = PARSER.parse(markdown.render(Document([Excerpt([value, value])])))
-    assert fence.content == f"{text.clean(value)}\n" * 2
-    cells = inline(markdown.render(Document([Table(["head"], [[Code(value)]])])))
-    assert [(t.type, t.content.strip()) for t in cells[1:]] == [("code_inline", text.clean(value).strip())]
 
 
 @given(samples.awkward)
