@@ -64,8 +64,10 @@ def test_a_junit_test_keeps_its_name_when_later_loads_are_not_reached():
 
 def test_the_csv_names_the_load_after_the_columns_of_the_first_release():
     header, *rows = csv.reader(io.StringIO(metrics_csv(run_of(SHORT | {"name": "=a"}, LONG))))
-    first = "stage,case,concurrency,metric,value,unit,valid,simulated,decision,reference,change_pct,outcome,version"
-    assert header == [*first.split(","), "load"]
+    assert ",".join(header) == (
+        "stage,case,concurrency,metric,value,unit,valid,simulated,"
+        "decision,reference,change_pct,outcome,version,load"
+    )
     assert {row[-1] for row in rows} == {"'=a", "concurrency 4"}
 
 
