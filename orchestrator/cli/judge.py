@@ -37,7 +37,7 @@ def judge(
 
     A run folder holds its own profile and baselines, so --cluster and --history are for a harness's logs.
     """
-    from orchestrator.cli import watching
+    from orchestrator.cli import results
     from orchestrator.service import rejudge
 
     changes = rejudge.Changes(stage, stages_dir, overlay, sets)
@@ -45,4 +45,4 @@ def judge(
         result = rejudge.judge_run(folder, changes)
     else:
         result = rejudge.judge_logs(folder, changes, cluster, history)
-    return watching.show(result, folder, as_json)
+    return results.show_run(result, folder, as_json)

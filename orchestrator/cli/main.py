@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import gc
 import importlib
-import json
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import NoReturn
 
 import click
 
-from orchestrator import __version__
-from orchestrator.errors import Exit, Problem, UserError
+from orchestrator import __version__, spelling
+from orchestrator.cli import options
+from orchestrator.errors import Exit, Problem
+from orchestrator.service import failures
 
 # Section, then command: its module in this package, and its line in the help.
+# A module is imported only when its command runs, so each holds commands that need the same imports.
 COMMANDS = {
     "Define": {
         "list": ("stages", "Show the stages"),
@@ -25,12 +27,12 @@ COMMANDS = {
     },
     "Run": {
         "run": ("run", "Submit stages, watch them, judge them and report"),
-        "status": ("manage", "Show how far a run is"),
-        "watch": ("manage", "Attach to a run until it ends"),
-        "logs": ("manage", "Print or follow the logs of a run"),
-        "cancel": ("manage", "Cancel a run and its jobs"),
+        "status": ("status", "Show how far a run is"),
+        "watch": ("run", "Attach to a run until it ends"),
+        "logs": ("logs", "Print or follow the logs of a run"),
+        "cancel": ("cancel", "Cancel a run and its jobs"),
         "rerun": ("run", "Repeat the stages of a run that did not pass"),
-        "clean": ("manage", "Remove old runs and caches"),
+        "clean": ("site", "Remove old runs and caches"),
     },
     "Understand": {
         "judge": ("judge", "Judge a run folder again, or a folder of another harness's logs"),
@@ -48,6 +50,7 @@ COMMANDS = {
     },
 }
 _MODULES = {name: module for section in COMMANDS.values() for name, (module, _) in section.items()}
+_BROKEN_PIPE = 141  # what a shell reports for SIGPIPE
 
 
 class _LazyGroup(click.Group):
@@ -58,16 +61,17 @@ class _LazyGroup(click.Group):
         if cmd_name not in _MODULES:
             return None
         module = importlib.import_module(f"orchestrator.cli.{_MODULES[cmd_name]}")
-        return next(c for c in vars(module).values() if isinstance(c, click.Command) and c.name == cmd_name)
+        commands = (value for value in vars(module).values() if isinstance(value, click.Command))
+        return next(command for command in commands if command.name == cmd_name)
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         if args[0] not in _MODULES and not ctx.resilient_parsing:
-            import difflib
-
-            nearest = difflib.get_close_matches(args[0], _MODULES, n=1)
-            ctx.fail(f"No such command {args[0]!r}." + "".join(f" Did you mean {n!r}?" for n in nearest))
+            message = f"No such command {args[0]!r}."
+            if nearest := spelling.nearest(args[0], _MODULES):
+                message += f" Did you mean {nearest[0]!r}?"
+            ctx.fail(message)
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -86,61 +90,57 @@ def stagectl() -> None:
     """Run LLM serving benchmarks as CI stages on Slurm: no GPU-minute wasted, no number without evidence."""
 
 
-def dispatch() -> int:
+def main() -> NoReturn:
+    """What the `stagectl` program runs."""
     if "_STAGECTL_COMPLETE" in os.environ:
         stagectl.main(prog_name="stagectl")
-    # Not `stagectl.main`, which exits 1 on a closed pipe.
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    gc.set_threshold(50_000)  # imports and definitions make many objects, and nearly all of them stay
+    exit_code = execute(sys.argv[1:])
+    gc.freeze()  # or the interpreter would search them all for cycles on its way out
+    sys.exit(exit_code)
+
+
+def execute(arguments: Sequence[str]) -> int:
+    """Run a command, print any error, and give the exit code."""
     try:
-        with stagectl.make_context("stagectl", sys.argv[1:]) as context:
-            return int(stagectl.invoke(context) or 0)
+        exit_code = _invoke(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _BROKEN_PIPE
+    except (click.Abort, KeyboardInterrupt):
+        return Exit.CANCELLED
+    except click.ClickException as error:
+        error.show()
+        _print_errors_as_json(arguments, [Problem(error.format_message())])
+        return Exit.BAD_INPUT
+    except Exception as error:  # noqa: BLE001 - the last resort, which keeps a bug from exiting 1
+        explained = failures.explain(error)
+        options.notice(explained)
+        _print_errors_as_json(arguments, explained.problems)
+        return explained.exit_code
+    return exit_code
+
+
+def _invoke(arguments: Sequence[str]) -> int:
+    """Parse and run. A command returns its exit code, or None for 0."""
+    typed = ("stagectl", *arguments)
+    try:  # not `stagectl.main`, which exits 1 on a closed pipe
+        with stagectl.make_context("stagectl", list(arguments), obj=typed) as context:
+            return int(stagectl.invoke(context) or Exit.PASSED)
     except click.exceptions.Exit as done:
         return done.exit_code
 
 
-def main(work: Callable[[], int] = dispatch, *, errors_are_passed_on: bool = False) -> NoReturn:
-    """A command returns its exit code, or None for 0. No error exits 1, which means "regressed"."""
-    gc.set_threshold(50_000)  # imports and definitions make many objects, and nearly all of them stay
-    try:
-        code = work()
-        sys.stdout.flush()
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        code = 141  # what a shell reports for SIGPIPE
-    except click.ClickException as error:
-        error.show()
-        code = _fail(Exit.BAD_INPUT, Problem(error.format_message()), shown=True)
-    except UserError as error:
-        code = _fail(error.exit_code, *error.problems, shown=errors_are_passed_on and "--json" in sys.argv)
-    except (click.Abort, KeyboardInterrupt):
-        code = Exit.CANCELLED
-    except OSError as error:
-        mistaken = (
-            FileNotFoundError,
-            FileExistsError,
-            NotADirectoryError,
-            IsADirectoryError,
-            PermissionError,
-        )
-        problem = Problem(error.strerror or str(error), file=error.filename and str(error.filename))
-        code = _fail(Exit.BAD_INPUT if isinstance(error, mistaken) else Exit.INFRASTRUCTURE, problem)
-    except Exception as error:  # noqa: BLE001 - the last resort, which keeps a bug from exiting 1
-        import traceback
-
-        traceback.print_exc()
-        code = _fail(Exit.BUG, Problem(f"a bug in stagectl: {error!r}", "report it with the lines above"))
-    gc.freeze()  # or the interpreter would search them all for cycles on its way out
-    sys.exit(code)
+@click.command(context_settings={"ignore_unknown_options": True, "allow_extra_args": True})
+@options.as_json
+def _any_command(as_json: bool) -> None:
+    """Parses --json alone, which applies even to a command line that cannot be parsed as a whole."""
 
 
-def _fail(code: Exit, *problems: Problem, shown: bool = False) -> Exit:
-    if not shown:
-        click.echo("\n".join(map(str, problems)), err=True)
-    if "--json" in sys.argv:
-        from orchestrator.model.formats import JSON_OUTPUT_VERSION
-
-        click.echo(
-            json.dumps(
-                {"version": JSON_OUTPUT_VERSION, "errors": [problem._asdict() for problem in problems]}
-            )
-        )
-    return code
+def _print_errors_as_json(arguments: Sequence[str], problems: Sequence[Problem]) -> None:
+    """Print the errors on standard output too, if the command was to print JSON."""
+    context = _any_command.make_context("stagectl", list(arguments), resilient_parsing=True)
+    if context.params["as_json"]:
+        options.print_json({"errors": [problem._asdict() for problem in problems]})

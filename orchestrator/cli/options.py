@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import json
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import click
+from click.shell_completion import CompletionItem
 
-if TYPE_CHECKING:
-    from click.shell_completion import CompletionItem
+from orchestrator.errors import UserError
+from orchestrator.model.formats import JSON_OUTPUT_VERSION
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 def together(*options: Callable[[F], F]) -> Callable[[F], F]:
+    """Join click's decorators into one."""
+
     def apply(command: F) -> F:
         for option in reversed(options):
             command = option(command)
@@ -25,18 +30,36 @@ def together(*options: Callable[[F], F]) -> Callable[[F], F]:
     return apply
 
 
+def gathered(name: str, build: Callable[..., object], *options: Callable[..., Any]) -> Callable[[F], F]:
+    """Add options whose values reach the command as one typed parameter, `name`.
+
+    `build` makes it. Its own parameters are named like the options that it takes.
+    """
+    taken = inspect.signature(build).parameters
+
+    def decorate(command: F) -> F:
+        @functools.wraps(command)
+        def call(**values: Any) -> Any:
+            built = build(**{key: values.pop(key) for key in taken})
+            return command(**values, **{name: built})
+
+        return cast(F, together(*options)(call))
+
+    return decorate
+
+
 def examples(*lines: str) -> str:
     """An epilog that click does not wrap."""
     return "\b\nExample:\n" + "\n".join(f"  {line}" for line in lines)
 
 
 def print_json(data: dict[str, Any]) -> None:
-    from orchestrator.model.formats import JSON_OUTPUT_VERSION
-
+    """Print what a command gives for --json."""
     click.echo(json.dumps({"version": JSON_OUTPUT_VERSION, **data}, indent=2))
 
 
 def notice(text: object) -> None:
+    """Print on standard error, which leaves standard output to the result."""
     click.echo(str(text), err=True)
 
 
@@ -44,25 +67,24 @@ complete_path = click.Path().shell_complete
 
 
 def complete_stage(context: click.Context, option: click.Parameter, typed: str) -> list[CompletionItem]:
-    from orchestrator.definitions.catalogue import Catalogue, default_folder
-    from orchestrator.errors import UserError
+    """Complete the name of a stage, or else a path."""
+    from orchestrator.definitions.catalogue import Catalogue, default_folder  # late: --help must not wait
 
     try:
         names = [draft.name for draft in Catalogue(default_folder(context.params.get("stages_dir"))).drafts]
     except (UserError, OSError):
         names = []
-    return _starting(names, typed) or complete_path(context, option, typed)
+    return _completions(names, typed) or complete_path(context, option, typed)
 
 
 def complete_cluster(context: click.Context, option: click.Parameter, typed: str) -> list[CompletionItem]:
-    from orchestrator.definitions.native.clusters import cluster_names
+    """Complete the name of a profile, or else a path."""
+    from orchestrator.definitions.native.clusters import cluster_names  # late: --help must not wait
 
-    return _starting(cluster_names(), typed) or complete_path(context, option, typed)
+    return _completions(cluster_names(), typed) or complete_path(context, option, typed)
 
 
-def _starting(names: list[str], typed: str) -> list[CompletionItem]:
-    from click.shell_completion import CompletionItem
-
+def _completions(names: list[str], typed: str) -> list[CompletionItem]:
     return [CompletionItem(name) for name in names if name.startswith(typed)]
 
 
@@ -107,7 +129,7 @@ sets = click.option(
 definitions = together(stages_dir, overlay, sets)
 out = click.option(
     "--out",
-    type=click.Path(path_type=Path),
+    type=click.Path(),
     metavar="DIR",
     help="The run folder. The same command with the same folder attaches to that run.",
 )
@@ -136,7 +158,6 @@ run_id = click.option(
     "--out then gets a copy.",
 )
 tags = click.option("--tag", "tags", multiple=True, metavar="TAG", help="A label by which `cancel` finds it.")
-attendance = together(out, run_id, tags, history, detach, as_json)
 target_branch = click.option(
     "--target-branch",
     envvar="STAGECTL_TARGET_BRANCH",
@@ -145,6 +166,7 @@ target_branch = click.option(
     metavar="NAME",
     help="The branch whose history gives the baseline.",
 )
+run_argument = click.argument("run", metavar="[RUN]", required=False, shell_complete=complete_path)
 clean_env = click.option(
     "--clean-env", is_flag=True, help="Give the jobs only basic variables and the profile's pass_env."
 )

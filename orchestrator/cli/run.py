@@ -1,22 +1,17 @@
-"""`run` and `rerun`."""
+"""`run`, `rerun` and `watch`."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import click
 
-from orchestrator import places
-from orchestrator.cli import options, request, routing
-from orchestrator.errors import Exit, UserError
-from orchestrator.runs.prepare import create
-
-if TYPE_CHECKING:
-    from orchestrator.model.stage import Stage
-    from orchestrator.runs.folder.run import Settings
+from orchestrator.cli import options, results, run_options, session, start_options
+from orchestrator.model.result import Origin
+from orchestrator.service import runs
+from orchestrator.service.inputs import RunRequest
+from orchestrator.service.routing import ClusterChoice
+from orchestrator.service.starting import StartOptions
 
 
 @click.command(
@@ -25,7 +20,7 @@ if TYPE_CHECKING:
         "stagectl run --post-merge --gpu-type GB300 --cluster mysite --repo . --commit HEAD --detach",
     )
 )
-@request.shared
+@run_options.request
 @click.option("--disable-fail-fast", is_flag=True, help="Go on with the other stages after one has failed.")
 @click.option(
     "--branch", envvar="STAGECTL_BRANCH", metavar="NAME", help="The branch whose baseline the run feeds."
@@ -33,93 +28,54 @@ if TYPE_CHECKING:
 @options.target_branch
 @click.option("--pull-request", metavar="N", help="The run tests this pull request, so it feeds no baseline.")
 @options.clean_env
-@options.attendance
+@start_options.attendance
 def run(
+    request: RunRequest,
     disable_fail_fast: bool,
     branch: str | None,
     target_branch: str,
     pull_request: str | None,
     clean_env: bool,
-    **given: Any,
+    start: StartOptions,
+    history: str | None,
+    as_json: bool,
 ) -> int:
     """Submit stages, watch them, judge them and report.
 
     STAGE is a name, a selector, a pattern with *, or the path of a stage file or folder.
     """
-    from orchestrator.cli import watching
-    from orchestrator.model.result import Origin
-    from orchestrator.runs.folder.run import Settings
-    from orchestrator.sources import artifacts
-
-    asked = request.Request.take(given)
-    cluster = asked.load_cluster()
-    artifact = asked.artifact
-    stages = asked.stages(
-        artifacts.provide(artifact, cluster) if artifact and not cluster.login else artifact
-    )
     origin = Origin(branch, target_branch, pull_request)
-    settings = Settings(cluster, asked.simulate, origin, not disable_fail_fast, clean_env)
-    settings = dataclasses.replace(settings, command=watching.command_line(), repeat=asked.repeat(stages))
-    if cluster.login:
-        from orchestrator.cli import over_ssh
-
-        return over_ssh.start_run(stages, settings, artifact, **given)
-    return start(stages, settings, **given)
+    request = dataclasses.replace(
+        request, origin=origin, fail_fast=not disable_fail_fast, clean_env=clean_env
+    )
+    with session.caller(history) as caller:
+        result = runs.run(request, start, caller)
+    return results.show(result, as_json)
 
 
 @click.command(epilog=options.examples("stagectl rerun", "stagectl rerun nightly-41 --out again"))
-@click.argument("earlier", metavar="[RUN]", required=False, shell_complete=options.complete_path)
-@routing.cluster
-@options.attendance
-def rerun(earlier: str | None, cluster: str | None, history: str | None, **given: Any) -> int:
+@options.run_argument
+@session.cluster_choice
+@start_options.attendance
+def rerun(
+    run: str | None, cluster: ClusterChoice, start: StartOptions, history: str | None, as_json: bool
+) -> int:
     """Repeat the stages of a run that did not pass, from the definitions that it recorded."""
-    from orchestrator.cli import watching
-    from orchestrator.runs.folder import index
-    from orchestrator.runs.folder.run import Run
-
-    if remote := routing.destination(earlier, cluster):
-        from orchestrator.cli import over_ssh
-
-        return over_ssh.rerun(remote.cluster, remote.run, history=history, **given)
-    entry = index.find(earlier)
-    if entry.is_study:
-        raise UserError(f"{entry.id} is an experiment or a hunt", "repeat its own command, which resumes it")
-    before = Run.open(entry.path)
-    stages = before.not_passed()
-    settings = dataclasses.replace(before.settings, command=watching.command_line(), parent=None)
-    return start(stages, settings, history=history or entry.history, **given)
+    with session.caller(history) as caller:
+        result = runs.rerun(run, cluster, start, caller)
+    return results.show(result, as_json)
 
 
-def start(
-    stages: Sequence[Stage],
-    settings: Settings,
-    *,
-    out: Path | None,
-    run_id: str | None,
-    tags: tuple[str, ...],
-    history: str | None,
-    detach: bool,
-    as_json: bool,
-) -> Exit:
-    from orchestrator.cli import watching
-    from orchestrator.runs.folder import index, mirror
-    from orchestrator.runs.folder.run import new_id
+@click.command(epilog=options.examples("stagectl watch", "stagectl watch nightly-41"))
+@options.run_argument
+@session.cluster_choice
+@options.history
+@options.as_json
+def watch(run: str | None, cluster: ClusterChoice, history: str | None, as_json: bool) -> int:
+    """Attach to a run until it ends, and exit as `run` would. Ctrl-C only stops the watching.
 
-    name = run_id or new_id()
-    folder = out if out and not run_id else places.workdir(settings.cluster.workdir) / "runs" / name
-    history = index.checked_history(history)
-    if out and run_id:
-        mirror.check(out, run_id)
-    foreground = None if detach else watching.Foreground(folder)  # from now on, SIGTERM cancels
-    started = create.from_stages(folder, stages, settings, name)
-    entry = index.register(index.Entry(started.id, str(started.path), tags, history), settings.cluster)
-    options.notice(f"run {started.id}{' (simulated)' * settings.simulate} is in {started.path}")
-    try:
-        result = foreground.watch(started, entry.history) if foreground else None
-    except watching.Detached:
-        result = None
-    if result is None:
-        return watching.detach(entry, as_json)
-    if out and run_id:
-        mirror.copy(started.path, out)
-    return watching.show(result, out or started.path, as_json)
+    --history counts only where the run's own is not known here.
+    """
+    with session.caller(history) as caller:
+        result = runs.watch(run, cluster, caller)
+    return results.show(result, as_json)

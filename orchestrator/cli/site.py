@@ -1,30 +1,24 @@
-"""`init` and `doctor`."""
+"""`init`, `doctor` and `clean`."""
 
 from __future__ import annotations
 
-import contextlib
-import dataclasses
-import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import click
 
-from orchestrator import files, places
-from orchestrator.cli import options, request
-from orchestrator.errors import Exit, Problem, UserError
-from orchestrator.planning import planner
-from orchestrator.planning.host import Host
-from orchestrator.runs.prepare import create
+from orchestrator.cli import options, session
+from orchestrator.definitions.native import quantities
+from orchestrator.errors import UserError
+from orchestrator.model import codec
+from orchestrator.model.cluster import Login
+from orchestrator.reports.blocks import Checklist, ChecklistItem, Code, Document, Paragraph, Table, Tone
+from orchestrator.reports.render import terminal
+from orchestrator.service import clusters
+from orchestrator.service.clusters import DoctorJob, Examination
 
-if TYPE_CHECKING:
-    from orchestrator.model.cluster import Cluster, Login
-    from orchestrator.service.site.diagnosis import Check
-    from orchestrator.service.site.survey import Survey
-
-_COLOURS = {"ok": "green", "warning": "yellow", "failed": "red", "skipped": None}
+_TONES: Mapping[str, Tone] = {"ok": "good", "warning": "warn", "failed": "bad", "skipped": "skipped"}
 
 
 @click.command(epilog=options.examples("stagectl init", "stagectl init mysite --login me@login.example.com"))
@@ -50,43 +44,14 @@ def init(
 
     NAME is what --cluster will call it. The default is Slurm's name for the cluster.
     """
-    from orchestrator.model.cluster import Login
-    from orchestrator.service.site import profile
-
-    if name is not None and files.safe_name(name) != name:
-        raise UserError(
-            f"{name!r} is not a name", "use letters, digits, '_', '.' and '-'; --out names a file"
-        )
-    if odd := [host for host in hosts if not re.fullmatch(r"[^\s-]\S*", host)]:
-        raise UserError(f"{odd[0]!r} is not a host", "give a host name or an alias of ssh's configuration")
     login = Login(hosts, ssh_options=ssh_options, python=login_python) if hosts else None
-    survey = _survey(login)
-    name = name or files.safe_name(survey.name)
-    path = out or places.config_home() / "clusters" / f"{name}.yaml"
-    shadowed = not out and path.with_suffix(".yml").exists()
-    if shadowed or not files.write_text(path, profile.write(survey, name, login), exclusive=True):
-        fix = "edit it, or give another NAME or --out"
-        raise UserError([Problem("a profile is there already, and is left as it is", fix, str(path))])
+    with session.caller() as caller:
+        name, path = clusters.write_profile(name, out, login, caller)
     if as_json:
         options.print_json({"name": name, "path": str(path.absolute())})
     else:
-        click.echo(
-            f"wrote {path}\nRead it, then prove it: stagectl doctor --cluster {shlex.quote(str(out or name))}"
-        )
-
-
-def _survey(login: Login | None) -> Survey:
-    from orchestrator.model import codec
-    from orchestrator.model.cluster import Cluster
-    from orchestrator.service.site import survey
-    from orchestrator.service.ssh.calls import Call
-    from orchestrator.service.ssh.link import Link
-
-    if login is None:
-        return survey.take()
-    cluster = Cluster("the cluster", login=login)
-    with contextlib.closing(Link(cluster, options.notice)) as link:
-        return codec.decode(survey.Survey, link.do(Call(["survey"], {"as_json": True})).data())
+        click.echo(f"wrote {path}")
+        click.echo(f"Read it, then prove it: stagectl doctor --cluster {shlex.quote(str(out or name))}")
 
 
 @click.command(epilog=options.examples("stagectl doctor --cluster mysite"))
@@ -98,79 +63,57 @@ def _survey(login: Login | None) -> Survey:
 @click.option("--gpus-per-node", type=click.IntRange(1, 64), default=1, metavar="N", help="The default is 1.")
 @click.option("--wait", default="15m", show_default=True, metavar="TIME", help="For the job to start.")
 @options.as_json
-def doctor(cluster: str | None, as_json: bool, **job: Any) -> int:
+def doctor(
+    cluster: str | None, image: str | None, nodes: int | None, gpus_per_node: int, wait: str, as_json: bool
+) -> int:
     """Prove a cluster profile with one tiny job, and say how to mend what fails.
 
     It exits 3 if the profile is to blame, and 4 if the cluster is.
     """
-    from orchestrator.cli import routing
-    from orchestrator.model import codec
-    from orchestrator.service.site import diagnosis
+    job = DoctorJob(image, nodes, gpus_per_node, _seconds("--wait", wait, example="90s or 15m"))
+    with session.caller() as caller:
+        found = clusters.examine(cluster, job, caller)
+    if found.checks and as_json:
+        checks = codec.encode(found.checks)
+        options.print_json({"cluster": found.cluster, "folder": found.folder, "checks": checks})
+    elif found.checks:
+        terminal.show(_examination_document(found))
+    return found.exit_code
 
-    profile = request.load_cluster(cluster, simulate=False)
-    if profile.login:
-        return routing.forward(profile)
-    checks, folder = _examine(profile, **job)
-    if checks is None:
-        return Exit.CANCELLED
+
+def _examination_document(found: Examination) -> Document:
+    items = []
+    for check in found.checks:
+        notes = [f"fix: {check.fix}"] if check.fix else []
+        items.append(ChecklistItem(check.status, _TONES[check.status], check.message, check.name, notes))
+    return Document([Checklist(items), Paragraph(("The job's logs are in ", Code(found.folder)))])
+
+
+@click.command(epilog=options.examples("stagectl clean --older-than 30d --dry-run"))
+@click.option("--older-than", default="14d", show_default=True, metavar="AGE", help="Such as 12h or 30d.")
+@click.option("--dry-run", is_flag=True, help="Only say what would be removed.")
+@options.cluster
+@options.as_json
+def clean(older_than: str, dry_run: bool, cluster: str | None, as_json: bool) -> None:
+    """Remove old runs, builds, artifacts and images from a cluster's workdir.
+
+    Only what stagectl can prove that it made is removed. Live runs and all that they use are spared, and so
+    is any folder that was named with --out.
+    """
+    age = _seconds("--older-than", older_than, example="12h or 30d")
+    with session.caller() as caller:
+        removed = clusters.clean(cluster, age, caller, dry_run=dry_run)
     if as_json:
-        options.print_json({"cluster": profile.name, "folder": str(folder), "checks": codec.encode(checks)})
+        options.print_json({"removed": removed, "dry_run": dry_run})
+    elif removed:
+        verb = "would remove" if dry_run else "removed"
+        terminal.show(Document([Table([""], [[f"{verb} {path}"] for path in removed])]))
     else:
-        _show(checks, folder)
-    return diagnosis.exit_code(checks)
+        click.echo(f"nothing is older than {older_than}")
 
 
-def _examine(
-    cluster: Cluster, image: str | None, nodes: int | None, gpus_per_node: int, wait: str
-) -> tuple[list[Check] | None, Path]:
-    """No checks if the job was cancelled."""
-    from orchestrator.cli import watching
-    from orchestrator.runs.folder.run import Settings, new_id
-    from orchestrator.service.site import diagnosis, doctor_job
-
-    limits = dataclasses.replace(cluster.limits, retries=0, queue=_seconds(wait))
-    cluster = planner.as_found(dataclasses.replace(cluster, limits=limits), Host.here())
-    plan = doctor_job.plan(cluster, nodes or _nodes(cluster), gpus_per_node, image)
-    folder = places.workdir(cluster.workdir) / "runs" / f"doctor-{new_id()}"
+def _seconds(option: str, typed: str, example: str) -> float:
     try:
-        run = create.from_plans(folder, [plan], Settings(cluster, recorded=False), folder.name)
-    except OSError as error:
-        raise UserError(
-            f"{folder} cannot be made: {error.strerror}", "set `workdir` to a folder of yours"
-        ) from None
-    try:
-        (result,) = watching.Foreground(run.path).watch(run).stages
-    except watching.Detached:
-        options.notice(f"the job ends by itself; `stagectl cancel {folder}` ends it now")
-        return None, folder
-    if result.exit_code == Exit.CANCELLED:
-        return None, folder
-    return diagnosis.complete(diagnosis.Diagnosis(run, result).checks()), folder
-
-
-def _seconds(wait: str) -> float:
-    from orchestrator.definitions.native.quantities import seconds
-
-    try:
-        return seconds(wait)
+        return quantities.seconds(typed)
     except ValueError as error:
-        raise UserError(f"--wait: {error}", "write it as 90s or 15m") from None
-
-
-def _nodes(cluster: Cluster) -> int:
-    from orchestrator.service.site import survey
-
-    found = survey.partitions() if cluster.scheduler == "slurm" else ()
-    own = [p for p in found if p.name == cluster.partition or (p.is_default and not cluster.partition)]
-    return min(2, own[0].nodes) if own else 2 if found else 1
-
-
-def _show(checks: Sequence[Check], folder: Path) -> None:
-    from orchestrator.reports.text import clean
-
-    for check in checks:
-        status = click.style(f"{check.status:<8}", fg=_COLOURS[check.status])
-        click.echo(f"{status}{check.name:<15}{clean(check.message)}")
-        if check.fix:
-            click.echo(f"{'':<23}fix: {check.fix}")
-    click.echo(f"The job's logs are in {folder}")
+        raise UserError(f"{option}: {error}", f"write it as {example}") from None

@@ -1,82 +1,191 @@
-"""Cancelling from outside, whether the watcher is alive, frozen or gone."""
+"""`cancel`: stopping jobs from outside, whether their watcher is alive, frozen or gone."""
 
 from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
 from orchestrator.errors import InfrastructureError, Problem, UserError
-from orchestrator.runs.folder import full_disk, status
+from orchestrator.runs.folder import full_disk, index, work
 from orchestrator.runs.folder.index import Entry
 from orchestrator.runs.folder.run import request_cancel
+from orchestrator.runs.folder.work import WorkFolder
 from orchestrator.runs.schedulers.api import Unreachable
-from orchestrator.runs.watcher import loop as watcher
-from orchestrator.service import background
+from orchestrator.runs.watcher import loop, stopping
+from orchestrator.service import failures, routing, status, watching
+from orchestrator.service.request import Caller, Request
+from orchestrator.service.routing import Backend, ClusterChoice, LocalBackend, SshBackend
+from orchestrator.service.ssh import records
 
 _REPORTS_WAIT = 30.0
+_LOGIN_NODE_WAIT = 60.0
 _WHY = "`stagectl cancel` was run"
 
 
-class _Late(Exception):
+def cancel(run: str | None, choice: ClusterChoice, caller: Caller) -> tuple[str, ...]:
+    """Cancel a run or a study, wherever it is. Gives its id if it was live."""
+    if run is None and not choice.explicit:
+        _refuse_unless_latest_is_known()
+    location = routing.locate(run, choice)
+    return location.backend.ask(CancelRun(location.run), caller)
+
+
+def cancel_tagged(tag: str, choice: ClusterChoice, caller: Caller) -> tuple[str, ...]:
+    """Cancel everything that has the tag. Gives the ids of what was live."""
+    cancelled: list[str] = []
+    errors = []
+    for backend in _backends_with(tag, choice):
+        try:
+            cancelled += backend.ask(CancelTagged(tag), caller)
+        except UserError as error:  # one cluster that is down must not keep the jobs of the others alive
+            errors.append(error)
+    failures.raise_together(errors)
+    return tuple(cancelled)
+
+
+def _backends_with(tag: str, choice: ClusterChoice) -> list[Backend]:
+    """The explicit one. Otherwise this machine, the default, and wherever this machine has used the tag."""
+    chosen = routing.backend_named(choice.name)
+    if choice.explicit:
+        return [chosen]
+    remote = {}
+    for record in records.known():
+        if tag in record.tags and not WorkFolder.at(Path(record.mirror)).is_over():
+            remote[record.cluster.name] = SshBackend(record.cluster)
+    if isinstance(chosen, SshBackend):
+        remote[chosen.cluster.name] = chosen
+    return [LocalBackend(), *remote.values()]
+
+
+def _refuse_unless_latest_is_known() -> None:
+    """Raise UserError if an unreadable record may be the latest. Passing over it would cancel another run."""
+    latest = max((known.started for known in (*index.entries(), *records.known())), default=0)
+    for path in (*index.unreadable(), *records.unreadable()):
+        if path.lstat().st_mtime > latest:
+            message = "this record cannot be read, and may be that of the latest run"
+            raise UserError([Problem(message, "name the run to cancel, or delete the file", str(path))])
+
+
+@dataclass(frozen=True)
+class CancelRun(Request[tuple[str, ...]]):
+    """Cancel one run or study. Without `run`, the latest."""
+
+    run: str | None
+    must_finish = True
+    time_limit = _LOGIN_NODE_WAIT
+
+    def perform(self, caller: Caller) -> tuple[str, ...]:
+        if self.run is None:
+            _refuse_unless_latest_is_known()
+        return _cancel_all([index.find(self.run, even_if_removed=True)])
+
+
+@dataclass(frozen=True)
+class CancelTagged(Request[tuple[str, ...]]):
+    """Cancel every run and study that has a tag."""
+
+    tag: str
+    must_finish = True
+    time_limit = _LOGIN_NODE_WAIT
+
+    def perform(self, caller: Caller) -> tuple[str, ...]:
+        status.warn_of_unreadable_records(caller)
+        return _cancel_all([entry for entry in index.all_entries() if self.tag in entry.tags])
+
+
+class _OutOfTime(Exception):
     """The reports are not waited for any longer."""
 
 
-def cancel(entries: Sequence[Entry]) -> list[str]:
-    """Gives the ids of those that were live. An error in one is raised once all the others are cancelled."""
-    live = [entry for entry in entries if status.state(entry.path) != "over"]
-    errors: list[UserError] = []
-    had_jobs: list[Entry] = []
+class _Cancellation:
+    """The cancelling of one run or study. It keeps its errors, so that they stop no other's."""
 
-    def each(step: Callable[[Entry], object], among: Sequence[Entry]) -> list[Entry]:
-        """Gives those for which the scheduler did not answer."""
-        unreached = []
-        for entry in among:
-            try:
-                had_jobs.extend([entry] if step(entry) else [])
-            except Unreachable:
-                unreached.append(entry)
-            except UserError as error:
-                errors.append(error)
-        return unreached
+    def __init__(self, entry: Entry) -> None:
+        self.entry = entry
+        self.errors: list[UserError] = []
+        self.is_confirmed = True  # the scheduler has answered
+        self._folder = entry.work
+        self._needs_reports = self._folder.has_manifest() and not self._folder.is_over()
+        self.was_live = self._needs_reports
 
-    unreached, deadline = each(_stop_jobs, entries), time.monotonic() + _REPORTS_WAIT
-    each(lambda entry: _write_reports(entry, deadline), live)
-    errors += map(_unconfirmed, each(_stop_jobs, unreached))
-    raise_together(errors)
-    return [entry.id for entry in entries if entry in live or entry in had_jobs]
-
-
-def raise_together(errors: Sequence[UserError]) -> None:
-    if errors:
-        merged = UserError(dict.fromkeys(problem for error in errors for problem in error.problems))
-        merged.exit_code = errors[0].exit_code
-        raise merged
-
-
-def _stop_jobs(entry: Entry) -> bool:
-    """Of a run that is over too, which may have had to leave one behind in an outage."""
-    with full_disk.explained(entry.path):
+    def stop_jobs(self) -> None:
+        """Cancel the jobs. Also of a run that is over, which may have left one behind in an outage."""
         try:
-            if entry.is_study and status.state(entry.path) != "over":
-                request_cancel(entry.path, _WHY)
-        finally:  # even where nothing can be written
-            had_jobs = [watcher.cancel(run, _WHY) for run in status.runs_of(entry)]
-    return any(had_jobs)
+            with self._keeping_errors():
+                if self._stop_jobs():
+                    self.was_live = True
+            self.is_confirmed = True
+        except Unreachable:
+            self.is_confirmed = False
+
+    def _stop_jobs(self) -> bool:
+        if not self._folder.has_manifest():
+            return self._stop_jobs_of_lost_folder()
+        try:
+            runs = self._folder.runs()
+        except (UserError, OSError):  # the scheduler still knows the jobs by their folder
+            self._needs_reports = False
+            stopping.cancel_orphans(self._folder.path)
+            raise
+        with full_disk.explained(self._folder.path):
+            try:
+                if self._needs_reports:
+                    request_cancel(self._folder.path, _WHY)
+                    runs = self._folder.runs()  # a study may just have begun another round
+            finally:  # even where nothing can be written
+                had_jobs = [stopping.cancel_run(run, _WHY) for run in runs]
+        return any(had_jobs)
+
+    def _stop_jobs_of_lost_folder(self) -> bool:
+        if index.entry_of(self.entry.folder) is None:  # then it was never ours, and may lie above other runs
+            raise UserError([Problem("there is no run in this folder", "name a run", self.entry.folder)])
+        had_jobs = bool(stopping.cancel_orphans(self._folder.path))
+        index.forget(self._folder.path)
+        return had_jobs
+
+    def write_reports(self, deadline: float) -> None:
+        """Write the reports, or wait for the watcher to. One that hangs keeps them, but not the jobs."""
+
+        def give_up_when_late() -> None:
+            if time.monotonic() > deadline:
+                raise _OutOfTime
+
+        if not self._needs_reports:
+            return
+        with self._keeping_errors(), contextlib.suppress(Unreachable):
+            with contextlib.suppress(_OutOfTime):
+                for run in self._folder.runs():
+                    loop.watch(run, self.entry.history, give_up_when_late)
+            if self._folder.kind is work.STUDY:  # its own report follows those of its rounds
+                watching.hand_over(self.entry)
+
+    @contextlib.contextmanager
+    def _keeping_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (UserError, OSError) as error:
+            self.errors.append(failures.explain(error))
 
 
-def _write_reports(entry: Entry, deadline: float) -> None:
-    """Or wait for the watcher to. One that hangs keeps the reports, but not the jobs."""
+def _cancel_all(entries: Sequence[Entry]) -> tuple[str, ...]:
+    """Cancel the jobs of all, and then write their reports. Errors are raised at the end."""
+    cancellations = [_Cancellation(entry) for entry in entries]
+    for cancellation in cancellations:
+        cancellation.stop_jobs()
+    deadline = time.monotonic() + _REPORTS_WAIT
+    for cancellation in cancellations:
+        cancellation.write_reports(deadline)
+    for cancellation in cancellations:
+        if not cancellation.is_confirmed:
+            cancellation.stop_jobs()
 
-    def give_up() -> None:
-        if time.monotonic() > deadline:
-            raise _Late
-
-    with contextlib.suppress(_Late):
-        for run in status.runs_of(entry):
-            watcher.watch(run, entry.history, give_up)
-    if entry.is_study:
-        background.hand_over(entry)
+    errors = [error for cancellation in cancellations for error in cancellation.errors]
+    errors += [_unconfirmed(one.entry) for one in cancellations if not one.is_confirmed]
+    failures.raise_together(errors)
+    return tuple(cancellation.entry.id for cancellation in cancellations if cancellation.was_live)
 
 
 def _unconfirmed(entry: Entry) -> InfrastructureError:

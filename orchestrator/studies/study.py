@@ -1,38 +1,40 @@
 """The folder of an experiment or a hunt, in which each round of measurements is an ordinary run.
 
-Its files are listed in `model.formats`.
+Its files are listed in `model.formats`. What it has in common with a run's folder is in `runs.folder.work`.
 """
 
 from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
-from orchestrator import files, locks
+from orchestrator import locks
 from orchestrator.errors import Exit, Problem, UserError
-from orchestrator.model import codec, formats, identity
+from orchestrator.model import codec, formats
 from orchestrator.model.plan import Plan
 from orchestrator.model.result import Reason, RunResult, StageResult
 from orchestrator.model.stage import Stage
 from orchestrator.planning import planner
 from orchestrator.planning.host import Host
-from orchestrator.reports.document import Document
+from orchestrator.reports.blocks import Document
+from orchestrator.reports.write import write_document
+from orchestrator.runs.folder import work
 from orchestrator.runs.folder.run import Run, Settings, request_cancel
-from orchestrator.runs.prepare import create, preflight
-from orchestrator.runs.schedulers import scheduler_of
+from orchestrator.runs.folder.work import WorkFolder
+from orchestrator.runs.prepare import create
 from orchestrator.studies.trials import Trial, TrialLog
 
 T = TypeVar("T")
 
-Freeze = Callable[[], tuple[object, Stage]]  # gives the design, and a stage like those that it will run
-
 
 @dataclass(frozen=True)
 class Report:
+    """What a study has found: for people, for programs, and as an exit code."""
+
     document: Document
     data: dict[str, Any]
     exit_code: Exit
@@ -50,47 +52,68 @@ class StudyOptions:
 
 
 @dataclass(frozen=True)
+class _Published:
+    """The part of progress.json or result.json that the study itself reads."""
+
+    headline: str = ""
+    exit_code: int | None = None
+
+
+class RoundWatcher(Protocol):
+    """The process that a study runs in. A signal to it cancels the `folder` that is named at the time."""
+
+    def say(self, line: str) -> None:
+        """Tell the user how the study goes."""
+
+    def answer_signal(self, folder: Path) -> None:
+        """Act on a signal that has come since the last call."""
+
+    def watch(self, run: Run, history: str | None, folder: Path) -> RunResult:
+        """Take a run to its end."""
+
+
+@dataclass(frozen=True)
 class Study:
+    """A study's folder, and the means to run its rounds."""
+
     folder: Path
     options: StudyOptions
     history: str | None
-    say: Callable[[str], None]
-    watch: Callable[[Path, Run], RunResult]  # a signal meanwhile cancels that folder
+    watcher: RoundWatcher
 
     @property
     def settings(self) -> Settings:
         return self.options.settings
 
+    @property
+    def _work(self) -> WorkFolder:
+        return WorkFolder(self.folder, work.STUDY)
+
+    def say(self, line: str) -> None:
+        self.watcher.say(line)
+
     def plan(self, stage: Stage) -> Plan:
         return planner.plan(stage, self.settings.cluster, Host.here(), simulate=self.settings.simulate)
 
-    def open(self, asked: object, freeze: Freeze) -> None:
-        """Give a new folder its design, or resume one that was opened with the same `asked`."""
-        request = identity.of_request([asked, self.settings.cluster, self.settings.simulate])
-        path = formats.DESIGN.path(self.folder)
-        if not path.exists():
-            _refuse_foreign(self.folder)
-            design, sample = freeze()
-            preflight.check([self.plan(sample)], self.folder)
-            scheduler_of(self.settings.cluster).check(str(self.folder))
-            formats.DESIGN.save(self.folder, {"asked": request, **codec.encode(design)}, exclusive=True)
-        if files.read_json(path).get("asked") != request:
-            message = "this folder is frozen for another file or command, and is left as it is"
-            raise UserError([Problem(message, "choose another --out, or undo the change", str(self.folder))])
-        if not locks.is_held(self.folder / locks.WATCHER):
-            self._reopen()
+    def create(self, identity: str, design: object, sample: Stage) -> None:
+        """Give a new folder its design. `sample` is a stage like those that the study will run."""
+        create.check(self.folder, [self.plan(sample)], self.settings)
+        self._work.claim({"asked": identity, **codec.encode(design)}, identity)
 
-    def _reopen(self) -> None:
-        """Repeating the command takes up what was cancelled, or stopped by a fault or a budget."""
+    def resume(self) -> None:
+        """Store the options, and take up what was cancelled, or stopped by a fault or a budget."""
+        if locks.is_held(self._work.lock):
+            return  # another process is at work, under its own options
         formats.STUDY_OPTIONS.save(self.folder, self.options)
-        ended = files.read_json(formats.STUDY_RESULT.path(self.folder))
-        if ended and ended.get("exit_code") != Exit.PASSED:
+        result = formats.STUDY_RESULT.load(_Published, self.folder)
+        if result and result.exit_code != Exit.PASSED:
             if log := self.read_log():
                 self.save_log(replace(log, resumed_at=len(log.trials)))
             formats.STUDY_RESULT.remove(self.folder)
         formats.CANCEL.remove(self.folder)
 
     def design(self, kind: type[T]) -> T:
+        """Read what was frozen at the start."""
         design = formats.DESIGN.load(kind, self.folder)
         if design is None:
             raise UserError([Problem("the design is missing", "choose another --out", str(self.folder))])
@@ -98,27 +121,34 @@ class Study:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """While another process works here, watch its rounds, and take over when it ends or dies."""
+        """Hold the folder's lock. While another process has it, watch its rounds until it ends or dies."""
         while True:
-            with locks.holding(self.folder / locks.WATCHER, wait=False) as ours:
+            with locks.holding(self._work.lock, wait=False) as ours:
                 if ours:
                     yield
                     return
             time.sleep(0.2)
+            self.watcher.answer_signal(self.folder)
             with contextlib.suppress(UserError):  # its next round is not set up yet
-                run = Run.open(self.folder / self.next_round(self.read_log() or TrialLog()))
-                if run.result() is None:
-                    progress = files.read_json(formats.STUDY_PROGRESS.path(self.folder)) or {}
-                    self.say(progress.get("headline", ""))
-                    self.watch(self.folder, run)
+                self._watch_current_round()
+
+    def _watch_current_round(self) -> None:
+        run = Run.open(self.folder / self.next_round(self.read_log() or TrialLog()))
+        if not run.is_over():
+            progress = formats.STUDY_PROGRESS.load(_Published, self.folder) or _Published()
+            self.say(progress.headline)
+            self.watcher.watch(run, self.history, self.folder)
 
     @property
     def cancelled(self) -> bool:
+        """Whether the study is cancelled, by a command or by a signal that came between two rounds."""
+        self.watcher.answer_signal(self.folder)
         return formats.CANCEL.exists(self.folder)
 
     def cancellation(self, name: str) -> Trial:
-        """Stands for the trial that a cancellation kept from starting."""
-        return Trial(name, "", reasons=tuple(filter(None, [formats.CANCEL.load(Reason, self.folder)])))
+        """A trial that stands for the one that a cancellation kept from starting."""
+        reason = formats.CANCEL.load(Reason, self.folder)
+        return Trial(name, "", reasons=(reason,) if reason else ())
 
     def read_log(self) -> TrialLog | None:
         return formats.TRIALS.load(TrialLog, self.folder)
@@ -128,45 +158,32 @@ class Study:
         return log
 
     def next_round(self, log: TrialLog) -> str:
+        """The folder of the first round that the log lacks, relative to the study's."""
         return f"rounds/{log.rounds + 1}"
 
     def in_flight(self, log: TrialLog) -> bool:
+        """Whether the next round has been begun."""
         return formats.RUN.exists(self.folder / self.next_round(log))
 
     def run_round(self, log: TrialLog, stages: Sequence[Stage]) -> tuple[StageResult, ...]:
-        """The next round. One that was begun already is attached to."""
+        """Run the next round to its end. One that was begun already is attached to."""
         settings = replace(self.settings, fail_fast=False, parent=str(self.folder))
         run = create.from_stages(self.folder / self.next_round(log), stages, settings)
-        begun_anew = run.result() is None and run.cancellation() is None
-        results = self.watch(self.folder, run).stages
-        for result in results if begun_anew else ():
-            if result.exit_code == Exit.CANCELLED:  # someone cancelled the job itself, and wants no other
-                request_cancel(self.folder, result.reasons[0].message)
+        was_live = not run.is_over() and run.cancellation() is None
+        results = self.watcher.watch(run, self.history, self.folder).stages
+        cancelled = [result for result in results if result.exit_code == Exit.CANCELLED]
+        if was_live and cancelled:  # someone cancelled the job itself, and wants no other
+            request_cancel(self.folder, cancelled[0].reasons[0].message)
         return results
 
     def publish(self, report: Report, *, final: bool) -> Report:
-        data = {
-            **report.data,
-            "exit_code": int(report.exit_code) if final else None,
-            "folder": str(self.folder),
-        }
-        report.document.write(self.folder)
+        """Write the reports, and progress.json or result.json. Gives the report with the data as stored."""
+        exit_code = int(report.exit_code) if final else None
+        data = {**report.data, "exit_code": exit_code, "folder": str(self.folder)}
+        write_document(self.folder, report.document)
         if final:
             formats.STUDY_RESULT.save(self.folder, data)
             formats.STUDY_PROGRESS.remove(self.folder)
         else:
             formats.STUDY_PROGRESS.save(self.folder, data)
         return replace(report, data=data)
-
-    def check_mirror(self, mirror: Path) -> None:
-        _refuse_foreign(mirror)
-        ours = files.read_json(formats.DESIGN.path(self.folder))
-        if files.read_json(formats.DESIGN.path(mirror)) not in (None, ours):
-            raise UserError([Problem("this folder holds other work", "choose another --out", str(mirror))])
-
-
-def _refuse_foreign(folder: Path) -> None:
-    records = (formats.RUN, formats.STUDY_OPTIONS, formats.TRIALS, formats.STUDY_RESULT)
-    for name in (*(record.name for record in records), "rounds", "summary.md", "report.html"):
-        if (folder / name).exists() and not formats.DESIGN.exists(folder):
-            raise UserError([Problem(f"this folder holds a {name}", "choose another --out", str(folder))])

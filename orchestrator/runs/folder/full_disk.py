@@ -24,6 +24,7 @@ REASON = Reason(
 
 
 def is_full(error: OSError) -> bool:
+    """Whether the error says that the disk, or the user's quota on it, is used up."""
     return error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
@@ -34,6 +35,7 @@ def prepare(run: Path) -> None:
 
 
 def mark(attempt: AttemptFolder) -> None:
+    """Give the attempt the full disk as its reason to stop."""
     with contextlib.suppress(OSError):
         os.link(formats.FULL_DISK.path(attempt.run), formats.STOP.path(attempt.path))
 
@@ -46,6 +48,7 @@ def probe(run: Path) -> None:
 
 @contextlib.contextmanager
 def explained(run: Path) -> Iterator[None]:
+    """Turn the OSError of a full disk into an error that says how to go on."""
     try:
         yield
     except OSError as error:

@@ -1,25 +1,32 @@
-"""The runs, experiments and hunts that this user has started, so that any shell can find them.
+"""The runs and studies that this user has started, so that any shell can find them.
 
 The index lies in the XDG state folder. A cluster's workdir holds a copy, for shells with other XDG folders.
+It only finds folders, and holds none of their state. So an entry that cannot be read is passed over.
 """
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import os
-import re
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from orchestrator import files, places
-from orchestrator.errors import UserError
+from orchestrator.errors import Problem, UserError
 from orchestrator.model import formats
 from orchestrator.model.cluster import Cluster
+from orchestrator.runs.folder.work import WorkFolder
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Entry:
+    """One run or study."""
+
     id: str
     folder: str
     tags: tuple[str, ...] = ()
@@ -31,36 +38,37 @@ class Entry:
         return Path(self.folder)
 
     @property
-    def is_study(self) -> bool:
-        """An experiment or a hunt, whose folder holds a run for each round."""
-        return formats.DESIGN.exists(self.path)
+    def work(self) -> WorkFolder:
+        return WorkFolder.at(self.path)
 
-
-@dataclass(frozen=True)
-class _Named:
-    id: str
-
-
-def id_in(folder: Path) -> str | None:
-    """Of the run in that folder."""
-    named = formats.RUN.load(_Named, folder)
-    return named.id if named else None
-
-
-def holds_work(folder: Path) -> bool:
-    return formats.RUN.exists(folder) or formats.DESIGN.exists(folder)
+    def exists(self) -> bool:
+        return os.path.isdir(self.folder)  # noqa: PTH112 - pathlib raises under a folder that is closed to us
 
 
 def key_of(folder: str | Path) -> str:
     """The key under which something is kept about a folder."""
-    return files.digest(str(Path(folder).resolve()))[:24]
+    return files.digest(os.path.realpath(folder))[:24]
+
+
+def load_all(file: formats.Format, kind: type[T], folder: Path) -> tuple[list[T], list[Path]]:
+    """Read every file of one format in a folder. Gives the values, and the files that cannot be read."""
+    values, unreadable = [], []
+    for path in folder.glob(file.named("*").name):
+        try:
+            value = file.load_file(kind, path)
+        except (UserError, OSError):
+            unreadable.append(path)
+            continue
+        if value is not None:
+            values.append(value)
+    return values, unreadable
 
 
 def _file(folder: str | Path) -> formats.Format:
     return formats.INDEX_ENTRY.named(key_of(folder))
 
 
-def _own() -> Path:
+def _own_index() -> Path:
     return places.state_home() / "index"
 
 
@@ -68,19 +76,9 @@ def _copy_in(workdir: str) -> Path:
     return Path(workdir, f".index-{os.getuid()}")
 
 
-def register(entry: Entry, cluster: Cluster | None = None) -> Entry:
-    """Attaching to a run takes away neither its tags nor its history. Gives the entry as it now stands."""
-    if cluster:
-        adopt(cluster)
-    before = _file(entry.folder).load(Entry, _own())
-    before = before if before and before.id == entry.id else entry
-    tags, history = tuple(dict.fromkeys((*before.tags, *entry.tags))), entry.history or before.history
-    entry = dataclasses.replace(entry, tags=tags, history=history, started=entry.started or time.time())
-    _save(_own(), entry)
-    if cluster and cluster.workdir:
-        is_url = "://" in (history or "")
-        _save(_copy_in(cluster.workdir), dataclasses.replace(entry, history=None if is_url else history))
-    return entry
+def _read(index: Path) -> list[Entry]:
+    found, _ = load_all(formats.INDEX_ENTRY, Entry, index)
+    return sorted(found, key=lambda entry: entry.started)
 
 
 def _save(index: Path, entry: Entry) -> None:
@@ -88,62 +86,120 @@ def _save(index: Path, entry: Entry) -> None:
     _file(entry.folder).save(index, entry)
 
 
+def entry_of(folder: str | Path) -> Entry | None:
+    """The entry of a folder, if it has one that can be read."""
+    try:
+        return _file(folder).load(Entry, _own_index())
+    except (UserError, OSError):
+        return None
+
+
+def merged(entry: Entry) -> Entry:
+    """The entry with what is known of it already: attaching takes away neither its tags nor its history."""
+    before = entry_of(entry.folder)
+    if before is None or before.id != entry.id:
+        before = entry
+    return dataclasses.replace(
+        entry,
+        tags=tuple(dict.fromkeys((*before.tags, *entry.tags))),
+        history=entry.history or before.history,
+        started=entry.started or time.time(),
+    )
+
+
+def save(entry: Entry, workdir: str | None = None) -> None:
+    """Write the entry into the index, and into the copy in a cluster's workdir."""
+    if workdir:
+        shared = entry
+        if entry.history and "://" in entry.history:
+            shared = dataclasses.replace(entry, history=None)
+        _save(_copy_in(workdir), shared)
+    _save(_own_index(), entry)
+
+
 def adopt(cluster: Cluster) -> None:
     """Bring the index up to date with what this user has started on the cluster from other machines."""
-    copy = _copy_in(cluster.workdir) if cluster.workdir else None
-    if not (copy and copy.is_dir() and copy.stat().st_uid == os.getuid()):
+    if not cluster.workdir:
         return
-    known = {entry.folder: entry for entry in entries()}
-    for entry in _read(copy):
-        own = known.get(entry.folder)
-        if not entry.path.is_dir():
-            _file(entry.folder).remove(copy)
-        elif own is None or own.id != entry.id or not set(entry.tags) <= set(own.tags):
-            register(entry)
+    copy = _copy_in(cluster.workdir)
+    with contextlib.suppress(UserError, OSError):  # there is no copy, or no index to add to
+        if copy.stat().st_uid != os.getuid():
+            return
+        for entry in _read(copy):
+            own = entry_of(entry.folder)
+            if own is None or own.id != entry.id or not set(entry.tags) <= set(own.tags):
+                save(merged(entry))
+            if not entry.exists():
+                _file(entry.folder).remove(copy)
 
 
 def forget(folder: Path) -> None:
-    _file(folder).remove(_own())
+    """Remove the entry of a folder that has no job left, and that is gone or about to go."""
+    _file(folder).remove(_own_index())
+    if folder.parent.name == "runs":
+        _file(folder).remove(_copy_in(str(folder.parent.parent)))
+
+
+def all_entries() -> list[Entry]:
+    """Every entry, oldest first. One whose folder was removed by hand may still have jobs."""
+    return _read(_own_index())
 
 
 def entries() -> list[Entry]:
-    """Those whose folders are still there, oldest first."""
-    return [entry for entry in _read(_own()) if entry.path.is_dir()]
+    """The entries whose folders are still there, oldest first."""
+    return [entry for entry in all_entries() if entry.exists()]
 
 
-def _read(index: Path) -> list[Entry]:
-    found = filter(None, (formats.INDEX_ENTRY.load_file(Entry, path) for path in index.glob("*.json")))
-    return sorted(found, key=lambda entry: entry.started)
+def unreadable() -> list[Path]:
+    """The files of the index that are passed over."""
+    return load_all(formats.INDEX_ENTRY, Entry, _own_index())[1]
 
 
-def find(run: str | None) -> Entry:
-    """By its folder or its id; without either, the latest."""
-    if not (run and holds_work(Path(run))):
-        if matches := [entry for entry in entries() if run in (None, entry.id)]:
-            return matches[-1]
-        if not (run and os.access(f"{run}/.", os.F_OK)):
-            message = "no run has been started yet" if run is None else f"{run!r} is no run's folder or id"
-            raise UserError(message, "`stagectl status --all` lists the runs")
-    folder = Path(run).resolve()
-    known, name = _file(folder).load(Entry, _own()), id_in(folder)
-    return known if known and name in (None, known.id) else Entry(name or folder.name, str(folder))
+def warning_about(unreadable_file: Path) -> Problem:
+    """What to tell a user whose command may have missed a run because of this file."""
+    message = "this record of a run cannot be read, so that run is left out"
+    fix = "delete the file. The run is still found by its folder, and repeating its command lists it again"
+    return Problem(message, fix, str(unreadable_file), severity="warning")
+
+
+def find(run: str | None, *, even_if_removed: bool = False) -> Entry:
+    """Find a run or study by its folder or its id. Without either, give the latest.
+
+    `even_if_removed` also finds a named one whose folder is gone.
+    """
+    if run and WorkFolder.at(Path(run)).has_manifest():
+        return _entry_for(Path(run))
+    matches = [entry for entry in entries() if run in (None, entry.id)]
+    if matches:
+        return matches[-1]
+    fix = "`stagectl status --all` lists the runs"
+    if run is None:
+        raise UserError([*map(warning_about, unreadable()), Problem("no run has been started yet", fix)])
+    if even_if_removed:
+        removed = [entry for entry in all_entries() if entry.id == run or key_of(run) == key_of(entry.folder)]
+        if removed:
+            return removed[-1]
+    if os.access(f"{run}/.", os.F_OK):
+        return _entry_for(Path(run))  # whoever opens it says what it lacks
+    unlisted = places.state_home() / "runs" / run
+    if WorkFolder.at(unlisted).has_manifest():
+        return _entry_for(unlisted)
+    raise UserError([*map(warning_about, unreadable()), Problem(f"{run!r} is no run's folder or id", fix)])
+
+
+def _entry_for(folder: Path) -> Entry:
+    """The folder's entry. One is made up where it has none, or where it now holds another run."""
+    folder = folder.resolve()
+    known = entry_of(folder)
+    try:
+        stored_id = WorkFolder.at(folder).stored_id()
+    except (UserError, OSError):  # `cancel` can do without the manifest, and other commands will say why not
+        stored_id = None
+    if known and stored_id in (None, known.id):
+        return known
+    return Entry(stored_id or folder.name, str(folder))
 
 
 def locate(run: str | None) -> Path:
+    """The folder of what `find` finds."""
     return find(run).path
-
-
-def checked_history(history: str | None) -> str | None:
-    """--history in a form that means the same in any folder. Raises UserError for a malformed one."""
-    if history is None:
-        return None
-    from orchestrator.runs.prepare import preflight
-
-    if re.search("://|^postgres|password=", history):  # a file needs no check, and the import is slow
-        from orchestrator.history import service
-
-        service.check(history)
-    if "://" not in (file := history.removeprefix("sqlite:///")):
-        history = str(Path(os.path.expanduser(file)).absolute())  # noqa: PTH111 - it never raises
-        preflight.check_utf8("the history", history)
-    return history

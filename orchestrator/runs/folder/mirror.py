@@ -1,46 +1,69 @@
-"""A copy of the results and logs of a run, experiment or hunt, in the caller's workspace."""
+"""A copy of the results and logs of a run or a study, in the caller's workspace.
+
+The workspace may hold the user's own files, so only the names that stagectl writes are copied into it.
+"""
 
 from __future__ import annotations
 
 import os
 import shutil
+from collections.abc import Collection
 from pathlib import Path
 
-from orchestrator.errors import Problem, UserError
 from orchestrator.model import formats
-from orchestrator.runs.folder import index
+from orchestrator.runs.folder.work import KINDS, WorkFolder
 
-# Files that may go away again
-PASSING = (formats.RUN_RESULT.name, formats.STUDY_PROGRESS.name, formats.CANCEL.name, formats.OUTAGE.name)
-_FIRST = (formats.RUN.name, formats.DESIGN.name)  # by which a copy that was cut off is still known as ours
+_MANIFESTS = tuple(kind.manifest.name for kind in KINDS)
 
 
-def check(mirror: Path, run_id: str) -> None:
-    from orchestrator.runs.folder.run import refuse_foreign
+def check(mirror: Path, source: WorkFolder, run_id: str, identity: str) -> None:
+    """Raise UserError unless `mirror` is free, or is an earlier copy of this very work."""
+    copy = WorkFolder(mirror, source.kind)
+    if not copy.holds(identity):
+        return
+    stored_id = copy.stored_id()
+    if stored_id is None and source.has_manifest():
+        return  # a study's manifest has no id, so it can only be the copy of one that exists
+    if stored_id != run_id:
+        raise copy.mismatch_error()
 
-    refuse_foreign(mirror)
-    if index.id_in(mirror) not in (None, run_id):
-        message = "this folder holds a different run, which is left as it is"
-        raise UserError([Problem(message, "choose another --out", str(mirror))])
 
+def contents(folder: Path, top_names: Collection[str] | None = None) -> list[str]:
+    """List the files to copy, in their order. `top_names` limits them to what lies under those names.
 
-def contents(folder: Path) -> list[str]:
-    """The files to copy, the reports before the logs. A link is left out: a job could aim it at a secret."""
+    A link is left out: a job could aim it at a secret.
+    """
+
+    def is_wanted(parent: str, name: str) -> bool:
+        if top_names is not None and parent == str(folder):
+            return name in top_names and not name.startswith(".")
+        return not name.startswith(".")
+
     found = []
     for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith(".") and name != "submitit"]
-        paths = (Path(parent, name) for name in names if not name.startswith("."))
-        found += [p.relative_to(folder).as_posix() for p in paths if p.is_file() and not p.is_symlink()]
-    return sorted(
-        found, key=lambda name: (name.count("/"), name not in _FIRST, name == formats.RUN_RESULT.name, name)
-    )
+        folders[:] = [name for name in folders if is_wanted(parent, name) and name != "submitit"]
+        for name in names:
+            path = Path(parent, name)
+            if is_wanted(parent, name) and path.is_file() and not path.is_symlink():
+                found.append(path.relative_to(folder).as_posix())
+    return sorted(found, key=_copy_order)
 
 
-def copy(folder: Path, mirror: Path) -> None:
-    if mirror.exists() and mirror.samefile(folder):
+def _copy_order(name: str) -> tuple[int, bool, bool, str]:
+    """The manifest first, by which a copy that was cut off is still known as ours. Reports before logs."""
+    return name.count("/"), name not in _MANIFESTS, name == formats.RUN_RESULT.name, name
+
+
+def copy(source: WorkFolder, mirror: Path, run_id: str) -> None:
+    """Bring the mirror up to date."""
+    if mirror.exists() and mirror.samefile(source.path):
         return
-    for name in PASSING:
+    check(mirror, source, run_id, source.stored_identity())  # again: hours may have passed since the start
+    for name in source.kind.removable:
         (mirror / name).unlink(missing_ok=True)
-    for name in contents(folder):
-        (mirror / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy2(folder / name, mirror / name)
+    for name in contents(source.path, source.kind.names):
+        target = mirror / name
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if target.is_symlink():  # or the copy would be written to wherever it leads
+            target.unlink()
+        shutil.copy2(source.path / name, target)

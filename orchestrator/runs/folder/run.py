@@ -25,6 +25,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Settings:
+    """How a run's stages are to be run, and whose run it is."""
+
     cluster: Cluster
     simulate: bool = False
     origin: Origin = field(default_factory=Origin)
@@ -40,6 +42,8 @@ class Settings:
 
 @dataclass(frozen=True)
 class Manifest:
+    """What run.json holds."""
+
     id: str
     created: float
     identity: str  # equal for the same command
@@ -49,16 +53,19 @@ class Manifest:
 
 @dataclass(frozen=True)
 class Outage:
+    """The scheduler has not answered since some time."""
+
     since: float
     message: str
 
 
 def new_id() -> str:
+    """Make up an id for a run or a study. Ids sort by time."""
     return f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
 
 
 def request_cancel(folder: Path, message: str) -> None:
-    """Every watcher of the folder, or of a run that names it as its parent, acts on this."""
+    """Mark a run or a study as cancelled. Its watchers act on this, and so do those of a study's rounds."""
     formats.CANCEL.save(folder, Reason("cancelled", "user", message), exclusive=True)
 
 
@@ -86,12 +93,14 @@ class Outline:
 
 @dataclass(frozen=True)
 class StageFolder:
+    """stages/NAME in a run folder."""
+
     name: str
     path: Path
 
     @property
     def plan(self) -> Plan:
-        """Read anew each time: the plans of a large run would fill the watcher's memory."""
+        """The plan. It is read anew each time: those of a large run would fill the watcher's memory."""
         return _required(formats.PLAN, Plan, self.path)
 
     @functools.cached_property
@@ -99,6 +108,7 @@ class StageFolder:
         return _required(formats.PLAN, Outline, self.path)
 
     def stage(self) -> Stage:
+        """The definition that the plan was made from."""
         return _required(formats.STAGE, Stage, self.path)
 
     @functools.cached_property
@@ -119,18 +129,24 @@ class StageFolder:
         return AttemptFolder(self.path / f"attempt-{number}")
 
     def attempts(self) -> list[AttemptFolder]:
+        """The attempts that have been begun, in order."""
         numbered = map(self.attempt, itertools.count(1))
         return list(itertools.takewhile(lambda attempt: formats.JOB.exists(attempt.path), numbered))
 
 
 class Run:
+    """A run folder whose manifest has been read."""
+
     def __init__(self, path: Path, manifest: Manifest) -> None:
-        self.path, self.manifest = path, manifest
-        self.id, self.settings = manifest.id, manifest.settings
+        self.path = path
+        self.manifest = manifest
+        self.id = manifest.id
+        self.settings = manifest.settings
         self.stages = [StageFolder(name, path / "stages" / files.safe_name(name)) for name in manifest.stages]
 
     @classmethod
     def open(cls, folder: Path) -> Run:
+        """Read the run in a folder. Raises UserError where there is none, or only half of one."""
         manifest = formats.RUN.load(Manifest, folder)
         if manifest is None:
             raise UserError(
@@ -144,8 +160,8 @@ class Run:
         return run
 
     def is_set_up(self) -> bool:
-        """The last stage's plan is written last."""
-        return any(formats.PLAN.exists(stage.path) for stage in self.stages[-1:])
+        """Whether the folder is complete. The last stage's plan is written last."""
+        return bool(self.stages) and formats.PLAN.exists(self.stages[-1].path)
 
     def outage(self) -> Outage | None:
         return formats.OUTAGE.load(Outage, self.path)
@@ -163,13 +179,17 @@ class Run:
                 f"the run {self.id} is not over", "`stagectl watch` or `stagectl cancel` it first"
             )
         passed = {stage.name for stage in result.stages if stage.outcome == "passed" and not stage.exit_code}
-        if stages := [s.stage() for s in self.stages if s.name not in passed and not s.outline.waived]:
-            return stages
-        raise UserError(f"every stage of {self.id} passed or is waived, so there is nothing to repeat")
+        failed = [stage for stage in self.stages if stage.name not in passed and not stage.outline.waived]
+        if not failed:
+            raise UserError(f"every stage of {self.id} passed or is waived, so there is nothing to repeat")
+        return [stage.stage() for stage in failed]
 
     def cancellation(self) -> Reason | None:
-        folders = (self.path, *([Path(self.settings.parent)] if self.settings.parent else []))
-        return next(filter(None, (formats.CANCEL.load(Reason, folder) for folder in folders)), None)
+        """Why the run, or the work that it is a part of, was cancelled. None if neither was."""
+        reason = formats.CANCEL.load(Reason, self.path)
+        if reason is None and self.settings.parent:
+            return formats.CANCEL.load(Reason, Path(self.settings.parent))
+        return reason
 
 
 def _required(file: formats.Format, kind: type[T], folder: Path) -> T:
@@ -177,11 +197,3 @@ def _required(file: formats.Format, kind: type[T], folder: Path) -> T:
         fix = "restore the file, or run again with another --out"
         raise UserError([Problem("the run folder lacks this file", fix, str(file.path(folder)))])
     return value
-
-
-def refuse_foreign(folder: Path) -> None:
-    ours = ("stages", formats.RUN_RESULT.name, "junit.xml", "summary.md", "metrics.csv", "report.html")
-    for name in (name for name in ours if (folder / name).exists() and not formats.RUN.exists(folder)):
-        raise UserError(
-            [Problem(f"a run would overwrite {name} in this folder", "choose another --out", str(folder))]
-        )

@@ -2,31 +2,26 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
-from orchestrator import locks
-from orchestrator.errors import UserError
 from orchestrator.model import formats
 from orchestrator.model.attempt import AttemptFolder
 from orchestrator.model.result import Outcome, StageResult
 from orchestrator.runs.folder.index import Entry
 from orchestrator.runs.folder.run import Run, StageFolder
-
-State = Literal["running", "unwatched", "over"]
+from orchestrator.runs.folder.work import WorkFolder, WorkState
 
 
 @dataclass(frozen=True)
 class RunStatus:
-    """Of a run, an experiment or a hunt."""
+    """How far a run or a study is."""
 
     id: str
     folder: str
     tags: tuple[str, ...]
-    state: State
+    state: WorkState
     outcome: str | None = None  # of a run that is over
     status: str | None = None  # of an experiment or hunt that is over, as in its result.json
     headline: str | None = None  # what an experiment or hunt has found so far
@@ -34,6 +29,8 @@ class RunStatus:
 
 @dataclass(frozen=True)
 class StageStatus:
+    """How far one stage is."""
+
     name: str
     state: str  # waiting, submitting, queued, the supervisor's phase, ended (and not yet judged), or over
     outcome: Outcome | None = None
@@ -48,7 +45,7 @@ class StageStatus:
 
 
 @dataclass(frozen=True)
-class _Said:
+class _Summary:
     """The part of result.json or progress.json that a status shows."""
 
     outcome: str | None = None
@@ -56,48 +53,46 @@ class _Said:
     headline: str | None = None
 
 
-def state(folder: Path) -> State:
-    if formats.RUN_RESULT.exists(folder):
-        return "over"
-    return "running" if locks.is_held(folder / locks.WATCHER) else "unwatched"
-
-
-def of_run(entry: Entry) -> RunStatus:
-    now = state(entry.path)
-    result = formats.STUDY_RESULT if entry.is_study else formats.RUN_RESULT
-    said = (result if now == "over" else formats.STUDY_PROGRESS).load(_Said, entry.path) or _Said()
-    return RunStatus(entry.id, entry.folder, entry.tags, now, said.outcome, said.status, said.headline)
+def state(folder: Path) -> WorkState:
+    return WorkFolder.at(folder).state()
 
 
 def runs_of(entry: Entry) -> list[Run]:
-    """The run itself, or the rounds of an experiment or hunt, oldest first."""
-    if not entry.is_study:
-        return [Run.open(entry.path)]
-    found = []
-    for path in entry.path.glob(f"rounds/*/{formats.RUN.name}"):
-        with contextlib.suppress(UserError):  # it is being set up, and has no job yet
-            found.append(Run.open(path.parent))
-    return sorted(found, key=lambda run: run.manifest.created)
+    return entry.work.runs()
+
+
+def of_run(entry: Entry) -> RunStatus:
+    """Read the status of a run or a study."""
+    work = entry.work
+    now = work.state()
+    file = work.kind.result if now == "over" else work.kind.interim
+    summary = file.load(_Summary, work.path) or _Summary()
+    return RunStatus(
+        entry.id, entry.folder, entry.tags, now, summary.outcome, summary.status, summary.headline
+    )
 
 
 def of_stage(stage: StageFolder) -> StageStatus:
+    """Read the status of a stage."""
     if result := stage.result():
-        why = result.notices if result.outcome == "skipped" else [reason.code for reason in result.reasons]
-        detail, message = next(iter(why), ""), next((reason.message for reason in result.reasons), None)
-        return StageStatus(
-            stage.name, "over", result.outcome, detail, message, result.attempts, result.job_id
-        )
+        return _of_result(stage.name, result)
     attempts = stage.attempts()
-    if (job := attempts[-1].job() if attempts else None) is None:
+    job = attempts[-1].job() if attempts else None
+    if job is None:
         return StageStatus(stage.name, "waiting", detail=_waits_for(stage))
-    attempt, cause = attempts[-1], _cause(attempts[-2]) if attempts[1:] else None
-    seen = StageStatus(stage.name, "ended", attempts=attempt.number, job_id=job.id, retried_after=cause)
+
+    attempt = attempts[-1]
+    retried_after = _why_repeated(attempts[-2]) if len(attempts) > 1 else None
+    ended = StageStatus(
+        stage.name, "ended", attempts=attempt.number, job_id=job.id, retried_after=retried_after
+    )
     if job.ended or attempt.end():
-        return seen
-    if (progress := attempt.status()) is None:
-        return dataclasses.replace(seen, state="queued" if job.id else "submitting", detail=job.detail or "")
+        return ended
+    progress = attempt.status()
+    if progress is None:
+        return dataclasses.replace(ended, state="queued" if job.id else "submitting", detail=job.detail or "")
     return dataclasses.replace(
-        seen,
+        ended,
         state=progress.phase,
         detail=progress.case if len(stage.outline.cases) > 1 else "",
         requests_done=progress.requests_done,
@@ -106,13 +101,28 @@ def of_stage(stage: StageFolder) -> StageStatus:
     )
 
 
+def _of_result(name: str, result: StageResult) -> StageStatus:
+    detail = ""
+    message = None
+    if result.reasons:
+        detail = result.reasons[0].code
+        message = result.reasons[0].message
+    elif result.outcome == "skipped" and result.notices:
+        detail = result.notices[0]
+    return StageStatus(name, "over", result.outcome, detail, message, result.attempts, result.job_id)
+
+
 def _waits_for(stage: StageFolder) -> str:
     cases = stage.outline.cases
     if any(case.image_file and not Path(case.image_file).exists() for case in cases):
         return "for its image"
-    return "for its build" if any(case.build for case in cases) else ""
+    if any(case.build for case in cases):
+        return "for its build"
+    return ""
 
 
-def _cause(earlier: AttemptFolder) -> str:
+def _why_repeated(earlier: AttemptFolder) -> str:
     verdict = formats.VERDICT.load(StageResult, earlier.path)
-    return verdict.reasons[0].code if verdict and verdict.reasons else "marginal_loss"
+    if verdict and verdict.reasons:
+        return verdict.reasons[0].code
+    return "marginal_loss"

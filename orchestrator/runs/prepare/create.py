@@ -9,14 +9,14 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from orchestrator.errors import Problem, UserError
 from orchestrator.model import formats, identity
 from orchestrator.model.plan import Plan
 from orchestrator.model.stage import Stage
 from orchestrator.planning import planner
 from orchestrator.planning.host import Host
-from orchestrator.runs.folder import full_disk
-from orchestrator.runs.folder.run import Manifest, Run, Settings, new_id, refuse_foreign
+from orchestrator.runs.folder import full_disk, work
+from orchestrator.runs.folder.run import Manifest, Run, Settings, new_id
+from orchestrator.runs.folder.work import WorkFolder
 from orchestrator.runs.prepare import preflight
 from orchestrator.runs.schedulers import runtime, scheduler_of
 
@@ -29,59 +29,68 @@ def from_stages(folder: Path, stages: Sequence[Stage], settings: Settings, run_i
         host = Host.here()
         return [planner.plan(stage, settings.cluster, host, simulate=settings.simulate) for stage in stages]
 
-    manifest = _manifest(stages, [_portable(stage) for stage in stages], settings, run_id)
+    manifest = _manifest(stages, identity_of(stages, settings), settings, run_id)
     return _set_up(folder, manifest, plans, stages)
 
 
 def from_plans(folder: Path, plans: Sequence[Plan], settings: Settings, run_id: str | None = None) -> Run:
     """Set up a run of jobs that no stage file defines, such as builds."""
-    return _set_up(folder, _manifest(plans, plans, settings, run_id), lambda: plans, ())
+    manifest = _manifest(plans, _identity(plans, settings), settings, run_id)
+    return _set_up(folder, manifest, lambda: plans, ())
+
+
+def identity_of(stages: Sequence[Stage], settings: Settings) -> str:
+    """The digest that is equal for commands that mean the same run."""
+    return _identity([_without_paths(stage) for stage in stages], settings)
+
+
+def check(folder: Path, plans: Sequence[Plan], settings: Settings) -> None:
+    """Raise UserError for all that is known to keep these jobs from running in that folder."""
+    scheduler_of(settings.cluster).check(str(folder))
+    preflight.check(plans, folder)
 
 
 def _set_up(
     folder: Path, manifest: Manifest, plans: Callable[[], Sequence[Plan]], stages: Sequence[Stage]
 ) -> Run:
     """Write the folder. Each step may be repeated, so the same call finishes what a killed one began."""
-    folder, settings = Path(os.path.normpath(folder.absolute())), manifest.settings
-    if not formats.RUN.exists(folder):
-        refuse_foreign(folder)
-        scheduler_of(settings.cluster).check(str(folder))
-        preflight.check(plans(), folder)
+    folder = Path(os.path.normpath(folder.absolute()))
+    settings = manifest.settings
+    target = WorkFolder(folder, work.RUN)
     with full_disk.explained(folder):
-        run = _claim(folder, manifest)
+        if not target.holds(manifest.identity):
+            check(folder, plans(), settings)
+            target.claim(manifest, manifest.identity)
+        run = Run(folder, formats.RUN.load(Manifest, folder) or manifest)
         full_disk.prepare(folder)
         runtime.install(folder, slurm=settings.cluster.scheduler == "slurm", simulator=settings.simulate)
         if not run.is_set_up():
-            for file, values in ((formats.STAGE, stages), (formats.PLAN, plans())):
-                for value, stage in zip(values, run.stages, strict=False):
-                    _save_once(file, stage.path, value)
+            _save_in_each_stage(run, formats.STAGE, stages)
+            _save_in_each_stage(run, formats.PLAN, plans())
     return run
 
 
-def _claim(folder: Path, manifest: Manifest) -> Run:
-    _save_once(formats.RUN, folder, manifest)
-    stored = formats.RUN.load(Manifest, folder)
-    if stored is None or stored.identity != manifest.identity:
-        fix = "choose another --out or --run-id, or repeat that run's own command to attach to it"
-        raise UserError(
-            [Problem("this folder holds a different run, which is left as it is", fix, str(folder))]
-        )
-    return Run(folder, stored)
-
-
-def _save_once(file: formats.Format, folder: Path, value: object) -> None:
-    if not file.exists(folder):
-        file.save(folder, value, exclusive=True)
+def _save_in_each_stage(run: Run, file: formats.Format, values: Sequence[object]) -> None:
+    for value, stage in zip(values, run.stages, strict=False):
+        if not file.exists(stage.path):
+            file.save(stage.path, value, exclusive=True)
 
 
 def _manifest(
-    stages: Sequence[Stage | Plan], asked: object, settings: Settings, run_id: str | None
+    stages: Sequence[Stage | Plan], digest: str, settings: Settings, run_id: str | None
 ) -> Manifest:
-    digest = identity.of_request([asked, settings.cluster, settings.simulate, settings.origin])
-    return Manifest(run_id or new_id(), time.time(), digest, settings, tuple(s.name for s in stages))
+    names = tuple(stage.name for stage in stages)
+    return Manifest(run_id or new_id(), time.time(), digest, settings, names)
 
 
-def _portable(stage: Stage) -> Stage:
+def _identity(jobs: Sequence[Stage | Plan], settings: Settings) -> str:
+    return identity.of_request([jobs, settings.cluster, settings.simulate, settings.origin])
+
+
+def _without_paths(stage: Stage) -> Stage:
     """The stage without its paths: a fresh workspace has its files elsewhere, and must still attach."""
-    cases = (dataclasses.replace(c, source=dataclasses.replace(c.source, repo=None)) for c in stage.cases)
+    cases = []
+    for case in stage.cases:
+        source = dataclasses.replace(case.source, repo=None)
+        cases.append(dataclasses.replace(case, source=source))
     return dataclasses.replace(stage, file=None, document={}, cases=tuple(cases))

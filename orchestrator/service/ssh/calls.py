@@ -1,132 +1,123 @@
-"""Having the login node run one command of stagectl."""
+"""Having the login node perform one request."""
 
 from __future__ import annotations
 
 import collections
+import dataclasses
 import json
-import shutil
-import sys
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Generic, TypeVar
 
-from orchestrator import redaction
-from orchestrator.errors import Exit, Problem, UserError
-from orchestrator.runs.folder import index, mirror
+from orchestrator.errors import Exit, Problem
+from orchestrator.model import codec
+from orchestrator.runs.folder import mirror, work
+from orchestrator.service import failures, history_location
+from orchestrator.service.events import LogLines
+from orchestrator.service.request import Caller, PackedRequest, Request
 from orchestrator.service.ssh import sync
 from orchestrator.service.ssh.link import Server
+from orchestrator.service.ssh.login_node import Reply
 from orchestrator.service.ssh.wire import Message, Wire
+
+T = TypeVar("T")
+
+_REMOVABLE = {name for kind in work.KINDS for name in kind.removable}
 
 
 @dataclass(frozen=True)
-class Answer:
-    code: int
-    printed: str
+class Mirroring:
+    """A folder on the login node, and its copy here, which a call keeps up to date."""
 
-    def data(self) -> dict[str, Any]:
-        """What a command printed for --json. Its errors are raised here."""
-        try:
-            data: dict[str, Any] = json.loads(self.printed)
-        except ValueError:
-            data = {"errors": [{"message": f"stagectl on the login node ended with {self.code}, silently"}]}
-        if "errors" in data:
-            error = UserError(Problem(**problem) for problem in data["errors"])
-            error.exit_code = Exit(self.code) if self.code in (2, 4, 130) else Exit.BUG
-            raise error
-        return data
+    remote: str
+    local: Path
 
 
-@dataclass
-class Call:
-    """None of it is on a command line: it travels through the connection."""
+class Call(Generic[T]):
+    """One request, as the work that `Link.do` repeats on each connection until there is an answer.
 
-    command: Sequence[str]  # such as ["history", "status"]; cli.login_node has a few of its own
-    given: Mapping[str, Any]  # the parameters of the command's function, as JSON data
-    history: str | None = None
-    finish: bool = False  # it runs to its end even if the connection drops
-    mirror: tuple[str, Path] | None = None  # a folder there, and its copy here, which is kept up to date
-    stream: Callable[[], Callable[[bytes], None]] | None = None  # takes the output, anew on each connection
-    begun: bool = field(default=False, init=False)
+    None of it is on a command line: it travels through the connection.
+    """
 
-    def __call__(self, server: Server) -> Answer:
+    def __init__(self, request: Request[T], caller: Caller, mirroring: Mirroring | None = None) -> None:
+        self._request = request
+        self._caller = caller
+        self._mirroring = mirroring
+        self._history = history_location.for_login_node(caller.history) if request.uses_history else None
+        self._log_filter = _RepeatFilter()
+        self.has_arrived = False  # the login node has begun to perform it
+
+    def __call__(self, server: Server) -> T:
+        """Send the request, pass its events on, and give its answer or raise its error."""
         self._send(server.wire)
-        printed: list[bytes] = []
-        show = self.stream() if self.stream else printed.append
+        self._log_filter.start_over()
+        last = Reply()
         while (message := server.wire.receive())["kind"] != "exit":
-            self.begun = True
-            if message["kind"] == "out":
-                show(message["data"])
-            elif message["kind"] == "err":
-                _tell(message["data"])
-            elif self.mirror:
-                _reflect(server.wire, self.mirror[1], message)
-        return Answer(message["code"], b"".join(printed).decode(errors="replace"))
+            self.has_arrived = True
+            if message["kind"] == "reply":
+                last = codec.decode(Reply, json.loads(message["data"]))
+                self._pass_on(last)
+            elif message["kind"] == "stderr":
+                self._caller.notice(message["data"].decode(errors="replace"))
+            elif self._mirroring:
+                _update_mirror(server.wire, self._mirroring.local, message)
+        if last.failure:
+            raise last.failure.as_error()
+        if last.answer is None:
+            problem = Problem(f"stagectl on the login node ended with {message['code']}, and gave no answer")
+            raise failures.error_with_code(Exit.BUG, [problem])
+        return self._request.decode_answer(last.answer)
 
     def _send(self, wire: Wire) -> None:
-        env = {"STAGECTL_HISTORY": self.history} if self.history else {}
-        env |= {"COLUMNS": str(shutil.get_terminal_size().columns)} if sys.stdout.isatty() else {}
+        folder = None
+        stock = None
+        if self._mirroring:
+            folder = self._mirroring.remote
+            stock = sync.stock(self._mirroring.local, mirror.contents(self._mirroring.local, work.OUR_NAMES))
         wire.send(
             "call",
-            call={
-                "command": self.command,
-                "given": self.given,
-                "typed": redaction.command_line(sys.argv[1:]),
-            },
-            env=env,
-            finish=self.finish,
-            folder=self.mirror and self.mirror[0],
-            stock=self.mirror and sync.stock(self.mirror[1], mirror.contents(self.mirror[1])),
+            request=codec.encode(PackedRequest.of(self._request)),
+            history=self._history,
+            must_finish=self._request.must_finish,
+            folder=folder,
+            stock=stock,
         )
 
-
-def history_there(history: str | None) -> str | None:
-    """--history as the login node is to get it."""
-    if history is None or history.startswith("postgres"):
-        return index.checked_history(history)
-    if "://" in (path := history.removeprefix("sqlite:///")):
-        index.checked_history(history)
-    if not path.startswith(("/", "~")):
-        fix = "give its absolute path there, or a PostgreSQL URL, or leave it out for the default there"
-        raise UserError(f"over ssh the history is a file on the login node, so {path} cannot be meant", fix)
-    return path
+    def _pass_on(self, reply: Reply) -> None:
+        if reply.log:
+            self._caller.on_event(self._log_filter.without_repeats(reply.log))
+        elif reply.event:
+            self._caller.on_event(reply.event)
 
 
-def _tell(data: bytes) -> None:
-    try:
-        sys.stderr.buffer.write(data)
-        sys.stderr.flush()
-    except OSError:  # a closed terminal must not end the watching
-        pass
-
-
-def _reflect(wire: Wire, folder: Path, message: Message) -> None:
-    """Jobs can write into the folder there, so only plain files with visible names are taken."""
+def _update_mirror(wire: Wire, folder: Path, message: Message) -> None:
+    """Write or remove a file of the mirror. Jobs can write into its source, so only our names count."""
     if message["kind"] == "gone":
-        for name in set(message["names"]) & set(mirror.PASSING):
+        for name in _REMOVABLE.intersection(message["names"]):
             (folder / name).unlink(missing_ok=True)
-    elif message["kind"] == "file" and "/." not in f"/{message['name']}":
-        sync.take(wire, folder, message)
+    elif message["kind"] == "file":
+        parts = PurePosixPath(message["name"]).parts
+        if parts[0] in work.OUR_NAMES and not any(part.startswith(".") for part in parts):
+            sync.take(wire, folder, message)
 
 
-class Lines:
-    """Prints a command's lines as they come, leaving out those that an earlier connection brought."""
+class _RepeatFilter:
+    """Leaves out the lines of logs that an earlier connection has brought already."""
 
     def __init__(self) -> None:
-        self._printed = collections.Counter[int]()
+        self._passed = collections.Counter[int]()
+        self._to_skip = collections.Counter[int]()
 
-    def __call__(self) -> Callable[[bytes], None]:
-        repeats, rest = self._printed.copy(), b""
+    def start_over(self) -> None:
+        self._to_skip = self._passed.copy()
 
-        def show(data: bytes) -> None:
-            nonlocal rest
-            *lines, rest = (rest + data).split(b"\n")
-            for line in lines:
-                if repeats[key := hash(line)]:
-                    repeats[key] -= 1
-                else:
-                    self._printed[key] += 1
-                    sys.stdout.buffer.write(line + b"\n")
-            sys.stdout.flush()
-
-        return show
+    def without_repeats(self, event: LogLines) -> LogLines:
+        new = []
+        for line in event.lines:
+            key = hash((event.log, line))
+            if self._to_skip[key]:
+                self._to_skip[key] -= 1
+            else:
+                self._passed[key] += 1
+                new.append(line)
+        return dataclasses.replace(event, lines=tuple(new))

@@ -1,65 +1,74 @@
-"""Serves one connection on the login node: takes in uploads, runs commands, and sends their folders back."""
+"""Serves one connection on the login node: takes in uploads, performs requests, and sends folders back."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
-import json
 import os
 import selectors
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from orchestrator import locks, places
-from orchestrator.errors import UserError
+from orchestrator.errors import Exit, UserError
 from orchestrator.model import codec
 from orchestrator.model.cluster import Cluster
 from orchestrator.runs.folder import mirror
+from orchestrator.runs.folder.work import WorkFolder
+from orchestrator.service import process
+from orchestrator.service.request import PackedRequest
 from orchestrator.service.ssh import boot, sync
+from orchestrator.service.ssh.login_node import PerformForCaller
 from orchestrator.service.ssh.wire import BLOCK, Closed, Message, Wire
 from orchestrator.sources.git import Git
 
 _MIRROR_INTERVAL = 30.0
+_PATH_KEYS = ("workdir", "python", "models_root", "models", "container")
+_REPOSITORY_LOCK = "stagectl.lock"  # by which `clean` also knows the repository as ours
 
 
-def at_home(cluster: Cluster, python: str) -> Cluster:
+def as_read_here(cluster: Cluster, python: str) -> Cluster:
     """The profile as the login node would have read it."""
-
-    def expanded(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: expanded(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [expanded(item) for item in value]
-        return os.path.expanduser(value) if isinstance(value, str) else value  # noqa: PTH111
-
     data = codec.encode(dataclasses.replace(cluster, login=None, python=cluster.python or python))
-    paths = data.keys() & {"workdir", "python", "models_root", "models", "container"}
-    return codec.decode(Cluster, data | {key: expanded(data[key]) for key in paths})
+    expanded = {key: _with_home_expanded(data[key]) for key in _PATH_KEYS if key in data}
+    return codec.decode(Cluster, data | expanded)
+
+
+def _with_home_expanded(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_home_expanded(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_home_expanded(item) for item in value]
+    if isinstance(value, str):
+        return os.path.expanduser(value)  # noqa: PTH111 - it never raises
+    return value
 
 
 def serve(wire: Wire, python: str) -> None:
+    """Answer the caller's messages, one at a time. Raises Closed when the caller is gone."""
     hello = wire.receive()
-    cluster = at_home(codec.decode(Cluster, hello["cluster"]), python)
+    cluster = as_read_here(codec.decode(Cluster, hello["cluster"]), python)
     wire.send("hello", workdir=str(places.workdir(cluster.workdir).absolute()))
     while True:
-        request = wire.receive()
-        if request["kind"] == "call":
-            _Call(wire, request, cluster, hello["offered"]).run()
+        message = wire.receive()
+        if message["kind"] == "call":
+            _Relay(wire, message, cluster, hello["offered"]).run()
         else:
-            _UPLOADS[request["kind"]](wire, Path(request["path"]), request)
+            _UPLOADS[message["kind"]](wire, Path(message["path"]), message)
 
 
 def _take_folder(wire: Wire, target: Path, request: Message) -> None:
-    """A `whole` folder appears under its name only once it is complete."""
-    draft = target.with_name(f".{target.name}") if request["whole"] else target
+    """Take in the files that a folder lacks. A `whole` one appears under its name only when complete."""
     if request["whole"] and target.exists():
-        target.touch()  # `clean` keeps what is in use
+        os.utime(target)  # `clean` keeps what is in use
         wire.send("stock", stock=None)
         return
+    draft = target.with_name(f".{target.name}") if request["whole"] else target
     draft.mkdir(parents=True, exist_ok=True)
     with locks.holding(draft.with_name(f".{target.name}.lock"), wait=False) as ours:
         if request["whole"] and not ours:  # another sender is at it, or a dropped one is not yet missed
@@ -74,26 +83,29 @@ def _take_folder(wire: Wire, target: Path, request: Message) -> None:
 
 
 def _open_repository(wire: Wire, store: Path, request: Message) -> None:
-    with locks.holding(store / "stagectl.lock", wait=True):
-        git = Git(store)
+    """Set up a bare copy of the caller's repository, and say which commits it has."""
+    git = Git(store)
+    with locks.holding(store / _REPOSITORY_LOCK, wait=True):
         git("init", "--quiet", "--bare", "--template=")
         for key, value in request["settings"].items():
             git("config", "--", key, value)
         if request["shallow"]:
-            known = (store / "shallow").read_text().split() if (store / "shallow").exists() else []
-            (store / "shallow").write_text("\n".join(sorted({*known, *request["shallow"].split()})) + "\n")
-    store.touch()  # `clean` keeps what is in use
+            shallow = store / "shallow"
+            known = shallow.read_text().split() if shallow.exists() else []
+            shallow.write_text("\n".join(sorted({*known, *request["shallow"].split()})) + "\n")
+    os.utime(store)  # `clean` keeps what is in use
     wire.send("tips", commits=git("for-each-ref", "--format=%(objectname)", "refs/heads").split())
 
 
 def _take_pack(wire: Wire, store: Path, request: Message) -> None:
+    """Take in git objects, and keep their commits alive by a branch each."""
     with tempfile.TemporaryFile(dir=store) as pack:
         pack.writelines(wire.blocks())
         pack.seek(0)
         command = ["git", "--git-dir", str(store), "index-pack", "--stdin"]
         if subprocess.run(command, stdin=pack, stdout=subprocess.DEVNULL).returncode:
-            sys.exit(4)  # git has said why
-    with locks.holding(store / "stagectl.lock", wait=True):
+            sys.exit(Exit.INFRASTRUCTURE)  # git has said why
+    with locks.holding(store / _REPOSITORY_LOCK, wait=True):
         for commit in request["commits"]:
             Git(store)("update-ref", f"refs/heads/sent-{commit}", commit)
     wire.send("done")
@@ -102,70 +114,77 @@ def _take_pack(wire: Wire, store: Path, request: Message) -> None:
 _UPLOADS = {"folder": _take_folder, "repository": _open_repository, "pack": _take_pack}
 
 
-class _Call:
-    """One command of stagectl. If the caller goes, one that only serves the caller is ended."""
+class _Relay:
+    """Has a child perform one request, and passes its output on, line by line.
 
-    def __init__(self, wire: Wire, request: Message, cluster: Cluster, offered: dict[str, str]) -> None:
-        self._wire, self._request = wire, request
-        inherited = {
-            name: value
-            for name, value in os.environ.items()
-            if name == "STAGECTL_HISTORY" or not name.startswith("STAGECTL_")
-        }
-        with tempfile.TemporaryFile("w+") as call:
-            json.dump({**request["call"], "cluster": codec.encode(cluster)}, call)
-            call.seek(0)
-            self._child = subprocess.Popen(
-                [sys.executable, "-I", "-X", "utf8", "-m", "orchestrator.cli.login_node"],
-                env={**offered, **inherited, **request["env"]},
-                stdin=call,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                start_new_session=True,
-            )
+    If the caller goes, a request that only serves the caller is ended.
+    """
+
+    def __init__(self, wire: Wire, call: Message, cluster: Cluster, offered: Mapping[str, str]) -> None:
+        self._wire = wire
+        self._call = call
+        request = PerformForCaller(codec.decode(PackedRequest, call["request"]), cluster, call["history"])
+        env = {**offered, **os.environ}  # the caller's variables count only where the login shell has none
+        self._child = process.start(request, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+        self._partial_lines = {"reply": bytearray(), "stderr": bytearray()}
 
     def run(self) -> None:
         try:
             self._wire.send("begun")
-            self._relay()
+            self._pass_output_on()
         except Closed:
-            if not self._request["finish"]:
+            if not self._call["must_finish"]:
                 self._child.terminate()
             self._child.communicate()
             raise
-        if (code := self._child.wait()) < 0:
+        code = self._child.wait()
+        if code < 0:
             sys.exit(128 - code)  # the caller takes it for a dropped connection, and asks again
-        self._mirror()
+        self._send_folder()
         self._wire.send("exit", code=code)
 
-    def _relay(self) -> None:
+    def _pass_output_on(self) -> None:
+        assert self._child.stdout and self._child.stderr
         streams = selectors.DefaultSelector()
-        for stream, kind in ((self._child.stdout, "out"), (self._child.stderr, "err")):
-            assert stream
-            streams.register(stream, selectors.EVENT_READ, kind)
+        streams.register(self._child.stdout, selectors.EVENT_READ, "reply")
+        streams.register(self._child.stderr, selectors.EVENT_READ, "stderr")
         streams.register(self._wire.reader, selectors.EVENT_READ)
-        due = time.monotonic() + 1
+        mirror_due = time.monotonic() + 1
         while len(streams.get_map()) > 1:
-            for key, _ in streams.select(max(0, due - time.monotonic())):
+            for key, _ in streams.select(max(0, mirror_due - time.monotonic())):
                 if key.data is None:  # the caller says nothing during a call, so this is its end
                     raise Closed
                 if data := os.read(key.fd, BLOCK):
-                    self._wire.send(key.data, data)
+                    self._send_lines(key.data, data)
                 else:
                     streams.unregister(key.fileobj)
-            if time.monotonic() >= due:
-                self._mirror()
-                due = time.monotonic() + _MIRROR_INTERVAL
+            if time.monotonic() >= mirror_due:
+                self._send_folder()
+                mirror_due = time.monotonic() + _MIRROR_INTERVAL
 
-    def _mirror(self) -> None:
-        if self._request["folder"]:
-            folder = Path(self._request["folder"])
-            names = mirror.contents(folder)
-            self._wire.send("gone", names=[name for name in mirror.PASSING if name not in names])
-            sync.send(self._wire, folder, names, self._request["stock"])
+    def _send_lines(self, kind: str, data: bytes) -> None:
+        """Send each line that `data` completes as one message."""
+        line = self._partial_lines[kind]
+        *ends, rest = data.split(b"\n")
+        for end in ends:
+            self._wire.send(kind, bytes(line + end))
+            line.clear()
+        line += rest
+
+    def _send_folder(self) -> None:
+        """Bring the caller's mirror up to date, if it keeps one."""
+        if not self._call["folder"]:
+            return
+        folder = WorkFolder.at(Path(self._call["folder"]))
+        if not folder.has_manifest():
+            return  # it was removed, and the mirror is all that is left of it
+        names = mirror.contents(folder.path, folder.kind.names)
+        self._wire.send("gone", names=[name for name in folder.kind.removable if name not in names])
+        sync.send(self._wire, folder.path, names, self._call["stock"])
 
 
 def main() -> None:
+    """What `boot` starts. Its one argument is the interpreter that the profile names."""
     boot.say("ready")
     try:
         with contextlib.suppress(Closed):

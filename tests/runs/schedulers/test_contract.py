@@ -6,13 +6,13 @@ import time
 
 import pytest
 
-from orchestrator.cli import request
 from orchestrator.definitions.selection import Selection, select
 from orchestrator.model.attempt import Job
 from orchestrator.runs.folder.run import Settings
 from orchestrator.runs.prepare import create
 from orchestrator.runs.schedulers import scheduler_of
 from orchestrator.runs.schedulers.api import GONE, JobHandle, Refused
+from orchestrator.service import inputs
 from tests.runs.scene import Scene, processes_in
 from tests.support.command import until
 
@@ -23,7 +23,7 @@ class Desk:
     def __init__(self, scene):
         scene.stage("held", held=True, simulator={"speedup": 1e6, "load_s": 0})
         self.scene = scene
-        self.cluster = request.load_cluster(str(scene.folder / "cluster.yaml"), simulate=True)
+        self.cluster = inputs.load_cluster(str(scene.folder / "cluster.yaml"), simulate=True)
         stages = select(Selection(("held",)), scene.folder / "stages", (), None).stages
         scene.out = scene.folder / "a run's $folder, 100%"
         (self.stage,) = create.from_stages(scene.out, stages, Settings(self.cluster, simulate=True)).stages

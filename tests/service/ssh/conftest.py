@@ -16,7 +16,7 @@ FAST = {"speedup": 1000000, "load_s": 0}
 @pytest.fixture(scope="session")
 def login_node(tmp_path_factory):
     server = Sshd(tmp_path_factory.mktemp("sshd"))
-    for tool in ("git", "sh"):
+    for tool in ("git", "sh", "tar", "gzip"):
         if found := shutil.which(tool):
             (server.bin / tool).symlink_to(found)
     server.start()

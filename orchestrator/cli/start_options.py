@@ -1,0 +1,17 @@
+"""The options of every command that starts a run or a study."""
+
+from __future__ import annotations
+
+from orchestrator.cli import options
+from orchestrator.service.starting import StartOptions
+
+attendance = options.gathered(
+    "start",
+    StartOptions,
+    options.out,
+    options.run_id,
+    options.tags,
+    options.history,
+    options.detach,
+    options.as_json,
+)

@@ -1,0 +1,27 @@
+"""The options that `experiment` and `bisect` share."""
+
+from __future__ import annotations
+
+import click
+
+from orchestrator.cli import options, run_options
+from orchestrator.service.inputs import Definitions
+from orchestrator.service.studies import StudySetup
+
+_repo = click.option(
+    "--repo",
+    type=click.Path(),
+    default=".",
+    metavar="DIR",
+    help="The git repository under test, which is only read. The default is the working folder.",
+)
+
+
+def _setup_to_plan(repo: str, definitions: Definitions, cluster: str | None, simulate: bool) -> StudySetup:
+    return StudySetup(repo, definitions, cluster, simulate)
+
+
+_subject = options.together(_repo, run_options.definitions, options.cluster, options.simulate)
+
+setup_to_plan = options.gathered("setup", _setup_to_plan, _subject)
+setup = options.gathered("setup", StudySetup, _subject, options.target_branch, options.clean_env)

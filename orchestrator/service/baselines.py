@@ -1,0 +1,122 @@
+"""`history`: querying and keeping the baselines. Each request uses the history that its caller names."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from sqlalchemy import Connection
+
+from orchestrator import files
+from orchestrator.errors import UserError
+from orchestrator.history import database, store, tracks, usage
+from orchestrator.service.request import Caller, Request
+
+Rows = tuple[dict[str, Any], ...]
+SeriesQuestion = Literal["status", "open", "changes", "backtest"]
+
+
+@dataclass(frozen=True)
+class SeriesChoice:
+    """Which series and metrics are meant."""
+
+    names: tuple[str, ...] = ()
+    metrics: tuple[str, ...] = ()
+    branch: str | None = None
+    tolerance: float | None = None
+
+    def selection(self) -> tracks.Selection:
+        return tracks.Selection(self.names, self.metrics, self.branch, self.tolerance)
+
+
+def _status(track: tracks.Track) -> list[dict[str, Any]]:
+    return [tracks.status(track)]
+
+
+def _open_regressions(track: tracks.Track) -> list[dict[str, Any]]:
+    return [row for row in _status(track) if row["regression"]]
+
+
+_ANSWERS: Mapping[SeriesQuestion, Callable[[tracks.Track], Iterable[dict[str, Any]]]] = {
+    "status": _status,
+    "open": _open_regressions,
+    "changes": tracks.changes,
+    "backtest": tracks.backtest,
+}
+
+
+@dataclass(frozen=True)
+class QuerySeries(Request[Rows]):
+    """Ask one question of each chosen series."""
+
+    question: SeriesQuestion
+    series: SeriesChoice
+    uses_history = True
+
+    def perform(self, caller: Caller) -> Rows:
+        answer = _ANSWERS[self.question]
+        with _opened(caller.history) as connection:
+            chosen = tracks.read(connection, self.series.selection())
+            return tuple(row for track in chosen for row in answer(track))
+
+
+@dataclass(frozen=True)
+class AcceptRegressions(Request[Rows]):
+    """Close the open regressions of the chosen series, and make their level the baseline."""
+
+    series: SeriesChoice
+    reason: str
+    author: str
+
+    uses_history = True
+    must_finish = True
+
+    def perform(self, caller: Caller) -> Rows:
+        reason = self.reason.strip()
+        if not reason:
+            raise UserError("the reason is empty", "say with --reason why the new level is right")
+        with _opened(caller.history, write=True) as connection:
+            return tuple(tracks.accept(connection, self.series.selection(), reason, self.author))
+
+
+@dataclass(frozen=True)
+class SumUpUsage(Request[dict[str, Any]]):
+    """Say where the GPU-hours went."""
+
+    days: int | None
+    simulated: bool
+    uses_history = True
+
+    def perform(self, caller: Caller) -> dict[str, Any]:
+        since = time.time() - self.days * 86400 if self.days else 0
+        with _opened(caller.history) as connection:
+            return usage.summary(connection, since=since, simulated=self.simulated)
+
+
+def export(names: Sequence[str], history: str | None) -> list[str]:
+    """The records of the named series, each as a line of JSON."""
+    with _opened(history) as connection:
+        return store.exported(connection, tracks.chosen_series(connection, names))
+
+
+def write_records(path: Path, lines: Sequence[str]) -> None:
+    """Write exported records as JSON Lines, or as one array if the file's name ends in .json."""
+    if path.suffix == ".json":
+        files.write_text(path, "[\n" + ",\n".join(lines) + "\n]\n")
+    else:
+        files.write_text(path, "".join(f"{line}\n" for line in lines))
+
+
+@contextlib.contextmanager
+def _opened(location: str | None, *, write: bool = False) -> Iterator[Connection]:
+    """Connect to a history that exists: a mistyped file name must not read as an empty one."""
+    url = database.locate(location)
+    if location and url.drivername == "sqlite" and not Path(str(url.database)).exists():
+        fix = "a run or `stagectl history import` makes one"
+        raise UserError(f"there is no history at {url.database}", fix)
+    with database.connect(location, write=write, atomic=write) as connection:
+        yield connection

@@ -1,0 +1,62 @@
+"""`run`, `rerun` and `watch`, on either back end."""
+
+from __future__ import annotations
+
+from orchestrator import redaction
+from orchestrator.runs.folder.run import Settings
+from orchestrator.service import inputs, repeating, routing
+from orchestrator.service.inputs import RunRequest
+from orchestrator.service.request import Caller
+from orchestrator.service.routing import ClusterChoice, SshBackend
+from orchestrator.service.ssh import runs as over_ssh
+from orchestrator.service.starting import Rerun, StartOptions, StartRun
+from orchestrator.service.watching import Watch, WorkResult
+from orchestrator.sources import artifacts
+
+
+def run(request: RunRequest, options: StartOptions, caller: Caller) -> WorkResult:
+    """Resolve the stages here, and run them on their cluster. SIGTERM meanwhile cancels them."""
+    cluster = inputs.load_cluster(request.cluster, simulate=request.simulate)
+    artifact = request.source.artifact
+    if artifact and not cluster.login:
+        artifact = artifacts.provide(artifact, cluster)
+    stages = inputs.resolve_stages(request, artifact, caller.notice)
+    public = repeating.public_names(request, cluster, stages)
+    settings = Settings(
+        cluster,
+        request.simulate,
+        request.origin,
+        request.fail_fast,
+        request.clean_env,
+        command=recorded_command(caller, *public, options.run_id),
+        repeat=repeating.repeat_commands(request, stages, public),
+        bisect_arguments=repeating.bisect_arguments(request, stages, public),
+        changed_workloads=request.changed_workloads,
+    )
+    start = StartRun(options, settings, tuple(stages))
+    if cluster.login:
+        return over_ssh.start(start, caller, artifact)
+    return start.perform(caller)
+
+
+def rerun(earlier: str | None, choice: ClusterChoice, options: StartOptions, caller: Caller) -> WorkResult:
+    """Repeat the stages that did not pass, on the cluster of the earlier run."""
+    location = routing.locate(earlier, choice)
+    request = Rerun(options, location.run, recorded_command(caller, earlier, choice.name, options.run_id))
+    if isinstance(location.backend, SshBackend):
+        return over_ssh.rerun(request, location.backend.cluster, caller)
+    return request.perform(caller)
+
+
+def watch(run: str | None, choice: ClusterChoice, caller: Caller) -> WorkResult:
+    """Attach to a run or a study until it ends. No signal cancels it."""
+    location = routing.locate(run, choice)
+    request = Watch(location.run)
+    if isinstance(location.backend, SshBackend):
+        return over_ssh.watch(request, location.backend.cluster, location.record, caller)
+    return request.perform(caller)
+
+
+def recorded_command(caller: Caller, *public: str | None) -> str | None:
+    """The caller's command without its secrets. The `public` names are left whole."""
+    return redaction.command_line(caller.command, [name for name in public if name]) or None

@@ -1,0 +1,166 @@
+"""Starting a run or a study on this machine, or attaching to the same one if it is there already."""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from orchestrator import places
+from orchestrator.errors import UserError
+from orchestrator.model.cluster import Cluster
+from orchestrator.model.stage import Stage
+from orchestrator.runs.folder import index, mirror, work
+from orchestrator.runs.folder.index import Entry
+from orchestrator.runs.folder.run import Run, Settings, new_id
+from orchestrator.runs.folder.work import FolderKind, WorkFolder
+from orchestrator.runs.prepare import create
+from orchestrator.service import failures, history_location, watching
+from orchestrator.service.foreground import Detached, Foreground
+from orchestrator.service.request import Caller, Request
+from orchestrator.service.watching import WorkResult
+
+
+@dataclass(frozen=True)
+class StartOptions:
+    """Where the work is kept, and whether the command stays with it."""
+
+    out: str | None = None  # its folder; with `run_id`, a mirror of its folder
+    run_id: str | None = None
+    tags: tuple[str, ...] = ()
+    detach: bool = False
+
+    def folder(self, cluster: Cluster, run_id: str) -> Path:
+        """The folder of the work, once it has that id."""
+        if self.out and not self.run_id:
+            return Path(self.out)
+        return places.workdir(cluster.workdir) / "runs" / run_id
+
+    @property
+    def mirror(self) -> Path | None:
+        return Path(self.out) if self.out and self.run_id else None
+
+
+@contextlib.contextmanager
+def remembering(caller: Caller) -> Iterator[None]:
+    """Turn a failure to note where a run is into a warning: the run needs nothing but its own folder."""
+    try:
+        yield
+    except (UserError, OSError) as error:
+        cause = failures.explain(error).problems[0]
+        message = f"{cause.message}; so later commands find this run only by its folder"
+        caller.notice(cause._replace(message=message, severity="warning"))
+
+
+@dataclass(frozen=True)
+class Start(Request[WorkResult]):
+    """The one way to start. A run and a study differ only in how their folders are set up."""
+
+    options: StartOptions
+    settings: Settings
+
+    kind: ClassVar[FolderKind]
+    uses_history = True
+    must_finish = True
+
+    @property
+    @abc.abstractmethod
+    def noun(self) -> str:
+        """What users call the work."""
+
+    @abc.abstractmethod
+    def measured_stages(self) -> tuple[Stage, ...]:
+        """Stages that name all the commits that the work needs."""
+
+    @abc.abstractmethod
+    def identity(self) -> str:
+        """The digest that is equal for commands that mean the same work."""
+
+    @abc.abstractmethod
+    def set_up(self, folder: Path, run_id: str, foreground: Foreground) -> Entry:
+        """Write the folder, or attach to it. Gives its path, and its id: `run_id`, unless it has one."""
+
+    def on_cluster(self, cluster: Cluster) -> Start:
+        return dataclasses.replace(self, settings=dataclasses.replace(self.settings, cluster=cluster))
+
+    def perform(self, caller: Caller) -> WorkResult:
+        run_id = self.options.run_id or new_id()
+        folder = self.options.folder(self.settings.cluster, run_id)
+        history = history_location.absolute(caller.history)
+        if self.options.mirror:
+            mirror.check(self.options.mirror, WorkFolder(folder, self.kind), run_id, self.identity())
+
+        foreground = Foreground(caller, may_cancel=True)
+        with foreground.taking_signals():  # before the folder exists, so that none is left without a result
+            entry = self._register(self.set_up(folder, run_id, foreground), history, caller)
+            simulated = " (simulated)" if self.settings.simulate else ""
+            caller.notice(f"{self.noun} {entry.id}{simulated} is in {entry.folder}")
+            with contextlib.suppress(Detached):
+                if not self.options.detach:
+                    return self._mirrored(entry, watching.take_to_end(entry, foreground))
+                foreground.answer_signal(entry.path)
+            watching.hand_over(entry)
+        return WorkResult.left(entry)
+
+    def _register(self, entry: Entry, history: str | None, caller: Caller) -> Entry:
+        """Put the work into the index."""
+        cluster = self.settings.cluster
+        index.adopt(cluster)
+        entry = index.merged(dataclasses.replace(entry, tags=self.options.tags, history=history))
+        with remembering(caller):
+            index.save(entry, cluster.workdir)
+        return entry
+
+    def _mirrored(self, entry: Entry, result: WorkResult) -> WorkResult:
+        """Copy the finished work to its mirror, if it has one, and name that in the result."""
+        if self.options.mirror:
+            mirror.copy(entry.work, self.options.mirror, entry.id)
+        return dataclasses.replace(result, folder=self.options.out or entry.folder)
+
+
+@dataclass(frozen=True)
+class StartRun(Start):
+    """Run stages that are resolved already."""
+
+    stages: tuple[Stage, ...]
+    kind = work.RUN
+
+    @property
+    def noun(self) -> str:
+        return "run"
+
+    def measured_stages(self) -> tuple[Stage, ...]:
+        return self.stages
+
+    def identity(self) -> str:
+        return create.identity_of(self.stages, self.settings)
+
+    def set_up(self, folder: Path, run_id: str, foreground: Foreground) -> Entry:
+        run = create.from_stages(folder, self.stages, self.settings, run_id)
+        return Entry(run.id, str(run.path))
+
+
+@dataclass(frozen=True)
+class Rerun(Request[WorkResult]):
+    """Start a new run of the stages that did not pass in an earlier one, from their recorded definitions."""
+
+    options: StartOptions
+    earlier: str | None
+    command: str | None
+
+    uses_history = True
+    must_finish = True
+
+    def perform(self, caller: Caller) -> WorkResult:
+        entry = index.find(self.earlier)
+        if entry.work.kind is not work.RUN:
+            fix = "repeat its own command, which resumes it"
+            raise UserError(f"{entry.id} is an experiment or a hunt", fix)
+        earlier = Run.open(entry.path)
+        settings = dataclasses.replace(earlier.settings, command=self.command, parent=None)
+        start = StartRun(self.options, settings, tuple(earlier.not_passed()))
+        return start.perform(dataclasses.replace(caller, history=caller.history or entry.history))

@@ -1,0 +1,201 @@
+"""`experiment plan`, `experiment run` and `bisect`, on either back end."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from orchestrator.definitions.native.experiments import read_experiment
+from orchestrator.errors import UserError
+from orchestrator.model import codec, identity
+from orchestrator.model.result import Origin
+from orchestrator.model.stage import Stage
+from orchestrator.planning import planner
+from orchestrator.planning.host import Host
+from orchestrator.reports.render import data as document_data
+from orchestrator.runs.folder import index, work
+from orchestrator.runs.folder.index import Entry
+from orchestrator.runs.folder.run import Settings, new_id
+from orchestrator.runs.folder.work import WorkFolder
+from orchestrator.service import inputs, runs
+from orchestrator.service.foreground import Foreground
+from orchestrator.service.inputs import Definitions
+from orchestrator.service.request import Caller
+from orchestrator.service.ssh import runs as over_ssh
+from orchestrator.service.starting import Start, StartOptions
+from orchestrator.service.watching import StudyReport, WorkResult
+from orchestrator.studies.bisection import design as hunt_design
+from orchestrator.studies.experiments import design as experiment_design
+from orchestrator.studies.experiments import report as experiment_report
+from orchestrator.studies.stage_under_test import StageOptions
+from orchestrator.studies.study import Study, StudyOptions
+
+
+@dataclass(frozen=True)
+class StudySetup:
+    """What every study is told: the repository under test, and where its runs go."""
+
+    repo: str = "."
+    definitions: Definitions = field(default_factory=Definitions)
+    cluster: str | None = None
+    simulate: bool = False
+    target_branch: str = "main"
+    clean_env: bool = False
+
+    def stage_options(self) -> StageOptions:
+        return StageOptions(
+            self.definitions.stages_path, self.definitions.overlay_path, self.definitions.sets
+        )
+
+    def settings(self, caller: Caller) -> Settings:
+        cluster = inputs.load_cluster(self.cluster, simulate=self.simulate)
+        origin = Origin(target_branch=self.target_branch or "main")
+        command = runs.recorded_command(caller, cluster.name, self.cluster, self.repo, self.target_branch)
+        return Settings(cluster, self.simulate, origin, clean_env=self.clean_env, command=command)
+
+
+@dataclass(frozen=True)
+class ExperimentRequest:
+    """What `experiment run` is asked to do, and what `experiment plan` shows."""
+
+    file: str
+    setup: StudySetup
+    fresh: bool = False  # measure both arms, even where an earlier measurement would do
+
+
+@dataclass(frozen=True)
+class BisectRequest:
+    """What `bisect` is asked to do."""
+
+    stage: str
+    bad: str
+    setup: StudySetup
+    good: str | None = None
+    patches: tuple[str, ...] = ()
+    fixes: tuple[str, ...] = ()
+    suspects: tuple[str, ...] = ()
+    image: str | None = None
+    metric: str | None = None
+    concurrency: int | None = None
+    load: str | None = None
+    parallel: int = 1
+    max_runs: int | None = None
+    gpu_hours: float | None = None
+
+
+@dataclass(frozen=True)
+class FrozenDesign:
+    """A study with all of its names resolved."""
+
+    design: Any  # JSON data, as design.json holds it
+    sample: Stage  # a stage like those that it will run
+
+
+@dataclass(frozen=True)
+class StartStudy(Start):
+    """Start a study, or resume the one that the folder holds."""
+
+    study: StudyOptions  # its settings give way to the request's own
+    asked: Any  # JSON data: what must be the same for a folder to be resumed
+    frozen: FrozenDesign | None  # None where the folder holds a design already
+
+    kind = work.STUDY
+
+    @property
+    def noun(self) -> str:
+        return self.study.kind
+
+    def measured_stages(self) -> tuple[Stage, ...]:
+        return (self.frozen.sample,) if self.frozen else ()
+
+    def identity(self) -> str:
+        return identity.of_request([self.asked, self.settings.cluster, self.settings.simulate])
+
+    def set_up(self, folder: Path, run_id: str, foreground: Foreground) -> Entry:
+        folder = folder.resolve()
+        study = Study(folder, dataclasses.replace(self.study, settings=self.settings), None, foreground)
+        if not WorkFolder(folder, work.STUDY).holds(self.identity()):
+            if self.frozen is None:
+                raise UserError(f"the {self.noun} in {folder} has just been removed", "repeat the command")
+            study.create(self.identity(), self.frozen.design, self.frozen.sample)
+        study.resume()
+        known = index.entry_of(folder)
+        return Entry(known.id if known else run_id, str(folder))
+
+
+def plan_experiment(request: ExperimentRequest) -> StudyReport:
+    """Freeze the experiment, and describe it without running it."""
+    setup = request.setup
+    cluster = inputs.load_cluster(setup.cluster, simulate=setup.simulate)
+    written, document = read_experiment(Path(request.file))
+    design = experiment_design.freeze(written, document, Path(setup.repo), setup.stage_options(), cluster)
+    pair = planner.plan(design.job(experiment_design.ARMS), cluster, Host.here(), simulate=setup.simulate)
+    described = experiment_report.plan_document(design, pair)
+    return StudyReport(document_data.encode(described), experiment_report.plan_json(design, pair))
+
+
+def experiment(request: ExperimentRequest, options: StartOptions, caller: Caller) -> WorkResult:
+    """Measure a treatment against a control. SIGTERM meanwhile cancels it."""
+    setup = request.setup
+    settings = setup.settings(caller)
+    written, document = read_experiment(Path(request.file))
+
+    def freeze() -> FrozenDesign:
+        repo = Path(setup.repo)
+        design = experiment_design.freeze(written, document, repo, setup.stage_options(), settings.cluster)
+        return FrozenDesign(codec.encode(design), design.job(experiment_design.ARMS))
+
+    study = StudyOptions("experiment", settings, reuse=not request.fresh)
+    asked = [written.sha256, experiment_design.patch_texts(written), setup.definitions.sets]
+    return _start(study, asked, freeze, setup, options, caller)
+
+
+def bisect(request: BisectRequest, options: StartOptions, caller: Caller) -> WorkResult:
+    """Find the commit that caused a regression. SIGTERM meanwhile cancels the hunt."""
+    setup = request.setup
+    settings = setup.settings(caller)
+    question = hunt_design.Request(
+        stage=request.stage,
+        bad=request.bad,
+        patches=hunt_design.read_patches([Path(patch) for patch in request.patches]),
+        fixes=hunt_design.read_patches([Path(fix) for fix in request.fixes]),
+        suspects=request.suspects,
+        parallel=request.parallel,
+        good=request.good,
+        image=request.image,
+        metric=request.metric,
+        concurrency=request.concurrency,
+        load=request.load,
+    )
+
+    def freeze() -> FrozenDesign:
+        hunt = hunt_design.freeze(question, Path(setup.repo), setup.stage_options())
+        sample, _ = hunt.probe(hunt.line[-1].sha)
+        return FrozenDesign(codec.encode(hunt), sample)
+
+    study = StudyOptions("hunt", settings, max_runs=request.max_runs, gpu_hours=request.gpu_hours)
+    return _start(study, [question, setup.definitions.sets], freeze, setup, options, caller)
+
+
+def _start(
+    study: StudyOptions,
+    asked: object,
+    freeze: Callable[[], FrozenDesign],
+    setup: StudySetup,
+    options: StartOptions,
+    caller: Caller,
+) -> WorkResult:
+    """Start the study. One that is resumed on this machine is not frozen again: its names may have moved."""
+    cluster = study.settings.cluster
+    is_portable = options.run_id or cluster.login  # then any machine may attach, with its own clone
+    repo = None if is_portable else str(Path(setup.repo).resolve())
+    start = StartStudy(options, study.settings, study, identity.without_defaults([asked, repo]), None)
+    if cluster.login:
+        return over_ssh.start(dataclasses.replace(start, frozen=freeze()), caller)
+    folder = WorkFolder(options.folder(cluster, options.run_id or new_id()), work.STUDY)
+    if not folder.holds(start.identity()):
+        start = dataclasses.replace(start, frozen=freeze())
+    return start.perform(caller)
