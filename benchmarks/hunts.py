@@ -12,6 +12,7 @@ import tempfile
 from pathlib import Path
 from statistics import fmean
 
+from orchestrator.reports.write import write_document
 from orchestrator.studies.bisection import report
 from orchestrator.studies.bisection.design import Request, freeze, read_patches
 from orchestrator.studies.stage_under_test import StageOptions
@@ -53,7 +54,7 @@ def own_cost(folder, size):
     hunt = freeze(request, repo.path, StageOptions())
 
     def each_round(log, answer):
-        report.document(hunt, log, answer, simulated=True).write(folder / "out")
+        write_document(folder / "out", report.document(hunt, log, answer, simulated=True))
 
     log, answer = play(hunt, lambda position, _: 800 if position >= culprit else 1550, each_round)
     assert [one.candidates for one in answer.regressions] == [(commits[culprit],)]

@@ -1,17 +1,19 @@
-"""What a study measures: one case of a stage, judged by one of its figures."""
+"""What a study measures: one case of a stage, judged by one figure of one of its loads."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import shlex
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from orchestrator.definitions.native.names import nearest
 from orchestrator.definitions.selection import Selection, select
 from orchestrator.errors import UserError
+from orchestrator.model import loads
 from orchestrator.model.metrics import METRICS, main_metric
-from orchestrator.model.stage import Gate, Source, Stage, with_source
-from orchestrator.statistics.baseline import TOLERANCE
+from orchestrator.model.stage import Case, Gate, Load, Source, Stage, with_source
+from orchestrator.spelling import nearest
+from orchestrator.statistics.baseline import TOLERANCE, Scale
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class StageOptions:
     sets: tuple[str, ...] = ()
 
     def stage(self, name: str, sets: Sequence[str] = ()) -> Stage:
+        """The stage with that name, which must mean a single case. A waive does not hold for a study."""
         stages = select(Selection([name]), self.stages_dir, (*sets, *self.sets), self.overlay).stages
         selectors = [case.selector for stage in stages for case in stage.cases]
         if len(selectors) > 1:
@@ -33,40 +36,85 @@ class StageOptions:
 
 @dataclass(frozen=True)
 class Criterion:
-    """The one figure that decides."""
+    """The one figure that decides a study."""
 
     metric: str
     concurrency: int
     least: float  # the smallest change that matters, as a fraction
     limit: float | None = None  # the worst figure that a fixed gate passes
+    load: str | None = None  # its unique name, where several loads have that concurrency
 
     @property
     def higher_is_better(self) -> bool:
         return METRICS[self.metric].higher_is_better
 
-    @classmethod
-    def of(cls, stage: Stage, metric: str | None = None, concurrency: int | None = None) -> Criterion:
-        case = stage.cases[0]
-        loads = [load.concurrency for load in case.loads]
-        if metric is not None and metric not in METRICS:
-            raise UserError(
-                f"there is no metric {metric!r}", f"use {' or '.join(nearest(metric, METRICS, 3, 0))}"
-            )
-        if concurrency not in (None, *loads):
-            raise UserError(f"the stage does not run concurrency {concurrency}", f"use one of {loads}")
-        gates = (
-            gate
-            for gate in sorted(case.gates, key=lambda gate: gate.advisory)
-            if metric in (None, gate.metric)
-            and (concurrency is None or gate.concurrency in (None, concurrency))
-        )
-        gate = next(gates, Gate(metric or main_metric(case.mode)))
-        least = gate.tolerance or TOLERANCE
-        worse = -least if METRICS[gate.metric].higher_is_better else least
-        limit = gate.reference * (1 + worse) if gate.reference else None
-        return cls(gate.metric, concurrency or gate.concurrency or max(loads), least, limit)
+    @property
+    def load_name(self) -> str:
+        """What a report calls the load."""
+        return self.load or f"concurrency {self.concurrency}"
+
+    def judges(self, load: str, concurrency: int) -> bool:
+        """Whether this is the load whose figure decides."""
+        return concurrency == self.concurrency and self.load in (None, load)
+
+
+def choose_criterion(
+    stage: Stage, metric: str | None = None, concurrency: int | None = None, load: str | None = None
+) -> Criterion:
+    """Complete what the user chose from the stage's first gate that fits, and else by the highest load."""
+    case = stage.cases[0]
+    if metric is not None and metric not in METRICS:
+        suggestions = " or ".join(nearest(metric, METRICS, 3, 0))
+        raise UserError(f"there is no metric {metric!r}", f"use {suggestions}")
+    every_load = loads.of_case(case)
+    chosen = _chosen_loads(every_load, concurrency, load)
+    gate = _first_gate(case, metric, chosen)
+    name = _highest_load(_loads_with(chosen, gate.concurrency, gate.load))
+    concurrency = every_load[name].concurrency
+    least = gate.tolerance or TOLERANCE  # no number of runs could prove that a change is zero
+    limit = Scale.of(gate.metric, gate.tolerance).limit(gate.reference) if gate.reference else None
+    needs_name = len(_loads_with(every_load, concurrency, None)) > 1
+    return Criterion(gate.metric, concurrency, least, limit, name if needs_name else None)
+
+
+def _loads_with(among: Mapping[str, Load], concurrency: int | None, name: str | None) -> dict[str, Load]:
+    """The loads with that concurrency and that name. None stands for any."""
+    names = among if name is None else loads.called(name, among)
+    return {unique: among[unique] for unique in names if concurrency in (None, among[unique].concurrency)}
+
+
+def _chosen_loads(
+    every_load: Mapping[str, Load], concurrency: int | None, name: str | None
+) -> dict[str, Load]:
+    named = _loads_with(every_load, None, name)
+    if not named:
+        raise UserError(f"the stage has no load {name!r}", f"use one of {shlex.join(every_load)}")
+    chosen = _loads_with(named, concurrency, None)
+    if not chosen:
+        concurrencies = list(dict.fromkeys(load.concurrency for load in named.values()))
+        subject = "the stage" if name is None else f"the load {name!r}"
+        raise UserError(f"{subject} does not run concurrency {concurrency}", f"use one of {concurrencies}")
+    return chosen
+
+
+def _first_gate(case: Case, metric: str | None, chosen: Mapping[str, Load]) -> Gate:
+    """The first gate on that metric and those loads. Advisory gates come last."""
+    for gate in sorted(case.gates, key=lambda gate: gate.advisory):
+        if metric in (None, gate.metric) and _loads_with(chosen, gate.concurrency, gate.load):
+            return gate
+    return Gate(metric or main_metric(case.mode))
+
+
+def _highest_load(candidates: Mapping[str, Load]) -> str:
+    highest = max(load.concurrency for load in candidates.values())
+    names = list(_loads_with(candidates, highest, None))
+    if len(names) > 1:
+        fix = f"choose with --load, or with `load:` in an experiment file: {shlex.join(names)}"
+        raise UserError(f"{len(names)} loads run concurrency {highest}, and only one can be judged", fix)
+    return names[0]
 
 
 def ungated(stage: Stage, source: Source) -> Stage:
-    """The stage on that source. Its figure is weighed against other runs, not against a rule."""
-    return with_source(replace(stage, cases=(replace(stage.cases[0], gates=()),)), source)
+    """The stage on that source, without its gates: a study weighs its figure against other runs."""
+    case = replace(stage.cases[0], gates=())
+    return with_source(replace(stage, cases=(case,)), source)

@@ -5,16 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from orchestrator.errors import Exit
-from orchestrator.model import codec
-from orchestrator.model.result import Check, Reason, Requests, StageResult
-from orchestrator.reports import text
-from orchestrator.studies.noise import Noise
+from orchestrator.model import codes
+from orchestrator.model.result import Check, Measurement, Reason, Requests, StageResult
+from orchestrator.statistics.noise import Noise
 from orchestrator.studies.stage_under_test import Criterion
-
-_BEFORE_SERVERS = ("submit_failed", "setup_failed", "wrong_allocation")
 
 
 @dataclass(frozen=True)
@@ -29,7 +25,7 @@ class Trial:
     checks: tuple[Check, ...] = ()
     runs: int = 0  # starts of the servers
     gpu_hours: float = 0.0
-    reused: bool = False
+    reused: bool = False  # taken over from an identical experiment
     why: str = ""  # a hunt's purpose in measuring it
 
     @property
@@ -41,34 +37,24 @@ class Trial:
         return bool(self.reasons) and self.reasons[0].blame == "user"
 
     @property
-    def spoilt(self) -> bool:
-        """It failed, and the code under test is not to blame."""
+    def aborted(self) -> bool:
+        """Whether a person or the infrastructure ended it, so that it says nothing of the code under test."""
         return bool(self.reasons) and self.reasons[0].blame in ("user", "infrastructure")
 
     @property
     def exit_code(self) -> Exit:
+        """The exit code of a run that failed as this trial did."""
         return StageResult(self.name, "censored", reasons=self.reasons).exit_code
-
-    @property
-    def failure(self) -> str:
-        reason = self.reasons[0]
-        return f"{reason.code} ({reason.blame}): {text.clip(reason.message, 200)}"
-
-    @property
-    def link(self) -> str:
-        return f"{self.folder}/report.html"
-
-    def as_json(self) -> dict[str, Any]:
-        keys = ("folder", "valid", "value", "reasons", "requests", "runs", "gpu_hours")
-        return {key: codec.encode(getattr(self, key)) for key in keys}
 
 
 @dataclass(frozen=True)
 class TrialLog:
+    """The trials of a study's finished rounds, and the noise that it started from."""
+
     noise: Noise = field(default_factory=Noise)
     rounds: int = 0
     trials: tuple[Trial, ...] = ()
-    resumed_at: int = 0  # the number of trials by then; the spoilt ones among them are tried again
+    resumed_at: int = 0  # the number of trials when it was last resumed
 
     @property
     def runs(self) -> int:
@@ -79,47 +65,68 @@ class TrialLog:
         return sum(trial.gpu_hours for trial in self.trials)
 
     @property
-    def cost(self) -> str:
-        return f"{text.count(self.runs, 'run')}, {text.number(self.gpu_hours)} GPU-hours"
+    def counted(self) -> list[Trial]:
+        """The trials that count for their arm or commit.
 
-    @property
-    def standing(self) -> list[Trial]:
-        """The trials that say something of their arm or commit."""
-        return [
-            t for n, t in enumerate(self.trials) if not (t.cancelled or (t.spoilt and n < self.resumed_at))
-        ]
+        A cancelled one never does. One that the infrastructure aborted does only until the study is resumed,
+        so that it is then tried again.
+        """
+        earlier = [trial for trial in self.trials[: self.resumed_at] if not trial.aborted]
+        later = [trial for trial in self.trials[self.resumed_at :] if not trial.cancelled]
+        return earlier + later
 
-    def after(self, trials: Sequence[Trial]) -> TrialLog:
+    def with_round(self, trials: Sequence[Trial]) -> TrialLog:
+        """This log after one more round, which gave these trials."""
         return replace(self, rounds=self.rounds + 1, trials=(*self.trials, *trials))
 
     def affords(self, runs: int, gpu_hours: float | None) -> bool:
         """Whether so many more runs stay within the budget, if each costs what the dearest did."""
+        if gpu_hours is None:
+            return True
         dearest = max((trial.gpu_hours / trial.runs for trial in self.trials if trial.runs), default=0)
-        return gpu_hours is None or self.gpu_hours + runs * dearest <= gpu_hours
+        return self.gpu_hours + runs * dearest <= gpu_hours
 
 
 def trial_of(name: str, folder: str, stage: StageResult, selector: str, criterion: Criterion) -> Trial:
-    """What a stage's result says of one of its cases."""
-    own = [m for m in stage.measurements if (m.case, m.concurrency) == (selector, criterion.concurrency)]
-    value = own[0].metrics.get(criterion.metric) if own else None
-    case = next((case for case in stage.cases if case.selector == selector), None)
-    reasons = tuple(reason for reason in stage.reasons if reason.case in (None, selector))
-    if (own and own[0].valid) or not stage.reasons:
-        usable = value is not None and 0 < value < math.inf
-        reasons = (
-            () if usable else (Reason("invalid_metric", "definition", f"the run gave no {criterion.metric}"),)
-        )
-        value = value if usable else None
-    elif any(reason.code != "missing_marker" for reason in reasons):
-        value = None  # what a broken run printed is never published
-    earlier = sum(a.job_id is not None and a.code not in _BEFORE_SERVERS for a in stage.attempt_list[:-1])
+    """The trial that one case of a stage's result amounts to."""
+    measurements = (one for one in stage.measurements if one.case == selector)
+    measurement = next((one for one in measurements if criterion.judges(one.load, one.concurrency)), None)
+    value, reasons = _figure(stage, selector, measurement, criterion.metric)
     return Trial(
         name=name,
         folder=folder,
         value=value,
         reasons=reasons,
-        requests=own[0].requests if own else None,
+        requests=measurement.requests if measurement else None,
         checks=tuple(check for check in stage.checks if check.case in (None, selector)),
-        runs=earlier + bool(own or (case and case.ranks)),
+        runs=_server_starts(stage, selector, measurement),
         gpu_hours=sum(attempt.gpu_hours for attempt in stage.attempt_list),
     )
+
+
+def _figure(
+    stage: StageResult, selector: str, measurement: Measurement | None, metric: str
+) -> tuple[float | None, tuple[Reason, ...]]:
+    """The case's figure, where it may be shown, and the reasons why it does not count."""
+    value = measurement.metrics.get(metric) if measurement else None
+    case_is_valid = not stage.reasons or (measurement is not None and measurement.valid)
+    if case_is_valid:
+        if value is not None and 0 < value < math.inf:
+            return value, ()
+        return None, (Reason(codes.INVALID_METRIC, "definition", f"the run gave no {metric}"),)
+    reasons = tuple(reason for reason in stage.reasons if reason.case in (None, selector))
+    if all(reason.code == codes.MISSING_MARKER for reason in reasons):
+        return value, reasons
+    return None, reasons  # what a broken run printed is never published
+
+
+def _server_starts(stage: StageResult, selector: str, measurement: Measurement | None) -> int:
+    earlier = [
+        attempt
+        for attempt in stage.attempt_list[:-1]
+        if attempt.job_id is not None and not codes.lookup(attempt.code or "").before_servers
+    ]
+    had_ranks = any(case.ranks for case in stage.cases if case.selector == selector)
+    if measurement or had_ranks:
+        return len(earlier) + 1
+    return len(earlier)

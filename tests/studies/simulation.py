@@ -5,42 +5,43 @@ import random
 from statistics import fmean, stdev
 
 from orchestrator.model.result import Reason
-from orchestrator.studies.bisection.answer import sum_up
-from orchestrator.studies.bisection.design import FIXED, passes
+from orchestrator.statistics.noise import Noise
+from orchestrator.studies.bisection.answer import evaluate
+from orchestrator.studies.bisection.design import FIXED
+from orchestrator.studies.bisection.passes import passes_so_far
 from orchestrator.studies.bisection.search import Search
 from orchestrator.studies.experiments import statistics
-from orchestrator.studies.noise import Noise
 from orchestrator.studies.trials import Trial, TrialLog
 
 BROKEN = (Reason("setup_failed", "product", "it does not compile"),)
 
 
 def hunt(search, measure, most=50):
-    """The last advice, and the rounds of probes that led to it."""
+    """The last state, and the rounds of probes that led to it."""
     rounds = []
-    while (advice := search.advise()).probes and len(search.readings) < most:
-        rounds.append(advice.probes)
-        for position in advice.probes:
-            search = search.told(position, measure(position))
-    return advice, rounds, len(search.readings)
+    while (state := search.state()).probes and len(search.readings) < most:
+        rounds.append(state.probes)
+        for position in state.probes:
+            search = search.with_run(position, measure(position))
+    return state, rounds, len(search.readings)
 
 
 def play(hunt, figure, each_round=None):
     """The trials and the answer of a hunt, where `figure(position, fixed)` is what a probe measures."""
     log, positions = TrialLog(), {commit.sha: position for position, commit in enumerate(hunt.line)}
     while True:
-        state = passes(hunt, log)
-        answer = sum_up(hunt, log, state)
+        passes = passes_so_far(hunt, log)
+        answer = evaluate(hunt, log, passes)
         if each_round:
             each_round(log, answer)
-        if not (names := [state[-1].names[position] for position in state[-1].advice.probes]):
+        if not (names := passes[-1].next_probes):
             return log, answer
         values = {name: figure(positions[name.removesuffix(FIXED)], name.endswith(FIXED)) for name in names}
-        log = log.after([Trial(n, "", v, () if v else BROKEN, runs=1) for n, v in values.items()])
+        log = log.with_round([Trial(n, "", v, () if v else BROKEN, runs=1) for n, v in values.items()])
 
 
-def culprits(advice):
-    return [step.culprit for step in advice.steps]
+def culprits(state):
+    return [loss.culprit for loss in state.losses]
 
 
 def history_noise(rng, sigma, runs=20):
@@ -55,8 +56,8 @@ def noisy_hunts(seeds, step, sigma=0.02, known=True, size=64, width=1):
         rng = random.Random(seed)
         culprit = rng.randint(1, size)
         search = Search(size + 1, history_noise(rng, sigma) if known else Noise(), width=width)
-        advice, _, runs = hunt(search, lambda p, r=rng, c=culprit: r.gauss(-step * (p >= c), sigma))
-        outcomes.append((culprits(advice) == ([culprit] if step else []), runs))
+        state, _, runs = hunt(search, lambda p, r=rng, c=culprit: r.gauss(-step * (p >= c), sigma))
+        outcomes.append((culprits(state) == ([culprit] if step else []), runs))
     return fmean(right for right, _ in outcomes), fmean(runs for _, runs in outcomes)
 
 
@@ -71,8 +72,8 @@ def halvings(seeds, sigma=0.01):
             figure = 800 if position >= culprit else 1550
             return None if position in broken else rng.gauss(math.log(figure), sigma)
 
-        advice, _, runs = hunt(Search(512), measure)
-        yield [(step.parent, step.culprit) for step in advice.steps] == [(culprit - 1, culprit)], runs
+        state, _, runs = hunt(Search(512), measure)
+        yield [(loss.parent, loss.culprit) for loss in state.losses] == [(culprit - 1, culprit)], runs
 
 
 def ab_trials(seeds, effect, sigma=0.02, known=True):
@@ -84,7 +85,7 @@ def ab_trials(seeds, effect, sigma=0.02, known=True):
         pairs, verdict = [], "inconclusive"
         while verdict == "inconclusive" and len(pairs) < statistics.MOST_PAIRS:
             pairs.append((rng.lognormvariate(0, sigma), rng.lognormvariate(math.log1p(effect), sigma)))
-            verdict = statistics.verdict(statistics.change(pairs, noise), 0.05, True)
+            verdict = statistics.rank(statistics.change(pairs, noise), 0.05, True)
         verdicts.append(verdict)
         counts.append(len(pairs))
     kinds = ("worse", "better", "equivalent", "inconclusive")

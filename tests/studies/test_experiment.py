@@ -100,6 +100,7 @@ def test_the_plan_states_identity_evidence_and_interpretation(stagectl, write, r
         ({"treatment": {"set": {"agg.wrkers": 2}}}, "wrkers"),
         ({"treatment": {"commit": "absent"}}, "experiment.yaml:5: error: 'absent' names no single commit"),
         ({"treatment": {"patches": ["absent.patch"]}}, "cannot read the patch"),
+        ({"treatment": {"set": {"benchmark.concurrency": 8}}}, "does not run the one load that is judged"),
         ({"set": {"build": None}}, "would measure other code"),
         ({"exercised": [{"name": "x", "role": "gen", "log": "x"}]}, "has no workers"),
         ({"conclusions": [{"then": "always"}, {"at_least": 1, "then": "never"}]}, "move it to the end"),
@@ -141,10 +142,10 @@ def test_a_loss_is_worse_and_an_identical_experiment_measures_nothing_again(stag
     write({"src/new": code({"decode_step_ms": 3})})
     third = stagectl.json(*RUN, "--out", "third")
     assert [(trial["arm"], trial["reused"]) for trial in third["trials"]] == [
-        ("control", True),
+        ("control", False),
         ("treatment", False),
     ]
-    assert (third["conclusion"], server_starts(tmp_path / "third")) == ("better", 1)
+    assert (third["conclusion"], server_starts(tmp_path / "third")) == ("better", 2)
 
 
 @pytest.mark.parametrize("killed", [False, pytest.param(True, marks=pytest.mark.soak)])
@@ -171,12 +172,12 @@ def test_where_noise_matters_arms_alternate_within_the_budget(stagectl, write):
 
 
 @pytest.mark.soak
-def test_noise_from_history_and_a_plain_run_as_control_leave_one_run_to_do(stagectl, write):
+def test_with_noise_from_history_one_pair_shows_a_small_loss(stagectl, write):
     for _ in range(6):
         stagectl("run", "stage.yaml", "--repo", "repo", "--simulate", "--branch", "main")
     write({"src/new": code({"decode_step_ms": 11})})
     result = stagectl.json(*RUN)
-    assert (result["conclusion"], result["runs"]) == ("worse", 1)
+    assert (result["conclusion"], result["runs"]) == ("worse", 2)
 
 
 def test_an_arm_that_does_not_build_holds_no_gpu(stagectl, write):
@@ -231,12 +232,18 @@ def test_an_image_as_the_whole_treatment(stagectl, slurm, standins, tmp_path, mo
     assert stagectl.json(*command)["runs"] == 0
 
 
-@pytest.mark.parametrize("earlier", ["plain", pytest.param("with mounts", marks=pytest.mark.soak)])
-def test_history_stands_in_only_for_an_arm_that_it_measured(stagectl, write, tmp_path, earlier):
-    """It does not record mounts, so it can tell neither these arms apart, nor that run from the control."""
-    mounts = {"mounts": [f"{tmp_path}:/data"]}
-    write_stage(tmp_path, **mounts if earlier != "plain" else {})
+def test_a_run_in_history_never_stands_in_for_an_arm(stagectl, write):
     stagectl("run", "stage.yaml", "--repo", "repo", "--simulate")
-    write_stage(tmp_path)
-    write(treatment={"set": mounts if earlier == "plain" else {"agg.env.X": "1"}}, budget={"pairs": 1})
-    assert [trial["reused"] for trial in stagectl.json(*RUN, code=3)["trials"]] == [False, False]
+    write({"src/new": code({"decode_step_ms": 30})})
+    trials = stagectl.json(*RUN)["trials"]
+    assert [(trial["folder"], trial["reused"]) for trial in trials] == [("rounds/1", False)] * 2
+
+
+def test_of_two_loads_with_one_concurrency_the_named_one_is_judged(stagectl, write, tmp_path):
+    short = {"name": "short", "concurrency": 4, "input_tokens": 16, "output_tokens": 8}
+    write_stage(tmp_path, benchmark=[short, short | {"name": "long", "output_tokens": 256}])
+    write({"src/new": code({"decode_step_ms": 30})}, load="long")
+    result = stagectl.json(*RUN, "--out", "out")
+    measured = json.loads((tmp_path / "out/rounds/1/result.json").read_text())["stages"][0]["measurements"]
+    figures = [one["metrics"]["output_tokens_per_s"] for one in measured if one["load"] == "long"]
+    assert (result["load"], [trial["value"] for trial in result["trials"]]) == ("long", figures)

@@ -6,7 +6,8 @@ import pytest
 
 from orchestrator.errors import Exit
 from orchestrator.model.result import Reason
-from orchestrator.studies.bisection.design import Request, freeze, passes, read_patches
+from orchestrator.studies.bisection.design import Request, freeze, read_patches
+from orchestrator.studies.bisection.passes import passes_so_far
 from orchestrator.studies.stage_under_test import StageOptions
 from orchestrator.studies.trials import Trial, TrialLog
 from tests.studies.engine import history, write_stage
@@ -79,16 +80,16 @@ def test_it_says_where_a_patch_applies_and_doubts_a_loss_that_begins_where_it_st
     repo.git("diff", f"--output={tmp_path / 'fix.patch'}", commits[2], commits[13], "--", "src")
     hunt = frozen(good=commits[0], patches=read_patches([tmp_path / "fix.patch"]))
     answer = answer_to(hunt, lambda p, _: 1550 if p < 7 else 800)
-    stretches = [(s.fit, commits.index(s.first), commits.index(s.last)) for s in answer.stretches]
-    assert stretches == [("conflict", 0, 1), ("applied", 2, 6), ("conflict", 7, 12), ("contained", 13, 16)]
+    ranges = [(s.fit, commits.index(s.first), commits.index(s.last)) for s in answer.patches]
+    assert ranges == [("conflict", 0, 1), ("applied", 2, 6), ("conflict", 7, 12), ("contained", 13, 16)]
     assert "stops applying" in answer.notices[-1]
 
 
-def test_a_commit_that_the_cluster_spoilt_is_tried_again_on_resuming(frozen, tmp_path):
+def test_a_commit_that_the_cluster_aborted_is_tried_again_on_resuming(frozen, tmp_path):
     _, commits = history(tmp_path / "repo", {}, 9)
     hunt = frozen(good=commits[0])
-    log = TrialLog().after(
+    log = TrialLog().with_round(
         [Trial(commits[8], "", reasons=(Reason("node_failure", "infrastructure", "down"),))]
     )
-    assert passes(hunt, log)[0].advice.probes == (7,)
-    assert passes(hunt, replace(log, resumed_at=1))[0].advice.probes == (8,)
+    assert passes_so_far(hunt, log)[0].state.probes == (7,)
+    assert passes_so_far(hunt, replace(log, resumed_at=1))[0].state.probes == (8,)

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import json
 import re
 from dataclasses import replace
@@ -15,12 +16,15 @@ from orchestrator.definitions.native.experiments import Conclusion, read_experim
 from orchestrator.model.result import Check, Reason
 from orchestrator.planning import planner
 from orchestrator.planning.host import Host
+from orchestrator.reports.render.terminal import show
+from orchestrator.reports.write import write_document
 from orchestrator.sources.patches import read_patch
 from orchestrator.studies.bisection import design as bisection
 from orchestrator.studies.bisection import report as bisection_report
 from orchestrator.studies.experiments import design as ab
 from orchestrator.studies.experiments import report as ab_report
-from orchestrator.studies.experiments.answer import weigh
+from orchestrator.studies.experiments.answer import evaluate
+from orchestrator.studies.experiments.confounds import ArmDifference
 from orchestrator.studies.stage_under_test import StageOptions
 from orchestrator.studies.trials import Trial, TrialLog
 from tests.reports.samples import ODD_TEXTS, is_safe_on_a_terminal
@@ -31,16 +35,18 @@ each_text = pytest.mark.parametrize("text", ODD_TEXTS, ids=range(len(ODD_TEXTS))
 
 
 def check(document, data, folder, text):
-    document.write(folder)
+    write_document(folder, document)
     with contextlib.redirect_stdout(io.StringIO()) as terminal:
-        document.show(folder)
+        show(document, folder)
     assert is_safe_on_a_terminal(terminal.getvalue())
     page = html.fromstring((folder / "report.html").read_text())
     assert not page.xpath("//script | //img | //b | //*[@onerror]")
     assert all(link.startswith("rounds/") for link in page.xpath("//a/@href"))
     tokens = MarkdownIt("commonmark").enable("table").parse((folder / "summary.md").read_text())
     inline = [child for token in tokens for child in token.children or ()]
-    assert {token.type for token in inline} <= {"text", "code_inline"}
+    assert {token.type for token in inline} <= {"text", "code_inline", "strong_open", "strong_close"}
+    bold = [after.content for token, after in itertools.pairwise(inline) if token.type == "strong_open"]
+    assert not any(label in text for label in bold)  # only the report's own labels are bold
     assert not {"html_block", "code_block", "fence"} & {token.type for token in tokens}
     assert not any(re.search(r"@|#\d|://", token.content) for token in inline if token.type == "text")
     start = re.split(r"[\x00-\x1f]", text)[0]
@@ -87,12 +93,12 @@ def test_an_experiment(tmp_path, text):
         conclusions=(Conclusion(text, text, 1),),
         exercised=(replace(design.experiment.exercised[0], name=text, log=text),),
     )
-    design = replace(design, experiment=experiment, changes=(ab.Change("file", text, text),))
+    design = replace(design, experiment=experiment, changes=(ArmDifference("file", text, text),))
     control = Trial("control", "rounds/1", 800, checks=(Check(text, "failed", text),))
     failed = replace(
         control, name="treatment", value=None, reasons=(Reason(text, "product", text, advice=text),)
     )
     for treatment in (replace(control, name="treatment"), failed):
-        log = TrialLog().after([control, treatment])
-        state = (design, pair, log, weigh(design, log))
-        check(ab_report.result_document(*state), ab_report.result_json(*state), tmp_path / "out", text)
+        log = TrialLog().with_round([control, treatment])
+        state = (design, pair, log, evaluate(design, log))
+        check(ab_report.document(*state), ab_report.as_json(*state), tmp_path / "out", text)

@@ -1,7 +1,7 @@
 import pytest
 
-from orchestrator.studies.experiments.statistics import change, level, verdict
-from orchestrator.studies.noise import Noise
+from orchestrator.statistics.noise import Noise
+from orchestrator.studies.experiments.statistics import change, level, rank
 from tests.studies.simulation import ab_trials
 
 
@@ -24,13 +24,13 @@ def test_a_real_loss_is_found_and_a_large_one_sooner():
 def test_a_halving_needs_one_pair_even_without_history():
     percent = change([(1550, 800)], Noise())
     assert percent.value == pytest.approx(-48.39, abs=0.01)
-    assert verdict(percent, 0.05, higher_is_better=True) == "worse"
-    assert verdict(percent, 0.05, higher_is_better=False) == "better"
+    assert rank(percent, 0.05, higher_is_better=True) == "worse"
+    assert rank(percent, 0.05, higher_is_better=False) == "better"
 
 
 def test_without_history_two_pairs_that_agree_by_luck_prove_nothing():
-    assert verdict(change([(1000, 800), (1000, 801)], Noise()), 0.05, True) == "inconclusive"
-    assert verdict(change([(1000, 800), (1000, 801), (1000, 799)], Noise()), 0.05, True) == "worse"
+    assert rank(change([(1000, 800), (1000, 801)], Noise()), 0.05, True) == "inconclusive"
+    assert rank(change([(1000, 800), (1000, 801), (1000, 799)], Noise()), 0.05, True) == "worse"
 
 
 def test_runs_that_agree_exactly_leave_no_doubt_about_their_level_unless_history_knows_better():

@@ -1,4 +1,4 @@
-"""A hunt, frozen: the stage, the line of commits, and what is carried along it."""
+"""A hunt, frozen: the stage, the line of commits, and the patches that are carried along it."""
 
 from __future__ import annotations
 
@@ -12,11 +12,9 @@ from orchestrator.errors import UserError
 from orchestrator.model.stage import Stage
 from orchestrator.sources.patches import Patch, read_patch
 from orchestrator.sources.repository import Carried, Commit, Repository
-from orchestrator.studies.bisection.search import Advice, Search
-from orchestrator.studies.stage_under_test import Criterion, StageOptions, ungated
-from orchestrator.studies.trials import Trial, TrialLog
+from orchestrator.studies.stage_under_test import Criterion, StageOptions, choose_criterion, ungated
 
-FIXED = "+fix"  # ends the name of a trial that carried the fixes
+FIXED = "+fix"  # ends the name of a trial that carries the fixes; the rest of a name is the commit
 
 
 @dataclass(frozen=True)
@@ -36,106 +34,82 @@ class Request:
     image: str | None = None
     metric: str | None = None
     concurrency: int | None = None
+    load: str | None = None
 
 
 @dataclass(frozen=True)
 class Hunt:
+    """All that a hunt may measure and how it will be judged. It is stored before the first run."""
+
     request: Request
     repo: str
     stage: Stage
     criterion: Criterion
     line: tuple[Commit, ...]  # oldest first; each has another tree than the one before
-    suspects: tuple[int, ...]
+    suspects: tuple[int, ...]  # positions on the line
     notices: tuple[str, ...] = ()
 
     def probe(self, name: str) -> tuple[Stage, tuple[Carried, ...]]:
-        """The stage that measures a trial, and what became of each patch."""
-        commit = name.removesuffix(FIXED)
-        source, carried = Repository(Path(self.repo)).carry(commit, self.patches(name))
+        """The stage that measures the trial of that name, and what became of each patch."""
+        patches = self.request.patches
+        if name.endswith(FIXED):
+            patches += self.request.fixes
+        source, carried = Repository(Path(self.repo)).carry(commit_of(name), patches)
         stage = ungated(self.stage, replace(source, image=self.request.image))
         return replace(stage, name=f"{stage.name}@{short(name)}"), carried
 
-    def patches(self, name: str) -> tuple[Patch, ...]:
-        return self.request.patches + (self.request.fixes if name.endswith(FIXED) else ())
+    def positions(self) -> dict[str, int]:
+        """The position on the line of each commit."""
+        return {commit.sha: position for position, commit in enumerate(self.line)}
 
-    def reading(self, value: float) -> float:
-        return math.log(value) if self.criterion.higher_is_better else -math.log(value)
+    def reading(self, figure: float) -> float:
+        """A figure on the search's scale, which is logarithmic, and on which higher is better."""
+        return math.log(figure) if self.criterion.higher_is_better else -math.log(figure)
 
 
-@dataclass(frozen=True)
-class Pass:
-    """One search along a stretch of the line. The second carries the fixes, from the first culprit on."""
-
-    start: int
-    names: tuple[str, ...]  # of the trial at each of the search's positions
-    search: Search
-    advice: Advice
+def commit_of(name: str) -> str:
+    """The commit in the name of a trial."""
+    return name.removesuffix(FIXED)
 
 
 def short(name: str) -> str:
-    return name[:10] + FIXED * name.endswith(FIXED)
+    """The name of a trial or of a commit, abbreviated."""
+    return name[:10] + FIXED if name.endswith(FIXED) else name[:10]
 
 
 def read_patches(paths: Sequence[Path]) -> tuple[Patch, ...]:
+    """Read patch files, and name them without their folders, so that a hunt resumes from anywhere."""
     return tuple(replace(read_patch(path), name=path.name) for path in paths)
 
 
 def freeze(request: Request, repo: Path, stage_options: StageOptions) -> Hunt:
+    """Resolve the stage and the ends, and lay out the first parents between them."""
     stage = stage_options.stage(request.stage)
-    criterion = Criterion.of(stage, request.metric, request.concurrency)
+    criterion = choose_criterion(stage, request.metric, request.concurrency, request.load)
     repository = Repository(repo)
+    notices = []
+
     bad = repository.resolve(request.bad)
-    commits, notices = repository.first_parents(bad), []
+    commits = repository.first_parents(bad)
     if request.good is not None:
         good = repository.resolve(request.good)
-        commits = commits[_start(repository, commits, good, request) :]
+        if not repository.is_ancestor(good, bad):
+            fix = "swap the ends, or give their merge base as --good"
+            raise UserError(f"--good {request.good} is no ancestor of --bad {request.bad}", fix)
+        commits = commits[-1 - repository.distance(good, bad) :]
         if commits[0].sha != good:
-            notices.append(
-                f"{request.good} is no first parent, so the hunt starts at its fork, {commits[0].sha[:10]}."
-            )
+            fork = short(commits[0].sha)
+            notices.append(f"{request.good} is no first parent, so the hunt starts at its fork, {fork}.")
+
     line = tuple(next(same) for _, same in itertools.groupby(commits, key=lambda commit: commit.tree))
     if len(line) < 2:
         message = f"no commit from {request.good or 'the root'} to {request.bad} changes a file"
         raise UserError(message, "choose ends whose trees differ")
-    touching = repository.touching(line[0].sha, bad, request.suspects) if request.suspects else set()
-    suspects = tuple(position for position, commit in enumerate(line) if commit.sha in touching)
-    if request.suspects and not suspects:
-        notices.append(f"No commit in the range touches {', '.join(request.suspects)}.")
+
+    suspects: tuple[int, ...] = ()
+    if request.suspects:
+        touching = repository.touching(line[0].sha, bad, request.suspects)
+        suspects = tuple(position for position, commit in enumerate(line) if commit.sha in touching)
+        if not suspects:
+            notices.append(f"No commit in the range touches {', '.join(request.suspects)}.")
     return Hunt(request, str(repository.root), stage, criterion, line, suspects, tuple(notices))
-
-
-def _start(repository: Repository, commits: Sequence[Commit], good: str, request: Request) -> int:
-    if not repository.is_ancestor(good, commits[-1].sha):
-        fix = "swap the ends, or give their merge base as --good"
-        raise UserError(f"--good {request.good} is no ancestor of --bad {request.bad}", fix)
-    return max(0, len(commits) - 1 - repository.distance(good, commits[-1].sha))
-
-
-def passes(hunt: Hunt, log: TrialLog) -> list[Pass]:
-    trials = log.standing
-    search = Search(
-        size=len(hunt.line),
-        noise=log.noise,
-        least=hunt.criterion.least,
-        starts_good=hunt.request.good is not None,
-        goal=hunt.criterion.limit and hunt.reading(hunt.criterion.limit),
-        suspects=frozenset(hunt.suspects),
-        width=hunt.request.parallel,
-    )
-    first = _pass(hunt, trials, search, 0, [commit.sha for commit in hunt.line])
-    if not hunt.request.fixes or first.advice.end != "found":
-        return [first]
-    step = first.advice.steps[0]
-    names = [first.names[step.parent], *(name + FIXED for name in first.names[step.parent + 1 :])]
-    suspects = frozenset(p - step.parent for p in (step.culprit, *hunt.suspects) if p > step.parent)
-    search = replace(search, size=len(names), starts_good=True, suspects=suspects)
-    return [first, _pass(hunt, trials, search, step.parent, names)]
-
-
-def _pass(hunt: Hunt, trials: Sequence[Trial], search: Search, start: int, names: Sequence[str]) -> Pass:
-    positions = {name: position for position, name in enumerate(names)}
-    for trial in trials:
-        if trial.name in positions:
-            reading = hunt.reading(trial.value) if trial.valid and trial.value else None
-            search = search.told(positions[trial.name], reading)
-    return Pass(start, tuple(names), search, search.advise())

@@ -1,7 +1,6 @@
 """Explains the runs along a line of commits as a few flat levels, with the odd stray run.
 
-A reading is (position, log of the figure), signed so that higher is better. An explanation is scored by
-its posterior probability, with the levels and the noise integrated out.
+An explanation is scored by its posterior probability, with the levels and the noise integrated out.
 """
 
 from __future__ import annotations
@@ -12,129 +11,161 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
+from typing import NamedTuple
 
-from orchestrator.studies.noise import Noise
-
-Reading = tuple[int, float]
+from orchestrator.statistics.noise import Noise
 
 _FURTHER_STEP = math.log(0.2)  # prior odds of one more step, anywhere on the line
 _STRAY = math.log(0.02)  # prior odds that a run says nothing of its commit
 
 
+class Reading(NamedTuple):
+    """One run of one commit."""
+
+    position: int
+    value: float  # the logarithm of its figure, signed so that higher is better
+
+
+class Drop(NamedTuple):
+    """How much lower one level lies than another, in the units of a reading."""
+
+    size: float
+    error: float  # its standard error
+
+
 @dataclass(frozen=True)
 class Level:
+    """The runs of neighbouring commits that are taken to be equally fast."""
+
     readings: tuple[Reading, ...]  # by position
 
     @cached_property
     def mean(self) -> float:
-        return fmean(value for _, value in self.readings)
+        return fmean(reading.value for reading in self.readings)
 
     @cached_property
     def squares(self) -> float:
-        return sum((value - self.mean) ** 2 for _, value in self.readings)
+        return sum((reading.value - self.mean) ** 2 for reading in self.readings)
 
     @property
     def first(self) -> int:
-        return self.readings[0][0]
+        return self.readings[0].position
 
     @property
     def last(self) -> int:
-        return self.readings[-1][0]
+        return self.readings[-1].position
 
     def at(self, position: int) -> Level:
-        return Level(tuple(reading for reading in self.readings if reading[0] == position))
+        """Only the runs of one commit."""
+        return Level(tuple(reading for reading in self.readings if reading.position == position))
 
     def splits(self) -> list[tuple[Level, Level]]:
+        """Every way to cut it in two between commits."""
         runs = self.readings
-        cuts = (cut for cut in range(1, len(runs)) if runs[cut - 1][0] < runs[cut][0])
+        cuts = [cut for cut in range(1, len(runs)) if runs[cut - 1].position < runs[cut].position]
         return [(Level(runs[:cut]), Level(runs[cut:])) for cut in cuts]
 
-    def __add__(self, other: Level) -> Level:
-        return Level(self.readings + other.readings)
+    def joined(self, later: Level) -> Level:
+        return Level(self.readings + later.readings)
 
 
 @dataclass(frozen=True)
-class Fit:
-    """Two or more levels. Step `i` lies between the levels `i` and `i + 1`."""
+class LevelFit:
+    """One explanation of the runs: two or more levels. Step `i` lies between the levels `i` and `i + 1`."""
 
     levels: tuple[Level, ...]
     noise: Noise
     strays: tuple[Reading, ...] = ()
 
     @cached_property
-    def scatter(self) -> tuple[float, int]:
-        """The noise of one run, and its degrees of freedom."""
+    def dof(self) -> int:
+        """The degrees of freedom of `sigma`."""
+        return self._pooled_noise[1]
+
+    @cached_property
+    def sigma(self) -> float:
+        """The noise of one run: what was known before, pooled with the scatter around the levels."""
+        return self._pooled_noise[0]
+
+    @cached_property
+    def _pooled_noise(self) -> tuple[float, int]:
         dof = sum(len(level.readings) - 1 for level in self.levels)
         return self.noise.pooled(sum(level.squares for level in self.levels), dof)
 
     @cached_property
     def score(self) -> float:
-        sigma, dof = self.scatter
-        span = self.levels[-1].last - self.levels[0].first
-        scatter = math.lgamma(dof / 2) - dof / 2 * math.log(math.pi * dof * sigma**2)
+        """The logarithm of its posterior probability, up to a constant."""
+        scatter = math.lgamma(self.dof / 2) - self.dof / 2 * math.log(math.pi * self.dof * self.sigma**2)
         means = -sum(math.log(len(level.readings)) for level in self.levels) / 2
-        steps = (
-            math.log((b.first - a.last) / span) + _FURTHER_STEP for a, b in itertools.pairwise(self.levels)
-        )
-        return scatter + means + sum(steps) + _STRAY * len(self.strays)
+        span = self.levels[-1].last - self.levels[0].first
+        gaps = [after.first - before.last for before, after in itertools.pairwise(self.levels)]
+        steps = sum(math.log(gap / span) + _FURTHER_STEP for gap in gaps)
+        return scatter + means + steps + _STRAY * len(self.strays)
 
-    def loss(self, step: int) -> tuple[float, float]:
-        return self.fall(*self.levels[step : step + 2])
+    def drop_at(self, step: int) -> Drop:
+        return self.drop_between(self.levels[step], self.levels[step + 1])
 
-    def fall(self, before: Level, after: Level) -> tuple[float, float]:
-        """How much lower `after` lies, and the standard error of that."""
-        error = self.scatter[0] * math.sqrt(1 / len(before.readings) + 1 / len(after.readings))
-        return before.mean - after.mean, error
+    def drop_between(self, before: Level, after: Level) -> Drop:
+        error = self.sigma * math.sqrt(1 / len(before.readings) + 1 / len(after.readings))
+        return Drop(before.mean - after.mean, error)
 
-    def moves(self, step: int) -> list[Fit]:
+    def with_step_moved(self, step: int) -> list[LevelFit]:
         """The explanations that differ from this one only in the gap that holds the step, itself included."""
-        splits = (self.levels[step] + self.levels[step + 1]).splits()
-        return [self._with(step, *split) for split in splits]
+        splits = self._both_sides(step).splits()
+        return [self._replacing(step, split) for split in splits]
 
-    def merges(self) -> list[Fit]:
-        return [self._with(i, a + b) for i, (a, b) in enumerate(itertools.pairwise(self.levels))]
+    def with_a_step_removed(self) -> list[LevelFit]:
+        return [self._replacing(step, [self._both_sides(step)]) for step in range(len(self.levels) - 1)]
 
-    def _with(self, step: int, *levels: Level) -> Fit:
-        return Fit((*self.levels[:step], *levels, *self.levels[step + 2 :]), self.noise, self.strays)
+    def _both_sides(self, step: int) -> Level:
+        return self.levels[step].joined(self.levels[step + 1])
+
+    def _replacing(self, step: int, levels: Sequence[Level]) -> LevelFit:
+        """With `levels` in place of the two on either side of the step."""
+        return LevelFit((*self.levels[:step], *levels, *self.levels[step + 2 :]), self.noise, self.strays)
 
 
-def explain(readings: Sequence[Reading], noise: Noise) -> Fit:
+def fit_levels(readings: Sequence[Reading], noise: Noise) -> LevelFit:
     """The likeliest explanation that has a step. The readings must cover two positions."""
     best = _partition(tuple(sorted(readings)), noise, ())
     while True:
-        kept = [reading for level in best.levels for reading in level.readings]
-        rivals = [_without(kept, reading, best) for reading in _doubtful(best)]
-        rival = _likeliest([best, *(fit for fit in rivals if fit)])
-        if rival is best:
+        rivals = [_with_stray(best, reading) for reading in _possible_strays(best)]
+        likeliest = _likeliest([best, *(rival for rival in rivals if rival)])
+        if likeliest is best:
             return best
-        best = rival
+        best = likeliest
 
 
-def _doubtful(fit: Fit) -> list[Reading]:
-    """The runs that might be strays: those alone on their level, and the one farthest from its level."""
+def _possible_strays(fit: LevelFit) -> list[Reading]:
+    """The runs that are alone on their level, and the one that is farthest from its level."""
     alone = [level.readings[0] for level in fit.levels if len(level.readings) == 1]
-    distances = ((abs(run[1] - level.mean), run) for level in fit.levels for run in level.readings)
-    return [*alone, max(distances)[1]]
+    distances = [(abs(run.value - level.mean), run) for level in fit.levels for run in level.readings]
+    _, farthest = max(distances)
+    return [*alone, farthest]
 
 
-def _without(readings: list[Reading], stray: Reading, fit: Fit) -> Fit | None:
-    rest = list(readings)
+def _with_stray(fit: LevelFit, stray: Reading) -> LevelFit | None:
+    """The likeliest explanation once that run is set aside too."""
+    rest = [reading for level in fit.levels for reading in level.readings]
     rest.remove(stray)
-    if (rest[0][0], rest[-1][0]) != (readings[0][0], readings[-1][0]):
+    if rest[0].position != fit.levels[0].first or rest[-1].position != fit.levels[-1].last:
         return None  # nothing could contradict an end's only run
     return _partition(tuple(rest), fit.noise, (*fit.strays, stray))
 
 
-def _partition(readings: tuple[Reading, ...], noise: Noise, strays: tuple[Reading, ...]) -> Fit:
-    """Try every single step; then start from a step in every gap, and drop the weakest in turn."""
-    fits = [Fit(split, noise, strays) for split in Level(readings).splits()]
-    by_position = itertools.groupby(readings, key=lambda reading: reading[0])
-    fit = Fit(tuple(Level(tuple(runs)) for _, runs in by_position), noise, strays)
+def _partition(readings: tuple[Reading, ...], noise: Noise, strays: tuple[Reading, ...]) -> LevelFit:
+    """Cut the readings into the likeliest levels.
+
+    It tries every single step; then it starts from a step in every gap, and removes the weakest in turn.
+    """
+    fits = [LevelFit(split, noise, strays) for split in Level(readings).splits()]
+    by_position = itertools.groupby(readings, key=lambda reading: reading.position)
+    fit = LevelFit(tuple(Level(tuple(runs)) for _, runs in by_position), noise, strays)
     while len(fit.levels) > 2:
         fits.append(fit)
-        fit = _likeliest(fit.merges())
+        fit = _likeliest(fit.with_a_step_removed())
     return _likeliest(fits)
 
 
-def _likeliest(fits: list[Fit]) -> Fit:
+def _likeliest(fits: Sequence[LevelFit]) -> LevelFit:
     return max(fits, key=lambda fit: fit.score)

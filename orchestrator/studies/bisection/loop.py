@@ -2,76 +2,88 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 
 from orchestrator.errors import Exit
 from orchestrator.reports import text
-from orchestrator.studies import from_history
+from orchestrator.studies import history_noise, wording
 from orchestrator.studies.bisection import report
-from orchestrator.studies.bisection.answer import Answer, sum_up
-from orchestrator.studies.bisection.design import Hunt, Pass, passes, short
+from orchestrator.studies.bisection.answer import HuntAnswer, evaluate
+from orchestrator.studies.bisection.design import Hunt, short
+from orchestrator.studies.bisection.passes import SearchPass, passes_so_far
 from orchestrator.studies.study import Report, Study
 from orchestrator.studies.trials import TrialLog, trial_of
 
-_OUTAGE = 3  # probes in a row that the infrastructure spoils
+_OUTAGE = 3  # probes in a row that the infrastructure aborts
+_RESUME = "The same command goes on from here"
 
 
 def run(study: Study) -> Report:
+    """Measure until the search ends or something stops it. The report is written anew after each round."""
     hunt = study.design(Hunt)
     with study.locked():
-        log = study.read_log() or study.save_log(
-            TrialLog(from_history.noise(study, hunt.stage, hunt.criterion))
-        )
+        log = study.read_log()
+        if log is None:
+            log = study.save_log(TrialLog(history_noise.noise(study, hunt.stage, hunt.criterion)))
         while True:
-            state = passes(hunt, log)
-            stopped = None if study.in_flight(log) else _stop(study, log, state[-1])
-            final = stopped is not None or not state[-1].advice.probes
-            answer = sum_up(hunt, log, state, stopped)
+            passes = passes_so_far(hunt, log)
+            wanted = len(passes[-1].next_probes)
+            stopped = None if study.in_flight(log) else _reason_to_stop(study, log, wanted)
+            final = stopped is not None or not wanted
+            answer = evaluate(hunt, log, passes, stopped)
             published = study.publish(_report(hunt, study, log, answer), final=final)
             if final:
                 return published
-            log = _round(hunt, study, log, state[-1])
+            log = _run_round(hunt, study, log, passes[-1])
 
 
-def _stop(study: Study, log: TrialLog, state: Pass) -> Answer | None:
-    wanted, again = len(state.advice.probes), "The same command goes on from here"
+def _reason_to_stop(study: Study, log: TrialLog, wanted: int) -> HuntAnswer | None:
+    """Why no round of so many probes may start: an outage, a cancellation or the budget."""
     if _is_outage(log):
-        doubt = f"The cluster keeps failing. {log.trials[-1].failure}. {again}."
-        return Answer("censored", doubt=doubt, exit_code=Exit.INFRASTRUCTURE)
-    if wanted and study.cancelled:
-        return Answer("cancelled", doubt=f"{again}.", exit_code=Exit.CANCELLED)
-    if wanted and (
-        log.runs + wanted > (study.options.max_runs or math.inf)
-        or not log.affords(wanted, study.options.gpu_hours)
-    ):
-        doubt = f"The budget is spent. {again}, with a higher --max-runs or --gpu-hours."
-        return Answer("inconclusive", doubt=doubt, exit_code=Exit.CENSORED)
+        doubt = f"The cluster keeps failing. {wording.failure(log.trials[-1])}. {_RESUME}."
+        return HuntAnswer("censored", doubt=doubt, exit_code=Exit.INFRASTRUCTURE)
+    if not wanted:
+        return None
+    if study.cancelled:
+        return HuntAnswer("cancelled", doubt=f"{_RESUME}.", exit_code=Exit.CANCELLED)
+    max_runs = study.options.max_runs
+    too_many_runs = max_runs is not None and log.runs + wanted > max_runs
+    if too_many_runs or not log.affords(wanted, study.options.gpu_hours):
+        doubt = f"The budget is spent. {_RESUME}, with a higher --max-runs or --gpu-hours."
+        return HuntAnswer("inconclusive", doubt=doubt, exit_code=Exit.CENSORED)
     return None
 
 
 def _is_outage(log: TrialLog) -> bool:
     latest = [trial for trial in log.trials[log.resumed_at :] if not trial.cancelled][-_OUTAGE:]
-    return len(latest) == _OUTAGE and all(trial.spoilt for trial in latest)
+    return len(latest) == _OUTAGE and all(trial.aborted for trial in latest)
 
 
-def _round(hunt: Hunt, study: Study, log: TrialLog, state: Pass) -> TrialLog:
-    advice = state.advice
-    names = [state.names[position] for position in advice.probes]
-    left = f"{text.count(advice.in_question, 'commit')} in question; " * (advice.in_question > 1)
-    probes = f"{', '.join(map(short, names))} ({advice.why})"
-    study.say(f"Round {log.rounds + 1}: {probes}. {left}{log.cost} so far.")
-    stages, fates = zip(*map(hunt.probe, names), strict=True)
-    selector, trials = hunt.stage.cases[0].selector, []
-    for name, carried, result in zip(names, fates, study.run_round(log, stages), strict=True):
-        trials.append(
-            replace(trial_of(name, study.next_round(log), result, selector, hunt.criterion), why=advice.why)
-        )
-        without = "".join(f"; {one.patch} does not apply here" for one in carried if one.fit == "conflict")
-        study.say(f"  {short(name)}: {report.describe(hunt, trials[-1])}{without}")
-    return study.save_log(log.after(trials))
+def _run_round(hunt: Hunt, study: Study, log: TrialLog, current: SearchPass) -> TrialLog:
+    """Measure the pass's next probes, each as a stage of one run."""
+    study.say(_announcement(log, current))
+    names = current.next_probes
+    probes = [hunt.probe(name) for name in names]
+    results = study.run_round(log, [stage for stage, _ in probes])
+    selector = hunt.stage.cases[0].selector
+    trials = []
+    for name, (_, carried), result in zip(names, probes, results, strict=True):
+        trial = trial_of(name, study.next_round(log), result, selector, hunt.criterion)
+        trials.append(replace(trial, why=current.state.why))
+        conflicts = [f"{one.patch} does not apply here" for one in carried if one.fit == "conflict"]
+        study.say("; ".join([f"  {short(name)}: {report.describe(hunt, trial)}", *conflicts]))
+    return study.save_log(log.with_round(trials))
 
 
-def _report(hunt: Hunt, study: Study, log: TrialLog, answer: Answer) -> Report:
-    state = (hunt, log, answer, study.settings.simulate)
-    return Report(report.document(*state), report.as_json(*state), answer.exit_code)
+def _announcement(log: TrialLog, current: SearchPass) -> str:
+    commits = ", ".join(short(name) for name in current.next_probes)
+    progress = f"{wording.cost(log)} so far"
+    if current.state.in_question > 1:
+        progress = f"{text.count(current.state.in_question, 'commit')} in question; {progress}"
+    return f"Round {log.rounds + 1}: {commits} ({current.state.why}). {progress}."
+
+
+def _report(hunt: Hunt, study: Study, log: TrialLog, answer: HuntAnswer) -> Report:
+    simulated = study.settings.simulate
+    document = report.document(hunt, log, answer, simulated)
+    return Report(document, report.as_json(hunt, log, answer, simulated), answer.exit_code)

@@ -1,44 +1,53 @@
-"""A hunt in words, as a plot and as JSON."""
+"""A hunt as a document and as JSON."""
 
 from __future__ import annotations
 
-from typing import Any
-
-from markupsafe import Markup
+from typing import Any, NamedTuple
 
 from orchestrator.model import codec
-from orchestrator.reports import svg, text
-from orchestrator.reports.document import Document, Section
-from orchestrator.studies.bisection.answer import Answer, Regression
-from orchestrator.studies.bisection.design import FIXED, Hunt, short
+from orchestrator.reports import text
+from orchestrator.reports.blocks import Bullets, Charts, Document, Facts, Section, Table, Text
+from orchestrator.reports.chart import Chart, Curve, Dot
+from orchestrator.studies import wording
+from orchestrator.studies.bisection.answer import HuntAnswer, Regression
+from orchestrator.studies.bisection.design import FIXED, Hunt, commit_of, short
 from orchestrator.studies.trials import Trial, TrialLog
 
 _BAR = 16  # characters
+_NAMED_CANDIDATES = 5  # in the headline, of one regression
 
 
-def document(hunt: Hunt, log: TrialLog, answer: Answer, simulated: bool) -> Document:
+class _PlacedProbe(NamedTuple):
+    position: int  # on the line of commits
+    number: int  # in the order of measurement
+    trial: Trial
+
+
+def document(hunt: Hunt, log: TrialLog, answer: HuntAnswer, simulated: bool) -> Document:
+    """The hunt so far: its culprits, its probes, and a plot of them."""
     facts = {
         "Stage": hunt.stage.name,
-        "Figure": f"{text.metric(hunt.criterion.metric).label} at concurrency {hunt.criterion.concurrency}",
-        "Range": f"{hunt.line[0].sha[:10]} to {hunt.line[-1].sha[:10]}, {len(hunt.line)} commits",
+        "Figure": wording.figure(hunt.criterion),
+        "Range": f"{short(hunt.line[0].sha)} to {short(hunt.line[-1].sha)}, {len(hunt.line)} commits",
         "Image": hunt.request.image,
-        "Noise": str(log.noise),
-        "Cost": log.cost,
+        "Noise": wording.noise(log.noise),
+        "Cost": wording.cost(log),
     }
-    sections = [
-        Section("Hunt", facts),
-        _probes(hunt, log),
+    probes = _placed(hunt, log)
+    blocks = [
+        Section("Hunt", [Facts(facts)]),
+        Section("Probes", [Charts([_chart(hunt, probes, answer, simulated)]), _table(hunt, probes)]),
         *(_regression(hunt, one, number) for number, one in enumerate(answer.regressions, 1)),
-        Section("Notes", lines=answer.notices, answers=True),
+        Section("Notes", [Bullets(answer.notices)], answers=True),
     ]
-    told, chart = headline(hunt, log, answer), _chart(hunt, log, answer, simulated)
-    return Document(answer.status, told, hunt.stage.name, simulated, sections, [chart])
+    return Document(blocks, wording.headline(answer.status, summary(log, answer), hunt.stage.name, simulated))
 
 
-def as_json(hunt: Hunt, log: TrialLog, answer: Answer, simulated: bool) -> dict[str, Any]:
+def as_json(hunt: Hunt, log: TrialLog, answer: HuntAnswer, simulated: bool) -> dict[str, Any]:
+    """What `bisect --json` prints."""
     return {
         "status": answer.status,
-        "headline": headline(hunt, log, answer),
+        "headline": summary(log, answer),
         "regressions": codec.encode(answer.regressions),
         "runs": log.runs,
         "gpu_hours": log.gpu_hours,
@@ -47,104 +56,131 @@ def as_json(hunt: Hunt, log: TrialLog, answer: Answer, simulated: bool) -> dict[
         "simulated": simulated,
         "metric": hunt.criterion.metric,
         "concurrency": hunt.criterion.concurrency,
+        "load": hunt.criterion.load_name,
         "notices": list(answer.notices),
-        "patches": codec.encode(answer.stretches),
+        "patches": codec.encode(answer.patches),
         "probes": [
             {
-                "commit": t.name.removesuffix(FIXED),
-                "with_fix": t.name.endswith(FIXED),
-                "why": t.why,
-                **t.as_json(),
+                "commit": commit_of(trial.name),
+                "with_fix": trial.name.endswith(FIXED),
+                "why": trial.why,
+                **wording.trial_json(trial),
             }
-            for t in log.trials
+            for trial in log.trials
         ],
     }
 
 
-def headline(hunt: Hunt, log: TrialLog, answer: Answer) -> str:
-    named = [
-        f"{' or '.join(sha[:10] for sha in one.candidates[-5:])} ({text.percent(one.change_pct.value)})"
-        for one in answer.regressions
-    ]
-    parts = (
-        named and f"The {'culprits are' if named[1:] else 'culprit is'} {' and '.join(named)}.",
-        answer.status == "no_regression" and "The bad end is no worse than the commits before it.",
-        answer.doubt,
-        answer.in_question > 1 and f"{answer.in_question} commits are still in question.",
-        f"It {'has taken' if answer.status == 'running' else 'took'} {log.cost}.",
-    )
-    return " ".join(part for part in parts if isinstance(part, str) and part)
+def summary(log: TrialLog, answer: HuntAnswer) -> str:
+    """Where the hunt stands, in a few sentences."""
+    sentences = []
+    if answer.regressions:
+        subject = "The culprit is" if len(answer.regressions) == 1 else "The culprits are"
+        sentences.append(f"{subject} {' and '.join(map(_culprit, answer.regressions))}.")
+    if answer.status == "no_regression":
+        sentences.append("The bad end is no worse than the commits before it.")
+    if answer.doubt:
+        sentences.append(answer.doubt)
+    if answer.in_question > 1:
+        sentences.append(f"{answer.in_question} commits are still in question.")
+    verb = "has taken" if answer.status == "running" else "took"
+    sentences.append(f"It {verb} {wording.cost(log)}.")
+    return " ".join(sentences)
 
 
 def describe(hunt: Hunt, trial: Trial) -> str:
+    """A probe's figure, or why it has none."""
     if trial.valid:
         return text.quantity(hunt.criterion.metric, trial.value)
-    return "cancelled" if trial.cancelled else f"untestable, {trial.failure}"
+    if trial.cancelled:
+        return "cancelled"
+    return f"untestable, {wording.failure(trial)}"
+
+
+def _culprit(regression: Regression) -> str:
+    commits = " or ".join(short(sha) for sha in regression.candidates[-_NAMED_CANDIDATES:])
+    return f"{commits} ({text.percent(regression.change_pct.value)})"
 
 
 def _regression(hunt: Hunt, one: Regression, number: int) -> Section:
-    metric = hunt.criterion.metric
     commits = [f"{sha} {subject}" for sha, subject in zip(one.candidates, one.subjects, strict=True)]
+    if len(commits) == 1:
+        culprit = commits.pop()
+    else:
+        culprit = "one of those below; all but the last are untestable"
+    after = text.quantity(hunt.criterion.metric, one.after)
     facts = {
-        "Culprit": commits[0] if len(commits) == 1 else "one of those below; all but the last are untestable",
+        "Culprit": culprit,
         "Parent": one.parent,
-        "Figure": f"{text.number(one.before)} at the parent, then {text.quantity(metric, one.after)}",
-        "Change": one.change_pct.as_change(),
+        "Figure": f"{text.number(one.before)} at the parent, then {after}",
+        "Change": wording.change(one.change_pct),
         "Confidence": f"{min(one.confidence, 0.999):.1%}",
     }
-    return Section(f"Regression {number}", facts, commits if len(commits) > 1 else (), answers=True)
+    return Section(f"Regression {number}", [Facts(facts), Bullets(commits)], answers=True)
 
 
-def _placed(hunt: Hunt, log: TrialLog) -> list[tuple[int, int, Trial]]:
-    """Position, number and trial, in the order of the commits."""
-    positions = {commit.sha: position for position, commit in enumerate(hunt.line)}
-    return sorted((positions[t.name.removesuffix(FIXED)], n, t) for n, t in enumerate(log.trials, 1))
+def _placed(hunt: Hunt, log: TrialLog) -> list[_PlacedProbe]:
+    """The probes in the order of their commits."""
+    positions = hunt.positions()
+    return sorted(
+        _PlacedProbe(positions[commit_of(trial.name)], number, trial)
+        for number, trial in enumerate(log.trials, 1)
+    )
 
 
-def _probes(hunt: Hunt, log: TrialLog) -> Section:
-    placed = _placed(hunt, log)
-    top = max((trial.value or 0 for trial in log.trials if trial.valid), default=1)
-    rows = [
-        (
-            str(number),
-            short(trial.name),
-            str(len(hunt.line) - 1 - position),
-            trial.why,
-            describe(hunt, trial) if trial.valid or trial.cancelled else "untestable",
-            "#" * round(_BAR * (trial.value or 0) / top) if trial.valid else trial.reasons[0].code,
-            text.clip(hunt.line[position].subject, 60),
+def _table(hunt: Hunt, probes: list[_PlacedProbe]) -> Table:
+    highest = max((probe.trial.value or 0 for probe in probes if probe.trial.valid), default=1)
+    rows: list[list[Text]] = []
+    for position, number, trial in probes:
+        if trial.valid and trial.value:
+            result = [describe(hunt, trial), "#" * round(_BAR * trial.value / highest)]
+        else:
+            result = ["cancelled" if trial.cancelled else "untestable", trial.reasons[0].code]
+        to_tip = len(hunt.line) - 1 - position
+        subject = text.clip(hunt.line[position].subject, 60)
+        rows.append(
+            [wording.link(trial, str(number)), short(trial.name), str(to_tip), trial.why, *result, subject]
         )
-        for position, number, trial in placed
-    ]
-    header = ("Probe", "Commit", "To tip", "Why", "Result", "", "Subject")
-    return Section("Probes", table=[header, *rows], links=[trial.link for *_, trial in placed])
+    return Table(("Probe", "Commit", "To tip", "Why", "Result", "", "Subject"), rows)
 
 
-def _chart(hunt: Hunt, log: TrialLog, answer: Answer, simulated: bool) -> Markup:
-    placed, metric = _placed(hunt, log), text.metric(hunt.criterion.metric)
-    positions = {commit.sha: position for position, commit in enumerate(hunt.line)}
-    colours = {"measured": svg.BLUE, "with the fix": svg.PURPLE, "untestable": svg.GREY}
-    dots: dict[str, list[svg.Dot]] = {kind: [] for kind in (*colours, "cancelled")}
-    for position, number, trial in placed:
+def _chart(hunt: Hunt, probes: list[_PlacedProbe], answer: HuntAnswer, simulated: bool) -> Chart:
+    plain: list[Dot] = []
+    fixed: list[Dot] = []
+    untestable: list[Dot] = []
+    for position, number, trial in probes:
         tip = f"{number}. {short(trial.name)}: {describe(hunt, trial)}"
-        dots[_kind(trial)].append(svg.Dot(position, (trial.value or 0) if trial.valid else 0, tip))
+        if trial.valid and trial.value:
+            dots = fixed if trial.name.endswith(FIXED) else plain
+            dots.append(Dot(position, trial.value, tip))
+        elif not trial.cancelled:
+            untestable.append(Dot(position, 0, tip))
+    positions = hunt.positions()
     culprits = [
-        svg.Dot(positions[one.candidates[-1]], one.after, one.subjects[-1], one.candidates[-1][:7])
+        Dot(positions[one.candidates[-1]], one.after, tip=one.subjects[-1], label=one.candidates[-1][:7])
         for one in answer.regressions
     ]
-    radii = {"with the fix": 2.5}  # so that it does not hide the same commit without the fix
-    series = [
-        svg.Series(k, dots[k], colour, line=False, radius=radii.get(k, 4)) for k, colour in colours.items()
+    curves = [
+        Curve("measured", plain, "blue", line=False, radius=4),
+        # Smaller, so that it does not hide the same commit without the fix.
+        Curve("with the fix", fixed, "purple", line=False, radius=2.5),
+        Curve("untestable", untestable, "grey", line=False, radius=4),
+        Curve("culprit", culprits, "red", line=False, radius=5),
     ]
-    series.append(svg.Series("culprit", culprits, svg.RED, line=False, radius=5))
-    first, last = (placed[0][0], placed[-1][0]) if placed else (0, 0)
-    ticks = {first + round((last - first) * part / 4) for part in range(5)}
-    names = {float(position): hunt.line[position].sha[:7] for position in ticks}
-    title, unit = f"{text.capital(metric.label)} of each probe", metric.unit + " (simulated)" * simulated
-    return svg.chart(title, series, x_label="commits, oldest first", y_label=unit, x_names=names)
+    return Chart(
+        f"{text.capital(text.metric(hunt.criterion.metric).label)} of each probe",
+        curves,
+        x_label="commits, oldest first",
+        y_label=wording.unit(hunt.criterion, simulated),
+        x_names=_commit_ticks(hunt, probes),
+    )
 
 
-def _kind(trial: Trial) -> str:
-    if not trial.valid:
-        return "cancelled" if trial.cancelled else "untestable"
-    return "with the fix" if trial.name.endswith(FIXED) else "measured"
+def _commit_ticks(hunt: Hunt, probes: list[_PlacedProbe]) -> dict[float, str]:
+    """Five commits, spread evenly from the oldest probe to the newest."""
+    if not probes:
+        return {}
+    first = probes[0].position
+    span = probes[-1].position - first
+    positions = [first + round(span * quarter / 4) for quarter in range(5)]
+    return {position: hunt.line[position].sha[:7] for position in positions}

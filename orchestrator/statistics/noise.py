@@ -1,0 +1,40 @@
+"""The scatter between runs of the same code, and the intervals that it leaves around a figure."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+QUIETEST = 0.005  # runs that seem quieter are not trusted to stay so
+
+
+@dataclass(frozen=True)
+class Noise:
+    """The standard deviation between runs. The default is a guess, which a few runs outweigh."""
+
+    sigma: float = 0.03  # of the figures' logarithms
+    dof: int = 2
+    known: bool = False  # from history
+
+    def pooled(self, squares: float, dof: int) -> tuple[float, int]:
+        """Sigma and its degrees of freedom, after further runs that left this sum of squared residuals."""
+        total_dof = self.dof + dof
+        return math.sqrt((self.dof * self.sigma**2 + squares) / total_dof), total_dof
+
+
+@dataclass(frozen=True)
+class Interval:
+    """An estimate with its confidence interval."""
+
+    value: float
+    low: float
+    high: float
+
+    @classmethod
+    def percent(cls, log_ratio: float, half_width: float) -> Interval:
+        """A change in percent, from the logarithm of a ratio and half the width of its interval."""
+        return cls(
+            value=100 * math.expm1(log_ratio),
+            low=100 * math.expm1(log_ratio - half_width),
+            high=100 * math.expm1(log_ratio + half_width),
+        )

@@ -1,0 +1,83 @@
+"""How the arms of an experiment differ, and which of those differences its file does not declare."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from orchestrator import redaction
+from orchestrator.definitions.native.documents import Document
+from orchestrator.definitions.native.experiments import Experiment
+from orchestrator.definitions.native.names import matches
+from orchestrator.errors import Problem
+from orchestrator.model.stage import Stage
+from orchestrator.reports import text
+
+_SHOWN = 10  # confounds
+
+
+@dataclass(frozen=True)
+class ArmDifference:
+    """One file or one setting in which the treatment differs from the control."""
+
+    kind: Literal["file", "setting"]
+    name: str
+    detail: str = ""
+
+    def is_declared_by(self, entry: str) -> bool:
+        """Whether an entry of `only_changes` names it, or the folder or group of settings that holds it."""
+        if self.kind == "file":
+            entry = entry.removeprefix("./").rstrip("/")
+            return matches(entry, self.name) or matches(f"{entry}/*", self.name)
+        return matches(entry, self.name) or matches(f"{entry}.*", self.name)
+
+
+def differences(control: Stage, treatment: Stage, files: Sequence[str]) -> tuple[ArmDifference, ...]:
+    """The files that differ between the arms, and then their settings."""
+    found = [ArmDifference("file", path) for path in files]
+    before = _settings(control)
+    after = _settings(treatment)
+    for key in sorted(before.keys() | after.keys()):
+        if before.get(key) != after.get(key):
+            detail = f"{_shown(before.get(key))} to {_shown(after.get(key))}"
+            found.append(ArmDifference("setting", key, redaction.redact(detail)))
+    return tuple(found)
+
+
+def _settings(stage: Stage) -> dict[str, Any]:
+    case = stage.cases[0]
+    return text.flatten({**stage.document, "image": case.source.image or case.image})
+
+
+def _shown(value: Any) -> str:
+    return "unset" if value is None else text.setting(value)
+
+
+def problems(experiment: Experiment, found: Sequence[ArmDifference], document: Document) -> Iterator[Problem]:
+    """The differences that make the experiment impossible, or that would confound it."""
+    for difference in found:
+        if difference.kind == "setting" and difference.name.partition(".")[0] in ("hardware", "placement"):
+            message = f"the arms differ in {difference.name}, so they cannot share one allocation"
+            yield document.problem("treatment", message, "run two stages, and use `stagectl compare`")
+
+    declared = experiment.only_changes or _implicitly_declared(experiment, found)
+    undeclared = [one for one in found if not any(one.is_declared_by(entry) for entry in declared)]
+    for difference in undeclared[:_SHOWN]:
+        subject = f"the {difference.kind} {difference.name}"
+        if difference.detail:
+            subject += f" ({difference.detail})"
+        message = text.clean(f"confound: the arms differ in {subject}, which is not declared")
+        fix = "take it out of the treatment, or add it to only_changes"
+        yield document.problem("only_changes", message, fix)
+    if len(undeclared) > _SHOWN:
+        yield document.problem("only_changes", f"and {len(undeclared) - _SHOWN} more undeclared differences")
+
+
+def _implicitly_declared(experiment: Experiment, found: Sequence[ArmDifference]) -> tuple[str, ...]:
+    """What needs no `only_changes`: between equal trees, a lone difference or the treatment's own `set`."""
+    if any(difference.kind == "file" for difference in found):
+        return ()
+    if len(found) == 1:
+        return (found[0].name,)
+    return tuple(setting.partition("=")[0] for setting in experiment.treatment.sets)

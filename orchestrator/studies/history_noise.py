@@ -1,0 +1,22 @@
+"""The noise of a study's figure, as the history knows it."""
+
+from __future__ import annotations
+
+from orchestrator.history import service
+from orchestrator.model.history import Series
+from orchestrator.model.stage import Stage
+from orchestrator.statistics.noise import QUIETEST, Noise
+from orchestrator.studies.stage_under_test import Criterion
+from orchestrator.studies.study import Study
+
+
+def noise(study: Study, stage: Stage, criterion: Criterion) -> Noise:
+    """The noise of the stage's series on the target branch, or a guess where that has too few runs."""
+    plan = study.plan(stage)
+    case = plan.cases[0]
+    load = next(load for load in case.loads if criterion.judges(load.name, load.concurrency))
+    series = Series(load.fingerprint, case.selector, load.concurrency, plan.cluster, plan.simulated)
+    band = service.baseline_band(study.history, series, study.settings.origin.target_branch, criterion.metric)
+    if band is None:
+        return Noise()
+    return Noise(max(band.noise, QUIETEST), band.runs - 1, known=True)
