@@ -62,7 +62,8 @@ def _backends_with(tag: str, choice: ClusterChoice) -> list[Backend]:
 
 def _refuse_unless_latest_is_known() -> None:
     """Raise UserError if an unreadable record may be the latest. Passing over it would cancel another run."""
-    latest = max((known.started for known in (*index.entries(), *records.known())), default=0)
+    starts = [entry.started for entry in index.entries()] + [record.started for record in records.known()]
+    latest = max(starts, default=0)
     for path in (*index.unreadable(), *records.unreadable()):
         if path.lstat().st_mtime > latest:
             message = "this record cannot be read, and may be that of the latest run"

@@ -29,7 +29,7 @@ from orchestrator.service.starting import Start, StartOptions
 from orchestrator.service.watching import StudyReport, WorkResult
 from orchestrator.studies.bisection import design as hunt_design
 from orchestrator.studies.experiments import design as experiment_design
-from orchestrator.studies.experiments import report as experiment_report
+from orchestrator.studies.experiments import plan_report
 from orchestrator.studies.stage_under_test import StageOptions
 from orchestrator.studies.study import Study, StudyOptions
 
@@ -133,8 +133,8 @@ def plan_experiment(request: ExperimentRequest) -> StudyReport:
     written, document = read_experiment(Path(request.file))
     design = experiment_design.freeze(written, document, Path(setup.repo), setup.stage_options(), cluster)
     pair = planner.plan(design.job(experiment_design.ARMS), cluster, Host.here(), simulate=setup.simulate)
-    described = experiment_report.plan_document(design, pair)
-    return StudyReport(document_data.encode(described), experiment_report.plan_json(design, pair))
+    described = plan_report.document(design, pair)
+    return StudyReport(document_data.encode(described), plan_report.as_json(design, pair))
 
 
 def experiment(request: ExperimentRequest, options: StartOptions, caller: Caller) -> WorkResult:
