@@ -17,7 +17,6 @@ from orchestrator.reports.blocks import (
     Strong,
     Table,
     Text,
-    joined,
 )
 from orchestrator.reports.comparison import DifferingValue, MetricChange, Pair, RunComparison, Side
 
@@ -34,7 +33,7 @@ def document(comparison: RunComparison) -> Document:
     ]
     reason = CAUTION if comparison.pairs else "The runs have no stage, case or load in common."
     simulated = any(pair.a.simulated or pair.b.simulated for pair in comparison.pairs)
-    headline = Headline("compared", "accent", reason, simulated=simulated)
+    headline = Headline("side by side", "accent", reason, simulated=simulated)
     return Document(content, headline, title=text.marked("Two runs side by side", simulated))
 
 
@@ -44,15 +43,16 @@ def _name(side: Side) -> str:
 
 def _pair(pair: Pair) -> Section:
     title = _name(pair.a)
-    cases = [side.case for side in (pair.a, pair.b) if side.case and side.case != side.stage]
-    other_names = [name for name in dict.fromkeys([_name(pair.b), *cases]) if name != title]
-    content: list[Block] = [
-        *map(Notice, pair.warnings),
-        _metrics(pair),
-        _differing("Settings", pair.settings),
-        _differing("Provenance", pair.provenance),
-    ]
-    return Section(Code(title), content, note=joined(" ", map(Code, other_names)))
+    cases = dict.fromkeys(side.case for side in (pair.a, pair.b) if side.case and side.case != side.stage)
+    facts = Facts(
+        {
+            "In B": Code(_name(pair.b)) if _name(pair.b) != title else None,
+            "Case": Bullets([Code(case) for case in cases]),
+            "Settings": _differing(pair.settings),
+            "Provenance": _differing(pair.provenance),
+        }
+    )
+    return Section(Code(title), [facts, *map(Notice, pair.warnings), _metrics(pair)])
 
 
 def _metrics(pair: Pair) -> Table:
@@ -89,11 +89,12 @@ def _change(change: MetricChange) -> Text:
     return Strong(f"{percent} {change.direction}", wording.tone(change.direction))
 
 
-def _differing(title: str, values: Sequence[DifferingValue] | None) -> Section:
+def _differing(values: Sequence[DifferingValue] | None) -> str | Bullets:
+    if values is None:
+        return "not recorded"
     if not values:
-        return Section(title, [], note="not recorded" if values is None else "the same", answers=True)
-    lines = [Code(f"{value.key}: {_setting(value.a)} -> {_setting(value.b)}") for value in values]
-    return Section(title, [Bullets(lines)], note="from A to B", answers=True)
+        return "the same"
+    return Bullets([Code(f"{value.key}: {_setting(value.a)} -> {_setting(value.b)}") for value in values])
 
 
 def _setting(value: object) -> str:

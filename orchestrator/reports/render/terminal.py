@@ -68,11 +68,13 @@ class _Layout:
         yield from self._prose(headline.word.upper().ljust(column), headline.reason, headline.tone)
 
     def _blocks(self, content: Iterable[Block], indent: int, *, spaced: bool) -> list[str]:
-        """An empty line comes before a section, and with `spaced` before any block but an excerpt."""
+        """An empty line comes before a section or table; with `spaced`, before any block but an excerpt."""
         lines: list[str] = []
         for block in blocks.answers_last(content):
             added = list(self._block(block, indent))
-            apart = isinstance(block, blocks.Section) or (spaced and not isinstance(block, blocks.Excerpt))
+            apart = isinstance(block, (blocks.Section, blocks.Table))
+            if spaced:
+                apart = not isinstance(block, blocks.Excerpt)
             if lines and added and apart:
                 lines.append("")
             lines += added
