@@ -13,7 +13,7 @@ from orchestrator.history import database, tables
 from orchestrator.model.history import Series
 
 USUAL = 100_000
-SHORT = 100  # runs in a series: the most that get no checkpoint, and so the slowest look-up
+SHORT = 100  # runs in a short series
 _FIGURES = 9973
 _OTHERS = {"mean_ttft_ms": 12.34, "mean_tpot_ms": 12.34}
 _RECORDS = """

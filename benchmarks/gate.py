@@ -16,8 +16,9 @@ from typing import NamedTuple
 
 from orchestrator.model.metrics import METRICS
 from orchestrator.model.result import Point
-from orchestrator.statistics.baseline import Baseline, Scale, advance
-from orchestrator.verdicts.gates import statistical as gate
+from orchestrator.model.stage import Gate
+from orchestrator.statistics.baseline import Scale, replayed
+from orchestrator.verdicts.gates.decide import BranchHistory, decide
 
 EARLIER = 20
 DAY = 86400
@@ -67,10 +68,8 @@ def synthetic_series(length=400):
 
 
 def ours(earlier, metric):
-    scale, baseline = Scale(metric), Baseline()
-    for point in earlier:
-        baseline = advance(baseline, point, scale)
-    return lambda value: gate.compare(baseline, value, scale, "main", own_run=True).decision == "regressed"
+    history = BranchHistory("main", replayed(earlier, Scale(metric)), own_run=True)
+    return lambda value: decide(Gate(metric), value, history).decision == "regressed"
 
 
 def theirs(threshold):

@@ -28,9 +28,8 @@ def milliseconds(location, name):
 def measure(kind, locations):
     for location, count in zip(locations, (USUAL, 10 * USUAL), strict=True):
         fill(location, count)
-    for name, series in (("long", "a tenth of the records"), ("short7", "100 runs")):
-        first = [milliseconds(location, name)[0] for location in locations]
-        turns = [[milliseconds(location, name) for location in locations] for _ in range(30)]
+    for name, series, repeats in (("short7", "100 runs", 30), ("long", "a tenth of the records", 3)):
+        turns = [[milliseconds(location, name) for location in locations] for _ in range(repeats)]
         figures, cpus = [], []
         for its in zip(*turns, strict=True):
             walls, used = zip(*its, strict=True)
@@ -39,8 +38,6 @@ def measure(kind, locations):
                 f"median {statistics.median(walls):.1f}, worst {max(walls):.1f}, CPU {cpus[-1]:.1f}"
             )
         print(f"{kind}, a series of {series}: {'; '.join(figures)} ({cpus[1] / cpus[0]:.1f} times the CPU)")
-        if name == "long":
-            print(f"  the first, which has no checkpoint and writes one: {first[0]:.0f}; {first[1]:.0f}")
 
 
 print("Milliseconds for a look-up among 100,000 and 1,000,000 records. CPU leaves out a server's.")

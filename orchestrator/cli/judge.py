@@ -1,4 +1,4 @@
-"""`judge`."""
+"""The command `judge`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ import click
 
 from orchestrator.cli import options
 from orchestrator.errors import Exit
-from orchestrator.model import formats
 
 _EXAMPLES = (
     "stagectl judge out",
@@ -37,12 +36,10 @@ def judge(
 
     A run folder holds its own profile and baselines, so --cluster and --history are for a harness's logs.
     """
+    # Imported late, so that `--help` starts quickly.
     from orchestrator.cli import results
     from orchestrator.service import rejudge
 
     changes = rejudge.Changes(stage, stages_dir, overlay, sets)
-    if formats.RUN.exists(folder):
-        result = rejudge.judge_run(folder, changes)
-    else:
-        result = rejudge.judge_logs(folder, changes, cluster, history)
+    result = rejudge.judge_folder(folder, changes, cluster, history)
     return results.show_run(result, folder, as_json)

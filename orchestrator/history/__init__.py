@@ -1,1 +1,4 @@
-"""Records in SQL, the baselines that follow from them, and their change points."""
+"""The records of past runs in SQL: storing, querying, importing and exporting them.
+
+It decides nothing. `statistics/` turns records into baselines, and `verdicts/gates/` judges by those.
+"""

@@ -5,122 +5,162 @@ from __future__ import annotations
 import math
 import shlex
 import time
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 
-from orchestrator.history import perf_records, store
+from orchestrator.history import exporting, store
 from orchestrator.model import formats
-from orchestrator.model.history import Record, Series, fed_branch, key_of
+from orchestrator.model.history import Record, Series, fed_branch, record_key, record_time
 from orchestrator.model.result import Attempt, CaseResult, Measurement, Requests, RunResult, StageResult
-
-_NO_REQUESTS = Requests(0, 0, 0)
-_BISECT_TAKES = ("--stages", "--overlay", "--set", "--cluster", "--image", "--repo")
 
 
 def save(connection: sa.Connection, run: RunResult, folder: Path | None) -> tuple[list[Record], int]:
-    """Put the run's stages in the place of their earlier records. Gives the records, and how many are new."""
-    saved, new = [], 0
+    """Store a run's records and attempts. Gives the records, and how many of them are new.
+
+    Each takes the place of its own earlier copy, and of nothing else: another run may have the same id.
+    """
+    saved = []
+    new = 0
     for stage in run.stages:
-        ended = stage.ended or max((span.end for span in stage.timeline), default=0) or _published(folder)
+        stated_end = stage.ended or max((span.end for span in stage.timeline), default=None)
+        ended = stated_end or _publication_time(folder)
         records = [_record(run, stage, one, ended, folder) for one in _measurements(stage)]
-        new += store.replace_stage(
-            connection, run.id, stage.name, records, list(_attempts(run, stage, ended))
-        )
+        attempts = _attempt_rows(run, stage, ended)
         saved += records
+        if not stated_end and _is_stored_at_any_time(connection, attempts):
+            continue
+        for record in records:
+            if not stage.bisect_arguments:
+                record = _with_stored_bisect_arguments(connection, record)
+            if store.replace_record(connection, record):
+                new += 1
+        store.replace_attempts(connection, attempts)
     return saved, new
 
 
-def _published(folder: Path | None) -> float:
-    """The time of a stage that never had a job. A later import must not move it to that day."""
-    result = formats.RUN_RESULT.path(folder) if folder else None
-    return result.stat().st_mtime if result and result.exists() else time.time()
+def _publication_time(folder: Path | None) -> float:
+    """The time for a stage that states no end. A later import must not move it to the day of the import."""
+    if folder and formats.RUN_RESULT.exists(folder):
+        return formats.RUN_RESULT.path(folder).stat().st_mtime
+    return time.time()
+
+
+def _is_stored_at_any_time(connection: sa.Connection, attempts: list[dict[str, Any]]) -> bool:
+    """Recognise a stage without its time. Release 0.1.0 stored no end for a stage that never had a job."""
+    if not attempts:
+        return False
+    names = ("run_id", "stage", "cluster", "number", "outcome", "code", "gpu_hours")
+    return store.has_attempt(connection, **{name: attempts[-1][name] for name in names})
+
+
+def _with_stored_bisect_arguments(connection: sa.Connection, record: Record) -> Record:
+    """Release 0.1.0 put them into the history but not into its results, so an import must not lose them."""
+    stored = store.bisect_arguments(connection, record.key)
+    return replace(record, bisect_arguments=stored or record.bisect_arguments)
 
 
 def _measurements(stage: StageResult) -> list[Measurement]:
-    """A load that a censored stage never finished is on record too, in its own series."""
+    """The stage's measurements, and an empty one for each load that a censored stage never finished."""
+    measurements = list(stage.measurements)
     if stage.outcome != "censored":
-        return list(stage.measurements)
-    measured = {(one.case, one.fingerprint) for one in stage.measurements}
-    unfinished = [
-        Measurement(case.selector, "", concurrency, _NO_REQUESTS, {}, valid=False, fingerprint=fingerprint)
-        for case in stage.cases
-        for fingerprint, concurrency in case.fingerprints.items()
-        if (case.selector, fingerprint) not in measured
-    ]
-    return [*stage.measurements, *unfinished] or [
-        Measurement(stage.name, "", 0, _NO_REQUESTS, {}, valid=False)
-    ]
+        return measurements
+    measured = {(one.case, one.fingerprint) for one in measurements}
+    for case in stage.cases:
+        for fingerprint, concurrency in case.fingerprints.items():
+            if (case.selector, fingerprint) not in measured:
+                load = case.load_names.get(fingerprint, "")
+                measurements.append(_unmeasured(case.selector, load, concurrency, fingerprint))
+    return measurements or [_unmeasured(stage.name, load="", concurrency=0, fingerprint="")]
+
+
+def _unmeasured(case: str, load: str, concurrency: int, fingerprint: str) -> Measurement:
+    return Measurement(case, load, concurrency, Requests(0, 0, 0), {}, valid=False, fingerprint=fingerprint)
 
 
 def _record(
-    run: RunResult, stage: StageResult, one: Measurement, ended: float, folder: Path | None
+    run: RunResult, stage: StageResult, measurement: Measurement, ended: float, folder: Path | None
 ) -> Record:
-    unnamed = CaseResult(one.case, valid=stage.outcome != "censored")
-    case = next((case for case in stage.cases if case.selector == one.case), unnamed)
-    series, valid = Series.of(stage, one), one.valid and case.valid and not stage.profiled
+    undescribed = CaseResult(measurement.case, valid=stage.outcome != "censored")
+    case = next((case for case in stage.cases if case.selector == measurement.case), undescribed)
+    series = Series.of(stage, measurement)
+    valid = measurement.valid and case.valid and not stage.profiled
+    advisory_first = sorted(measurement.gates, key=lambda gate: not gate.advisory)  # so that the others win
     record = Record(
-        key=key_of(run.id, stage.name, series, ended),
+        key=record_key(run.id, stage.name, series, ended),
         series=series,
-        time=round(ended * 1000) / 1000,
+        time=record_time(ended),
         valid=valid,
         feeds=fed_branch(run.origin) if valid and not case.patch_id else None,
         target_branch=run.origin.target_branch,
-        metrics={name: value for name, value in one.metrics.items() if math.isfinite(value)},
-        gated={gate.metric: gate.tolerance for gate in one.gates},
+        metrics={name: value for name, value in measurement.metrics.items() if math.isfinite(value)},
+        gated={gate.metric: gate.tolerance for gate in advisory_first},
         run_id=run.id,
         stage=stage.name,
         pull_request=run.origin.pull_request,
-        commit=case.commit or run.origin.commit,
+        commit=case.commit,
         tree=case.tree,
         image=case.image,
         artifact=case.artifact,
         folder=str(folder.absolute()) if folder else None,
-        bisect_arguments=_bisect_arguments(stage, one),
+        bisect_arguments=shlex.join(_bisect_arguments(stage, measurement)),
     )
-    return replace(record, exported=perf_records.line_of(record, run.origin, stage, one))
+    return replace(record, exported=exporting.perf_record_line(record, run.origin, stage, measurement))
 
 
-def _bisect_arguments(stage: StageResult, one: Measurement) -> str | None:
-    """The command that repeats the stage, narrowed to one load and stripped of its commit."""
-    try:
-        words = [word for word in shlex.split(stage.repeat or "") if word != "--simulate"]
-    except ValueError:
-        return None
-    if words[:2] != ["stagectl", "run"] or not words[2:]:
-        return None
-    kept = [one.case if len(stage.cases) > 1 else words[2]]
-    for flag, value in zip(words[3::2], words[4::2], strict=False):
-        kept += [flag, value] if flag in _BISECT_TAKES else []
-    if sum(other.case == one.case for other in stage.measurements) > 1:
-        kept += ["--concurrency", str(one.concurrency)]
-    return shlex.join(kept)
+def _bisect_arguments(stage: StageResult, measurement: Measurement) -> list[str]:
+    """The stage's arguments for `bisect`, narrowed to the measurement's case and load."""
+    name, *options = stage.bisect_arguments or (stage.name,)
+    if len(stage.cases) > 1:
+        name = measurement.case
+    concurrencies = [other.concurrency for other in stage.measurements if other.case == measurement.case]
+    if concurrencies.count(measurement.concurrency) > 1:
+        options += ["--load", measurement.load]
+    elif len(concurrencies) > 1:
+        options += ["--concurrency", str(measurement.concurrency)]
+    return [name, *options]
 
 
-def _attempts(run: RunResult, stage: StageResult, ended: float) -> Iterator[dict[str, Any]]:
-    cause = stage.reasons[0] if stage.reasons else None
-    only = Attempt(max(stage.attempts, 1), stage.outcome, "", gpu_hours=stage.gpu_hours)
-    only = replace(only, code=cause.code, blame=cause.blame, message=cause.message) if cause else only
-    attempts = stage.attempt_list or ((only,) if stage.outcome != "skipped" or stage.gpu_hours else ())
-    for attempt in attempts:
-        last = attempt is attempts[-1]
-        yield {
-            **{
-                name: getattr(attempt, name)
-                for name in ("number", "outcome", "gpu_hours", "code", "blame", "message")
-            },
+def _attempt_rows(run: RunResult, stage: StageResult, ended: float) -> list[dict[str, Any]]:
+    """The stage's rows of the table `attempts`. Only the last attempt's nodes and signature are known."""
+    rows: list[dict[str, Any]] = [
+        {
             "run_id": run.id,
             "stage": stage.name,
-            "time": ended,
             "cluster": stage.cluster,
+            "time": ended,
+            "number": attempt.number,
+            "outcome": attempt.outcome,
+            "gpu_hours": attempt.gpu_hours,
             "simulated": stage.simulated,
-            "signature": cause.signature if cause and last else None,
+            "code": attempt.code,
+            "blame": attempt.blame,
+            "signature": None,
+            "message": attempt.message,
             "branch": run.origin.branch,
             "pull_request": run.origin.pull_request,
-            "commit": next((case.commit for case in stage.cases if case.commit), run.origin.commit),
+            "commit": next((case.commit for case in stage.cases if case.commit), None),
             "image": next((case.image for case in stage.cases if case.image), None),
-            "nodes": ",".join(stage.nodes) if last else None,
+            "nodes": None,
         }
+        for attempt in _attempts(stage)
+    ]
+    if rows:
+        rows[-1]["nodes"] = ",".join(stage.nodes)
+        rows[-1]["signature"] = stage.reasons[0].signature if stage.reasons else None
+    return rows
+
+
+def _attempts(stage: StageResult) -> tuple[Attempt, ...]:
+    """The stage's attempts. One that failed before it had a job counts as one, so that its cause shows."""
+    if stage.attempt_list:
+        return stage.attempt_list
+    if stage.outcome == "skipped" and not stage.gpu_hours:
+        return ()
+    attempt = Attempt(max(stage.attempts, 1), stage.outcome, folder="", gpu_hours=stage.gpu_hours)
+    if stage.reasons:
+        cause = stage.reasons[0]
+        attempt = replace(attempt, code=cause.code, blame=cause.blame, message=cause.message)
+    return (attempt,)

@@ -1,8 +1,7 @@
-"""What runs, experiments and bisections ask of the history. No call takes longer than DEADLINE_S."""
+"""What runs and studies ask of the history. No query is waited for longer than DEADLINE_S."""
 
 from __future__ import annotations
 
-import functools
 import math
 import time
 from collections.abc import Callable, Iterable
@@ -14,18 +13,26 @@ from orchestrator import threads
 from orchestrator.errors import UserError
 from orchestrator.history import database, from_runs, store
 from orchestrator.history.database import Location
-from orchestrator.history.lookup import Lookup
-from orchestrator.model.history import Record, Series, fed_branch, record_time
-from orchestrator.model.result import Measurement, Origin, RunResult, StageResult
-from orchestrator.statistics.baseline import ENOUGH, Band, Scale, band
+from orchestrator.model.history import Acceptance, Record, Series, fed_branch, record_time
+from orchestrator.model.result import Measurement, Origin, Point, RunResult, StageResult
+from orchestrator.statistics.baseline import ENOUGH_RUNS, Band, Baseline, Scale, band, replayed
 from orchestrator.verdicts.gates.decide import BranchHistory, History, NoAnswer
 from orchestrator.verdicts.gates.stage import GateKey
 
 T = TypeVar("T")
 
 DEADLINE_S = 45.0
-_SLOW_S, _REST_S = 4.0, 30.0
-_slow_failures: dict[Location, tuple[float, UserError]] = {}
+_SLOW_S = 4.0  # a failure that took longer is remembered
+_REST_S = 30.0  # for so long
+_CHARTED_RUNS = 50  # the latest runs that a gate's result keeps
+
+
+class _SlowFailure(NamedTuple):
+    error: UserError
+    stands_until: float  # on the monotonic clock
+
+
+_slow_failures: dict[Location, _SlowFailure] = {}
 
 
 class Identity(NamedTuple):
@@ -47,40 +54,45 @@ def check(location: Location) -> None:
 def read_histories(
     location: Location, stage: StageResult, origin: Origin, gates: Iterable[tuple[GateKey, Measurement]]
 ) -> dict[GateKey, History]:
-    """For each gate, the target branch's runs of the same series that ended before the stage did."""
+    """For each gate, what the target branch's runs of its series say, of those that ended before the stage.
+
+    Later runs are left out, and so is the stage's own record, so asking again gives the same answer.
+    """
+    branch = origin.target_branch
+    own_run = fed_branch(origin) == branch
     before = record_time(stage.ended) if stage.ended else math.inf
-    own_run = fed_branch(origin) == origin.target_branch
     histories: dict[GateKey, History] = {}
     for key, measurement in gates:
         scale = Scale.of(key.gate.metric, key.gate.tolerance)
-        lookup = Lookup(Series.of(stage, measurement), origin.target_branch, scale, before)
         try:
-            baseline, points = _in_time(location, functools.partial(lookup.read, location))
+            baseline, points = _read_baseline(location, Series.of(stage, measurement), branch, scale, before)
         except UserError as error:
             histories[key] = NoAnswer(error.problems[0].message)
         else:
-            histories[key] = BranchHistory(origin.target_branch, baseline, own_run, tuple(points))
+            histories[key] = BranchHistory(branch, baseline, own_run, tuple(points[-_CHARTED_RUNS:]))
     return histories
 
 
 def record(location: Location, run: RunResult, folder: Path | None = None) -> None:
-    """Store the run's stages, in the place of what was stored for them before."""
+    """Store a run. Storing it again changes nothing."""
 
     def save() -> None:
         with database.connect(location, write=True) as connection:
             from_runs.save(connection, run, folder)
 
-    _in_time(location, save)
+    _within_deadline(location, save)
 
 
 def baseline_band(location: Location, series: Series, branch: str, metric: str) -> Band | None:
-    """The branch's level and noise; None where its history is short or out of reach."""
-    lookup = Lookup(series, branch, Scale(metric))
+    """The branch's level and noise, or None where its history is short or out of reach."""
+    scale = Scale(metric)
     try:
-        baseline, _ = _in_time(location, lambda: lookup.read(location))
+        baseline, _ = _read_baseline(location, series, branch, scale, before=math.inf)
     except UserError:
         return None
-    return band(baseline.costs, lookup.scale) if len(baseline.costs) >= ENOUGH else None
+    if len(baseline.costs) < ENOUGH_RUNS:
+        return None
+    return band(baseline.costs, scale)
 
 
 def latest_record(location: Location, identity: Identity, metric: str) -> Record | None:
@@ -98,20 +110,35 @@ def latest_record(location: Location, identity: Identity, metric: str) -> Record
             return [one for series in alike for one in store.records(connection, series, valid=True, **code)]
 
     try:
-        usable = [one for one in _in_time(location, find) if one.metrics.get(metric, 0) > 0]
+        usable = [one for one in _within_deadline(location, find) if one.metrics.get(metric, 0) > 0]
     except UserError:
         return None
     return max(usable, key=lambda one: one.time, default=None)
 
 
-def _in_time(location: Location, work: Callable[[], T]) -> T:
+def _read_baseline(
+    location: Location, series: Series, branch: str, scale: Scale, before: float
+) -> tuple[Baseline, list[Point]]:
+    """The baseline that the branch's runs before a time give, and those runs."""
+
+    def read() -> tuple[list[Point], list[Acceptance]]:
+        with database.connect(location) as connection:
+            points = store.points(connection, series, branch, scale.metric, before)
+            return points, store.acceptances(connection, series, branch=branch, metric=scale.metric)
+
+    points, accepted = _within_deadline(location, read)
+    return replayed(points, scale, [acceptance.after for acceptance in accepted], at=before), points
+
+
+def _within_deadline(location: Location, work: Callable[[], T]) -> T:
     """Wait for `work` on a thread that can be left behind: a frozen server or file system never answers.
 
     A failure that took long stands for a while, so that a sweep's many gates do not each wait for it.
     """
     started = time.monotonic()
-    if location in _slow_failures and started < _slow_failures[location][0]:
-        raise _slow_failures[location][1]
+    failure = _slow_failures.get(location)
+    if failure and started < failure.stands_until:
+        raise failure.error
     answer = threads.start(work)
     try:
         if not futures.wait([answer], DEADLINE_S).done:
@@ -119,5 +146,5 @@ def _in_time(location: Location, work: Callable[[], T]) -> T:
         return answer.result()
     except UserError as error:
         if time.monotonic() - started > _SLOW_S:
-            _slow_failures[location] = (time.monotonic() + _REST_S, error)
+            _slow_failures[location] = _SlowFailure(error, stands_until=time.monotonic() + _REST_S)
         raise

@@ -3,57 +3,59 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
 
-from orchestrator.history import tables
+from orchestrator.history import perf_records, tables
 from orchestrator.model.history import Acceptance, Record, Series
+from orchestrator.model.result import Point
 
-_R = tables.records.c
-_READ = [field.name for field in dataclasses.fields(Record) if field.name not in ("series", "exported")]
 BATCH = 900  # the oldest SQLite in use takes 999 parameters
 
+_RECORDS = tables.records.c
+_READ_FIELDS = [
+    field.name for field in dataclasses.fields(Record) if field.name not in ("series", "exported")
+]
 
-def add(connection: sa.Connection, records: Sequence[Record]) -> int:
+
+def add_records(connection: sa.Connection, records: Sequence[Record]) -> int:
     """Store those of at most BATCH records that are new, and count them."""
-    fresh = {record.key: record for record in records}
-    for key in connection.scalars(sa.select(_R.key).where(_R.key.in_(fresh))).all():
-        del fresh[key]
-    series = {record.series.id: record.series for record in fresh.values()}
-    for known in connection.scalars(
-        sa.select(tables.series.c.id).where(tables.series.c.id.in_(series))
-    ).all():
-        del series[known]
-    _insert(connection, tables.series, [{"id": id, **dataclasses.asdict(one)} for id, one in series.items()])
-    _insert(connection, tables.records, [{**vars(one), "series": one.series.id} for one in fresh.values()])
-    _outdate(connection, ((one.series.id, one.time) for one in fresh.values() if one.feeds))
-    return len(fresh)
+    by_key = {record.key: record for record in records}
+    known_keys = set(connection.scalars(sa.select(_RECORDS.key).where(_RECORDS.key.in_(by_key))))
+    new = [record for key, record in by_key.items() if key not in known_keys]
+    _add_series(connection, {record.series.id: record.series for record in new})
+    _insert(connection, tables.records, [{**vars(record), "series": record.series.id} for record in new])
+    return len(new)
 
 
-def replace_stage(
-    connection: sa.Connection,
-    run_id: str,
-    stage: str,
-    records: Sequence[Record],
-    attempts: list[dict[str, Any]],
-) -> int:
-    """Count the records of series in which the stage had none before."""
-    earlier = connection.execute(sa.select(_R.series, _R.time).filter_by(run_id=run_id, stage=stage)).all()
-    _outdate(connection, [(row.series, row.time) for row in earlier])
-    for table in (tables.records, tables.attempts):
-        connection.execute(table.delete().filter_by(run_id=run_id, stage=stage))
-    for start in range(0, len(records), BATCH):
-        add(connection, records[start : start + BATCH])
+def _add_series(connection: sa.Connection, by_id: Mapping[str, Series]) -> None:
+    ids = tables.series.c.id
+    known = set(connection.scalars(sa.select(ids).where(ids.in_(by_id))))
+    rows = [{"id": key, **dataclasses.asdict(series)} for key, series in by_id.items() if key not in known]
+    _insert(connection, tables.series, rows)
+
+
+def replace_record(connection: sa.Connection, record: Record) -> bool:
+    """Store a record in the place of its own earlier copy, which has its key. True if there was none."""
+    replaced = connection.execute(tables.records.delete().filter_by(key=record.key)).rowcount
+    add_records(connection, [record])
+    return replaced == 0
+
+
+def replace_attempts(connection: sa.Connection, attempts: Sequence[Mapping[str, Any]]) -> None:
+    """Store rows of the table `attempts`, each in the place of its own earlier copy."""
+    for attempt in attempts:
+        key = {column.name: attempt[column.name] for column in tables.attempts.primary_key}
+        connection.execute(tables.attempts.delete().filter_by(**key))
     _insert(connection, tables.attempts, attempts)
-    known = {row.series for row in earlier}
-    return sum(record.series.id not in known for record in records)
 
 
 def add_acceptance(connection: sa.Connection, acceptance: Acceptance) -> None:
+    """Store an accepted level."""
     _insert(connection, tables.acceptances, [acceptance._asdict()])
-    _outdate(connection, [(acceptance.series, acceptance.after)])
 
 
 def _insert(connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:
@@ -61,44 +63,66 @@ def _insert(connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[s
         connection.execute(table.insert(), rows)
 
 
-def _outdate(connection: sa.Connection, changes: Iterable[tuple[str, float]]) -> None:
-    """Drop the checkpoints that lie after a change."""
-    earliest = dict(sorted(changes, reverse=True))
-    if earliest:
-        saved = tables.checkpoints.c
-        stale = tables.checkpoints.delete().where(
-            saved.series == sa.bindparam("s"), saved.time >= sa.bindparam("t")
-        )
-        connection.execute(stale, [{"s": series, "t": time} for series, time in earliest.items()])
+def has_attempt(connection: sa.Connection, **equal: Any) -> bool:
+    """Whether an attempt with these values in its columns is stored."""
+    return connection.execute(tables.attempts.select().filter_by(**equal).limit(1)).first() is not None
+
+
+def bisect_arguments(connection: sa.Connection, key: str) -> str | None:
+    """The `bisect_arguments` of the record with that key, if it is stored."""
+    arguments: str | None = connection.scalar(sa.select(_RECORDS.bisect_arguments).filter_by(key=key))
+    return arguments
 
 
 def all_series(connection: sa.Connection, **equal: Any) -> list[Series]:
+    """The series with these values in their columns, in the order in which they are listed."""
     rows = connection.execute(tables.series.select().filter_by(**equal))
-    found = (Series(row.fingerprint, row.case, row.concurrency, row.cluster, row.simulated) for row in rows)
-    return sorted(found, key=lambda one: (one.case, one.concurrency, one.cluster, one.id))
+    found = [Series(row.fingerprint, row.case, row.concurrency, row.cluster, row.simulated) for row in rows]
+    return sorted(found, key=lambda series: (series.case, series.concurrency, series.cluster, series.id))
 
 
 def stages_by_series(connection: sa.Connection) -> dict[str, list[str]]:
+    """For each series' id, the names of the stages that have measured it."""
     stages: dict[str, list[str]] = {}
-    for series, stage in connection.execute(sa.select(_R.series, _R.stage).distinct()):
+    for series, stage in connection.execute(sa.select(_RECORDS.series, _RECORDS.stage).distinct()):
         stages.setdefault(series, []).append(stage)
     return stages
 
 
 def records(connection: sa.Connection, series: Series, **equal: Any) -> list[Record]:
-    """Oldest first, and without the bulky `exported`."""
-    query = sa.select(*(_R[name] for name in _READ)).filter_by(series=series.id, **equal)
-    return [Record(key, series, *rest) for key, *rest in connection.execute(query.order_by(_R.time, _R.id))]
+    """The series' records with these values in their columns, oldest first, without the bulky `exported`."""
+    query = sa.select(*(_RECORDS[name] for name in _READ_FIELDS)).filter_by(series=series.id, **equal)
+    rows = connection.execute(query.order_by(_RECORDS.time, _RECORDS.id))
+    return [Record(key, series, *rest) for key, *rest in rows]
+
+
+def points(connection: sa.Connection, series: Series, branch: str, metric: str, before: float) -> list[Point]:
+    """The values of one metric in the branch's runs that ended before a time, oldest first."""
+    query = (
+        sa.select(_RECORDS.metrics, _RECORDS.time, _RECORDS.commit)
+        .filter_by(series=series.id, feeds=branch)
+        .where(_RECORDS.time < before)
+        .order_by(_RECORDS.time, _RECORDS.id)
+    )
+    rows = connection.execute(query)
+    return [Point(metrics[metric], time, commit) for metrics, time, commit in rows if metric in metrics]
+
+
+def load_name(connection: sa.Connection, record: Record) -> str | None:
+    """The name of the load that a stored record measured. Old and foreign records give none."""
+    line = connection.execute(sa.select(_RECORDS.exported).filter_by(key=record.key)).scalar()
+    return perf_records.load_name(json.loads(line or "{}"))
 
 
 def exported(connection: sa.Connection, chosen: Iterable[Series]) -> list[str]:
     """The records of these series as lines of JSON, oldest first."""
-    query = sa.select(_R.time, _R.id, _R.exported)
-    rows = (tuple(row) for series in chosen for row in connection.execute(query.filter_by(series=series.id)))
+    query = sa.select(_RECORDS.time, _RECORDS.id, _RECORDS.exported)
+    rows = [tuple(row) for series in chosen for row in connection.execute(query.filter_by(series=series.id))]
     return [line for _, _, line in sorted(rows)]
 
 
 def acceptances(connection: sa.Connection, series: Series, **equal: Any) -> list[Acceptance]:
-    table = tables.acceptances
-    query = sa.select(*(table.c[name] for name in Acceptance._fields)).filter_by(series=series.id, **equal)
-    return [Acceptance(*row) for row in connection.execute(query.order_by(table.c.after))]
+    """The series' accepted levels with these values in their columns, oldest first."""
+    columns = tables.acceptances.c
+    query = sa.select(*(columns[name] for name in Acceptance._fields)).filter_by(series=series.id, **equal)
+    return [Acceptance(*row) for row in connection.execute(query.order_by(columns.after))]

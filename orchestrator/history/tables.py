@@ -4,79 +4,96 @@ from __future__ import annotations
 
 from sqlalchemy import JSON, Boolean, Column, Dialect, Double, Index, Integer, MetaData, Table, types
 
-REVISION = "1"
+REVISION = "2"
+# The revisions that hold every column below. A reader takes them as they are, since it may not be allowed to
+# upgrade them.
+READABLE_REVISIONS = ("1", REVISION)
 VERSION_TABLE = "history_version"
 
 
-class Text(types.TypeDecorator[str]):
-    """A line of a log or an argument can hold a NUL or half a character, which the drivers refuse."""
+class EscapedText(types.TypeDecorator[str]):
+    """Text in which a NUL or half a character is escaped. Logs hold those, and the drivers refuse them."""
 
     impl = types.Text
     cache_ok = True
 
     def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
-        return value and value.replace("\0", "\\0").encode(errors="backslashreplace").decode()
+        """SQLAlchemy calls this with each value on its way to the database."""
+        if value is None:
+            return None
+        return value.replace("\0", "\\0").encode(errors="backslashreplace").decode()
 
 
 metadata = MetaData()
 
+# The columns of `series`, `records` and `acceptances` are the fields of their classes in model/history.py.
 series = Table(
     "series",
     metadata,
-    Column("id", Text, primary_key=True),
-    Column("fingerprint", Text, nullable=False),
-    Column("case", Text, nullable=False),
+    Column("id", EscapedText, primary_key=True),
+    Column("fingerprint", EscapedText, nullable=False),
+    Column("case", EscapedText, nullable=False),
     Column("concurrency", Integer, nullable=False),
-    Column("cluster", Text, nullable=False),
+    Column("cluster", EscapedText, nullable=False),
     Column("simulated", Boolean, nullable=False),
 )
 records = Table(
     "records",
     metadata,
     Column("id", Integer, primary_key=True),
-    Column("key", Text, nullable=False, unique=True),
-    Column("series", Text, nullable=False),
+    Column("key", EscapedText, nullable=False, unique=True),
+    Column("series", EscapedText, nullable=False),
     Column("time", Double, nullable=False),
-    Column("run_id", Text, nullable=False),
-    Column("stage", Text, nullable=False),
+    Column("run_id", EscapedText, nullable=False),
+    Column("stage", EscapedText, nullable=False),
     Column("valid", Boolean, nullable=False),
-    Column("feeds", Text),
-    Column("target_branch", Text, nullable=False),
-    *(Column(name, Text) for name in ("pull_request", "commit", "tree", "image", "artifact", "folder")),
-    Column("bisect_arguments", Text),
-    *(Column(name, JSON, nullable=False) for name in ("gated", "metrics")),
-    Column("exported", Text, nullable=False),
+    Column("feeds", EscapedText),
+    Column("target_branch", EscapedText, nullable=False),
+    Column("pull_request", EscapedText),
+    Column("commit", EscapedText),
+    Column("tree", EscapedText),
+    Column("image", EscapedText),
+    Column("artifact", EscapedText),
+    Column("folder", EscapedText),
+    Column("bisect_arguments", EscapedText),
+    Column("gated", JSON, nullable=False),
+    Column("metrics", JSON, nullable=False),
+    Column("exported", EscapedText, nullable=False),
     Index("records_by_series", "series", "feeds", "time"),
     Index("records_by_stage", "series", "stage"),
     Index("records_by_run", "run_id", "stage"),
 )
+# One row for each job. A run id may be used again, so the cluster and the time are part of the key.
 attempts = Table(
     "attempts",
     metadata,
-    Column("run_id", Text, primary_key=True),
-    Column("stage", Text, primary_key=True),
+    Column("run_id", EscapedText, primary_key=True),
+    Column("stage", EscapedText, primary_key=True),
+    Column("cluster", EscapedText, primary_key=True),
+    Column("time", Double, primary_key=True),  # when the stage ended
     Column("number", Integer, primary_key=True),
-    Column("time", Double, nullable=False),
-    Column("outcome", Text, nullable=False),
+    Column("outcome", EscapedText, nullable=False),
     Column("gpu_hours", Double, nullable=False),
-    Column("cluster", Text, nullable=False),
     Column("simulated", Boolean, nullable=False),
-    *(Column(name, Text) for name in ("code", "blame", "signature", "message")),
-    *(Column(name, Text) for name in ("branch", "pull_request", "commit", "image", "nodes")),
+    Column("code", EscapedText),
+    Column("blame", EscapedText),
+    Column("signature", EscapedText),
+    Column("message", EscapedText),
+    Column("branch", EscapedText),
+    Column("pull_request", EscapedText),
+    Column("commit", EscapedText),
+    Column("image", EscapedText),
+    Column("nodes", EscapedText),
 )
 acceptances = Table(
     "acceptances",
     metadata,
     Column("id", Integer, primary_key=True),
-    *(Column(name, Text, nullable=False) for name in ("series", "branch", "metric", "reason", "author")),
-    Column("after", Double, nullable=False),  # the time of the latest record that it follows
+    Column("series", EscapedText, nullable=False),
+    Column("branch", EscapedText, nullable=False),
+    Column("metric", EscapedText, nullable=False),
+    Column("reason", EscapedText, nullable=False),
+    Column("author", EscapedText, nullable=False),
+    Column("after", Double, nullable=False),
     Column("time", Double, nullable=False),
-)
-# Derived, and safe to empty: a baseline as it stood at `time`, so that a look-up reads only later records.
-checkpoints = Table(
-    "checkpoints",
-    metadata,
-    *(Column(name, Text, primary_key=True) for name in ("series", "branch", "rule")),
-    Column("time", Double, nullable=False),
-    Column("baseline", JSON, nullable=False),
 )

@@ -1,36 +1,39 @@
-"""A track is one metric of one series on one branch: how it stands, where it changed, what the gate said."""
+"""The answers of `history status`, `changes`, `backtest` and `accept`, as rows of their JSON.
+
+They all work on tracks. A track is one metric of one series on one branch.
+"""
 
 from __future__ import annotations
 
 import bisect
-import difflib
 import fnmatch
-import math
 import shlex
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import sqlalchemy as sa
 
+from orchestrator import spelling
 from orchestrator.errors import UserError
 from orchestrator.history import store
-from orchestrator.history.lookup import Replay
 from orchestrator.model.history import Acceptance, Record, Series
 from orchestrator.model.metrics import METRICS
-from orchestrator.model.result import Point
-from orchestrator.statistics import change_points as steps
-from orchestrator.statistics.baseline import FEWEST, Baseline, Scale, band
-from orchestrator.verdicts.gates import statistical as gate
+from orchestrator.model.result import GateResult, Point
+from orchestrator.model.stage import Gate
+from orchestrator.statistics import change_points
+from orchestrator.statistics.baseline import FEWEST_RUNS, Baseline, Replay, Scale, band, replayed
+from orchestrator.statistics.change_points import ChangePoint
+from orchestrator.verdicts.gates.decide import BranchHistory, decide
 
 Row = dict[str, Any]
-
-_VERDICT = ("decision", "reference", "change_pct", "detectable_pct", "marginal", "note")
 
 
 @dataclass(frozen=True)
 class Selection:
+    """The tracks that a command is about."""
+
     names: Sequence[str] = ()  # ids of series, cases or stages, or patterns; none means all
     metrics: Sequence[str] = ()  # none means those that the series' runs were gated on
     branch: str | None = None
@@ -39,12 +42,15 @@ class Selection:
     def __post_init__(self) -> None:
         for metric in self.metrics:
             if metric not in METRICS:
-                raise UserError(f"there is no metric {metric!r}", _nearest(metric, list(METRICS)))
+                raise UserError(f"there is no metric {metric!r}", _suggestion(metric, METRICS))
 
 
 @dataclass(frozen=True)
 class Track:
+    """One metric of one series on one branch."""
+
     series: Series
+    load: str | None  # its name in the latest record, where that states one
     branch: str
     scale: Scale
     records: Sequence[Record]  # valid ones that feed the branch or are compared with it, oldest first
@@ -52,11 +58,13 @@ class Track:
 
     @property
     def names(self) -> Row:
+        """The keys with which each of its rows begins."""
         series = self.series
         return {
             "series": series.name,
             "id": series.id,
             "case": series.case,
+            "load": self.load,
             "concurrency": series.concurrency or None,
             "cluster": series.cluster,
             "simulated": series.simulated,
@@ -66,134 +74,186 @@ class Track:
 
     @property
     def points(self) -> list[Point]:
+        """The branch's own runs, oldest first."""
         return [self.point(record) for record in self.records if record.feeds == self.branch]
 
+    @property
+    def accepted_after(self) -> list[float]:
+        """For each accepted level, the time of the latest run that it follows."""
+        return [acceptance.after for acceptance in self.accepted]
+
     def point(self, record: Record) -> Point:
+        """A record's value of the track's metric."""
         return Point(record.metrics[self.scale.metric], record.time, record.commit)
 
-    def replay(self) -> Replay:
-        return Replay(self.scale, [one.after for one in self.accepted])
-
-    def baseline(self) -> Baseline:
-        replay = self.replay()
-        for point in self.points:
-            replay.add(point)
-        return replay.before(math.inf)
+    def gate(self, value: float, baseline: Baseline, *, own_run: bool) -> GateResult:
+        """What a gate with the track's metric and tolerance says of a value."""
+        rule = Gate(self.scale.metric, tolerance=self.scale.tolerance)
+        return decide(rule, value, BranchHistory(self.branch, baseline, own_run))
 
 
 def chosen_series(connection: sa.Connection, names: Sequence[str]) -> list[Series]:
+    """The series that these names or patterns mean, or all where there are none. Each must mean some."""
     everything = store.all_series(connection)
     if not names:
         return everything
     stages = store.stages_by_series(connection)
-    known = {
+    aliases = {
         series: (series.id, series.name, series.case, *stages.get(series.id, ())) for series in everything
     }
     chosen: set[Series] = set()
     for name in names:
-        pattern = name.replace("[", "[[]")
-        if not (found := {series for series, its in known.items() if fnmatch.filter(its, pattern)}):
-            fix = _nearest(name, [one for its in known.values() for one in its])
-            raise UserError(f"the history has no series, case or stage {name!r}", fix)
-        chosen |= found
+        pattern = name.replace("[", "[[]")  # a bracket is part of a name, as in pytest's
+        matching = {series for series in everything if fnmatch.filter(aliases[series], pattern)}
+        if not matching:
+            known = [alias for series in everything for alias in aliases[series]]
+            raise UserError(f"the history has no series, case or stage {name!r}", _suggestion(name, known))
+        chosen |= matching
     return [series for series in everything if series in chosen]
 
 
-def _nearest(name: str, known: list[str]) -> str:
-    nearest = difflib.get_close_matches(name, known, n=1)
-    return f"did you mean {nearest[0]!r}?" if nearest else "`stagectl history status` lists what there is"
+def _suggestion(name: str, known: Iterable[str]) -> str:
+    return spelling.did_you_mean(name, known) or "`stagectl history status` lists what there is"
 
 
 def read(connection: sa.Connection, selection: Selection) -> Iterator[Track]:
-    """One series at a time, so that a large history need not fit into memory."""
+    """Yield the selected tracks. It reads one series at a time, so a large history need not fit in memory."""
     for series in chosen_series(connection, selection.names):
         records = store.records(connection, series, valid=True)
-        accepted = store.acceptances(connection, series)
-        branches = {branch for record in records for branch in (record.feeds, record.target_branch) if branch}
+        if not records:
+            continue
+        load = store.load_name(connection, records[-1])
+        acceptances = store.acceptances(connection, series)
         scales = _scales(records, selection)
-        for branch in sorted(branches if selection.branch is None else branches & {selection.branch}):
+        for branch in _branches(records, selection):
+            on_branch = [record for record in records if branch in (record.feeds, record.target_branch)]
             for scale in scales:
-                its = [
-                    r for r in records if branch in (r.feeds, r.target_branch) and scale.metric in r.metrics
-                ]
-                levels = [one for one in accepted if (one.branch, one.metric) == (branch, scale.metric)]
-                yield Track(series, branch, scale, its, levels)
+                measured = [record for record in on_branch if scale.metric in record.metrics]
+                accepted = [one for one in acceptances if (one.branch, one.metric) == (branch, scale.metric)]
+                yield Track(series, load, branch, scale, measured, accepted)
+
+
+def _branches(records: Sequence[Record], selection: Selection) -> list[str]:
+    """The selected ones of the branches that the records feed or are compared with."""
+    branches = {branch for record in records for branch in (record.feeds, record.target_branch) if branch}
+    return sorted(branch for branch in branches if selection.branch in (None, branch))
 
 
 def _scales(records: Sequence[Record], selection: Selection) -> list[Scale]:
-    """A branch's own rules win over those of pull requests, and later ones over earlier."""
-    ordered = sorted(records, key=lambda record: bool(record.feeds))
-    rules = {metric: tolerance for record in ordered for metric, tolerance in record.gated.items()}
+    """The selected metrics that the records hold, each with its tolerance.
+
+    A branch's own rules win over those of pull requests, and later ones over earlier.
+    """
+    tolerances: dict[str, float | None] = {}
+    for record in sorted(records, key=lambda record: record.feeds is not None):
+        tolerances.update(record.gated)
     held = {metric for record in records for metric in record.metrics}
-    return [
-        Scale.of(metric, rules.get(metric) if selection.tolerance is None else selection.tolerance)
-        for metric in METRICS
-        if metric in held and metric in (selection.metrics or rules or held)
-    ]
+    wanted = selection.metrics or tolerances or held
+    metrics = [metric for metric in METRICS if metric in held and metric in wanted]
+    if selection.tolerance is not None:
+        return [Scale(metric, selection.tolerance) for metric in metrics]
+    return [Scale.of(metric, tolerances.get(metric)) for metric in metrics]
 
 
 def backtest(track: Track) -> Iterator[Row]:
     """What the gate says of each record, given only the earlier ones."""
-    replay, names = track.replay(), track.names
+    replay = Replay(track.scale, track.accepted_after)
+    names = track.names
     for record in track.records:
-        point, own = track.point(record), record.feeds == track.branch
+        point = track.point(record)
+        own_run = record.feeds == track.branch
         if record.target_branch == track.branch:
-            said = gate.compare(
-                replay.before(point.time), point.value, track.scale, track.branch, own_run=own
-            )
-            run = {"commit": point.commit, "time": point.time, "pull_request": record.pull_request}
-            yield {**names, **run, "value": point.value, **{name: getattr(said, name) for name in _VERDICT}}
-        if own:
+            result = track.gate(point.value, replay.baseline_at(point.time), own_run=own_run)
+            yield {
+                **names,
+                "commit": point.commit,
+                "time": point.time,
+                "pull_request": record.pull_request,
+                "value": point.value,
+                "decision": result.decision,
+                "reference": result.reference,
+                "change_pct": result.change_pct,
+                "detectable_pct": result.detectable_pct,
+                "marginal": result.marginal,
+                "note": result.note,
+            }
+        if own_run:
             replay.add(point)
 
 
 def status(track: Track) -> Row:
-    baseline, scale = track.baseline(), track.scale
-    accepted = [{"reason": one.reason, "author": one.author, "time": one.time} for one in track.accepted]
-    row = {**track.names, "runs": len(track.points), "accepted": accepted}
-    if baseline.latest is None:
-        return {**row, **dict.fromkeys(("latest", "baseline", "noise_pct", "detectable_pct", "regression"))}
-    expected, away = band(baseline.costs, scale), baseline.regression
-    norm = scale.value(expected.centre)
-    return {
-        **row,
-        "latest": baseline.latest.value,
-        "baseline": norm,
-        "noise_pct": round(expected.noise * 100, 2),
-        "detectable_pct": round(scale.percent(expected.width), 2) if expected.runs >= FEWEST else None,
-        "regression": away
-        and _change(track, away.before, away.first, norm, scale.value(away.level), away.runs),
+    """How the track stands: what the gate would hold the branch's next run to, and any open regression."""
+    points = track.points
+    row = {
+        **track.names,
+        "runs": len(points),
+        "accepted": [
+            {"reason": one.reason, "author": one.author, "time": one.time} for one in track.accepted
+        ],
+        "latest": None,
+        "baseline": None,
+        "noise_pct": None,
+        "detectable_pct": None,
+        "regression": None,
     }
+    baseline = replayed(points, track.scale, track.accepted_after)
+    if baseline.latest is None:
+        return row
+    expected = band(baseline.costs, track.scale)
+    next_run = track.gate(baseline.latest.value, baseline, own_run=True)
+    row["latest"] = baseline.latest.value
+    row["baseline"] = next_run.reference
+    row["noise_pct"] = round(expected.noise * 100, 2)
+    if expected.runs >= FEWEST_RUNS:
+        row["detectable_pct"] = next_run.detectable_pct
+    if regression := baseline.regression:
+        step = ChangePoint(
+            last_before=regression.before,
+            first_after=regression.first,
+            before=track.scale.value(expected.centre),
+            after=track.scale.value(regression.level),
+            runs_after=regression.runs,
+            worse=True,
+        )
+        row["regression"] = _step_row(track, step)
+    return row
 
 
 def changes(track: Track) -> Iterator[Row]:
-    for step in steps.find(track.points, track.scale):
-        change = _change(track, step.last_before, step.first_after, step.before, step.after, step.runs_after)
-        yield {**track.names, "direction": "regressed" if step.worse else "improved", **change}
+    """The lasting steps in the branch's runs, oldest first."""
+    for step in change_points.find(track.points, track.scale):
+        direction = "regressed" if step.worse else "improved"
+        yield {**track.names, "direction": direction, **_step_row(track, step)}
 
 
-def _change(track: Track, good: Point, bad: Point, before: float, after: float, runs: int) -> Row:
+def _step_row(track: Track, step: ChangePoint) -> Row:
     return {
-        "before": before,
-        "after": after,
-        "change_pct": round((after / before - 1) * 100, 2),
-        "time": bad.time,
-        "runs": runs,
-        "good": good.commit,
-        "bad": bad.commit,
-        "bisect": _bisect_command(track, good, bad),
+        "before": step.before,
+        "after": step.after,
+        "change_pct": round((step.after / step.before - 1) * 100, 2),
+        "time": step.first_after.time,
+        "runs": step.runs_after,
+        "good": step.last_before.commit,
+        "bad": step.first_after.commit,
+        "bisect": _bisect_command(track, good=step.last_before, bad=step.first_after),
     }
 
 
 def _bisect_command(track: Track, good: Point, bad: Point) -> str | None:
+    """The command that hunts a step as its first bad run was measured. None where it spans no commits."""
     if not good.commit or not bad.commit or good.commit == bad.commit:
         return None
     record = track.records[bisect.bisect_left(track.records, bad.time, key=lambda record: record.time)]
     words = shlex.split(record.bisect_arguments) if record.bisect_arguments else [record.stage]
-    words += ["--repo", "."] * ("--repo" not in words)
-    words += ["--metric", track.scale.metric] * (list(record.gated) != [track.scale.metric])
-    words += ["--target-branch", track.branch] * (track.branch != "main")
-    words += ["--good", good.commit, "--bad", bad.commit] + ["--simulate"] * track.series.simulated
+    if "--repo" not in words:
+        words += ["--repo", "."]
+    if list(record.gated) != [track.scale.metric]:
+        words += ["--metric", track.scale.metric]
+    if track.branch != "main":
+        words += ["--target-branch", track.branch]
+    words += ["--good", good.commit, "--bad", bad.commit]
+    if track.series.simulated:
+        words.append("--simulate")
     return shlex.join(["stagectl", "bisect", *words])
 
 
@@ -201,13 +261,20 @@ def accept(connection: sa.Connection, selection: Selection, reason: str, author:
     """Make the present level the norm, in each chosen track that has an open regression."""
     accepted = []
     for track in read(connection, selection):
-        row = status(track)
-        if row["regression"]:
-            where = track.series.id, track.branch, track.scale.metric
-            store.add_acceptance(
-                connection, Acceptance(*where, reason, author, track.records[-1].time, time.time())
-            )
-            accepted.append({**track.names, **row["regression"], "reason": reason, "author": author})
+        regression = status(track)["regression"]
+        if regression is None:
+            continue
+        acceptance = Acceptance(
+            series=track.series.id,
+            branch=track.branch,
+            metric=track.scale.metric,
+            reason=reason,
+            author=author,
+            after=track.records[-1].time,
+            time=time.time(),
+        )
+        store.add_acceptance(connection, acceptance)
+        accepted.append({**track.names, **regression, "reason": reason, "author": author})
     if not accepted:
         raise UserError("none of these series has an open regression", "see `stagectl history status --open`")
     return accepted

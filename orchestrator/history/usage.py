@@ -10,47 +10,63 @@ import sqlalchemy as sa
 
 from orchestrator.history import tables
 
-_A = tables.attempts.c
-_CAUSE = ("code", "blame", "signature")
+_ATTEMPTS = tables.attempts.c
 
 
 def summary(connection: sa.Connection, *, since: float, simulated: bool) -> dict[str, Any]:
-    """Of the real attempts; of the simulated ones where asked, or where there are no others."""
-    hours = sa.func.sum(_A.gpu_hours).label("gpu_hours")
-    query = sa.select(_A.simulated, _A.outcome, sa.func.count().label("attempts"), hours)
-    sums = connection.execute(
-        query.where(_A.time >= since).group_by(_A.simulated, _A.outcome).order_by(hours.desc())
-    ).all()
-    simulated = simulated or {one.simulated for one in sums} == {True}
-    counted = [one for one in sums if one.simulated == simulated]
+    """What `history usage` shows: the attempts since a time, summed by outcome and by cause.
+
+    It counts the real attempts, or instead the simulated ones where asked or where there are no others.
+    """
+    gpu_hours = sa.func.sum(_ATTEMPTS.gpu_hours).label("gpu_hours")
+    query = (
+        sa.select(_ATTEMPTS.simulated, _ATTEMPTS.outcome, sa.func.count().label("attempts"), gpu_hours)
+        .where(_ATTEMPTS.time >= since)
+        .group_by(_ATTEMPTS.simulated, _ATTEMPTS.outcome)
+        .order_by(gpu_hours.desc())
+    )
+    sums = connection.execute(query).all()
+    if sums and all(row.simulated for row in sums):
+        simulated = True
+    counted = [row for row in sums if row.simulated == simulated]
     return {
         "simulated": simulated,
-        **_cost(sum(one.attempts for one in counted), sum(one.gpu_hours for one in counted)),
-        "attempts_left_out": sum(one.attempts for one in sums if one.simulated != simulated),
-        "outcomes": [{"outcome": one.outcome, **_cost(one.attempts, one.gpu_hours)} for one in counted],
+        **_cost(sum(row.attempts for row in counted), sum(row.gpu_hours for row in counted)),
+        "attempts_left_out": sum(row.attempts for row in sums if row.simulated != simulated),
+        "outcomes": [{"outcome": row.outcome, **_cost(row.attempts, row.gpu_hours)} for row in counted],
         "causes": _causes(connection, since, simulated),
     }
 
 
 def _causes(connection: sa.Connection, since: float, simulated: bool) -> list[dict[str, Any]]:
-    """The costliest first."""
-    query = sa.select(*(_A[name] for name in (*_CAUSE, "gpu_hours", "pull_request", "stage", "message")))
-    query = query.filter_by(outcome="censored", simulated=simulated).where(_A.time >= since)
-    groups = defaultdict(list)
-    for attempt in connection.execute(query.order_by(_A.time, _A.number)):
-        groups[attempt[: len(_CAUSE)]].append(attempt)
-    return sorted(map(_cause, groups.values()), key=lambda cause: -cause["gpu_hours"])
+    """The causes of censored attempts, the costliest first."""
+    columns = ("code", "blame", "signature", "gpu_hours", "pull_request", "stage", "message")
+    query = (
+        sa.select(*(_ATTEMPTS[name] for name in columns))
+        .filter_by(outcome="censored", simulated=simulated)
+        .where(_ATTEMPTS.time >= since)
+        .order_by(_ATTEMPTS.time, _ATTEMPTS.number)
+    )
+    by_cause = defaultdict(list)
+    for attempt in connection.execute(query):
+        by_cause[attempt.code, attempt.blame, attempt.signature].append(attempt)
+    causes = [_cause(attempts) for attempts in by_cause.values()]
+    return sorted(causes, key=lambda cause: cause["gpu_hours"], reverse=True)
 
 
 def _cause(attempts: Sequence[Any]) -> dict[str, Any]:
-    requests = list(dict.fromkeys(one.pull_request for one in attempts if one.pull_request))
+    """Sum up the attempts with one cause, which come oldest first."""
+    latest = attempts[-1]
+    pull_requests = list(dict.fromkeys(attempt.pull_request for attempt in attempts if attempt.pull_request))
     return {
-        **{name: getattr(attempts[0], name) for name in _CAUSE},
-        **_cost(len(attempts), sum(one.gpu_hours for one in attempts)),
-        "pull_requests": requests,
-        "recurs": len(requests) > 1,
-        "stages": sorted({one.stage for one in attempts}),
-        "latest_message": attempts[-1].message,
+        "code": latest.code,
+        "blame": latest.blame,
+        "signature": latest.signature,
+        **_cost(len(attempts), sum(attempt.gpu_hours for attempt in attempts)),
+        "pull_requests": pull_requests,
+        "recurs": len(pull_requests) > 1,
+        "stages": sorted({attempt.stage for attempt in attempts}),
+        "latest_message": latest.message,
     }
 
 

@@ -13,7 +13,7 @@ from orchestrator.model.result import Measurement, Origin, StageResult
 
 @dataclass(frozen=True)
 class Series:
-    """One configuration on one cluster. Only its own records are compared with each other."""
+    """One load of one configuration on one cluster. Only its own records are compared with each other."""
 
     fingerprint: str
     case: str
@@ -23,17 +23,31 @@ class Series:
 
     @classmethod
     def of(cls, stage: StageResult, measurement: Measurement) -> Series:
-        return cls(
-            measurement.fingerprint, measurement.case, measurement.concurrency, stage.cluster, stage.simulated
-        )
+        """The series of one of the stage's measurements.
+
+        A case may run the same load twice, such as cold and warm. A name enters no fingerprint, so each
+        repetition gets a series of its own by its number.
+        """
+        fingerprint = measurement.fingerprint
+        alike = [
+            other.load
+            for other in stage.measurements
+            if (other.case, other.fingerprint) == (measurement.case, fingerprint)
+            and other.concurrency == measurement.concurrency
+        ]
+        if measurement.load in alike[1:]:
+            fingerprint += f"#{alike.index(measurement.load) + 1}"
+        return cls(fingerprint, measurement.case, measurement.concurrency, stage.cluster, stage.simulated)
 
     @functools.cached_property
     def id(self) -> str:
+        """What the tables and `history status` call it. It is stored, so it never changes."""
         identity = [self.fingerprint, self.case, self.concurrency, self.cluster, self.simulated]
         return files.digest(identity)[:12]
 
     @property
     def name(self) -> str:
+        """Its id, with the case for people to read."""
         return f"{self.case}@{self.id}"
 
 
@@ -48,7 +62,7 @@ class Record:
     feeds: str | None  # the branch whose baseline it enters
     target_branch: str
     metrics: Mapping[str, float]
-    gated: Mapping[str, float | None]  # metric, then the tolerance of its rule
+    gated: Mapping[str, float | None]  # the tolerance of the rule on each gated metric
     run_id: str = ""
     stage: str = ""
     pull_request: str | None = None
@@ -62,16 +76,19 @@ class Record:
 
 
 class Acceptance(NamedTuple):
-    series: str
+    """Someone's word that a branch's new level of one metric is the norm."""
+
+    series: str  # its id
     branch: str
     metric: str
     reason: str
     author: str
-    after: float
+    after: float  # the time of the latest record that it follows
     time: float
 
 
 def fed_branch(origin: Origin) -> str | None:
+    """The branch whose baseline a run enters. A pull request's enters none."""
     return None if origin.pull_request else origin.branch
 
 
@@ -80,5 +97,10 @@ def record_time(ended: float) -> float:
     return round(ended * 1000) / 1000
 
 
-def key_of(run_id: str, stage: str, series: Series, time: float) -> str:
+def record_key(run_id: str, stage: str, series: Series, time: float) -> str:
+    """What makes a record the same record.
+
+    Users choose run ids, and use them again on another cluster or after `clean`. The series and the time tell
+    such runs apart.
+    """
     return files.digest([run_id, stage, series.id, round(time * 1000)])[:32]

@@ -21,6 +21,8 @@ FreeData = Annotated[Mapping[str, Any], "free text"]  # JSON data; its keys are 
 
 @dataclass(frozen=True)
 class Reason:
+    """Why a case or a stage is censored, whose fault that is, and where it shows."""
+
     code: str
     blame: Blame
     message: FreeText
@@ -41,6 +43,8 @@ class Reason:
 
 @dataclass(frozen=True)
 class Proof:
+    """A place in a log that bears out a check."""
+
     log: str
     line: int | None = None
     text: FreeText = ""
@@ -48,6 +52,8 @@ class Proof:
 
 @dataclass(frozen=True)
 class Check:
+    """One condition of validity, and how it came out."""
+
     name: str
     status: Literal["passed", "failed", "unknown"]
     detail: FreeText
@@ -66,6 +72,8 @@ class Point:
 
 @dataclass(frozen=True)
 class GateResult:
+    """What one gate decided of one measurement."""
+
     metric: str
     decision: Decision
     reference: float | None
@@ -82,6 +90,8 @@ class GateResult:
 
 @dataclass(frozen=True)
 class Requests:
+    """How many requests a load planned, and what became of them."""
+
     planned: int
     succeeded: int
     failed: int
@@ -89,6 +99,8 @@ class Requests:
 
 @dataclass(frozen=True)
 class Measurement:
+    """The figures of one load, and what its gates decided."""
+
     case: str
     load: str  # its name, which is unique within the case
     concurrency: int
@@ -102,7 +114,7 @@ class Measurement:
 
 @dataclass(frozen=True)
 class Span:
-    """A stretch of the job's time: queue, launch, setup, startup, benchmark or shutdown."""
+    """One phase of the job's time: queue, launch, setup, startup, benchmark or shutdown."""
 
     phase: str
     start: float
@@ -122,6 +134,8 @@ class Sample:
 
 @dataclass(frozen=True)
 class Rank:
+    """Where one process of a worker ran."""
+
     worker: str
     rank: int
     node: str
@@ -164,6 +178,8 @@ class CaseResult:
 
 @dataclass(frozen=True)
 class Attempt:
+    """One job of a stage, in brief."""
+
     number: int
     outcome: Outcome
     folder: str
@@ -176,6 +192,8 @@ class Attempt:
 
 @dataclass(frozen=True)
 class StageResult:
+    """The verdict on one attempt, or on the whole stage."""
+
     name: str
     outcome: Outcome
     simulated: bool = False
@@ -192,14 +210,16 @@ class StageResult:
     gpus: int = 0  # allocated
     nodes: tuple[str, ...] = ()
     timeline: tuple[Span, ...] = ()
-    ended: float | None = None
+    ended: float | None = None  # release 0.1.0 stored none for a stage that never had a job
     gpu_hours: float = 0.0  # held by the last attempt
     attempt_list: tuple[Attempt, ...] = ()  # all of them, the last included
+    # These two are redacted word by word when they are made, so that they can still be run.
     repeat: str | None = None  # the command that runs this stage again
     bisect_arguments: tuple[str, ...] = ()  # what makes `bisect` measure it: the stage, and then options
 
     @staticmethod
     def upgraded(data: dict[str, Any]) -> dict[str, Any]:
+        """Name the loads of a result that release 0.1.0 stored."""
         cases = itertools.groupby(data.get("measurements", []), key=lambda measurement: measurement["case"])
         named = [one for _, stored in cases for one in loads.with_names(list(stored), "load")]
         return {**data, "measurements": named}
@@ -211,9 +231,14 @@ class StageResult:
 
     @property
     def exit_code(self) -> Exit:
+        """What a run of this stage alone exits with."""
         if self.outcome == "censored":
             blame = self.reasons[0].blame if self.reasons else "product"  # a hand-edited file may have none
-            return {"user": Exit.CANCELLED, "infrastructure": Exit.INFRASTRUCTURE}.get(blame, Exit.CENSORED)
+            if blame == "user":
+                return Exit.CANCELLED
+            if blame == "infrastructure":
+                return Exit.INFRASTRUCTURE
+            return Exit.CENSORED
         if self.outcome == "regressed":
             return Exit.REGRESSED
         if any(gate.decision == "unavailable" for gate in self.gates):
@@ -228,20 +253,22 @@ class Origin:
     branch: str | None = None  # the history that the run feeds
     target_branch: str = "main"  # the history that it is compared with
     pull_request: str | None = None
-    commit: str | None = None  # a label, for a run whose cases name no commit
 
 
 @dataclass(frozen=True)
 class RunResult:
+    """The verdicts on all the stages of a run."""
+
     outcome: Outcome
     stages: tuple[StageResult, ...]
     id: str = ""
     origin: Origin = field(default_factory=Origin)
-    command: str | None = None
+    command: str | None = None  # as it was typed, and redacted word by word
     stagectl: str = ""  # the version that judged
 
     @property
     def exit_code(self) -> Exit:
+        """The worst exit code of the stages."""
         return Exit.worst(stage.exit_code for stage in self.stages)
 
 

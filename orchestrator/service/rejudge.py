@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator import __version__, redaction
+from orchestrator.definitions.native.clusters import load_cluster
+from orchestrator.definitions.native.documents import raise_errors
+from orchestrator.definitions.native.drafts import Draft
+from orchestrator.definitions.selection import Selection, build_all, select
 from orchestrator.errors import Problem, UserError
+from orchestrator.model import formats
 from orchestrator.model.attempt import AttemptFolder
 from orchestrator.model.plan import Plan
 from orchestrator.model.result import Origin, RunResult, StageResult, overall
@@ -25,7 +29,7 @@ from orchestrator.verdicts.judge import judge_attempt
 
 @dataclass(frozen=True)
 class Changes:
-    """What the command line says about the stage."""
+    """What the command line says about the stage to judge by."""
 
     stage: str | None = None
     stages_dir: Path | None = None
@@ -33,27 +37,34 @@ class Changes:
     sets: Sequence[str] = ()
 
     def select(self, *names: str) -> Sequence[Stage]:
-        from orchestrator.definitions.selection import Selection, select
-
+        """The stages of these names, with the changes."""
         return select(Selection(names), self.stages_dir, self.sets, self.overlay).stages
 
     def applied_to(self, run: Run) -> Sequence[Stage]:
+        """The named stage, else the run's own stages with the changes. Empty where nothing is to change."""
         if self.stage:
             return self.select(self.stage)
         if not (self.sets or self.overlay):
             return ()
-        from orchestrator.definitions.native.documents import raise_errors
-        from orchestrator.definitions.native.drafts import Draft
-        from orchestrator.definitions.selection import build_all
-
-        stored = (folder.stage() for folder in run.stages)
-        stages, problems = build_all((Draft(s.document, s.name) for s in stored), self.sets, self.overlay)
+        stored = [folder.stage() for folder in run.stages]
+        drafts = [Draft(stage.document, stage.name) for stage in stored]
+        stages, problems = build_all(drafts, self.sets, self.overlay)
         raise_errors(problems)
         return stages
 
 
+def judge_folder(folder: Path, changes: Changes, profile: str | None, history: str | None) -> RunResult:
+    """Judge a run folder, or else a harness's logs. Nothing is written, and nothing is recorded."""
+    if formats.RUN.exists(folder):
+        return judge_run(folder, changes)
+    return judge_logs(folder, changes, profile, history)
+
+
 def judge_run(folder: Path, changes: Changes) -> RunResult:
-    """Each changed stage gives its rules and gates to the run's stage of its name, or to its only one."""
+    """Judge a run again, from its folder alone.
+
+    Each changed stage gives its rules and gates to the run's stage of its name, or to its only one.
+    """
     run = Run.open(folder)
     changed = changes.applied_to(run)
     by_name = {stage.name: stage for stage in changed}
@@ -61,43 +72,13 @@ def judge_run(folder: Path, changes: Changes) -> RunResult:
         by_name = {run.stages[0].name: changed[0]}
     if changed and not any(stage.name in by_name for stage in run.stages):
         raise UserError(f"the run has no stage {changed[0].name}", "`stagectl status` lists its stages")
-    return redaction.redacted(
-        results.of_run(run, [_stage(run, stage, by_name.get(stage.name)) for stage in run.stages])
-    )
+    stages = [_rejudge_stage(run, stage, by_name.get(stage.name)) for stage in run.stages]
+    return redaction.redacted(results.of_run(run, stages))
 
 
-def judge_logs(folder: Path, changes: Changes, profile: str | None, history: str | None) -> RunResult:
-    """The history is read for gates that have no reference. Nothing is recorded in it."""
-    from orchestrator.definitions.native.clusters import load_cluster
-
-    if not (found := HarnessLogs(folder)):
-        fix = "name a folder that `run` wrote, or one that holds files such as gen_server_0.log"
-        raise UserError([Problem("there is no run in this folder, and no harness's logs", fix, str(folder))])
-    cluster = load_cluster(profile or "slurm")
-    plans = [planner.plan(stage, cluster, Host.here()) for stage in _stages_of(found, changes)]
-    judged = tuple(
-        _gate_logs(judge_harness_logs(folder, plan, cluster.signatures), plan, history) for plan in plans
-    )
-    return redaction.redacted(RunResult(overall(judged), judged, stagectl=__version__))
-
-
-def _stages_of(found: HarnessLogs, changes: Changes) -> Sequence[Stage]:
-    fix = "give the stage that was run as --stage NAME or --stage FILE: it says what was planned"
-    if changes.stage:
-        stages = changes.select(changes.stage)
-        if len(stages) > 1:
-            raise UserError(f"{changes.stage} means {len(stages)} stages, and the logs are of one", fix)
-        return stages
-    if not found.selectors():
-        raise UserError("nothing in the folder's names says which stage was run", fix)
-    try:
-        return changes.select(*found.selectors())
-    except UserError as error:
-        raise UserError([*error.problems, Problem("the names in the folder give no stage", fix)]) from None
-
-
-def _stage(run: Run, stage: StageFolder, changed: Stage | None) -> StageResult:
-    attempts, recorded = stage.attempts(), stage.result()
+def _rejudge_stage(run: Run, stage: StageFolder, changed: Stage | None) -> StageResult:
+    attempts = stage.attempts()
+    recorded = stage.result()
     if recorded and not attempts:
         return recorded
     if not recorded and not (attempts and attempts[-1].end()):
@@ -108,20 +89,53 @@ def _stage(run: Run, stage: StageFolder, changed: Stage | None) -> StageResult:
 
 
 def _with_rules(plan: Plan, stage: Stage) -> Plan:
+    """The plan with the stage's evidence rules and gates. A case that it lacks gets its first case's."""
     by_selector = {case.selector: case for case in stage.cases}
-    sources = [by_selector.get(case.selector, stage.cases[0]) for case in plan.cases]
-    pairs = zip(plan.cases, sources, strict=True)
-    cases = (dataclasses.replace(case, evidence=new.evidence, gates=new.gates) for case, new in pairs)
-    return dataclasses.replace(plan, cases=tuple(cases))
+    cases = []
+    for case in plan.cases:
+        source = by_selector.get(case.selector, stage.cases[0])
+        cases.append(replace(case, evidence=source.evidence, gates=source.gates))
+    return replace(plan, cases=tuple(cases))
 
 
 def _rejudge_attempt(run: Run, attempt: AttemptFolder, plan: Plan) -> StageResult:
-    """History gates keep what the history said at the time, since the folder alone must give the verdict."""
+    """Judge an attempt again. A gate against the history keeps what the history said at the time."""
     verdict = judge_attempt(attempt, plan, run.settings.cluster.signatures)
     stored = results.stored_verdict(attempt)
     comparisons = stored_comparisons(stored, plan) if stored else {}
     changed_workload = plan.name in run.settings.changed_workloads
     return gate_stage(verdict, plan, comparisons, changed_workload=changed_workload)
+
+
+def judge_logs(folder: Path, changes: Changes, profile: str | None, history: str | None) -> RunResult:
+    """Judge the logs that another harness left, against the plan that stagectl would have made."""
+    logs = HarnessLogs(folder)
+    if not logs:
+        fix = "name a folder that `run` wrote, or one that holds files such as gen_server_0.log"
+        raise UserError([Problem("there is no run in this folder, and no harness's logs", fix, str(folder))])
+    cluster = load_cluster(profile or "slurm")
+    stages = []
+    for stage in _stages_of(logs, changes):
+        plan = planner.plan(stage, cluster, Host.here())
+        verdict = judge_harness_logs(folder, plan, cluster.signatures)
+        stages.append(_gate_logs(verdict, plan, history))
+    return redaction.redacted(RunResult(overall(stages), tuple(stages), stagectl=__version__))
+
+
+def _stages_of(logs: HarnessLogs, changes: Changes) -> Sequence[Stage]:
+    """The stages that the harness ran: the one that is named, else those that the folder's names give."""
+    fix = "give the stage that was run as --stage NAME or --stage FILE: it says what was planned"
+    if changes.stage:
+        stages = changes.select(changes.stage)
+        if len(stages) > 1:
+            raise UserError(f"{changes.stage} means {len(stages)} stages, and the logs are of one", fix)
+        return stages
+    if not logs.selectors():
+        raise UserError("nothing in the folder's names says which stage was run", fix)
+    try:
+        return changes.select(*logs.selectors())
+    except UserError as error:
+        raise UserError([*error.problems, Problem("the names in the folder give no stage", fix)]) from None
 
 
 def _gate_logs(verdict: StageResult, plan: Plan, history: str | None) -> StageResult:

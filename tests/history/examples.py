@@ -4,13 +4,16 @@ import json
 import random
 from dataclasses import replace
 
-from orchestrator.history import service
+import sqlalchemy as sa
+
+from orchestrator.history import database, service, tracks
 from orchestrator.model.result import (
     Attempt,
     CaseResult,
     GateResult,
     Measurement,
     Origin,
+    Point,
     Reason,
     Requests,
     RunResult,
@@ -47,6 +50,10 @@ def near(level, count, noise=0.005, seed=0):
     return [level * draw.lognormvariate(0, noise) for _ in range(count)]
 
 
+def points(values):
+    return [Point(value, number, f"c{number}") for number, value in enumerate(values)]
+
+
 def sha(number):
     return f"{number:04d}" * 10
 
@@ -72,6 +79,27 @@ def run(number, value, *, branch="main", pull_request=None, fingerprint="f", val
     )
     origin = Origin(branch, pull_request=pull_request)
     return RunResult(outcome, (replace(result, **stage),), f"run-{number}", origin)
+
+
+def with_loads(result, *loads):
+    """The run with several loads, each given as the fields in which it differs from the run's own."""
+    (stage,) = result.stages
+    measurements = tuple(replace(stage.measurements[0], **load) for load in loads)
+    return replace(result, stages=(replace(stage, measurements=measurements),))
+
+
+def count(location, table):
+    with database.connect(location) as connection:
+        return connection.scalar(sa.select(sa.func.count()).select_from(table))
+
+
+def read_tracks(location, **selection):
+    with database.connect(location) as connection:
+        return list(tracks.read(connection, tracks.Selection(**selection)))
+
+
+def backtest(location, **selection):
+    return [point for track in read_tracks(location, **selection) for point in tracks.backtest(track)]
 
 
 def record_all(location, values, first=0, **options):

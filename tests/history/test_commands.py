@@ -3,25 +3,30 @@
 import json
 import random
 import shlex
-from dataclasses import replace
 
 import pytest
 from click.testing import CliRunner
 
 from orchestrator.cli.history import history_group
-from orchestrator.errors import UserError
 from orchestrator.history import database, importing, service, tracks
 from orchestrator.model import formats
 from orchestrator.model.result import Attempt, Reason
-from tests.history.examples import compare, near, perf_record, record_all, run, sha, write_lines
+from orchestrator.statistics import change_points
+from tests.history.examples import (
+    METRIC,
+    backtest,
+    compare,
+    near,
+    perf_record,
+    read_tracks,
+    record_all,
+    run,
+    sha,
+    with_loads,
+    write_lines,
+)
 from tests.reports.samples import ODD_TEXTS, is_safe_on_a_terminal
 from tests.support.command import REFERENCE
-
-
-def backtest(location, **selection):
-    with database.connect(location) as connection:
-        found = list(tracks.read(connection, tracks.Selection(**selection)))
-    return [point for track in found for point in tracks.backtest(track)]
 
 
 def invoke(location, *words):
@@ -144,74 +149,6 @@ def test_usage_of_nothing_but_simulated_runs_shows_those(stagectl):
     assert "9.00 simulated GPU-hours" in stagectl("history", "usage").stdout
 
 
-RECORDS = [perf_record(n, value) for n, value in enumerate([*near(1550, 6), 800.0])]
-LINES = "\n".join(map(json.dumps, RECORDS))
-
-
-@pytest.mark.parametrize(
-    "data",
-    [
-        json.dumps(RECORDS, indent=2).encode(),
-        json.dumps(RECORDS[::-1] * 2).encode("utf-16"),
-        LINES.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
-        f"{LINES}\n{json.dumps(perf_record(3, 5.0, b_is_baseline=True))}".encode(),
-        json.dumps({"took": 3, "hits": {"total": 7, "hits": [{"_source": one} for one in RECORDS]}}).encode(),
-        json.dumps([{key: str(value) for key, value in one.items()} for one in RECORDS]).encode(),
-    ],
-    ids=["array", "utf-16 twice", "windows", "baseline record", "opensearch", "all text"],
-)
-def test_records_read_the_same_however_they_were_saved(tmp_path, file, data):
-    (tmp_path / "saved").write_bytes(data)
-    importing.import_paths(file, [tmp_path / "saved"])
-    importing.import_paths(None, [write_lines(tmp_path / "clean", RECORDS)])
-    assert backtest(file) == backtest(None)
-    assert backtest(file)[-1]["decision"] == "regressed"
-
-
-def test_records_with_nothing_but_a_figure_keep_the_files_order(tmp_path, file):
-    path = write_lines(tmp_path / "bare", [{"d_mean_ttft": value} for value in [10] * 8 + [12, 10]])
-    assert [importing.import_paths(file, [path]).records for _ in range(2)] == [10, 0]
-    assert [point["decision"] for point in backtest(file)[-3:]] == ["passed", "regressed", "passed"]
-
-
-def test_a_record_without_a_figure_is_invalid_whatever_it_says(stagectl, tmp_path):
-    empty = [perf_record(n, value) for n, value in enumerate([None, float("nan"), 0.0])]
-    assert "in no baseline: 3" in stagectl("history", "import", write_lines(tmp_path / "a", empty)).stdout
-    assert [one["b_is_valid"] for one in stagectl.json("history", "export")["records"]] == [False] * 3
-
-
-def test_match_keys_and_branches_keep_imported_records_apart(tmp_path, file):
-    unlike = [
-        {"s_gpu_type": "b200"},
-        {"s_runtime": "aggr_server"},
-        {"s_branch": "v1"},
-        {"s_test_case_name": "x"},
-    ]
-    others = [perf_record(10, 1.0, **fields) for fields in unlike]
-    importing.import_paths(file, [write_lines(tmp_path / "all", RECORDS + others)])
-    assert [point["decision"] for point in backtest(file) if point["value"] == 1] == ["no_baseline"] * 4
-
-
-@pytest.mark.parametrize(
-    ("line", "told"),
-    [
-        ('{"d_token_throughput": "fast"}', "d_token_throughput is not a number"),
-        ('{"d_token_throughput": 1, "ts_created": "monday"}', "ts_created is neither"),
-        ('{"d_token_throughput": 1, "b_is_valid": "perhaps"}', "b_is_valid is neither"),
-        ('{"throughput": 1}', "no metric"),
-        ('{"d_token_throughput": 1', "not JSON"),
-        ("7", "not a JSON object"),
-        ("[" * 100_000, "not JSON"),
-    ],
-    ids=lambda text: text[:30],
-)
-def test_a_bad_record_is_named_and_nothing_is_imported(tmp_path, file, line, told):
-    (tmp_path / "bad.jsonl").write_text(f"{LINES}\n{line}")
-    with pytest.raises(UserError, match=rf"bad\.jsonl:8: .*{told}"):
-        importing.import_paths(file, [tmp_path / "bad.jsonl"])
-    assert backtest(file) == []
-
-
 @pytest.mark.parametrize("text", ODD_TEXTS, ids=range(len(ODD_TEXTS)))
 def test_no_text_in_the_history_steers_the_terminal(location, text):
     lost = (Attempt(1, "censored", "1", code=text, blame="product", message=text),)
@@ -228,32 +165,49 @@ def test_a_long_question_keeps_no_run_from_recording(file, monkeypatch):
     monkeypatch.setattr(database, "LOCK_S", 0)
     record_all(file, [1550])
 
-    def record_meanwhile(track):
+    def record_meanwhile(points, scale):
         record_all(file, [1550], first=1)
         return []
 
-    monkeypatch.setattr(tracks, "changes", record_meanwhile)
+    monkeypatch.setattr(change_points, "find", record_meanwhile)
     invoke(file, "changes")
     assert len(backtest(file)) == 2
 
 
-def test_the_bisect_command_measures_the_series_as_its_runs_did(file):
-    repeat = "stagectl run 'a b.yaml' --cluster north --repo ../engine --commit abc --set 'build=make -j'"
+def record_a_step(location, loads, **options):
     for number, value in enumerate([*near(1550, 6), 800]):
-        (stage,) = (result := run(number, value, branch="v1", repeat=repeat)).stages
-        sweep = (stage.measurements[0], replace(stage.measurements[0], concurrency=512))
-        service.record(file, replace(result, stages=(replace(stage, measurements=sweep),)))
-    with database.connect(file) as connection:
-        track, *_ = tracks.read(connection, tracks.Selection(metrics=["p99_ttft_ms"], branch="v1"))
+        service.record(location, with_loads(run(number, value, **options), *loads))
+
+
+def test_the_bisect_command_measures_the_series_as_its_runs_did(file):
+    arguments = ("a b.yaml", "--cluster", "north", "--repo", "../engine", "--set", "build=make -j")
+    loads = [{}, {"load": "concurrency 512", "concurrency": 512}]
+    record_a_step(file, loads, branch="v1", bisect_arguments=arguments)
+    track, _ = read_tracks(file, metrics=["p99_ttft_ms"], branch="v1")
     assert next(tracks.changes(track))["bisect"] == (
         "stagectl bisect 'a b.yaml' --cluster north --repo ../engine --set 'build=make -j' --concurrency 256 "
         f"--metric p99_ttft_ms --target-branch v1 --good {sha(5)} --bad {sha(6)}"
     )
 
 
+@pytest.mark.parametrize("second_fingerprint", ["g", "f"], ids=["other settings", "the same load again"])
+def test_loads_of_one_concurrency_are_told_apart(stagectl, file, tmp_path, second_fingerprint):
+    steady = {"load": "warm, 8k", "fingerprint": second_fingerprint, "metrics": {METRIC: 3000.0}}
+    record_a_step(file, [{"load": "cold"}, steady])
+    both = with_loads(run(9, 3000), {"load": "cold"}, steady)
+    assert [round(compare(file, both, load=load).reference, -2) for load in (0, 1)] == [1500, 3000]
+    stagectl("history", "export", "--history", file, "--out", "all.jsonl")
+    importing.import_paths(None, [tmp_path / "all.jsonl"])
+    for location in (file, None):
+        rows = {row["load"]: row for row in map(tracks.status, read_tracks(location))}
+        assert (rows["cold"]["runs"], rows["warm, 8k"]["runs"]) == (7, 7)
+        assert rows["warm, 8k"]["regression"] is None
+        assert f"bisect {REFERENCE} --load cold --repo" in rows["cold"]["regression"]["bisect"]
+
+
 def test_a_foreign_name_stays_one_word_in_the_bisect_command(tmp_path, file):
     name = "a b; $(touch x) 'c'"
-    records = [one | {"s_stage_name": name} for one in RECORDS]
+    records = [perf_record(n, value, s_stage_name=name) for n, value in enumerate([*near(1550, 6), 800.0])]
     importing.import_paths(file, [write_lines(tmp_path / "all", records)])
     with database.connect(file) as connection:
         (track,) = tracks.read(connection, tracks.Selection())

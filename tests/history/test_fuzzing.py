@@ -12,6 +12,7 @@ from orchestrator.errors import UserError
 from orchestrator.history import database, importing, store, tracks
 from orchestrator.history.perf_records import FIELDS
 from orchestrator.reports import history as report
+from orchestrator.reports.render import terminal
 from tests.history.examples import near, perf_record
 
 RECORDS = [perf_record(n, value) for n, value in enumerate([*near(1550, 5), 800.0])]
@@ -34,11 +35,11 @@ def use(location):
         lines = store.exported(connection, store.all_series(connection))
         found = list(tracks.read(connection, tracks.Selection()))
     rows = {
-        report.status: [tracks.status(track) for track in found],
-        report.changes: [row for track in found for row in tracks.changes(track)],
-        report.backtest: [row for track in found for row in tracks.backtest(track)],
+        report.status_document: [tracks.status(track) for track in found],
+        report.changes_document: [row for track in found for row in tracks.changes(track)],
+        report.backtest_document: [row for track in found for row in tracks.backtest(track)],
     }
-    assert all(list(show(its)) for show, its in rows.items())
+    assert all(terminal.render(show(its)) for show, its in rows.items())
     assert json.dumps([*rows.values(), *map(json.loads, lines)], allow_nan=False)
 
 

@@ -1,6 +1,7 @@
 """What a run asks of the history, against SQLite and PostgreSQL."""
 
 import math
+import os
 import socket
 import statistics
 import subprocess
@@ -10,23 +11,17 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
 from orchestrator.errors import InfrastructureError, UserError
-from orchestrator.history import database, lookup, service, tables, tracks
+from orchestrator.history import database, service, tables, tracks
 from orchestrator.model.history import Series
 from orchestrator.model.result import Attempt
-from tests.history.examples import METRIC, compare, near, record_all, run, sha
+from tests.history.examples import METRIC, compare, count, near, record_all, run, sha
 from tests.support.needs import ROOT
-from tests.support.postgres import PASSWORD, free_port
-
-
-def count(location, table):
-    with database.connect(location) as connection:
-        return connection.scalar(sa.select(sa.func.count()).select_from(table))
+from tests.support.postgres import free_port
 
 
 def test_a_run_is_compared_with_the_earlier_runs_of_its_target(location):
@@ -96,41 +91,38 @@ def test_recording_again_replaces_only_that_stage(location):
     assert len(compare(location, run(1, 1550)).history) == 1
 
 
-def test_noise_points_and_earlier_measurements(location, tmp_path):
-    values = near(1550, 20, noise=0.01)
+def test_a_study_learns_the_noise_and_a_chart_gets_the_latest_runs(location):
+    values = near(1550, 52, noise=0.01)
     record_all(location, values)
-    service.record(location, run(20, 900, branch=None, case={"tree": "t"}), tmp_path)
-    service.record(location, run(21, 500, valid=False, case={"tree": "t"}))
-    new = run(22, 1550)
-    stage, measurement = new.stages[0], new.stages[0].measurements[0]
-    band = service.baseline_band(location, Series.of(stage, measurement), "main", METRIC)
-    assert (band.noise, band.runs) == (pytest.approx(statistics.stdev(map(math.log, values))), 20)
-    assert len(compare(location, new, reference=1550).history) == 20
-    identity = service.Identity("f", "north", False, tree="t", image="trtllm.sqsh", artifact=None)
-    found = service.latest_record(location, identity, METRIC)
-    assert (found.metrics[METRIC], found.run_id, found.folder) == (900, "run-20", str(tmp_path))
-    assert not service.latest_record(location, identity._replace(image=None), METRIC)
+    new = run(60, 1550)
+    series = Series.of(new.stages[0], new.stages[0].measurements[0])
+    band = service.baseline_band(location, series, "main", METRIC)
+    assert (band.noise, band.runs) == (pytest.approx(statistics.stdev(map(math.log, values[-20:]))), 20)
+    assert service.baseline_band(location, series, "release", METRIC) is None
+    assert [point.value for point in compare(location, new, reference=1550).history] == values[-50:]
 
 
-def test_checkpoints_change_no_answer(location, monkeypatch):
-    def answers():
-        with monkeypatch.context() as without:
-            without.setattr(lookup, "RULE", 0)
-            without.setattr(lookup, "LAG", 1000)
-            plain = replace(compare(location, run(99, 800)), history=())
-        assert [replace(compare(location, run(99, 800)), history=()) for _ in range(2)] == [plain] * 2
-        assert count(location, tables.checkpoints) == 1
-        return plain
-
-    monkeypatch.setattr(lookup, "LAG", 4)
+def test_a_late_record_and_an_accepted_level_count_at_once(location):
     record_all(location, [*near(1550, 6), *near(800, 9)])
-    assert answers().decision == "regressed"
+    assert compare(location, run(99, 800)).decision == "regressed"
     service.record(location, run(8, 1550))
-    assert sha(9)[:12] in answers().note
+    assert sha(9)[:12] in compare(location, run(99, 800)).note
     with database.connect(location, write=True) as connection:
         tracks.accept(connection, tracks.Selection(), "a reason", "ci")
-    record_all(location, near(800, 12), first=15)
-    assert answers().decision == "passed"
+    assert compare(location, run(99, 800)).decision == "passed"
+
+
+@pytest.mark.parametrize(("umask", "mode"), [(0o002, 0o664), (0o022, 0o644), (0o077, 0o600)])
+def test_a_new_file_and_its_journal_follow_the_umask(file, umask, mode):
+    before = os.umask(umask)
+    try:
+        record_all(file, [1550])
+        with database.connect(file, write=True) as connection:
+            connection.execute(tables.records.delete())
+            modes = {path.name: path.stat().st_mode & 0o777 for path in Path(file).parent.glob("history.*")}
+    finally:
+        os.umask(before)
+    assert modes == {"history.sqlite": mode, "history.sqlite-journal": mode}
 
 
 def python(code, *args):
@@ -189,8 +181,8 @@ def assert_unavailable(location):
     "url",
     [
         "postgresql://ci:hunter2@127.0.0.1:{}/db",
-        "postgres://ci:x@hunter2/y@127.0.0.1:{}/db",
-        "postgresql://127.0.0.1:{}/db?user=ci@site&password=hunter2",
+        "postgres://ci:x%40hunter2/y@127.0.0.1:{}/db",
+        "postgresql://127.0.0.1:{}/db?user=ci%40site&password=hunter2",
     ],
 )
 def test_a_server_that_is_down_is_no_pass_and_shows_no_password(url):
@@ -202,12 +194,20 @@ def test_a_server_that_is_down_is_no_pass_and_shows_no_password(url):
 def test_logins(postgres):
     url = postgres.new_database()
     assert "s3cr" not in assert_unavailable(url.replace("word", "ward"))
-    typed = url.replace("s3cr%40t%2Fword", PASSWORD).replace("postgresql", "postgres")
+    typed = url.replace("%2F", "/").replace("postgresql", "postgres")
     assert compare(typed, run(0, 1550)).decision == "no_baseline"
 
 
 @pytest.mark.parametrize(
-    "text", ["mysql://a:hunter2@h/db", "host=h password=hunter2", "postgres://a:hunter2"]
+    "text",
+    [
+        "mysql://a:hunter2@h/db",
+        "host=h password=hunter2",
+        "postgres://a:hunter2",
+        "postgres://ci:x@hunter2/y@127.0.0.1/db",
+        "postgresql://127.0.0.1:1/db?user=ci@site&password=hunter2",
+        "postgresql://127.0.0.1:1/db?password=x@hunter2",
+    ],
 )
 def test_what_is_no_location_is_refused_without_being_quoted(text):
     with pytest.raises(UserError) as raised:

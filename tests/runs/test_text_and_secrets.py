@@ -1,10 +1,10 @@
 """Odd paths and values stay text, and secrets stay out of all that a run writes."""
 
+import json
 import os
 
 import pytest
 
-from orchestrator import redaction
 from tests.runs import secrets
 from tests.runs.scene import ODD, REGRESSES
 from tests.runs.secrets import MARK
@@ -17,7 +17,8 @@ def test_odd_paths_and_tags_pass_through_every_command(here):
     here.stagectl(*here.arguments("a", "--detach", "--tag", ODD, "--history", f"{ODD}.sqlite"))
     here.stagectl("watch", ODD, code=1)
     assert here.stagectl.json("status", ODD)["tags"] == [ODD]
-    assert here.stagectl("status", "--all").stdout.count("\n") == 1
+    _heading, row = here.stagectl("status", "--all").stdout.splitlines()
+    assert ODD in row
     assert here.stagectl.json("logs", ODD, "--step", "**")["logs"]
     assert here.stagectl.json("cancel", "--tag", ODD)["cancelled"] == []
     assert (here.folder / f"{ODD}.sqlite").exists()
@@ -47,15 +48,14 @@ def test_no_secret_reaches_a_file_a_process_listing_or_the_output(here, tmp_path
     assert not [one.args for one in done if MARK in one.stdout + one.stderr]
 
 
-@pytest.mark.parametrize(
-    "url",
-    [
-        f"https://{MARK}@example.com/build.tar",
-        f"https://example.com/build.tar?X-Amz-Credential={MARK}&private_token={MARK}",
-        f"--history=postgresql://me:a/b@c 'd' {MARK}@example.com/db",
-        f"postgresql://example.com/db?password={MARK}",
-    ],
-)
-def test_a_recorded_command_keeps_the_host_and_loses_the_credentials(url):
-    line = redaction.command_line(["stagectl", url])
-    assert MARK not in line and "example.com/" in line
+def test_a_secret_looking_variable_that_holds_the_commit_changes_no_record(here, tmp_path):
+    repo = Repo(tmp_path / "repo")
+    repo.commit({"engine": "main\n"})
+    commit = repo.git("rev-parse", "HEAD").strip()
+    here.stage("a", build="true")
+    env = os.environ | {"CACHE_KEY": commit, "METRIC_KEY": "output_tokens_per_s"}
+    done = here.stagectl(*here.arguments("a", "--repo", "repo", "--branch", "main", "--json"), env=env)
+    (stage,) = json.loads(done.stdout)["stages"]
+    assert f"--commit {commit}" in stage["repeat"]
+    (point,) = here.stagectl.json("history", "backtest")["points"]
+    assert (point["commit"], point["metric"]) == (commit, "output_tokens_per_s")

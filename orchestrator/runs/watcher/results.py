@@ -17,8 +17,6 @@ from orchestrator.runs.folder.run import Run, StageFolder
 from orchestrator.verdicts import judge
 from orchestrator.verdicts.gates.stage import gate_stage, gates_of, needs_confirmation, stored_comparisons
 
-SKIPPED = codes.SKIPPED
-
 
 def judged(run: Run, attempt: AttemptFolder, plan: Plan, history: str | None) -> StageResult:
     """The verdict on an ended attempt: first its validity, then its gates.

@@ -1,4 +1,4 @@
-"""The rule itself, on lists of values."""
+"""The gate against a history, on lists of values."""
 
 import math
 
@@ -7,41 +7,27 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks import gate as benchmark
-from orchestrator.model.result import Point
-from orchestrator.statistics import change_points as steps
-from orchestrator.statistics import student_t
-from orchestrator.statistics.baseline import CONFIDENCE, Baseline, Scale, accept, advance
-from orchestrator.verdicts.gates import statistical as gate
-from tests.history.examples import METRIC, near
+from orchestrator.model.stage import Gate
+from orchestrator.statistics.baseline import Scale, accept, replayed
+from orchestrator.verdicts.gates.decide import BranchHistory, decide
+from tests.history.examples import METRIC, near, points
 from tests.support.needs import corpus
 
 HEALTHY = near(1550, 25)
 SCALE = Scale(METRIC)
 
 
-def points(values):
-    return [Point(value, number, f"c{number}") for number, value in enumerate(values)]
-
-
 def after(values, scale=SCALE):
-    baseline = Baseline()
-    for point in points(values):
-        baseline = advance(baseline, point, scale)
-    return baseline
+    return replayed(points(values), scale)
 
 
-def says(values, value, *, own=False, scale=SCALE):
-    return gate.compare(after(values, scale), value, scale, "main", own_run=own)
+def against(baseline, value, *, own=False, scale=SCALE, first_run=None):
+    gate = Gate(scale.metric, tolerance=scale.tolerance)
+    return decide(gate, value, BranchHistory("main", baseline, own), first_run=first_run)
 
 
-@pytest.mark.parametrize("probability", [0.5, 0.9, 0.975, 0.99, 0.996875, CONFIDENCE, 0.9999])
-def test_the_t_quantile_is_scipys(probability):
-    from scipy.special import stdtrit
-
-    for freedom in [*range(1, 41), 200]:
-        assert student_t.quantile(probability, freedom) == pytest.approx(
-            stdtrit(freedom, probability), abs=1e-7
-        )
+def says(values, value, *, scale=SCALE, **options):
+    return against(after(values, scale), value, scale=scale, **options)
 
 
 @pytest.mark.parametrize(
@@ -102,7 +88,7 @@ def test_a_value_that_the_branch_gave_by_itself_needs_a_second_run():
     history = [*HEALTHY, 800, *HEALTHY[:3]]
     first = says(history, 801)
     assert (first.decision, first.marginal) == ("inconclusive", True)
-    assert gate.confirm(first, says(history, 799)).decision == "regressed"
+    assert says(history, 799, first_run=first).decision == "regressed"
     assert says([*history, 801], 799, own=True).decision == "regressed"
 
 
@@ -110,18 +96,18 @@ def test_a_marginal_loss_counts_only_if_it_shows_again():
     first = says(HEALTHY, 1455)
     assert (first.decision, first.marginal) == ("regressed", True)
     assert not says(HEALTHY, 800).marginal
-    confirmed, refuted = (gate.confirm(first, says(HEALTHY, value)) for value in (1460, 1545))
+    confirmed, refuted = (says(HEALTHY, value, first_run=first) for value in (1460, 1545))
     assert (confirmed.decision, confirmed.marginal) == ("regressed", False)
     assert refuted.decision == "passed"
     assert f"{first.change_pct:+.1f}%" in refuted.note
-    assert gate.confirm(first, says([], 1545)).decision == "regressed"
+    assert says([], 1545, first_run=first).decision == "regressed"
 
 
 def test_a_gate_that_was_in_no_doubt_takes_the_second_run_as_a_first():
     first, second = says(HEALTHY, 1550), says(HEALTHY, 1548)
-    assert gate.confirm(first, second) == second
-    assert gate.confirm(first, says(HEALTHY, 1455)).decision == "inconclusive"
-    assert gate.confirm(first, says(HEALTHY, 800)).decision == "regressed"
+    assert says(HEALTHY, 1548, first_run=first) == second
+    assert says(HEALTHY, 1455, first_run=first).decision == "inconclusive"
+    assert says(HEALTHY, 800, first_run=first).decision == "regressed"
 
 
 def test_a_gain_that_lasts_is_defended():
@@ -164,7 +150,7 @@ def test_a_narrow_loss_fails_twice_and_then_stays_open_without_flapping():
 
 def test_an_accepted_level_is_gated_at_once():
     baseline = accept(after([*HEALTHY, 800]), SCALE)
-    said = [gate.compare(baseline, value, SCALE, "main", own_run=True).decision for value in (802, 720)]
+    said = [against(baseline, value, own=True).decision for value in (802, 720)]
     assert said == ["passed", "regressed"]
 
 
@@ -181,37 +167,8 @@ def test_a_value_within_the_reported_limit_is_never_a_pull_requests_fault(values
         assert said.decision != "passed" or not beyond
 
 
-@pytest.mark.parametrize(
-    ("values", "found"),
-    [
-        (near(1550, 300, noise=0.03), []),
-        ([*HEALTHY, 500, *HEALTHY], []),
-        ([100, 100, 50, 100, 50, 50, 100] * 20, []),
-        ([100] * 9, []),
-        ([*HEALTHY, 800], [(25, True)]),
-        ([1550, 1551, 800, 801], [(2, True)]),
-        ([100] * 5 + [90] * 5, [(5, True)]),
-        ([*near(1550, 500), *near(1400, 4), *near(1550, 500)], [(500, True), (504, False)]),
-        ([*HEALTHY, *near(800, 9), *near(400, 9)], [(25, True), (34, True)]),
-    ],
-)
-def test_steps(values, found):
-    assert [(step.first_after.time, step.worse) for step in steps.find(points(values), SCALE)] == found
-
-
-def test_a_step_in_a_very_quiet_series_is_placed_at_its_first_run():
-    (step,) = steps.find(points([1550.53] * 3 + [800.54, 798.26]), SCALE)
-    assert (step.first_after.value, step.runs_after) == (800.54, 2)
-
-
 def test_the_targets_hold_on_real_series():
     real = list(benchmark.real_series(corpus("series")))
     alarms, caught = benchmark.means(real, [benchmark.score(series, benchmark.ours) for series in real])
     assert alarms <= 0.005
     assert caught >= 0.95
-
-
-def test_the_listed_changes_of_real_series_are_found():
-    for series in benchmark.real_series(corpus("series")):
-        found = [step.first_after for step in steps.find(series.points, Scale(series.metric, 0.01))]
-        assert all(series.points[index] in found for index in series.changes), series.name

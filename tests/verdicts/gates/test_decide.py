@@ -1,0 +1,132 @@
+"""Fixed references, advisory gates, and whole stages against their gates."""
+
+from dataclasses import replace
+
+import pytest
+
+from orchestrator.definitions.native.clusters import load_cluster
+from orchestrator.definitions.selection import Selection, select
+from orchestrator.errors import Exit
+from orchestrator.model.result import Reason
+from orchestrator.model.stage import Gate
+from orchestrator.planning import planner
+from orchestrator.planning.host import Host
+from orchestrator.statistics.baseline import Scale, replayed
+from orchestrator.verdicts.gates.decide import BranchHistory, NoAnswer, decide
+from orchestrator.verdicts.gates.stage import gate_stage, gates_of, needs_confirmation, stored_comparisons
+from tests.history.examples import CASE, METRIC, near, points, run, with_loads
+from tests.support.command import REFERENCE
+
+LATENCY = "p99_ttft_ms"
+
+
+def history_of(values):
+    return BranchHistory("main", replayed(points(values), Scale(METRIC)), False, tuple(points(values)))
+
+
+HEALTHY = history_of(near(1550, 25))
+DIPPED = history_of([*near(1550, 25), 800, *near(1550, 3)])
+DOWN = NoAnswer("the history cannot be reached")
+
+
+@pytest.fixture(scope="module")
+def plan_with():
+    (stage,) = select(Selection([REFERENCE]), None, (), None).stages
+    plan = planner.plan(stage, load_cluster("slurm"), Host.here())
+    return lambda *gates: replace(plan, cases=(replace(plan.cases[0], selector=CASE, gates=gates),))
+
+
+def gated(result, plan, history=None, **options):
+    (stage,) = result.stages
+    return gate_stage(stage, plan, {key: history for key, _ in gates_of(stage, plan)}, **options)
+
+
+@pytest.mark.parametrize(
+    ("metric", "tolerance", "value", "decision"),
+    [
+        (METRIC, None, 95, "passed"),
+        (METRIC, None, 94.9, "regressed"),
+        (METRIC, None, 105.1, "improved"),
+        (METRIC, 0.0, 99.9, "regressed"),
+        (METRIC, 0.1, 90, "passed"),
+        (LATENCY, None, 105, "passed"),
+        (LATENCY, None, 105.1, "regressed"),
+        (LATENCY, None, 94.9, "improved"),
+    ],
+)
+def test_a_fixed_reference(metric, tolerance, value, decision):
+    result = decide(Gate(metric, 100, tolerance), value)
+    assert (result.decision, result.basis) == (decision, "fixed")
+    assert result.change_pct == pytest.approx(value - 100)
+
+
+def test_a_fixed_gate_takes_only_its_chart_from_the_history():
+    gate = Gate(METRIC, 100)
+    assert decide(gate, 100, DOWN) == decide(gate, 100)
+    assert decide(gate, 100, HEALTHY) == replace(decide(gate, 100), history=HEALTHY.points)
+
+
+@pytest.mark.parametrize(
+    ("value", "decision"), [(100, "inconclusive"), (200, "inconclusive"), (50, "regressed")]
+)
+def test_a_reference_for_another_workload_gives_no_pass(value, decision):
+    result = decide(Gate(METRIC, 100), value, changed_workload=True)
+    assert (result.decision, "workload differs" in result.note) == (decision, True)
+
+
+def test_a_changed_workload_does_not_touch_a_history_gate():
+    assert decide(Gate(METRIC), 1550, HEALTHY, changed_workload=True).decision == "passed"
+
+
+def test_a_history_that_is_down_is_no_pass(plan_with):
+    stage = gated(run(0, 1550), plan_with(Gate(METRIC)), DOWN)
+    assert ([gate.decision for gate in stage.gates], stage.exit_code) == (
+        ["unavailable"],
+        Exit.INFRASTRUCTURE,
+    )
+
+
+@pytest.mark.parametrize("history", [None, DOWN, HEALTHY, DIPPED], ids=["none", "down", "healthy", "dipped"])
+@pytest.mark.parametrize("value", [1550, 1455, 800])
+def test_an_advisory_gate_changes_no_exit_code_and_costs_no_run(plan_with, history, value):
+    advisory = [Gate(METRIC), Gate(METRIC, 1550), Gate("accepted_length"), Gate("accepted_length", 3)]
+    advisory = [replace(gate, advisory=True) for gate in advisory]
+    for binding in ([], [Gate(METRIC)], [Gate(METRIC, 1550, 0.2)]):
+        seen = []
+        for plan in (plan_with(*binding), plan_with(*advisory, *binding)):
+            first = gated(run(0, value), plan, history)
+            confirmed = gate_stage(first, plan, stored_comparisons(first, plan), first_run=first)
+            again = gate_stage(first, plan, stored_comparisons(first, plan))
+            seen.append([(stage.exit_code, needs_confirmation(stage)) for stage in (first, confirmed, again)])
+        assert seen[0] == seen[1]
+
+
+def test_an_advisory_gate_still_shows_the_loss():
+    result = decide(Gate(METRIC, advisory=True), 800, HEALTHY)
+    assert (result.decision, result.advisory) == ("inconclusive", True)
+    assert result.change_pct == pytest.approx(-48.4, abs=0.5)
+    assert "beyond the limit" in result.note
+
+
+def test_only_a_marginal_loss_with_no_clear_one_needs_a_second_run(plan_with):
+    plan = plan_with(Gate(METRIC))
+    first = gated(run(0, 1455), plan, HEALTHY)
+    assert needs_confirmation(first)
+    assert not needs_confirmation(gated(run(0, 1455), plan_with(Gate(METRIC), Gate(METRIC, 2000)), HEALTHY))
+    outcomes = [gated(run(1, value), plan, HEALTHY, first_run=first).outcome for value in (1455, 1550)]
+    assert outcomes == ["regressed", "passed"]
+
+
+def test_each_gate_meets_only_its_own_loads(plan_with):
+    result = with_loads(
+        run(0, 1550), {"load": "short"}, {"load": "long"}, {"load": "busy", "concurrency": 512}
+    )
+    plan = plan_with(Gate(METRIC, 1, load="long"), Gate(METRIC, 2, concurrency=512), Gate(METRIC, 3))
+    references = [[gate.reference for gate in one.gates] for one in gated(result, plan).measurements]
+    assert references == [[3], [1, 3], [2, 3]]
+
+
+def test_a_censored_case_meets_no_gate(plan_with):
+    result = run(0, 1, valid=False, reasons=(Reason("timeout", "product", "too slow"),))
+    stage = gated(result, plan_with(Gate(METRIC, 1550)))
+    assert (stage.outcome, stage.gates) == ("censored", [])
