@@ -1,16 +1,14 @@
 """The model's parameters, from the stage and the artifact."""
 
 import json
-import math
 import os
+import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from .output import refuse
 
-ROLES = ("ctx", "gen", "agg", "frontend", "client")
-MAY_BE_ZERO = ("load_s", "prefill_step_ms", "consensus_wait_ms", "decode_request_ms")
-WHOLE = ("admission_window", "ctx_cache_tokens", "input_tokens", "output_tokens")
+_MAY_BE_ZERO = ("load_s", "noise", "prefill_step_ms", "consensus_wait_ms", "decode_request_ms", "acceptance")
 
 
 class Parameters(NamedTuple):
@@ -34,6 +32,7 @@ class Parameters(NamedTuple):
     markers: tuple[dict[str, Any], ...] = ()
 
     def marker_lines(self, role: str, at: str, rank: int = 0) -> list[str]:
+        """The lines that one rank of a role prints at `startup` or under `traffic`."""
         return [
             marker["line"]
             for marker in self.markers
@@ -43,81 +42,42 @@ class Parameters(NamedTuple):
 
 
 def read_parameters() -> Parameters:
-    values = _checked(_parse(os.environ.get("STAGECTL_SIMULATOR") or "{}", "the stage"), "the stage")
+    """The stage's parameters, which its schema has checked, under those of the artifact's simulator.json."""
+    values = json.loads(os.environ.get("STAGECTL_SIMULATOR") or "{}")
     artifact = os.environ.get("STAGECTL_ARTIFACT")
     if artifact and (file := Path(artifact, "simulator.json")).exists():
-        values |= _checked(read_mapping(file), str(file))
-    return Parameters(**values)
+        for name, value in read_mapping(file).items():
+            if value is None:
+                continue
+            if name not in Parameters._fields:
+                refuse(f"{file}: unknown parameter {name!r}; choose from {', '.join(Parameters._fields)}")
+            if not _is_usable(name, value):
+                refuse(f"{file}: {name} cannot be {json.dumps(value)}; see docs/simulator.md")
+            values[name] = value
+    return Parameters(**{name: value for name, value in values.items() if value is not None})
 
 
 def read_mapping(file: Path) -> dict[str, Any]:
+    """The JSON object in a file. Anything else ends the program with its cause."""
     try:
-        return _parse(file.read_bytes(), str(file))
+        value = json.loads(file.read_bytes())
     except OSError as error:
         refuse(f"cannot read {file}: {error.strerror}")
-
-
-def _parse(text: str | bytes, source: str) -> dict[str, Any]:
-    try:
-        value = json.loads(text)
     except ValueError as error:
-        refuse(f"{source}: expected JSON: {error}")
+        refuse(f"{file}: expected JSON: {error}")
     if not isinstance(value, dict):
-        refuse(f"{source}: expected a JSON object")
+        refuse(f"{file}: expected a JSON object")
     return value
 
 
-def _checked(values: dict[str, Any], source: str) -> dict[str, Any]:
-    try:
-        return {name: _value(name, value) for name, value in values.items() if value is not None}
-    except ValueError as error:
-        refuse(f"{source}: {error}")
-
-
-def _value(name: str, value: Any) -> Any:
-    if name not in Parameters._fields:
-        from difflib import get_close_matches
-
-        near = get_close_matches(name, Parameters._fields, 1)
-        hint = f"did you mean {near[0]!r}?" if near else f"choose from {', '.join(Parameters._fields)}"
-        raise ValueError(f"unknown parameter {name!r}; {hint}")
+def _is_usable(name: str, value: Any) -> bool:
+    """Whether the model can run with a value. A build writes simulator.json, so no schema has seen it."""
     if name == "fill":
-        valid, wanted = value in ("gate", "blocking"), "gate or blocking"
-    elif name == "markers":
-        valid = isinstance(value, list) and all(map(_is_marker, value))
-        wanted = f"a list of {{role: {'|'.join(ROLES)}, line: TEXT, at: startup|traffic, ranks: [N]}}"
-    else:
-        return _number(name, value)
-    if not valid:
-        raise ValueError(f"{name} must be {wanted}, not {value!r}")
-    return value
-
-
-def _number(name: str, value: Any) -> float:
-    try:
-        number = float(str(value))  # YAML 1.1 reads 1e6 as text
-    except ValueError:
-        number = math.nan
-    if name in WHOLE:
-        valid, wanted = number >= 1 and number.is_integer(), "a whole number from 1"
-    elif name in ("noise", "acceptance"):
-        valid, wanted = 0 <= number <= 1, "a number from 0 to 1"
-    elif name in MAY_BE_ZERO:
-        valid, wanted = 0 <= number < math.inf, "a number from 0"
-    else:
-        valid, wanted = 0 < number < math.inf, "a number above 0"
-    if not valid:
-        raise ValueError(f"{name} must be {wanted}, not {value!r}")
-    return int(number) if name in WHOLE else number
-
-
-def _is_marker(value: Any) -> bool:
-    return (
-        isinstance(value, dict)
-        and set(value) <= {"role", "line", "at", "ranks"}
-        and value.get("role") in ROLES
-        and isinstance(value.get("line"), str)
-        and value.get("at", "startup") in ("startup", "traffic")
-        and isinstance(ranks := value.get("ranks", []), list)
-        and all(isinstance(rank, int) for rank in ranks)
-    )
+        return value in ("gate", "blocking")
+    if name == "markers":
+        return isinstance(value, list) and all(
+            isinstance(m, dict) and {"role", "line"} <= set(m) for m in value
+        )
+    types = (int, float) if Parameters.__annotations__[name] is float else (int,)
+    most = 1 if name in ("noise", "acceptance") else sys.float_info.max
+    return type(value) in types and 0 <= value <= most and (value > 0 or name in _MAY_BE_ZERO)

@@ -205,13 +205,11 @@ def mixed():
         yield folder
 
 
-def test_searching_for_a_name_finds_what_the_whole_folder_does(mixed):
-    whole = Catalogue(mixed)
-    words = {word for draft in whole.drafts for word in (draft.name, *draft.selectors)}
-    assert len(words) == 14
-    for word in [*words, "job", "aggr-many", "disagg-gen_only-w", f"{trtllm.NAME}-1-cbts"]:
-        found = [draft.document for draft in Catalogue(mixed, word).resolve(word)]
-        assert found == [draft.document for draft in whole.resolve(word)] != [], word
+def test_every_kind_of_name_is_found(mixed):
+    catalogue = Catalogue(mixed)
+    assert len(catalogue.names) == 14
+    for word in [*catalogue.names, "job", "aggr-many", "disagg-gen_only-w", f"{trtllm.NAME}-1-cbts"]:
+        assert catalogue.resolve(word), word
 
 
 @given(

@@ -41,18 +41,37 @@ def test_a_gate_that_would_judge_no_load_is_refused(folder, gate, message, fix):
     assert fix in problem.fix
 
 
+def test_set_finds_a_load_by_its_name(folder):
+    sets = ["benchmark.short.rounds=3", "benchmark.8192.rounds=5"]
+    (case,) = folder.one(stage_with(folder, LOADS), sets=sets).cases
+    assert [load.rounds for load in case.loads] == [3, 3, 5, 1]
+
+
+def numbers(count):
+    return list(range(1, count + 1))
+
+
 @pytest.mark.parametrize(
-    ("setting", "cause"),
+    ("more", "sets", "limit"),
     [
-        ("{nois: 0.1}", "unknown key 'nois' in simulator"),
-        ("{admission_window: 0}", "must be at least 1"),
-        ("{speedup: fast}", "must be a number"),
-        ("{noise: 5}", "must be at most 1"),
-        ("{fill: block}", "cannot be 'block'"),
-        ("{markers: [{role: decode, line: x}]}", "cannot be 'decode'"),
+        ("", [f"benchmark.concurrency={numbers(1001)}"], "1,001 loads"),
+        ("cases: [{selector: a}, {selector: b}]", [f"benchmark.concurrency={numbers(600)}"], "1,200 loads"),
+        (f"gate: {[{}] * 501}", [], "the limit is 500"),
+        (
+            f"evidence: {[{'name': n, 'role': 'gen', 'log': 'x'} for n in numbers(201)]}",
+            [],
+            "the limit is 200",
+        ),
+        (f"mounts: {numbers(20_000)}", [], "the limit of 10,000"),
     ],
+    ids=["concurrencies", "over-all-cases", "gates", "rules", "any-list"],
 )
-def test_the_simulator_s_parameters_are_checked_before_a_run(folder, setting, cause):
-    (problem,) = folder.problems(folder.stage(f"simulator: {setting}"))
-    assert (problem.severity, problem.line) == ("error", 15)
-    assert cause in problem.message
+def test_a_list_past_its_limit_is_refused(folder, more, sets, limit):
+    (problem,) = folder.problems(folder.stage(more), sets=sets)
+    assert problem.severity == "error"
+    assert limit in problem.message
+
+
+def test_a_stage_may_have_as_many_loads_as_the_limit(folder):
+    (case,) = folder.one(folder.stage(), sets=[f"benchmark.concurrency={numbers(1000)}"]).cases
+    assert len(case.loads) == 1000

@@ -9,12 +9,12 @@ import subprocess
 import sys
 
 import pytest
+import yaml
 
 from orchestrator.definitions.catalogue import Catalogue
 from orchestrator.definitions.converting import stage_text
-from orchestrator.definitions.native.parsing import parse
+from orchestrator.definitions.native.parsing import confined, parse
 from orchestrator.definitions.native.stages import build_stage
-from orchestrator.definitions.selection import Selection, select
 from orchestrator.errors import UserError
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.placement import nodes_allocated, place
@@ -259,7 +259,25 @@ def test_untrusted_recipes_cannot_read_the_environment(folder, monkeypatch):
     monkeypatch.setenv("WHERE", "/secret")
     file = folder.write("job.yaml", V1.replace("path: tiny", "path: $WHERE/tiny"))
     assert folder.one(file).cases[0].model == "/secret/tiny"
-    assert "secret" not in repr(select(Selection([str(file)]), root=folder.path).stages[0].cases)
+    with confined(folder.path):
+        assert "secret" not in repr(folder.one(file).cases)
+
+
+def test_untrusted_recipes_find_no_configs_above_their_root(folder):
+    folder.write("configs/prepare.sh", "true\n")
+    file = folder.write("repository/job.yaml", V1 + "setup_script: prepare.sh\n")
+    assert f"{folder.path}/configs:/configs" in folder.one(file).cases[0].mounts
+    with confined(file.parent):
+        stage = folder.one(file)
+    assert not any("/configs" in mount for mount in stage.cases[0].mounts)
+    assert any("setup_script" in setting for setting in stage.unsupported)
+
+
+def test_a_recipe_with_too_many_concurrencies_is_refused(folder):
+    recipe = yaml.safe_load(V1)
+    recipe["benchmark"]["concurrencies"] = "x".join(map(str, range(1, 20_001)))
+    (problem,) = folder.problems(folder.write("job.yaml", yaml.safe_dump(recipe)))
+    assert "gives 20,000 loads, and the limit is 1,000" in problem.message
 
 
 @pytest.fixture(scope="module")

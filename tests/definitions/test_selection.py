@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator.definitions.native.names import matches
+from orchestrator.definitions.native.parsing import confined
 from orchestrator.definitions.selection import Selection, select
 from orchestrator.errors import UserError
 
@@ -115,8 +116,8 @@ def test_untrusted_files_read_nothing_outside_their_root(folder, tmp_path):
     (tmp_path / "outside.yaml").write_text(folder.text)
     folder.write("a.yaml", "extends: ../outside.yaml\nname: a\n")
     assert folder.names("a") == ["a"]
-    with pytest.raises(UserError, match="outside the repository"):
-        select(Selection(["a"]), folder.path, root=folder.path)
+    with confined(folder.path), pytest.raises(UserError, match="outside the repository"):
+        folder.select("a")
 
 
 @given(st.text("ab*", max_size=7), st.text("ab", max_size=7))

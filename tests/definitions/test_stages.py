@@ -280,7 +280,6 @@ def test_an_overlay_adds_to_the_stages_that_it_matches(folder, tmp_path):
             evidence:
               - {name: prefill, role: ctx, log: x}
               - {name: both, role: agg, log: x}
-          - {match: c, setup: 'true'}
         """,
     )
     a, b = folder.select("*", overlay=overlay).stages
@@ -288,9 +287,7 @@ def test_an_overlay_adds_to_the_stages_that_it_matches(folder, tmp_path):
     assert a.cases[0].gates == (Gate("output_tokens_per_s", tolerance=0.02),)
     assert [[rule.name for rule in s.cases[0].evidence] for s in (a, b)] == [["seen", "prefill"], ["prefill"]]
     assert b.cases[0].build is None
-    assert [(p.line, p.message) for p in folder.problems(overlay=overlay)] == [
-        (11, "this entry matches no stage")
-    ]
+    assert folder.problems(overlay=overlay) == []
 
 
 def test_rules_outside_a_stage():

@@ -8,9 +8,11 @@ import pytest
 import yaml
 
 from orchestrator.definitions.catalogue import Catalogue
+from orchestrator.definitions.native.parsing import confined
 from orchestrator.definitions.selection import Selection, select
 from orchestrator.errors import UserError
 from orchestrator.model.cluster import Cluster
+from orchestrator.planning.host import Host
 from orchestrator.planning.planner import plan
 from tests.support.command import REFERENCE
 from tests.support.needs import corpus
@@ -111,9 +113,8 @@ def test_a_disaggregated_workload(checkout):
 
 def test_the_profile_says_where_models_lie(checkout):
     def servers(**profile):
-        return repr(
-            plan(checkout.one(E2E), Cluster("site", models_root="/models", **profile)).cases[0].servers
-        )
+        cluster = Cluster("site", models_root="/models", **profile)
+        return repr(plan(checkout.one(E2E), cluster, Host.here()).cases[0].servers)
 
     assert "'/models/small/Tiny'" in servers()
     assert '"/models/Draft"' in servers()
@@ -158,6 +159,44 @@ def test_without_a_table_the_names_follow_the_convention(checkout):
     }
     assert checkout.one(f"{NAME}-1-cbts").limits.total == 90 * 60
     assert checkout.one(GEN_ONLY).name == f"{NAME}-2"
+
+
+HEADER = "stage\ttest_list\tshard\tshards\tgpus\tnodes\tnote\n"
+
+
+def test_a_stage_table_that_a_spreadsheet_saved(checkout):
+    rows = f'"{NAME}-9"\t{MULTI}\t1\t1\t12\t 3\t"two\nlines"\n\t\t\t\t\t\t\n\n'
+    checkout.write("stage-table.tsv", (HEADER + rows).replace("\n", "\r\n").encode("utf-16"))
+    assert Catalogue(checkout.path).problems == []
+    assert [case.selector for case in checkout.one(f"{NAME}-9").cases] == [GEN_ONLY, E2E]
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [(f"a\t{MULTI}\t1\n", "incomplete"), (f'a\t{MULTI}\t1\t1\t12\t3\t"open\nb\n', "from here on")],
+)
+def test_a_wrong_row_of_the_stage_table_gives_its_line(checkout, row, cause):
+    file = checkout.write("stage-table.tsv", (HEADER + row).encode())
+    (problem,) = Catalogue(checkout.path).problems
+    assert (problem.file, problem.line) == (str(file), 2)
+    assert cause in problem.message
+
+
+@pytest.mark.parametrize(
+    "name", ["stage-table.tsv", "waives.txt", "jenkins/L0_Test.groovy", "tests/balance.yaml"]
+)
+def test_no_encoding_is_guessed_for_the_files_around_a_workload(checkout, name):
+    file = checkout.write(name, b"\n# caf\xe9\n")
+    with pytest.raises(UserError) as error:
+        checkout.select(E2E)
+    assert [(problem.file, problem.line) for problem in error.value.problems] == [(str(file), 2)]
+
+
+def test_untrusted_workloads_find_no_checkout_above_their_root(checkout):
+    file = checkout.write("repository/w.yaml", DISAGGREGATED)
+    assert checkout.one(file).cases[0].model_dir == "small/Tiny"
+    with confined(file.parent):
+        assert checkout.one(file).cases[0].model_dir == "Tiny"
 
 
 def test_the_pipeline_s_table_and_the_durations_decide_the_shards(checkout):

@@ -19,19 +19,26 @@ from orchestrator.spelling import did_you_mean
 
 BUILT_IN = {"slurm": Cluster("slurm"), "local": Cluster("local", scheduler="local")}
 
-_PATHS = ("workdir", "python", "models_root", "models")
-_DURATIONS = (("build", "time"), *(("limits", k) for k in ("queue", "avoid_node", "node_silence", "log_lag")))
+_PATH_KEYS = ("workdir", "python", "models_root", "models")
+_CONTAINER_PATH_KEYS = ("image", "images", "mounts")
+_DURATION_KEYS = {"build": ("time",), "limits": ("queue", "avoid_node", "node_silence", "log_lag")}
 
 
 def cluster_names() -> list[str]:
-    return [*BUILT_IN, *sorted(path.stem for path in (places.config_home() / "clusters").glob("*.y*ml"))]
+    """The names of the built-in profiles, and of the user's."""
+    return [*BUILT_IN, *sorted(path.stem for path in _profiles_folder().glob("*.y*ml"))]
 
 
 def load_cluster(name_or_file: str) -> Cluster:
-    """A file, else a named profile, else a built-in one. So a user's slurm.yaml becomes the default."""
-    folder = places.config_home() / "clusters"
-    named = [folder / f"{name_or_file}{suffix}" for suffix in (".yaml", ".yml")]
-    for path in named if name_or_file in BUILT_IN else [Path(name_or_file), *named]:
+    """The profile in a file, else the user's of that name, else a built-in one.
+
+    So a user's slurm.yaml becomes the default. A built-in name never means a file in the current folder.
+    """
+    folder = _profiles_folder()
+    candidates = [folder / f"{name_or_file}{suffix}" for suffix in (".yaml", ".yml")]
+    if name_or_file not in BUILT_IN:
+        candidates.insert(0, Path(name_or_file))
+    for path in candidates:
         if os.path.exists(path) and not path.is_dir():  # noqa: PTH110 - pathlib raises on a long name
             return _read_cluster(path)
     if name_or_file in BUILT_IN:
@@ -43,35 +50,45 @@ def load_cluster(name_or_file: str) -> Cluster:
 
 
 def load_signatures(path: Path) -> tuple[Signature, ...]:
+    """The signatures in a file that holds nothing else of a profile."""
     profile = schemas.load("cluster")
     keys = ["version", "signatures"]
     schema = {**profile, "properties": {key: profile["properties"][key] for key in keys}, "required": keys}
-    written, problems = read_mapping(path)
-    return tuple(
-        Signature(**item) for item in check_document(written, schema, str(path), problems).data[keys[1]]
-    )
+    written, duplicates = read_mapping(path)
+    document = check_document(written, schema, str(path), duplicates)
+    return tuple(Signature(**item) for item in document.data["signatures"])
+
+
+def _profiles_folder() -> Path:
+    return places.config_home() / "clusters"
 
 
 def _read_cluster(path: Path) -> Cluster:
-    file, (written, duplicates) = str(path), read_mapping(path)
+    file = str(path)
+    written, duplicates = read_mapping(path)
     if kind_of(written) == "srtslurm.yaml":
         fix = f"write a profile from it with `stagectl convert {file} --out PROFILE.yaml`"
         raise UserError([Problem("this is srt-slurm's cluster file, and no profile", fix, file)])
     data = check_document(written, schemas.load("cluster"), file, duplicates).data
-    for section, key in _DURATIONS:
-        if key in data.get(section, ()):
-            data[section][key] = seconds(data[section][key])
-    if "login" in data:
+    for name, keys in _DURATION_KEYS.items():
+        section = data.get(name, {})
+        for key in section.keys() & keys:
+            section[key] = seconds(section[key])
+    is_remote = "login" in data
+    if is_remote:
         data["login"]["hosts"] = listed(data["login"]["hosts"])
-    for holder, keys in ((data, _PATHS), (data.get("container", {}), ("image", "images", "mounts"))):
-        holder |= {key: _absolute(holder[key], file, "login" in data) for key in keys if key in holder}
+    for section, keys in ((data, _PATH_KEYS), (data.get("container", {}), _CONTAINER_PATH_KEYS)):
+        for key in section.keys() & keys:
+            section[key] = _absolute(section[key], file, is_remote)
     return codec.decode(Cluster, data)
 
 
-def _absolute(value: Any, file: str, remote: bool) -> Any:
-    """`~` is left to the login node where there is one, since it means the home there."""
+def _absolute(value: Any, file: str, is_remote: bool) -> Any:
+    """A path, or each of several, made absolute. `~` is left to a login node, as it means the home there."""
     if isinstance(value, Mapping):
-        return {key: _absolute(item, file, remote) for key, item in value.items()}
+        return {key: _absolute(item, file, is_remote) for key, item in value.items()}
     if isinstance(value, list):
-        return [_absolute(item, file, remote) for item in value]
-    return beside(value if remote else os.path.expanduser(value), file)  # noqa: PTH111
+        return [_absolute(item, file, is_remote) for item in value]
+    if not is_remote:
+        value = os.path.expanduser(value)  # noqa: PTH111 - pathlib would drop the ./ and rewrite a URL
+    return beside(value, file)

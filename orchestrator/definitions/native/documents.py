@@ -1,4 +1,4 @@
-"""Reading a YAML file that a person wrote: any encoding, checked against a schema, errors with lines."""
+"""Reading a YAML file that a person wrote: checked against a schema, with the line of each error."""
 
 from __future__ import annotations
 
@@ -33,6 +33,8 @@ _KINDS = (  # the first whose keys a file has
 
 @dataclass(frozen=True)
 class Document:
+    """Data that has passed its schema, and that still knows where each key was written."""
+
     data: dict[str, Any]  # plain JSON data of the schema's types, without the keys that were left empty
     written: Mapping[str, Any]
     file: str | None
@@ -52,6 +54,7 @@ def read_document(path: Path, schema: str) -> Document:
 def check_document(
     written: Mapping[str, Any], schema: Schema, file: str | None = None, known: Iterable[Problem] = ()
 ) -> Document:
+    """Parsed data, checked against a schema. A UserError holds its problems, and the errors in `known`."""
     data, problems, _ = schemas.check(written, schema, place=top_of(file))
     raise_errors([*known, *problems])
     return Document(data, written, file)
@@ -60,12 +63,12 @@ def check_document(
 def read_mapping(path: Path, *, required: bool = True) -> tuple[Map, list[Problem]]:
     """The file as it was written, and its duplicate keys. Unless `required`, other YAML counts as empty."""
     data, problems = parse(read_text(path), str(path))
-    if not isinstance(data, Map) and not required and not isinstance(data, str):
+    if isinstance(data, Map):
+        return data, problems
+    if not required and not isinstance(data, str):  # bare text is likelier a mistake than another tool's file
         return Map(), []
-    if not isinstance(data, Map):
-        message = "the file is empty" if data is None else "the file is not a mapping of keys to values"
-        raise UserError([Problem(message, "write lines of `key: value`, from `version: 1` on", str(path), 1)])
-    return data, problems
+    message = "the file is empty" if data is None else "the file is not a mapping of keys to values"
+    raise UserError([Problem(message, "write lines of `key: value`, from `version: 1` on", str(path), 1)])
 
 
 def kind_of(data: Mapping[str, Any]) -> str | None:
@@ -73,21 +76,31 @@ def kind_of(data: Mapping[str, Any]) -> str | None:
     for kind, keys in _KINDS:
         if not data.keys().isdisjoint(keys):
             return kind
-    blocks = [block for value in data.values() if isinstance(value, list) for block in value[:1]]
-    return "test list" if any(isinstance(block, dict) and "tests" in block for block in blocks) else None
+    first_items = [value[0] for value in data.values() if isinstance(value, list) and value]
+    if any(isinstance(item, dict) and "tests" in item for item in first_items):
+        return "test list"
+    return None
+
+
+def errors_among(problems: Iterable[Problem]) -> list[Problem]:
+    """The problems that are no mere warnings."""
+    return [problem for problem in problems if problem.severity == "error"]
 
 
 def raise_errors(problems: Iterable[Problem]) -> None:
-    if errors := [problem for problem in problems if problem.severity == "error"]:
+    """Raise a UserError with the errors among the problems, if there are any."""
+    if errors := errors_among(problems):
         raise UserError(in_order(errors))
 
 
 def in_order(problems: Iterable[Problem]) -> list[Problem]:
+    """The problems by file and line, each once."""
     return sorted(dict.fromkeys(problems), key=lambda problem: (problem.file or "", problem.line or 0))
 
 
 def beside(path: str, file: str | None) -> str:
-    """A path that starts with ./ or ../, made absolute against the file that holds it."""
+    """A path that starts with ./ or ../, made absolute against the file that holds it, or the cwd."""
     if not path.startswith(("./", "../")):
         return path
-    return os.path.normpath(Path(file or "file").absolute().parent / path)
+    folder = Path(file).absolute().parent if file else Path.cwd()
+    return os.path.normpath(folder / path)

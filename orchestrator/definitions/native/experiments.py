@@ -11,7 +11,7 @@ from typing import Any
 
 from orchestrator.definitions.native import compose
 from orchestrator.definitions.native.documents import Document, beside, raise_errors, read_document
-from orchestrator.definitions.native.parsing import read_text
+from orchestrator.definitions.native.parsing import first_existing, read_text
 from orchestrator.definitions.native.quantities import fraction
 from orchestrator.definitions.native.stages import build_rules
 from orchestrator.errors import Problem, UserError
@@ -20,6 +20,8 @@ from orchestrator.model.stage import Rule
 
 @dataclass(frozen=True)
 class Arm:
+    """The control or the treatment: what it changes of the stage."""
+
     commit: str | None = None
     patches: tuple[str, ...] = ()  # absolute paths
     image: str | None = None
@@ -28,7 +30,7 @@ class Arm:
 
 @dataclass(frozen=True)
 class Conclusion:
-    """Holds for a figure from `low` to `high`, both included."""
+    """What follows if the treatment's figure lies from `low` to `high`, both included."""
 
     then: str
     condition: str  # in words
@@ -36,11 +38,14 @@ class Conclusion:
     high: float | None = None
 
     def holds(self, value: float) -> bool:
+        """Whether the figure lies in the range."""
         return (self.low is None or self.low <= value) and (self.high is None or value <= self.high)
 
 
 @dataclass(frozen=True)
 class Experiment:
+    """The keys of an experiment file. Its schema says what each means."""
+
     name: str
     sha256: str  # of the file's text
     stage: str
@@ -65,22 +70,23 @@ def read_experiment(path: Path) -> tuple[Experiment, Document]:
     data = document.data
     raise_errors([*_arm_problems(document), *_conclusion_problems(document)])
     control = _arm(data.get("control", {}), path, None)
-    text = read_text(path).replace("\r\n", "\n").replace("\r", "\n")
-    stage = path.parent / data["stage"]
-    return Experiment(
+    stage_file = path.parent / data["stage"]
+    names_a_file = stage_file.suffix in (".yaml", ".yml") and first_existing([stage_file])
+    experiment = Experiment(
         name=data["name"],
-        sha256=hashlib.sha256(text.encode(errors="replace")).hexdigest(),
-        stage=str(stage) if stage.suffix in (".yaml", ".yml") and stage.is_file() else data["stage"],
+        sha256=hashlib.sha256(read_text(path).encode()).hexdigest(),
+        stage=str(stage_file) if names_a_file else data["stage"],
         control=control,
         treatment=_arm(data["treatment"], path, control.commit),
         sets=_sets(data, path),
         only_changes=tuple(data.get("only_changes", ())),
-        exercised=_markers(document),
+        exercised=_exercised(document),
         conclusions=tuple(map(_conclusion, data.get("conclusions", ()))),
         equivalent_within=fraction(data["equivalent_within"]) if "equivalent_within" in data else None,
         **{key: data[key] for key in ("question", "metric", "load", "concurrency") if key in data},
         **data.get("budget", {}),
-    ), document
+    )
+    return experiment, document
 
 
 def _arm(data: Mapping[str, Any], path: Path, commit: str | None) -> Arm:
@@ -93,37 +99,42 @@ def _arm(data: Mapping[str, Any], path: Path, commit: str | None) -> Arm:
 
 
 def _sets(data: Mapping[str, Any], path: Path) -> tuple[str, ...]:
-    def settings(values: Mapping[str, Any], prefix: str) -> Iterator[str]:
+    """The mapping under `set`, nested or dotted, as KEY=VALUE arguments of --set."""
+
+    def flattened(values: Mapping[str, Any], prefix: str) -> Iterator[str]:
         for key, value in values.items():
             if isinstance(value, Mapping) and value:
-                yield from settings(value, f"{prefix}{key}.")
+                yield from flattened(value, f"{prefix}{key}.")
             else:
                 fixed = compose.with_absolute_paths(value, str(path), key.rpartition(".")[2])
                 yield f"{prefix}{key}={json.dumps(fixed, ensure_ascii=False)}"
 
-    return tuple(settings(data.get("set", {}), ""))
+    return tuple(flattened(data.get("set", {}), ""))
 
 
-def _markers(document: Document) -> tuple[Rule, ...]:
+def _exercised(document: Document) -> tuple[Rule, ...]:
     try:
         return build_rules(document.data.get("exercised", []))
     except UserError as error:
-        raise UserError(document.problem("exercised", p.message, p.fix) for p in error.problems) from None
+        located = [document.problem("exercised", problem.message, problem.fix) for problem in error.problems]
+        raise UserError(located) from None
 
 
 def _conclusion(data: Mapping[str, Any]) -> Conclusion:
     if "near" in data:
-        near, within = data["near"], fraction(data.get("within", "5%"))
-        bounds = (round(near * (1 + side * within), 9) for side in (-1, 1))
-        return Conclusion(data["then"], f"within {100 * within:g}% of {near:g}", *bounds)
-    words = [f"{key.replace('_', ' ')} {data[key]:g}" for key in ("at_least", "at_most") if key in data]
-    return Conclusion(
-        data["then"], " and ".join(words) or "otherwise", data.get("at_least"), data.get("at_most")
-    )
+        near = data["near"]
+        within = fraction(data.get("within", "5%"))
+        low = round(near * (1 - within), 9)
+        high = round(near * (1 + within), 9)
+        return Conclusion(data["then"], f"within {100 * within:g}% of {near:g}", low, high)
+    bounds = [f"{key.replace('_', ' ')} {data[key]:g}" for key in ("at_least", "at_most") if key in data]
+    condition = " and ".join(bounds) or "otherwise"
+    return Conclusion(data["then"], condition, data.get("at_least"), data.get("at_most"))
 
 
 def _arm_problems(document: Document) -> Iterator[Problem]:
-    control, treatment = (document.data.get(name, {}) for name in ("control", "treatment"))
+    control = document.data.get("control", {})
+    treatment = document.data["treatment"]
     if "commit" in treatment and "commit" not in control:
         yield document.problem("treatment.commit", "only the treatment names a commit", "add control.commit")
     for name, arm in (("control", control), ("treatment", treatment)):
@@ -134,7 +145,8 @@ def _arm_problems(document: Document) -> Iterator[Problem]:
 def _conclusion_problems(document: Document) -> Iterator[Problem]:
     rules = document.data.get("conclusions", [])
     for index, rule in enumerate(rules):
-        path, bounds = f"conclusions.{index}", rule.keys() & {"at_least", "at_most"}
+        path = f"conclusions.{index}"
+        bounds = rule.keys() & {"at_least", "at_most"}
         if "near" in rule and bounds:
             yield document.problem(path, f"near does not go with {min(bounds)}", "keep one of them")
         if "within" in rule and "near" not in rule:
@@ -142,6 +154,5 @@ def _conclusion_problems(document: Document) -> Iterator[Problem]:
         if len(bounds) == 2 and rule["at_least"] > rule["at_most"]:
             yield document.problem(path, "at_least is above at_most, so this never holds", "swap them")
         if rule.keys() == {"then"} and index < len(rules) - 1:
-            yield document.problem(
-                path, "this always holds, so those after it never do", "move it to the end"
-            )
+            message = "this always holds, so those after it never do"
+            yield document.problem(path, message, "move it to the end")

@@ -1,4 +1,4 @@
-"""Names: patterns over them, the nearest to a wrong one, and what a stage's name spells."""
+"""Names: patterns over them, and what a stage's name spells."""
 
 from __future__ import annotations
 
@@ -29,12 +29,16 @@ def backends(name: str) -> set[str]:
 
 
 def matches(pattern: str, name: str) -> bool:
-    """`*` is the only wildcard. No regular expression is used, since patterns come from comments."""
+    """Whether the whole name fits a pattern in which `*` is the only wildcard.
+
+    No regular expression is used, since patterns come from comments and could make one run for ever.
+    """
     first, *middle = pattern.split("*")
     if not middle:
         return pattern == name
     last = middle.pop()
-    position, end = len(first), len(name) - len(last)
+    position = len(first)
+    end = len(name) - len(last)
     for part in middle:
         position = name.find(part, position, max(end, 0))
         if position < 0:

@@ -14,10 +14,14 @@ def seconds(value: str | float) -> float:
         parts = zip(clock.groups("0"), _UNITS.values(), strict=True)
         return float(sum(int(count) * unit for count, unit in parts))
     terms = re.findall(r"([\d.]+) *([dhms])", text)
-    return sum(float(count) * _UNITS[unit] for count, unit in terms) if terms else float(value)
+    if terms:
+        return sum(float(count) * _UNITS[unit] for count, unit in terms)
+    return float(value)
 
 
 def fraction(value: str | float) -> float:
     """`10%` or 0.1 as 0.1."""
     text = str(value)
-    return float(f"{text[:-1].strip()}e-2") if text.endswith("%") else float(text)
+    if text.endswith("%"):
+        return float(f"{text[:-1].strip()}e-2")  # dividing by 100 would round twice
+    return float(text)

@@ -7,12 +7,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from orchestrator.definitions.native import checks, compose, parallel, schemas
+from orchestrator.definitions.native import checks, compose, schemas
 from orchestrator.definitions.native.coercion import Schema
-from orchestrator.definitions.native.documents import Document, check_document, in_order, raise_errors
+from orchestrator.definitions.native.documents import (
+    Document,
+    check_document,
+    errors_among,
+    in_order,
+    raise_errors,
+)
 from orchestrator.definitions.native.parsing import scalar
 from orchestrator.definitions.native.quantities import fraction, seconds
 from orchestrator.definitions.native.tree import listed, top_of, without
+from orchestrator.engines import ENGINES
 from orchestrator.errors import Problem, UserError
 from orchestrator.model.metrics import main_metric
 from orchestrator.model.stage import (
@@ -33,9 +40,9 @@ _TEXT_KEYS = ("name", "path", "dir", "model", "revision", "version", "key")  # e
 
 def build_stage(document: Mapping[str, Any], sets: Sequence[str] = (), file: str | None = None) -> Stage:
     """The stage of a document that has no `extends` or `matrix`. A UserError holds every error."""
-    stage, problems = examine(compose.with_absolute_paths(dict(document), file), sets, file)
+    stage, problems = check_and_build(compose.with_absolute_paths(dict(document), file), sets, file)
     if stage is None:
-        raise UserError(problem for problem in problems if problem.severity == "error")
+        raise UserError(errors_among(problems))
     return stage
 
 
@@ -48,61 +55,70 @@ def build_rules(rules: Sequence[Mapping[str, Any]]) -> tuple[Rule, ...]:
     return built
 
 
-def examine(
+def check_and_build(
     written: Mapping[str, Any],
     sets: Sequence[str] = (),
     file: str | None = None,
     overlay: Sequence[Mapping[str, Any]] = (),
 ) -> tuple[Stage | None, list[Problem]]:
-    """The stage, or None where there are errors, with the errors and warnings."""
-    early = [setting for setting in sets if setting.startswith(("cases.", "cases="))]
-    cases = compose.apply_overlay(compose.split_cases(compose.apply_sets(written, early)), overlay)
-    cases = [compose.apply_sets(case, [s for s in sets if s not in early]) for case in cases]
-    checked = [schemas.check(case, _whole_stage(), place=top_of(file)) for case in cases]
-    problems = [problem for result in checked for problem in result.problems]
-    if not all(result.usable for result in checked):
+    """The stage, or None where there are errors, with the errors and warnings.
+
+    Each round of checks relies on the one before: the schema, the shape of each case, then the built stage.
+    """
+    problems = []
+    documents = []
+    usable = True
+    for case in compose.final_cases(written, sets, overlay):
+        checked = schemas.check(case, _schema_of_whole_case(), place=top_of(file))
+        problems += checked.problems
+        usable = usable and checked.usable
+        documents.append(Document(checked.data, case, file))
+    if not usable:
         return None, in_order(problems)
-    documents = [Document(result.data, case, file) for result, case in zip(checked, cases, strict=True)]
-    if faults := [problem for document in documents for problem in checks.shape_problems(document)]:
-        return None, in_order(problems + faults)
+    if misshapen := [problem for document in documents for problem in checks.shape_problems(document)]:
+        return None, in_order(problems + misshapen)
     running = [document for document in documents if "waived" not in document.data] or documents
-    stage = _stage([d.data for d in running], [d.data for d in documents], file)
-    documents = running
-    problems = in_order([*problems, *checks.stage_problems(stage, documents)])
-    return None if any(problem.severity == "error" for problem in problems) else stage, problems
+    stage = _stage(running, documents, file)
+    problems = in_order(problems + checks.stage_problems(stage, running))
+    if errors_among(problems):
+        return None, problems
+    return stage, problems
 
 
 @functools.cache
-def _whole_stage() -> Schema:
-    """The schema of a document whose parts are merged, so that nothing more can be inherited."""
+def _schema_of_whole_case() -> Schema:
+    """The stage's schema for a document whose parts are merged, so that nothing more can be inherited."""
     schema = schemas.load("stage")
-    spent = {"not": {}, "description": "It works only at the top level of a stage file."}
-    properties = schema["properties"] | dict.fromkeys(("extends", "matrix", "cases"), spent)
-    whole = {"required": schema["else"]["required"], "properties": properties}
-    return {**without(schema, ["if", "else"]), **whole}
-
-
-def _pick(data: Mapping[str, Any], *keys: str) -> dict[str, Any]:
+    forbidden = {"not": {}, "description": "It works only at the top level of a stage file."}
     return {
-        key: tuple(data[key]) if isinstance(data[key], list) else data[key] for key in keys if key in data
+        **without(schema, ["if", "else"]),
+        "required": schema["else"]["required"],
+        "properties": schema["properties"] | dict.fromkeys(("extends", "matrix", "cases"), forbidden),
     }
 
 
-def _stage(cases: list[dict[str, Any]], written: list[dict[str, Any]], file: str | None) -> Stage:
-    """`written` has the waived cases too, which `document` keeps for when the stage is named."""
-    first = cases[0]
-    first["hardware"]["gpu"] = first["hardware"]["gpu"].upper()
-    shared = {key: first[key] for key in compose.STAGE_KEYS if key in first}
-    own = [dict(without(case, compose.STAGE_KEYS)) for case in written]
+def _fields(data: Mapping[str, Any], *keys: str) -> dict[str, Any]:
+    """Those of the keys that are set, as arguments for a frozen dataclass: lists become tuples."""
+    stated = {key: data[key] for key in keys if key in data}
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in stated.items()}
+
+
+def _stage(running: Sequence[Document], written: Sequence[Document], file: str | None) -> Stage:
+    """`written` has the waived cases too, which `Stage.document` keeps for when the stage is named."""
+    cases = [document.data for document in running]
+    shared = {key: cases[0][key] for key in compose.STAGE_KEYS if key in cases[0]}
+    shared["hardware"] = {**shared["hardware"], "gpu": shared["hardware"]["gpu"].upper()}
+    own = [dict(without(document.data, compose.STAGE_KEYS)) for document in written]
+    waives = dict.fromkeys(case["waived"] for case in cases if "waived" in case)
     return Stage(
-        hardware=Hardware(**first["hardware"]),
+        hardware=Hardware(**shared["hardware"]),
         cases=tuple(map(_case, cases)),
-        limits=Limits(**{key: seconds(value) for key, value in first.get("limits", {}).items()}),
+        limits=Limits(**{key: seconds(value) for key, value in shared.get("limits", {}).items()}),
         file=file,
         document=shared | (own[0] if len(own) == 1 else {"cases": own}),
-        waived="; ".join(dict.fromkeys(case["waived"] for case in cases if "waived" in case)) or None,
+        waived="; ".join(waives) or None,
         unsupported=tuple(dict.fromkeys(item for case in cases for item in case.get("unsupported", ()))),
-        **_pick(first, "name", "when", "placement", "description"),
+        **_fields(shared, "name", "when", "placement", "description"),
     )
 
 
@@ -110,87 +126,97 @@ def _case(data: Mapping[str, Any]) -> Case:
     benchmarks = listed(data["benchmark"])
     mode: Any = next((benchmark["mode"] for benchmark in benchmarks if "mode" in benchmark), "e2e")
     roles = {name: _role(data, data[name]) for name in WORKER_ROLES if name in data}
-    frontend = data.get("frontend", {})
     case = Case(
         selector=data.get("selector", data["name"]),
         roles={name: role for name, role in roles.items() if role.workers},
-        loads=tuple(_load(b, concurrency) for b in benchmarks for concurrency in listed(b["concurrency"])),
+        loads=tuple(load for benchmark in benchmarks for load in _loads(benchmark)),
         mode=mode,
         model_dir=data.get("model_dirs", {}).get(data["model"]),
-        frontend=Frontend(
-            **_pick(frontend, "kind", "env", "args"), config=_unquoted(frontend.get("config", {}))
-        ),
+        frontend=_frontend(data.get("frontend", {})),
         evidence=tuple(map(_rule, data.get("evidence", ()))),
-        gates=tuple(_gate(rule, mode) for rule in _gate_rules(data.get("gate", True))),
-        simulator=data.get("simulator", {}),
-        **_pick(data, "engine", "model", "env", "image", "mounts", "build", "setup"),
+        gates=_gates(data.get("gate", True), mode),
+        **_fields(data, "engine", "model", "env", "image", "mounts", "build", "setup", "simulator"),
     )
     return _in_mode(case)
 
 
 def _in_mode(case: Case) -> Case:
+    """The case with only the workers and loads that its mode runs."""
     if case.mode == "ctx_only":
-        ctx = case.roles["ctx"]
-        config = dict(without(ctx.config, ["cache_transceiver_config"]))
-        return replace(
-            case,
-            roles={"agg": replace(ctx, workers=1, config=config, numa_bind=False)},
-            loads=tuple(replace(load, output_tokens=1, dataset=None) for load in case.loads),
-            evidence=tuple(replace(r, role="agg") if r.role == "ctx" else r for r in case.evidence),
-        )
+        return _as_one_prefill_server(case)
     if case.mode == "gen_only_no_context":
         case = replace(case, roles={"gen": case.roles["gen"]})
-    if case.mode.startswith("gen_only"):
+    if case.mode.startswith("gen_only"):  # it times one full batch
         return replace(case, loads=(replace(case.loads[0], rounds=1, warmup=0),))
     return case
 
 
-def _role(case: Mapping[str, Any], data: Mapping[str, Any]) -> Role:
-    config = _unquoted(data.get("config", {}))
-    return Role(
-        workers=data.get("workers", 1),
-        gpus=case["hardware"]["gpus_per_node"]
-        and (data.get("gpus") or parallel.gpus(case["engine"], config)),
-        config=config,
-        **_pick(data, "env", "args", "numa_bind", "command", "health", "shutdown_log"),
+def _as_one_prefill_server(case: Case) -> Case:
+    """One aggregated worker with ctx's settings, which generates a single token for each request."""
+    ctx = case.roles["ctx"]
+    config = dict(without(ctx.config, ENGINES[case.engine].disaggregation_keys))
+    return replace(
+        case,
+        roles={"agg": replace(ctx, workers=1, config=config, numa_bind=False)},
+        loads=tuple(replace(load, output_tokens=1, dataset=None) for load in case.loads),
+        evidence=tuple(replace(rule, role="agg") if rule.role == "ctx" else rule for rule in case.evidence),
     )
 
 
-def _unquoted(value: Any, key: str = "") -> Any:
-    """A quoted number in a free-form setting is that number, where this loses none of its characters."""
+def _role(case: Mapping[str, Any], data: Mapping[str, Any]) -> Role:
+    config = _with_numbers(data.get("config", {}))
+    gpus = 0
+    if case["hardware"]["gpus_per_node"]:
+        gpus = (
+            data.get("gpus") or ENGINES[case["engine"]].parallelism.sizes(config, data.get("args", ())).gpus
+        )
+    return Role(
+        workers=data.get("workers", 1),
+        gpus=gpus,
+        config=config,
+        **_fields(data, "env", "args", "numa_bind", "command", "health", "shutdown_log"),
+    )
+
+
+def _frontend(data: Mapping[str, Any]) -> Frontend:
+    return Frontend(config=_with_numbers(data.get("config", {})), **_fields(data, "kind", "env", "args"))
+
+
+def _with_numbers(value: Any, key: str = "") -> Any:
+    """Free-form settings in which a quoted number is that number, where this loses none of its characters."""
     if isinstance(value, dict):
-        return {
-            k: item if isinstance(item, (int, float)) else _unquoted(item, k) for k, item in value.items()
-        }
+        return {inner: _with_numbers(item, inner) for inner, item in value.items()}
     if isinstance(value, list):
-        return [_unquoted(item, key) for item in value]
-    if (
-        isinstance(value, str)
-        and not key.endswith(_TEXT_KEYS)
-        and type(number := scalar(value)) in (int, float)
-    ):
-        return number if str(number) == value else value
+        return [_with_numbers(item, key) for item in value]
+    if isinstance(value, str) and not key.endswith(_TEXT_KEYS):
+        number = scalar(value)
+        if type(number) in (int, float) and str(number) == value:
+            return number
     return value
 
 
-def _load(data: Mapping[str, Any], concurrency: int) -> Load:
-    settings = _pick(data, *(data.keys() - {"mode", "concurrency"}))
+def _loads(benchmark: Mapping[str, Any]) -> list[Load]:
+    """One load for each concurrency."""
+    settings = _fields(benchmark, *(benchmark.keys() - {"mode", "concurrency"}))
     if settings.get("request_rate") == "inf":
         del settings["request_rate"]
-    return Load(concurrency, **settings)
+    return [Load(concurrency, **settings) for concurrency in listed(benchmark["concurrency"])]
 
 
 def _rule(data: Mapping[str, Any]) -> Rule:
-    return Rule(**_pick(data, *data))
+    return Rule(**_fields(data, *data))
 
 
-def _gate_rules(gate: Any) -> list[Any]:
-    return [{}] if gate is True else [] if gate is False else listed(gate)
-
-
-def _gate(data: Mapping[str, Any], mode: str) -> Gate:
-    return Gate(
-        metric=data.get("metric", main_metric(mode)),
-        tolerance=fraction(data["tolerance"]) if "tolerance" in data else None,
-        **_pick(data, "reference", "load", "concurrency", "advisory"),
+def _gates(written: Any, mode: str) -> tuple[Gate, ...]:
+    """`true` is one rule with every default, and `false` is none."""
+    if written is False:
+        return ()
+    rules = [{}] if written is True else listed(written)
+    return tuple(
+        Gate(
+            metric=rule.get("metric", main_metric(mode)),
+            tolerance=fraction(rule["tolerance"]) if "tolerance" in rule else None,
+            **_fields(rule, "reference", "load", "concurrency", "advisory"),
+        )
+        for rule in rules
     )

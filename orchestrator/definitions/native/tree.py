@@ -115,3 +115,13 @@ def listed(value: Any) -> list[Any]:
     if value is None:
         return []
     return value if isinstance(value, list) else [value]
+
+
+def text_at(data: Mapping[str, Any], key: str) -> str:
+    """A value as it was typed, so that `name: 007` is text. It is empty for a mapping, a list or nothing."""
+    value = data.get(key)
+    if value is None:
+        return ""
+    if isinstance(value, str):
+        return value
+    return place_of(data, key).typed or ""

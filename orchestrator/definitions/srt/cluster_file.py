@@ -6,19 +6,19 @@ import os
 from pathlib import Path
 from typing import Any
 
-from orchestrator.definitions.foreign_settings import ENV, FLAG, TEXT, Notes, Settings, tolerated
+from orchestrator.definitions.foreign_settings import ENV, FLAG, TEXT, ForeignSection, ReaderNotes, tolerated
 from orchestrator.definitions.native import schemas
 from orchestrator.definitions.native.documents import beside, check_document, read_mapping
 from orchestrator.definitions.native.tree import Map
 from orchestrator.errors import Problem
 
-_OWN_BUSINESS = ("srtctl_root", "reporting", "telemetry", "cloud", "preflight", "git_http_version")
+_ONLY_FOR_SRTCTL = ("srtctl_root", "reporting", "telemetry", "cloud", "preflight", "git_http_version")
 
 
 def as_profile(file: Path) -> tuple[dict[str, Any], list[Problem]]:
     """The profile, and a warning for each setting that has no place in it."""
     data, duplicates = read_mapping(file)
-    top = Settings(data, Notes(str(file), tolerated(duplicates)))
+    top = ForeignSection(data, ReaderNotes(str(file), tolerated(duplicates)))
 
     def path(text: str) -> str:
         return beside(os.path.expandvars(text), str(file))
@@ -37,9 +37,9 @@ def as_profile(file: Path) -> tuple[dict[str, Any], list[Problem]]:
     profile["models"] = paths("model_paths") or None
     mounts = [f"{path(host)}:{inside}" for host, inside in paths("default_mounts").items()]
     profile["container"] = {"images": paths("containers") or None, "mounts": mounts or None}
-    top.ignore(*_OWN_BUSINESS)
-    for key in [key for key in data if key not in top.asked and data[key]]:
-        top.report(key, f"{key} has no place in a profile, and is left out", "", "warning")
-    return check_document(
-        profile, schemas.load("cluster"), str(file), top.notes.problems
-    ).data, top.notes.problems
+    top.ignore(*_ONLY_FOR_SRTCTL)
+    for key, value in data.items():
+        if value and key not in top.asked:
+            top.report(key, f"{key} has no place in a profile, and is left out", "", "warning")
+    document = check_document(profile, schemas.load("cluster"), str(file), top.notes.problems)
+    return document.data, top.notes.problems

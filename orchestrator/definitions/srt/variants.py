@@ -14,13 +14,18 @@ from orchestrator.errors import UserError
 
 
 class Variant(NamedTuple):
+    """One job of a file, as a plain recipe."""
+
     recipe: Map
     keys: tuple[str, ...] = ()  # what FILE:KEY calls it
-    only_by_name: bool = False
+    only_by_name: bool = False  # a base that has overrides runs only when it is named
 
 
 def variants(data: Map) -> list[Variant]:
-    jobs = list(itertools.islice(_overrides(data), MAX_STAGES + 1)) if "base" in data else [Variant(data)]
+    """The jobs that srt-slurm makes of a file: each override, at each point of its sweep."""
+    jobs = [Variant(data)]
+    if "base" in data:
+        jobs = list(itertools.islice(_overrides(data), MAX_STAGES + 1))
     count = len(jobs) * max(_sweep_size(job.recipe) for job in jobs)
     key = "base" if "base" in data else "sweep"
     if count > MAX_STAGES:
@@ -38,29 +43,27 @@ def _overrides(data: Map) -> Iterator[Variant]:
     base = merge(without(data, ["base", *keys]), data["base"] or {})
     yield Variant(base, ("base",), only_by_name=bool(keys))
     for key in keys:
-        over, suffix = data[key] or Map(), key.partition("override_")[2]
+        override = data[key] or Map()
+        suffix = key.partition("override_")[2]
+        default_name = f"{base.get('name')}_{suffix}"
         if key.startswith("override_"):
-            yield Variant(
-                _over(base, over, over.get("name") or f"{base.get('name')}_{suffix}"), (key, suffix)
-            )
+            yield Variant(_overridden(base, override, override.get("name") or default_name), (key, suffix))
             continue
+        has_names = isinstance(override.get("name"), list)
         for index in range(_zip_length(data, key)):
-            picked = _pick(over, index)
-            name = (
-                picked["name"]
-                if isinstance(over.get("name"), list)
-                else f"{base.get('name')}_{suffix}_{index}"
-            )
-            yield Variant(_over(base, picked, name), (key, f"{key}[{index}]", f"{suffix}_{index}"))
+            picked = _pick(override, index)
+            name = picked["name"] if has_names else f"{default_name}_{index}"
+            yield Variant(_overridden(base, picked, name), (key, f"{key}[{index}]", f"{suffix}_{index}"))
 
 
-def _over(base: Map, over: Mapping[str, Any], name: Any) -> Map:
-    recipe = merge(base, over, null_deletes=True)
+def _overridden(base: Map, override: Mapping[str, Any], name: Any) -> Map:
+    recipe = merge(base, override, null_deletes=True)
     recipe["name"] = name
     return recipe
 
 
 def _zip_length(data: Map, key: str) -> int:
+    """How many jobs a zip_override gives. Its lists advance together, and one of length 1 repeats."""
     lengths = sorted({len(axis) for axis in _axes(data[key] or {})})
     if not lengths or lengths[0] == 0 or len(set(lengths) - {1}) > 1:
         message = f"the lists in {key} must have one length, or length 1; they have {lengths or 'none'}"
@@ -78,6 +81,7 @@ def _axes(data: Mapping[str, Any]) -> Iterator[list[Any]]:
 
 
 def _pick(data: Mapping[str, Any], index: int) -> Map:
+    """A zip_override with each list replaced by its item for one job."""
     picked = Map(data)
     for key, value in data.items():
         if isinstance(value, dict):
@@ -89,9 +93,7 @@ def _pick(data: Mapping[str, Any], index: int) -> Map:
 
 def _sweep_size(recipe: Map) -> int:
     sweep = recipe.get("sweep") or {}
-    if not isinstance(sweep, dict) or not all(
-        values and isinstance(values, list) for values in sweep.values()
-    ):
+    if not isinstance(sweep, dict) or not all(isinstance(axis, list) and axis for axis in sweep.values()):
         fix = "write it as in `sweep: {concurrency: [4, 8]}`"
         raise UserError([problem_at(recipe, "sweep", "sweep must map each parameter to a list", fix)])
     limit_product([len(values) for values in sweep.values()], recipe, "sweep")
@@ -105,7 +107,8 @@ def _sweep(recipe: Map) -> Iterator[Map]:
     for values in itertools.product(*recipe["sweep"].values()):
         point = dict(zip(recipe["sweep"], values, strict=True))
         job = map_texts(without(recipe, ["sweep"]), functools.partial(_filled, point))
-        job["name"] = "_".join([str(job.get("name")), *(f"{k}{_joined(v, 'x')}" for k, v in point.items())])
+        labels = [f"{parameter}{_joined(value, 'x')}" for parameter, value in point.items()]
+        job["name"] = "_".join([str(job.get("name")), *labels])
         yield job
 
 
@@ -114,6 +117,7 @@ def _joined(value: Any, separator: str) -> str:
 
 
 def _filled(point: Mapping[str, Any], text: str) -> Any:
+    """The text with each {parameter} filled in. A placeholder that stands alone keeps its value's type."""
     for name, value in point.items():
         if text == f"{{{name}}}":
             return value
@@ -123,6 +127,7 @@ def _filled(point: Mapping[str, Any], text: str) -> Any:
 
 
 def map_texts(value: Any, change: Callable[[str], Any]) -> Any:
+    """A copy with `change` applied to every text in it, and the same places."""
     if isinstance(value, dict):
         changed = Map(value)
         changed |= {key: map_texts(item, change) for key, item in value.items()}

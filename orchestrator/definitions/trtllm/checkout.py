@@ -4,22 +4,28 @@ from __future__ import annotations
 
 import functools
 import json
+import math
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from orchestrator.definitions.native.documents import read_mapping
+from orchestrator.definitions.native.documents import kind_of, read_mapping
 from orchestrator.definitions.native.drafts import Draft
-from orchestrator.definitions.native.parsing import read_text
-from orchestrator.definitions.native.tree import Map, merge
-from orchestrator.definitions.trtllm import testlists
-from orchestrator.definitions.trtllm.testlists import Row, Test, TestList, Waives
-from orchestrator.definitions.trtllm.workloads import Read, Selector, Workload
+from orchestrator.definitions.native.parsing import first_existing, folders_above, read_text
+from orchestrator.definitions.native.tree import Map, merge, place_of
+from orchestrator.definitions.trtllm.stage_table import StageRow, rows_of_pipeline, rows_of_tsv
+from orchestrator.definitions.trtllm.testlists import ListedTest, TestList
+from orchestrator.definitions.trtllm.waives import Waives
+from orchestrator.definitions.trtllm.workloads import MODES, Selector, Workload, WorkloadCase
 from orchestrator.errors import Problem, UserError
 
 _WORKLOADS = "tests/scripts/perf-sanity"
 _LISTS = "tests/integration/test_lists"
+_HARNESS = "tests/integration/defs/perf"
+_DURATIONS = "tests/integration/defs/.test_durations"
+_PIPELINE = "jenkins/L0_Test.groovy"
+_TABLE = "stage-table.tsv"
 _FOLDER_VARIABLES = {"disaggregated": "DISAGG_CONFIG_FOLDER", "aggregated": "AGG_CONFIG_FOLDER"}
 
 # Where the harness keeps models whose files give no folder, or another one. A checkout's own table wins.
@@ -40,202 +46,255 @@ _MODELS = {
 }
 
 
-def _folders(root: Path, kind: str) -> list[Path]:
-    override = os.environ.get(_FOLDER_VARIABLES[kind])
-    return [root / folder for folder in (override, f"{_WORKLOADS}/{kind}", kind) if folder]
+def is_checkout(folder: Path) -> bool:
+    """Whether the folder is the root of a TensorRT-LLM repository."""
+    return (folder / _WORKLOADS).is_dir() or (folder / _LISTS / "test-db").is_dir()
 
 
-class Checkout:
+class TrtllmFolder:
+    """The workloads and test lists that a catalogue has met, with the tables around them."""
+
     def __init__(self, path: Path) -> None:
-        folder = path if path.is_dir() else path.parent
-        above = next(
-            (parent for parent in (folder, *folder.absolute().parents) if self.is_checkout(parent)), None
-        )
-        beside = folder.absolute().parent if folder.absolute().name == "test-db" else folder
-        self.root = above or beside
-        self.workloads: dict[Path, Workload] = {}
-        self.lists: dict[str, TestList] = {}
+        self.path = path
         self.problems: list[Problem] = []
-        self.empty: dict[str, Problem] = {}  # names in the table that give no stage, and why
-        self._by_stem: dict[str, list[Path]] = {}
+        self.empty_shards: dict[str, Problem] = {}  # names in the table that give no stage, and why
+        self._workloads: dict[Path, Workload] = {}
+        self._lists: dict[str, TestList] = {}
+        self._files_by_stem: dict[str, list[Path]] = {}
 
-    @staticmethod
-    def is_checkout(folder: Path) -> bool:
-        return (folder / _WORKLOADS).is_dir() or (folder / _LISTS / "test-db").is_dir()
+    @functools.cached_property
+    def root(self) -> Path:
+        """The checkout that holds the path, or else the folder that stands for one."""
+        folder = self.path if self.path.is_dir() else self.path.parent
+        for candidate in (folder, *folders_above(folder)):
+            if is_checkout(candidate):
+                return candidate
+        return folder.absolute().parent if folder.absolute().name == "test-db" else folder
+
+    @property
+    def has_files(self) -> bool:
+        """Whether any workload or test list was met."""
+        return bool(self._workloads or self._lists)
 
     def files(self) -> list[Path]:
-        """Only the files of a checkout that concern benchmarks: it holds thousands of others."""
-        folders = [folder for kind in _FOLDER_VARIABLES for folder in _folders(self.root, kind)]
-        folders.append(self.root / _WORKLOADS)
-        workloads = {
-            file.name: file for folder in reversed(folders) for file in sorted(folder.glob("*.yaml"))
-        }
+        """The files of a checkout that concern benchmarks. It holds thousands of others."""
+        folders = [folder for kind in _FOLDER_VARIABLES for folder in self._workload_folders(kind)]
+        workloads = {}
+        for folder in reversed([*folders, self.root / _WORKLOADS]):  # so that the first folder wins
+            for file in sorted(folder.glob("*.yaml")):
+                workloads[file.name] = file
         lists = sorted((self.root / _LISTS / "test-db").glob("*.yml"))
-        return [*workloads.values(), *(f for f in lists if re.search(r"\[(disagg|aggr)", read_text(f)))]
+        with_benchmarks = [file for file in lists if re.search(r"\[(disagg|aggr)", read_text(file))]
+        return [*workloads.values(), *with_benchmarks]
 
     def add_workload(self, file: Path, data: Map, duplicates: Sequence[Problem]) -> None:
-        self.workloads[file] = Workload(file, data, self.root, self._models, duplicates)
+        """Take in a parsed workload file."""
+        self._workloads[file] = Workload(file, data, self.root, self._models, duplicates)
 
     def add_list(self, file: Path, data: Map) -> None:
+        """Take in a parsed test list."""
         test_list = TestList(data, str(file))
-        self.lists[test_list.name] = test_list
+        self._lists[test_list.name] = test_list
 
-    def drafts(self, files: Sequence[Path], only: str | None) -> list[Draft]:
-        """The stages of the lists, and then each workload that none of them runs. `only` may spare others."""
+    def drafts(self, files: Sequence[Path]) -> list[Draft]:
+        """The stages of the lists, and then each workload that none of them runs.
+
+        A list's entry finds its workload in the usual folders, or else among `files`.
+        """
         for file in files:
-            self._by_stem.setdefault(file.stem, []).append(file)
-        unlisted = list(self.workloads.values())
-        rows = [row for row in self._rows() if only is None or self._concerns(row, only)]
-        drafts = [draft for row in rows if (draft := self._shard(row))]
-        covered = {selector.replace("_upload-", "-", 1) for draft in drafts for selector in draft.selectors}
-        for workload in unlisted:
+            self._files_by_stem.setdefault(file.stem, []).append(file)
+        workloads = list(self._workloads.values())  # without those that the lists are about to bring in
+        drafts = [draft for row in self._rows() if (draft := self._draft_of_row(row))]
+        listed = {_without_upload(selector) for draft in drafts for selector in draft.selectors}
+        for workload in workloads:
             try:
-                selectors = [
-                    s for s in workload.selectors() if s.text.replace("_upload-", "-", 1) not in covered
+                drafts += [
+                    self._draft_of_workload(selector, workload)
+                    for selector in workload.selectors()
+                    if _without_upload(selector.text) not in listed
                 ]
-                drafts += [self._alone(selector, workload) for selector in selectors]
             except UserError as error:
                 self.problems += error.problems
         return drafts
 
     def resolve(self, word: str, found: list[Draft], by_name: Callable[[str], list[Draft]]) -> list[Draft]:
-        """A selector means its workload in any mode, whether a list names it or not."""
+        """What a word means, given the stages `found` under it.
+
+        A selector means its workload in any mode, whether a list names it or not. Where several stages
+        run it, one that is gated is preferred.
+        """
         selector = Selector.parse(word)
         if selector is None:
             return found or by_name(word.removesuffix("-cbts"))
-        if found and not (len(found) > 1 and all(draft.foreign for draft in found)):
+        if len(found) == 1 or not all(draft.foreign for draft in found):
             return found
         if listed := [draft for draft in found if draft.name != word]:
             return [min(listed, key=lambda draft: "FUNCTIONAL-ONLY" in draft.name)]
-        workload = self._workload(selector)
-        return [self._alone(selector, workload)] if workload else []
+        workload = self._find_workload(selector)
+        return [self._draft_of_workload(selector, workload)] if workload else []
 
     def in_mode(self, mode: str) -> list[Draft]:
-        prefix = "aggr" if mode == "ctx_only" else "disagg"
-        pairs = [
-            (Selector.parse(f"{prefix}_upload-{mode}-{w.file.stem}"), w) for w in self.workloads.values()
-        ]
-        return [self._alone(s, w) for s, w in pairs if s and s.stem == w.file.stem and not w.is_aggregated]
+        """Each disaggregated workload as a stage in this mode. There are none for a word that is no mode."""
+        drafts = []
+        for workload in self._workloads.values():
+            if selector := workload.selector_in_mode(mode):
+                drafts.append(self._draft_of_workload(selector, workload))
+        return drafts
 
-    def waived(self, draft: Draft) -> Draft:
-        """waives.txt holds for native stages in its folder too."""
-        reasons = [self.waives.reason(selector, draft.gpu) for selector in draft.selectors]
-        if not any(reasons) or not draft.cases:
-            return draft.changed(waived=reasons[0]) if reasons[0] else draft
+    @property
+    def selectors_in_every_mode(self) -> list[str]:
+        """The selectors that `in_mode` can give."""
+        selectors = (
+            workload.selector_in_mode(mode) for workload in self._workloads.values() for mode in MODES
+        )
+        return [selector.text for selector in selectors if selector]
+
+    def with_waives(self, draft: Draft) -> Draft:
+        """A native stage, waived as the waives.txt in its folder says."""
+        reasons = [self._waives.reason(selector, draft.gpu) for selector in draft.selectors]
+        if not any(reasons):
+            return draft
+        if not draft.cases:
+            return draft.changed(waived=reasons[0])
         pairs = zip(draft.cases, reasons, strict=True)
         return draft.changed(cases=[merge(case, {"waived": why}) if why else case for case, why in pairs])
 
-    def _text(self, *names: str) -> str:
-        return "\n".join(read_text(self.root / name) for name in names if (self.root / name).is_file())
+    def _text_of(self, *names: str) -> str:
+        """The text of those of these files that exist under the root."""
+        paths = [self.root / name for name in names]
+        return "\n".join(read_text(path) for path in paths if first_existing([path]))
 
     @functools.cached_property
-    def waives(self) -> Waives:
-        return Waives(self._text(f"{_LISTS}/waives.txt", "waives.txt"))
+    def _waives(self) -> Waives:
+        return Waives(self._text_of(f"{_LISTS}/waives.txt", "waives.txt"))
 
     @functools.cached_property
     def _models(self) -> Mapping[str, str]:
-        code = self._text(
-            *(f"tests/integration/defs/perf/{name}.py" for name in ("test_perf_sanity", "_model_paths"))
-        )
+        """The folder of each model, from MODEL_PATH_DICT in the harness's source, which is never run."""
+        code = self._text_of(f"{_HARNESS}/test_perf_sanity.py", f"{_HARNESS}/_model_paths.py")
         tables = "".join(re.findall(r"(?ms)^MODEL_PATH_DICT\b[^\n]*\{$(.*?)^\}", code))
         return _MODELS | dict(re.findall(r'(?m)^\s*"([^"]+)":\s*\(?\s*"([^"]+)"', tables))
 
     @functools.cached_property
     def _durations(self) -> Mapping[str, float]:
-        name = "tests/integration/defs/.test_durations"
+        text = self._text_of(_DURATIONS) or "{}"
         try:
-            return {test: float(time) for test, time in json.loads(self._text(name) or "{}").items()}
+            return {test: float(time) for test, time in json.loads(text).items()}
         except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
             message = "this is not a JSON mapping of tests to seconds"
             fix = "restore it: the shards depend on it"
-            raise UserError([Problem(message, fix, str(self.root / name))]) from None
+            raise UserError([Problem(message, fix, str(self.root / _DURATIONS))]) from None
 
-    def _rows(self) -> Iterator[Row]:
-        if not self.lists:
-            return
-        table = [
-            *testlists.rows_of_pipeline(self._text("jenkins/L0_Test.groovy")),
-            *testlists.rows_of_table(
-                self._text("stage-table.tsv"), str(self.root / "stage-table.tsv"), self.problems
-            ),
-        ]
-        yield from {row.name: row for row in table}.values()
-        mark = "-PyTorch-OnDemand-" if table else "-PyTorch-"  # what a table leaves out does not run unasked
-        for name in sorted(self.lists.keys() - {row.test_list for row in table}):
-            for row in self.lists[name].conventional_rows():
-                yield row._replace(name=row.name.replace("-PyTorch-", mark))
+    def _rows(self) -> list[StageRow]:
+        """The stages of the table, and then guessed ones for the lists that it leaves out."""
+        if not self._lists:
+            return []
+        tsv_rows, problems = rows_of_tsv(self._text_of(_TABLE), str(self.root / _TABLE))
+        self.problems += problems
+        table = [*rows_of_pipeline(self._text_of(_PIPELINE)), *tsv_rows]
+        rows = list({row.name: row for row in table}.values())
+        for name in sorted(self._lists.keys() - {row.test_list for row in table}):
+            for row in self._lists[name].guessed_rows():
+                if table:  # what a table leaves out does not run unasked
+                    row = row._replace(name=row.name.replace("-PyTorch-", "-PyTorch-OnDemand-"))
+                rows.append(row)
+        return rows
 
-    def _tests(self, row: Row) -> list[Test]:
-        test_list = self.lists.get(row.test_list)
-        return test_list.shard(row, self._durations) if test_list else []
-
-    def _concerns(self, row: Row, word: str) -> bool:
-        selectors = (Selector.parse(test.selector) for test in self._tests(row))
-        return word.startswith(row.name) or any(selector and selector.stem in word for selector in selectors)
-
-    def _shard(self, row: Row) -> Draft | None:
-        test_list, tests = self.lists.get(row.test_list), self._tests(row)
+    def _draft_of_row(self, row: StageRow) -> Draft | None:
+        test_list = self._lists.get(row.test_list)
+        tests = test_list.shard(row, self._durations) if test_list else []
         if test_list is None or not tests:
-            message = f"{row.name} is shard {row.shard} of {row.shards} of the list {row.test_list}, "
-            message += (
-                f"which has {len(test_list.matching(row))} benchmarks for it"
-                if test_list
-                else "which holds no benchmark here"
-            )
-            self.empty[row.name] = Problem(message, "make the stage table and the list agree")
+            self.empty_shards[row.name] = _empty_shard(row, test_list)
             return None
-        reads = [read for test in tests for read in self._reads(test, row)]
-        hardware = {"gpu": row.gpu.removeprefix("DGX_"), "gpus_per_node": -(-row.gpus // max(row.nodes, 1))}
-        stage = Map(
-            {"name": row.name, "when": row.when, "limits": {"total": sum(test.seconds for test in tests)}}
-        )
-        stage.places["name"] = tests[0].place.untyped()
-        stage.put("hardware", {**hardware, "nodes": row.nodes}, stage.places["name"])
-        return _draft(stage, reads, test_list.file)
+        place = tests[0].place.untyped()
+        gpus_per_node = math.ceil(row.gpus / max(row.nodes, 1))
+        hardware = {"gpu": row.gpu.removeprefix("DGX_"), "gpus_per_node": gpus_per_node, "nodes": row.nodes}
+        stage = Map()
+        stage.put("name", row.name, place)
+        stage.put("when", row.when)
+        stage.put("limits", {"total": sum(test.timeout for test in tests)})
+        stage.put("hardware", hardware, place)
+        cases = [case for test in tests for case in self._cases_of_test(test, row)]
+        return _draft(stage, cases, test_list.file)
 
-    def _reads(self, test: Test, row: Row) -> Iterable[Read]:
-        selector = Selector.parse(test.selector)
+    def _cases_of_test(self, test: ListedTest, row: StageRow) -> list[WorkloadCase]:
         try:
-            workload = selector and self._workload(selector)
-            if not selector or not workload:
-                message = f"no workload file in {self.root} fits {test.selector}"
-                raise UserError([Problem(message, "add the file, or correct the entry", *test.place[:2])])
-            reads = workload.read(selector)
-        except UserError as error:
-            reads = [Read(Map({"selector": test.selector}), Map(), None, list(error.problems))]
-        for read in reads:
-            read.case["waived"] = test.skip or self.waives.reason(test.selector, row.gpu)
+            cases = self._read_workload_of(test)
+        except UserError as error:  # it concerns only a selection that has this test
+            cases = [WorkloadCase(Map({"selector": test.selector}), Map(), None, list(error.problems))]
+        for case in cases:
+            document = case.document
+            document["waived"] = test.skip or self._waives.reason(test.selector, row.gpu)
             if test.may_fail or "FUNCTIONAL-ONLY" in row.name:
-                read.case["gate"] = {"advisory": True}
+                document["gate"] = {"advisory": True}
             if not test.id.startswith("perf/test_perf_sanity.py::"):
-                other = f"{test.id.partition('[')[0]} (that test's own checks do not run)"
-                read.case["unsupported"] = [*read.case.get("unsupported", ()), other]
-        return reads
+                other_test = f"{test.id.partition('[')[0]} (that test's own checks do not run)"
+                document["unsupported"] = [*document.get("unsupported", ()), other_test]
+        return cases
 
-    def _workload(self, selector: Selector) -> Workload | None:
-        kind, name = "disaggregated" if selector.mode else "aggregated", f"{selector.stem}.yaml"
-        usual = [folder / name for folder in (*_folders(self.root, kind), self.root / _WORKLOADS)]
-        for file in (*usual, *self._by_stem.get(selector.stem, ())):
-            if file not in self.workloads and os.path.isfile(file):  # noqa: PTH113 - the name may be too long
+    def _read_workload_of(self, test: ListedTest) -> list[WorkloadCase]:
+        selector = Selector.parse(test.selector)
+        if selector and (workload := self._find_workload(selector)):
+            return workload.read(selector)
+        message = f"no workload file in {self.root} fits {test.selector}"
+        fix = "add the file, or correct the entry"
+        raise UserError([Problem(message, fix, test.place.file, test.place.line)])
+
+    def _workload_folders(self, kind: str) -> list[Path]:
+        """Where the harness looks for disaggregated or aggregated workloads, in order."""
+        folders = [self.root / _WORKLOADS / kind, self.root / kind]
+        if override := os.environ.get(_FOLDER_VARIABLES[kind]):
+            folders.insert(0, self.root / override)
+        return folders
+
+    def _find_workload(self, selector: Selector) -> Workload | None:
+        """The workload that a selector names. Its file is read now if it was not met before."""
+        is_aggregated = selector.mode is None
+        folders = self._workload_folders("aggregated" if is_aggregated else "disaggregated")
+        usual = [folder / f"{selector.stem}.yaml" for folder in (*folders, self.root / _WORKLOADS)]
+        for file in (*usual, *self._files_by_stem.get(selector.stem, ())):
+            if file not in self._workloads and first_existing([file]):
                 data, duplicates = read_mapping(file, required=False)
-                if "worker_config" in data or "server_configs" in data:
+                if kind_of(data) == "workload":
                     self.add_workload(file, data, duplicates)
-            if file in self.workloads and self.workloads[file].is_aggregated == (not selector.mode):
-                return self.workloads[file]
+            workload = self._workloads.get(file)
+            if workload and workload.is_aggregated == is_aggregated:
+                return workload
         return None
 
-    def _alone(self, selector: Selector, workload: Workload) -> Draft:
-        reads = workload.read(selector)
+    def _draft_of_workload(self, selector: Selector, workload: Workload) -> Draft:
+        """A stage of its own for a workload, named after its selector."""
+        cases = workload.read(selector)
+        hardware = cases[0].hardware
         stage = Map({"name": selector.text, "when": "on-demand"})
-        stage.put("hardware", reads[0].hardware, reads[0].hardware.places["gpus_per_node"].untyped())
-        for read in reads:
-            read.case["waived"] = self.waives.reason(selector.text, str(read.hardware["gpu"]))
-        return _draft(stage, reads, str(workload.file), [selector.server] if selector.server else [])
+        stage.put("hardware", hardware, place_of(hardware, "gpus_per_node").untyped())
+        for case in cases:
+            case.document["waived"] = self._waives.reason(selector.text, str(hardware["gpu"]))
+        variants = (selector.server,) if selector.server else ()
+        return _draft(stage, cases, str(workload.file), variants)
 
 
-def _draft(stage: Map, reads: Sequence[Read], file: str, variants: Sequence[str] = ()) -> Draft:
-    if startup := max(read.startup or 0 for read in reads):
-        stage = merge(stage, {"limits": {"startup": startup}})
-    cases = reads[0].case if len(reads) == 1 else {"cases": [read.case for read in reads]}
-    problems = {read.case["selector"]: tuple(read.problems) for read in reads}
-    return Draft(merge(merge({"version": 1}, stage), cases), file, problems, tuple(variants), foreign=True)
+def _without_upload(selector: str) -> str:
+    """A selector without the word that only tells the harness to store its results."""
+    return selector.replace("_upload-", "-", 1)
+
+
+def _empty_shard(row: StageRow, test_list: TestList | None) -> Problem:
+    message = f"{row.name} is shard {row.shard} of {row.shards} of the list {row.test_list}, "
+    if test_list:
+        message += f"which has {len(test_list.matching(row))} benchmarks for it"
+    else:
+        message += "which holds no benchmark here"
+    return Problem(message, "make the stage table and the list agree")
+
+
+def _draft(stage: Map, cases: Sequence[WorkloadCase], file: str, variants: tuple[str, ...] = ()) -> Draft:
+    document = merge({"version": 1}, stage)
+    if startup := max(case.startup or 0 for case in cases):
+        document = merge(document, {"limits": {"startup": startup}})
+    if len(cases) == 1:
+        document = merge(document, cases[0].document)
+    else:
+        document["cases"] = [case.document for case in cases]
+    problems = {case.document["selector"]: tuple(case.problems) for case in cases}
+    return Draft(document, file, problems, variants, foreign=True)
