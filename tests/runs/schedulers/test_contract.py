@@ -12,6 +12,7 @@ from orchestrator.runs.folder.run import Settings
 from orchestrator.runs.prepare import create
 from orchestrator.runs.schedulers import scheduler_of
 from orchestrator.runs.schedulers.api import GONE, JobHandle, Refused
+from orchestrator.runs.watcher import stopping
 from orchestrator.service import inputs
 from tests.runs.scene import Scene, processes_in
 from tests.support.command import until
@@ -80,6 +81,18 @@ def test_cancel_ends_the_named_job_only_and_may_be_repeated(desk):
     assert [seen.state for seen in desk.seen(second)] == ["RUNNING"]
     desk.scheduler.cancel([first.job.id, second.job.id])
     desk.ends(second)
+
+
+def test_the_jobs_of_a_removed_run_are_found_and_cancelled_without_its_folder(desk):
+    handle = desk.submit()
+    desk.scene.reaches("held", "setup")
+    listed = [job for job in desk.scheduler.list_jobs() if job.attempt == handle.attempt]
+    assert [job.id for job in listed] == [handle.job.id]
+    assert stopping.cancel_orphans(desk.scene.folder) == []
+    (desk.scene.out / "run.json").unlink()
+    assert stopping.cancel_orphans(desk.scene.folder / "another") == []
+    assert stopping.cancel_orphans(desk.scene.folder) == [handle.job.id]
+    desk.ends(handle)
 
 
 def test_a_name_that_was_never_submitted_has_no_job(desk):
