@@ -50,6 +50,18 @@ def test_sigterm_empties_the_queue_within_five_seconds(scene, slurm, monkeypatch
     assert terminate_twice(scene, slurm) < 5
 
 
+def test_removing_the_run_folder_cancels_the_running_job_and_the_queued_one(scene, slurm):
+    for name in "ab":
+        scene.stage(name, gpus=8, held=True)
+    watcher = scene.start()
+    scene.reaches("a", "setup")
+    scene.job("b")
+    shutil.rmtree(scene.out, ignore_errors=True)
+    assert watcher.wait(60) == 2
+    assert "was removed" in scene.progress()
+    until(lambda: not slurm.jobs())
+
+
 def test_cancel_works_while_the_watcher_is_frozen(scene, slurm):
     scene.stage("a")
     scene.profile(sbatch={"hold": True})

@@ -31,8 +31,6 @@ _VERDICT_WAIT = 8.0  # after a cancellation, verdicts may take until then
 _REMOVAL_WAIT = 1.0  # for `rm -r` to get from the file that was missed to one that shows the removal
 _HISTORY_MODULE = "orchestrator.history.service"
 
-cancel = stopping.cancel_run
-
 
 def watch(
     run: Run,
