@@ -9,7 +9,6 @@ from typing import Any
 
 from orchestrator.reports import text
 from orchestrator.reports.blocks import Block, Code, Command, Document, Paragraph, Section, Table, Text
-from orchestrator.reports.render import terminal
 
 Row = Mapping[str, Any]
 
@@ -182,24 +181,3 @@ def _short(commit: str | None) -> str:
 
 def _date(time: float) -> str:
     return text.moment(time, "%Y-%m-%d")
-
-
-# OLD
-def status(rows: Iterable[Row]) -> Iterator[str]:
-    yield from terminal.render(status_document(rows)).split("\n")
-
-
-def changes(rows: Iterable[Row]) -> Iterator[str]:
-    yield from terminal.render(changes_document(rows)).split("\n")
-
-
-def accepted(rows: Iterable[Row]) -> Iterator[str]:
-    yield from terminal.render(accepted_document(rows)).split("\n")
-
-
-def backtest(rows: Iterable[Row]) -> Iterator[str]:
-    yield from terminal.render(backtest_document(rows)).split("\n")
-
-
-def usage(summary: Row) -> Iterator[str]:
-    yield from terminal.render(usage_document(summary)).split("\n")

@@ -22,7 +22,6 @@ from orchestrator.reports.blocks import (
     Section,
     Text,
 )
-from orchestrator.reports.render import terminal
 
 _NEEDS_NO_QUOTES = re.compile(r"(?:[\w@%+=:,./#-]|\$\{\w+\.[\w.-]+\})+")
 
@@ -32,10 +31,6 @@ def document(plans: Sequence[Plan]) -> Document:
     cost = sum(plan.gpu_hours for plan in plans if not plan.waived)
     total = Paragraph(f"{text.count(len(plans), 'stage')}, at most {cost:g} GPU-hours")
     return Document([*map(_plan, plans), total])
-
-
-def describe(plans: Sequence[Plan]) -> str:
-    return terminal.render(document(plans))
 
 
 def _plan(plan: Plan) -> Section:
