@@ -27,7 +27,7 @@ def mirroring(stagectl, folder, megabytes):
     name = f"logs-{megabytes}"
     write_stage(folder, simulator={"speedup": 1e6, "load_s": 0})
     stagectl("run", "stage.yaml", "--simulate", "--run-id", name, "--cluster", "far.yaml")
-    with (folder / "work/runs" / name / "large.log").open("w") as log:
+    with (folder / "work/runs" / name / "stages" / "large.log").open("w") as log:
         log.writelines(
             f"iteration {n:>20} took {n * 7919 % 1000:>10} ms\n" for n in range(megabytes * 20_000)
         )

@@ -6,8 +6,7 @@ import click
 
 from orchestrator.cli import options, session
 from orchestrator.errors import UserError
-from orchestrator.reports.blocks import Document, Table
-from orchestrator.reports.render import terminal
+from orchestrator.reports import text
 from orchestrator.service import cancelling
 from orchestrator.service.routing import ClusterChoice
 
@@ -32,6 +31,7 @@ def cancel(run: str | None, tag: str | None, cluster: ClusterChoice, as_json: bo
     if as_json:
         options.print_json({"cancelled": cancelled})
     elif cancelled:
-        terminal.show(Document([Table([""], [[f"cancelled {name}"] for name in cancelled])]))
+        for name in cancelled:
+            click.echo(f"cancelled {text.clean(name)}")
     else:
         click.echo("nothing is live, so nothing to cancel")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -81,7 +82,7 @@ class CancelRun(Request[tuple[str, ...]]):
     def perform(self, caller: Caller) -> tuple[str, ...]:
         if self.run is None:
             _refuse_unless_latest_is_known()
-        return _cancel_all([index.find(self.run, even_if_removed=True)])
+        return _cancel_all([index.find(self.run, even_if_removed=True)], caller)
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ class CancelTagged(Request[tuple[str, ...]]):
 
     def perform(self, caller: Caller) -> tuple[str, ...]:
         status.warn_of_unreadable_records(caller)
-        return _cancel_all([entry for entry in index.all_entries() if self.tag in entry.tags])
+        return _cancel_all([entry for entry in index.all_entries() if self.tag in entry.tags], caller)
 
 
 class _OutOfTime(Exception):
@@ -104,8 +105,9 @@ class _OutOfTime(Exception):
 class _Cancellation:
     """The cancelling of one run or study. It keeps its errors, so that they stop no other's."""
 
-    def __init__(self, entry: Entry) -> None:
+    def __init__(self, entry: Entry, caller: Caller) -> None:
         self.entry = entry
+        self._caller = caller
         self.errors: list[UserError] = []
         self.is_confirmed = True  # the scheduler has answered
         self._folder = entry.work
@@ -127,10 +129,8 @@ class _Cancellation:
             return self._stop_jobs_of_lost_folder()
         try:
             runs = self._folder.runs()
-        except (UserError, OSError):  # the scheduler still knows the jobs by their folder
-            self._needs_reports = False
-            stopping.cancel_orphans(self._folder.path)
-            raise
+        except (UserError, OSError) as error:
+            return self._stop_jobs_of_damaged_folder(failures.explain(error))
         with full_disk.explained(self._folder.path):
             try:
                 if self._needs_reports:
@@ -138,13 +138,25 @@ class _Cancellation:
                     runs = self._folder.runs()  # a study may just have begun another round
             finally:  # even where nothing can be written
                 had_jobs = [stopping.cancel_run(run, _WHY) for run in runs]
+        if len(runs) < len(self._folder.round_folders()):  # a round cannot be read
+            had_jobs.append(bool(stopping.cancel_orphans(self._folder.path)))
         return any(had_jobs)
 
+    def _stop_jobs_of_damaged_folder(self, damage: UserError) -> bool:
+        """The scheduler still knows the jobs by their folder. Damage is an error only if it costs reports."""
+        self._needs_reports = False
+        had_jobs = bool(stopping.cancel_orphans(self._folder.path))
+        if not self._folder.is_over():
+            raise damage
+        self._caller.notice(damage.problems[0]._replace(severity="warning"))
+        return had_jobs
+
     def _stop_jobs_of_lost_folder(self) -> bool:
-        if index.entry_of(self.entry.folder) is None:  # then it was never ours, and may lie above other runs
+        if index.entry_of(self.entry.folder) is None:
             raise UserError([Problem("there is no run in this folder", "name a run", self.entry.folder)])
         had_jobs = bool(stopping.cancel_orphans(self._folder.path))
-        index.forget(self._folder.path)
+        if _is_visible(self._folder.path):  # else its file system may only be away, or closed to us
+            index.forget(self._folder.path)
         return had_jobs
 
     def write_reports(self, deadline: float) -> None:
@@ -171,9 +183,15 @@ class _Cancellation:
             self.errors.append(failures.explain(error))
 
 
-def _cancel_all(entries: Sequence[Entry]) -> tuple[str, ...]:
+def _is_visible(folder: Path) -> bool:
+    """Whether we can see all that the folder holds, or else that there is no such folder."""
+    nearest = folder if os.path.lexists(folder) else folder.parent
+    return os.access(nearest, os.R_OK | os.X_OK)
+
+
+def _cancel_all(entries: Sequence[Entry], caller: Caller) -> tuple[str, ...]:
     """Cancel the jobs of all, and then write their reports. Errors are raised at the end."""
-    cancellations = [_Cancellation(entry) for entry in entries]
+    cancellations = [_Cancellation(entry, caller) for entry in entries]
     for cancellation in cancellations:
         cancellation.stop_jobs()
     deadline = time.monotonic() + _REPORTS_WAIT

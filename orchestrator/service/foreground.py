@@ -33,7 +33,7 @@ class Foreground:
         self._caller = caller
         self._may_cancel = may_cancel
         self._pending: signal.Signals | None = None
-        self._cancelled = False
+        self.has_cancelled = False
 
     @contextlib.contextmanager
     def taking_signals(self) -> Iterator[None]:
@@ -45,7 +45,7 @@ class Foreground:
         try:
             yield
         finally:
-            if not self._cancelled:
+            if not self.has_cancelled:
                 for number, handler in previous.items():
                     signal.signal(number, handler)
 
@@ -56,14 +56,14 @@ class Foreground:
     def answer_signal(self, folder: Path) -> None:
         """Act on the signal that has come, if any: cancel all that lies in `folder`, or raise Detached."""
         received = self._pending
-        if received is None or self._cancelled:
+        if received is None or self.has_cancelled:
             return
         self._pending = None
         answer = self._caller.on_signal(received) if self._may_cancel else "detach"
         if answer == "detach":
             raise Detached
         if answer == "cancel":
-            self._cancelled = True
+            self.has_cancelled = True
             request_cancel(folder, f"stagectl received {received.name}")
             self._caller.notice("cancelling the jobs")
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from orchestrator import places
-from orchestrator.errors import UserError
+from orchestrator.errors import Exit, UserError
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.stage import Stage
 from orchestrator.runs.folder import index, mirror, work
@@ -101,10 +101,12 @@ class Start(Request[WorkResult]):
             caller.notice(f"{self.noun} {entry.id}{simulated} is in {entry.folder}")
             with contextlib.suppress(Detached):
                 if not self.options.detach:
-                    return self._mirrored(entry, watching.take_to_end(entry, foreground))
+                    result = watching.take_to_end(entry, foreground)
+                    self._copy_to_mirror(entry, caller)
+                    return dataclasses.replace(result, folder=self.options.out or entry.folder)
                 foreground.answer_signal(entry.path)
             watching.hand_over(entry)
-        return WorkResult.left(entry)
+        return WorkResult.left(entry, Exit.CANCELLED if foreground.has_cancelled else Exit.PASSED)
 
     def _register(self, entry: Entry, history: str | None, caller: Caller) -> Entry:
         """Put the work into the index."""
@@ -115,11 +117,10 @@ class Start(Request[WorkResult]):
             index.save(entry, cluster.workdir)
         return entry
 
-    def _mirrored(self, entry: Entry, result: WorkResult) -> WorkResult:
-        """Copy the finished work to its mirror, if it has one, and name that in the result."""
+    def _copy_to_mirror(self, entry: Entry, caller: Caller) -> None:
         if self.options.mirror:
-            mirror.copy(entry.work, self.options.mirror, entry.id)
-        return dataclasses.replace(result, folder=self.options.out or entry.folder)
+            for name in mirror.copy(entry.work, self.options.mirror, entry.id):
+                caller.notice(mirror.warning_about(entry.path / name))
 
 
 @dataclass(frozen=True)

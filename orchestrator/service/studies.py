@@ -117,12 +117,14 @@ class StartStudy(Start):
     def set_up(self, folder: Path, run_id: str, foreground: Foreground) -> Entry:
         folder = folder.resolve()
         study = Study(folder, dataclasses.replace(self.study, settings=self.settings), None, foreground)
-        if not WorkFolder(folder, work.STUDY).holds(self.identity()):
-            if self.frozen is None:
-                raise UserError(f"the {self.noun} in {folder} has just been removed", "repeat the command")
+        known = None
+        if WorkFolder(folder, work.STUDY).holds(self.identity()):
+            known = index.entry_of(folder)  # only the index has a study's id
+        elif self.frozen:
             study.create(self.identity(), self.frozen.design, self.frozen.sample)
+        else:
+            raise UserError(f"the {self.noun} in {folder} has just been removed", "repeat the command")
         study.resume()
-        known = index.entry_of(folder)
         return Entry(known.id if known else run_id, str(folder))
 
 

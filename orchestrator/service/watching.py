@@ -48,9 +48,9 @@ class WorkResult:
     remote: str | None = None  # the name of its cluster, if that is reached by ssh
 
     @classmethod
-    def left(cls, entry: Entry) -> WorkResult:
+    def left(cls, entry: Entry, exit_code: Exit = Exit.PASSED) -> WorkResult:
         """The result of a command that leaves the work to go on without it."""
-        return cls(int(Exit.PASSED), entry.folder, detached=status.of_run(entry))
+        return cls(exit_code, entry.folder, detached=status.of_run(entry))
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def take_to_end(entry: Entry, foreground: Foreground) -> WorkResult:
     if entry.work.kind is work.STUDY:
         return _conduct_study(entry, foreground)
     result = foreground.watch(Run.open(entry.path), entry.history, entry.path)
-    return WorkResult(int(result.exit_code), entry.folder, run=result)
+    return WorkResult(result.exit_code, entry.folder, run=result)
 
 
 def _conduct_study(entry: Entry, foreground: Foreground) -> WorkResult:
@@ -104,7 +104,7 @@ def _conduct_study(entry: Entry, foreground: Foreground) -> WorkResult:
     conduct = bisection.run if options.kind == "hunt" else experiments.run
     report = conduct(Study(entry.path, options, entry.history, foreground))
     found = StudyReport(document_data.encode(report.document), report.data)
-    return WorkResult(int(report.exit_code), entry.folder, study=found)
+    return WorkResult(report.exit_code, entry.folder, study=found)
 
 
 def hand_over(entry: Entry) -> None:

@@ -109,12 +109,18 @@ def merged(entry: Entry) -> Entry:
 
 def save(entry: Entry, workdir: str | None = None) -> None:
     """Write the entry into the index, and into the copy in a cluster's workdir."""
-    if workdir:
-        shared = entry
-        if entry.history and "://" in entry.history:
-            shared = dataclasses.replace(entry, history=None)
-        _save(_copy_in(workdir), shared)
-    _save(_own_index(), entry)
+    try:
+        _save(_own_index(), entry)
+    finally:  # either may be the only one that can be written
+        if workdir:
+            _save(_copy_in(workdir), _without_url(entry))
+
+
+def _without_url(entry: Entry) -> Entry:
+    """The entry for shared storage, where no password belongs."""
+    if entry.history and "://" in entry.history:
+        return dataclasses.replace(entry, history=None)
+    return entry
 
 
 def adopt(cluster: Cluster) -> None:

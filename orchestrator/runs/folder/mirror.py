@@ -7,9 +7,11 @@ from __future__ import annotations
 
 import os
 import shutil
+import stat
 from collections.abc import Collection
 from pathlib import Path
 
+from orchestrator.errors import Problem
 from orchestrator.model import formats
 from orchestrator.runs.folder.work import KINDS, WorkFolder
 
@@ -44,9 +46,16 @@ def contents(folder: Path, top_names: Collection[str] | None = None) -> list[str
         folders[:] = [name for name in folders if is_wanted(parent, name) and name != "submitit"]
         for name in names:
             path = Path(parent, name)
-            if is_wanted(parent, name) and path.is_file() and not path.is_symlink():
+            if is_wanted(parent, name) and _is_plain_file(path):
                 found.append(path.relative_to(folder).as_posix())
     return sorted(found, key=_copy_order)
+
+
+def _is_plain_file(path: Path) -> bool:
+    try:
+        return stat.S_ISREG(path.lstat().st_mode)
+    except OSError:  # a live run has just removed it, or a job has closed its folder
+        return False
 
 
 def _copy_order(name: str) -> tuple[int, bool, bool, str]:
@@ -54,16 +63,28 @@ def _copy_order(name: str) -> tuple[int, bool, bool, str]:
     return name.count("/"), name not in _MANIFESTS, name == formats.RUN_RESULT.name, name
 
 
-def copy(source: WorkFolder, mirror: Path, run_id: str) -> None:
-    """Bring the mirror up to date."""
+def copy(source: WorkFolder, mirror: Path, run_id: str) -> list[str]:
+    """Bring the mirror up to date. Gives the files that were left out because they cannot be read."""
     if mirror.exists() and mirror.samefile(source.path):
-        return
+        return []
     check(mirror, source, run_id, source.stored_identity())  # again: hours may have passed since the start
     for name in source.kind.removable:
         (mirror / name).unlink(missing_ok=True)
+    unreadable = []
     for name in contents(source.path, source.kind.names):
+        if not os.access(source.path / name, os.R_OK):
+            unreadable.append(name)
+            continue
         target = mirror / name
         target.parent.mkdir(parents=True, exist_ok=True)
         if target.is_symlink():  # or the copy would be written to wherever it leads
             target.unlink()
         shutil.copy2(source.path / name, target)
+    return unreadable
+
+
+def warning_about(unreadable_file: Path) -> Problem:
+    """What to tell the user of a file that the mirror lacks."""
+    return Problem(
+        "this file cannot be read, so it is not copied", file=str(unreadable_file), severity="warning"
+    )

@@ -148,13 +148,17 @@ class WorkFolder:
             return "running"
         return "unwatched"
 
+    def round_folders(self) -> list[Path]:
+        """The folders of a study's rounds, whether they can be read or not."""
+        return list(self.path.glob("rounds/*"))
+
     def runs(self) -> list[Run]:
         """The run itself, or the rounds of a study, oldest first."""
         if self.kind is RUN:
             return [Run.open(self.path)]
         self.stored_identity()  # someone else's design.json makes no study
         rounds = []
-        for manifest in self.path.glob(f"rounds/*/{formats.RUN.name}"):
-            with contextlib.suppress(UserError):  # it is being set up, and has no job yet
-                rounds.append(Run.open(manifest.parent))
+        for folder in self.round_folders():
+            with contextlib.suppress(UserError):  # as a rule it is being set up, and has no job yet
+                rounds.append(Run.open(folder))
         return sorted(rounds, key=lambda run: run.manifest.created)

@@ -140,7 +140,8 @@ class _Relay:
         code = self._child.wait()
         if code < 0:
             sys.exit(128 - code)  # the caller takes it for a dropped connection, and asks again
-        self._send_folder()
+        for path in self._send_folder():
+            self._wire.send("stderr", os.fsencode(str(mirror.warning_about(path))))
         self._wire.send("exit", code=code)
 
     def _pass_output_on(self) -> None:
@@ -171,16 +172,17 @@ class _Relay:
             line.clear()
         line += rest
 
-    def _send_folder(self) -> None:
-        """Bring the caller's mirror up to date, if it keeps one."""
+    def _send_folder(self) -> list[Path]:
+        """Bring the caller's mirror up to date, if it keeps one. Gives the files that cannot be read."""
         if not self._call["folder"]:
-            return
+            return []
         folder = WorkFolder.at(Path(self._call["folder"]))
         if not folder.has_manifest():
-            return  # it was removed, and the mirror is all that is left of it
+            return []  # it was removed, and the mirror is all that is left of it
         names = mirror.contents(folder.path, folder.kind.names)
         self._wire.send("gone", names=[name for name in folder.kind.removable if name not in names])
-        sync.send(self._wire, folder.path, names, self._call["stock"])
+        unreadable = sync.send(self._wire, folder.path, names, self._call["stock"])
+        return [folder.path / name for name in unreadable]
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -186,6 +187,30 @@ def test_a_changed_host_key_is_refused(laptop, site, tmp_path):
     (tmp_path / "known").write_text(f"login {(site.sshd.folder / 'other.pub').read_text()}")
     site.profile(login={"ssh_options": [f"UserKnownHostsFile={tmp_path}/known"]})
     assert "whether the host's key was changed" in laptop("status", "--cluster", "far.yaml", code=2).stderr
+
+
+def test_a_mirror_takes_only_our_names_and_no_folder_of_the_users(laptop, site, tmp_path):
+    site.stage(setup=f"echo from the job >{site.workdir}/runs/r/notes.txt")
+    out = tmp_path / "out"
+    out.mkdir()
+    for name in ("notes.txt", "report.css"):
+        (out / name).write_text("mine")
+    command = (*RUN, "--run-id", "r", "--out", "out")
+    assert "report.css" in laptop(*command, code=2).stderr
+    assert (out / "report.css").read_text() == "mine" and not site.attempts()
+    (out / "report.css").unlink()
+    assert re.search(r"\d\d:\d\d:\d\d passed, job", laptop(*command).stderr)
+    (out / "progress.json").write_text("mine")
+    laptop("watch", "out")
+    assert (out / "notes.txt").read_text() == (out / "progress.json").read_text() == "mine"
+    assert (site.workdir / "runs/r/notes.txt").exists() and (out / "junit.xml").exists()
+
+    (log,) = laptop.json("logs", "out", "--step", "agg0", "-n", 2)["logs"]
+    assert log["lines"] == (out / log["log"]).read_text().splitlines()[-2:]
+    (series,) = laptop.json("history", "status", "--cluster", "far.yaml")["series"]
+    assert series["case"] == "small"
+    assert "GPU-hours" in laptop("history", "usage", "--simulate", "--cluster", "far.yaml").stdout
+    assert laptop.json("clean", "--dry-run", "--cluster", "far.yaml")["removed"] == []
 
 
 def test_init_and_doctor_work_from_afar(laptop):

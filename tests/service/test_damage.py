@@ -3,7 +3,6 @@
 import json
 import shutil
 import signal
-import sys
 
 import pytest
 
@@ -27,15 +26,12 @@ def each_key(text):
 
 
 @pytest.fixture
-def exit_code(monkeypatch, capsys):
+def exit_code(capsys):
     """Of a command in this process, since there are hundreds."""
     handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
 
     def call(*words):
-        monkeypatch.setattr(sys, "argv", ["stagectl", *map(str, words)])
-        with pytest.raises(SystemExit) as ended:
-            main.main()
-        return ended.value.code, capsys.readouterr().err
+        return main.execute([str(word) for word in words]), capsys.readouterr().err
 
     yield call
     for number, handler in handlers.items():

@@ -1,0 +1,3 @@
+from tests.runs.scene import here
+
+__all__ = ["here"]
