@@ -31,7 +31,9 @@ def plan(file: str, setup: StudySetup, as_json: bool) -> None:
 )
 @_file
 @study_options.setup
-@click.option("--fresh", is_flag=True, help="Measure both arms, even where an earlier measurement would do.")
+@click.option(
+    "--fresh", is_flag=True, help="Measure both arms, even where an identical experiment has done so."
+)
 @start_options.attendance
 def run(
     file: str, setup: StudySetup, fresh: bool, start: StartOptions, history: str | None, as_json: bool

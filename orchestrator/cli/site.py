@@ -13,7 +13,8 @@ from orchestrator.definitions.native import quantities
 from orchestrator.errors import UserError
 from orchestrator.model import codec
 from orchestrator.model.cluster import Login
-from orchestrator.reports.blocks import Checklist, ChecklistItem, Code, Document, Paragraph, Table, Tone
+from orchestrator.reports import text
+from orchestrator.reports.blocks import Checklist, ChecklistItem, Code, Document, Paragraph, Tone
 from orchestrator.reports.render import terminal
 from orchestrator.service import clusters
 from orchestrator.service.clusters import DoctorJob, Examination
@@ -102,14 +103,17 @@ def clean(older_than: str, dry_run: bool, cluster: str | None, as_json: bool) ->
     """
     age = _seconds("--older-than", older_than, example="12h or 30d")
     with session.caller() as caller:
-        removed = clusters.clean(cluster, age, caller, dry_run=dry_run)
+        cleaned = clusters.clean(cluster, age, caller, dry_run=dry_run)
     if as_json:
-        options.print_json({"removed": removed, "dry_run": dry_run})
-    elif removed:
-        verb = "would remove" if dry_run else "removed"
-        terminal.show(Document([Table([""], [[f"{verb} {path}"] for path in removed])]))
-    else:
-        click.echo(f"nothing is older than {older_than}")
+        options.print_json(codec.encode(cleaned))
+        return
+    for kept in cleaned.kept:
+        options.notice(text.clean(f"kept {kept.path}: {kept.reason}"))
+    verb = "would remove" if dry_run else "removed"
+    for path in cleaned.removed:
+        click.echo(text.clean(f"{verb} {path}"))
+    if not cleaned.removed:
+        click.echo(f"nothing of stagectl's is older than {older_than} and can be removed")
 
 
 def _seconds(option: str, typed: str, example: str) -> float:

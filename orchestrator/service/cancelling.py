@@ -139,25 +139,30 @@ class _Cancellation:
             finally:  # even where nothing can be written
                 had_jobs = [stopping.cancel_run(run, _WHY) for run in runs]
         if len(runs) < len(self._folder.round_folders()):  # a round cannot be read
-            had_jobs.append(bool(stopping.cancel_orphans(self._folder.path)))
+            had_jobs.append(self._cancel_orphans())
         return any(had_jobs)
 
     def _stop_jobs_of_damaged_folder(self, damage: UserError) -> bool:
         """The scheduler still knows the jobs by their folder. Damage is an error only if it costs reports."""
         self._needs_reports = False
-        had_jobs = bool(stopping.cancel_orphans(self._folder.path))
         if not self._folder.is_over():
-            raise damage
+            self.errors.append(damage)
+            return self._cancel_orphans()
         self._caller.notice(damage.problems[0]._replace(severity="warning"))
-        return had_jobs
+        with contextlib.suppress(Unreachable):  # a job that a finished run has left stops by itself
+            return self._cancel_orphans()
+        return False
 
     def _stop_jobs_of_lost_folder(self) -> bool:
         if index.entry_of(self.entry.folder) is None:
             raise UserError([Problem("there is no run in this folder", "name a run", self.entry.folder)])
-        had_jobs = bool(stopping.cancel_orphans(self._folder.path))
+        had_jobs = self._cancel_orphans()
         if _is_visible(self._folder.path):  # else its file system may only be away, or closed to us
             index.forget(self._folder.path)
         return had_jobs
+
+    def _cancel_orphans(self) -> bool:
+        return bool(stopping.cancel_orphans(self._folder.path))
 
     def write_reports(self, deadline: float) -> None:
         """Write the reports, or wait for the watcher to. One that hangs keeps them, but not the jobs."""

@@ -16,6 +16,7 @@ from orchestrator.runs.folder import index
 from orchestrator.runs.folder.run import Run, Settings, new_id
 from orchestrator.runs.prepare import create
 from orchestrator.service import cleaning, inputs, routing
+from orchestrator.service.cleaning import Cleaned
 from orchestrator.service.foreground import Detached, Foreground
 from orchestrator.service.request import Caller, Request
 from orchestrator.service.site import diagnosis, doctor_job, profile, survey
@@ -131,14 +132,14 @@ def _default_nodes(cluster: Cluster) -> int:
     return 2 if partitions else 1
 
 
-def clean(cluster_name: str | None, age: float, caller: Caller, *, dry_run: bool) -> tuple[str, ...]:
+def clean(cluster_name: str | None, age: float, caller: Caller, *, dry_run: bool) -> Cleaned:
     """Remove what is older than `age` seconds from a cluster's workdir."""
     cluster = inputs.load_cluster(cluster_name)
     return routing.backend_of(cluster).ask(CleanWorkdir(cluster, age, dry_run), caller)
 
 
 @dataclass(frozen=True)
-class CleanWorkdir(Request[tuple[str, ...]]):
+class CleanWorkdir(Request[Cleaned]):
     """Remove old runs and caches."""
 
     cluster: Cluster
@@ -149,9 +150,6 @@ class CleanWorkdir(Request[tuple[str, ...]]):
     def on_cluster(self, cluster: Cluster) -> CleanWorkdir:
         return dataclasses.replace(self, cluster=cluster)
 
-    def perform(self, caller: Caller) -> tuple[str, ...]:
+    def perform(self, caller: Caller) -> Cleaned:
         index.adopt(self.cluster)  # a live run that another machine started may use the caches too
-        stale = cleaning.stale(self.cluster, self.age)
-        if not self.dry_run:
-            cleaning.remove(stale)
-        return tuple(map(str, stale))
+        return cleaning.clean(self.cluster, self.age, dry_run=self.dry_run)

@@ -112,7 +112,10 @@ class Start(Request[WorkResult]):
         """Put the work into the index."""
         cluster = self.settings.cluster
         index.adopt(cluster)
-        entry = index.merged(dataclasses.replace(entry, tags=self.options.tags, history=history))
+        entry = dataclasses.replace(
+            entry, tags=self.options.tags, history=history, scheduler=cluster.scheduler
+        )
+        entry = index.merged(entry)
         with remembering(caller):
             index.save(entry, cluster.workdir)
         return entry

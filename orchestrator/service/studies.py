@@ -63,7 +63,7 @@ class ExperimentRequest:
 
     file: str
     setup: StudySetup
-    fresh: bool = False  # measure both arms, even where an earlier measurement would do
+    fresh: bool = False  # measure both arms, even where an identical experiment has done so
 
 
 @dataclass(frozen=True)

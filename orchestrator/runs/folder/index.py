@@ -12,7 +12,7 @@ import os
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from orchestrator import files, places
 from orchestrator.errors import Problem, UserError
@@ -32,6 +32,7 @@ class Entry:
     tags: tuple[str, ...] = ()
     history: str | None = None  # kept here and not in the run folder, because a URL may hold a password
     started: float = 0.0
+    scheduler: Literal["slurm", "local"] | None = None  # where to look for its jobs if the folder is lost
 
     @property
     def path(self) -> Path:

@@ -10,8 +10,8 @@ from orchestrator.model import formats
 from orchestrator.model.attempt import AttemptFolder
 from orchestrator.model.result import Outcome, StageResult
 from orchestrator.runs.folder.index import Entry
-from orchestrator.runs.folder.run import Run, StageFolder
-from orchestrator.runs.folder.work import WorkFolder, WorkState
+from orchestrator.runs.folder.run import StageFolder
+from orchestrator.runs.folder.work import WorkState
 
 
 @dataclass(frozen=True)
@@ -51,14 +51,6 @@ class _Summary:
     outcome: str | None = None
     status: str | None = None
     headline: str | None = None
-
-
-def state(folder: Path) -> WorkState:
-    return WorkFolder.at(folder).state()
-
-
-def runs_of(entry: Entry) -> list[Run]:
-    return entry.work.runs()
 
 
 def of_run(entry: Entry) -> RunStatus:
