@@ -1,1 +1,1 @@
-"""Rules against logs. Standard library only, so that the supervisor and the judge share it."""
+"""Reads logs and holds them against rules. Standard library only, since the supervisor uses it too."""

@@ -6,19 +6,27 @@ import re
 from pathlib import Path
 
 from orchestrator.evidence import logs
+from orchestrator.model import codes
 from orchestrator.model.plan import LoadPlan
 
 
 def contradiction(load: LoadPlan, case_folder: Path) -> tuple[str, str] | None:
-    """A reason's code and message. What the start of the file does not show is left to the judge."""
+    """A reason's code and message, if the counts of requests or tokens contradict the plan.
+
+    Only the start of the result file is read. What that does not show is left to the judge.
+    """
     if not load.counts:
         return None
-    name, *patterns = load.counts
-    _, head = next(logs.blocks(case_folder / load.step.name / name), (0, b""))
-    requests, tokens = (re.search(pattern, logs.text(head)) for pattern in patterns)
+    file_name, requests_pattern, tokens_pattern = load.counts
+    _, first_block = next(logs.blocks(case_folder / load.step.name / file_name), (0, b""))
+    head = logs.text(first_block)
+
+    requests = re.search(requests_pattern, head)
     if requests and float(requests[1]) < load.requests:
-        return "failed_requests", f"{requests[1]} of {load.requests} requests succeeded"
+        return codes.FAILED_REQUESTS, f"{requests[1]} of {load.requests} requests succeeded"
+
+    tokens = re.search(tokens_pattern, head)
     least, most = (load.requests * bound for bound in load.output_tokens)
     if tokens and not least <= float(tokens[1]) <= most:
-        return "invalid_metric", f"{tokens[1]} tokens were generated, and {least} to {most} planned"
+        return codes.INVALID_METRIC, f"{tokens[1]} tokens were generated, and {least} to {most} planned"
     return None

@@ -14,7 +14,10 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def size(path: Path) -> int:
-    """By opening the file, because NFS answers `stat` from its cache."""
+    """The size of a log, or 0 where there is none.
+
+    It opens the file, because NFS answers `stat` from its cache.
+    """
     try:
         with path.open("rb", buffering=0) as file:
             return os.fstat(file.fileno()).st_size
@@ -25,20 +28,24 @@ def size(path: Path) -> int:
 def blocks(
     path: Path, start: int = 0, end: int | None = None, *, growing: bool = False
 ) -> Iterator[tuple[int, bytes]]:
-    """Runs of whole lines with their offsets. The unfinished last line of a growing log is left for later."""
+    """Read a log from `start` to `end` in blocks of whole lines, and give each with its offset.
+
+    A log that does not exist is empty. The unfinished last line of a `growing` log is left for later.
+    """
     try:
         file = path.open("rb", buffering=0)
     except FileNotFoundError:
         return
     with file:
         while end is None or start < end:
-            data = os.pread(file.fileno(), BLOCK if end is None else min(BLOCK, end - start), start)
+            wanted = BLOCK if end is None else min(BLOCK, end - start)
+            data = os.pread(file.fileno(), wanted, start)
             if len(data) < BLOCK and not growing:
                 if data:
                     yield start, data
                 return
             cut = data.rfind(b"\n") + 1
-            cut = max(cut, data.rfind(b"\r", cut) + 1)
+            cut = max(cut, data.rfind(b"\r", cut) + 1)  # a progress bar ends its lines so
             if cut:
                 yield start, data[:cut]
             elif len(data) == BLOCK:
@@ -50,22 +57,23 @@ def blocks(
 
 
 def uncoloured(data: bytes) -> bytes:
+    """Remove a terminal's escape sequences."""
     return _ESCAPES.sub(b"", data) if b"\x1b" in data else data
 
 
 def text(data: bytes) -> str:
-    """Without colour codes, and with a progress bar's carriage returns as line breaks."""
+    """Decode a block, without colour codes, and with a progress bar's carriage returns as line breaks."""
     return uncoloured(data).decode("utf-8", "replace").replace("\r", "\n")
 
 
 def quote(line: str, around: int = 0, width: int = 400) -> str:
-    """A line as a result may hold it."""
+    """Cut a line to `width` characters near the position `around`, and remove its control characters."""
     start = max(0, min(around - width // 4, len(line) - width))
     return _CONTROLS.sub("", line[start : start + width]).strip()
 
 
 def line_number(path: Path, offset: int) -> int:
-    """Counted only for the few lines that a result cites."""
+    """The number of the line at `offset`. It reads all before it, so it is for lines that a result cites."""
     with path.open("rb", buffering=0) as file:
         pieces = (file.read(min(BLOCK, offset - start)) for start in range(0, offset, BLOCK))
         # `replace` finds line breaks twice as fast as `count` does.

@@ -1,4 +1,4 @@
-"""An evidence rule against the logs of its role. The supervisor and the judge both use it."""
+"""Holds an evidence rule against the logs of its role. The supervisor and the judge both use it."""
 
 from __future__ import annotations
 
@@ -11,18 +11,27 @@ from typing import NamedTuple
 from orchestrator.errors import Blame
 from orchestrator.evidence import patterns
 from orchestrator.evidence.patterns import Hit
+from orchestrator.model import codes
 from orchestrator.model.plan import CasePlan
 from orchestrator.model.stage import Rule
-
-Window = tuple[int, int | None]
 
 # A pattern may take so much CPU time, and beyond that must keep to this speed.
 _CPU_SECONDS = 4.0
 _BYTES_PER_SECOND = 20e6
+_SECONDS_PER_SEARCH = 0.01  # allowed on top, for a live log that grows by little
+
+
+class ByteRange(NamedTuple):
+    """The bytes of a log that a rule looks at."""
+
+    start: int
+    end: int | None  # None is the end of the log
 
 
 @dataclass(frozen=True)
 class RankLog:
+    """The log of one rank."""
+
     role: str
     worker: str
     rank: int | None  # None where ranks share a file, and the line does not say whose it is
@@ -33,6 +42,8 @@ class RankLog:
 
 
 class Violation(NamedTuple):
+    """How a rule is broken, and where."""
+
     rule: Rule
     code: str  # missing_marker or protocol_mismatch
     message: str
@@ -43,86 +54,117 @@ class Violation(NamedTuple):
 
 
 def rank_logs(case: CasePlan) -> list[RankLog]:
-    return [RankLog(s.role, s.name, rank, s.log(rank)) for s in case.steps for rank in range(s.tasks)]
+    """The log of every rank of every step."""
+    return [
+        RankLog(step.role, step.name, rank, step.log(rank))
+        for step in case.steps
+        for rank in range(step.tasks)
+    ]
 
 
-def window(rule: Rule, ready: int | None, stop: int | None) -> Window | None:
-    """The bytes of a log that a rule looks at, given its size at readiness and when teardown began.
+def byte_range(rule: Rule, ready: int | None, teardown: int | None) -> ByteRange | None:
+    """The part of a log that a rule looks at, or None if the rule's phase has not begun.
 
-    None is an open end, or as a whole that the phase has not begun. What teardown prints is never forbidden.
+    `ready` and `teardown` are the log's sizes when the servers were ready and when the teardown began, or
+    None before then. What the teardown prints is never forbidden.
     """
-    end = stop if rule.ranks == "none" or rule.during != "run" else None
     if rule.during == "startup":
-        return 0, end if ready is None else ready
+        return ByteRange(0, teardown if ready is None else ready)
     if rule.during == "benchmark":
-        return None if ready is None else (ready, end)
-    return 0, end
+        return None if ready is None else ByteRange(ready, teardown)
+    return ByteRange(0, teardown if rule.ranks == "none" else None)
 
 
 def covers(rule: Rule, log: RankLog) -> bool:
-    return log.role == rule.role and (not isinstance(rule.ranks, tuple) or log.rank in (*rule.ranks, None))
+    """Whether the rule applies to this log."""
+    if log.role != rule.role:
+        return False
+    return not isinstance(rule.ranks, tuple) or log.rank is None or log.rank in rule.ranks
 
 
 def unreachable(rule: Rule, logs: Iterable[RankLog]) -> Violation | None:
-    """A required line that no process of the case could print."""
-    ranks = {log.rank for log in logs if log.role == rule.role}
-    lacking = sorted(set(rule.ranks) - ranks) if isinstance(rule.ranks, tuple) else []
-    if rule.ranks == "none" or (ranks and not lacking):
+    """The violation of a rule that requires a line of a role or rank which the case does not have."""
+    if rule.ranks == "none":
         return None
-    what = f"{rule.role} rank {lacking[0]}" if ranks else rule.role
-    message = f"rule {rule.name!r} is for {what}, which this run does not have"
-    return Violation(rule, "missing_marker", message, "correct the rule's role or ranks", blame="definition")
+    ranks = {log.rank for log in logs if log.role == rule.role}
+    if not ranks:
+        lacking = rule.role
+    elif isinstance(rule.ranks, tuple) and not ranks.issuperset(rule.ranks):
+        lacking = f"{rule.role} rank {min(set(rule.ranks) - ranks)}"
+    else:
+        return None
+    message = f"rule {rule.name!r} is for {lacking}, which this run does not have"
+    return Violation(
+        rule, codes.MISSING_MARKER, message, "correct the rule's role or ranks", blame="definition"
+    )
 
 
-def objection(rule: Rule, log: RankLog, hit: Hit, peer: tuple[RankLog, Hit] | None) -> Violation | None:
-    """What is wrong with a line that matched. It must agree with `peer`, the line of another rank."""
-    agree = re.compile(rule.log).groupindex if rule.agree is None else rule.agree
-    faults = ["printed a forbidden line"] if rule.ranks == "none" else []
-    faults += [
-        f"has {group}={hit.groups[group]}, and {expected} is expected"
-        for group, expected in rule.expect.items()
-        if hit.groups[group] != expected
-    ]
-    faults += [
-        f"has {group}={hit.groups[group]}, but {peer[0]} has {group}={peer[1].groups[group]}"
-        for group in agree
-        if peer and hit.groups[group] != peer[1].groups[group]
-    ]
-    if not faults:
+def mismatch(rule: Rule, log: RankLog, hit: Hit, peer: tuple[RankLog, Hit] | None) -> Violation | None:
+    """The violation in a line that matched, if any. It must agree with `peer`, the line of another rank."""
+    fault = _fault_of_line(rule, hit, peer)
+    if fault is None:
         return None
     advice = "make the ranks run the intended build and settings, or correct the rule"
-    return Violation(rule, "protocol_mismatch", f"rule {rule.name!r}: {log} {faults[0]}", advice, log, hit)
+    return Violation(rule, codes.PROTOCOL_MISMATCH, f"rule {rule.name!r}: {log} {fault}", advice, log, hit)
 
 
-def missing(rule: Rule, what: str, log: RankLog) -> Violation:
+def _fault_of_line(rule: Rule, hit: Hit, peer: tuple[RankLog, Hit] | None) -> str | None:
+    if rule.ranks == "none":
+        return "printed a forbidden line"
+    for group, expected in rule.expect.items():
+        if hit.groups[group] != expected:
+            return f"has {group}={hit.groups[group]}, and {expected} is expected"
+    if peer is None:
+        return None
+    peer_log, peer_hit = peer
+    must_agree = re.compile(rule.log).groupindex if rule.agree is None else rule.agree
+    for group in must_agree:
+        if hit.groups[group] != peer_hit.groups[group]:
+            return f"has {group}={hit.groups[group]}, but {peer_log} has {group}={peer_hit.groups[group]}"
+    return None
+
+
+def missing(rule: Rule, found: str, log: RankLog) -> Violation:
+    """The violation of a rule that found too few lines. `found` says what it did find."""
     advice = "the path that prints this line did not run, or the log level hides it"
     when = "" if rule.during == "run" else f" during {rule.during}"
-    return Violation(rule, "missing_marker", f"rule {rule.name!r} found {what}{when}", advice, log)
+    return Violation(rule, codes.MISSING_MARKER, f"rule {rule.name!r} found {found}{when}", advice, log)
 
 
 def too_slow(rule: Rule, log: RankLog) -> Violation:
+    """The violation of a rule whose pattern was given up."""
     message = f"the pattern of rule {rule.name!r} is too slow to decide on the log of {log}"
     advice = "simplify the pattern: nested repeats such as (a+)+ backtrack without end"
-    return Violation(rule, "missing_marker", message, advice, log, blame="definition")
+    return Violation(rule, codes.MISSING_MARKER, message, advice, log, blame="definition")
 
 
-def listed(logs: Sequence[RankLog]) -> str:
-    ranks = {log.worker: [str(other.rank) for other in logs if other.worker == log.worker] for log in logs}
-    return "; ".join(f"{worker} rank{'s' * (len(own) > 1)} {', '.join(own)}" for worker, own in ranks.items())
+def describe_ranks(logs: Sequence[RankLog]) -> str:
+    """Name the ranks of some logs, as in "ctx0 rank 1; gen0 ranks 2, 3"."""
+    by_worker: dict[str, list[str]] = {}
+    for log in logs:
+        by_worker.setdefault(log.worker, []).append(str(log.rank))
+    parts = []
+    for worker, ranks in by_worker.items():
+        noun = "rank" if len(ranks) == 1 else "ranks"
+        parts.append(f"{worker} {noun} {', '.join(ranks)}")
+    return "; ".join(parts)
 
 
-class Searcher:
-    """A rule's pattern, with a bound on the time that it may take over all blocks. Raises TooSlowError."""
+class RuleSearcher:
+    """Searches for a rule's pattern, with a bound on the time that it may take over all blocks."""
 
     def __init__(self, rule: Rule) -> None:
-        self._pattern, self._credit = patterns.compiled(rule.log), _CPU_SECONDS
+        self._pattern = patterns.compiled(rule.log)
+        self._seconds_left = _CPU_SECONDS
 
     def search(self, offset: int, block: bytes, limit: int | None, *, distinct: bool = False) -> list[Hit]:
+        """As `Pattern.search`. Raises TooSlowError once the time is used up."""
         began = time.thread_time()
         hits = self._pattern.search(offset, block, limit, distinct=distinct)
-        earned = len(block) / _BYTES_PER_SECOND + 0.01  # the last is for a live log that grows by little
-        self._credit = min(_CPU_SECONDS, self._credit + earned) - (time.thread_time() - began)
-        if self._credit < 0:
+        spent = time.thread_time() - began
+        earned = len(block) / _BYTES_PER_SECOND + _SECONDS_PER_SEARCH
+        self._seconds_left = min(_CPU_SECONDS, self._seconds_left + earned) - spent
+        if self._seconds_left < 0:
             raise patterns.TooSlowError
         return hits
 
@@ -133,37 +175,42 @@ class RuleState:
     def __init__(self, rule: Rule, logs: Sequence[RankLog]) -> None:
         self.rule = rule
         self.logs = [log for log in logs if covers(rule, log)]
-        self.seen: dict[RankLog, Hit] = {}
-        self.breach = unreachable(rule, logs)  # one that no later line can mend
-        self._searcher = Searcher(rule)
+        self.first_hits: dict[RankLog, Hit] = {}
+        self.violation = unreachable(rule, logs)  # one that no later line can mend
+        self._searcher = RuleSearcher(rule)
 
     def wants(self, log: RankLog) -> bool:
         """Whether more of this log can change the outcome."""
-        undecided = log not in self.seen or bool(self.rule.expect)
-        return covers(self.rule, log) and self.breach is None and undecided
+        undecided = log not in self.first_hits or bool(self.rule.expect)
+        return covers(self.rule, log) and self.violation is None and undecided
 
-    def feed(self, log: RankLog, offset: int, block: bytes, window: Window) -> None:
-        """Look at the part of a block that lies in the window."""
+    def feed(self, log: RankLog, offset: int, block: bytes, within: ByteRange) -> None:
+        """Look at the part of a block at `offset` that lies within the range."""
         if not self.wants(log):
             return
-        start, end = max(0, window[0] - offset), window[1]
-        offset, block = offset + start, block[start : None if end is None else max(0, end - offset)]
+        start = max(0, within.start - offset)
+        end = None if within.end is None else max(0, within.end - offset)
+        limit = None if self.rule.expect else 1  # `expect` holds for every line, all else for the first
         try:
-            hits = self._searcher.search(offset, block, None if self.rule.expect else 1, distinct=True)
+            hits = self._searcher.search(offset + start, block[start:end], limit, distinct=True)
         except patterns.TooSlowError:
-            self.breach = too_slow(self.rule, log)
+            self.violation = too_slow(self.rule, log)
             return
         for hit in hits:
-            peer = None if log in self.seen else next(iter(self.seen.items()), None)
-            if breach := objection(self.rule, log, hit, peer):
-                self.breach = breach
+            peer = None if log in self.first_hits else next(iter(self.first_hits.items()), None)
+            self.violation = mismatch(self.rule, log, hit, peer)
+            if self.violation:
                 return
-            self.seen.setdefault(log, hit)
+            self.first_hits.setdefault(log, hit)
 
     def absence(self) -> Violation | None:
-        """What is missing, if the logs end here."""
-        served = {log.worker for log in self.seen} if self.rule.ranks == "any" else set()
-        absent = [log for log in self.logs if log not in self.seen and log.worker not in served]
-        if not absent or self.rule.ranks == "none":
+        """The violation for the required lines that are missing, if the logs end here."""
+        if self.rule.ranks == "none":
             return None
-        return missing(self.rule, f"no line on {listed(absent)}", absent[0])
+        absent = [log for log in self.logs if log not in self.first_hits]
+        if self.rule.ranks == "any":
+            satisfied = {log.worker for log in self.first_hits}
+            absent = [log for log in absent if log.worker not in satisfied]
+        if not absent:
+            return None
+        return missing(self.rule, f"no line on {describe_ranks(absent)}", absent[0])

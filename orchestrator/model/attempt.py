@@ -36,7 +36,7 @@ Kind = Literal[
 
 
 def ending(status: int | None) -> str:
-    """An exit status as a shell gives it, in words. None is a process that nobody saw end."""
+    """Put an exit status, as a shell gives it, into words. None is a process that nobody saw end."""
     if status is None:
         return "was killed"
     if 128 < status < 160:
@@ -46,6 +46,8 @@ def ending(status: int | None) -> str:
 
 @dataclass(frozen=True)
 class Event:
+    """One line of events.jsonl: something that the supervisor saw. `Kind` says which fields it has."""
+
     time: float
     kind: Kind
     case: str | None = None  # its folder
@@ -61,6 +63,8 @@ class Event:
 
 @dataclass(frozen=True)
 class Job:
+    """The watcher's record of the attempt's job: its submission, and what the scheduler says of it."""
+
     name: str  # unique, and recorded before the submission, so that the job can always be found
     submitted: float
     id: str | None = None
@@ -73,6 +77,8 @@ class Job:
 
 @dataclass(frozen=True)
 class Status:
+    """How far the job is, for people who watch."""
+
     phase: str
     case: str = ""
     requests_done: int = 0
@@ -83,17 +89,23 @@ class Status:
 
 @dataclass(frozen=True)
 class End:
+    """The last thing that the supervisor writes. A job without one did not end in order."""
+
     time: float
     signalled: bool  # from outside, so only the scheduler knows why
 
 
 @dataclass(frozen=True)
 class Claim:
+    """Which job runs the attempt."""
+
     job_id: str
 
 
 @dataclass(frozen=True)
 class AttemptFolder:
+    """Reads and writes the files of one attempt. A reader gives None for a file that is not there yet."""
+
     path: Path  # RUN/stages/STAGE/attempt-N
 
     @property
@@ -102,10 +114,11 @@ class AttemptFolder:
 
     @property
     def run(self) -> Path:
+        """The run folder."""
         return self.path.parents[2]
 
     def relative(self, *parts: str) -> str:
-        """A path as a result gives it."""
+        """A path in this folder as a result gives it, which is from the run folder."""
         return "/".join((*self.path.parts[-3:], *parts))
 
     def plan(self) -> Plan | None:
@@ -115,6 +128,7 @@ class AttemptFolder:
         return formats.JOB.load(Job, self.path)
 
     def stop(self) -> Reason | None:
+        """Why the job was told to stop, if it was."""
         return formats.STOP.load(Reason, self.path)
 
     def claim(self) -> Claim | None:
@@ -144,6 +158,7 @@ class AttemptFolder:
         formats.END.save(self.path, end)
 
     def events(self) -> Iterator[Event]:
+        """The events so far, in order, without the lines that are damaged."""
         try:
             lines = formats.EVENTS.path(self.path).read_bytes().splitlines()
         except FileNotFoundError:

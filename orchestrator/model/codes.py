@@ -2,7 +2,7 @@
 
 The table is in order of precedence. Where the checks of a case give several reasons, the code that stands
 earlier here is the likelier cause of the others. A code that has no row, such as one from a later release or
-one that only a single check gives, is valid too: it comes last, and has no advice of its own.
+one that only a single check gives, is valid too: it comes last, and stays as its check gave it.
 
 Blame is not in the table, because it depends on the circumstances: a time-out in the queue is the
 infrastructure's fault, and one in a benchmark is the product's.
@@ -21,6 +21,7 @@ class ReasonCode:
     advice: str | None = None  # for a reason that brings none
     before_servers: bool = False  # the stage failed before its servers could show anything of the code
     symptom: bool = False  # also what the supervisor sees first when the job is ended, or a rank has died
+    cause_in_logs: bool = False  # signatures are asked why it happened, and may change its blame
     timed: bool = False  # only a clock can show it, so no line of a log turns another code into this one
 
 
@@ -43,6 +44,7 @@ NODE_FAILURE = _code(
         "A node, a device or the run folder's disk failed",
         "run it again; the code is not at fault",
         symptom=True,
+        cause_in_logs=True,
     ),
 )
 SUBMIT_FAILED = _code(
@@ -58,6 +60,7 @@ SETUP_FAILED = _code(
         "run the command by hand in the stage's image",
         before_servers=True,
         symptom=True,
+        cause_in_logs=True,
     ),
 )
 PROTOCOL_MISMATCH = _code(
@@ -69,6 +72,7 @@ WORKER_DIED = _code(
         "A rank ended early, or a server stopped being healthy",
         "read the end of that rank's log",
         symptom=True,
+        cause_in_logs=True,
     ),
 )
 DEADLOCK = _code(
@@ -77,6 +81,7 @@ DEADLOCK = _code(
         "No request or token made progress for `limits.stall`",
         "read the stacks: ranks that wait in different places are waiting for each other",
         timed=True,
+        cause_in_logs=True,
     ),
 )
 TIMEOUT = _code(
@@ -85,6 +90,7 @@ TIMEOUT = _code(
         "A time limit was reached",
         "if it was still advancing, raise the limit; if not, read the stacks and the last lines",
         timed=True,
+        cause_in_logs=True,
     ),
 )
 FAILED_REQUESTS = _code(
@@ -93,6 +99,7 @@ FAILED_REQUESTS = _code(
         "Requests failed, or the client did",
         "read the client's errors, and the servers' logs at the time of the first",
         symptom=True,
+        cause_in_logs=True,
     ),
 )
 INVALID_METRIC = _code(
@@ -100,9 +107,12 @@ INVALID_METRIC = _code(
     ReasonCode(
         "The client's result is missing, or contradicts the plan or itself",
         "read the end of the client's log",
+        cause_in_logs=True,
     ),
 )
-UNCLEAN_SHUTDOWN = _code("unclean_shutdown", ReasonCode("A server crashed or hung while it shut down"))
+UNCLEAN_SHUTDOWN = _code(
+    "unclean_shutdown", ReasonCode("A server crashed or hung while it shut down", cause_in_logs=True)
+)
 MISSING_MARKER = _code(
     "missing_marker", ReasonCode("A required line is absent, or its rule cannot be decided")
 )

@@ -28,7 +28,7 @@ _leases: list[socket.socket] = []
 
 
 def lease(count: int) -> int:
-    """The first of `count` TCP ports that are free, and that no other job of stagectl will take.
+    """Find `count` free TCP ports in a row, keep other jobs of stagectl off them, and give the first.
 
     The lock on a TCP port is the UDP port of the same number. The kernel gives it to one process at a
     time, and takes it back however that process ends.
@@ -57,6 +57,7 @@ def gpu_memory(gpus: str) -> list[list[float]]:
 
 
 def describe(index: str, request: dict[str, Any]) -> dict[str, Any]:
+    """The report of the node at position `index` in the job. Its ports are leased here."""
     host = request["host"] or socket.gethostname()
     gpus = os.environ.get("CUDA_VISIBLE_DEVICES", "").removeprefix("NoDevFiles")
     return {
@@ -70,7 +71,7 @@ def describe(index: str, request: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def marked(mark: str) -> Iterator[int]:
+def marked_processes(mark: str) -> Iterator[int]:
     """The processes that inherited the case's mark, whichever session they have moved to. Linux only."""
     for entry in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
@@ -78,10 +79,10 @@ def marked(mark: str) -> Iterator[int]:
                 yield int(entry.name)
 
 
-def sweep(mark: str) -> None:
-    """Again and again, since a process may fork between the look and the signal."""
+def kill_marked(mark: str) -> None:
+    """Kill the case's processes, in rounds: one may fork between the look and the signal."""
     killed: set[int] = set()
-    while found := set(marked(mark)) - killed:
+    while found := set(marked_processes(mark)) - killed:
         killed |= found
         for pid in found:
             with contextlib.suppress(OSError):
@@ -89,8 +90,10 @@ def sweep(mark: str) -> None:
 
 
 def main() -> None:
+    """Report the node, answer pings until the input ends, and clean up."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # so that a cancel is not taken for a lost node
-    index, request = os.environ["SLURM_PROCID"], json.loads(Path(REQUEST).read_bytes())
+    index = os.environ["SLURM_PROCID"]
+    request = json.loads(Path(REQUEST).read_bytes())
     try:
         report = json.dumps(describe(index, request))
         for start in range(0, len(report), _PART):
@@ -99,7 +102,7 @@ def main() -> None:
         for _ in sys.stdin:
             print(index, "pong", flush=True)
     finally:
-        sweep(request["mark"])
+        kill_marked(request["mark"])
 
 
 if __name__ == "__main__":

@@ -10,13 +10,17 @@ from pathlib import Path
 
 
 def adopt_pickle(folder: Path) -> None:
-    """submitit names the pickle after the job only once sbatch has answered, which it may never do."""
+    """Give submitit's pickle the name under which this job looks for it.
+
+    submitit renames it after the job only once sbatch has answered, which it may never do.
+    """
     for pickle in folder.glob("[0-9a-f]" * 32 + ".pkl"):
         with contextlib.suppress(OSError):
             os.link(pickle, folder / f"{os.environ['SLURM_JOB_ID']}_submitted.pkl")
 
 
 def main() -> None:
+    """Start the supervisor. The imports are late because they need the path that is set here."""
     if sys.version_info < (3, 10):  # noqa: UP036 - a profile can name any interpreter
         sys.exit("stagectl needs Python 3.10 or later on the compute nodes; set `python:` in the profile")
     sys.path.insert(0, str(Path(__file__).parents[2]))

@@ -16,20 +16,24 @@ from orchestrator.model.result import Reason
 class Fault(Exception):
     """The case cannot give a valid result any more. The judge looks for the root cause later."""
 
-    def __init__(self, code: str, blame: Blame, message: str, **where: Any) -> None:
-        self.reason = Reason(code, blame, message, **where)
+    def __init__(self, code: str, blame: Blame, message: str, **details: Any) -> None:
+        self.reason = Reason(code, blame, message, **details)
 
 
 class Journal:
-    """A write that fails, as on a full disk, is remembered and not raised: teardown must still happen."""
+    """Writes the events and the status of an attempt.
+
+    A write that fails, as on a full disk, is kept in `error` and not raised: teardown must still happen.
+    """
 
     def __init__(self, attempt: AttemptFolder) -> None:
-        self.case: str | None = None
+        self.case: str | None = None  # the folder of the case that is running
         self.error: OSError | None = None
         self._attempt = attempt
         self._status: Status | None = None
 
     def note(self, kind: Kind, **details: Any) -> None:
+        """Append an event to events.jsonl, or failing that to the job's own output."""
         line = json.dumps(codec.encode(Event(time.time(), kind, self.case, **details)))
         try:
             with formats.EVENTS.path(self._attempt.path).open("a") as file:
@@ -40,9 +44,12 @@ class Journal:
                 print(line, flush=True)
 
     def show(self, status: Status) -> None:
-        if status != self._status:
-            self._status = status
-            try:
+        """Save the status for those who watch, if it has changed."""
+        if status == self._status:
+            return
+        self._status = status
+        try:
+            if self._attempt.path.is_dir():  # saving would bring back a run folder that was removed
                 self._attempt.save_status(status)
-            except OSError as error:
-                self.error = error
+        except OSError as error:
+            self.error = error

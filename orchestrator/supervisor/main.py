@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import errno
+import math
 import os
 import signal
 import sys
 import time
 from pathlib import Path
 
-from orchestrator.model import codec
+from orchestrator.model import codec, codes, formats
 from orchestrator.model.attempt import AttemptFolder, Claim, End
 from orchestrator.model.plan import Plan
 from orchestrator.model.result import Reason
 from orchestrator.supervisor import nodes
-from orchestrator.supervisor.case import CaseRun, Context
+from orchestrator.supervisor.case import CaseRun, JobContext
 from orchestrator.supervisor.journal import Journal
 
 _STOP_POLL = 2.0
+_TEARDOWN_MARGIN = 30  # seconds before Slurm's time limit, or a sixth of a short one
 
 
 def supervise(path: str) -> None:
+    """Run the plan of the attempt whose folder is `path`, and record what happens there."""
     attempt = AttemptFolder(Path(path))
     journal = Journal(attempt)
     stop = _StopRequests(attempt, journal)
@@ -30,25 +33,33 @@ def supervise(path: str) -> None:
     if not attempt.save_claim(Claim(job_id)):
         return  # a submission was repeated, and the other copy came first
     try:
-        healthy = _run(plan, attempt, job_id, journal, stop)
+        healthy = _run_cases(plan, attempt, job_id, journal, stop)
     except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        advice = "free space in the run folder" if full else None
-        reason = Reason("node_failure", "infrastructure", f"the job could not go on: {error}", advice=advice)
-        journal.note("fault", data=codec.encode(reason))
+        journal.note("fault", data=codec.encode(_cannot_go_on(error)))
         healthy = False
-    attempt.save_end(End(time.time(), stop.signalled))
+    if not stop.folder_removed():  # else the last word would bring the folder back
+        attempt.save_end(End(time.time(), stop.signalled))
     if not healthy:
         sys.exit(3)  # so that Slurm's accounting shows the job as failed
 
 
-def _run(plan: Plan, attempt: AttemptFolder, job_id: str, journal: Journal, stop: _StopRequests) -> bool:
+def _cannot_go_on(error: OSError) -> Reason:
+    disk_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+    advice = "free space in the run folder" if disk_full else None
+    return Reason(codes.NODE_FAILURE, "infrastructure", f"the job could not go on: {error}", advice=advice)
+
+
+def _run_cases(
+    plan: Plan, attempt: AttemptFolder, job_id: str, journal: Journal, stop: _StopRequests
+) -> bool:
+    """Run the cases in turn. Gives whether all of them ended without a fault."""
     shape = nodes.shape(plan)
     journal.note("job", data={"id": job_id, **shape})
     if shape != {"nodes": plan.nodes, "tasks": plan.tasks}:
         return False
     names = {"run.dir": str(attempt.run), "run.secret": os.urandom(32).hex(), "job.id": job_id}
-    job = Context(plan, attempt.path, journal, names, time.monotonic() + _time_allowed(plan), stop.requested)
+    deadline = time.monotonic() + _time_allowed(plan)
+    job = JobContext(plan, attempt.path, journal, names, deadline, stop.requested)
     healthy = True
     for case in plan.cases:
         if stop.requested():
@@ -56,27 +67,37 @@ def _run(plan: Plan, attempt: AttemptFolder, job_id: str, journal: Journal, stop
         journal.case = case.folder
         fault = CaseRun(case, job).run()
         journal.case = None  # what follows takes nothing from a finished case
-        if fault and (fault.blame == "infrastructure" or time.monotonic() > job.deadline):
-            return False
-        healthy = healthy and not fault
+        if fault:
+            if fault.blame == "infrastructure" or time.monotonic() > deadline:
+                return False
+            healthy = False
     return healthy and not stop.signalled
 
 
 def _time_allowed(plan: Plan) -> float:
-    """End a little before Slurm would, so that there is time to save stacks and to tear down in order."""
+    """The seconds that the cases may take.
+
+    They end a little before Slurm would, so that there is time to save stacks and to tear down in order.
+    """
     if "time" not in plan.sbatch:
         return plan.limits.total
-    granted = -(-plan.limits.total // 60) * 60
-    return min(plan.limits.total, granted - min(30, granted / 6))
+    granted = math.ceil(plan.limits.total / 60) * 60
+    return min(plan.limits.total, granted - min(_TEARDOWN_MARGIN, granted / 6))
 
 
 class _StopRequests:
-    """Signals, and the file that stands in for them when the controller is down."""
+    """What tells the job to end.
+
+    That is a signal; or stop.json, which stands in for one when the controller is down; or the removal of the
+    run folder, after which nobody can read a result.
+    """
 
     def __init__(self, attempt: AttemptFolder, journal: Journal) -> None:
         self.signalled = False
-        self._attempt, self._journal = attempt, journal
-        self._stopped, self._looked = False, float("-inf")
+        self._attempt = attempt
+        self._journal = journal
+        self._stopped = False
+        self._polled_at = -math.inf
         # submitit's own handlers would ignore the signal, or requeue the job.
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGUSR2):
             signal.signal(number, self._on_signal)
@@ -85,10 +106,22 @@ class _StopRequests:
         self.signalled = True
 
     def requested(self) -> bool:
-        due = time.monotonic() - self._looked > _STOP_POLL
-        if not self._stopped and (self.signalled or due):
-            self._looked = time.monotonic()
-            if self.signalled or self._attempt.stop():
-                self._stopped = True
-                self._journal.note("signal")
+        """Whether the job must end. The first time that it must, the journal says so."""
+        if not self._stopped and (self.signalled or self._poll_folder()):
+            self._stopped = True
+            self._journal.note("signal")
         return self._stopped
+
+    def folder_removed(self) -> bool:
+        """Whether the claim that this job wrote is gone. A file system that fails says nothing of that."""
+        try:
+            formats.CLAIM.path(self._attempt.path).stat()
+        except OSError as error:
+            return isinstance(error, FileNotFoundError)
+        return False
+
+    def _poll_folder(self) -> bool:
+        if time.monotonic() - self._polled_at <= _STOP_POLL:
+            return False
+        self._polled_at = time.monotonic()
+        return self._attempt.stop() is not None or self.folder_removed()

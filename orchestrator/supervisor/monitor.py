@@ -16,88 +16,103 @@ _TURN = 0.5  # seconds of reading, after which the processes get the supervisor'
 
 
 class LogMonitor:
+    """Reads the logs in rounds. A round takes in what they held when it began, in one turn or several."""
+
     def __init__(self, case: CasePlan, folder: Path) -> None:
         self.tokens: collections.Counter[str] = collections.Counter()  # by role
-        self.requests = 0
+        self.requests = 0  # done in the present load
         self.requests_failed = False
-        self.read_until = self._began = time.monotonic()  # all that was written before then has been read
-        self._round: dict[RankLog, int] = {}
+        self.read_until = time.monotonic()  # all that was written before then has been read
+        self._round_began = self.read_until
+        self._round: dict[RankLog, int] = {}  # the logs that are still to be read, with their sizes
         self._folder = folder
         self._logs = rules.rank_logs(case)
-        self._tallies = [RuleState(rule, self._logs) for rule in case.evidence]
-        self._counters = {
-            step.log(0): [re.compile(c.pattern) for c in step.program.progress if not c.url]
+        self._rules = [RuleState(rule, self._logs) for rule in case.evidence]
+        self._token_counters = {
+            step.log(0): [re.compile(counter.pattern) for counter in step.program.progress if not counter.url]
             for step in case.servers
         }
-        self._read: dict[RankLog, int] = collections.defaultdict(int)
-        self._ready: dict[str, int] = {}
+        self._offsets: dict[RankLog, int] = collections.defaultdict(int)
+        self._sizes_when_ready: dict[str, int] = {}
         self._load: LoadPlan | None = None
 
     def sizes(self) -> dict[str, int]:
+        """The present size of each log, by its path in the case's folder."""
         return {log.path: logs.size(self._folder / log.path) for log in self._logs}
 
     def begin_benchmark(self, sizes: dict[str, int]) -> None:
-        self._ready = sizes
+        """Mark where the start-up ends in each log."""
+        self._sizes_when_ready = sizes
 
     def begin_load(self, load: LoadPlan) -> None:
-        self._load, self.requests = load, 0
+        """Count the requests of this load from now on."""
+        self._load = load
+        self.requests = 0
 
-    def breach(self) -> Violation | None:
+    def violation(self) -> Violation | None:
         """Evidence that already rules out a valid result."""
-        return next((tally.breach for tally in self._tallies if tally.breach), None)
+        return next((state.violation for state in self._rules if state.violation), None)
 
     def absent_at_startup(self) -> Violation | None:
-        return next(filter(None, (t.absence() for t in self._tallies if t.rule.during == "startup")), None)
+        """The first line that a rule requires of the start-up, and that has not been seen."""
+        for state in self._rules:
+            if state.rule.during == "startup" and (absence := state.absence()):
+                return absence
+        return None
 
     def read(self) -> bool:
-        """Take in what the logs held when this round began. False if that takes a further turn."""
+        """Read for one turn. Gives whether the round is complete."""
         deadline = time.monotonic() + _TURN
         if not self._round:
-            self._began = time.monotonic()
+            self._round_began = time.monotonic()
             self._round = {
                 log: logs.size(self._folder / log.path) for log in self._logs if self._matters(log)
             }
         for log, size in list(self._round.items()):
-            for offset, block in logs.blocks(self._folder / log.path, self._read[log], size, growing=True):
-                self._read[log] = offset + len(block)
-                self._judge(log, offset, block)
+            path = self._folder / log.path
+            for offset, block in logs.blocks(path, self._offsets[log], size, growing=True):
+                self._offsets[log] = offset + len(block)
+                self._feed_rules(log, offset, block)
                 self._count(log, block)
                 if time.monotonic() > deadline:
                     return False
             del self._round[log]
             if self._is_client(log):  # a progress bar does not end the line of its latest count
-                for _, rest in logs.blocks(self._folder / log.path, self._read[log], size):
-                    self._count(log, rest)
-        self.read_until = self._began
+                for _, unfinished_line in logs.blocks(path, self._offsets[log], size):
+                    self._count(log, unfinished_line)
+        self.read_until = self._round_began
         return True
 
     def _is_client(self, log: RankLog) -> bool:
         return self._load is not None and log.worker == self._load.step.name
 
     def _matters(self, log: RankLog) -> bool:
-        counted = self._is_client(log) or self._counters.get(log.path)
-        return bool(counted) or any(tally.wants(log) for tally in self._tallies)
+        if self._is_client(log) or self._token_counters.get(log.path):
+            return True
+        return any(state.wants(log) for state in self._rules)
 
-    def _judge(self, log: RankLog, offset: int, block: bytes) -> None:
-        for tally in self._tallies:
-            if window := rules.window(tally.rule, self._ready.get(log.path), None):
-                tally.feed(log, offset, block, window)
+    def _feed_rules(self, log: RankLog, offset: int, block: bytes) -> None:
+        for state in self._rules:
+            if within := rules.byte_range(state.rule, self._sizes_when_ready.get(log.path), None):
+                state.feed(log, offset, block, within)
 
     def _count(self, log: RankLog, block: bytes) -> None:
         with contextlib.suppress(patterns.TooSlowError), patterns.cpu_limit():
-            for counter in self._counters.get(log.path, ()):
+            for counter in self._token_counters.get(log.path, ()):
                 groups = (group for match in counter.finditer(logs.text(block)) for group in match.groups())
                 self.tokens[log.role] += sum(map(_number, groups))
-            if (load := self._load) and self._is_client(log):
-                text = logs.text(block)
-                if load.done_log:
-                    done = max(map(_number, re.findall(load.done_log, text)), default=0)
-                    self.requests = min(max(self.requests, done), load.requests)
-                if load.failed_log and re.search(load.failed_log, text):
-                    self.requests_failed = True
+            if self._load and self._is_client(log):
+                self._count_requests(self._load, logs.text(block))
+
+    def _count_requests(self, load: LoadPlan, text: str) -> None:
+        if load.done_log:
+            done = max(map(_number, re.findall(load.done_log, text)), default=0)
+            self.requests = min(max(self.requests, done), load.requests)
+        if load.failed_log and re.search(load.failed_log, text):
+            self.requests_failed = True
 
 
 def _number(digits: str | None) -> int:
-    """Lines that ran into each other can hold anything."""
+    """A count from a log, or 0 where it is none: lines that ran into each other can hold anything."""
     digits = (digits or "").replace(",", "")
     return int(digits) if digits.isdecimal() and len(digits) < 16 else 0

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.evidence import patterns
-from orchestrator.model import codec
+from orchestrator.model import codec, codes
 from orchestrator.model.plan import PORT, CasePlan, Plan
 from orchestrator.supervisor.journal import Fault
 from orchestrator.supervisor.processes import RunningStep
@@ -29,6 +29,7 @@ def shape(plan: Plan) -> dict[str, int]:
 
 
 def agent_request(plan: Plan, case: CasePlan, mark: str) -> dict[str, Any]:
+    """What the agents must look at, and which ports each must hold. `mark` tags the case's processes."""
     ports: dict[str, dict[str, int]] = collections.defaultdict(dict)
     for name, node, count in PORT.findall(json.dumps(codec.encode(case.steps))):
         ports[node][name] = int(count or 1)
@@ -43,88 +44,115 @@ def agent_request(plan: Plan, case: CasePlan, mark: str) -> dict[str, Any]:
 
 
 class Nodes:
-    def __init__(self, plan: Plan, case: CasePlan, agent: RunningStep) -> None:
-        self.reports: dict[int, dict[str, Any]] = {}
-        self.agent, self.patience = agent, plan.node_silence
-        self._plan, self._case = plan, case
-        self._unanswered: dict[int, float] = {}  # since when
-        self._heard: dict[int, float] = {}  # when last
-        self._pinged = time.monotonic()
-        self._parts: dict[int, str] = collections.defaultdict(str)  # of the reports
+    """The nodes of the job, as their agents report them. A node is given by its position in the job."""
 
-    def hear(self, node: int, word: str, text: str) -> None:
-        self._unanswered.pop(node, None)
-        self._heard[node] = time.monotonic()
+    def __init__(self, plan: Plan, case: CasePlan, agent: RunningStep) -> None:
+        self.agent = agent
+        self.reports: dict[int, dict[str, Any]] = {}
+        self.silence_limit = plan.node_silence
+        self._plan = plan
+        self._case = case
+        self._unanswered_since: dict[int, float] = {}
+        self._heard_at: dict[int, float] = {}
+        self._pinged_at = time.monotonic()
+        self._partial_reports: dict[int, str] = collections.defaultdict(str)
+
+    def receive(self, node: int, word: str, text: str) -> None:
+        """Take in a line of a node's agent: a part of its report, the end of that, or a pong."""
+        self._unanswered_since.pop(node, None)
+        self._heard_at[node] = time.monotonic()
         if word == "part":
-            self._parts[node] += text
+            self._partial_reports[node] += text
         elif word == "node":
-            self.reports[node] = json.loads(self._parts[node])
+            self.reports[node] = json.loads(self._partial_reports[node])
 
     def name(self, node: int) -> str | None:
+        """Slurm's name for a node, once it has reported."""
         return self.reports.get(node, {}).get("name")
 
     def ping(self, *, now: bool = False) -> None:
-        if now or time.monotonic() - self._pinged >= _PING_INTERVAL:
-            self._pinged = time.monotonic()
-            self._unanswered = dict.fromkeys(self.reports, self._pinged) | self._unanswered
-            self.agent.tell("ping")
+        """Ping every agent, if a ping is due or wanted `now`."""
+        if now or time.monotonic() - self._pinged_at >= _PING_INTERVAL:
+            self._pinged_at = time.monotonic()
+            for node in self.reports:
+                self._unanswered_since.setdefault(node, self._pinged_at)
+            self.agent.send("ping")
 
     def silent(self, seconds: float) -> list[int]:
-        return [node for node, since in self._unanswered.items() if time.monotonic() - since >= seconds]
-
-    def have_reported(self, folder: Path) -> bool:
-        """srun carries on without an agent that could not start, and only its log says so."""
-        if len(self.reports) == self._plan.nodes:
-            return True
-        if hit := patterns.compiled(_TASK_FAILED).first(folder / self.agent.step.log("srun")):
-            node = hit.groups["node"]
-            advice = "`workdir` and `python` must exist on every node; `stagectl doctor` checks them"
-            raise _bad_node(f"stagectl could not start on {node}", worker="agent", node=node, advice=advice)
-        return False
-
-    def answered(self, asked: float) -> bool:
-        return all(self._heard.get(node, 0) >= asked for node in self.reports)
+        """The nodes that have left a ping unanswered for so long."""
+        now = time.monotonic()
+        return sorted(node for node, since in self._unanswered_since.items() if now - since >= seconds)
 
     def lost(self, seconds: float) -> list[int]:
-        """Where no node answers, not even this one, it is the step that has failed and not the nodes."""
+        """The silent nodes, unless all are: if not even this one answers, it is the step that has failed."""
         silent = self.silent(seconds)
         return silent if len(silent) < len(self.reports) else []
 
+    def answered_since(self, moment: float) -> bool:
+        """Whether every node has been heard since then."""
+        return all(self._heard_at.get(node, 0) >= moment for node in self.reports)
+
     @property
-    def watched(self) -> bool:
-        return self.agent.status is None and not self.agent.exits
+    def agents_running(self) -> bool:
+        """Whether the step of the agents is still whole."""
+        return not self.agent.any_exit
+
+    def have_reported(self, folder: Path) -> bool:
+        """Whether every node has reported. Raises Fault for one that never will.
+
+        srun carries on without an agent that could not start, and only its log says so.
+        """
+        if len(self.reports) == self._plan.nodes:
+            return True
+        step = self.agent.step
+        if hit := patterns.compiled(_TASK_FAILED).first(folder / step.log("srun")):
+            node = hit.groups["node"]
+            advice = "`workdir` and `python` must exist on every node; `stagectl doctor` checks them"
+            raise _bad_node(f"stagectl could not start on {node}", worker=step.name, node=node, advice=advice)
+        return False
 
     def fill_in(self, values: Placeholders) -> None:
         """Give the placeholders their values, once every node has reported."""
-        per_node = self._plan.gpus_per_node
-        gpus: dict[int, list[str]] = {}
         for node, report in self.reports.items():
             values.names[f"node.{node}"] = report["name"]
-            values.names |= {f"{key}.{node}": report[key] for key in ("host", "ip")}
+            values.names[f"host.{node}"] = report["host"]
+            values.names[f"ip.{node}"] = report["ip"]
             values.names |= {name: str(port) for name, port in report["ports"].items()}
-            first = node * per_node if self._plan.scheduler == "local" else 0  # local nodes share one machine
-            own = report["gpus"][first:]
-            gpus[node] = own if len(own) >= per_node else [str(first + gpu) for gpu in range(per_node)]
-        values.gpus = gpus
+        values.gpus = {node: self._gpus(node) for node in self.reports}
+
+    def _gpus(self, node: int) -> list[str]:
+        """The job's GPUs on a node, as CUDA_VISIBLE_DEVICES names them. Their numbers, where it does not."""
+        per_node = self._plan.gpus_per_node
+        first = node * per_node if self._plan.scheduler == "local" else 0  # local nodes share one machine
+        reported: list[str] = self.reports[node]["gpus"][first:]
+        if len(reported) >= per_node:
+            return reported
+        return [str(first + gpu) for gpu in range(per_node)]
 
     def inspect(self) -> None:
-        """Refuse nodes on which the case could not give a valid result."""
-        asked_for_gpus = {"gres", "gpus-per-node"} & self._plan.sbatch.keys()
+        """Raise Fault for a node on which the case could not give a valid result."""
         for report in self.reports.values():
-            node, planned = report["name"], self._plan.gpus_per_node
-            if asked_for_gpus and len(report["gpus"]) < planned:
-                message = f"{node} gave the job {len(report['gpus'])} GPUs, and {planned} are planned"
-                advice = "check `gpu_request` in the profile, and the node's GPUs in `scontrol show node`"
-                raise Fault("wrong_allocation", "infrastructure", message, node=node, advice=advice)
-            for item in (item for item in self._case.inputs if item.path in report["missing"]):
-                advice = "put it on storage that the compute nodes mount"
+            self._inspect_node(report)
+
+    def _inspect_node(self, report: dict[str, Any]) -> None:
+        node = report["name"]
+        asked_for_gpus = {"gres", "gpus-per-node"} & self._plan.sbatch.keys()
+        given, planned = len(report["gpus"]), self._plan.gpus_per_node
+        if asked_for_gpus and given < planned:
+            message = f"{node} gave the job {given} GPUs, and {planned} are planned"
+            advice = "check `gpu_request` in the profile, and the node's GPUs in `scontrol show node`"
+            raise Fault(codes.WRONG_ALLOCATION, "infrastructure", message, node=node, advice=advice)
+        for item in self._case.inputs:
+            if item.path in report["missing"]:
                 message = f"the {item.what} {item.path} does not exist on {node}"
-                raise Fault("setup_failed", "definition", message, node=node, advice=advice)
-            for used, total in (gpu for gpu in report["gpu_memory"] if gpu[0] > _CLEAN_GPU * gpu[1]):
+                advice = "put it on storage that the compute nodes mount"
+                raise Fault(codes.SETUP_FAILED, "definition", message, node=node, advice=advice)
+        for used, total in report["gpu_memory"]:
+            if used > _CLEAN_GPU * total:
                 message = f"a GPU of {node} had {used:.0f} of {total:.0f} MiB in use before anything started"
                 advice = "have the node's administrators end what an earlier job left there"
                 raise _bad_node(message, node=node, advice=advice)
 
 
-def _bad_node(message: str, **where: str | None) -> Fault:
-    return Fault("node_failure", "infrastructure", message, retry=True, blames_node=True, **where)
+def _bad_node(message: str, **details: str | None) -> Fault:
+    return Fault(codes.NODE_FAILURE, "infrastructure", message, retry=True, blames_node=True, **details)

@@ -1,4 +1,7 @@
-"""Without Slurm, nothing else would end a daemon that has left its session and dropped its environment."""
+"""Ends the processes that a local run leaves behind.
+
+Without Slurm, nothing else would end a daemon that has left its session and dropped its environment.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,7 @@ def adopt() -> None:
     """Become the parent of every descendant that loses its own. Linux only."""
     if sys.platform == "linux":
         with contextlib.suppress(ImportError, OSError):
-            import ctypes
+            import ctypes  # late, because some builds of Python lack it
 
             ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
@@ -36,6 +39,7 @@ def _children() -> list[int]:
     found = []
     for entry in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError, IndexError):
-            if int((entry / "stat").read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
+            after_name = (entry / "stat").read_bytes().rpartition(b")")[2]  # the state, and then the parent
+            if int(after_name.split()[1]) == os.getpid():
                 found.append(int(entry.name))
     return found

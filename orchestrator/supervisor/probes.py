@@ -1,4 +1,4 @@
-"""Asking servers over HTTP whether they are ready, and then whether they are still well."""
+"""Asks servers over HTTP whether they are ready, and then whether they are still healthy."""
 
 from __future__ import annotations
 
@@ -16,37 +16,43 @@ from orchestrator.model.plan import Probe, Step
 from orchestrator.supervisor.scripts import Placeholders
 
 _TIMEOUT = 5.0
+_LARGEST_PAGE = 8 << 20
 _HEALTH_INTERVAL = 1.0
-_STRIKES = 3  # bad answers in a row, so that one dropped connection is no death
+_RECHECK_INTERVAL = 0.2  # after a bad answer
+_FAILURE_THRESHOLD = 3  # bad answers in a row, so that one dropped connection is no death
 
 
-class Answer(NamedTuple):
-    status: int | None  # None where there was none
-    text: str
+class ProbeResponse(NamedTuple):
+    """What a server answered to a probe."""
+
+    status: int | None  # None where it did not answer
+    text: str  # the body, or else the error
     slow: bool = False  # a busy server may be; a dead one refuses or says so
 
 
-def ask(probe: Probe) -> Answer:
-    """Straight to the server, whatever proxy the environment names."""
-    url = urlsplit(probe.url)
-    connection = http.client.HTTPConnection(url.netloc, timeout=_TIMEOUT)
+def get(url: str) -> ProbeResponse:
+    """Send a GET request straight to the server, whatever proxy the environment names."""
+    parts = urlsplit(url)
+    target = f"{parts.path}?{parts.query}" if parts.query else parts.path
+    connection = http.client.HTTPConnection(parts.netloc, timeout=_TIMEOUT)
     try:
-        connection.request("GET", quote(url.path + f"?{url.query}" * bool(url.query), string.punctuation))
+        connection.request("GET", quote(target, safe=string.punctuation))
         response = connection.getresponse()
-        return Answer(response.status, response.read(8 << 20).decode(errors="replace"))
+        return ProbeResponse(response.status, response.read(_LARGEST_PAGE).decode(errors="replace"))
     except (OSError, http.client.HTTPException) as error:
         overrun = type(error) is ConnectionResetError  # by a full queue of connections
-        return Answer(None, str(error), slow=overrun or isinstance(error, TimeoutError))
+        return ProbeResponse(None, str(error), slow=overrun or isinstance(error, TimeoutError))
     finally:
         connection.close()
 
 
-def complaint(probe: Probe, answer: Answer) -> str | None:
-    if answer.status is None:
-        return f"{probe.url} does not answer ({answer.text})"
-    if answer.status != 200:
-        return f"{probe.url} answers {answer.status}"
-    if probe.body and (found := len(re.findall(probe.body, answer.text))) < probe.count:
+def problem_with(probe: Probe, response: ProbeResponse) -> str | None:
+    """Why the response does not satisfy the probe, or None if it does."""
+    if response.status is None:
+        return f"{probe.url} does not answer ({response.text})"
+    if response.status != 200:
+        return f"{probe.url} answers {response.status}"
+    if probe.body and (found := len(re.findall(probe.body, response.text))) < probe.count:
         return f"{probe.url} shows {found} of {probe.count} for {probe.body}"
     return None
 
@@ -56,53 +62,71 @@ class ServerProbe(threading.Thread):
 
     def __init__(self, step: Step, values: Placeholders) -> None:
         super().__init__(daemon=True)
-        self.step, program = step, step.program
 
-        def fill(probe: Probe) -> Probe:
+        def filled(probe: Probe) -> Probe:
             return dataclasses.replace(probe, url=values.fill(probe.url))
 
+        program = step.program
+        self.step = step
         self.waiting_for: str | None = "its first probe"  # None once the server is ready
-        self.sickness: str | None = None
-        self.well_at = 0.0  # when the latest question was asked that got no bad answer
+        self.failure: str | None = None  # why it is no longer healthy
+        self.healthy_at = 0.0  # when the latest health probe was sent that got no bad answer
         self.tokens = 0
-        self._readiness = [fill(probe) for probe in program.ready]
-        self._health = program.health and fill(program.health)
-        self._counters = [(fill(Probe(c.url)), c.pattern) for c in program.progress if c.url]
+        self._readiness = [filled(probe) for probe in program.ready]
+        self._health = filled(program.health) if program.health else None
+        self._counters = [
+            (values.fill(counter.url), counter.pattern) for counter in program.progress if counter.url
+        ]
         self._wake = threading.Event()
         self._closed = False
 
-    def ask_now(self) -> None:
+    def probe_now(self) -> None:
+        """Cut the present pause short."""
         self._wake.set()
 
     def close(self) -> None:
+        """Let the thread end."""
         self._closed = True
         self._wake.set()
 
     def run(self) -> None:
+        self._wait_until_ready()
+        self._watch_health()
+
+    def _wait_until_ready(self) -> None:
         started = time.monotonic()
         for probe in self._readiness:
-            while not self._closed and (problem := complaint(probe, ask(probe))):
+            while not self._closed and (problem := problem_with(probe, get(probe.url))):
                 self.waiting_for = problem
-                self._pause(min(1.0, max(0.05, (time.monotonic() - started) / 50)))
-        self.waiting_for, strikes = None, 0
-        while not self._closed and strikes < _STRIKES:
-            asked, problem = time.monotonic(), self._examine()
-            strikes = strikes + 1 if problem else 0
-            if strikes == _STRIKES:
-                self.sickness = problem
-            elif not problem:
-                self.well_at = asked
-                self._count()
-            self._pause(0.2 if problem else _HEALTH_INTERVAL)
+                waited = time.monotonic() - started
+                self._pause(min(1.0, max(0.05, waited / 50)))
+        self.waiting_for = None
 
-    def _examine(self) -> str | None:
-        if self._health is None or (answer := ask(self._health)).slow:
+    def _watch_health(self) -> None:
+        failures = 0
+        while not self._closed:
+            sent_at = time.monotonic()
+            problem = self._health_problem()
+            if problem is None:
+                failures = 0
+                self.healthy_at = sent_at
+                self._count_tokens()
+                self._pause(_HEALTH_INTERVAL)
+                continue
+            failures += 1
+            if failures == _FAILURE_THRESHOLD:
+                self.failure = problem
+                return
+            self._pause(_RECHECK_INTERVAL)
+
+    def _health_problem(self) -> str | None:
+        if self._health is None:
             return None
-        return complaint(self._health, answer)
+        response = get(self._health.url)
+        return None if response.slow else problem_with(self._health, response)
 
-    def _count(self) -> None:
-        pages = ((ask(probe).text, pattern) for probe, pattern in self._counters)
-        matches = (match for page, pattern in pages for match in re.finditer(pattern, page))
+    def _count_tokens(self) -> None:
+        matches = (match for url, pattern in self._counters for match in re.finditer(pattern, get(url).text))
         with contextlib.suppress(ValueError, OverflowError):  # a page may hold NaN
             total = sum(float(group) for match in matches for group in match.groups() if group)
             self.tokens = max(self.tokens, int(total))

@@ -1,4 +1,8 @@
-"""Starting and ending steps, through srun or as plain processes, and hearing what their ranks say."""
+"""Starts and ends steps, through srun or as plain processes, and receives what their ranks report.
+
+A rank's wrapper writes lines of the form `RANK WORD TEXT` to its standard output, and reads orders from its
+standard input: see rank.sh and agent.py.
+"""
 
 from __future__ import annotations
 
@@ -33,6 +37,13 @@ _QUEUED = re.compile(rb"step creation \w+ disabled(?!.*Step created)", re.DOTALL
 _OUTAGE = 600.0  # for so long, a step that the controller does not answer for is started again
 _RECOVERY = 30.0  # a controller that is just back refuses steps until its nodes have reported to it
 _AFTER_A_PAUSE = ("sh", "-c", 'sleep 2; exec "$@"', "sh")
+_REAP_WAIT = 0.005  # a process that has closed its output is about to end
+EXIT_WORDS = ("server-exited", "exited")  # of the server behind a launcher, and of the wrapper's command
+
+
+class _ProcessSpec(NamedTuple):
+    argv: Sequence[str]
+    env: Mapping[str, str]
 
 
 @dataclass(eq=False)
@@ -40,57 +51,78 @@ class RunningStep:
     """A step under way: one srun, or one process for each rank."""
 
     step: Step
-    launches: Sequence[tuple[Sequence[str], Mapping[str, str]]]  # the command and environment of each process
+    specs: Sequence[_ProcessSpec]
     processes: list[subprocess.Popen[bytes]] = field(default_factory=list)
     open_pipes: int = 0
-    errors_from: int = 0  # where the latest launch begins in srun's log
-    patient_until: float = 0.0  # before then, a failure to launch is put down to an outage
-    asked: float = field(default_factory=time.monotonic)
-    status: int | None = None  # once it has ended and all that it said has been read
-    said: dict[str, dict[int, str]] = field(default_factory=dict)  # by word, then by rank
-    began: float = 0.0  # the latest launch
+    requested_at: float = field(default_factory=time.monotonic)
+    launched_at: float = 0.0  # the latest launch
+    srun_log_offset: int = 0  # where the latest launch begins in srun's log
+    relaunch_until: float = 0.0  # before then, a failure to launch is put down to an outage
+    status: int | None = None  # once it has ended and all that it reported has been read
+    reports: dict[str, dict[int, str]] = field(default_factory=dict)  # the text, by word and then by rank
     killed: bool = False
 
-    def heard(self, word: str) -> dict[int, str]:
-        return self.said.setdefault(word, {})
+    def reported(self, word: str) -> dict[int, str]:
+        """The ranks that have reported this word, each with its text."""
+        return self.reports.setdefault(word, {})
 
     @property
-    def exits(self) -> list[int]:
+    def ended(self) -> bool:
+        """Whether srun has ended, or without srun every process."""
+        return self.status is not None
+
+    @property
+    def exited_ranks(self) -> list[int]:
         """The ranks of which something has ended: the wrapper's command, or the server behind a launcher."""
-        return [rank for word in ("server-exited", "exited") for rank in self.heard(word)]
+        return [rank for word in EXIT_WORDS for rank in self.reported(word)]
+
+    @property
+    def any_exit(self) -> bool:
+        """Whether any rank has exited, or the whole step has ended."""
+        return self.ended or bool(self.exited_ranks)
 
     @property
     def finished(self) -> bool:
-        """Every rank has exited. srun may go on, for an epilog or while the controller is down."""
-        return self.status is not None or len(self.heard("exited")) == self.step.tasks
+        """Whether every rank has exited. srun may go on, for an epilog or while the controller is down."""
+        return self.ended or len(self.reported("exited")) == self.step.tasks
 
     @property
     def failed(self) -> bool:
-        statuses = (status for word in ("server-exited", "exited") for status in self.heard(word).values())
+        """Whether the step, or any of its ranks, has ended with an error."""
+        statuses = (status for word in EXIT_WORDS for status in self.reported(word).values())
         return bool(self.status) or any(status != "0" for status in statuses)
 
-    def tell(self, order: str) -> None:
-        """To every rank. An order that does not fit into the pipe is dropped: nobody is reading it."""
+    def send(self, order: str) -> None:
+        """Send an order to every rank. One that does not fit into the pipe is dropped: nobody reads it."""
         for process in self.processes:
             assert process.stdin
             with contextlib.suppress(OSError, ValueError):
                 os.write(process.stdin.fileno(), f"{order}\n".encode())
 
-    def hang_up(self) -> None:
+    def close_input(self) -> None:
+        """End the ranks' input, on which their wrappers kill what is left."""
         for process in self.processes:
             assert process.stdin
             with contextlib.suppress(OSError):
                 process.stdin.close()
 
     def kill(self, *, force: bool = False) -> None:
-        """srun answers SIGTERM by killing its ranks. SIGKILL would leave them, so it is the last resort."""
+        """Kill every rank.
+
+        srun answers SIGTERM by killing its ranks. SIGKILL would leave them, so it is sent only with `force`.
+        """
         self.killed = True
-        for process in self.processes if self.status is None else ():
+        if self.ended:
+            return
+        number = signal.SIGTERM if self.step.srun and not force else signal.SIGKILL
+        for process in self.processes:
             with contextlib.suppress(OSError):
-                os.killpg(process.pid, signal.SIGTERM if self.step.srun and not force else signal.SIGKILL)
+                os.killpg(process.pid, number)
 
 
-class Message(NamedTuple):
+class RankReport(NamedTuple):
+    """A line from a rank's wrapper, or the end of a step."""
+
     source: RunningStep
     rank: int | None  # None when the step itself has ended
     word: str
@@ -98,34 +130,69 @@ class Message(NamedTuple):
 
 
 class Processes:
+    """The steps of one case that have been started."""
+
     def __init__(self, folder: Path) -> None:
         self.running: dict[str, RunningStep] = {}
         self._folder = folder
         self._selector = selectors.DefaultSelector()
-        self._partial: dict[int, bytes] = {}
+        self._partial_lines: dict[int, bytes] = {}  # by file descriptor
 
     def start(self, step: Step, srun: Sequence[str], command: Sequence[str]) -> RunningStep:
+        """Run `command` once for each rank: through srun with these flags, or directly if there are none."""
         env = {name: value for name, value in os.environ.items() if not name.startswith(_JOB_OPTIONS)}
-        launches = [(["srun", *srun, *command], env)]
-        if not srun:
-            launches = [(list(command), {**env, **_task_variables(step, rank)}) for rank in range(step.tasks)]
-        running = self.running[step.name] = RunningStep(step, launches)
+        if srun:
+            specs = [_ProcessSpec(["srun", *srun, *command], env)]
+        else:
+            specs = [_ProcessSpec(command, env | _task_variables(step, rank)) for rank in range(step.tasks)]
+        running = self.running[step.name] = RunningStep(step, specs)
         self._launch(running)
         return running
 
+    def is_queued(self, running: RunningStep) -> bool:
+        """Whether srun waits for resources.
+
+        It does so without end, and Slurm 24.11 even for more than the job has.
+        """
+        return self._srun_says(running, _QUEUED)
+
+    def listen(self, timeout: float) -> Iterator[RankReport]:
+        """Give what the ranks have reported and the steps that have ended, waiting at most `timeout`."""
+        if any(not running.ended and not running.open_pipes for running in self.running.values()):
+            timeout = min(timeout, _REAP_WAIT)
+        for key, _ in self._selector.select(timeout):
+            yield from self._read(key)
+        for running in self.running.values():
+            if running.ended:
+                continue
+            returncodes = [process.poll() for process in running.processes]
+            if None not in returncodes and not running.open_pipes and self._met_an_outage(running):
+                self._launch(running, _AFTER_A_PAUSE)
+            else:
+                yield from _reap(running, returncodes)
+
+    def close(self) -> None:
+        """Kill whatever is left, without waiting."""
+        self._selector.close()
+        for running in self.running.values():
+            running.kill(force=True)
+            running.close_input()
+
     def _launch(self, running: RunningStep, prefix: Sequence[str] = ()) -> None:
-        running.processes, running.open_pipes, running.began = [], len(running.launches), time.monotonic()
-        with (self._folder / running.step.log("srun")).open("ab") as errors:
-            running.errors_from = errors.tell()
-            for argv, variables in running.launches:
+        running.processes = []
+        running.open_pipes = len(running.specs)
+        running.launched_at = time.monotonic()
+        with (self._folder / running.step.log("srun")).open("ab") as srun_log:
+            running.srun_log_offset = srun_log.tell()
+            for spec in running.specs:
                 # Its own session keeps it from the signals that are meant for the supervisor.
                 process = subprocess.Popen(
-                    [*prefix, *argv],
+                    [*prefix, *spec.argv],
                     cwd=self._folder,
-                    env=variables,
+                    env=spec.env,
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
-                    stderr=errors,
+                    stderr=srun_log,
                     start_new_session=True,
                 )
                 assert process.stdin and process.stdout
@@ -133,69 +200,64 @@ class Processes:
                 self._selector.register(process.stdout, selectors.EVENT_READ, running)
                 running.processes.append(process)
 
-    def is_queued(self, running: RunningStep) -> bool:
-        """srun waits for resources without end. Slurm 24.11 does so even for more than the job has."""
-        return self._srun_says(running, _QUEUED)
+    def _read(self, key: selectors.SelectorKey) -> Iterator[RankReport]:
+        """Read the whole lines that a pipe holds."""
+        running = key.data
+        data = os.read(key.fd, 65536)
+        *lines, self._partial_lines[key.fd] = (self._partial_lines.get(key.fd, b"") + data).split(b"\n")
+        for line in lines:
+            rank, _, rest = line.decode(errors="replace").partition(" ")
+            word, _, text = rest.partition(" ")
+            if rank.isdecimal():  # a site's prolog may print as well
+                yield from _accept(running, int(rank), word, text)
+        if not data:
+            del self._partial_lines[key.fd]
+            self._selector.unregister(key.fileobj)
+            running.open_pipes -= 1
 
     def _srun_says(self, running: RunningStep, pattern: re.Pattern[bytes]) -> bool:
-        errors = logs.blocks(self._folder / running.step.log("srun"), running.errors_from)
-        return any(pattern.search(block) for _, block in errors)
+        blocks = logs.blocks(self._folder / running.step.log("srun"), running.srun_log_offset)
+        return any(pattern.search(block) for _, block in blocks)
 
     def _met_an_outage(self, running: RunningStep) -> bool:
-        """Servers that have loaded for an hour are worth waiting for the controller."""
-        if running.killed or any(running.said.values()) or time.monotonic() > running.asked + _OUTAGE:
+        """Whether a step failed to launch because the controller is away, and should be launched again.
+
+        Servers that have loaded for an hour are worth waiting for the controller.
+        """
+        ranks_ran = any(running.reports.values())
+        if running.killed or ranks_ran or time.monotonic() > running.requested_at + _OUTAGE:
             return False
         if self._srun_says(running, _NO_CONTROLLER):
-            running.patient_until = time.monotonic() + _RECOVERY
-        return time.monotonic() < running.patient_until
-
-    def listen(self, timeout: float) -> Iterator[Message]:
-        """What has been said, waiting at most `timeout` for it."""
-        ending = any(r.status is None and not r.open_pipes for r in self.running.values())
-        for key, _ in self._selector.select(min(timeout, 0.005) if ending else timeout):
-            data = os.read(key.fd, 65536)
-            *lines, self._partial[key.fd] = (self._partial.get(key.fd, b"") + data).split(b"\n")
-            for line in lines:
-                rank, word, text = (*line.decode(errors="replace").split(" ", 2), "", "")[:3]
-                if rank.isdecimal():  # a site's prolog may print as well
-                    yield from _hear(key.data, int(rank), word, text)
-            if not data:
-                del self._partial[key.fd]
-                self._selector.unregister(key.fileobj)
-                key.data.open_pipes -= 1
-        for running in (running for running in self.running.values() if running.status is None):
-            codes = [process.poll() for process in running.processes]
-            if None not in codes and not running.open_pipes and self._met_an_outage(running):
-                self._launch(running, _AFTER_A_PAUSE)
-            else:
-                yield from _poll(running, codes)
-
-    def close(self) -> None:
-        self._selector.close()
-        for running in self.running.values():
-            running.kill(force=True)
-            running.hang_up()
+            running.relaunch_until = time.monotonic() + _RECOVERY
+        return time.monotonic() < running.relaunch_until
 
 
-def _hear(running: RunningStep, rank: int, word: str, text: str) -> Iterator[Message]:
-    """Only the first word of an exit counts."""
-    if rank < running.step.tasks and not (word == "exited" and rank in running.heard(word)):
-        running.heard(word)[rank] = text
-        yield Message(running, rank, word, text)
+def _accept(running: RunningStep, rank: int, word: str, text: str) -> Iterator[RankReport]:
+    """Keep a report and pass it on. Only the first report of a rank's exit counts."""
+    repeated_exit = word == "exited" and rank in running.reported(word)
+    if rank < running.step.tasks and not repeated_exit:
+        running.reported(word)[rank] = text
+        yield RankReport(running, rank, word, text)
 
 
-def _poll(running: RunningStep, codes: Sequence[int | None]) -> Iterator[Message]:
-    statuses = {rank: 128 - code if code < 0 else code for rank, code in enumerate(codes) if code is not None}
-    if not running.step.srun and not running.killed:  # a wrapper that was itself killed cannot tell
-        for rank in (rank for rank in statuses if (codes[rank] or 0) < 0):
-            yield from _hear(running, rank, "exited", str(statuses[rank]))
-    if None in codes:
+def _reap(running: RunningStep, returncodes: Sequence[int | None]) -> Iterator[RankReport]:
+    """Report the processes of a step that have ended, and the step once they all have."""
+    if not running.step.srun and not running.killed:
+        for rank, code in enumerate(returncodes):
+            if code is not None and code < 0:  # a wrapper that was itself killed cannot tell
+                yield from _accept(running, rank, "exited", str(_shell_status(code)))
+    if None in returncodes:
         return
     if not running.step.srun:
         running.kill()  # what its ranks left behind, as Slurm would; it may be holding a pipe open
     if not running.open_pipes:
-        running.status = max(statuses.values())
-        yield Message(running, None, "step-ended", "")
+        running.status = max(_shell_status(code) for code in returncodes if code is not None)
+        yield RankReport(running, None, "step-ended", "")
+
+
+def _shell_status(returncode: int) -> int:
+    """Python gives a death by signal N as -N, and a shell as 128 + N."""
+    return 128 - returncode if returncode < 0 else returncode
 
 
 def _task_variables(step: Step, rank: int) -> dict[str, str]:

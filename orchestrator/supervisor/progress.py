@@ -9,32 +9,43 @@ from orchestrator.model.attempt import Status
 from orchestrator.model.plan import LoadPlan
 from orchestrator.supervisor.journal import Journal
 
+_SAMPLE_SPACING = 1 / 50  # as a share of the time so far: a few hundred samples, however long the run
 
-class Progress:
+
+class LoadProgress:
+    """The requests and tokens of the load that is running."""
+
     def __init__(
-        self, selector: str, load: LoadPlan, journal: Journal, tokens: collections.Counter[str]
+        self, selector: str, load: LoadPlan, journal: Journal, tokens_before: collections.Counter[str]
     ) -> None:
-        """`tokens` is what each role had counted before this load."""
-        self._selector, self._load, self._journal, self._before = selector, load, journal, tokens
-        self._started = self.advanced = self._noted = time.monotonic()
+        """`tokens_before` is what each role had counted before this load."""
+        self._selector = selector
+        self._load = load
+        self._journal = journal
+        self._tokens_before = tokens_before
+        self._started_at = self.advanced_at = self._sampled_at = time.monotonic()
         self._requests = 0
         self._tokens: dict[str, int] = {}
         journal.show(Status("benchmark", selector, 0, load.requests))
 
-    def update(self, requests: int, totals: collections.Counter[str]) -> None:
-        tokens = dict(totals - self._before)
-        if (requests, tokens) == (self._requests, self._tokens):
+    def update(self, requests: int, token_totals: collections.Counter[str]) -> None:
+        """Take the latest counts. If they have moved, show them, and now and then record a sample."""
+        tokens = dict(token_totals - self._tokens_before)
+        if requests == self._requests and tokens == self._tokens:
             return
-        now, planned = time.monotonic(), self._load.requests
-        self._requests, self._tokens, self.advanced = requests, tokens, now
-        elapsed = now - self._started
+        self._requests = requests
+        self._tokens = tokens
+        self.advanced_at = now = time.monotonic()
+        elapsed = now - self._started_at
+        planned = self._load.requests
         finish = time.time() + elapsed * (planned - requests) / requests if requests else None
         self._journal.show(Status("benchmark", self._selector, requests, planned, finish, tokens))
-        if now - self._noted >= elapsed / 50:  # a few hundred samples, however long the run
-            self._noted = now
-            self.note()
+        if now - self._sampled_at >= elapsed * _SAMPLE_SPACING:
+            self._sampled_at = now
+            self.record_sample()
 
-    def note(self) -> None:
-        idle = round(time.monotonic() - self.advanced, 3)
+    def record_sample(self) -> None:
+        """Write the present counts to the journal."""
+        idle = round(time.monotonic() - self.advanced_at, 3)
         data = {"requests": self._requests, "tokens": self._tokens, "idle": idle}
         self._journal.note("progress", step=self._load.step.name, data=data)

@@ -1,4 +1,8 @@
-"""Fills in a plan's placeholders, and writes the shell scripts that start a step's ranks."""
+"""Fills in a plan's placeholders, and writes the shell scripts that start a step's ranks.
+
+Each task of a step runs steps/NAME.sh, which sets the environment and hands over to rank.sh. That starts the
+launcher, if there is one, and through it steps/NAME.command.sh, which hands over to server.sh.
+"""
 
 from __future__ import annotations
 
@@ -17,73 +21,88 @@ _LIST_VARIABLES = r"env | sed -n 's/^\([A-Za-z_][A-Za-z0-9_]*\)=.*/\1/p'"
 
 @dataclass
 class Placeholders:
-    """What the running job knows."""
+    """The values that only the running job knows."""
 
     names: dict[str, str]
     gpus: Mapping[int, Sequence[str]] = field(default_factory=dict)  # the job's, by node
 
     def fill(self, text: str) -> str:
+        """Replace the placeholders that have a value, and leave the others."""
         return _PLACEHOLDER.sub(lambda match: self.names.get(match[1], match[0]), text)
 
-    def word(self, text: str) -> str:
-        """One shell word. All of it stays text, except that the rank expands ${env.NAME}."""
-        pieces = enumerate(_VARIABLE.split(text))
-        quoted = (f'"${{{p}-}}"' if index % 2 else shlex.quote(self.fill(p)) for index, p in pieces if p)
+    def shell_word(self, text: str) -> str:
+        """Fill and quote one shell word. All of it stays text, except that the rank expands ${env.NAME}."""
+        quoted = []
+        for position, piece in enumerate(_VARIABLE.split(text)):  # text and variables' names, by turns
+            if position % 2:
+                quoted.append(f'"${{{piece}-}}"')
+            elif piece:
+                quoted.append(shlex.quote(self.fill(piece)))
         return "".join(quoted) or "''"
 
-    def line(self, words: Iterable[str]) -> str:
-        return " ".join(map(self.word, words))
+    def shell_line(self, words: Iterable[str]) -> str:
+        """Fill and quote a command."""
+        return " ".join(map(self.shell_word, words))
 
 
 def write(step: Step, values: Placeholders, folder: Path) -> tuple[str, ...]:
     """Write the step's files and scripts into the case's folder. Returns what each task must run there."""
-    scripts = {
-        f"steps/{step.name}.sh": _task(step, values),
-        f"steps/{step.name}.command.sh": _command(step, values),
+    task_script = f"steps/{step.name}.sh"
+    command_script = f"steps/{step.name}.command.sh"
+    contents = {
+        task_script: _task_script(step, values, command_script),
+        command_script: _command_script(step, values),
+        **{name: values.fill(text) for name, text in step.program.files.items()},
     }
-    for name, text in {**scripts, **{n: values.fill(t) for n, t in step.program.files.items()}}.items():
+    for name, text in contents.items():
         path = folder / name
         if not path.exists():  # workers of one role share a config, and one of them may be reading it
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text, encoding="utf-8", errors="surrogateescape")
-    return ("sh", f"steps/{step.name}.sh")
+    return (*map(values.fill, step.prefix), "sh", task_script)
 
 
-def _task(step: Step, values: Placeholders) -> str:
+def _task_script(step: Step, values: Placeholders, command_script: str) -> str:
     program = step.program
     lines = [f'export STAGECTL_STEP={step.name} STAGECTL_RANK="$SLURM_PROCID"']
     if step.gpus:
-        own = (
-            ",".join(values.gpus[step.node_of(rank)][gpu] for gpu in step.gpus) for rank in range(step.tasks)
-        )
-        lines.append(_by_rank([f"export CUDA_VISIBLE_DEVICES={shlex.quote(gpus)}" for gpus in own]))
+        devices = [shlex.quote(_visible_devices(step, rank, values)) for rank in range(step.tasks)]
+        lines.append(_by_rank([f"export CUDA_VISIBLE_DEVICES={own}" for own in devices]))
     if program.unset:
         globs = "|".join(re.sub(r"[^\w*?]", "_", glob) for glob in program.unset)
         lines.append(
             f'for name in $({_LIST_VARIABLES}); do case $name in {globs}) unset "$name" ;; esac; done'
         )
     env = {**program.env, "STAGECTL_MARK": "${case.mark}"}
-    lines += [f"export {shlex.quote(name)}={values.word(value)}" for name, value in env.items()]
+    lines += [f"export {shlex.quote(name)}={values.shell_word(value)}" for name, value in env.items()]
     # A launcher may split its command on white space again, so it gets words that have none.
-    start = values.line((*program.launcher, "sh", f"steps/{step.name}.command.sh"))
-    return "\n".join([*lines, f"set -- {start}", _read("rank.sh")])
+    start = values.shell_line((*program.launcher, "sh", command_script))
+    return "\n".join([*lines, f"set -- {start}", _source("rank.sh")])
 
 
-def _command(step: Step, values: Placeholders) -> str:
+def _visible_devices(step: Step, rank: int, values: Placeholders) -> str:
+    """The step's GPUs on the node of a rank."""
+    of_the_job = values.gpus[step.node_of(rank)]
+    return ",".join(of_the_job[position] for position in step.gpus)
+
+
+def _command_script(step: Step, values: Placeholders) -> str:
     commands = (step.program.command, *step.program.rank_commands)
-    return "\n".join(
-        [_by_rank([f"set -- {values.line(command)}" for command in commands]), _read("server.sh")]
-    )
+    choice = _by_rank([f"set -- {values.shell_line(command)}" for command in commands])
+    return "\n".join([choice, _source("server.sh")])
 
 
 def _by_rank(lines: list[str]) -> str:
+    """Shell text with which each rank runs its own line."""
     if len(set(lines)) == 1:
         return lines[0]
-    return "\n".join(
-        ["case $STAGECTL_RANK in", *(f"{rank}) {line} ;;" for rank, line in enumerate(lines)), "esac"]
-    )
+    branches = [f"{rank}) {line} ;;" for rank, line in enumerate(lines)]
+    return "\n".join(["case $STAGECTL_RANK in", *branches, "esac"])
 
 
-def _read(name: str) -> str:
-    """Read, not run: a wrapper that showed the command in `ps` would be killed along with it by name."""
-    return f". {shlex.quote(str(Path(__file__).with_name(name)))}\n"
+def _source(wrapper: str) -> str:
+    """The shell line that reads a wrapper.
+
+    It is read, not run: a wrapper that showed the command in `ps` would be killed along with it by name.
+    """
+    return f". {shlex.quote(str(Path(__file__).with_name(wrapper)))}\n"

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from orchestrator import files
 from orchestrator.evidence import patterns
-from orchestrator.model.plan import CasePlan, Plan, Step
+from orchestrator.model.plan import CasePlan, Plan, Step, StepKind
 from orchestrator.supervisor import agent, orphans, scripts
 from orchestrator.supervisor.journal import Journal
 from orchestrator.supervisor.nodes import Nodes, agent_request
-from orchestrator.supervisor.processes import Message, Processes, RunningStep
+from orchestrator.supervisor.processes import EXIT_WORDS, Processes, RankReport, RunningStep
 from orchestrator.supervisor.scripts import Placeholders
 
 TICK = 0.05
@@ -21,174 +21,219 @@ _LAUNCH_LIMIT = 300.0  # for a step's ranks to start
 _QUEUE_LIMIT = 60.0  # for Slurm to find room for a step, once the agent has shown that the nodes are ready
 _RANKS_FOLLOW = 1.0  # how long ranks get to end by themselves, once their server has
 _EXIT_WAIT = 3.0  # and a server, once it has confirmed its shutdown
+_CONFIRMATION_POLL = 1.0
 _KILL_WAIT = 5.0
 _STACKS_WAIT = 4.0
 _PING_WAIT = 5.0
 
 
 class CaseSteps:
+    """The running steps of a case. Making it starts the agents."""
+
     def __init__(
         self, plan: Plan, case: CasePlan, folder: Path, values: Placeholders, journal: Journal
     ) -> None:
         for name in ("logs", "state"):
             (folder / name).mkdir(parents=True, exist_ok=True)
-        self._folder, self._values, self._journal = folder, values, journal
+        self._case = case
+        self._folder = folder
+        self._values = values
+        self._journal = journal
         self._processes = Processes(folder)
-        self._lost: list[int] = []
-        self._local = not plan.agent.srun
-        if self._local:
+        self._lost_nodes: list[int] = []
+        self._without_slurm = not plan.agent.srun
+        if self._without_slurm:
             orphans.adopt()
         files.write_json(folder / agent.REQUEST, agent_request(plan, case, values.names["case.mark"]))
-        command = [*map(values.fill, plan.agent.program.command)]
+        command = [values.fill(word) for word in plan.agent.program.command]
         self.nodes = Nodes(plan, case, self._processes.start(plan.agent, plan.agent.srun, command))
 
     @property
     def started(self) -> list[RunningStep]:
+        """The steps of the case that have been started, in order. The agents are not among them."""
         return [running for running in self._processes.running.values() if running is not self.nodes.agent]
 
     @property
-    def servers(self) -> list[RunningStep]:
-        return [running for running in self.started if _is_server(running)]
+    def long_lived(self) -> list[RunningStep]:
+        """The servers and services, which must live until they are told to stop."""
+        return self.of_kind("server", "service")
+
+    def of_kind(self, *kinds: StepKind) -> list[RunningStep]:
+        """The started steps of these kinds."""
+        return [running for running in self.started if running.step.kind in kinds]
 
     def start(self, step: Step) -> RunningStep:
+        """Write a step's scripts and launch its ranks."""
         command = scripts.write(step, self._values, self._folder)
-        return self._processes.start(step, [*map(self._values.fill, step.srun)], command)
+        return self._processes.start(step, [self._values.fill(flag) for flag in step.srun], command)
 
     def overdue(self) -> RunningStep | None:
         """A step whose ranks should have started by now."""
-        for running in self._processes.running.values():
-            role, waited = running.step.role, time.monotonic() - running.began
-            begun = running.heard("node" if role == "agent" else "started")
-            if running.status is not None or len(begun) == running.step.tasks:
-                continue
-            if waited > _LAUNCH_LIMIT and role not in ("setup", "version"):  # set-up may be pulling an image
-                return running
-            if (
-                waited > _QUEUE_LIMIT
-                and role not in ("agent", "version")
-                and self._processes.is_queued(running)
-            ):
-                return running
-        return None
+        return next(
+            (running for running in self._processes.running.values() if self._is_overdue(running)), None
+        )
+
+    def _is_overdue(self, running: RunningStep) -> bool:
+        step = running.step
+        is_agent = running is self.nodes.agent
+        ranks_begun = running.reported("node" if is_agent else "started")
+        if step.kind == "observer" or running.ended or len(ranks_begun) == step.tasks:
+            return False
+        waited = time.monotonic() - running.launched_at
+        if waited > _LAUNCH_LIMIT and step not in self._case.setup:  # set-up may be pulling an image
+            return True
+        return waited > _QUEUE_LIMIT and not is_agent and self._processes.is_queued(running)
 
     def listen(self, timeout: float = TICK) -> None:
-        for message in self._processes.listen(timeout):
-            self._record(message)
+        """Record what the ranks have reported, waiting at most `timeout` for it."""
+        for report in self._processes.listen(timeout):
+            self._record(report)
 
     def wait(self, done: Callable[[], object], seconds: float) -> None:
+        """Listen until `done` holds, or for at most so many seconds."""
         deadline = time.monotonic() + seconds
         while not done() and (left := deadline - time.monotonic()) > 0:
             self.listen(min(TICK, left))
 
-    def note_lost_nodes(self) -> None:
-        """Record the nodes that are gone: what fails around a lost node is only its echo."""
-        nodes, patience = self.nodes, min(_PING_WAIT, self.nodes.patience)
+    def record_lost_nodes(self) -> None:
+        """Find and record the nodes that are gone, since whatever fails around one only follows from it."""
+        nodes = self.nodes
+        limit = min(_PING_WAIT, nodes.silence_limit)
+
+        def decided() -> bool:
+            all_answered = not nodes.silent(0)
+            return all_answered or bool(nodes.silent(limit)) or not nodes.agents_running
+
         nodes.ping(now=True)
-        self.wait(lambda: not nodes.silent(0) or nodes.silent(patience) or not nodes.watched, patience)
-        self._lost = nodes.lost(patience)
-        for node in self._lost:
+        self.wait(decided, limit)
+        self._lost_nodes = nodes.lost(limit)
+        for node in self._lost_nodes:
             self._journal.note("lost", node=nodes.name(node))
 
     def save_stacks(self) -> None:
-        living = [running for running in self.started if running.status is None]
+        """Have every living rank save its stacks, and wait a moment for that."""
+        living = [running for running in self.started if not running.ended]
         for running in living:
-            running.tell("stacks")
-        self._wait_for(living, lambda r: len(r.heard("stacks")) == len(r.heard("started")), _STACKS_WAIT)
+            running.send("stacks")
+        self._wait_for(living, _has_saved_stacks, _STACKS_WAIT)
 
-    def stop_servers(self, seconds: float, sizes: Mapping[str, int], hurry: Callable[[], object]) -> None:
-        """Ask all servers at once to stop, and then the services that they use to do so."""
-        deadline, confirmed = time.monotonic() + seconds, _Confirmations(self._folder, sizes)
-        for services in (False, True):
-            group = [r for r in self.servers if (r.step.role == "service") == services]
+    def stop_servers(
+        self, seconds: float, log_sizes: Mapping[str, int], interrupted: Callable[[], object]
+    ) -> None:
+        """Ask all servers at once to stop, and then the services that they use to do so.
+
+        It takes at most so many seconds, and ends early once the job is `interrupted`.
+        """
+        deadline = time.monotonic() + seconds
+        confirmations = _ShutdownConfirmations(self._folder, log_sizes)
+
+        def has_stopped(running: RunningStep) -> bool:
+            return _is_down(running) or confirmations.hangs_after_confirming(running)
+
+        for group in (self.of_kind("server"), self.of_kind("service")):
             for running in group:
-                running.tell("stop")
-            self._wait_for(group, lambda r: _is_down(r) or confirmed(r), deadline - time.monotonic(), hurry)
-            for running in (running for running in group if not _is_down(running)):
-                self._journal.note("killed", step=running.step.name)
-        lingering = [running for running in self.servers if running.step.program.lingers]
-        self._wait_for(lingering, _has_ended, deadline - time.monotonic(), hurry)
-        self._wait_for(self.servers, _has_ended, min(_RANKS_FOLLOW, deadline - time.monotonic()), hurry)
+                running.send("stop")
+            self._wait_for(group, has_stopped, deadline - time.monotonic(), interrupted)
+            for running in group:
+                if not _is_down(running):
+                    self._journal.note("killed", step=running.step.name)
+        lingering = [running for running in self.long_lived if running.step.program.lingers]
+        self._wait_for(lingering, _has_ended, deadline - time.monotonic(), interrupted)
+        last_moment = min(_RANKS_FOLLOW, deadline - time.monotonic())
+        self._wait_for(self.long_lived, _has_ended, last_moment, interrupted)
 
-    def cut_short(self, seconds: float) -> None:
-        """After a fault nothing depends on how the servers stop, so they get only a moment."""
-        for running in self.started:
-            if _is_server(running):
-                running.tell("stop")
-            else:
-                running.kill()
-        self._wait_for(self._reachable(self.servers), _is_down, seconds)
+    def stop_after_fault(self, seconds: float) -> None:
+        """Kill the tasks and observers, and give the servers only a moment: nothing depends on their end."""
+        for running in self.of_kind("task", "observer"):
+            running.kill()
+        for running in self.long_lived:
+            running.send("stop")
+        self._wait_for(self._reachable(self.long_lived), _is_down, seconds)
 
     def kill_all(self) -> None:
         """Leave no process. A step on a lost node cannot end, and is Slurm's to clear."""
         for running in self.started:
             running.kill()
-        self.nodes.agent.hang_up()
+        self.nodes.agent.close_input()
         reachable = self._reachable(self._processes.running.values())
         self._wait_for(reachable, _has_ended, _KILL_WAIT)
-        for running in (running for running in reachable if not _has_ended(running)):
-            self._journal.note("stuck", step=running.step.name)
+        for running in reachable:
+            if not running.ended:
+                self._journal.note("stuck", step=running.step.name)
         self._processes.close()
-        if self._local:
+        if self._without_slurm:
             orphans.kill(_KILL_WAIT)
 
     def _reachable(self, steps: Iterable[RunningStep]) -> list[RunningStep]:
-        return [running for running in steps if not set(running.step.nodes) & set(self._lost)]
+        return [running for running in steps if set(running.step.nodes).isdisjoint(self._lost_nodes)]
 
     def _wait_for(
         self,
         group: Iterable[RunningStep],
         done: Callable[[RunningStep], bool],
         seconds: float,
-        hurry: Callable[[], object] = lambda: False,
+        interrupted: Callable[[], object] = lambda: False,
     ) -> None:
-        self.wait(lambda: hurry() or all(map(done, group)), seconds)
+        self.wait(lambda: interrupted() or all(map(done, group)), seconds)
 
-    def _record(self, message: Message) -> None:
-        running, rank, word, text = message
-        step = running.step
+    def _record(self, report: RankReport) -> None:
+        running, rank, word, text = report
         if rank is None:
-            self._journal.note("step-ended", step=step.name, status=running.status)
+            self._journal.note("step-ended", step=running.step.name, status=running.status)
         elif running is self.nodes.agent:
-            self.nodes.hear(rank, word, text)
+            self.nodes.receive(rank, word, text)
             if word == "node":
-                report = self.nodes.reports[rank]
-                self._journal.note("node", rank=rank, node=report["name"], data=report)
+                self._journal.note(
+                    "node", rank=rank, node=self.nodes.name(rank), data=self.nodes.reports[rank]
+                )
         else:
-            who = {"step": step.name, "rank": rank, "node": self.nodes.name(step.node_of(rank))}
-            if word == "started":
-                self._journal.note("started", text=text, **who)
-            elif word == "signalled":
-                self._journal.note("signalled", **who)
-            elif word.endswith("exited") and text.isdecimal():
-                self._journal.note("exited", status=int(text), server=word != "exited" or None, **who)
+            self._record_rank(running.step, rank, word, text)
+
+    def _record_rank(self, step: Step, rank: int, word: str, text: str) -> None:
+        who = {"step": step.name, "rank": rank, "node": self.nodes.name(step.node_of(rank))}
+        if word == "started":
+            self._journal.note("started", text=text, **who)
+        elif word == "signalled":
+            self._journal.note("signalled", **who)
+        elif word in EXIT_WORDS and text.isdecimal():
+            server = True if word == "server-exited" else None  # None keeps the key out of the event
+            self._journal.note("exited", status=int(text), server=server, **who)
 
 
-class _Confirmations:
-    """A server that has confirmed its shutdown, and then hangs on its way out, need not hold the GPUs."""
+class _ShutdownConfirmations:
+    """Looks for the lines with which the servers confirm their shutdown."""
 
-    def __init__(self, folder: Path, sizes: Mapping[str, int]) -> None:
-        self._folder, self._sizes = folder, sizes
+    def __init__(self, folder: Path, log_sizes: Mapping[str, int]) -> None:
+        """`log_sizes` says where the shutdown begins in each log."""
+        self._folder = folder
+        self._log_sizes = log_sizes
         self._began = time.monotonic()
-        self._looked: dict[RunningStep, float] = {}
-        self._seen: dict[RunningStep, float] = {}
+        self._polled_at: dict[RunningStep, float] = {}
+        self._confirmed_at: dict[RunningStep, float] = {}
 
-    def __call__(self, running: RunningStep) -> bool:
-        log, line, now = running.step.log(0), running.step.program.shutdown_log, time.monotonic()
-        if line and running not in self._seen and now - self._looked.get(running, self._began) > 1:
-            self._looked[running] = now
+    def hangs_after_confirming(self, running: RunningStep) -> bool:
+        """Whether a server confirmed its shutdown a while ago. It need not hold the GPUs on its way out."""
+        now = time.monotonic()
+        if running in self._confirmed_at:
+            return now - self._confirmed_at[running] > _EXIT_WAIT
+        pattern = running.step.program.shutdown_log
+        if pattern and now - self._polled_at.get(running, self._began) > _CONFIRMATION_POLL:
+            self._polled_at[running] = now
+            log = running.step.log(0)
             with contextlib.suppress(patterns.TooSlowError):
-                if patterns.compiled(line).first(self._folder / log, self._sizes.get(log, 0)):
-                    self._seen[running] = now
-        return now - self._seen.get(running, now) > _EXIT_WAIT
-
-
-def _is_server(running: RunningStep) -> bool:
-    return running.step.role not in ("setup", "version", "client")
+                if patterns.compiled(pattern).first(self._folder / log, self._log_sizes.get(log, 0)):
+                    self._confirmed_at[running] = now
+        return False
 
 
 def _has_ended(running: RunningStep) -> bool:
-    return running.status is not None
+    return running.ended
+
+
+def _has_saved_stacks(running: RunningStep) -> bool:
+    return len(running.reported("stacks")) == len(running.reported("started"))
 
 
 def _is_down(running: RunningStep) -> bool:
-    return _has_ended(running) or 0 in running.exits
+    """Whether a step's server is gone, which runs on rank 0."""
+    return running.ended or 0 in running.exited_ranks

@@ -13,6 +13,7 @@ _NEEDS_A_GPU = r"libcuda|libnvidia|NVML|NVIDIA driver|CUDA driver|[Nn]o CUDA"
 
 
 def main(package: str) -> int:
+    """Print one line of JSON. The status is BROKEN_IMPORT if the import fails, unless for lack of a GPU."""
     del sys.path[0]  # this folder, whose modules would hide the engine's
     spec = importlib.util.find_spec(package)
     if spec is None:
@@ -22,12 +23,15 @@ def main(package: str) -> int:
     try:
         version = getattr(importlib.import_module(package), "__version__", None)
     except Exception:  # noqa: BLE001 - an import can raise anything
-        print(trace := traceback.format_exc())
-        version, status = None, 0 if re.search(_NEEDS_A_GPU, trace) else BROKEN_IMPORT
+        trace = traceback.format_exc()
+        print(trace)
+        version = None
+        if not re.search(_NEEDS_A_GPU, trace):
+            status = BROKEN_IMPORT
     if version is None:
         version = next((found.version for found in importlib.metadata.distributions(name=package)), None)
     location = next(iter(spec.submodule_search_locations or ()), spec.origin)
-    print(json.dumps({"engine_version": version and str(version), "engine_location": location}))
+    print(json.dumps({"engine_version": str(version) if version else None, "engine_location": location}))
     return status
 
 

@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import signal
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from orchestrator.model.attempt import Event, ending
+from orchestrator.model.attempt import Event, Kind, ending
 from orchestrator.model.plan import Step
 from orchestrator.verdicts.record import CaseRecord
 
+BY_SIGKILL = 128 + signal.SIGKILL  # as exit statuses
+BY_SIGTERM = 128 + signal.SIGTERM
+
 
 class Death(NamedTuple):
+    """The early end of one rank."""
+
     step: Step
     rank: int
     status: int | None  # None where its wrapper went with it
@@ -19,13 +25,13 @@ class Death(NamedTuple):
 
     @property
     def killed(self) -> bool:
-        """No other rank's end sends SIGKILL, so such a death is nobody's echo."""
-        return self.status in (None, 128 + signal.SIGKILL)
+        """Whether SIGKILL ended it. No other rank's end sends that, so this death follows from none."""
+        return self.status in (None, BY_SIGKILL)
 
     @property
-    def gave_up(self) -> bool:
-        """It ended on an error that it saw, so what it printed last may be why."""
-        return not self.killed and self.status not in (0, 128 + signal.SIGTERM)
+    def on_error(self) -> bool:
+        """Whether it ended on an error that it saw, so that what it printed last may be why."""
+        return not self.killed and self.status not in (0, BY_SIGTERM)
 
     @property
     def who(self) -> str:
@@ -36,32 +42,50 @@ class Death(NamedTuple):
         return ending(self.status) if self.launched else "could not be launched"
 
 
-def among(record: CaseRecord, steps: tuple[Step, ...]) -> list[Death]:
-    """In order. Ranks that Slurm told to end count only where no other explains it."""
-    both = [_of_step(record, step) for step in steps]
-    deaths = [death for own, _ in both for death in own] or [death for _, told in both for death in told]
-    return sorted(deaths, key=lambda death: death.event.line or 0)
+def among(record: CaseRecord, steps: Iterable[Step]) -> list[Death]:
+    """The ranks of these steps that ended before the shutdown, in order.
+
+    Ranks that Slurm told to end count only where no other rank explains that.
+    """
+    unprompted: list[Death] = []
+    prompted: list[Death] = []
+    for step in steps:
+        by_themselves, signalled = _of_step(record, step)
+        unprompted += by_themselves
+        prompted += signalled
+    return sorted(unprompted or prompted, key=lambda death: death.event.line or 0)
 
 
 def _of_step(record: CaseRecord, step: Step) -> tuple[list[Death], list[Death]]:
     """The ranks that ended by themselves, and those that were signalled first."""
     events = [event for event in record.before_shutdown if event.step == step.name]
-    signalled = {event.rank for event in record.all("signalled", step.name)}
-    exits = {event.rank or 0: event for event in reversed(events) if event.kind == "exited"}
-    ended = [Death(step, rank, event.status, event) for rank, event in exits.items()]
-    own = [death for death in ended if _ended_by_itself(death, events)]
+    first_exits = {event.rank or 0: event for event in reversed(events) if event.kind == "exited"}
+    ended = [Death(step, rank, event.status, event) for rank, event in first_exits.items()]
+    by_themselves = [death for death in ended if _ended_by_itself(death, events)]
+    signalled = [death for death in ended if death not in by_themselves]
     collapse = next((event for event in events if event.kind in ("signalled", "step-ended")), None)
-    if collapse and not any(death.status for death in own):
-        # srun ended the step for a rank that never said that it had failed.
-        started = {event.rank for event in record.all("started", step.name)}
-        spoke = signalled | {event.rank for event in record.all("exited", step.name)}
-        silent = (rank for rank in range(step.tasks) if rank not in spoke)
-        own += [Death(step, rank, None, collapse, rank in started) for rank in silent]
-    return own, [death for death in ended if death not in own]
+    if collapse and not any(death.status for death in by_themselves):
+        by_themselves += _silent_deaths(record, step, collapse)
+    return by_themselves, signalled
 
 
 def _ended_by_itself(death: Death, events: list[Event]) -> bool:
-    """A wrapper may report that SIGTERM ended its command, and be gone before Slurm signals it too."""
+    """Whether no signal came before the rank's end.
+
+    A wrapper may report that SIGTERM ended its command, and be gone before Slurm signals it too.
+    """
     earlier = events[: events.index(death.event)]
-    told = any(event.kind == "signalled" and event.rank == death.rank for event in earlier)
-    return not told and death.status != 128 + signal.SIGTERM
+    signalled = any(event.kind == "signalled" and event.rank == death.rank for event in earlier)
+    return not signalled and death.status != BY_SIGTERM
+
+
+def _silent_deaths(record: CaseRecord, step: Step, collapse: Event) -> list[Death]:
+    """The ranks that reported no end, where srun ended the step for a rank that never said it had failed."""
+
+    def ranks(kind: Kind) -> set[int | None]:
+        return {event.rank for event in record.events_of(kind, step.name)}
+
+    started = ranks("started")
+    reported = ranks("signalled") | ranks("exited")
+    silent = [rank for rank in range(step.tasks) if rank not in reported]
+    return [Death(step, rank, None, collapse, launched=rank in started) for rank in silent]

@@ -1,4 +1,4 @@
-"""The verdict on one attempt, from its folder alone. Validity is decided before performance."""
+"""Decides whether the cases of a stage are valid. Their gates come afterwards, in `gates/`."""
 
 from __future__ import annotations
 
@@ -6,20 +6,22 @@ import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from orchestrator.model import formats
 from orchestrator.model.attempt import AttemptFolder, Event
 from orchestrator.model.cluster import Signature
-from orchestrator.model.plan import CasePlan, Plan
-from orchestrator.model.result import CaseResult, Check, Measurement, Proof, Reason, StageResult
-from orchestrator.verdicts import description
-from orchestrator.verdicts.causes import root_cause as causes
-from orchestrator.verdicts.checks import loads, rule_checks, servers
-from orchestrator.verdicts.checks.findings import Finding, failed, passed, unknown
+from orchestrator.model.plan import Plan
+from orchestrator.model.result import CaseResult, Check, Measurement, Reason, Requests, StageResult
+from orchestrator.verdicts import checks, description
+from orchestrator.verdicts.causes import job_end
+from orchestrator.verdicts.checks import allocation
+from orchestrator.verdicts.checks.api import Finding
+from orchestrator.verdicts.facts import CaseFacts, LoadResult
 from orchestrator.verdicts.record import CaseRecord
+from orchestrator.verdicts.run_facts import RunFacts
 
 
 class CaseVerdict(NamedTuple):
-    case: CasePlan
+    """What one case adds to its stage's result."""
+
     result: CaseResult
     reasons: Sequence[Reason]
     checks: Sequence[Check]
@@ -27,7 +29,7 @@ class CaseVerdict(NamedTuple):
 
 
 def blank(plan: Plan) -> StageResult:
-    """What can be said of a stage before it has run."""
+    """The result of a stage that has not run."""
     return StageResult(
         plan.name,
         "skipped",
@@ -41,94 +43,98 @@ def blank(plan: Plan) -> StageResult:
 
 
 def judge_attempt(attempt: AttemptFolder, plan: Plan, site: Sequence[Signature] = ()) -> StageResult:
+    """Judge one attempt from its folder alone. `site` is the profile's signatures."""
     events = list(attempt.events())
-    records = [record for case in plan.cases if (record := CaseRecord(attempt, case, events)).events]
-    allocation = _allocation(attempt, plan, events, records)
-    verdicts = [_judge_case(record, plan, site) for record in records]
-    stage = dataclasses.replace(_circumstances(attempt, plan, events, records), checks=(allocation.check,))
-    if len(records) < len(plan.cases) and not any(verdict.reasons for verdict in verdicts):
-        stage = dataclasses.replace(
-            stage, reasons=(allocation.reason or causes.job_cause(attempt, None, site),)
-        )
-    return conclude(stage, verdicts)
+    records = [CaseRecord(attempt, case, events) for case in plan.cases]
+    begun = [record for record in records if record.events]
+    allocated = allocation.check(attempt, plan, events, begun)
+    verdicts = [judge_case(RunFacts(record, plan, site)) for record in begun]
+    stage = dataclasses.replace(_describe_job(attempt, plan, events, begun), checks=(allocated.check,))
+    if len(begun) < len(records) and not any(verdict.reasons for verdict in verdicts):
+        # Some case never began, and no case says why.
+        reason = allocated.reason or job_end.cause(attempt, None, site)
+        stage = dataclasses.replace(stage, reasons=(reason,))
+    return with_cases(stage, verdicts)
 
 
-def conclude(stage: StageResult, verdicts: Sequence[CaseVerdict]) -> StageResult:
-    """Add the cases to a stage, which is then censored or passed. No gate is decided."""
-    reasons, checks, measurements = list(stage.reasons), list(stage.checks), []
-    for case, result, objections, checked, measured in verdicts:
-        reasons += [dataclasses.replace(reason, case=case.selector) for reason in objections]
-        checks += [dataclasses.replace(check, case=case.selector) for check in checked]
-        measurements += [dataclasses.replace(one, valid=result.valid) for one in measured]
+def judge_case(facts: CaseFacts, earlier: Sequence[Finding] = ()) -> CaseVerdict:
+    """Run every check on a case. `earlier` is what the caller has already found."""
+    selector = facts.case.selector
+    findings = [*earlier, *checks.of_loads(facts), *checks.of_case(facts)]
+    reasons = facts.reasons([finding.reason for finding in findings if finding.reason])
+    measured = [result for result in facts.load_results if isinstance(result, LoadResult)]
+    return CaseVerdict(
+        facts.describe(reasons),
+        [dataclasses.replace(reason, case=selector) for reason in reasons],
+        [dataclasses.replace(finding.check, case=selector) for finding in findings],
+        [_measurement(result, valid=not reasons) for result in measured],
+    )
+
+
+def with_cases(stage: StageResult, verdicts: Sequence[CaseVerdict]) -> StageResult:
+    """Add the verdicts of its cases to a stage, which is then censored or passed."""
+    reasons = (*stage.reasons, *(reason for verdict in verdicts for reason in verdict.reasons))
     return dataclasses.replace(
         stage,
         outcome="censored" if reasons else "passed",
+        reasons=reasons,
+        checks=(*stage.checks, *(check for verdict in verdicts for check in verdict.checks)),
         cases=tuple(verdict.result for verdict in verdicts),
-        reasons=tuple(reasons),
-        checks=tuple(checks),
-        measurements=tuple(measurements),
+        measurements=tuple(measurement for verdict in verdicts for measurement in verdict.measurements),
     )
 
 
-def _circumstances(
-    attempt: AttemptFolder, plan: Plan, events: list[Event], records: list[CaseRecord]
+def _measurement(result: LoadResult, *, valid: bool) -> Measurement:
+    load, succeeded = result.load, result.report.succeeded
+    return Measurement(
+        case=result.case.selector,
+        load=load.name,
+        concurrency=load.concurrency,
+        requests=Requests(load.requests, succeeded, failed=max(0, load.requests - succeeded)),
+        metrics=result.metrics,
+        valid=valid,
+        fingerprint=load.fingerprint,
+        settings=load.settings,
+    )
+
+
+def _describe_job(
+    attempt: AttemptFolder, plan: Plan, events: Sequence[Event], records: Sequence[CaseRecord]
 ) -> StageResult:
-    job, end, claim, stage = attempt.job(), attempt.end(), attempt.claim(), blank(plan)
-    last_words = (end.time if end else None, job.ended if job else None, events[-1].time if events else None)
-    ended = next(filter(None, last_words), job.submitted if job else 0.0)
-    held = ended - events[0].time if events else 0
-    stuck = (
-        f"{e.step} outlived SIGKILL, so its nodes may need draining" for e in events if e.kind == "stuck"
-    )
+    """A stage's result with what is known of its job: its id, its nodes and its times."""
+    stage = blank(plan)
+    ended = _end_time(attempt, events)
+    seconds_held = ended - events[0].time if events else 0
+    stuck_steps = [event.step for event in events if event.kind == "stuck"]
+    notices = [f"{step} outlived SIGKILL, so its nodes may need draining" for step in stuck_steps]
+    nodes = records[0].nodes if records else {}
     return dataclasses.replace(
         stage,
         attempts=attempt.number,
-        notices=(*stage.notices, *stuck),
-        job_id=claim.job_id if claim else job.id if job else None,
-        nodes=tuple(name for _, name in sorted(records[0].nodes.items())) if records else (),
-        timeline=description.timeline(job, events, ended),
+        notices=(*stage.notices, *notices),
+        job_id=_job_id(attempt),
+        nodes=tuple(name for _, name in sorted(nodes.items())),
+        timeline=description.timeline(attempt.job(), events, ended),
         ended=ended,
-        gpu_hours=stage.gpus * held / 3600,
+        gpu_hours=stage.gpus * seconds_held / 3600,
     )
 
 
-def _allocation(
-    attempt: AttemptFolder, plan: Plan, events: list[Event], records: list[CaseRecord]
-) -> Finding:
-    name = "allocation"
-    given = next((event for event in events if event.kind == "job"), None)
-    if given is None or given.data is None:
-        return unknown(name, "the job never began")
-    shape = _shape(given.data["nodes"], given.data["tasks"])
-    proof = Proof(attempt.relative(formats.EVENTS.name), given.line, f"job {given.data['id']} has {shape}")
-    if (given.data["nodes"], given.data["tasks"]) != (plan.nodes, plan.tasks):
-        message = f"the job got {shape}, and {_shape(plan.nodes, plan.tasks)} are planned"
-        advice = (
-            "look for `sbatch` flags in the profile, or a submit plugin of the site, that change the request"
-        )
-        return failed(name, "wrong_allocation", message, [proof], "infrastructure", advice=advice)
-    for fault in (
-        record.fault for record in records if record.fault and record.fault.code == "wrong_allocation"
-    ):
-        return failed(name, fault.code, fault.message, [proof], fault.blame)
-    if not records or len(records[0].nodes) < plan.nodes:
-        return unknown(name)
-    return passed(name, f"{shape}, {plan.gpus_per_node} GPU{'s' * (plan.gpus_per_node != 1)} a node", [proof])
+def _job_id(attempt: AttemptFolder) -> str | None:
+    """The job that ran the attempt, or else the one that was submitted for it."""
+    if claim := attempt.claim():
+        return claim.job_id
+    job = attempt.job()
+    return job.id if job else None
 
 
-def _shape(nodes: int, tasks: int) -> str:
-    return f"{nodes} node{'s' * (nodes != 1)} and {tasks} task{'s' * (tasks != 1)}"
-
-
-def _judge_case(record: CaseRecord, plan: Plan, site: Sequence[Signature]) -> CaseVerdict:
-    case = record.case
-    measured = [loads.measure(record, load) for load in case.loads]
-    findings = [finding for _, found in measured for finding in found] + rule_checks.check(record)
-    findings += [servers.shutdown(record, plan.limits.shutdown)] if case.servers else []
-    reasons = causes.reasons(record, (finding.reason for finding in findings if finding.reason), site)
-    checks = [finding.check for finding in findings]
-    if case.servers:
-        checks.insert(-1, servers.alive(record, reasons))
-    measurements = [measurement for measurement, _ in measured if measurement]
-    result = description.describe(record, valid=not reasons, simulated=plan.simulated)
-    return CaseVerdict(case, result, reasons, checks, measurements)
+def _end_time(attempt: AttemptFolder, events: Sequence[Event]) -> float:
+    """When the attempt ended, from the best record of that which there is."""
+    if end := attempt.end():
+        return end.time
+    job = attempt.job()
+    if job and job.ended:
+        return job.ended
+    if events:
+        return events[-1].time
+    return job.submitted if job else 0.0

@@ -1,85 +1,130 @@
-"""The events of one case, sorted into what the checks ask about."""
+"""The supervisor's events of one case, and the files in that case's folder."""
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from orchestrator.evidence import logs
-from orchestrator.evidence.patterns import Hit
 from orchestrator.model import codec, formats
 from orchestrator.model.attempt import AttemptFolder, Event, Kind
 from orchestrator.model.plan import CasePlan, Step
 from orchestrator.model.result import Proof, Reason
+from orchestrator.verdicts.log_ranges import LogRange
 
 
 class CaseRecord:
+    """Answers questions about one case from the events of its attempt."""
+
     def __init__(self, attempt: AttemptFolder, case: CasePlan, events: Iterable[Event]) -> None:
-        self.attempt, self.case = attempt, case
+        self.attempt = attempt
+        self.case = case
         self.events = [event for event in events if event.case == case.folder]
         self.steps: dict[str, Step] = {step.name: step for step in case.steps}
 
-    def all(self, kind: Kind, step: str | None = None) -> list[Event]:
+    @property
+    def long_lived_steps(self) -> list[Step]:
+        """The servers and services, which must live until they are told to stop."""
+        return [step for step in self.case.steps if step.kind in ("server", "service")]
+
+    def is_client(self, step: Step) -> bool:
+        """Whether the step runs one of the loads."""
+        return any(load.step.name == step.name for load in self.case.loads)
+
+    def events_of(self, kind: Kind, step: str | None = None) -> list[Event]:
+        """The events of one kind, and with `step` only those of the step with that name."""
         return [event for event in self.events if event.kind == kind and step in (None, event.step)]
 
     def phase(self, name: str) -> Event | None:
-        return next((event for event in self.all("phase") if event.text == name), None)
+        """The event with which a phase began, if it did."""
+        return next((event for event in self.events_of("phase") if event.text == name), None)
 
-    def sizes(self, phase: str) -> Mapping[str, int]:
+    def log_sizes(self, phase: str) -> Mapping[str, int]:
         """How long each log was when the phase began. Empty if it never did."""
         event = self.phase(phase)
-        return (event and event.data) or {}
+        return event.data if event and event.data else {}
 
     @cached_property
     def before_shutdown(self) -> list[Event]:
-        """What happens later is the tool's own doing."""
+        """The events up to the shutdown. What happens later is the supervisor's own doing."""
         shutdown = self.phase("shutdown")
         return self.events[: self.events.index(shutdown)] if shutdown else self.events
 
     @property
     def last_phase(self) -> str:
-        return next((e.text or "" for e in reversed(self.before_shutdown) if e.kind == "phase"), "launch")
+        """The phase in which the case was when its shutdown began."""
+        phases = [event.text or "" for event in self.before_shutdown if event.kind == "phase"]
+        return phases[-1] if phases else "launch"
 
-    def load_stretch(self, client: str, log: str) -> tuple[Path, int, int | None]:
-        """Where a log grew during a client's load: from its start to the start of the next."""
-        marks = itertools.dropwhile(lambda event: event.step != client, self.all("load"))
-        start, end, *_ = *((event.data or {}).get(log) for event in marks), None, None
-        return self.path(log), start or 0, end
+    @property
+    def last_client(self) -> str | None:
+        """The name of the step of the last load that began."""
+        begun = self.events_of("load")
+        return begun[-1].step if begun else None
 
     def exit_status(self, step: str) -> int | None:
-        """Of a one-task step, if it ended before the teardown began."""
-        return next((e.status for e in self.before_shutdown if e.kind == "exited" and e.step == step), None)
+        """The status of a step with one task, if it ended before the shutdown began."""
+        exits = (event for event in self.before_shutdown if event.kind == "exited" and event.step == step)
+        return next((event.status for event in exits), None)
 
     @cached_property
     def fault(self) -> Reason | None:
-        return next((codec.decode(Reason, event.data) for event in self.all("fault")), None)
+        """What the supervisor stopped the case for, as it knew it at that moment."""
+        faults = self.events_of("fault")
+        return codec.decode(Reason, faults[0].data) if faults else None
 
     @cached_property
-    def whole(self) -> bool:
-        """The supervisor took the case to its end, and nothing cut it short."""
-        ended = self.phase("shutdown") and self.all("done")  # a supervisor that crashes notes only the last
-        return bool(ended) and not (self.fault or self.all("signal"))
+    def completed(self) -> bool:
+        """Whether the supervisor took the case to its end, and nothing cut it short."""
+        if self.fault or self.events_of("signal"):
+            return False
+        # A supervisor that crashes still notes "done", but no shutdown.
+        return bool(self.phase("shutdown") and self.events_of("done"))
 
     @cached_property
     def nodes(self) -> dict[int, str]:
-        return {event.rank or 0: event.node or "" for event in self.all("node")}
+        """The names of the nodes that have reported, by their position in the job."""
+        return {event.rank or 0: event.node or "" for event in self.events_of("node")}
 
-    def where(self, name: str, rank: int) -> dict[str, Any]:
+    def where(self, step: Step, rank: int) -> dict[str, Any]:
         """The fields of a reason that name a rank."""
-        step = self.steps[name]
-        return {"role": step.role, "worker": name, "rank": rank, "node": self.nodes.get(step.node_of(rank))}
+        node = self.nodes.get(step.node_of(rank))
+        return {"role": step.role, "worker": step.name, "rank": rank, "node": node}
 
-    def path(self, name: str) -> Path:
-        return self.attempt.path / self.case.folder / name
+    @property
+    def folder(self) -> Path:
+        return self.attempt.path / self.case.folder
 
     def relative(self, name: str) -> str:
+        """A path in the case's folder, as a result gives it."""
         return self.attempt.relative(self.case.folder, name)
 
-    def proof(self, log: str, hit: Hit) -> Proof:
-        return Proof(self.relative(log), logs.line_number(self.path(log), hit.offset), hit.text)
+    def log(self, name: str) -> LogRange:
+        """The whole of a log in the case's folder."""
+        return LogRange(self.folder / name, self.relative(name))
 
-    def event_proof(self, event: Event, text: str) -> Proof:
+    def rank_log(
+        self, step: Step, rank: int, *, since: str | None = None, until: str | None = None
+    ) -> LogRange:
+        """A rank's log between the starts of two phases. A phase that never began sets no bound."""
+        name = step.log(rank)
+        start = self.log_sizes(since).get(name, 0) if since else 0
+        end = self.log_sizes(until).get(name) if until else None
+        return self.log(name)._replace(
+            where=self.where(step, rank), start=start, end=end, ended_on_error=False
+        )
+
+    def log_during_load(self, step: Step, client: Step) -> LogRange:
+        """What a step's rank 0 logged from the start of a client's load to the start of the next."""
+        log = self.rank_log(step, 0)
+        loads = self.events_of("load")
+        clients = [event.step for event in loads]
+        if client.name not in clients:
+            return log
+        sizes = [(event.data or {}).get(step.log(0)) for event in loads[clients.index(client.name) :]]
+        return log._replace(start=sizes[0] or 0, end=sizes[1] if len(sizes) > 1 else None)
+
+    def cite_event(self, event: Event, text: str) -> Proof:
+        """Cite the line of an event in events.jsonl, with `text` in place of its JSON."""
         return Proof(self.attempt.relative(formats.EVENTS.name), event.line, text)

@@ -1,11 +1,14 @@
 import re
+import subprocess
+import sys
+import types
 
 import pytest
 from hypothesis import example, given, reject
 from hypothesis import strategies as st
 
 from orchestrator.evidence import literals, logs, patterns, rules
-from orchestrator.evidence.rules import RankLog, RuleState
+from orchestrator.evidence.rules import ByteRange, RankLog, RuleState
 from orchestrator.model.stage import Rule
 
 RANKS = [RankLog("gen", f"gen{worker}", rank, f"{worker}.{rank}") for worker in range(2) for rank in range(2)]
@@ -62,6 +65,28 @@ def test_text_is_found_wherever_an_expression_needs_it(source, needs):
     assert literals.of(source).needs == [[text.encode() for text in needs]]
 
 
+@pytest.mark.parametrize("parser", [None, types.SimpleNamespace(parse=lambda source: [("changed",)])])
+@pytest.mark.parametrize("source", [r"(?i)fatal [0-4]\d", r"(\d)\1$"])
+def test_a_regex_parser_that_is_gone_or_changed_costs_only_speed(monkeypatch, parser, source):
+    block = b"".join(b"\x1b[1mFATAL\x1b[0m %d\n" % number for number in range(100))
+    quick = patterns.Pattern(source).search(0, block)
+    monkeypatch.setattr(literals, "_PARSER", parser)
+    assert literals.of(source) == literals.NOTHING_KNOWN
+    assert patterns.Pattern(source).search(0, block) == quick
+    assert quick
+
+
+def test_the_search_works_on_a_python_without_that_parser():
+    script = """if True:
+        import re, sys
+        sys.modules["re._parser"] = sys.modules["sre_parse"] = None
+        from orchestrator.evidence import literals, patterns
+        assert literals.of("a+b") == literals.NOTHING_KNOWN
+        print(patterns.Pattern("a+b").search(0, b"b\\naab\\n")[0].offset)
+    """
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "2\n"
+
+
 @pytest.mark.parametrize("source", ["the marker", r"t\w+\s[m]", "THE|the m"])
 @pytest.mark.parametrize("shift", [-7, 0, 20000])
 def test_a_line_longer_than_a_block_hides_nothing(tmp_path, source, shift):
@@ -80,11 +105,11 @@ def test_a_growing_log_is_read_in_whole_lines(tmp_path):
 
 
 def outcome(lines, log=r"mode (?P<mode>\d)", **settings):
-    tally = RuleState(Rule("r", settings.pop("role", "gen"), log, **settings), RANKS)
+    state = RuleState(Rule("r", settings.pop("role", "gen"), log, **settings), RANKS)
     for rank, text in zip(RANKS, lines, strict=True):
-        tally.feed(rank, 0, text.encode(), (0, None))
-    breach = tally.breach or tally.absence()
-    return breach and (breach.code, breach.blame, breach.log and str(breach.log))
+        state.feed(rank, 0, text.encode(), ByteRange(0, None))
+    violation = state.violation or state.absence()
+    return violation and (violation.code, violation.blame, violation.log and str(violation.log))
 
 
 M = "mode 1\n"
@@ -126,7 +151,7 @@ def test_a_pattern_that_backtracks_without_end_is_the_definitions_fault(monkeypa
 
 def test_so_is_one_that_is_slow_on_every_block(monkeypatch):
     monkeypatch.setattr(rules, "_CPU_SECONDS", 0.2)
-    tally = RuleState(Rule("r", "gen", "(a+)+$"), RANKS)
+    state = RuleState(Rule("r", "gen", "(a+)+$"), RANKS)
     for _ in range(100):
-        tally.feed(RANKS[0], 0, b"a" * 20 + b"!", (0, None))
-    assert "too slow" in tally.breach.message
+        state.feed(RANKS[0], 0, b"a" * 20 + b"!", ByteRange(0, None))
+    assert "too slow" in state.violation.message

@@ -3,7 +3,6 @@ import threading
 
 import pytest
 
-from orchestrator.model.plan import Probe
 from orchestrator.supervisor import probes
 
 
@@ -20,4 +19,4 @@ class Echo(http.server.BaseHTTPRequestHandler):
 def test_a_health_path_reaches_the_server_whole(path, sent):
     with http.server.HTTPServer(("127.0.0.1", 0), Echo) as server:
         threading.Thread(target=server.handle_request, daemon=True).start()
-        assert probes.ask(Probe(f"http://127.0.0.1:{server.server_port}{path}"))[:2] == (200, sent)
+        assert probes.get(f"http://127.0.0.1:{server.server_port}{path}")[:2] == (200, sent)

@@ -20,8 +20,8 @@ from orchestrator.model.result import Proof
 from orchestrator.model.stage import Gate, Rule
 from orchestrator.planning import planner
 from orchestrator.planning.host import Host
-from orchestrator.verdicts import judge
-from orchestrator.verdicts.checks import loads
+from orchestrator.verdicts import checks, judge
+from orchestrator.verdicts.facts import LoadResult
 from orchestrator.verdicts.harness_logs.judge import judge_harness_logs
 from tests.engines import stages
 from tests.support.command import REFERENCE, Stagectl
@@ -93,10 +93,10 @@ def plan():
     return dataclasses.replace(planned, cases=(dataclasses.replace(planned.cases[0], gates=GATES),))
 
 
-def assert_true_figures(measurement):
-    assert {name: measurement.metrics[name] for name in TRUTH} == TRUTH
-    assert measurement.requests.succeeded == 512
-    assert all(0 <= value < 1e15 for value in measurement.metrics.values())
+def assert_true_figures(metrics, succeeded):
+    assert {name: metrics[name] for name in TRUTH} == TRUTH
+    assert succeeded == 512
+    assert all(0 <= value < 1e15 for value in metrics.values())
 
 
 @pytest.mark.parametrize("client", RESULTS)
@@ -117,11 +117,12 @@ def test_a_clients_result(plan, client, changes, length):
         except ValueError:
             assert changes or length is not None
             return
-    measurement, findings = loads.assess(case, case.loads[0], report, Proof("result"))
-    json.dumps(codec.encode(measurement), allow_nan=False)
+    result = LoadResult(case, case.loads[0], report, Proof("result"), {})
+    findings = checks.of_load(result)
+    json.dumps(result.metrics, allow_nan=False)
     if not changes or not any(finding.reason for finding in findings):
         assert not any(finding.reason for finding in findings)
-        assert_true_figures(measurement)
+        assert_true_figures(result.metrics, report.succeeded)
 
 
 def cut(text, at, _):
@@ -182,7 +183,7 @@ def test_a_harnesss_logs(plan, damages):
     json.dumps(codec.encode(stage), allow_nan=False)
     if stage.outcome != "censored" or not damages:
         [measurement] = stage.measurements
-        assert_true_figures(measurement)
+        assert_true_figures(measurement.metrics, measurement.requests.succeeded)
 
 
 @pytest.fixture(scope="module")

@@ -1,4 +1,8 @@
-"""Explaining a failure by the last lines of the logs around it."""
+"""Explains a failure by the known lines at the end of the logs around it.
+
+A signature is either a cause or an *echo*: a line that often only follows from a failure elsewhere, such as a
+reset connection. An echo explains a failure only where no log shows a cause.
+"""
 
 from __future__ import annotations
 
@@ -6,135 +10,178 @@ import dataclasses
 import functools
 import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import yaml
 
 from orchestrator.evidence import logs, patterns
+from orchestrator.model import codes
 from orchestrator.model.cluster import Signature
 from orchestrator.model.result import Reason
+from orchestrator.verdicts.log_ranges import LogRange
+
+SHIPPED_FILE = Path(__file__).with_name("signatures.yaml")
 
 _TAIL = 2 << 20  # a line further back than this did not stop the program
-_NEAR = 16384
-_EXCERPT = 8
-_MEASURED = ("deadlock", "timeout")  # no line can make these, so a signature with one explains only that
+_NEAR = 16384  # the bytes in which an excerpt's lines are looked for
+_EXCERPT_LINES = 8  # from the end of a log
+_CONTEXT_LINES = 3  # before a known line, and from it on
+
+_too_slow: set[str] = set()  # patterns that were given up once, and are not tried again
+
+Stretch = LogRange
 
 
-class Stretch(NamedTuple):
-    """The part of a log that may tell why, and whose it is."""
+class SignatureMatch(NamedTuple):
+    """A line that a signature knows."""
 
-    path: Path
-    name: str  # as a result gives it
-    where: Mapping[str, Any] = {}  # role, worker, rank and node
-    start: int = 0  # it was well until here
-    end: int | None = None  # where teardown began
-    gave_up: bool = True  # only then can a line change the reason's code
-    bystander: bool = False  # its echoes are those of the failure in hand
-
-    @property
-    def stop(self) -> int:
-        return logs.size(self.path) if self.end is None else self.end
-
-
-class Sighting(NamedTuple):
-    stretch: Stretch
+    log: LogRange
     offset: int
     signature: Signature
 
 
+class _LogLine(NamedTuple):
+    offset: int
+    text: str
+
+
 @functools.cache
 def shipped() -> tuple[Signature, ...]:
-    import yaml
+    """The signatures that come with stagectl.
 
-    written = yaml.safe_load(Path(__file__).with_name("signatures.yaml").read_bytes())
-    return tuple(Signature(**item) for item in written["signatures"])
+    A test holds the file against its schema, because a login node has no validator.
+    """
+    return tuple(Signature(**item) for item in yaml.safe_load(SHIPPED_FILE.read_bytes())["signatures"])
 
 
-def explain(reason: Reason, stretches: Sequence[Stretch], site: Sequence[Signature]) -> Reason:
-    """The reason with its known cause, or else with the last lines of the first stretch."""
-    echo = None
-    for sighting in filter(None, (examine(stretch, site, reason.code) for stretch in stretches)):
-        if not sighting.signature.echo:
-            return _with_cause(reason, sighting, site)
-        echo = echo or (None if sighting.stretch.bystander else sighting)
-    if echo:
-        return _with_cause(reason, echo, site)
-    if reason.line or not stretches:
+def explain(
+    reason: Reason, ranges: Sequence[LogRange], site: Sequence[Signature], *, keep_blame: bool = False
+) -> Reason:
+    """Add to a reason its known cause, or failing that the last lines of its own log.
+
+    `ranges` begin with the logs of whatever failed, and `site` is the profile's signatures. With
+    `keep_blame`, a mere echo does not move the blame to the product.
+    """
+    match = _cause_or_echo(ranges, site, reason.code)
+    if match:
+        explained = _with_signature(reason, match, site)
+        if keep_blame and match.signature.echo and match.signature.blame == "product":
+            return dataclasses.replace(explained, blame=reason.blame, retry=reason.retry)
+        return explained
+    if reason.line or not ranges:
         return reason
-    tails = (
-        (stretch, _lines(stretch, stretch.stop - _NEAR, stretch.stop, site)) for stretch in stretches[:2]
-    )
-    for stretch, lines in ((stretch, lines) for stretch, lines in tails if lines):
-        return _citing(reason, stretch, lines[-1][0], _thinned(lines)[-_EXCERPT:])
-    return dataclasses.replace(reason, log=reason.log or stretches[0].name)
+    for log in ranges[:2]:  # a rank's own, and srun's
+        lines = _without_harmless(_read_lines(log, log.stop - _NEAR, log.stop), site)
+        if lines:
+            return _citing(reason, log, lines[-1].offset, _without_repeats(lines)[-_EXCERPT_LINES:])
+    return dataclasses.replace(reason, log=reason.log or ranges[0].name)
 
 
-def examine(stretch: Stretch, site: Sequence[Signature], code: str) -> Sighting | None:
-    """The site's signatures come first, and within a file the earlier one wins."""
-    tail = list(logs.blocks(stretch.path, max(stretch.start, stretch.stop - _TAIL), stretch.stop))
-    apt = (s for s in (*site, *shipped()) if not s.harmless and (s.code not in _MEASURED or s.code == code))
-    for signature in sorted(apt, key=lambda signature: signature.echo):
-        for hit in (hit for block in tail for hit in _hits(signature, *block)):
-            if not _harmless(hit.text, site):
-                return Sighting(stretch, hit.offset, signature)
+def best_match(log: LogRange, site: Sequence[Signature], code: str) -> SignatureMatch | None:
+    """The line in the tail of a log that best explains a failure with this code.
+
+    A cause wins over an echo, then the site's signatures over the shipped ones, and then the earlier one.
+    """
+    tail = list(logs.blocks(log.path, max(log.start, log.stop - _TAIL), log.stop))
+    candidates = [signature for signature in (*site, *shipped()) if _can_explain(signature, code)]
+    for signature in sorted(candidates, key=lambda signature: signature.echo):
+        for offset, block in tail:
+            for hit in _search(signature, offset, block):
+                if not _is_harmless(hit.text, site):
+                    return SignatureMatch(log, hit.offset, signature)
     return None
 
 
-def _with_cause(reason: Reason, sighting: Sighting, site: Sequence[Signature]) -> Reason:
-    stretch, offset, signature = sighting
-    around = _lines(stretch, offset - _NEAR, min(offset + _NEAR, stretch.stop), None)
-    before = [line for line in around if line[0] < offset and not _harmless(line[1], site)]
-    lines = before[-3:] + [line for line in around if line[0] >= offset][:3]
-    worker, rank = stretch.where.get("worker", reason.worker), stretch.where.get("rank", reason.rank)
-    whose = worker if rank is None else f"{worker} rank {rank}"
-    elsewhere = "" if (worker, rank) == (reason.worker, reason.rank) else f" (says the log of {whose})"
+def _can_explain(signature: Signature, code: str) -> bool:
+    if signature.harmless:
+        return False
+    if signature.code and codes.lookup(signature.code).timed:
+        return signature.code == code
+    return True
+
+
+def _cause_or_echo(ranges: Sequence[LogRange], site: Sequence[Signature], code: str) -> SignatureMatch | None:
+    """The first cause in any of the logs, or else the first echo that is not a bystander's."""
+    first_echo = None
+    for log in ranges:
+        match = best_match(log, site, code)
+        if match is None:
+            continue
+        if not match.signature.echo:
+            return match
+        if first_echo is None and not log.is_bystander:
+            first_echo = match
+    return first_echo
+
+
+def _with_signature(reason: Reason, match: SignatureMatch, site: Sequence[Signature]) -> Reason:
+    log, offset, signature = match
+    around = _read_lines(log, offset - _NEAR, min(offset + _NEAR, log.stop))
+    before = _without_harmless([line for line in around if line.offset < offset], site)
+    onwards = [line for line in around if line.offset >= offset]
+    code = signature.code if signature.code and log.ended_on_error else reason.code
     return dataclasses.replace(
-        _citing(reason, stretch, offset, lines),
-        code=(stretch.gave_up and signature.code) or reason.code,
+        _citing(reason, log, offset, before[-_CONTEXT_LINES:] + onwards[:_CONTEXT_LINES]),
+        code=code,
         blame=signature.blame,
-        message=f"{reason.message}: {signature.message or signature.name}{elsewhere}",
+        message=f"{reason.message}: {signature.message or signature.name}{_whose_log(reason, log)}",
         advice=signature.advice or reason.advice,
         signature=signature.name,
         retry=signature.retry,
         blames_node=signature.blames_node,
-        **stretch.where,
+        **log.where,
     )
 
 
-def _citing(reason: Reason, stretch: Stretch, offset: int, lines: list[tuple[int, str]]) -> Reason:
-    line = logs.line_number(stretch.path, offset)
-    return dataclasses.replace(reason, log=stretch.name, line=line, excerpt=tuple(text for _, text in lines))
+def _whose_log(reason: Reason, log: LogRange) -> str:
+    """The end of a message that names the log, where it is not that of the rank which the reason names."""
+    worker = log.where.get("worker", reason.worker)
+    rank = log.where.get("rank", reason.rank)
+    if worker == reason.worker and rank == reason.rank:
+        return ""
+    whose = worker if rank is None else f"{worker} rank {rank}"
+    return f" (says the log of {whose})"
 
 
-def _lines(stretch: Stretch, start: int, end: int, site: Sequence[Signature] | None) -> list[tuple[int, str]]:
-    """With their offsets, and unless `site` is None, without the harmless ones."""
+def _citing(reason: Reason, log: LogRange, offset: int, excerpt: list[_LogLine]) -> Reason:
+    texts = tuple(line.text for line in excerpt)
+    return dataclasses.replace(reason, log=log.name, line=logs.line_number(log.path, offset), excerpt=texts)
+
+
+def _read_lines(log: LogRange, start: int, end: int) -> list[_LogLine]:
+    """The lines between two offsets that are not empty. Of a progress bar, only its last state is kept."""
     lines = []
-    for offset, block in logs.blocks(stretch.path, max(0, start), end):
+    for offset, block in logs.blocks(log.path, max(0, start), end):
         for raw in block.split(b"\n"):
-            text = logs.quote(logs.text(raw).strip().rpartition("\n")[2])
-            if text and (site is None or not _harmless(text, site)):
-                lines.append((offset, text))
+            if text := logs.quote(logs.text(raw).strip().rpartition("\n")[2]):
+                lines.append(_LogLine(offset, text))
             offset += len(raw) + 1
     return lines
 
 
-def _thinned(lines: list[tuple[int, str]]) -> list[tuple[int, str]]:
-    """Of a run of lines that differ only in their numbers, the last two."""
-    runs = itertools.groupby(lines, key=lambda line: re.sub(r"[\d.]+", "", line[1]))
+def _without_repeats(lines: list[_LogLine]) -> list[_LogLine]:
+    """Of each run of lines that differ only in their numbers, keep the last two."""
+    runs = itertools.groupby(lines, key=lambda line: re.sub(r"[\d.]+", "", line.text))
     return [line for _, run in runs for line in list(run)[-2:]]
 
 
-def _harmless(line: str, site: Sequence[Signature]) -> bool:
-    return any(any(_hits(s, 0, line.encode())) for s in (*site, *shipped()) if s.harmless)
+def _without_harmless(lines: list[_LogLine], site: Sequence[Signature]) -> list[_LogLine]:
+    return [line for line in lines if not _is_harmless(line.text, site)]
 
 
-_too_slow: set[str] = set()
+def _is_harmless(line: str, site: Sequence[Signature]) -> bool:
+    harmless = (signature for signature in (*site, *shipped()) if signature.harmless)
+    return any(_search(signature, 0, line.encode()) for signature in harmless)
 
 
-def _hits(signature: Signature, offset: int, block: bytes) -> Iterator[patterns.Hit]:
+def _search(signature: Signature, offset: int, block: bytes) -> list[patterns.Hit]:
+    """The lines of a block that match. A pattern that is too slow matches nothing."""
+    if signature.log in _too_slow:
+        return []
     try:
-        yield from (
-            () if signature.log in _too_slow else patterns.compiled(signature.log).search(offset, block)
-        )
+        return patterns.compiled(signature.log).search(offset, block)
     except patterns.TooSlowError:
         _too_slow.add(signature.log)
+        return []

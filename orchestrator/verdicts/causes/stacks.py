@@ -6,49 +6,60 @@ import dataclasses
 import re
 from collections.abc import Iterator
 
-from orchestrator.evidence import logs
-from orchestrator.evidence.rules import RankLog, listed, rank_logs
+from orchestrator.evidence import logs, rules
+from orchestrator.evidence.rules import RankLog
+from orchestrator.model import codes
 from orchestrator.model.result import Reason
 from orchestrator.verdicts.record import CaseRecord
 
 _THREAD = re.compile(r"(?m)^Thread .*\n((?:[ \t]+\S.*\n?)+)")  # as py-spy prints it: innermost first
 _PARKED = re.compile(r"\((\S*/)?(threading|queue|selectors|socket|socketserver|thread)\.py:\d+\)$")
-_GROUPS = 12
+_FRAMES_SHOWN = 12
+_NO_STACKS = "no stacks: py-spy is not on the ranks' PATH, or may not trace them"
 
 
 def attach(record: CaseRecord, reason: Reason) -> Reason:
-    if reason.code not in ("deadlock", "timeout"):
+    """Put the last progress and the stacks before the excerpt of a deadlock or a time-out."""
+    if not codes.lookup(reason.code).timed:
         return reason
-    frames = _by_frame(record) or ["no stacks: py-spy is not on the ranks' PATH, or may not trace them"]
+    frames = _ranks_by_frame(record) or [_NO_STACKS]
     return dataclasses.replace(reason, excerpt=(*_last_progress(record), *frames, *reason.excerpt))
 
 
 def _last_progress(record: CaseRecord) -> list[str]:
-    samples = [sample for load in record.all("load")[-1:] for sample in record.all("progress", load.step)]
-    if not samples:
+    """Lines that say how far the last load got, and for how long each role had been idle."""
+    events = record.events_of("progress", record.last_client) if record.last_client else []
+    if not events:
         return []
-    last = samples[-1].data or {}
+    samples = [(event.time, event.data or {}) for event in events]
+    stopped_at, last = samples[-1]
     lines = [f"last progress: {last['requests']} requests done"]
     for role in sorted({step.role for step in record.case.servers if step.program.progress}):
         tokens = last["tokens"].get(role, 0)
-        since = next(e.time for e in samples if (e.data or {})["tokens"].get(role, 0) == tokens)
-        idle = max(samples[-1].time - since, last["idle"])
+        reached_at = next(time for time, sample in samples if sample["tokens"].get(role, 0) == tokens)
+        idle = max(stopped_at - reached_at, last["idle"])
         lines.append(f"last progress: {role} at {tokens:,} tokens, {idle:.0f} s before the stop")
     return lines
 
 
-def _by_frame(record: CaseRecord) -> list[str]:
-    """Frames of the fewest ranks first: those are the ranks that the others wait for."""
-    groups: dict[str, list[RankLog]] = {}
-    for log in rank_logs(record.case):
-        path = record.path(log.path).with_suffix(".stacks.txt")
-        for frame in dict.fromkeys(_frames(path.read_text(errors="replace") if path.exists() else "")):
-            groups.setdefault(frame, []).append(log)
-    ordered = sorted(groups.items(), key=lambda group: len(group[1]))[:_GROUPS]
-    return [f"stack: {logs.quote(frame)} on {listed(ranks)}" for frame, ranks in ordered]
+def _ranks_by_frame(record: CaseRecord) -> list[str]:
+    """A line for each frame, with the ranks that stood in it.
+
+    Frames of the fewest ranks come first: those are the ranks that the others wait for.
+    """
+    by_frame: dict[str, list[RankLog]] = {}
+    for log in rules.rank_logs(record.case):
+        path = (record.folder / log.path).with_suffix(".stacks.txt")
+        if path.exists():
+            for frame in dict.fromkeys(_innermost_frames(path.read_text(errors="replace"))):
+                by_frame.setdefault(frame, []).append(log)
+    rarest = sorted(by_frame, key=lambda frame: len(by_frame[frame]))[:_FRAMES_SHOWN]
+    return [f"stack: {logs.quote(frame)} on {rules.describe_ranks(by_frame[frame])}" for frame in rarest]
 
 
-def _frames(dump: str) -> Iterator[str]:
+def _innermost_frames(dump: str) -> Iterator[str]:
     """Each thread's innermost frame that is more than a wait in the standard library."""
     for stack in _THREAD.findall(dump):
-        yield from [frame.strip() for frame in stack.splitlines() if not _PARKED.search(frame)][:1]
+        frames = [frame.strip() for frame in stack.splitlines() if not _PARKED.search(frame)]
+        if frames:
+            yield frames[0]

@@ -9,141 +9,173 @@ from typing import NamedTuple
 
 from orchestrator.evidence import logs, patterns, rules
 from orchestrator.evidence.patterns import Hit
-from orchestrator.evidence.rules import RankLog, Violation
+from orchestrator.evidence.rules import ByteRange, RankLog, Violation
 from orchestrator.model.plan import CasePlan, Step
 from orchestrator.model.result import Proof
 from orchestrator.model.stage import Rule
-from orchestrator.verdicts.checks import rule_checks
-from orchestrator.verdicts.checks.findings import Finding, passed, unknown
-from orchestrator.verdicts.harness_logs.archive import Archive
-
-CLEAN_UP = r"\*\*\* (?:STEP|JOB) \S+ ON \S+ CANCELLED|srun: (?:Job step aborted|forcing job termination)"
+from orchestrator.verdicts.facts import RuleResult, values_of
+from orchestrator.verdicts.harness_logs import lines
+from orchestrator.verdicts.harness_logs.layout import CaseLogs
 
 
-class Line(NamedTuple):
-    log: RankLog
+class _RankLine(NamedTuple):
+    log: RankLog  # its rank is None where the line has no tag
     hit: Hit
 
 
-def proof(folder: Path, path: Path, hit: Hit | None = None) -> Proof:
-    name = path.relative_to(folder).as_posix()
-    return Proof(name, logs.line_number(path, hit.offset), hit.text) if hit else Proof(name)
+class _Violated(Exception):
+    """A line has broken the rule, so the search is over."""
+
+    def __init__(self, violation: Violation) -> None:
+        self.violation = violation
 
 
-class _Broken(Exception):
-    def __init__(self, breach: Violation) -> None:
-        self.breach = breach
+class SharedLogSearch:
+    """Searches the logs of one case for one rule."""
 
-
-class RuleCheck:
-    def __init__(self, rule: Rule, case: CasePlan, archive: Archive, folder: Path) -> None:
-        self._rule, self._case, self._archive, self._folder = rule, case, archive, folder
-        self._searcher = rules.Searcher(rule)
-        self._lines: list[Line] = []  # at most one for each rank
+    def __init__(self, rule: Rule, case: CasePlan, case_logs: CaseLogs) -> None:
+        self._rule = rule
+        self._case = case
+        self._logs = case_logs
+        self._steps = [step for step in case.steps if step.role == rule.role]
+        self._searcher = rules.RuleSearcher(rule)
+        self._lines: list[_RankLine] = []  # at most one for each rank
         self._doubts: list[str] = []
 
-    def finding(self) -> Finding:
-        rule, name = self._rule, rule_checks.title(self._rule)
-        steps = [step for step in self._case.steps if step.role == rule.role]
-        breaches = [rules.unreachable(rule, rules.rank_logs(self._case))]
-        try:
-            breaches += [self._check(step) for step in steps]
-        except _Broken as broken:
-            breaches = [broken.breach]
-        for breach in filter(None, breaches):
-            if not (log := breach.log):
-                return rule_checks.failure(breach, [], {})
+    def result(self) -> RuleResult:
+        """Run the search."""
+        rule = self._rule
+        if violation := self._first_violation():
+            log = violation.log
+            if log is None:
+                return RuleResult(rule, violation)
             where = {"worker": log.worker, "rank": log.rank}
-            return rule_checks.failure(breach, [self._proof(log, breach.hit)], where)
-        if self._doubts or not steps:
-            return unknown(name, self._doubts[0] if steps else f"this run has no {rule.role}")
+            return RuleResult(rule, violation, proofs=[self._cite(log, violation.hit)], where=where)
+        if self._doubts:
+            return RuleResult(rule, undecided=self._doubts[0])
         if rule.ranks == "none":
-            searched = [proof(self._folder, path) for step in steps for path in self._files(step)[0]]
-            return passed(name, f"no {rule.role} log holds the line", searched)
-        counted = any(line.log.rank is None for line in self._lines) and rule.ranks != "any"
-        detail = f"found {len(self._lines)} times, once for each {rule.role} rank by count"
-        detail = detail if counted else f"found on {len(self._lines)} {rule.role} ranks"
-        return passed(
-            name, detail + rule_checks.values(self._lines[0].hit), [self._proof(*x) for x in self._lines]
-        )
+            searched = [self._logs.log(path).cite() for step in self._steps for path in self._files(step)]
+            return RuleResult(rule, found=f"no {rule.role} log holds the line", proofs=searched)
+        if rule.ranks != "any" and any(line.log.rank is None for line in self._lines):
+            found = f"found {len(self._lines)} times, once for each {rule.role} rank by count"
+        else:
+            found = f"found on {len(self._lines)} {rule.role} ranks"
+        found += values_of(line.hit for line in self._lines)
+        return RuleResult(rule, found=found, proofs=[self._cite(line.log, line.hit) for line in self._lines])
 
-    def _check(self, step: Step) -> Violation | None:
-        """One worker. A line may have been copied into both of its files, so they are never added up."""
-        rule, (files, complete) = self._rule, self._files(step)
+    def _first_violation(self) -> Violation | None:
+        """A wrong line wins over a rule that nothing could meet, and that over an absent line."""
+        try:
+            absences = [self._search_worker(step) for step in self._steps]
+        except _Violated as error:
+            return error.violation
+        unreachable = rules.unreachable(self._rule, rules.rank_logs(self._case))
+        return unreachable or next((absence for absence in absences if absence), None)
+
+    def _search_worker(self, step: Step) -> Violation | None:
+        """Note one worker's lines and doubts. Gives the violation if it has too few lines."""
+        rule = self._rule
         wanted = rule.ranks if isinstance(rule.ranks, tuple) else tuple(range(step.tasks))
-        found = max((self._read(step, path, len(wanted)) for path in files), key=len, default=[])
+        # A line may have been copied into both of a worker's files, so they are never added up.
+        of_each_file = [self._search_file(step, path, len(wanted)) for path in self._files(step)]
+        found = max(of_each_file, key=len, default=[])
         self._lines += found[: len(wanted)]
-        tagged = {line.log.rank for line in found} - {None}
-        if not complete and (rule.ranks == "none" or len(found) < self._enough(len(wanted))):
+
+        too_few = len(found) < (1 if rule.ranks == "any" else len(wanted))
+        if not self._has_log_of_ranks(step) and (rule.ranks == "none" or too_few):
             self._doubts.append(f"the folder lacks the log of {step.name}'s ranks")
-        elif rule.ranks != "none" and len(found) < self._enough(len(wanted)):
-            absent = [
-                RankLog(step.role, step.name, rank, str(files[-1])) for rank in wanted if rank not in tagged
-            ]
-            if len(tagged) == len(found):
-                return rules.missing(rule, f"no line on {rules.listed(absent)}", absent[0])
-            what = f"{len(found)} lines for the {len(wanted)} ranks of {step.name}"
-            return rules.missing(rule, what, RankLog(step.role, step.name, None, str(files[-1])))
-        elif len(tagged) < len(wanted) and rule.ranks not in ("any", "none") and len(found) != step.tasks:
+        elif rule.ranks != "none" and too_few:
+            return self._absence(step, wanted, found)
+        elif (
+            rule.ranks not in ("any", "none") and len(_tags(found)) < len(wanted) and len(found) != step.tasks
+        ):
             self._doubts.append(f"{step.name}'s ranks share a log, and the lines do not say whose they are")
         return None
 
-    def _enough(self, wanted: int) -> int:
-        return 1 if self._rule.ranks == "any" else wanted
+    def _absence(self, step: Step, wanted: Sequence[int], found: Sequence[_RankLine]) -> Violation:
+        """The violation for too few lines. It names the ranks without one, if every line has a tag."""
+        path = str(self._files(step)[-1])
+        tags = _tags(found)
+        if len(tags) == len(found):
+            absent = [RankLog(step.role, step.name, rank, path) for rank in wanted if rank not in tags]
+            return rules.missing(self._rule, f"no line on {rules.describe_ranks(absent)}", absent[0])
+        count = f"{len(found)} lines for the {len(wanted)} ranks of {step.name}"
+        return rules.missing(self._rule, count, RankLog(step.role, step.name, None, path))
 
-    def _read(self, step: Step, path: Path, wanted: int) -> list[Line]:
+    def _search_file(self, step: Step, path: Path, ranks_wanted: int) -> list[_RankLine]:
         """One line for each tagged rank, and of the others at most one more than there are ranks."""
-        rule, found, peer = self._rule, list[Line](), next(iter(self._lines), None)
+        rule = self._rule
+        found: list[_RankLine] = []
+        peer = self._lines[0] if self._lines else None
         for hit in self._hits(step, path):
-            log = RankLog(step.role, step.name, self._rank(step, hit), str(path))
+            log = RankLog(step.role, step.name, _tagged_rank(step, hit), str(path))
             if not rules.covers(rule, log):
                 continue
-            is_new = len(found) <= step.tasks if log.rank is None else all(log != line.log for line in found)
-            compared = is_new and (log.rank is not None or len(found) < step.tasks)
-            if breach := rules.objection(rule, log, hit, peer if compared else None):
-                raise _Broken(breach)
+            if log.rank is None:
+                is_new = len(found) <= step.tasks
+                may_be_first_of_its_rank = len(found) < step.tasks
+            else:
+                is_new = may_be_first_of_its_rank = log.rank not in _tags(found)
+            if violation := rules.mismatch(rule, log, hit, peer if may_be_first_of_its_rank else None):
+                raise _Violated(violation)
             if is_new:
-                found.append(Line(log, hit))
+                found.append(_RankLine(log, hit))
                 peer = peer or found[0]
-            tagged = sum(line.log.rank is not None for line in found)
-            if not rule.expect and (tagged == wanted or len(found) > step.tasks):
+            if not rule.expect and (len(_tags(found)) == ranks_wanted or len(found) > step.tasks):
                 break
         return found
 
     def _hits(self, step: Step, path: Path) -> Iterator[Hit]:
-        """The lines within the rule's phase, as far as the file shows where that begins and ends."""
-        rule, archive = self._rule, self._archive
-        ready = None if rule.during == "run" else patterns.compiled(archive.ready).first(path)
-        undated = rule.during != "run" and not ready and step.role != "client"
-        start, end = rules.window(rule, ready and ready.offset, None) or (0, None)
-        teardown = patterns.compiled(f"{archive.stopping}|{CLEAN_UP}")
-        for offset, block in logs.blocks(path, start, end):
+        """The matching lines within the rule's phase, as far as the file shows where that begins and ends."""
+        rule = self._rule
+        ready = None if rule.during == "run" else patterns.compiled(lines.READY).first(path)
+        is_client = step.name in self._logs.clients
+        phase_unknown = rule.during != "run" and not ready and not is_client
+        within = rules.byte_range(rule, ready.offset if ready else None, None) or ByteRange(0, None)
+        teardown = patterns.compiled(f"{lines.STOPPING}|{lines.CLEAN_UP}")
+        for offset, block in logs.blocks(path, within.start, within.end):
             try:
                 hits = self._searcher.search(offset, block, None)
             except patterns.TooSlowError:
-                raise _Broken(rules.too_slow(rule, RankLog(step.role, step.name, None, str(path)))) from None
-            if hits and rule.ranks == "none" and teardown.first(path, 0, hits[0].offset):
-                return
-            if hits and undated:
+                raise _Violated(
+                    rules.too_slow(rule, RankLog(step.role, step.name, None, str(path)))
+                ) from None
+            if not hits:
+                continue
+            if rule.ranks == "none" and teardown.first(path, 0, hits[0].offset):
+                return  # what the teardown prints is never forbidden
+            if phase_unknown:
                 self._doubts.append(f"{step.name} printed the line, but its log does not show in which phase")
                 if rule.ranks == "none":
                     return
             yield from hits
 
-    def _rank(self, step: Step, hit: Hit) -> int | None:
-        if step.tasks == 1:
-            return 0
-        tag = re.search(self._archive.rank_tag, hit.text)
-        rank = int(next(filter(None, tag.groups()))) if tag else step.tasks
-        return rank if rank < step.tasks else None
+    def _files(self, step: Step) -> list[Path]:
+        if step.name in self._logs.servers:
+            return self._logs.servers[step.name].files
+        return [self._logs.clients[step.name]] if step.name in self._logs.clients else []
 
-    def _files(self, step: Step) -> tuple[Sequence[Path], bool]:
-        """A step's logs, and whether that of its ranks is among them."""
-        if server := self._archive.servers.get(step.name):
-            return server.files, server.ranks is not None or step.tasks == 1
-        clients = zip(self._case.loads, self._archive.clients, strict=True)
-        files = [path for load, path in clients if path and load.step is step]
-        return files, bool(files)
+    def _has_log_of_ranks(self, step: Step) -> bool:
+        """Whether the folder holds a file with the lines of all the step's ranks."""
+        if server := self._logs.servers.get(step.name):
+            return server.ranks is not None or step.tasks == 1
+        return step.name in self._logs.clients
 
-    def _proof(self, log: RankLog, hit: Hit | None) -> Proof:
-        return proof(self._folder, Path(log.path), hit)
+    def _cite(self, log: RankLog, hit: Hit | None) -> Proof:
+        return self._logs.log(Path(log.path)).cite(hit)
+
+
+def _tagged_rank(step: Step, hit: Hit) -> int | None:
+    """The rank that printed a line, if the line says so or there is only one."""
+    if step.tasks == 1:
+        return 0
+    tag = re.search(lines.RANK_TAG, hit.text)
+    if tag is None:
+        return None
+    rank = int(next(group for group in tag.groups() if group))
+    return rank if rank < step.tasks else None
+
+
+def _tags(found: Sequence[_RankLine]) -> set[int]:
+    """The ranks that these lines name."""
+    return {line.log.rank for line in found if line.log.rank is not None}

@@ -1,9 +1,10 @@
 import pytest
 
+from orchestrator.definitions.native.clusters import load_signatures
 from orchestrator.model.cluster import Signature
 from orchestrator.model.result import Reason
 from orchestrator.verdicts.causes import signatures
-from orchestrator.verdicts.causes.signatures import Stretch
+from orchestrator.verdicts.log_ranges import LogRange
 from tests.faults.catalogue import CAUSES, HARMLESS
 
 NOISE = "".join(f"{line}\n" for line in HARMLESS)
@@ -11,12 +12,16 @@ NOISE = "".join(f"{line}\n" for line in HARMLESS)
 
 @pytest.fixture
 def explain(tmp_path):
-    def explain(text, code="worker_died", site=(), **stretch):
+    def explain(text, code="worker_died", site=(), **bounds):
         (tmp_path / "log").write_text(text)
-        stretches = [Stretch(tmp_path / "log", "log", {"node": "node2"}, **stretch)]
-        return signatures.explain(Reason(code, "product", "it ended"), stretches, site)
+        ranges = [LogRange(tmp_path / "log", "log", {"node": "node2"}, **bounds)]
+        return signatures.explain(Reason(code, "product", "it ended"), ranges, site)
 
     return explain
+
+
+def test_the_shipped_file_fits_its_schema():
+    assert signatures.shipped() == load_signatures(signatures.SHIPPED_FILE)
 
 
 @pytest.mark.parametrize(("lines", "expected"), CAUSES)
@@ -44,13 +49,13 @@ def test_a_slurm_without_the_mpi_plugin_is_not_retried(explain):
     assert (reason.signature, reason.blame, reason.retry) == ("mpi-mismatch", "definition", False)
 
 
-def test_only_the_stretch_between_readiness_and_teardown_counts(explain):
+def test_only_the_range_between_readiness_and_teardown_counts(explain):
     line = "OSError: [Errno 116] Stale file handle\n"
     assert explain(line + "well\n" + line, start=len(line), end=len(line) + 5).signature is None
 
 
 def test_a_process_that_lives_keeps_the_code_that_was_measured(explain):
-    assert explain("ImportError: optional", code="timeout", gave_up=False).code == "timeout"
+    assert explain("ImportError: optional", code="timeout", ended_on_error=False).code == "timeout"
 
 
 def test_a_wait_for_resources_explains_only_a_timeout(explain):

@@ -1,0 +1,26 @@
+"""Check: every server lived, and stayed healthy, until it was told to stop."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from orchestrator.model.result import Check
+from orchestrator.verdicts.checks.api import CaseCheck, Finding, passed, unknown
+from orchestrator.verdicts.facts import CaseFacts
+
+NAME = "servers alive"
+
+
+def _decide(facts: CaseFacts) -> Iterator[Finding]:
+    if not facts.servers:  # as in a build
+        return
+    survival = facts.survival()
+    if death := survival.death:
+        yield Finding(Check(NAME, "failed", death.message, proofs=tuple(survival.proofs)), death)
+    elif survival.undecided:
+        yield unknown(NAME, survival.undecided)
+    else:
+        yield passed(NAME, "every rank ran, and every server was healthy, to the end", survival.proofs)
+
+
+CHECK = CaseCheck(_decide)

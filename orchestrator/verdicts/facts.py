@@ -1,0 +1,136 @@
+"""What the checks may ask about a case, whoever ran it."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from orchestrator.engines import metric_sources
+from orchestrator.engines.api import LoadOutput, Report
+from orchestrator.evidence.patterns import Hit
+from orchestrator.evidence.rules import Violation
+from orchestrator.model.plan import CasePlan, LoadPlan, Step
+from orchestrator.model.result import CaseResult, Proof, Reason
+from orchestrator.model.stage import Rule
+from orchestrator.verdicts.log_ranges import LogRange
+
+ENDED_EARLY = "the run ended before this could be decided"
+
+
+@dataclass(frozen=True)
+class LoadResult:
+    """What a load gave."""
+
+    case: CasePlan
+    load: LoadPlan
+    report: Report  # what its client says
+    source: Proof  # where it says so
+    logs: Mapping[str, LogRange]  # by step: what its rank 0 logged during the load, where that is known
+
+    @cached_property
+    def metrics(self) -> Mapping[str, float]:
+        """The metrics of every source."""
+
+        def server_log(step: Step) -> Iterable[bytes] | None:
+            return self.logs[step.name].blocks() if step.name in self.logs else None
+
+        return metric_sources.read(LoadOutput(self.case, self.load, self.report, server_log))
+
+
+@dataclass(frozen=True)
+class NoResult:
+    """A load that gave nothing to read."""
+
+    load: LoadPlan
+    why: str | None = None  # None where the run ended first, which is no fault of the client's
+    log: str | None = None  # the client's
+
+
+@dataclass(frozen=True)
+class RuleResult:
+    """What the logs show of an evidence rule. It holds unless it is violated or undecided."""
+
+    rule: Rule
+    violation: Violation | None = None
+    undecided: str | None = None  # why
+    found: str = ""  # what shows that it holds
+    proofs: Sequence[Proof] = ()
+    where: Mapping[str, Any] = field(default_factory=dict)  # fields for the violation's reason
+
+
+@dataclass(frozen=True)
+class Survival:
+    """Whether the servers lived until their shutdown. They did unless there is a death or a doubt."""
+
+    death: Reason | None = None
+    undecided: str | None = None  # why
+    proofs: Sequence[Proof] = ()
+
+
+@dataclass(frozen=True)
+class Shutdown:
+    """How one server shut down. That was clean unless there is a problem or a doubt."""
+
+    problem: str | None = None  # what the server did, to follow its name
+    undecided: str | None = None  # why
+    proofs: Sequence[Proof] = ()
+    where: Mapping[str, Any] = field(default_factory=dict)  # fields for the problem's reason
+
+
+class CaseFacts(abc.ABC):
+    """Reads what one case left behind. What the records cannot show is undecided, and censors nothing."""
+
+    def __init__(self, case: CasePlan) -> None:
+        self.case = case
+
+    @cached_property
+    def load_results(self) -> list[LoadResult | NoResult]:
+        """One for each planned load, in order."""
+        return [self.read_load(load) for load in self.case.loads]
+
+    @property
+    def servers(self) -> list[Step]:
+        """The steps under test, without the services, tasks and observers that run beside them."""
+        return [step for step in self.case.steps if step.kind == "server"]
+
+    @abc.abstractmethod
+    def read_load(self, load: LoadPlan) -> LoadResult | NoResult:
+        """Read the result of a load's client."""
+
+    @abc.abstractmethod
+    def logs(self, step: Step) -> list[LogRange]:
+        """The logs of a step, from their start to where the teardown began."""
+
+    @abc.abstractmethod
+    def rule_results(self) -> list[RuleResult]:
+        """Search the logs for the case's evidence rules."""
+
+    @abc.abstractmethod
+    def survival(self) -> Survival:
+        """Whether any server ended before it was told to."""
+
+    @abc.abstractmethod
+    def shutdown(self, server: Step) -> Shutdown:
+        """How a server ended once it was told to."""
+
+    @abc.abstractmethod
+    def reasons(self, of_checks: Sequence[Reason]) -> list[Reason]:
+        """Why the case is censored, root cause first, given the reasons of the checks that failed."""
+
+    @abc.abstractmethod
+    def describe(self, reasons: Sequence[Reason]) -> CaseResult:
+        """Where the case ran and how it went along, for the reports."""
+
+
+def blame_of(step: Step) -> dict[str, Any]:
+    """The fields of a reason that blame a step's failure on whom the step says."""
+    return {"blame": step.blame, "retry": step.blame == "infrastructure"}
+
+
+def values_of(hits: Iterable[Hit]) -> str:
+    """The named groups of a rule's first line, to follow what it found: ", version=1"."""
+    first = next(iter(hits), None)
+    return "".join(f", {group}={value}" for group, value in first.groups.items()) if first else ""

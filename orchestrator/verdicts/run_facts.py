@@ -1,0 +1,201 @@
+"""The facts of a case that stagectl ran, from its run folder: the events, and a log for each rank."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from orchestrator.engines import metric_sources
+from orchestrator.evidence import logs, patterns, rules
+from orchestrator.evidence.rules import RankLog, RuleState, Violation
+from orchestrator.model import codes
+from orchestrator.model.attempt import ending
+from orchestrator.model.cluster import Signature
+from orchestrator.model.plan import LoadPlan, Plan, Step
+from orchestrator.model.result import CaseResult, Proof, Reason
+from orchestrator.model.stage import Rule
+from orchestrator.verdicts import deaths, description
+from orchestrator.verdicts.causes import root_cause
+from orchestrator.verdicts.facts import (
+    ENDED_EARLY,
+    CaseFacts,
+    LoadResult,
+    NoResult,
+    RuleResult,
+    Shutdown,
+    Survival,
+    values_of,
+)
+from orchestrator.verdicts.log_ranges import LogRange
+from orchestrator.verdicts.record import CaseRecord
+
+_DEATHS_CITED = 4
+
+
+class RunFacts(CaseFacts):
+    """Reads one case of an attempt. `site` is the profile's signatures."""
+
+    def __init__(self, record: CaseRecord, plan: Plan, site: Sequence[Signature]) -> None:
+        super().__init__(record.case)
+        self._record = record
+        self._plan = plan
+        self._site = site
+
+    def read_load(self, load: LoadPlan) -> LoadResult | NoResult:
+        record, client = self._record, load.step
+        log = record.relative(client.log(0))
+        status = record.exit_status(client.name)
+        if record.completed and status != 0:
+            return NoResult(load, "the events do not show that the client ended well", log)
+        if status is None:  # requests that the teardown failed are no finding
+            return NoResult(load)
+        try:
+            report = metric_sources.client_report(load, record.folder)
+        except (OSError, ValueError, RecursionError) as error:
+            if not record.completed and record.last_client == client.name:
+                return NoResult(load)
+            why = "it wrote none" if isinstance(error, FileNotFoundError) else f"it cannot be read: {error}"
+            return NoResult(load, why, log)
+        source = Proof(record.relative(f"{client.name}/{report.path.name}"), 1)
+        during_load = {step.name: record.log_during_load(step, client) for step in self.case.steps}
+        return LoadResult(self.case, load, report, source, during_load)
+
+    def logs(self, step: Step) -> list[LogRange]:
+        return [self._record.rank_log(step, rank, until="shutdown") for rank in range(step.tasks)]
+
+    def rule_results(self) -> list[RuleResult]:
+        rank_logs = rules.rank_logs(self.case)
+        states = [RuleState(rule, rank_logs) for rule in self.case.evidence]
+        for log in rank_logs:
+            _feed_log(self._record, log, states)
+        return [_rule_result(self._record, state) for state in states]
+
+    def survival(self) -> Survival:
+        record, cause = self._record, self._interruption
+        if cause and cause.code == codes.WORKER_DIED:
+            dead = deaths.among(record, record.long_lived_steps)[:_DEATHS_CITED]
+            proofs = [record.cite_event(death.event, f"{death.who} {death.how}") for death in dead]
+            if not proofs:
+                proofs = [record.cite_event(event, cause.message) for event in record.events_of("fault")]
+            return Survival(death=cause, proofs=proofs)
+        shutdown = record.phase("shutdown")
+        if not (record.completed and shutdown):
+            return Survival(undecided=ENDED_EARLY)
+        return Survival(proofs=[record.cite_event(shutdown, "no rank had ended when the shutdown began")])
+
+    def shutdown(self, server: Step) -> Shutdown:
+        if not self._record.completed:
+            return Shutdown(undecided="the run was cut short")
+        proof, problem = _shutdown(self._record, server, self._plan.limits.shutdown)
+        return Shutdown(problem, proofs=[proof], where=self._record.where(server, 0))
+
+    def reasons(self, of_checks: Sequence[Reason]) -> list[Reason]:
+        return root_cause.reasons(self._record, self._interruption, of_checks, self._site)
+
+    def describe(self, reasons: Sequence[Reason]) -> CaseResult:
+        return description.of_record(self._record, valid=not reasons, simulated=self._plan.simulated)
+
+    @cached_property
+    def _interruption(self) -> Reason | None:
+        return root_cause.interruption(self._record, self._site)
+
+
+def _feed_log(record: CaseRecord, log: RankLog, states: Sequence[RuleState]) -> None:
+    """Read a log once for all rules, and no further than any of them needs."""
+    ready = record.log_sizes("benchmark").get(log.path)
+    teardown = record.log_sizes("shutdown").get(log.path)
+    readers = []
+    for state in states:
+        within = rules.byte_range(state.rule, ready, teardown)
+        if within and state.wants(log):
+            readers.append((state, within))
+    if not readers:
+        return
+    for offset, block in logs.blocks(record.folder / log.path):
+        readers = [
+            (state, within)
+            for state, within in readers
+            if state.wants(log) and (within.end is None or offset < within.end)
+        ]
+        if not readers:
+            return
+        for state, within in readers:
+            state.feed(log, offset, block, within)
+
+
+def _rule_result(record: CaseRecord, state: RuleState) -> RuleResult:
+    rule = state.rule
+    phase_is_over = _phase_is_over(record, rule)
+    violation = state.violation
+    if violation is None and phase_is_over:
+        violation = state.absence()
+    if violation:
+        return _violated(record, violation)
+    if record.completed and (log := _truncated_log(record, state)):
+        message = f"rule {rule.name!r} cannot be decided: the log of {log} is shorter than it was in the job"
+        advice = "judge the complete run folder"
+        violation = Violation(rule, codes.MISSING_MARKER, message, advice, blame="infrastructure")
+        return RuleResult(rule, violation, proofs=[record.log(log.path).cite()])
+    if state.absence() or (rule.ranks == "none" and not phase_is_over):
+        return RuleResult(rule, undecided=ENDED_EARLY)
+    if rule.ranks == "none":
+        found = f"none of the {len(state.logs)} {rule.role} logs holds the line"
+        return RuleResult(rule, found=found, proofs=[record.log(log.path).cite() for log in state.logs])
+    hits = state.first_hits
+    found = f"found on {len(hits)} of {len(state.logs)} {rule.role} ranks{values_of(hits.values())}"
+    return RuleResult(rule, found=found, proofs=[record.log(log.path).cite(hit) for log, hit in hits.items()])
+
+
+def _phase_is_over(record: CaseRecord, rule: Rule) -> bool:
+    """Whether the phase of a rule ran to its end, so that a line absent from it is really missing."""
+    if record.completed:
+        return True
+    stopped_for_it = record.fault is not None and record.fault.rule == rule.name
+    return rule.during == "startup" and (stopped_for_it or record.phase("benchmark") is not None)
+
+
+def _violated(record: CaseRecord, violation: Violation) -> RuleResult:
+    log = violation.log
+    if log is None:
+        return RuleResult(violation.rule, violation)
+    proof = record.log(log.path).cite(violation.hit)
+    where = record.where(record.steps[log.worker], log.rank or 0)
+    return RuleResult(violation.rule, violation, proofs=[proof], where=where)
+
+
+def _truncated_log(record: CaseRecord, state: RuleState) -> RankLog | None:
+    """A log that has lost lines since the teardown began, if those lines could break the rule."""
+    every_line_counts = state.rule.ranks == "none" or state.rule.expect
+    if not every_line_counts:
+        return None
+    sizes = record.log_sizes("shutdown")
+    truncated = (log for log in state.logs if logs.size(record.folder / log.path) < sizes.get(log.path, 0))
+    return next(truncated, None)
+
+
+def _shutdown(record: CaseRecord, server: Step, limit: float) -> tuple[Proof, str | None]:
+    """What shows how a server shut down, and the problem with that if there is one."""
+    pattern = server.program.shutdown_log
+    log = record.rank_log(server, 0, since="shutdown")
+    try:
+        confirmation = log.find(pattern) if pattern else None
+    except patterns.TooSlowError:
+        confirmation = None
+    proof = confirmation or log.cite()
+
+    if record.events_of("killed", server.name):
+        if confirmation:
+            return proof, None
+        return proof, f"had not shut down after limits.shutdown ({limit:g} s), and was killed"
+
+    exits = [event for event in record.events_of("exited", server.name) if event.rank == 0]
+    exits.sort(key=lambda event: not event.server)  # the server's own before its launcher's
+    status = exits[0].status if exits else None
+    clean_statuses = [0, deaths.BY_SIGTERM]  # uvicorn raises the signal again once it has shut down
+    if server.program.kills_itself:
+        clean_statuses.append(deaths.BY_SIGKILL)
+    if status not in clean_statuses:
+        return proof, f"{ending(status)} while it shut down"
+    if pattern is None:
+        return record.cite_event(exits[0], f"{server.name} {ending(status)}"), None
+    return proof, None if confirmation else f"ended without the line {pattern!r}"

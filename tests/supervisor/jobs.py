@@ -1,0 +1,40 @@
+"""Runs the real supervisor on this machine, on a plan that a test may change first."""
+
+import dataclasses
+import subprocess
+import sys
+
+from orchestrator.definitions.selection import Selection, select
+from orchestrator.model import formats
+from orchestrator.model.attempt import AttemptFolder
+from orchestrator.model.cluster import Cluster
+from orchestrator.planning import planner
+from orchestrator.planning.host import Host
+from orchestrator.runs.schedulers import runtime
+
+
+def plan_of(stage_file):
+    [stage] = select(Selection([str(stage_file)])).stages
+    return planner.plan(stage, Cluster("local", scheduler="local"), Host.here())
+
+
+def with_case(plan, **changes):
+    return dataclasses.replace(plan, cases=(dataclasses.replace(plan.cases[0], **changes),))
+
+
+def start(plan, run):
+    """Returns the attempt's folder and the supervisor's process."""
+    attempt = AttemptFolder(run / "stages" / plan.name / "attempt-1")
+    attempt.path.mkdir(parents=True)
+    formats.PLAN.save(attempt.path.parent, plan)
+    runtime.install(run, slurm=False, simulator=plan.simulated)
+    return attempt, subprocess.Popen([*runtime.boot_command(run, sys.executable), attempt.path])
+
+
+def run_to_end(plan, run):
+    attempt, supervisor = start(plan, run)
+    try:
+        supervisor.wait(90)
+    finally:
+        supervisor.kill()
+    return attempt
