@@ -24,10 +24,16 @@ def names(loads: Sequence[Mapping[str, Any]]) -> list[str]:
     for name, load in zip(given, loads, strict=True):
         differences = [f"{key} {load[key]}" for key in _differing_keys(load, namesakes[name])]
         described.append(", ".join([name, *differences]))
-    uses = Counter(described)
-    return [
-        name if uses[name] == 1 else f"{name}, load {position}" for position, name in enumerate(described, 1)
-    ]
+    return _made_unique(described)
+
+
+def _made_unique(names: Sequence[str]) -> list[str]:
+    """Add its position to each name that occurs twice. The result may equal a given name, so check again."""
+    uses = Counter(names)
+    if len(uses) == len(names):
+        return list(names)
+    numbered = enumerate(names, 1)
+    return _made_unique([name if uses[name] == 1 else f"{name}, load {number}" for number, name in numbered])
 
 
 def of_case(case: Case) -> dict[str, Load]:

@@ -31,7 +31,9 @@ BASE = {"src/base": code({"speedup": 1000000, "load_s": 0})}
 
 
 def write_stage(folder, **changes):
-    (folder / "stage.yaml").write_text(json.dumps(STAGE | changes))
+    """A change to None leaves the key out."""
+    stage = STAGE | changes
+    (folder / "stage.yaml").write_text(json.dumps({key: value for key, value in stage.items() if value}))
 
 
 def history(path, changes, length):
