@@ -13,6 +13,8 @@ Flags = Mapping[str, str | int | bool]  # True is a bare flag; False leaves the 
 
 @dataclass(frozen=True)
 class Container:
+    """The profile's `container`."""
+
     image: str | None = None
     images: Mapping[str, str] = field(default_factory=dict)  # alias to file or registry reference
     mounts: tuple[str, ...] = ()  # HOST[:CONTAINER[:FLAGS]]
@@ -75,6 +77,8 @@ class Signature:
 
 @dataclass(frozen=True)
 class Cluster:
+    """A cluster profile."""
+
     name: str
     scheduler: Literal["slurm", "local"] = "slurm"
     workdir: str | None = None  # None means the XDG state folder

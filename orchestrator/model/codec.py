@@ -29,13 +29,18 @@ def encode(value: Any) -> Any:
         return [encode(item) for item in value]
     if isinstance(value, Mapping):
         return {key: encode(item) for key, item in value.items()}
-    pairs = ((field, getattr(value, field.name)) for field in dataclasses.fields(value))
-    return {field.name: encode(item) for field, item in pairs if not (item is None and field.default is None)}
+    data = {}
+    for field in dataclasses.fields(value):
+        item = getattr(value, field.name)
+        if item is not None or field.default is not None:
+            data[field.name] = encode(item)
+    return data
 
 
 def decode(kind: type[T], data: Any) -> T:
-    """The inverse of `encode`. Unknown keys are ignored, missing ones take their defaults, and a value of
-    the wrong type is a TypeError.
+    """Build a `kind` from JSON data. This is the inverse of `encode`.
+
+    Unknown keys are ignored, missing ones take their defaults, and a value of the wrong type is a TypeError.
 
     Where a default cannot stand for a field that an earlier release did not store, the dataclass has a static
     method `upgraded`, which completes its JSON data.
@@ -46,7 +51,8 @@ def decode(kind: type[T], data: Any) -> T:
 @functools.cache
 def _reader(kind: Any) -> Callable[[Any], Any]:
     """A function from JSON data to a value of that type."""
-    options = typing.get_args(kind) if typing.get_origin(kind) in (types.UnionType, typing.Union) else (kind,)
+    is_union = typing.get_origin(kind) in (types.UnionType, typing.Union)
+    options = typing.get_args(kind) if is_union else (kind,)
     builders = [(_forms(option), _builder(option)) for option in options]
 
     def read(data: Any) -> Any:
@@ -65,7 +71,9 @@ def _forms(kind: Any) -> tuple[type, ...]:
 
 
 def _builder(kind: Any) -> Callable[[Any], Any]:
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    """A function that builds a value of this kind from JSON data of the right form."""
+    origin = typing.get_origin(kind)
+    arguments = typing.get_args(kind)
     if origin is tuple:
         return lambda data: tuple(map(_reader(arguments[0]), data))
     if origin is Mapping:

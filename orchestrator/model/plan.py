@@ -79,6 +79,8 @@ class Program:
 
 @dataclass(frozen=True)
 class Step:
+    """One srun of the job: a program on some nodes."""
+
     name: str
     role: str  # what evidence rules and reports call it: ctx, gen, agg, frontend, client, setup and so on
     kind: StepKind
@@ -104,6 +106,8 @@ class Step:
 
 @dataclass(frozen=True)
 class LoadPlan:
+    """One run of a client, and what it must achieve."""
+
     name: str  # unique within its case
     step: Step  # the client, which writes its results into the folder of that name
     client: str
@@ -135,6 +139,8 @@ class Build:
 
 @dataclass(frozen=True)
 class CasePlan:
+    """The steps of one case, and what they will be judged by."""
+
     selector: str
     folder: str  # within the attempt's folder
     engine: str = ""
@@ -165,6 +171,8 @@ class CasePlan:
 
 @dataclass(frozen=True)
 class Plan:
+    """One job: its allocation, and the cases that run in it."""
+
     name: str
     nodes: int
     tasks: int

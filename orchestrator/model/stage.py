@@ -28,6 +28,8 @@ class Role:
 
 @dataclass(frozen=True)
 class Frontend:
+    """What stands between the client and the workers."""
+
     kind: str = "engine"  # the engine's own, or "dynamo"
     config: Mapping[str, Any] = field(default_factory=dict)
     env: Mapping[str, str] = field(default_factory=dict)
@@ -75,6 +77,8 @@ class Rule:
 
 @dataclass(frozen=True)
 class Gate:
+    """A limit on one metric: against a fixed reference, or against history."""
+
     metric: str
     reference: float | None = None  # None means that history gives the baseline
     tolerance: float | None = None  # a fraction: the loss allowed, or against history the least that counts
@@ -89,7 +93,7 @@ class Gate:
 
 @dataclass(frozen=True)
 class Limits:
-    """Seconds."""
+    """The time limits of a stage, in seconds."""
 
     total: float = 4 * 3600
     startup: float = 3600
@@ -137,6 +141,8 @@ class Case:
 
 @dataclass(frozen=True)
 class Hardware:
+    """The allocation that a stage asks for."""
+
     gpu: str
     gpus_per_node: int
     nodes: int | None = None  # None means as many as the workers need
@@ -145,6 +151,8 @@ class Hardware:
 
 @dataclass(frozen=True)
 class Stage:
+    """One job: its cases run in turn on the same nodes."""
+
     name: str
     hardware: Hardware
     cases: tuple[Case, ...]
@@ -159,12 +167,14 @@ class Stage:
 
 
 def with_source(stage: Stage, source: Source) -> Stage:
-    for case in stage.cases if source.commit and not stage.waived else ():
-        installed = "STAGECTL_COMMIT" in (case.setup or "") and not source.patches
-        if not (case.build or source.artifact or installed):
-            message = (
-                f"{stage.name} has no `build`, so it would measure other code than commit {source.commit}"
-            )
-            fix = "add `build:` to the stage or an overlay, or use --set; `run` also takes --artifact"
-            raise UserError(message, fix)
+    """The stage with that code under test. Refuses a commit that the stage has no way to measure."""
+    if source.commit and not stage.waived and not all(_can_measure(case, source) for case in stage.cases):
+        message = f"{stage.name} has no `build`, so it would measure other code than commit {source.commit}"
+        fix = "add `build:` to the stage or an overlay, or use --set; `run` also takes --artifact"
+        raise UserError(message, fix)
     return replace(stage, cases=tuple(replace(case, source=source) for case in stage.cases))
+
+
+def _can_measure(case: Case, source: Source) -> bool:
+    setup_installs_it = "STAGECTL_COMMIT" in (case.setup or "") and not source.patches
+    return bool(case.build or source.artifact or setup_installs_it)

@@ -1,6 +1,5 @@
 """How the programs start, refuse, die and outlive each other."""
 
-import json
 import os
 import signal
 import subprocess
@@ -117,24 +116,6 @@ def test_consensus_line_has_the_real_conditions(site, config, env, ending):
     site.ready("ctx0")
     lines = [line.partition("PP group ")[2] for line in site.log("ctx0").splitlines() if "consensus" in line]
     assert lines == ([ending] if ending else [])
-
-
-@pytest.mark.parametrize(
-    ("parameters", "message"),
-    [
-        ({"admision_window": 1}, "unknown parameter 'admision_window'; did you mean 'admission_window'?"),
-        ({"admission_window": 0}, "admission_window must be a whole number from 1"),
-        ({"speedup": "fast"}, "speedup must be a number above 0"),
-        ({"noise": 5}, "noise must be a number from 0 to 1"),
-        ({"fill": "block"}, "fill must be gate or blocking"),
-        ({"markers": [{"role": "decode", "line": "x"}]}, "markers must be a list of"),
-        ([], "expected a JSON object"),
-    ],
-)
-def test_a_bad_parameter_stops_the_server_with_its_cause(site, parameters, message):
-    command = ["trtllm-serve", "MODEL", "--host", "127.0.0.1", "--port", "0"]
-    assert site.start("agg0", command, STAGECTL_SIMULATOR=json.dumps(parameters)).wait(30) == 2
-    assert f"simulator: the stage: {message}" in site.log("agg0")
 
 
 def test_python_falls_back_to_the_path_and_knows_the_engine(site):

@@ -18,9 +18,6 @@ from orchestrator.studies.experiments.answer import ExperimentAnswer, first_that
 from orchestrator.studies.experiments.design import ARMS, Design
 from orchestrator.studies.trials import Trial, TrialLog
 
-plan_document = plan_report.document
-plan_json = plan_report.as_json
-
 _UNKNOWN_NOISE = (
     f"not in history. A lone run is taken as good to {statistics.ONE_RUN:.0%}; "
     f"the change allows for a noise of {statistics.NOISIEST:.0%} until the third pair"
