@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator.definitions.selection import Selection, select
+from orchestrator.engines import metric_sources
 from orchestrator.errors import UserError
 from orchestrator.model import loads
 from orchestrator.model.metrics import METRICS, main_metric
@@ -74,7 +75,19 @@ def choose_criterion(
     least = gate.tolerance or TOLERANCE  # no number of runs could prove that a change is zero
     limit = Scale.of(gate.metric, gate.tolerance).limit(gate.reference) if gate.reference else None
     needs_name = len(_loads_with(every_load, concurrency, None)) > 1
-    return Criterion(gate.metric, concurrency, least, limit, name if needs_name else None)
+    criterion = Criterion(gate.metric, concurrency, least, limit, name if needs_name else None)
+    check_measurable(case, criterion)
+    return criterion
+
+
+def check_measurable(case: Case, criterion: Criterion) -> None:
+    """Refuse a case whose runs could never give the figure that decides."""
+    judged = [load for name, load in loads.of_case(case).items() if criterion.judges(name, load.concurrency)]
+    if len(judged) != 1:
+        message = f"the stage does not run the one load that is judged, {criterion.load_name}"
+        raise UserError(message, "keep that load's concurrency in both arms, and give it a `name`")
+    if why := metric_sources.why_unavailable(case, judged[0], criterion.metric):
+        raise UserError(f"the stage never gives {criterion.metric}: {why}", "choose another metric")
 
 
 def _loads_with(among: Mapping[str, Load], concurrency: int | None, name: str | None) -> dict[str, Load]:

@@ -73,7 +73,7 @@ def test_a_run_that_was_never_submitted_is_finished(stagectl, earlier, release_c
     write_stage(tmp_path, build=None, simulator={"speedup": 1000000}, matrix={"benchmark.rounds": [1, 2]})
     (tmp_path / "one.yaml").write_text("version: 1\nname: one\nscheduler: local\nlimits: {jobs: 1}\n")
     watcher = stagectl.start(
-        "run", "stage.yaml", *RECORDED, "--cluster", "one.yaml", "--out", "out", **earlier
+        "run", "stage.yaml", *RECORDED, "--cluster", "one.yaml", "--out", "out", **earlier()
     )
     kill_once(watcher, lambda: list(tmp_path.glob("out/stages/*/attempt-1/claim.json")))
     assert len(list(tmp_path.glob("out/stages/*/attempt-1"))) == 1

@@ -44,6 +44,7 @@ def test_a_load_is_chosen_by_its_name_or_by_its_gate(gates, chosen, judged):
     [
         ({}, "2 loads run concurrency 4"),
         ({"concurrency": 4}, "short long"),
+        ({"load": "long", "metric": "mean_device_step_ms"}, "never gives mean_device_step_ms"),
         ({"load": "lang"}, "use one of short long 'concurrency 1'"),
         ({"load": "long", "concurrency": 1}, "the load 'long' does not run concurrency 1"),
     ],

@@ -11,7 +11,7 @@ from orchestrator.definitions.native.documents import Document, raise_errors
 from orchestrator.definitions.native.experiments import Arm, Experiment
 from orchestrator.definitions.native.stages import build_stage
 from orchestrator.errors import Problem, UserError
-from orchestrator.model import codec, identity, loads
+from orchestrator.model import codec, identity
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.stage import Limits, Source, Stage
 from orchestrator.planning import planner
@@ -21,7 +21,13 @@ from orchestrator.sources.patches import read_patch
 from orchestrator.sources.repository import Difference
 from orchestrator.studies.experiments import confounds, statistics
 from orchestrator.studies.experiments.confounds import ArmDifference
-from orchestrator.studies.stage_under_test import Criterion, StageOptions, choose_criterion, ungated
+from orchestrator.studies.stage_under_test import (
+    Criterion,
+    StageOptions,
+    check_measurable,
+    choose_criterion,
+    ungated,
+)
 
 ARMS = ("control", "treatment")
 
@@ -130,10 +136,7 @@ def _arm(stage: Stage, arm: Arm, repo: Path, criterion: Criterion) -> Stage:
     if arm.commit:
         source = identify(repo, arm.commit, [Path(path) for path in arm.patches])
     derived = replace(build_stage(stage.document, arm.sets, stage.file), waived=None)
-    its_loads = loads.of_case(derived.cases[0])
-    if sum(criterion.judges(name, load.concurrency) for name, load in its_loads.items()) != 1:
-        message = f"this arm does not run the one load that is judged, {criterion.load_name}"
-        raise UserError(message, "keep that load's concurrency in both arms, and give it a `name`")
+    check_measurable(derived.cases[0], criterion)
     return ungated(derived, replace(source, image=arm.image))
 
 
