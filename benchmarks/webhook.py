@@ -17,7 +17,7 @@ import requests
 from tests.ci.bot import github
 from tests.ci.bot.scene import Scene, serve
 from tests.ci.jenkins import standin
-from tests.ci.jenkins.product import Product
+from tests.ci.product import Product
 from tests.support.command import Stagectl
 
 USUAL = 500  # deliveries, of half as many commands, ten to a pull request

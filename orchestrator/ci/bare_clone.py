@@ -5,19 +5,21 @@ from __future__ import annotations
 import base64
 import os
 import re
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from orchestrator.errors import InfrastructureError, Problem, UserError
-from orchestrator.sources.git import Git, GitError, to_bytes
+from orchestrator import files
+from orchestrator.errors import InfrastructureError, UserError
+from orchestrator.sources.git import Git, GitError
 
-MAX_FILES, MAX_BYTES = 10_000, 64 * 2**20  # of the stage files of one commit
-_DEFINES = re.compile(r"(?i)\.ya?ml$|(^|/)waives\.txt$|(^|/)L0_Test\.groovy$")
-_PATIENCE = {"GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "60"}
+_GIVE_UP_WHEN_STALLED = {"GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "60"}
+# In info/attributes this overrules a commit's own .gitattributes, which could start this machine's filters.
+_NO_CONVERSIONS = "* -text -ident !filter !working-tree-encoding\n"
 
 
-def credentials(url: str, user: str, password: str) -> dict[str, str]:
+def git_credentials(url: str, user: str, password: str) -> dict[str, str]:
     """Variables that make git sign in to this host alone: a pull request's submodules may name any other."""
     parts = urlsplit(url)
     if not password or parts.scheme not in ("http", "https"):
@@ -31,104 +33,120 @@ def credentials(url: str, user: str, password: str) -> dict[str, str]:
 
 
 class BareClone:
-    def __init__(self, folder: Path, url: str, env: Mapping[str, str]) -> None:
-        self.folder, self.url, self.credentials = folder.absolute(), url, env
-        self.git = Git(self.folder, {**env, **_PATIENCE, "GIT_DIR": str(self.folder)})
-        if not (self.folder / "HEAD").exists() or self.git.ask("config", "remote.origin.url") != url:
+    """The clone of `url` in `folder`. It is made on first use, and holds only what has been fetched."""
+
+    def __init__(self, folder: Path, url: str, credentials: Mapping[str, str]) -> None:
+        self.folder = folder.absolute()
+        self.url = url
+        self.credentials = credentials
+        self._git = Git(self.folder, {**credentials, **_GIVE_UP_WHEN_STALLED, "GIT_DIR": str(self.folder)})
+        if not (self.folder / "HEAD").exists() or self._git.ask("config", "remote.origin.url") != url:
             self.folder.mkdir(parents=True, exist_ok=True)
-            self._unlock()
-            self.git("init", "--quiet", "--bare", "--template=")
-            self.git("config", "--", "remote.origin.url", url)
+            self._remove_stale_locks()
+            self._git("init", "--quiet", "--bare", "--template=")
+            self._git("config", "--", "remote.origin.url", url)
 
     def default_branch(self) -> str:
-        found = re.match(r"ref: refs/heads/(\S+)", self._remote("ls-remote", "--symref", "origin", "HEAD"))
-        if not found:
+        """Ask the remote for the name of its default branch."""
+        listed = self._call_remote("ls-remote", "--symref", "origin", "HEAD")
+        branch = re.match(r"ref: refs/heads/(\S+)", listed)
+        if not branch:
             raise UserError("the repository has no default branch", "set PERF_TARGET_BRANCH")
-        return found[1]
+        return branch[1]
 
     def fetch(self, *refs: str) -> list[str]:
-        """The commits that these full names of refs have now."""
-        self._unlock()
-        self._remote("fetch", "--quiet", "--no-tags", "origin", *(f"+{ref}:{ref}" for ref in refs))
-        return self.git("rev-parse", *refs).split()
+        """Fetch refs by their full names, and return the commit that each has now."""
+        self._remove_stale_locks()
+        self._call_remote("fetch", "--quiet", "--no-tags", "origin", *(f"+{ref}:{ref}" for ref in refs))
+        return self._git("rev-parse", *refs).split()
 
-    def ensure(self, commit: str) -> None:
-        """A commit that a later push has left behind must be asked for by its id."""
-        if not self.git.has(commit):
-            self._remote("fetch", "--quiet", "--no-tags", "origin", commit)
+    def fetch_commit(self, commit: str) -> None:
+        """Fetch a commit by its id, unless it is here. No ref leads to one that a later push left behind."""
+        if not self.has(commit):
+            self._call_remote("fetch", "--quiet", "--no-tags", "origin", commit)
 
-    def is_on(self, commit: str, branch: str) -> bool:
-        return self.git.ask("merge-base", "--is-ancestor", commit, f"refs/heads/{branch}") is not None
+    def has(self, commit: str) -> bool:
+        """Whether the commit has been fetched."""
+        return self._git.has(commit)
+
+    def is_on_branch(self, commit: str, branch: str) -> bool:
+        """Whether the commit is the branch's tip or one of its ancestors."""
+        return self._git.ask("merge-base", "--is-ancestor", commit, f"refs/heads/{branch}") is not None
 
     def tree(self, commit: str) -> str:
-        return self.git("rev-parse", f"{commit}^{{tree}}")
+        """The id of the commit's content."""
+        return self._git("rev-parse", f"{commit}^{{tree}}")
 
     def merge_base(self, commit: str, target: str) -> str:
-        base = self.git.ask("merge-base", commit, target)
+        """The commit at which `commit` branched off `target`."""
+        base = self._git.ask("merge-base", commit, target)
         if base is None:
             raise UserError("the commit shares no history with the target branch", "rebase it")
         return base
 
     def conflicts(self, commit: str, target: str) -> bool | None:
-        """None where git cannot tell: before 2.38, it cannot merge without a working tree."""
+        """Whether merging the two would conflict, or None where git cannot tell.
+
+        Before 2.38, git cannot merge without a working tree.
+        """
         try:
-            self.git("merge-tree", "--write-tree", "--no-messages", target, commit)
+            self._git("merge-tree", "--write-tree", "--no-messages", target, commit)
         except GitError as error:
             return None if error.said else True
         return False
 
-    def changes(self, old: str, new: str, path: str) -> bool:
-        return any(
-            map(
-                _DEFINES.search, self.git.fields("diff-tree", "-r", "-z", "--name-only", old, new, "--", path)
-            )
-        )
+    def file_sizes(self, commit: str) -> list[tuple[str, int]]:
+        """The path and the size of each file of a commit."""
+        sizes = []
+        for entry in self._git.fields("ls-tree", "-r", "--long", "-z", commit):
+            details, path = entry.split("\t", 1)
+            _mode, kind, _id, size = details.split()
+            if kind == "blob":
+                sizes.append((path, int(size)))
+        return sizes
 
-    def export(self, commit: str, path: str, into: Path) -> bool:
-        """Write the files at or under `path` that can define stages, and say whether there are any."""
-        listed = (entry.split("\t", 1) for entry in self.git.fields("ls-tree", "-rlz", commit, "--", path))
-        entries = [(name, *about.split()) for about, name in listed if _DEFINES.search(name)]
-        blobs = sorted(
-            (mode, name, blob, int(size)) for name, mode, kind, blob, size in entries if kind == "blob"
-        )
-        if len(blobs) > MAX_FILES or sum(size for *_, size in blobs) > MAX_BYTES:
-            raise UserError(f"{path} holds more than {MAX_FILES} YAML files, or more than 64 MiB of them")
-        contents = self._contents([blob for _, _, blob, _ in blobs])
-        for (mode, name, *_), content in zip(blobs, contents, strict=True):
-            _write(into, name, content, link=mode == "120000")
-        return bool(blobs)
+    def check_out(self, commit: str, folder: Path) -> None:
+        """Write the files of a commit into a new folder, exactly as they are stored.
 
-    def _contents(self, blobs: list[str]) -> list[bytes]:
-        stream = to_bytes(self.git.raw("cat-file", "--batch=%(objectsize)", stdin="\n".join(blobs)))
-        contents, position = [], 0
-        for _ in blobs:
-            start = stream.index(b"\n", position) + 1
-            end = start + int(stream[position:start])
-            contents.append(stream[start:end])
-            position = end + 1
-        return contents
+        No hook or filter runs, git refuses a name that leads out of the folder, and no link leads out of it.
+        """
+        files.write_text(self.folder / "info" / "attributes", _NO_CONVERSIONS)
+        folder.mkdir()
+        with tempfile.TemporaryDirectory(prefix="stagectl-index-") as private:
+            places = {"GIT_WORK_TREE": str(folder), "GIT_INDEX_FILE": f"{private}/index"}
+            git = Git(self.folder, {**self._git.env, **places})
+            try:
+                git("read-tree", "-u", "--reset", "--no-recurse-submodules", commit)
+            except GitError as error:
+                message = f"commit {commit[:7]} cannot be checked out: {error.said}"
+                raise UserError(message, "rename the file, or make room in TMPDIR") from None
+        _cut_outward_links(folder.resolve())
 
-    def _remote(self, *words: str) -> str:
+    def _call_remote(self, *words: str) -> str:
         try:
-            return self.git(*words)
+            return self._git(*words)
         except GitError as error:
-            absent = "couldn't find remote ref" in error.said or "not our ref" in error.said
-            said = re.sub(r"://[^/\s]*@", "://", error.said)
-            raise (UserError if absent else InfrastructureError)(f"git {words[0]} failed: {said}") from None
+            without_credentials = re.sub(r"://[^/\s]*@", "://", error.said)
+            message = f"git {words[0]} failed: {without_credentials}"
+            if "couldn't find remote ref" in error.said or "not our ref" in error.said:
+                raise UserError(message) from None
+            raise InfrastructureError(message) from None
 
-    def _unlock(self) -> None:
+    def _remove_stale_locks(self) -> None:
         """One process at a time writes here, so any lock was left by one that was killed."""
         for lock in [*self.folder.glob("*.lock"), *self.folder.glob("refs/**/*.lock")]:
             lock.unlink(missing_ok=True)
 
 
-def _write(root: Path, name: str, content: bytes, link: bool) -> None:
-    """Nothing is written outside `root`. Where a link leads is for its reader to check."""
-    path = root / name
-    try:
-        if not Path(os.path.realpath(path)).is_relative_to(root):
-            raise ValueError("it leads out of the repository")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.symlink_to(os.fsdecode(content)) if link else path.write_bytes(content)
-    except (ValueError, FileExistsError, NotADirectoryError, IsADirectoryError) as error:
-        raise UserError([Problem(f"the file cannot be read: {error}", "rename it", name)]) from None
+def _cut_outward_links(root: Path) -> None:
+    """Point each link that leads out of `root` at nothing, so that it cannot even list this machine's files.
+
+    It still leads outside, so a reader that needs it says why it is refused.
+    """
+    nowhere = Path(os.devnull, "outside the repository")
+    for parent, folders, names in os.walk(root):
+        for name in (*folders, *names):
+            path = Path(parent, name)
+            if path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(root):
+                path.unlink()
+                path.symlink_to(nowhere)

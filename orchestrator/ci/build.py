@@ -1,284 +1,269 @@
-"""One build, in the current folder: pin the commits, compose the stages, run them, and leave the results."""
+"""One CI build, in the working folder: pin the commits, compose the stages, and measure them."""
 
 from __future__ import annotations
 
-import functools
-import json
 import os
 import re
 import shutil
 import signal
-import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 from urllib.parse import urlsplit
 
 import yaml
 
 from orchestrator import files
-from orchestrator.ci import publish, trust
-from orchestrator.ci.bare_clone import BareClone, credentials
-from orchestrator.ci.order import COMPARISON_RUNS, RESULTS, BuildOutcome, Comparison, Order
-from orchestrator.definitions.native.clusters import load_cluster
-from orchestrator.errors import Exit, Problem, UserError
+from orchestrator.ci.bare_clone import BareClone, git_credentials
+from orchestrator.ci.checkouts import DefinitionPaths
+from orchestrator.ci.order import COMPARISON_RUNS, RUN_COPY, BuildOrder, BuildOutcome, ComparisonSummary
+from orchestrator.ci.progress import ProgressRecorder
+from orchestrator.ci.selection import read_stages
+from orchestrator.ci.trust import ComposedStage
+from orchestrator.errors import Exit, UserError
 from orchestrator.model import codec
-from orchestrator.model.result import Decision, GateResult, RunResult, StageResult
+from orchestrator.model.result import Origin
+from orchestrator.model.stage import Stage
+from orchestrator.reports import text
+from orchestrator.reports.render import data as document_data
+from orchestrator.reports.render import markdown
+from orchestrator.service import cancelling, failures, runs, studies
+from orchestrator.service.events import ProgressEvent
+from orchestrator.service.inputs import RunRequest, SourceChoice, StageChoice
+from orchestrator.service.request import Caller
+from orchestrator.service.routing import ClusterChoice
+from orchestrator.service.starting import StartOptions
+from orchestrator.service.watching import WorkResult
 
-TAG = "jenkins:"  # and the address of the build
-
-_STAGECTL = (sys.executable, "-m", "orchestrator")
-_INPUTS = Path("stagectl-inputs")
-# From the run: what would apply a second time to stages that are composed already, the secrets that it does
-# not need, and the ids of credentials, which it would take for secrets and blank in its results.
-_WITHHELD = r"STAGECTL_(STAGES|OVERLAY|JENKINS_TOKEN|\w+_CREDENTIALS)|GIT_(USERNAME|PASSWORD)"
-_OTHER_WORKLOAD = "The workload differs from the one that this reference was set for."
+_INPUTS = Path("stagectl-inputs")  # the composed stages, as files
+# Variables that the run must not see: what would apply a second time to stages that are composed already, the
+# secrets that it does not need, and the ids of credentials, which it would take for secrets and blank.
+_WITHHELD = re.compile(r"STAGECTL_(STAGES|OVERLAY|JENKINS_TOKEN|\w+_CREDENTIALS)|GIT_(USERNAME|PASSWORD)")
 
 
 @dataclass(frozen=True)
-class Site:
-    """The trusted settings. The history stays in the environment, since it may hold a password."""
+class CiSettings:
+    """What the CI's administrator has set. A pull request has no say in any of it."""
 
     cluster: str
     repo: str | None
-    clone: Path = Path()
-    layout: trust.Layout = field(default_factory=trust.Layout)
+    clone: str  # the folder of its bare clone
+    paths: DefinitionPaths = field(default_factory=DefinitionPaths)
     simulate: bool = False
+    # What the pipeline has built from the commit, in place of the stage's `build`.
+    artifact: str | None = None
+    image: str | None = None
 
 
-class Build:
-    def __init__(self, site: Site) -> None:
-        self.site, self.url = site, os.environ.get("BUILD_URL")
+def open_clone(repo: str | None, folder: str) -> BareClone:
+    """The clone of the repository under test, which signs in with GIT_USERNAME and GIT_PASSWORD."""
+    if not repo:
+        raise UserError("no repository is named", "give the step `repo:`, or set STAGECTL_REPO")
+    if urlsplit(repo).password:
+        message = "the repository's address holds a password, which a build could read"
+        raise UserError(message, "use gitCredentials")
+    user = os.environ.get("GIT_USERNAME", "")
+    password = os.environ.get("GIT_PASSWORD", "")
+    return BareClone(Path(folder), repo, git_credentials(repo, user, password))
 
-    @functools.cached_property
-    def order(self) -> Order:
-        return Order.read(os.environ)
 
-    @functools.cached_property
-    def clone(self) -> BareClone:
-        if not self.site.repo:
-            raise UserError("no repository is named", "give the step `repo:`, or set STAGECTL_REPO")
-        if urlsplit(self.site.repo).password:
-            raise UserError(
-                "the repository's address holds a password, which a build could read", "use gitCredentials"
-            )
-        user, password = (os.environ.get(name, "") for name in ("GIT_USERNAME", "GIT_PASSWORD"))
-        return BareClone(self.site.clone, self.site.repo, credentials(self.site.repo, user, password))
+def pin(order: BuildOrder, clone: BareClone) -> BuildOrder:
+    """Fill in the order's branch and both commits, and see that the clone has them."""
+    branch = order.target_branch or clone.default_branch()
+    commit = order.commit
+    target = order.target_commit
+    is_fetched = commit and target and clone.has(commit) and clone.is_on_branch(target, branch)
+    if not is_fetched:
+        if order.pull_request and not commit:
+            tip, commit = clone.fetch(f"refs/heads/{branch}", f"refs/pull/{order.pull_request}/head")
+        else:
+            (tip,) = clone.fetch(f"refs/heads/{branch}")
+        commit = commit or tip
+        target = target or tip
+        clone.fetch_commit(commit)
+    if not clone.is_on_branch(target, branch):
+        raise UserError(f"{target} is no commit of {branch}, so its gates are not trusted")
+    return replace(order, commit=commit, target_branch=branch, target_commit=target)
 
-    @property
-    def run_id(self) -> str:
-        if not (self.order.request or self.url):
-            raise UserError(
-                "nothing names this build", "set Jenkins's own URL in its settings, or set PERF_REQUEST"
-            )
-        return (
-            self.order.request or f"build{os.environ.get('BUILD_NUMBER', '')}-{files.digest(self.url)[:10]}"
-        )
 
-    @property
-    def tag(self) -> str:
-        return f"{TAG}{self.url}" if self.url else self.run_id
+def failed(error: Exception) -> BuildOutcome:
+    """Print an error, and make it the outcome of a build."""
+    explained = failures.explain(error)
+    print(explained, file=sys.stderr)
+    return BuildOutcome(explained.exit_code, errors=tuple(map(str, explained.problems)))
 
-    def reported(self, step: Callable[[], BuildOutcome | None]) -> int:
-        """Whatever becomes of the step, the build has something to publish."""
-        try:
-            outcome = step()
-        except UserError as error:
-            outcome = BuildOutcome(error.exit_code, errors=tuple(map(str, error.problems)))
-        if outcome is None:
-            return Exit.PASSED
-        print(*outcome.errors, sep="\n", file=sys.stderr)
-        publish.leave(outcome)
-        return outcome.exit_code
 
-    def pin(self) -> None:
-        order = self._pinned()
-        pins = {
-            name: value for name, value in order.parameters().items() if name.endswith(("COMMIT", "BRANCH"))
-        }
-        files.write_text(
-            Path(RESULTS, "pins.txt"), "".join(f"{name}={value}\n" for name, value in pins.items())
-        )
+def cancel(cluster: str, tag: str, caller: Caller) -> tuple[str, ...]:
+    """Cancel the runs that have this tag, from any machine. Returns the ids of those that were live."""
+    return cancelling.cancel_tagged(tag, ClusterChoice(cluster), caller)
+
+
+class CiBuild:
+    """Measures what an order asks for. Doing so again with the same `run_id` attaches to the run.
+
+    It takes this process over: it changes the environment, and SIGTERM cancels the run.
+    """
+
+    def __init__(
+        self, settings: CiSettings, order: BuildOrder, run_id: str, tag: str, caller: Caller
+    ) -> None:
+        self._settings = settings
+        self._clone = open_clone(settings.repo, settings.clone)
+        self._order = pin(order, self._clone)
+        self._tag = tag
+        self._start_options = StartOptions(out=RUN_COPY, run_id=run_id, tags=(tag,))
+        self._caller = _unattended(caller, order)
 
     def run(self) -> BuildOutcome:
-        if self.url:
-            self._check_history()
-        order = self._pinned()
-        with trust.sides(self.clone, self.site.layout, order.target_commit, order.commit) as sides:
-            chosen = _choose(sides, order)
-        for item in chosen:
-            print(*item.lines(), sep="\n", file=sys.stderr)
-        blank = BuildOutcome(Exit.PASSED, order.request, order.commit)
-        if not chosen:
-            return blank
-        paths = _write_stages(chosen)
-        comparing = order.options.get("command") == "compare"
-        words = self._comparison(order, paths) if comparing else self._measurement(order, paths, chosen)
-        code, printed = self._stagectl(*words, *self._shared_options())
-        outcome = _outcome(replace(blank, exit_code=code), printed, comparing)
-        if outcome.errors and outcome.exit_code in (Exit.INFRASTRUCTURE, Exit.BUG):
-            self.cancel()  # the watcher broke off, and nobody will attach to its jobs
-        if outcome.result:
-            changed = {item.stage.name for item in chosen if item.changed_workload}
-            stages = tuple(_unproven(s) if s.name in changed else s for s in outcome.result.stages)
-            outcome = replace(outcome, result=replace(outcome.result, stages=stages))
+        """Choose the stages, and stay until they are measured."""
+        chosen = self._choose()
+        for composed in chosen:
+            self._caller.notice("\n".join(composed.describe()))
+        outcome = self._measure(chosen) if chosen else BuildOutcome(Exit.PASSED)
+        return replace(outcome, request=self._order.request, commit=self._order.commit)
+
+    def _choose(self) -> list[ComposedStage]:
+        order = self._order
+        stage_list = [word.strip() for word in order.stage_list.split(",") if word.strip()]
+        with read_stages(self._clone, self._settings.paths, order.target_commit, order.commit) as selector:
+            if order.is_from_bot:
+                # Its list holds what its command selects, less what it reuses.
+                selected = selector.choose(order.options)
+                return [composed for composed in selected if composed.stage.name in stage_list]
+            defaults = {"post_merge": not order.pull_request, "stage_list": stage_list}
+            return selector.choose({**defaults, **order.options})
+
+    def _measure(self, chosen: Sequence[ComposedStage]) -> BuildOutcome:
+        stage_files = _write_stages([composed.stage for composed in chosen])
+        _restrict_environment(self._clone)
+        # Until the service handles signals itself, SIGTERM interrupts as Ctrl-C does.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            if self._order.is_comparison:
+                done = studies.experiment(self._experiment(stage_files), self._start_options, self._caller)
+            else:
+                done = runs.run(self._run_request(chosen, stage_files), self._start_options, self._caller)
+            outcome = _outcome_of(done)
+        except KeyboardInterrupt:
+            outcome = _cancelled_early()
+        except Exception as error:  # noqa: BLE001 - whatever happens, the build has an outcome
+            outcome = failed(error)
+        signal.signal(signal.SIGTERM, lambda *_: None)  # what is left is to clean up and to publish
+        if outcome.errors and outcome.exit_code != Exit.BAD_INPUT:
+            self._cancel_unwatched_jobs()
         return outcome
 
-    def cancel(self) -> int:
-        code = stagectl_on(self.site.cluster, "cancel", f"--tag={self.tag}").returncode
-        publish.remove_links()  # the pipeline publishes what a lost watcher left
-        return code
+    def _cancel_unwatched_jobs(self) -> None:
+        """The watching broke off, and with an outcome on disk nobody will attach again."""
+        try:
+            cancel(self._settings.cluster, self._tag, self._caller)
+        except Exception as error:  # noqa: BLE001 - the first error is the one to publish
+            self._caller.notice(failures.explain(error))
 
-    def _pinned(self) -> Order:
-        """The order with both commits filled in, and present in the clone."""
-        order, clone = self.order, self.clone
-        branch = order.target_branch or clone.default_branch()
-        commit, target = order.commit, order.target_commit
-        if not (commit and target and clone.git.has(commit) and clone.is_on(target, branch)):
-            pull = [f"refs/pull/{order.pull_request}/head"] if order.pull_request and not commit else []
-            tips = clone.fetch(f"refs/heads/{branch}", *pull)
-            commit, target = commit or tips[-1], target or tips[0]
-            clone.ensure(commit)
-        if not clone.is_on(target, branch):
-            raise UserError(f"{target} is no commit of {branch}, so its gates are not trusted")
-        return replace(order, commit=commit, target_branch=branch, target_commit=target)
-
-    def _check_history(self) -> None:
-        history = os.environ.get("STAGECTL_HISTORY", "")
-        if "://" in history and not history.startswith("sqlite"):
-            return
-        path = Path(history.partition(":///")[2] or history)
-        existing = next((folder for folder in path.parents if folder.exists()), Path("/"))
-        in_pod = "KUBERNETES_SERVICE_HOST" in os.environ and existing.stat().st_dev == Path("/").stat().st_dev
-        scratch = (Path.cwd(), Path(os.environ.get("WORKSPACE", ".")).resolve())
-        lost = any(map(path.resolve().is_relative_to, scratch)) or (
-            in_pod and not load_cluster(self.site.cluster).login
+    def _run_request(self, chosen: Sequence[ComposedStage], stage_files: Sequence[Path]) -> RunRequest:
+        order = self._order
+        feeds_baseline = not order.pull_request and self._clone.is_on_branch(
+            order.commit, order.target_branch
         )
-        if lost or not path.is_absolute():
-            fix = "set STAGECTL_HISTORY to a PostgreSQL URL, or to a file on storage that outlives the agent"
-            raise UserError("the history would be lost with the agent, and the baselines with it", fix)
+        # A branch needs every baseline, so by default it goes on after a stage has failed.
+        goes_on = order.options.get("disable_fail_fast", feeds_baseline)
+        return RunRequest(
+            stages=StageChoice(names=tuple(map(str, stage_files))),
+            source=self._source([composed.stage for composed in chosen], feeds_baseline),
+            cluster=self._settings.cluster,
+            simulate=self._settings.simulate,
+            origin=Origin(
+                branch=order.target_branch if feeds_baseline else None,
+                target_branch=order.target_branch,
+                pull_request=order.pull_request or None,
+            ),
+            fail_fast=not goes_on,
+            clean_env=True,
+            changed_workloads=tuple(composed.stage.name for composed in chosen if composed.changed_workload),
+        )
 
-    def _measurement(
-        self, order: Order, stages: Sequence[Path], chosen: Sequence[trust.Composed]
-    ) -> list[str]:
-        own = not order.pull_request and self.clone.is_on(order.commit, order.target_branch)
-        artifact, image = _from_pipeline("PERF_ARTIFACT"), _from_pipeline("PERF_IMAGE")
-        # Where nothing builds, a branch measures its stages' image. For a pull request `run` refuses that.
-        from_source = artifact or any(map(_installs_commit, chosen)) or not (own or image)
-        values = {
-            "repo": from_source and not artifact and self.clone.folder,
-            "commit": from_source and order.commit,
-            "target-branch": order.target_branch,
-            "branch": order.target_branch if own else "",
-            "pull-request": order.pull_request,
-            "artifact": artifact,
-            "image": image,
-        }
-        patient = order.options.get("disable_fail_fast", own)  # a branch needs every baseline
-        given = [f"--{name}={value}" for name, value in values.items() if value]
-        return ["run", *map(str, stages), *given, *["--disable-fail-fast"] * bool(patient)]
+    def _source(self, stages: Sequence[Stage], feeds_baseline: bool) -> SourceChoice:
+        """What is measured: the pipeline's artifact, a build of the commit, or else an image."""
+        commit = self._order.commit
+        image = self._settings.image
+        if self._settings.artifact:
+            return SourceChoice(commit=commit, artifact=self._settings.artifact, image=image)
+        if (feeds_baseline or image) and not any(map(_installs_commit, stages)):
+            return SourceChoice(image=image)
+        # Where nothing builds a pull request's commit, the planner refuses it.
+        return SourceChoice(repo=str(self._clone.folder), commit=commit, image=image)
 
-    def _comparison(self, order: Order, stages: Sequence[Path]) -> list[str]:
-        if len(stages) != 1:
-            raise UserError(f"a comparison takes one stage, and {len(stages)} are selected")
+    def _experiment(self, stage_files: Sequence[Path]) -> studies.ExperimentRequest:
+        """Write the experiment that measures the commit against its merge base."""
+        order = self._order
+        if len(stage_files) != 1:
+            raise UserError(f"a comparison takes one stage, and {len(stage_files)} are selected")
         experiment = {
             "version": 1,
             "name": f"pull-request-{order.pull_request}",
             "question": "Does the pull request change the figure, against its merge base?",
-            "stage": str(stages[0].absolute()),
-            "control": {"commit": self.clone.merge_base(order.commit, order.target_commit)},
+            "stage": str(stage_files[0].absolute()),
+            "control": {"commit": self._clone.merge_base(order.commit, order.target_commit)},
             "treatment": {"commit": order.commit},
             "only_changes": ["*"],
             "budget": {"pairs": COMPARISON_RUNS // 2},
         }
-        files.write_text(_INPUTS / "experiment.yaml", yaml.safe_dump(experiment))
-        return ["experiment", "run", str(_INPUTS / "experiment.yaml"), f"--repo={self.clone.folder}"]
-
-    def _shared_options(self) -> list[str]:
-        values = {"cluster": self.site.cluster, "out": publish.RUN, "run-id": self.run_id, "tag": self.tag}
-        given = [f"--{name}={value}" for name, value in values.items()]
-        return [*given, "--clean-env", "--json", *["--simulate"] * self.site.simulate]
-
-    def _stagectl(self, *words: str) -> tuple[int, str]:
-        """Jenkins signals every process of the build, and the bot only this one."""
-        env = {name: value for name, value in os.environ.items() if not re.fullmatch(_WITHHELD, name)}
-        told: list[int] = []
-        signal.signal(signal.SIGTERM, lambda number, _: told.append(number))  # until the child exists
-        pipes: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "text": True}
-        child = subprocess.Popen([*_STAGECTL, *words], env=env | dict(self.clone.credentials), **pipes)
-        signal.signal(signal.SIGTERM, lambda *_: child.terminate())
-        if told:
-            child.terminate()
-        printed = child.communicate()[0]
-        if child.returncode == -signal.SIGTERM:  # too early for it to have submitted anything
-            return Exit.CANCELLED, ""
-        if child.returncode < 0:  # the jobs go on, and there is no outcome yet: the caller attaches again
-            sys.exit(128 + signal.SIGKILL)
-        return child.returncode, printed
+        file = _INPUTS / "experiment.yaml"
+        files.write_text(file, yaml.safe_dump(experiment))
+        setup = studies.StudySetup(
+            str(self._clone.folder),
+            cluster=self._settings.cluster,
+            simulate=self._settings.simulate,
+            clean_env=True,
+        )
+        return studies.ExperimentRequest(str(file), setup)
 
 
-def stagectl_on(cluster: str, *words: str) -> subprocess.CompletedProcess[str]:
-    env = {**os.environ, "STAGECTL_CLUSTER": cluster}
-    return subprocess.run(
-        [*_STAGECTL, *words], env=env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True
-    )
+def _unattended(caller: Caller, order: BuildOrder) -> Caller:
+    """A caller whom no signal asks whether to detach. If the bot is waiting, it gets progress records."""
+    record = ProgressRecorder()
+
+    def on_event(event: ProgressEvent) -> None:
+        caller.on_event(event)
+        if order.is_from_bot:
+            record(event)
+
+    return replace(caller, on_event=on_event, on_signal=lambda _: "cancel")
 
 
-def _from_pipeline(variable: str) -> str:
-    """An address, an alias or a path. The pipeline's paths are relative to its workspace."""
-    value = os.environ.get(variable, "")
-    path = os.path.join(os.environ.get("WORKSPACE", ""), value)  # noqa: PTH118 - pathlib raises on a long name
-    return path if value and os.path.exists(path) else value  # noqa: PTH110
-
-
-def _unproven(stage: StageResult) -> StageResult:
-    """A fixed reference says nothing of another workload, so it gives no pass. A loss still fails."""
-
-    def qualified(gate: GateResult) -> GateResult:
-        if gate.basis != "fixed":
-            return gate
-        decision: Decision = "regressed" if gate.decision == "regressed" else "inconclusive"
-        return replace(gate, decision=decision, note=_OTHER_WORKLOAD)
-
-    measurements = (replace(m, gates=tuple(map(qualified, m.gates))) for m in stage.measurements)
-    return replace(stage, measurements=tuple(measurements))
-
-
-def _installs_commit(item: trust.Composed) -> bool:
-    return any(case.build or "STAGECTL_COMMIT" in (case.setup or "") for case in item.stage.cases)
-
-
-def _choose(sides: trust.Sides, order: Order) -> list[trust.Composed]:
-    """The bot's list holds what its command selects, less what it reuses. A person's list selects."""
-    words = [word.strip() for word in order.stage_list.split(",") if word.strip()]
-    if "command" in order.options:
-        names = set(words)
-        return [item for item in sides.choose(order.options) if item.stage.name in names]
-    return sides.choose({"post_merge": not order.pull_request, "stage_list": words, **order.options})
-
-
-def _write_stages(chosen: Sequence[trust.Composed]) -> list[Path]:
+def _write_stages(stages: Sequence[Stage]) -> list[Path]:
     shutil.rmtree(_INPUTS, ignore_errors=True)
-    paths = [_INPUTS / "stages" / f"{files.safe_name(item.stage.name)}.yaml" for item in chosen]
-    for path, item in zip(paths, chosen, strict=True):
-        files.write_text(path, yaml.safe_dump(codec.encode(item.stage.document), sort_keys=False))
+    paths = []
+    for stage in stages:
+        path = _INPUTS / "stages" / f"{files.safe_name(stage.name)}.yaml"
+        files.write_text(path, yaml.safe_dump(codec.encode(stage.document), sort_keys=False))
+        paths.append(path)
     return paths
 
 
-def _outcome(blank: BuildOutcome, printed: str, comparing: bool) -> BuildOutcome:
-    try:
-        data = json.loads(printed)
-    except ValueError:
-        code = Exit.CANCELLED if blank.exit_code == Exit.CANCELLED else Exit.BUG
-        return replace(
-            blank, exit_code=code, errors=(f"stagectl ended with {blank.exit_code} and no result",)
-        )
-    if "errors" in data:
-        return replace(blank, errors=tuple(str(Problem(**problem)) for problem in data["errors"]))
-    if comparing:
-        headline = data["headline"] + " (simulated)" * data["simulated"]
-        summary = (publish.RUN / "summary.md").read_text(encoding="utf-8")
-        return replace(blank, comparison=Comparison(headline, summary))
-    return replace(blank, result=codec.decode(RunResult, data))
+def _restrict_environment(clone: BareClone) -> None:
+    """Drop what the run must not see, and let its own git sign in to the repository's host."""
+    for name in list(os.environ):
+        if _WITHHELD.fullmatch(name):
+            del os.environ[name]
+    os.environ.update(clone.credentials)
+
+
+def _installs_commit(stage: Stage) -> bool:
+    return any(case.build or "STAGECTL_COMMIT" in (case.setup or "") for case in stage.cases)
+
+
+def _outcome_of(done: WorkResult) -> BuildOutcome:
+    if done.run:
+        return BuildOutcome(done.exit_code, result=done.run)
+    if done.study:
+        headline = text.marked(done.study.data["headline"], done.study.data["simulated"])
+        document = document_data.decode(done.study.document)
+        summary = ComparisonSummary(headline, markdown.render(document))
+        return BuildOutcome(done.exit_code, comparison=summary)
+    return _cancelled_early()
+
+
+def _cancelled_early() -> BuildOutcome:
+    return BuildOutcome(Exit.CANCELLED, errors=("the build was cancelled before it had a result",))

@@ -1,4 +1,4 @@
-"""What a build is asked to do, and what it leaves for whoever asked."""
+"""What a build is asked to do, and what it leaves for whoever asked. The field names are stored formats."""
 
 from __future__ import annotations
 
@@ -10,14 +10,16 @@ from typing import Any
 
 from orchestrator.errors import UserError
 from orchestrator.model import formats
-from orchestrator.model.result import RunResult
+from orchestrator.model.result import FreeText, RunResult
 
-RESULTS = "stagectl-results"  # the folder in the workspace that Jenkins archives
+RESULTS = "stagectl-results"  # the folder that a build leaves in its working folder
+RUN_COPY = f"{RESULTS}/run"  # a copy of the run folder
 OUTCOME = f"{RESULTS}/{formats.BUILD_OUTCOME.name}"
 COMPARISON_RUNS = 8  # at most, half of them for each arm
 
 _COMMIT = r"[0-9a-f]{40}|[0-9a-f]{64}"
-_FORMS = {
+# For each field that is text: the pattern that it must fit, and that pattern in words.
+_TEXT_FIELDS = {
     "request": (r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", "letters, digits, dots and dashes"),
     "pull_request": (r"[1-9][0-9]{0,9}", "a number"),
     "commit": (_COMMIT, "the full id of a commit"),
@@ -28,8 +30,8 @@ _FORMS = {
 
 
 @dataclass(frozen=True)
-class Order:
-    """Each field is a parameter of the Jenkins job: `commit` is PERF_COMMIT. Empty means the default."""
+class BuildOrder:
+    """What to measure. Each field is a build parameter: `commit` is PERF_COMMIT. Empty means the default."""
 
     request: str = ""  # names the run, so that a second build of one request attaches to the first
     pull_request: str = ""
@@ -39,18 +41,30 @@ class Order:
     stage_list: str = ""
     options: Mapping[str, Any] = field(default_factory=dict)  # "command", and the flags of the comment
 
+    @property
+    def is_from_bot(self) -> bool:
+        return "command" in self.options
+
+    @property
+    def is_comparison(self) -> bool:
+        return self.options.get("command") == "compare"
+
     def parameters(self) -> dict[str, str]:
-        texts = {f"PERF_{name.upper()}": getattr(self, name) for name in _FORMS}
+        """The order as build parameters, which are also environment variables."""
+        texts = {_parameter(name): getattr(self, name) for name in _TEXT_FIELDS}
         return texts | {"PERF_OPTIONS": json.dumps(dict(self.options))}
 
     @classmethod
-    def read(cls, environment: Mapping[str, str]) -> Order:
-        texts = {name: environment.get(f"PERF_{name.upper()}", "").strip() for name in _FORMS}
-        for name, (pattern, form) in _FORMS.items():
-            if texts[name] and not re.fullmatch(pattern, texts[name]):
-                raise UserError(f"PERF_{name.upper()} is {texts[name][:80]!r}", f"give {form}")
+    def from_parameters(cls, parameters: Mapping[str, str]) -> BuildOrder:
+        """Read and check build parameters, which people may have typed."""
+        texts = {}
+        for name, (pattern, description) in _TEXT_FIELDS.items():
+            text = parameters.get(_parameter(name), "").strip()
+            if text and not re.fullmatch(pattern, text):
+                raise UserError(f"{_parameter(name)} is {text[:80]!r}", f"give {description}")
+            texts[name] = text
         try:
-            options = json.loads(environment.get("PERF_OPTIONS", "").strip() or "{}")
+            options = json.loads(parameters.get("PERF_OPTIONS", "").strip() or "{}")
         except (ValueError, RecursionError):
             options = None
         if not isinstance(options, dict):
@@ -58,10 +72,16 @@ class Order:
         return cls(**texts, options=options)
 
 
+def _parameter(field_name: str) -> str:
+    return f"PERF_{field_name.upper()}"
+
+
 @dataclass(frozen=True)
-class Comparison:
-    headline: str
-    markdown: str
+class ComparisonSummary:
+    """The conclusion of `/bot compare`."""
+
+    headline: FreeText
+    markdown: FreeText
 
 
 @dataclass(frozen=True)
@@ -71,6 +91,6 @@ class BuildOutcome:
     exit_code: int
     request: str = ""
     commit: str = ""
-    errors: tuple[str, ...] = ()  # why there is no result
+    errors: tuple[FreeText, ...] = ()  # why there is no result
     result: RunResult | None = None  # of a run
-    comparison: Comparison | None = None  # of `/bot compare`
+    comparison: ComparisonSummary | None = None  # of `/bot compare`

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -11,40 +12,55 @@ import tenacity
 from orchestrator import __version__
 from orchestrator.errors import InfrastructureError
 
-TIMEOUT = (5, 30)
+TIMEOUT = (5, 30)  # seconds to connect, and to wait for data
+
+SignIn = Callable[[requests.PreparedRequest], requests.PreparedRequest]  # what requests calls `auth`
 
 
-class Unreachable(InfrastructureError):
+class HttpUnreachable(InfrastructureError):
     """No answer, or a server's error. Whether the request took effect is not known."""
 
 
-class Refused(InfrastructureError):
+class HttpRefused(InfrastructureError):
+    """The server answered, and did not do what was asked."""
+
     def __init__(self, response: requests.Response, fix: str = "") -> None:
         path = urlsplit(response.url).path
         super().__init__(f"{response.request.method} {path} was answered with {response.status_code}", fix)
         self.status = response.status_code
 
 
-class Web:
-    """One server. Its credentials go nowhere else."""
+def bearer(token: str) -> SignIn:
+    """Sign in with a token. As a mere header of the session, it would lose to ~/.netrc."""
 
-    def __init__(self, name: str, root: str, authorization: str | None) -> None:
-        self.name, self.root = name, root.rstrip("/")
-        self._authorization = authorization
-        self.session = requests.Session()
-        self.session.headers["User-Agent"] = f"stagectl/{__version__}"
-        self.session.auth = self._authorize  # as a mere header it would lose to ~/.netrc
-
-    def _authorize(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
-        if self._authorization:
-            request.headers["Authorization"] = self._authorization
+    def sign_in(request: requests.PreparedRequest) -> requests.PreparedRequest:
+        request.headers["Authorization"] = f"Bearer {token}"
         return request
 
+    return sign_in
+
+
+def anonymous(request: requests.PreparedRequest) -> requests.PreparedRequest:
+    """Do not sign in. Given no `auth` at all, requests would use ~/.netrc."""
+    return request
+
+
+class HttpClient:
+    """Sends requests to one server. Its credentials go nowhere else."""
+
+    def __init__(self, name: str, root: str, sign_in: SignIn) -> None:
+        self.name = name
+        self.root = root.rstrip("/")
+        self.session = requests.Session()
+        self.session.headers["User-Agent"] = f"stagectl/{__version__}"
+        self.session.auth = sign_in
+
     def send(self, method: str, path: str, **options: Any) -> requests.Response:
-        """A POST goes out once, and follows no redirect. Other methods are safe to repeat."""
+        """Send a request, and try again if it gets no answer. A POST is not safe to repeat, and goes once."""
+        attempts = 1 if method == "POST" else 3
         retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(Unreachable),
-            stop=tenacity.stop_after_attempt(1 if method == "POST" else 3) | tenacity.stop_after_delay(10),
+            retry=tenacity.retry_if_exception_type(HttpUnreachable),
+            stop=tenacity.stop_after_attempt(attempts) | tenacity.stop_after_delay(10),
             wait=tenacity.wait_random_exponential(0.2),
             reraise=True,
         )
@@ -56,16 +72,18 @@ class Web:
                 method, self.root + path, timeout=TIMEOUT, allow_redirects=method == "GET", **options
             )
         except (requests.RequestException, ValueError) as error:  # its text may hold the token
-            raise Unreachable(f"{self.name} did not answer ({type(error).__name__})") from None
+            raise HttpUnreachable(f"{self.name} did not answer ({type(error).__name__})") from None
         if response.status_code >= 500:
-            raise Unreachable(f"{self.name} answered with {response.status_code}")
+            raise HttpUnreachable(f"{self.name} answered with {response.status_code}")
         return response
 
     def json(self, response: requests.Response) -> Any:
+        """The data of a successful response. Any other response is an error."""
+        if response.status_code in (401, 403, 404):
+            raise HttpRefused(response, f"check the address of {self.name}, the token and its rights")
         if not 200 <= response.status_code < 300:
-            fix = f"check the address of {self.name}, the token and its rights"
-            raise Refused(response, fix if response.status_code in (401, 403, 404) else "")
+            raise HttpRefused(response)
         try:
             return response.json()
         except ValueError:
-            raise Unreachable(f"{self.name} did not answer with JSON", "check its address") from None
+            raise HttpUnreachable(f"{self.name} did not answer with JSON", "check its address") from None

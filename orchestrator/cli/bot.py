@@ -1,17 +1,17 @@
-"""`stagectl bot`."""
+"""`stagectl bot`. The commands import late, so that `--help` need not wait for requests and Flask."""
 
 from __future__ import annotations
 
+import dataclasses
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
+from orchestrator.ci.bot import grammar
 from orchestrator.cli import options
 from orchestrator.errors import UserError
 
-if TYPE_CHECKING:
-    from orchestrator.ci.bot.lifecycle import Bot
+_INTERVALS_BETWEEN_POLLS = 6  # while webhooks bring the comments
 
 _config = click.option(
     "--config",
@@ -38,10 +38,6 @@ def bot() -> None:
 @options.as_json
 def parse(text: str, as_json: bool) -> None:
     """Show how a comment is understood. Only its syntax is checked."""
-    import dataclasses
-
-    from orchestrator.ci.bot import grammar
-
     command = grammar.parse(text)
     if command is None:
         raise UserError("the comment holds no command", "open it with /bot, outside quotes and code")
@@ -57,16 +53,9 @@ def parse(text: str, as_json: bool) -> None:
 def handle(event: Path, config: Path) -> None:
     """Take one issue_comment event from a file, and stay until it is answered."""
     from orchestrator.ci.bot import loop
-    from orchestrator.ci.forge import clients as forge
 
-    bot = _open(config)
-    try:
-        comment = forge.comment_in_event(event.read_bytes(), bot.config.repository)
-    except UserError as error:
-        raise UserError(problem._replace(file=str(event)) for problem in error.problems) from None
-    if comment and bot.receive(comment):
-        loop.work_until_answered(bot, comment.id)
-    else:
+    bot = loop.open_bot(config)
+    if not loop.handle_event(bot, event):
         options.notice(f"The event holds no new command for a pull request of {bot.config.repository}.")
 
 
@@ -84,10 +73,11 @@ def serve(config: Path, listen: str) -> None:
         from orchestrator.ci.bot import webhook
     except ImportError as error:
         raise UserError(f"{error.name} is not installed", "install stagectl with its extra [bot]") from None
-    signing, bot = secret(SECRET_VARIABLE), _open(config)
-    address = webhook.listen(webhook.application(bot, signing), listen)
+    webhook_secret = secret(SECRET_VARIABLE)
+    bot = loop.open_bot(config)
+    address = webhook.listen(webhook.application(bot, webhook_secret), listen)
     options.notice(f"Listening on {address} for {bot.config.repository}")
-    loop.work_until(lambda: False, bot, poll_interval=6 * bot.config.interval)
+    loop.work_forever(bot, poll_interval=_INTERVALS_BETWEEN_POLLS * bot.config.interval)
 
 
 @bot.command(epilog=options.examples("stagectl bot poll --config bot.yaml"))
@@ -96,21 +86,6 @@ def poll(config: Path) -> None:
     """Ask the forge for new comments, for a site that no webhook can reach."""
     from orchestrator.ci.bot import loop
 
-    bot = _open(config)
+    bot = loop.open_bot(config)
     options.notice(f"Polling {bot.config.repository}")
-    loop.work_until(lambda: False, bot, poll_interval=bot.config.interval)
-
-
-def _open(config: Path) -> Bot:
-    import logging
-
-    from orchestrator.ci.bot.config import load_config
-    from orchestrator.ci.bot.lifecycle import Bot
-    from orchestrator.ci.bot.redaction import RedactingFormatter
-
-    handler = logging.StreamHandler()
-    handler.setFormatter(RedactingFormatter("%(asctime)s %(levelname)s %(message)s"))
-    logging.basicConfig(level=logging.INFO, handlers=[handler])
-    bot = Bot(load_config(config))
-    bot.check_access()
-    return bot
+    loop.work_forever(bot, poll_interval=bot.config.interval)

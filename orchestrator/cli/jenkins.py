@@ -1,22 +1,35 @@
-"""`stagectl jenkins`."""
+"""`stagectl jenkins`. The commands import late, so that `--help` need not wait for requests."""
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import click
 
 from orchestrator.cli import options
 
-if TYPE_CHECKING:
-    from orchestrator.ci.build import Build
+# Even with --simulate the default is Slurm: a pull request's build must not run on the agent.
+_DEFAULT_CLUSTER = "slurm"
+
+
+def _absolute_if_folder(_context: click.Context, _option: click.Parameter, repo: str | None) -> str | None:
+    if repo and Path(repo).is_dir():
+        return str(Path(repo).absolute())
+    return repo
+
 
 _repository = options.together(
-    click.option("--repo", metavar="URL", envvar="STAGECTL_REPO", help="The repository under test."),
+    click.option(
+        "--repo",
+        metavar="URL",
+        envvar="STAGECTL_REPO",
+        callback=_absolute_if_folder,
+        help="The repository under test.",
+    ),
     click.option(
         "--clone",
-        type=click.Path(path_type=Path),
+        type=click.Path(),
         metavar="DIR",
         envvar="STAGECTL_CLONE",
         default="stagectl-clone.git",
@@ -37,10 +50,11 @@ def jenkins() -> None:
 
 @jenkins.command(epilog=options.examples("export PERF_PULL_REQUEST=12", "stagectl jenkins pin --repo ."))
 @_repository
-def pin(repo: str | None, clone: Path) -> int:
+def pin(repo: str | None, clone: str) -> int:
     """Fix the commit to measure and the commit to trust, in pins.txt."""
-    build = _build(repo=repo, clone=clone)
-    return build.reported(build.pin)
+    from orchestrator.ci.jenkins import steps
+
+    return steps.pin(repo, clone)
 
 
 @jenkins.command(
@@ -53,21 +67,35 @@ def pin(repo: str | None, clone: Path) -> int:
 @click.option("--overlay", metavar="FILE", envvar="STAGECTL_OVERLAY", help="An overlay on its target branch.")
 @options.cluster
 @options.simulate
-def run(stages: str, overlay: str | None, **site: Any) -> int:
+def run(
+    repo: str | None, clone: str, stages: str, overlay: str | None, cluster: str | None, simulate: bool
+) -> int:
     """Measure the commit under the target branch's gates, or attach to the run that does."""
-    from orchestrator.ci.trust import Layout
+    from orchestrator.ci.build import CiSettings
+    from orchestrator.ci.checkouts import DefinitionPaths
+    from orchestrator.ci.jenkins import steps
+    from orchestrator.cli import session
 
-    build = _build(layout=Layout(stages, overlay), **site)
-    return build.reported(build.run)
+    settings = CiSettings(
+        cluster or _DEFAULT_CLUSTER, repo, clone, DefinitionPaths(stages, overlay), simulate
+    )
+    # The history is no option, since it may hold a password.
+    with session.caller(os.environ.get("STAGECTL_HISTORY") or None) as caller:
+        return steps.run(settings, caller)
 
 
 @jenkins.command(
     epilog=options.examples("export PERF_REQUEST=try1", "stagectl jenkins cancel --cluster gb300")
 )
 @options.cluster
-def cancel(cluster: str | None) -> int:
+def cancel(cluster: str | None) -> None:
     """Cancel the run of this build, from any agent."""
-    return _build(cluster=cluster).cancel()
+    from orchestrator.ci.jenkins import steps
+    from orchestrator.cli import session
+
+    with session.caller() as caller:
+        for run_id in steps.cancel(cluster or _DEFAULT_CLUSTER, caller):
+            options.notice(f"cancelled {run_id}")
 
 
 @jenkins.command(epilog=options.examples("stagectl jenkins sweep --url https://jenkins.example.com/"))
@@ -78,15 +106,9 @@ def sweep(url: str, cluster: str | None) -> None:
 
     The account on Jenkins is in STAGECTL_JENKINS_USER and STAGECTL_JENKINS_TOKEN.
     """
-    from orchestrator.ci.jenkins.sweep import sweep
+    from orchestrator.ci.jenkins.sweep import cancel_orphaned_runs
+    from orchestrator.cli import session
 
-    for line in sweep(url, cluster or "slurm"):
-        click.echo(line)
-
-
-def _build(repo: str | None = None, cluster: str | None = None, **site: Any) -> Build:
-    from orchestrator.ci.build import Build, Site
-
-    source = str(Path(repo).absolute()) if repo and Path(repo).is_dir() else repo
-    # Even with --simulate the default is Slurm: a pull request's build must not run on the agent.
-    return Build(Site(cluster or "slurm", source, **site))
+    with session.caller() as caller:
+        for line in cancel_orphaned_runs(url, cluster or _DEFAULT_CLUSTER, caller):
+            click.echo(line)

@@ -1,18 +1,18 @@
-"""The commit status that the verdicts of a pull request add up to. Tickets come oldest first."""
+"""The commit status that the verdicts on a pull request add up to. Requests are given oldest first."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Literal
 
-from orchestrator.ci.bot.tickets import Head, StageRef, Ticket, Verdict
-from orchestrator.ci.forge.clients import Status
+from orchestrator.ci.bot.redaction import redact
+from orchestrator.ci.bot.state import BotRequest, Head, StageRef, StageVerdict, VerdictState
+from orchestrator.ci.forge.client import CommitStatus
 from orchestrator.ci.order import BuildOutcome
 from orchestrator.errors import Exit
 from orchestrator.reports.text import count
 
 SETS_STATUS = ("run", "skip", "reuse-pipeline")
-_STATES: dict[Exit, Literal["passed", "failed", "error"]] = {
+_STATE_OF_EXIT_CODE: dict[Exit, VerdictState] = {
     Exit.PASSED: "passed",
     Exit.REGRESSED: "failed",
     Exit.CENSORED: "failed",
@@ -20,85 +20,124 @@ _STATES: dict[Exit, Literal["passed", "failed", "error"]] = {
 }
 
 
-def verdicts_of(outcome: BuildOutcome, ticket: Ticket, commit: str) -> tuple[Verdict, ...]:
-    """A stage that was skipped or cancelled has none. Where nothing was measured, each has an error."""
-    ran = outcome.result.stages if outcome.result else ()
-    states = {stage.name: _STATES.get(stage.exit_code) for stage in ran if stage.outcome != "skipped"}
-    if not ran and ticket.verb == "run" and outcome.exit_code != Exit.CANCELLED:
-        states = {stage.name: "error" for stage in ticket.stages}
-    simulated = any(stage.simulated for stage in ran)
+def verdicts_of(outcome: BuildOutcome, request: BotRequest, commit: str) -> tuple[StageVerdict, ...]:
+    """The verdicts that a build gives the stages of its request.
+
+    A stage that was skipped or cancelled gets none. Where a run measured nothing, each gets an error.
+    """
+    results = outcome.result.stages if outcome.result else ()
+    states: dict[str, VerdictState] = {}
+    for result in results:
+        if result.outcome != "skipped" and result.exit_code in _STATE_OF_EXIT_CODE:
+            states[result.name] = _STATE_OF_EXIT_CODE[result.exit_code]
+    if not results and request.verb == "run" and outcome.exit_code != Exit.CANCELLED:
+        states = {stage.name: "error" for stage in request.stages}
+    simulated = any(result.simulated for result in results)
     return tuple(
-        Verdict(stage.name, stage.definition, state, ticket.number, commit, simulated, stage.changed_workload)
-        for stage in ticket.stages
-        if (state := states.get(stage.name))
+        StageVerdict(
+            stage=stage.name,
+            definition=stage.definition,
+            state=states[stage.name],
+            run=request.number,
+            commit=commit,
+            simulated=simulated,
+            changed_workload=stage.changed_workload,
+        )
+        for stage in request.stages
+        if stage.name in states
     )
 
 
-def latest_verdicts(tickets: Iterable[Ticket], tree: str) -> list[Verdict]:
-    """The last word on each definition, oldest first. An infrastructure fault takes no verdict back."""
-    last: dict[str, Verdict] = {}
-    for verdict in (
-        v for ticket in tickets if ticket.head and ticket.head.tree == tree for v in ticket.verdicts
-    ):
-        known = last.get(verdict.definition)
-        if not known or known.state == "error" or verdict.state != "error":
-            last.pop(verdict.definition, None)
-            last[verdict.definition] = verdict
-    return list(last.values())
+def latest_verdicts(requests: Iterable[BotRequest], tree: str) -> list[StageVerdict]:
+    """The last verdict on each definition for a tree, oldest first. An error takes no other verdict back."""
+    latest: dict[str, StageVerdict] = {}
+    for request in requests:
+        if request.head is None or request.head.tree != tree:
+            continue
+        for verdict in request.verdicts:
+            earlier = latest.get(verdict.definition)
+            if verdict.state == "error" and earlier and earlier.state != "error":
+                continue
+            latest.pop(verdict.definition, None)  # so that it moves to the end
+            latest[verdict.definition] = verdict
+    return list(latest.values())
 
 
-def passes(verdicts: Iterable[Verdict], stages: Iterable[StageRef]) -> tuple[Verdict, ...]:
-    wanted = {stage.definition for stage in stages}
-    return tuple(v for v in verdicts if v.state == "passed" and v.definition in wanted)
+def passes(verdicts: Iterable[StageVerdict], stages: Iterable[StageRef]) -> tuple[StageVerdict, ...]:
+    """The verdicts that pass one of these stages, as it is defined now."""
+    definitions = {stage.definition for stage in stages}
+    return tuple(
+        verdict for verdict in verdicts if verdict.state == "passed" and verdict.definition in definitions
+    )
 
 
-def missing(verdicts: Iterable[Verdict], head: Head) -> list[str]:
+def still_required(verdicts: Iterable[StageVerdict], head: Head) -> list[str]:
+    """The names of the required stages that have not passed."""
     passed = {verdict.stage for verdict in passes(verdicts, head.required)}
     return [stage.name for stage in head.required if stage.name not in passed]
 
 
-def on_commit(tickets: Iterable[Ticket], commit: str) -> list[Ticket]:
-    return [t for t in tickets if t.verb in SETS_STATUS and t.head and t.head.commit == commit]
+def latest_head(requests: Iterable[BotRequest], commit: str) -> Head | None:
+    """The commit as the last command that set its status saw it, with the stages that were required then."""
+    on_commit = _on_commit(requests, commit)
+    return on_commit[-1].head if on_commit else None
 
 
-def status(tickets: Sequence[Ticket], head: Head) -> Status:
-    own = on_commit(tickets, head.commit)
-    head = next((t.head for t in reversed(own) if t.head), head)
-    url = next((ticket.build_url or ticket.comment.url for ticket in reversed(own)), None)
-    state, description = _judged(tickets, own, head)
+def status(requests: Sequence[BotRequest], head: Head) -> CommitStatus:
+    """The status of the head, given all requests on its pull request."""
+    head = latest_head(requests, head.commit) or head
+    state, description = _state_and_description(requests, head)
     if head.conflict:
-        state = "pending" if state == "success" else state
         description = f"Conflicts with {head.target_branch}. {description}"
-    return Status(state, description, url)
+        if state == "success":
+            state = "pending"
+    url = None
+    if on_commit := _on_commit(requests, head.commit):
+        url = on_commit[-1].build_url or on_commit[-1].comment.url
+    return CommitStatus(state, description, url)
 
 
-def _judged(tickets: Sequence[Ticket], own: Sequence[Ticket], head: Head) -> tuple[str, str]:
-    skip = next((ticket for ticket in reversed(own) if ticket.verb == "skip"), None)
-    later = [ticket for ticket in tickets if not skip or ticket.comment.id > skip.comment.id]
-    if running := [ticket for ticket in later if ticket.in_flight and ticket in own]:
+def _on_commit(requests: Iterable[BotRequest], commit: str) -> list[BotRequest]:
+    return [
+        request
+        for request in requests
+        if request.verb in SETS_STATUS and request.head and request.head.commit == commit
+    ]
+
+
+def _state_and_description(requests: Sequence[BotRequest], head: Head) -> tuple[str, str]:
+    skips = [request for request in _on_commit(requests, head.commit) if request.verb == "skip"]
+    skip = skips[-1] if skips else None
+    if skip:  # it overrules all that came before it
+        requests = [request for request in requests if request.comment.id > skip.comment.id]
+    if running := [request for request in _on_commit(requests, head.commit) if request.in_flight]:
         return "pending", f"Running {count(len(running[-1].stages), 'stage')}"
-    verdicts = latest_verdicts(later, head.tree)
-    mark = " (simulated)" * any(verdict.simulated for verdict in verdicts)
-    last = list({verdict.stage: verdict for verdict in verdicts}.values())
-    if failed := [verdict.stage for verdict in last if verdict.state == "failed"]:
-        return "failure", f"{count(len(failed), 'stage')} failed{mark}: {', '.join(failed)}"
+
+    verdicts = latest_verdicts(requests, head.tree)
+    simulated = " (simulated)" if any(verdict.simulated for verdict in verdicts) else ""
+    last_of_each_stage = list({verdict.stage: verdict for verdict in verdicts}.values())
+    if failed := [verdict.stage for verdict in last_of_each_stage if verdict.state == "failed"]:
+        return "failure", f"{count(len(failed), 'stage')} failed{simulated}: {', '.join(failed)}"
     if skip and skip.command:
-        return "success", f"Skipped by {skip.comment.author}: {skip.command.comment}"
-    absent, total = missing(verdicts, head), len(head.required)
-    tally = f"{total - len(absent)} of {count(total, 'required stage')} passed{mark}"
-    if not absent and any(verdict.state == "passed" for verdict in verdicts):
-        return "success", (tally if total else f"Passed{mark}") + _caveats(last, head)
-    if any(verdict.state == "error" and (verdict.stage in absent or not total) for verdict in last):
+        return "success", f"Skipped by {skip.comment.author}: {redact(skip.command.comment or '')}"
+
+    missing = still_required(verdicts, head)
+    required = len(head.required)
+    tally = f"{required - len(missing)} of {count(required, 'required stage')} passed{simulated}"
+    if not missing and any(verdict.state == "passed" for verdict in verdicts):
+        passed = tally if required else f"Passed{simulated}"
+        return "success", "; ".join([passed, *_caveats(last_of_each_stage, head)])
+    errors = [verdict.stage for verdict in last_of_each_stage if verdict.state == "error"]
+    if any(stage in missing or not required for stage in errors):
         return "error", f"No verdict: the CI failed, not the code. {tally}"
     return "pending", f"Partly Tested: {tally}"
 
 
-def _caveats(verdicts: Sequence[Verdict], head: Head) -> str:
+def _caveats(verdicts: Sequence[StageVerdict], head: Head) -> list[str]:
     """What keeps a green status from being a plain pass."""
-    changed = sum(verdict.changed_workload for verdict in verdicts if verdict.state == "passed")
-    carried = next((verdict.commit for verdict in verdicts if verdict.commit != head.commit), None)
-    caveats = (
-        changed and f"; {changed} with a changed workload, so speed is unproven",
-        carried and f"; reused from {carried[:7]}",
-    )
-    return "".join(caveat for caveat in caveats if caveat)
+    caveats = []
+    if changed := sum(verdict.changed_workload for verdict in verdicts if verdict.state == "passed"):
+        caveats.append(f"{changed} with a changed workload, so speed is unproven")
+    if other_commits := [verdict.commit for verdict in verdicts if verdict.commit != head.commit]:
+        caveats.append(f"reused from {other_commits[0][:7]}")
+    return caveats

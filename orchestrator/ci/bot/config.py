@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from orchestrator import files, places
-from orchestrator.ci.bot.grammar import FLAGS, flag
-from orchestrator.ci.trust import Layout
-from orchestrator.definitions.native.documents import raise_errors, read_document
-from orchestrator.definitions.native.names import nearest
+from orchestrator import files, places, spelling
+from orchestrator.ci.bot.commands import FLAGS, flag
+from orchestrator.ci.checkouts import DEFAULT_STAGES, DefinitionPaths
+from orchestrator.definitions.native.documents import Document, raise_errors, read_document
 from orchestrator.definitions.native.quantities import seconds
-from orchestrator.errors import UserError
+from orchestrator.errors import Problem, UserError
 from orchestrator.model.codec import decode
 
-TOKEN_VARIABLE, SECRET_VARIABLE = "STAGECTL_FORGE_TOKEN", "STAGECTL_WEBHOOK_SECRET"
+TOKEN_VARIABLE = "STAGECTL_FORGE_TOKEN"
+SECRET_VARIABLE = "STAGECTL_WEBHOOK_SECRET"
 
 
 @dataclass(frozen=True)
-class Forge:
+class ForgeConfig:
+    """The section `forge`."""
+
     kind: Literal["github", "gitea"] = "github"
     api: str = "https://api.github.com"
     login: str | None = None
@@ -28,13 +31,17 @@ class Forge:
 
 
 @dataclass(frozen=True)
-class JenkinsJob:
+class JenkinsConfig:
+    """The section `jenkins`: the job that builds."""
+
     url: str
     job: str
 
 
 @dataclass(frozen=True)
-class Direct:
+class DirectConfig:
+    """The section `direct`: the bot builds on its own machine."""
+
     cluster: str
     history: str | None = None
     simulate: bool = False
@@ -42,6 +49,8 @@ class Direct:
 
 @dataclass(frozen=True)
 class LabelRule:
+    """A label that a pull request needs for these flags, these patterns, or more than these GPU-hours."""
+
     label: str
     flags: tuple[str, ...] = ()
     patterns: tuple[str, ...] = ()
@@ -49,12 +58,14 @@ class LabelRule:
 
 
 @dataclass(frozen=True)
-class Config:
+class BotConfig:
+    """What bot.yaml holds. schemas/bot.schema.json describes each key."""
+
     repository: str
-    forge: Forge = field(default_factory=Forge)
-    jenkins: JenkinsJob | None = None
-    direct: Direct | None = None
-    stages: str = "stages"
+    forge: ForgeConfig = field(default_factory=ForgeConfig)
+    jenkins: JenkinsConfig | None = None
+    direct: DirectConfig | None = None
+    stages: str = DEFAULT_STAGES
     overlay: str | None = None
     target_branches: tuple[str, ...] = ()  # none means the default branch
     allow: tuple[str, ...] = ()
@@ -64,40 +75,56 @@ class Config:
     interval: float = 10
 
     @property
-    def layout(self) -> Layout:
-        return Layout(self.stages, self.overlay)
+    def definition_paths(self) -> DefinitionPaths:
+        return DefinitionPaths(self.stages, self.overlay)
 
 
-def load_config(path: Path) -> Config:
+def load_config(path: Path) -> BotConfig:
+    """Read and check the bot's settings. Paths on this machine come back absolute."""
     document = read_document(path, "bot")
     data = document.data
-    for holder, key in ((data, "interval"), (data.get("forge", {}), "write_interval")):
-        if key in holder:
-            holder[key] = seconds(holder[key])
-    direct, folder = data.get("direct", {}), path.absolute().parent
-    if "://" not in direct.get("history", "://"):
-        direct["history"] = str(folder / Path(direct["history"]).expanduser())
-    if "cluster" in direct and (folder / direct["cluster"]).is_file():
-        direct["cluster"] = str(folder / direct["cluster"])
-    config, problems = decode(Config, data), []
-    if ("jenkins" in data) == ("direct" in data):
+    if "interval" in data:
+        data["interval"] = seconds(data["interval"])
+    if "write_interval" in data.get("forge", {}):
+        data["forge"]["write_interval"] = seconds(data["forge"]["write_interval"])
+    config = decode(BotConfig, data)
+    raise_errors(_problems(config, document))
+
+    folder = path.absolute().parent
+    if config.direct:
+        config = replace(config, direct=_with_absolute_paths(config.direct, folder))
+    if config.state:
+        state = folder / Path(config.state).expanduser()
+    else:
+        state = places.state_home() / "bot" / files.safe_name(f"{config.repository}@{config.forge.api}")
+    return replace(config, state=str(state))
+
+
+def _problems(config: BotConfig, document: Document) -> Iterator[Problem]:
+    """The mistakes that the schema cannot see."""
+    if (config.jenkins is None) == (config.direct is None):
         fix = "write `jenkins: {url: ..., job: ...}`, or `direct: {cluster: ...}` where there is no Jenkins"
-        problems.append(document.problem("direct", "give either jenkins or direct", fix))
-    if config.forge.kind == "gitea" and "api" not in data["forge"]:
-        problems.append(
-            document.problem("forge", "Gitea needs its address", "add `api: https://HOST/api/v1`")
-        )
+        yield document.problem("direct", "give either jenkins or direct", fix)
+    if config.forge.kind == "gitea" and "api" not in document.data["forge"]:
+        yield document.problem("forge", "Gitea needs its address", "add `api: https://HOST/api/v1`")
     known = [flag(name) for name in FLAGS["run"]]
     for index, rule in enumerate(config.labels):
-        for typed in (typed for typed in rule.flags if typed not in known):
-            fix = f"write one of {', '.join(nearest(typed, known) or known)}"
-            problems.append(document.problem(f"labels.{index}.flags", f"/bot run has no flag {typed}", fix))
-    raise_errors(problems)
-    default = places.state_home() / "bot" / files.safe_name(f"{config.repository}@{config.forge.api}")
-    return replace(config, state=str(folder / Path(config.state).expanduser() if config.state else default))
+        for typed in rule.flags:
+            if typed not in known:
+                fix = f"write one of {', '.join(spelling.nearest(typed, known) or known)}"
+                yield document.problem(f"labels.{index}.flags", f"/bot run has no flag {typed}", fix)
+
+
+def _with_absolute_paths(direct: DirectConfig, folder: Path) -> DirectConfig:
+    if direct.history and "://" not in direct.history:
+        direct = replace(direct, history=str(folder / Path(direct.history).expanduser()))
+    if (folder / direct.cluster).is_file():  # otherwise it is the name of a profile
+        direct = replace(direct, cluster=str(folder / direct.cluster))
+    return direct
 
 
 def secret(variable: str) -> str:
+    """Read a secret that the bot cannot do without from the environment."""
     value = os.environ.get(variable, "").strip()
     if not value:
         raise UserError(f"{variable} is not set", "put it in the bot's environment; see docs/bot.md")

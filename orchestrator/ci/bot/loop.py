@@ -4,50 +4,82 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn
 
-from orchestrator.ci.bot.lifecycle import TRIES, Bot
-from orchestrator.ci.forge.clients import comment_from, seconds
-from orchestrator.errors import InfrastructureError
+from orchestrator.ci.bot.config import load_config
+from orchestrator.ci.bot.lifecycle import TRIES_TO_DECIDE, Bot
+from orchestrator.ci.bot.redaction import RedactingFormatter
+from orchestrator.ci.forge.comments import comment_in_event
+from orchestrator.errors import InfrastructureError, UserError
 
-OVERLAP = 300  # seconds by which a comment may show up late in a list
+_OVERLAP = 300  # seconds by which a comment may show up late in a list
 log = logging.getLogger("stagectl.bot")
 
 
-def poll(bot: Bot) -> None:
-    """Nothing from before the first poll is replayed. The query changes only when a comment has."""
-    store = bot.store
-    if store.recall("first poll") is None:
-        store.remember("first poll", bot.forge.now())
-    first = store.recall("first poll")
-    newest = cursor = store.recall("newest comment", first)
-    for data in bot.forge.recent_comments(max(first, cursor - OVERLAP) - 1):
-        newest = max(newest, seconds(data["updated_at"]))
-        comment = comment_from(data)
-        if comment and comment.created >= max(first, cursor - OVERLAP):
-            bot.receive(comment)
-    if newest != cursor:
-        store.remember("newest comment", newest)
+def open_bot(config_file: Path) -> Bot:
+    """Set up this process's log, read the settings, and check that the forge lets the bot in."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(RedactingFormatter("%(asctime)s %(levelname)s %(message)s"))
+    logging.basicConfig(level=logging.INFO, handlers=[handler])
+    bot = Bot(load_config(config_file))
+    bot.check_access()
+    return bot
 
 
-def work_until(done: Callable[[], bool], bot: Bot, poll_interval: float | None = None) -> None:
+def work_forever(bot: Bot, poll_interval: float) -> NoReturn:
+    """Work on the requests, and poll the forge for new comments."""
     next_poll = 0.0
-    while not done():
-        bot.wake.clear()
-        if poll_interval and time.monotonic() >= next_poll:
+    while True:
+        if time.monotonic() >= next_poll:
             next_poll = time.monotonic() + poll_interval
             try:
                 poll(bot)
             except InfrastructureError as error:
                 log.warning("%s", error)
-        if not bot.work():
-            bot.wake.wait(bot.config.interval / (10 if bot.setbacks else 1))
+        _work_or_wait(bot)
 
 
-def work_until_answered(bot: Bot, comment_id: int) -> None:
-    def answered() -> bool:
-        if any(key[0] == comment_id and count > 2 * TRIES for key, (count, _) in bot.setbacks.items()):
-            raise InfrastructureError("the forge or Jenkins keeps failing", "run this again; it will go on")
-        return bot.store.get(comment_id).phase == "done"
+def handle_event(bot: Bot, event_file: Path) -> bool:
+    """Take the comment in a webhook's body, and work until it is answered. False if it is not for the bot."""
+    try:
+        comment = comment_in_event(event_file.read_bytes(), bot.config.repository)
+    except UserError as error:
+        raise UserError(problem._replace(file=str(event_file)) for problem in error.problems) from None
+    if comment is None or not bot.receive(comment):
+        return False
+    while bot.store.get(comment.id).phase != "done":
+        for (comment_id, _step), retry in bot.retries.items():
+            if comment_id == comment.id and retry.failures > 2 * TRIES_TO_DECIDE:
+                raise InfrastructureError(
+                    "the forge or Jenkins keeps failing", "run this again; it will go on"
+                )
+        _work_or_wait(bot)
+    return True
 
-    work_until(answered, bot)
+
+def poll(bot: Bot) -> None:
+    """Store the comments that are new on the forge. Nothing from before the first poll is replayed.
+
+    The query changes only when a comment has, so that the forge can answer 304.
+    """
+    store = bot.store
+    if store.recall("first poll") is None:
+        store.remember("first poll", bot.forge.now())
+    first_poll = store.recall("first poll")
+    last_change = store.recall("newest comment", first_poll)
+    since = max(first_poll, last_change - _OVERLAP)
+    recent = bot.forge.recent_comments(since - 1)
+    for comment in recent.comments:
+        if comment.created >= since:
+            bot.receive(comment)
+    if recent.last_change > last_change:
+        store.remember("newest comment", recent.last_change)
+
+
+def _work_or_wait(bot: Bot) -> None:
+    """Make one pass. If nothing moved, wait for an interval or for a comment, and less before a retry."""
+    bot.comment_arrived.clear()
+    if not bot.work():
+        interval = bot.config.interval
+        bot.comment_arrived.wait(interval / 10 if bot.retries else interval)

@@ -5,76 +5,86 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from orchestrator.ci.bot.config import Config, LabelRule
-from orchestrator.ci.bot.grammar import Command, flag
-from orchestrator.ci.bot.tickets import Comment
-from orchestrator.ci.forge.clients import GitHub, Pull
+from orchestrator.ci.bot.commands import BotCommand, flag
+from orchestrator.ci.bot.config import BotConfig, LabelRule
+from orchestrator.ci.forge.client import Forge, PullRequest
+from orchestrator.ci.forge.comments import Comment
 from orchestrator.definitions.native.names import matches
 from orchestrator.errors import InfrastructureError, Problem, UserError
 from orchestrator.reports.text import number
 
 
-class Refusal(UserError):
-    """`instead` is a command that the reply offers."""
+class CommandRefused(UserError):
+    """The bot will not carry a command out. `instead` is a command that its reply offers."""
 
-    def __init__(self, message: str, fix: str = "", instead: Command | None = None) -> None:
+    def __init__(self, message: str, fix: str = "", instead: BotCommand | None = None) -> None:
         super().__init__(message, fix)
         self.instead = instead
 
 
-class PushNotShown(Refusal, InfrastructureError):
-    """Worth another try: the forge records a push a moment after the branch has moved."""
+class PushNotShown(CommandRefused, InfrastructureError):
+    """A refusal that is worth another try: the forge records a push a moment after the branch has moved."""
 
 
-def check_author(config: Config, forge: GitHub, comment: Comment, command: Command) -> None:
+def check_author(config: BotConfig, forge: Forge, comment: Comment, command: BotCommand) -> None:
+    """Refuse a comment that was edited, or whose author is neither in `allow` nor may write."""
     if comment.updated != comment.created:
-        raise Refusal("the comment was edited, perhaps by someone else", "post it anew:", command)
-    if comment.author.lower() not in map(str.lower, config.allow) and not forge.may_write(comment.author):
+        raise CommandRefused("the comment was edited, perhaps by someone else", "post it anew:", command)
+    allowed = {name.lower() for name in config.allow}
+    if comment.author.lower() not in allowed and not forge.may_write(comment.author):
         message = f"{comment.author} is not known to have write access"
-        raise Refusal(message, "ask a maintainer to post the command")
+        raise CommandRefused(message, "ask a maintainer to post the command")
 
 
-def check_head(forge: GitHub, pull: Pull, comment: Comment, command: Command) -> None:
-    """A comment vouches only for the commit that it names, or that its author could see."""
+def check_head(forge: Forge, pull: PullRequest, comment: Comment, command: BotCommand) -> None:
+    """Refuse a head that the comment does not vouch for: one that it does not name, nor could have seen."""
     if not pull.is_open:
-        raise Refusal("the pull request is closed")
+        raise CommandRefused("the pull request is closed")
     if command.commit == pull.head:
         return
-    head, offer = (
-        pull.head[:7],
-        ("look at that commit, and then name it:", replace(command, commit=pull.head)),
-    )
+    head = pull.head[:7]
+    fix = "look at that commit, and then name it:"
+    naming_it = replace(command, commit=pull.head)
     if command.commit:
-        raise Refusal(f"the head, {head}, is not the commit that was named", *offer)
+        raise CommandRefused(f"the head, {head}, is not the commit that was named", fix, naming_it)
     precedes = forge.head_precedes(pull, comment)
     if precedes is None:
-        raise PushNotShown(f"the forge does not show that {head} was pushed before the comment", *offer)
+        raise PushNotShown(
+            f"the forge does not show that {head} was pushed before the comment", fix, naming_it
+        )
     if not precedes:
-        raise Refusal(f"the head, {head}, came after the comment", *offer)
+        raise CommandRefused(f"the head, {head}, came after the comment", fix, naming_it)
 
 
-def check_target(config: Config, pull: Pull) -> None:
+def check_target(config: BotConfig, pull: PullRequest) -> None:
+    """Refuse a pull request against a branch whose gates are not trusted."""
     trusted = config.target_branches or (pull.default_branch,)
     if not any(matches(pattern, pull.target_branch) for pattern in trusted):
         message = f"the gates of {pull.target_branch} are not trusted"
-        raise Refusal(message, f"open the pull request against {' or '.join(trusted)}")
+        raise CommandRefused(message, f"open the pull request against {' or '.join(trusted)}")
 
 
-def check_labels(config: Config, pull: Pull, command: Command, gpu_hours: float) -> None:
+def check_labels(config: BotConfig, pull: PullRequest, command: BotCommand, gpu_hours: float) -> None:
+    """Refuse a command that needs a label which the pull request lacks. Case and spacing do not count."""
     present = [label.lower().split() for label in pull.labels]
-    problems = [
-        Problem(f"{why} needs the label '{rule.label}'", "have it added, and post the command again")
-        for rule in config.labels
-        if rule.label.lower().split() not in present and (why := _why_needed(rule, command, gpu_hours))
-    ]
+    problems = []
+    for rule in config.labels:
+        reason = _why_needed(rule, command, gpu_hours)
+        if reason and rule.label.lower().split() not in present:
+            fix = "have it added, and post the command again"
+            problems.append(Problem(f"{reason} needs the label '{rule.label}'", fix))
     if problems:
         raise UserError(problems)
 
 
-def _why_needed(rule: LabelRule, command: Command, gpu_hours: float) -> str | None:
-    typed = (re.sub(r"\*+", "*", item) for item in (*command.stage_list, *command.extra_stage))
-    reasons = [flag(name) for name in command.given() if flag(name) in rule.flags]
-    reasons += [f"the pattern {item}" for item in typed if item in rule.patterns]
+def _why_needed(rule: LabelRule, command: BotCommand, gpu_hours: float) -> str | None:
+    for name in command.flags():
+        if flag(name) in rule.flags:
+            return flag(name)
+    for typed in (*command.stage_list, *command.extra_stage):
+        pattern = re.sub(r"\*+", "*", typed)
+        if pattern in rule.patterns:
+            return f"the pattern {pattern}"
     if rule.gpu_hours is not None and gpu_hours > rule.gpu_hours:
-        reasons.append(f"a cost of up to {number(gpu_hours)} GPU-hours")
-    return reasons[0] if reasons else None
+        return f"a cost of up to {number(gpu_hours)} GPU-hours"
+    return None

@@ -1,211 +1,317 @@
-"""What the bot says, as Markdown. Foreign text goes through `escape`, `code` or `block`."""
+"""What the bot says. Each reply is built from the blocks of a report, whose renderer does all escaping."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from urllib.parse import quote
+from typing import TypeVar
 
 from orchestrator.ci.bot import commit_status
-from orchestrator.ci.bot.grammar import Command, WrongComment
-from orchestrator.ci.bot.permissions import Refusal
+from orchestrator.ci.bot.commands import BotCommand
+from orchestrator.ci.bot.grammar import WrongComment
+from orchestrator.ci.bot.permissions import CommandRefused
 from orchestrator.ci.bot.redaction import redact
-from orchestrator.ci.bot.tickets import Comment, Head, StageRef, Ticket, Verdict
+from orchestrator.ci.bot.state import BotRequest, Head, StageRef, StageVerdict
 from orchestrator.ci.order import BuildOutcome
 from orchestrator.errors import Exit, Problem, UserError
 from orchestrator.model.result import RunResult
-from orchestrator.reports.markdown import COMMENT_LIMIT, block, code, escape, summary, table
-from orchestrator.reports.text import clip, count, number
+from orchestrator.reports import run_comment
+from orchestrator.reports.blocks import (
+    Block,
+    Bullets,
+    Code,
+    Document,
+    Excerpt,
+    Paragraph,
+    Strong,
+    Table,
+    Text,
+    WebLink,
+    joined,
+)
+from orchestrator.reports.render import markdown
+from orchestrator.reports.text import capital, clip, count, number
 
-ROWS = 25  # of any list, which keeps the parts around a summary within half a comment
-_LISTED = 200  # stages of `/bot list`
-_SPARE = 200  # for the mark that opens each comment
+T = TypeVar("T")
+
+_MOST_ROWS = 25  # of any list, which keeps the parts around a run's summary within half a comment
+_MOST_LISTED = 200  # stages of `/bot list`
+_LONGEST_COMMAND = 5000  # characters
+_SPARE = 200  # characters for the mark that opens each comment, and for the gaps between the parts
+_COST_HEADER = ("GPUs", "GPU-hours at most")
+
+
+# Commands that start nothing
 
 
 def help_text() -> str:
+    """The answer to `/bot help`."""
     return Path(__file__).with_name("help.md").read_text(encoding="utf-8")
 
 
-def wrong(error: WrongComment) -> str:
-    told = f"Nothing was started: {escape(redact(error.message))}. The nearest command is:"
-    return _join(told, _command(error.nearest))
+def wrong_comment(error: WrongComment) -> str:
+    """The answer to a comment that is no command."""
+    sentence = f"Nothing was started: {redact(error.message)}. The nearest command is:"
+    return _render(Paragraph(sentence), Excerpt([clip(redact(str(error.nearest)), _LONGEST_COMMAND)]))
 
 
 def refused(error: UserError) -> str:
-    told = [_problem(problem) for problem in error.problems]
-    opening = (
-        f"Nothing was started: {told[0]}" if len(told) == 1 else f"Nothing was started.\n\n{_items(told)}"
-    )
-    return _join(opening, _command(error.instead) if isinstance(error, Refusal) and error.instead else "")
+    """The answer to a command that cannot be carried out."""
+    problems = [_problem(problem) for problem in error.problems]
+    blocks: list[Block]
+    if len(problems) == 1:
+        blocks = [Paragraph(f"Nothing was started: {problems[0]}")]
+    else:
+        blocks = [Paragraph("Nothing was started."), _bullets(problems)]
+    if isinstance(error, CommandRefused) and error.instead:
+        blocks.append(_to_copy(error.instead))
+    return _render(*blocks)
 
 
 def listing(stages: Sequence[tuple[StageRef, str]], branch: str) -> str:
-    """Each stage comes with its `when`."""
-    rows = [[_name(s.name), when, str(s.gpus), number(s.gpu_hours)] for s, when in stages[:_LISTED]]
-    more = f"And {len(stages) - _LISTED} more: narrow the pattern." * (len(stages) > _LISTED)
-    header = ["Stage", "When", "GPUs", "GPU-hours at most"]
-    return _join(f"{count(len(stages), 'stage')} on {code(branch)}:", table(header, rows), more)
-
-
-def acknowledgement(ticket: Ticket, head: Head) -> str:
-    columns = 4 if ticket.in_flight and any(stage.progress for stage in ticket.stages) else 3
-    header = ["Stage", "GPUs", "GPU-hours at most", "Now"]
-    rows = [
-        [_name(s.name), str(s.gpus), number(s.gpu_hours), escape(s.progress)] for s in ticket.stages[:ROWS]
+    """The answer to `/bot list`. Each stage comes with its `when`."""
+    rows = [[_name(stage.name), when, *_cost(stage)] for stage, when in stages[:_MOST_LISTED]]
+    blocks: list[Block] = [
+        Paragraph((f"{count(len(stages), 'stage')} on ", Code(branch), ":")),
+        Table(["Stage", "When", *_COST_HEADER], rows, numeric=_COST_HEADER),
     ]
-    cost = number(sum(stage.gpu_hours for stage in ticket.stages))
-    return _join(
-        f"{_title(ticket, head)}: **{ticket.progress}**",
-        f"{count(len(ticket.stages), 'stage')}, at most {cost} GPU-hours.",
-        table(header[:columns], [row[:columns] for row in rows]) if rows else "",
-        f"And {len(ticket.stages) - ROWS} more." * (len(ticket.stages) > ROWS),
-        *_notes(ticket, head),
+    if len(stages) > _MOST_LISTED:
+        blocks.append(Paragraph(f"And {len(stages) - _MOST_LISTED} more: narrow the pattern."))
+    return _render(*blocks)
+
+
+def status(related: Sequence[BotRequest], head: Head) -> str:
+    """The answer to `/bot status`."""
+    running = [
+        _state_line(request, request.head) for request in related if request.in_flight and request.head
+    ]
+    return _render(
+        _bullets(running) if running else Paragraph("Nothing is running."),
+        _verdicts(commit_status.latest_verdicts(related, head.tree)),
+        *_commit_status(related, head),
     )
+
+
+def killed(stopped: Sequence[BotRequest]) -> str:
+    """The answer to `/bot kill`."""
+    lines = [_state_line(request, request.head) for request in stopped if request.head]
+    return _render(_bullets(lines) if lines else Paragraph("Nothing was running."))
+
+
+def skipped(request: BotRequest, head: Head, related: Sequence[BotRequest]) -> str:
+    """The answer to `/bot skip`."""
+    author = Code(request.comment.author)
+    sentence = ("Commit ", _commit(head.commit), " passes untested, on the word of ", author, ".")
+    return _render(Paragraph(sentence), *_commit_status(related, head))
+
+
+def reused_pipeline(request: BotRequest, head: Head, source: Head, related: Sequence[BotRequest]) -> str:
+    """The answer to `/bot reuse-pipeline`."""
+    sentence = (
+        "Commit ",
+        _commit(head.commit),
+        " takes over these results of ",
+        _commit(source.commit),
+        ". ",
+    )
+    remark: Text = "The tree is the same."
+    if source.tree != head.tree:
+        remark = Strong("Its code differs, and was not measured.")
+    return _render(Paragraph((sentence, remark)), _verdicts(request.verdicts), *_commit_status(related, head))
+
+
+# Runs and comparisons
+
+
+def acknowledgement(request: BotRequest, head: Head) -> str:
+    """The comment that says what is being measured, and that is edited as the build goes on."""
+    stages = request.stages
+    gpu_hours = number(sum(stage.gpu_hours for stage in stages))
+    blocks: list[Block] = [
+        Paragraph((_title(request, head), ": ", Strong(_progress(request)))),
+        Paragraph(f"{count(len(stages), 'stage')}, at most {gpu_hours} GPU-hours."),
+        _stage_table(stages[:_MOST_ROWS], request.in_flight),
+    ]
+    if len(stages) > _MOST_ROWS:
+        blocks.append(Paragraph(f"And {len(stages) - _MOST_ROWS} more."))
+    return _render(*blocks, *_notes(request, head))
 
 
 def answer(
-    ticket: Ticket, head: Head, outcome: BuildOutcome | None, remark: str, tickets: Sequence[Ticket]
+    request: BotRequest, head: Head, outcome: BuildOutcome | None, remark: str, related: Sequence[BotRequest]
 ) -> str:
-    title = _join(f"{_title(ticket, head)}: {ticket.progress}.", _workload_warning(ticket))
-    rest = _join(escape(remark), *_notes(ticket, head), _overall(tickets, head) * (ticket.verb == "run"))
-    room = COMMENT_LIMIT - _SPARE - len(title) - len(rest)
-    return _join(title, _findings(ticket, outcome, room) if outcome else "", rest)
+    """The comment that ends a run or a comparison. The findings get the room that the rest leaves."""
+    opening = _render(Paragraph((_state_line(request, head), ".")), *_workload_warning(request))
+    closing_blocks = [Paragraph(remark), *_notes(request, head)]
+    if request.verb == "run":
+        closing_blocks += _commit_status(related, head)
+    closing = _render(*closing_blocks)
+    room = markdown.COMMENT_LIMIT - _SPARE - len(opening) - len(closing)
+    findings = _findings(request, outcome, room) if outcome else ""
+    return _joined(opening, findings, closing)
 
 
-def _workload_warning(ticket: Ticket) -> str:
-    changed = sum(
-        item.changed_workload for item in (*ticket.verdicts, *ticket.reused) if item.state == "passed"
-    )
+def _stage_table(stages: Sequence[StageRef], in_flight: bool) -> Table:
+    header = ["Stage", *_COST_HEADER]
+    rows = [[_name(stage.name), *_cost(stage)] for stage in stages]
+    if in_flight and any(stage.progress for stage in stages):
+        header.append("Now")
+        for row, stage in zip(rows, stages, strict=True):
+            row.append(stage.progress)
+    return Table(header, rows, numeric=_COST_HEADER)
+
+
+def _workload_warning(request: BotRequest) -> list[Block]:
+    verdicts = (*request.verdicts, *request.reused)
+    changed = sum(verdict.changed_workload for verdict in verdicts if verdict.state == "passed")
     if not changed:
-        return ""
-    return (
-        f"⚠️ **This pull request changes the workload of {count(changed, 'stage')} that passed.** "
-        "Gates that were set for another workload do not show that the speed was kept."
-    )
+        return []
+    warning = Strong(f"This pull request changes the workload of {count(changed, 'stage')} that passed.")
+    reason = "Gates that were set for another workload do not show that the speed was kept."
+    return [Paragraph(("⚠️ ", warning, " ", reason))]
 
 
-def _findings(ticket: Ticket, outcome: BuildOutcome, room: int) -> str:
+def _findings(request: BotRequest, outcome: BuildOutcome, room: int) -> str:
+    """What the build found, or why it found nothing, as Markdown within `room` characters."""
     if outcome.result:
-        return summary(_with_commands(outcome.result), limit=room).strip()
-    if comparison := outcome.comparison:
-        fits = len(comparison.markdown) < room - 6000  # for the command
-        return _join(comparison.markdown.strip() if fits else escape(comparison.headline), _again(ticket))
+        return run_comment.summary(_with_bot_commands(outcome.result), limit=room).strip()
+    repeat = _render(Paragraph("To repeat it:"), _to_copy(request.command)) if request.command else ""
+    if outcome.comparison:
+        whole = _joined(outcome.comparison.markdown.strip(), repeat)
+        if len(whole) <= room:
+            return whole
+        return _joined(_render(Paragraph(clip(outcome.comparison.headline))), repeat)
     if not outcome.errors:
         return ""
-    fault = (
-        "the definition or the CI's settings" if outcome.exit_code == Exit.BAD_INPUT else "the infrastructure"
-    )
-    lines = [clip(line) for error in outcome.errors for line in error.splitlines()][:ROWS]
-    return _join(f"**Nothing was measured. At fault:** {fault}.", block(lines), _again(ticket))
+    at_fault = "the infrastructure"
+    if outcome.exit_code == Exit.BAD_INPUT:
+        at_fault = "the definition or the CI's settings"
+    lines = [clip(line) for error in outcome.errors for line in error.splitlines()]
+    sentence = (Strong("Nothing was measured. At fault:"), f" {at_fault}.")
+    return _joined(_render(Paragraph(sentence), Excerpt(lines[:_MOST_ROWS])), repeat)
 
 
-def _again(ticket: Ticket) -> str:
-    return _join("To repeat it:", _command(ticket.command))
+def _with_bot_commands(result: RunResult) -> RunResult:
+    """Offer `/bot run` to repeat a stage. The build's own commands name its workspace, which is gone."""
+    stages = []
+    for stage in result.stages:
+        repeat = BotCommand("run", stage_list=(stage.name,), disable_reuse_test=True)
+        stages.append(replace(stage, repeat=str(repeat)))
+    return replace(result, stages=tuple(stages), command=None)
 
 
-def _with_commands(result: RunResult) -> RunResult:
-    """The build's own command names its workspace, which is of no use to a reader."""
-    again = (Command("run", (stage.name,), disable_reuse_test=True) for stage in result.stages)
-    stages = (
-        replace(stage, repeat=str(command)) for stage, command in zip(result.stages, again, strict=True)
-    )
-    return replace(result, stages=tuple(stages))
-
-
-def _overall(tickets: Sequence[Ticket], head: Head) -> str:
-    state, description, _ = commit_status.status(tickets, head)
-    told = f"**Status of {code(head.commit[:7])}:** {state}. {escape(clip(redact(description)))}"
-    absent = commit_status.missing(commit_status.latest_verdicts(tickets, head.tree), head)
-    if state == "success" or not absent:
-        return told
-    return _join(told, "Required, and not passed yet:", _items([_name(name) for name in absent]))
-
-
-def status(tickets: Sequence[Ticket], head: Head) -> str:
-    flying = [f"{_title(t, t.head)}: {t.progress}" for t in tickets if t.in_flight and t.head]
-    verdicts = [_verdict(verdict) for verdict in commit_status.latest_verdicts(tickets, head.tree)]
-    return _join(_items(flying) or "Nothing is running.", _items(verdicts), _overall(tickets, head))
-
-
-def killed(stopped: Sequence[Ticket]) -> str:
-    titles = [f"{_title(ticket, ticket.head)}: {ticket.progress}" for ticket in stopped if ticket.head]
-    return _items(titles) or "Nothing was running."
-
-
-def skipped(ticket: Ticket, head: Head, tickets: Sequence[Ticket]) -> str:
-    told = f"Commit {code(head.commit[:7])} passes untested, on the word of {code(ticket.comment.author)}."
-    return _join(told, _overall(tickets, head))
-
-
-def carried(ticket: Ticket, head: Head, source: Head, tickets: Sequence[Ticket]) -> str:
-    tree = (
-        "The tree is the same." if source.tree == head.tree else "**Its code differs, and was not measured.**"
-    )
-    told = f"Commit {code(head.commit[:7])} takes over these results of {code(source.commit[:7])}. {tree}"
-    return _join(told, _items([_verdict(verdict) for verdict in ticket.verdicts]), _overall(tickets, head))
-
-
-def stopped(by: Comment) -> str:
-    return f"stopped by {_link('a later command', by.url)}"
-
-
-def waiting(error: UserError) -> str:
-    return f"waiting, because {escape(redact(error.problems[0].message))}"
-
-
-def _title(ticket: Ticket, head: Head) -> str:
-    name = "Comparison" if ticket.verb == "compare" else "Run"
-    build = f" ({_link('Jenkins build', ticket.build_url)})" if ticket.build_url else ""
-    return f"{_link(f'{name} {ticket.number}', ticket.comment.url)} of commit {code(head.commit[:7])}{build}"
-
-
-def _notes(ticket: Ticket, head: Head) -> Iterable[str]:
-    target = code(head.target_branch)
+def _notes(request: BotRequest, head: Head) -> list[Block]:
+    """What a reader must know to weigh the result: a conflict, reused passes, and changed settings."""
+    target = Code(head.target_branch)
+    blocks: list[Block] = []
     if head.conflict:
-        yield f"⚠️ This commit conflicts with {target}. It is measured as it is, and cannot turn green."
-    if ticket.reused:
-        yield f"**Reused** for the same tree and definition ({code('--disable-reuse-test')} measures again):"
-        yield _items([_verdict(verdict) for verdict in ticket.reused])
-    if ticket.differences:
-        yield (
-            f"**Stage settings that differ from {target}.** The workload is this pull request's. "
-            f"Gates, evidence and limits are those of {target}, and were set for its workload."
-        )
-        more = [f"and {len(ticket.differences) - ROWS} more"] * (len(ticket.differences) > ROWS)
-        yield block([*map(clip, ticket.differences[:ROWS]), *more])
+        consequence = ". It is measured as it is, and cannot turn green."
+        blocks.append(Paragraph(("⚠️ This commit conflicts with ", target, consequence)))
+    if request.reused:
+        way_out = ("(", Code("--disable-reuse-test"), " measures again):")
+        blocks.append(Paragraph((Strong("Reused"), " for the same tree and definition ", way_out)))
+        blocks.append(_verdicts(request.reused))
+    if request.differences:
+        heading = Strong(("Stage settings that differ from ", target, "."))
+        workload = " The workload is this pull request's."
+        gates = (" Gates, evidence and limits are those of ", target, ", and were set for its workload.")
+        blocks.append(Paragraph((heading, workload, gates)))
+        blocks.append(Excerpt([clip(line) for line in _first_rows(request.differences)]))
+    return blocks
 
 
-def _verdict(verdict: Verdict) -> str:
-    state = "had no verdict" if verdict.state == "error" else verdict.state
-    marks = " with a changed workload" * verdict.changed_workload + " (simulated)" * verdict.simulated
-    return f"{_name(verdict.stage)} {state}{marks} in run {verdict.run}, on {code(verdict.commit[:7])}"
+# Parts of several replies
+
+
+def _commit_status(related: Sequence[BotRequest], head: Head) -> list[Block]:
+    shown = commit_status.status(related, head)
+    label = Strong(("Status of ", _commit(head.commit), ":"))
+    blocks: list[Block] = [Paragraph((label, f" {shown.state}. {clip(shown.description)}"))]
+    missing = commit_status.still_required(commit_status.latest_verdicts(related, head.tree), head)
+    if missing and shown.state != "success":
+        blocks += [Paragraph("Required, and not passed yet:"), _bullets([_name(name) for name in missing])]
+    return blocks
+
+
+def _state_line(request: BotRequest, head: Head) -> Text:
+    return (_title(request, head), ": ", _progress(request))
+
+
+def _title(request: BotRequest, head: Head) -> Text:
+    kind = "Comparison" if request.verb == "compare" else "Run"
+    title = (WebLink(f"{kind} {request.number}", request.comment.url), " of commit ", _commit(head.commit))
+    if request.build_url:
+        return (title, " (", WebLink("Jenkins build", request.build_url), ")")
+    return title
+
+
+def _progress(request: BotRequest) -> Text:
+    if request.stopped_by and not request.in_flight:
+        return ("stopped by ", WebLink("a later command", request.stopped_by.url))
+    return request.progress
+
+
+def _verdicts(verdicts: Sequence[StageVerdict]) -> Bullets:
+    return _bullets([_verdict(verdict) for verdict in verdicts])
+
+
+def _verdict(verdict: StageVerdict) -> Text:
+    words: list[Text] = [
+        _name(verdict.stage),
+        "had no verdict" if verdict.state == "error" else verdict.state,
+    ]
+    if verdict.changed_workload:
+        words.append("with a changed workload")
+    if verdict.simulated:
+        words.append("(simulated)")
+    return joined(" ", [*words, f"in run {verdict.run}, on", _commit(verdict.commit)])
 
 
 def _problem(problem: Problem) -> str:
+    """A problem and its fix, as sentences."""
     place = ":".join(str(part) for part in (problem.file, problem.line) if part)
-    fix = problem.fix.replace("`stagectl list`", "/bot list")
-    sentences = (f"{place}: {problem.message}" if place else problem.message, fix[:1].upper() + fix[1:])
-    told = ". ".join(escape(clip(redact(sentence), 500)) for sentence in sentences if sentence)
-    return told if told.endswith((":", "?")) else f"{told}."
+    sentences = [f"{place}: {problem.message}" if place else problem.message]
+    if problem.fix:
+        sentences.append(capital(problem.fix.replace("`stagectl list`", "/bot list")))
+    text = ". ".join(clip(redact(sentence), 500) for sentence in sentences)
+    return text if text.endswith((":", "?")) else f"{text}."
 
 
-def _command(command: Command | None) -> str:
-    return block([clip(redact(str(command)), 5000)])
+def _to_copy(command: BotCommand) -> Excerpt:
+    """A command for the reader to post. Only its free text is redacted, or it would name something else."""
+    if command.comment:
+        command = replace(command, comment=redact(command.comment))
+    return Excerpt([clip(command, _LONGEST_COMMAND)])
 
 
-def _name(stage: str) -> str:
-    return code(clip(stage, 200))
+def _cost(stage: StageRef) -> list[Text]:
+    return [str(stage.gpus), number(stage.gpu_hours)]
 
 
-def _link(label: str, url: str) -> str:
-    return f"[{label}]({quote(url, safe=':/#%?=&')})"
+def _name(stage: str) -> Text:
+    return Code(clip(stage, 200))
 
 
-def _items(lines: Sequence[str]) -> str:
-    more = [f"and {len(lines) - ROWS} more"] * (len(lines) > ROWS)
-    return "\n".join(f"- {line}" for line in [*lines[:ROWS], *more])
+def _commit(commit: str) -> Code:
+    return Code(commit[:7])
 
 
-def _join(*parts: str) -> str:
-    return "\n\n".join(filter(None, parts))
+def _bullets(items: Sequence[Text]) -> Bullets:
+    return Bullets(_first_rows(items))
+
+
+def _first_rows(rows: Sequence[T]) -> list[T | str]:
+    """As many rows as a reply shows, and then the number of the others."""
+    if len(rows) <= _MOST_ROWS:
+        return list(rows)
+    return [*rows[:_MOST_ROWS], f"and {len(rows) - _MOST_ROWS} more"]
+
+
+def _render(*blocks: Block) -> str:
+    return markdown.render(Document(blocks)).strip()
+
+
+def _joined(*parts: str) -> str:
+    """Pieces of Markdown, one below the other."""
+    return "\n\n".join(part for part in parts if part)

@@ -1,4 +1,4 @@
-"""Keeps the tickets, and a few notes, across restarts."""
+"""Keeps the bot's requests, and a few notes, across restarts."""
 
 from __future__ import annotations
 
@@ -11,12 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator import locks
-from orchestrator.ci.bot.tickets import Comment, Ticket
+from orchestrator.ci.bot.state import BotRequest
+from orchestrator.ci.forge.comments import Comment
 from orchestrator.errors import InfrastructureError, Problem, UserError
 from orchestrator.model.codec import decode, encode
 
+# The names of tables, columns and notes are a stored format. A row of `tickets` is a BotRequest.
 VERSION = 1
-_TABLES = f"""
+_CREATE_TABLES = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS tickets (
     number INTEGER PRIMARY KEY, comment INTEGER UNIQUE NOT NULL, pull INTEGER NOT NULL,
@@ -30,61 +32,76 @@ COMMIT;
 
 
 class Store:
-    """One SQLite file, which several threads and processes may share."""
+    """One SQLite file in the state folder, which several threads and processes may share."""
 
     def __init__(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-        self.folder, self._mutex = folder, threading.RLock()
+        self.folder = folder
+        self._file = folder / "bot.db"
+        self._mutex = threading.RLock()
         with self._guarded():
-            self._db = sqlite3.connect(
-                folder / "bot.db", timeout=30, isolation_level=None, check_same_thread=False
-            )
+            self._db = sqlite3.connect(self._file, timeout=30, isolation_level=None, check_same_thread=False)
             version = self._db.execute("PRAGMA user_version").fetchone()[0]
             if version > VERSION:
                 message = f"format version {version} comes from a newer stagectl"
-                raise UserError([Problem(message, "upgrade stagectl", str(folder / "bot.db"))])
+                raise UserError([Problem(message, "upgrade stagectl", str(self._file))])
             self._db.execute("PRAGMA journal_mode = TRUNCATE")
             if version < VERSION:
-                self._db.executescript(_TABLES)
+                self._db.executescript(_CREATE_TABLES)
 
-    def receive(self, comment: Comment) -> None:
-        """Keep a comment, unless it came before."""
-        row = (comment.id, comment.pull, json.dumps(encode(Ticket(comment))))
-        self._execute(
-            "INSERT OR IGNORE INTO tickets (comment, pull, phase, data) VALUES (?, ?, 'new', ?)", row
-        )
+    def add(self, comment: Comment) -> None:
+        """Store a comment as a new request, unless it came before."""
+        statement = "INSERT OR IGNORE INTO tickets (comment, pull, phase, data) VALUES (?, ?, 'new', ?)"
+        self._execute(statement, (comment.id, comment.pull, json.dumps(encode(BotRequest(comment)))))
 
-    def save(self, *tickets: Ticket) -> None:
-        """All or none."""
-        rows = [(ticket.phase, json.dumps(encode(ticket)), ticket.number) for ticket in tickets]
+    def save(self, *requests: BotRequest) -> None:
+        """Store the changes to these requests, all or none."""
+        rows = [(request.phase, json.dumps(encode(request)), request.number) for request in requests]
         with self._guarded(), self._db:
             self._db.execute("BEGIN IMMEDIATE")
             self._db.executemany("UPDATE tickets SET phase = ?, data = ? WHERE number = ?", rows)
 
-    def get(self, comment_id: int) -> Ticket:
-        return self._tickets("comment = ?", comment_id)[0]
+    def get(self, comment_id: int) -> BotRequest:
+        """The request that a comment made."""
+        return self._requests("comment = ?", comment_id)[0]
 
-    def unfinished(self) -> list[Ticket]:
-        return self._tickets("phase != 'done'")
+    def unfinished(self) -> list[BotRequest]:
+        """The requests that are not done, in the order of their comments."""
+        return self._requests("phase != 'done'")
 
-    def of_pull(self, pull: int) -> list[Ticket]:
-        """In the order of their comments."""
-        return self._tickets("pull = ?", pull)
+    def of_pull(self, pull: int) -> list[BotRequest]:
+        """The requests on a pull request, in the order of their comments."""
+        return self._requests("pull = ?", pull)
+
+    def related_to(self, request: BotRequest) -> list[BotRequest]:
+        """The requests on the same pull request, among them this one with its unsaved changes."""
+        stored = self.of_pull(request.comment.pull)
+        return [request if other.number == request.number else other for other in stored]
 
     def recall(self, key: str, default: Any = None) -> Any:
+        """Read a note."""
         rows = self._execute("SELECT value FROM notes WHERE key = ?", (key,))
         return json.loads(rows[0][0]) if rows else default
 
     def remember(self, key: str, value: Any) -> None:
+        """Write a note of any JSON data."""
         self._execute("INSERT OR REPLACE INTO notes VALUES (?, ?)", (key, json.dumps(value)))
 
-    def turn(self) -> contextlib.AbstractContextManager[bool]:
-        """Only one process at a time acts on tickets."""
+    def paused_until(self) -> float:
+        """When the pause that the forge last asked for ends."""
+        return float(self.recall("paused until", 0))
+
+    def pause_until(self, end: float) -> None:
+        """Record a pause that the forge asked for."""
+        self.remember("paused until", end)
+
+    def exclusive(self) -> contextlib.AbstractContextManager[bool]:
+        """Wait for the lock that lets only one process at a time act on requests."""
         return locks.holding(self.folder / "turn.lock", wait=True)
 
-    def _tickets(self, condition: str, *values: Any) -> list[Ticket]:
+    def _requests(self, condition: str, *values: Any) -> list[BotRequest]:
         rows = self._execute(f"SELECT number, data FROM tickets WHERE {condition} ORDER BY comment", values)
-        return [decode(Ticket, json.loads(data) | {"number": number}) for number, data in rows]
+        return [decode(BotRequest, json.loads(data) | {"number": number}) for number, data in rows]
 
     def _execute(self, statement: str, values: tuple[Any, ...]) -> list[Any]:
         with self._guarded():
@@ -92,10 +109,11 @@ class Store:
 
     @contextlib.contextmanager
     def _guarded(self) -> Iterator[None]:
+        """Keep other threads off the connection, and explain its errors."""
         try:
             with self._mutex:
                 yield
         except sqlite3.DatabaseError as error:
+            message = f"the bot's state cannot be used ({error})"
             fix = "check the disk, or restore the file"
-            problem = Problem(f"the bot's state cannot be used ({error})", fix, str(self.folder / "bot.db"))
-            raise InfrastructureError([problem]) from None
+            raise InfrastructureError([Problem(message, fix, str(self._file))]) from None

@@ -12,13 +12,14 @@ import flask
 from waitress.server import create_server
 
 from orchestrator.ci.bot.lifecycle import Bot
-from orchestrator.ci.forge.clients import comment_in_event
+from orchestrator.ci.forge.comments import comment_in_event
 from orchestrator.errors import InfrastructureError, UserError
 
 MAX_BYTES = 2**20  # an event holds a comment and a description, of at most 65,536 characters each
 
 
 def application(bot: Bot, secret: str) -> flask.Flask:
+    """The routes: `POST /` takes webhooks that are signed with `secret`, and `GET /health` is for probes."""
     app = flask.Flask(__name__, static_folder=None)
 
     @app.get("/health")
@@ -27,19 +28,22 @@ def application(bot: Bot, secret: str) -> flask.Flask:
 
     @app.post("/")
     def deliver() -> tuple[str, int]:
-        body, headers = flask.request.get_data(), flask.request.headers
+        body = flask.request.get_data()
+        headers = flask.request.headers
         expected = "sha256=" + hmac.new(secret.encode(), body, hashlib.sha256).hexdigest()
         if not hmac.compare_digest(headers.get("X-Hub-Signature-256", "").encode(), expected.encode()):
             return "the signature is missing or wrong\n", 401
         if headers.get("X-GitHub-Event") != "issue_comment":
             return "ignored\n", 200
         try:
-            kept = bot.receive(comment_in_event(body, bot.config.repository))
+            comment = comment_in_event(body, bot.config.repository)
+            if comment and bot.receive(comment):
+                return "stored\n", 202
         except InfrastructureError:
             return "the bot cannot store the comment\n", 503
         except UserError:
             return "this is no issue_comment event; the content type must be application/json\n", 400
-        return ("stored\n", 202) if kept else ("ignored\n", 200)
+        return "ignored\n", 200
 
     return app
 
@@ -52,5 +56,7 @@ def listen(app: flask.Flask, address: str) -> str:
     except (OSError, ValueError) as error:
         raise UserError(f"cannot listen on {address}: {error}", "give --listen a free HOST:PORT") from None
     threading.Thread(target=server.run, daemon=True).start()
+    # A host name with several addresses gives a server of another class, which lists them.
     bound = getattr(server, "effective_listen", None) or [(server.effective_host, server.effective_port)]
-    return "http://{}:{}/".format(*bound[0])
+    host, port = bound[0]
+    return f"http://{host}:{port}/"

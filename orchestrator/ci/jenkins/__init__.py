@@ -1,1 +1,1 @@
-"""The client of Jenkins, and the sweep that cancels the runs of builds that have ended."""
+"""What is Jenkins's: the steps that the pipeline calls, what they publish, and the client of its REST API."""

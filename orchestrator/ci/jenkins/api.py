@@ -1,8 +1,10 @@
-"""Jenkins's REST API."""
+"""Jenkins's REST API.
+
+Only numbers are taken from its answers: behind a proxy, the addresses in them are often wrong.
+"""
 
 from __future__ import annotations
 
-import base64
 import os
 import re
 from collections.abc import Mapping
@@ -10,133 +12,163 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, unquote
 
-from orchestrator.ci.web import Refused, Web
+from requests.auth import HTTPBasicAuth
+
+from orchestrator.ci.web import HttpClient, HttpRefused, anonymous
 from orchestrator.errors import UserError
 
-USER_VARIABLE, TOKEN_VARIABLE = "STAGECTL_JENKINS_USER", "STAGECTL_JENKINS_TOKEN"
+STOP_METHODS = ("stop", "term", "kill")  # from the gentlest
+DELETED = "DELETED"  # in place of the result of a build that is gone
+
 _PARAMETERS = "actions[parameters[name,value]]"
-_PAGE = 200
+_BUILDS_PER_PAGE = 200
+_BUILDS_SEARCHED = 2000
 
 
 @dataclass(frozen=True)
-class Place:
-    """Where a request is in Jenkins: in the queue, and later a build. With neither, it is gone."""
+class BuildLocation:
+    """Where a request is in Jenkins: in the queue, and later a build. The bot stores these fields."""
 
     queue_item: int | None = None
     build: int | None = None
 
-
-class Jenkins:
-    """Only numbers are taken from answers: behind a proxy, the addresses in them are often wrong."""
-
-    def __init__(self, url: str) -> None:
-        user, token = (os.environ.get(name, "").strip() for name in (USER_VARIABLE, TOKEN_VARIABLE))
-        basic = "Basic " + base64.b64encode(f"{user}:{token}".encode()).decode()
-        self.web = Web("Jenkins", url, basic if token else None)
-
-    def read(self, path: str, tree: str) -> Any:
-        """The object at `path`, or None where Jenkins shows none."""
-        response = self.web.send("GET", f"{path}/api/json", params={"tree": tree})
-        return None if response.status_code == 404 else self.web.json(response)
+    @property
+    def is_gone(self) -> bool:
+        return self.queue_item is None and self.build is None
 
 
-class Job:
-    def __init__(self, jenkins: Jenkins, path: str) -> None:
-        self.jenkins, self.web, self.path = jenkins, jenkins.web, path
+def connect(url: str) -> HttpClient:
+    """A client for the Jenkins at `url`, with the account that the environment names."""
+    user = os.environ.get("STAGECTL_JENKINS_USER", "").strip()
+    token = os.environ.get("STAGECTL_JENKINS_TOKEN", "").strip()
+    if not token:
+        return HttpClient("Jenkins", url, anonymous)
+    return HttpClient("Jenkins", url, HTTPBasicAuth(user.encode(), token.encode()))  # text would be Latin-1
+
+
+class JenkinsJob:
+    """One job, at a path such as /job/perf/job/stages, with its queue items and its builds."""
+
+    def __init__(self, http: HttpClient, path: str) -> None:
+        self._http = http
+        self._path = path
 
     @classmethod
-    def named(cls, url: str, name: str) -> Job:
-        """`name` is FOLDER/.../JOB."""
-        return cls(
-            Jenkins(url), "".join(f"/job/{quote(part, safe='')}" for part in name.strip("/").split("/"))
-        )
+    def named(cls, url: str, name: str) -> JenkinsJob:
+        """The job FOLDER/.../JOB of the Jenkins at `url`."""
+        path = "".join(f"/job/{quote(part, safe='')}" for part in name.strip("/").split("/"))
+        return cls(connect(url), path)
 
-    def url(self, build: int) -> str:
-        return f"{self.web.root}{self.path}/{build}/"
+    def build_url(self, build: int) -> str:
+        """The address of a build's page."""
+        return f"{self._http.root}{self._path}/{build}/"
 
-    def start(self, parameters: Mapping[str, str]) -> Place:
-        """Raises UserError itself only where it is certain that nothing started, and nothing will."""
+    def start(self, parameters: Mapping[str, str]) -> BuildLocation:
+        """Queue a build.
+
+        After an InfrastructureError it may have started all the same. After any other UserError it is certain
+        that nothing started, and nothing will.
+        """
         self.check_declared(parameters)
-        response = self.web.send("POST", f"{self.path}/buildWithParameters?delay=0sec", data=dict(parameters))
+        path = f"{self._path}/buildWithParameters?delay=0sec"
+        response = self._http.send("POST", path, data=dict(parameters))
         item = re.search(r"/queue/item/(\d+)", response.headers.get("Location", ""))
         if response.status_code in (201, 303) and item:  # 303: merged into an equal item, a repeat of this
-            return Place(queue_item=int(item[1]))
+            return BuildLocation(queue_item=int(item[1]))
         if response.status_code == 429:
-            raise Refused(response)
+            raise HttpRefused(response)
         fix = "an administrator must check that the job is enabled, and that the bot's API token may build it"
         raise UserError(f"Jenkins refused the build with status {response.status_code}", fix)
 
     def check_declared(self, parameters: Mapping[str, str]) -> None:
-        """Jenkins drops a parameter that the job does not declare, and would measure other code."""
-        response = self.web.send(
-            "GET", f"{self.path}/api/json", params={"tree": "property[parameterDefinitions[name]]"}
-        )
+        """Refuse parameters that the job does not declare: Jenkins would drop them and measure other code."""
+        tree = "property[parameterDefinitions[name]]"
+        response = self._http.send("GET", f"{self._path}/api/json", params={"tree": tree})
         if response.status_code in (401, 403, 404):
             fix = "an administrator must check the job's name and the bot's token"
             raise UserError(f"Jenkins does not show the job (status {response.status_code})", fix)
-        groups = (entry.get("parameterDefinitions", ()) for entry in self.web.json(response)["property"])
-        if absent := set(parameters) - {definition["name"] for group in groups for definition in group}:
+        declared = {
+            definition["name"]
+            for job_property in self._http.json(response)["property"]
+            for definition in job_property.get("parameterDefinitions", ())
+        }
+        if undeclared := parameters.keys() - declared:
             fix = "an administrator must build the job once, so that it learns its parameters"
-            raise UserError(f"the Jenkins job does not declare {', '.join(sorted(absent))}", fix)
+            raise UserError(f"the Jenkins job does not declare {', '.join(sorted(undeclared))}", fix)
 
-    def follow(self, item: int, request: str) -> Place:
-        """Where a queue item is now. Jenkins forgets items, so PERF_REQUEST is the fallback."""
-        found = self.jenkins.read(f"/queue/item/{item}", f"cancelled,executable[number],{_PARAMETERS}")
-        if found is None or not _has(found, request):  # after a restart, the number may be another's
+    def follow(self, queue_item: int, request: str) -> BuildLocation:
+        """Look up where a queue item is now. Jenkins forgets items, and then PERF_REQUEST finds the build."""
+        tree = f"cancelled,executable[number],{_PARAMETERS}"
+        item = self._get_if_shown(f"/queue/item/{queue_item}", tree)
+        if item is None or not _is_for(item, request):  # after a restart, the number may be another's
             return self.find(request)
-        if found.get("cancelled"):
-            return Place()
-        return Place(item, (found.get("executable") or {}).get("number"))
+        if item.get("cancelled"):
+            return BuildLocation()
+        return BuildLocation(queue_item, (item.get("executable") or {}).get("number"))
 
-    def find(self, request: str) -> Place:
-        """The queue comes first: an item that leaves it meanwhile is then among the builds."""
-        for item in self._shown("/queue", f"items[id,task[url],{_PARAMETERS}]")["items"]:
-            if _has(item, request) and self._is(item["task"]):  # a pipeline may pass its parameters on
-                return Place(queue_item=item["id"])
-        for first in range(0, 10 * _PAGE, _PAGE):
-            tree = f"allBuilds[number,{_PARAMETERS}]{{{first},{first + _PAGE}}}"
-            builds = self._shown(self.path, tree)["allBuilds"]
-            if numbers := [build["number"] for build in builds if _has(build, request)]:
-                return Place(build=min(numbers))
-            if len(builds) < _PAGE:
+    def find(self, request: str) -> BuildLocation:
+        """Search for the queue item or the build that has this PERF_REQUEST.
+
+        The queue comes first: an item that leaves it meanwhile is then among the builds.
+        """
+        for item in self._get("/queue", f"items[id,task[url],{_PARAMETERS}]")["items"]:
+            # A pipeline may pass its parameters on to other jobs.
+            if _is_for(item, request) and self._is_this_job(item["task"]):
+                return BuildLocation(queue_item=item["id"])
+        for first in range(0, _BUILDS_SEARCHED, _BUILDS_PER_PAGE):
+            tree = f"allBuilds[number,{_PARAMETERS}]{{{first},{first + _BUILDS_PER_PAGE}}}"
+            builds = self._get(self._path, tree)["allBuilds"]
+            if numbers := [build["number"] for build in builds if _is_for(build, request)]:
+                return BuildLocation(build=min(numbers))
+            if len(builds) < _BUILDS_PER_PAGE:
                 break
-        return Place()
+        return BuildLocation()
 
     def result(self, build: int) -> str | None:
-        """None while the build runs; it may have a result before it ends."""
-        found = self.jenkins.read(f"{self.path}/{build}", "building,result")
-        if found is None:
-            self._shown(self.path, "name")  # a 404 also hides what the token may not see
-            return "DELETED"
-        return None if found["building"] else found["result"]
+        """The result of a build, such as SUCCESS. None until the end, though Jenkins may set it early."""
+        state = self._get_if_shown(f"{self._path}/{build}", "building,result")
+        if state is None:
+            self._get(self._path, "name")  # a 404 also hides what the token may not see
+            return DELETED
+        return None if state["building"] else state["result"]
 
     def artifact(self, build: int, path: str) -> Any:
-        response = self.web.send("GET", f"{self.path}/{build}/artifact/{path}")
-        return None if response.status_code == 404 else self.web.json(response)
+        """The data of a JSON file that the build archived, or None."""
+        response = self._http.send("GET", f"{self._path}/{build}/artifact/{path}")
+        return None if response.status_code == 404 else self._http.json(response)
 
-    def console(self, build: int, start: int) -> tuple[str, int]:
-        """The text from an offset on, and the next offset, which is not the text's length."""
-        response = self.web.send(
-            "GET", f"{self.path}/{build}/logText/progressiveText", params={"start": start}
-        )
-        return (response.text, int(response.headers.get("X-Text-Size", 0))) if response.ok else ("", start)
+    def console(self, build: int, offset: int) -> tuple[str, int]:
+        """The console's text from an offset on, and the next offset, which is not the text's length."""
+        path = f"{self._path}/{build}/logText/progressiveText"
+        response = self._http.send("GET", path, params={"start": offset})
+        if not response.ok:
+            return "", offset
+        return response.text, int(response.headers.get("X-Text-Size", 0))
 
-    def dequeue(self, item: int) -> None:
-        """The answer says little. `follow` tells whether the item became a build all the same."""
-        self.web.send("POST", "/queue/cancelItem", params={"id": item})
+    def dequeue(self, queue_item: int) -> None:
+        """Cancel a queue item. The answer says little: `follow` tells whether it became a build even so."""
+        self._http.send("POST", "/queue/cancelItem", params={"id": queue_item})
 
-    def stop(self, build: int, force: int) -> None:
-        response = self.web.send("POST", f"{self.path}/{build}/{('stop', 'term', 'kill')[force]}")
+    def stop(self, build: int, method: str) -> None:
+        """Abort a build, by one of STOP_METHODS."""
+        response = self._http.send("POST", f"{self._path}/{build}/{method}")
         if response.status_code in (401, 403):
-            raise Refused(response, "give the bot's Jenkins user the right Job/Cancel")
+            raise HttpRefused(response, "give the bot's Jenkins user the right Job/Cancel")
 
-    def _is(self, task: Mapping[str, Any]) -> bool:
-        return unquote(task.get("url", "")).lower().endswith(unquote(self.path).lower() + "/")
+    def _is_this_job(self, task: Mapping[str, Any]) -> bool:
+        return unquote(task.get("url", "")).lower().endswith(unquote(self._path).lower() + "/")
 
-    def _shown(self, path: str, tree: str) -> Any:
-        return self.web.json(self.web.send("GET", f"{path}/api/json", params={"tree": tree}))
+    def _get(self, path: str, tree: str) -> Any:
+        return self._http.json(self._http.send("GET", f"{path}/api/json", params={"tree": tree}))
+
+    def _get_if_shown(self, path: str, tree: str) -> Any:
+        response = self._http.send("GET", f"{path}/api/json", params={"tree": tree})
+        return None if response.status_code == 404 else self._http.json(response)
 
 
-def _has(entry: Mapping[str, Any], request: str) -> bool:
-    parameters = (p for action in entry.get("actions", ()) for p in (action or {}).get("parameters", ()))
-    return any((p.get("name"), p.get("value")) == ("PERF_REQUEST", request) for p in parameters)
+def _is_for(item_or_build: Mapping[str, Any], request: str) -> bool:
+    return any(
+        parameter.get("name") == "PERF_REQUEST" and parameter.get("value") == request
+        for action in item_or_build.get("actions", ())
+        for parameter in (action or {}).get("parameters", ())
+    )

@@ -2,33 +2,42 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterator
 
-from orchestrator.ci.build import TAG, stagectl_on
-from orchestrator.ci.jenkins.api import Jenkins, Job
-from orchestrator.errors import InfrastructureError
+from orchestrator.ci import build
+from orchestrator.ci.jenkins.api import JenkinsJob, connect
+from orchestrator.ci.jenkins.steps import TAG_PREFIX
+from orchestrator.errors import InfrastructureError, UserError
+from orchestrator.service import status
+from orchestrator.service.request import Caller
+from orchestrator.service.routing import ClusterChoice
 
 
-def sweep(url: str, cluster: str) -> Iterator[str]:
-    """Says what it does. It asks no server but the Jenkins at `url`, whatever the tags say."""
-    jenkins = Jenkins(url)
-    of_ours = re.compile(re.escape(TAG + jenkins.web.root) + r"((?:/job/[^/?#]+)+)/(\d+)/")
-    for run, tags in _unfinished(cluster):
-        builds = [found for tag in tags if (found := of_ours.fullmatch(tag))]
-        try:
-            ended = builds and all(Job(jenkins, found[1]).result(int(found[2])) for found in builds)
-        except InfrastructureError as error:
-            yield f"{run} is left alone: {error}"
+def cancel_orphaned_runs(url: str, cluster: str, caller: Caller) -> Iterator[str]:
+    """Cancel each unfinished run whose builds have all ended, and yield a line on what was done.
+
+    It asks no server but the Jenkins at `url`, whatever the tags say.
+    """
+    jenkins = connect(url)
+    tag_of_build = re.compile(
+        re.escape(TAG_PREFIX + jenkins.root) + r"(?P<job>(/job/[^/?#]+)+)/(?P<number>\d+)/"
+    )
+    for run in status.list_runs(ClusterChoice(cluster), caller):
+        tags = [found for tag in run.tags if (found := tag_of_build.fullmatch(tag))]
+        if run.state == "over" or not tags:
             continue
-        if ended:
-            failed = stagectl_on(cluster, "cancel", f"--tag={builds[0][0]}").returncode
-            yield f"{run} {'could not be' if failed else 'was'} cancelled: its build has ended"
-
-
-def _unfinished(cluster: str) -> list[tuple[str, list[str]]]:
-    listed = stagectl_on(cluster, "status", "--all", "--json")
-    if listed.returncode:
-        raise InfrastructureError("the runs could not be listed")
-    return [(run["id"], run["tags"]) for run in json.loads(listed.stdout)["runs"] if run["state"] != "over"]
+        try:
+            have_ended = all(JenkinsJob(jenkins, tag["job"]).result(int(tag["number"])) for tag in tags)
+        except InfrastructureError as error:
+            yield f"{run.id} is left alone: {error}"
+            continue
+        if not have_ended:
+            continue
+        try:
+            build.cancel(cluster, tags[0].string, caller)
+        except UserError as error:
+            caller.notice(error)
+            yield f"{run.id} could not be cancelled: its build has ended"
+        else:
+            yield f"{run.id} was cancelled: its build has ended"

@@ -11,7 +11,6 @@ from pathlib import Path
 import requests
 
 from tests.support.command import until
-from tests.support.needs import missing
 from tests.support.sshd import free_port
 
 PASSWORD = "of an account in a test"
@@ -39,11 +38,13 @@ ENABLED = false
 
 
 class Gitea:
+    def __init__(self, binary):
+        self.binary = binary
+
     def __enter__(self):
-        binary = Path(os.environ.get("GITEA") or shutil.which("gitea") or missing("Gitea; see .ci/setup.d"))
         with contextlib.ExitStack() as stack:
             self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gitea-", dir="/tmp")))
-            self._start(binary, stack)
+            self._start(self.binary, stack)
             self._cleanup = stack.pop_all()
         return self
 

@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 
 import flask
 
-from tests.ci.jenkins.server import Server
+from tests.ci.server import Server
 
 REPOSITORY, TOKEN, SECRET = "acme/engine", "forge-token-of-the-bot-0123", "a secret for the webhook"
 REPO = f"/repos/{REPOSITORY}"

@@ -6,7 +6,7 @@ import yaml
 
 from orchestrator.ci.bot.config import load_config
 from orchestrator.ci.bot.lifecycle import Bot
-from orchestrator.ci.forge.clients import comment_from
+from orchestrator.ci.forge.comments import comment_from
 from orchestrator.ci.order import BuildOutcome
 from orchestrator.model.codec import encode
 from tests.ci.bot.github import REPOSITORY
@@ -57,7 +57,7 @@ class Scene:
 
     def settle(self):
         """Let the bot do all that it can, and return its last comment."""
-        until(lambda: not self.bot.work() and not self.bot.work() and not self.bot.setbacks)
+        until(lambda: not self.bot.work() and not self.bot.work() and not self.bot.retries)
         return (self.github.replies() or [None])[-1]
 
     def finish(self, result="SUCCESS", **outcomes):

@@ -7,9 +7,11 @@ from functools import partial
 
 import pytest
 
-from orchestrator.ci.bot.grammar import FLAGS, flag
+from orchestrator.ci import progress
+from orchestrator.ci.bot.commands import FLAGS, flag
+from orchestrator.runs.folder.status import StageStatus
 from tests.ci.bot.github import TOKEN, stamp
-from tests.ci.jenkins.product import SMALL, small
+from tests.ci.product import SMALL, small
 from tests.support import results
 from tests.support.command import REFERENCE, until
 
@@ -26,7 +28,9 @@ def test_a_run_is_acknowledged_kept_current_and_answered(scene):
     assert scene.status[0] == "pending"
     scene.jenkins.release()
     assert "**running**" in scene.settle()
-    console = "+ stagectl jenkins run\n10:00:00 queued, job 7\n10:30:00 benchmark, 256/512 requests, job 7\n"
+    queued = StageStatus(REFERENCE, "queued", job_id="7")
+    halfway = StageStatus(REFERENCE, "benchmark", job_id="7", requests_done=256, requests_planned=512)
+    console = "".join(f"{progress.record_of(status)}\n" for status in (queued, halfway))
     (scene.jenkins.builds[0].folder / "console.txt").write_text(console)
     until(lambda: "benchmark, 256/512 requests" in scene.settle())
     parameters = scene.jenkins.builds[0].params
@@ -113,7 +117,7 @@ def test_kill_reaches_the_queue_and_a_build_that_does_not_listen(scene):
     scene.jenkins.release()
     assert scene.started == []
 
-    scene.jenkins.ignores_stop, scene.bot.runner.patience = True, 0
+    scene.jenkins.ignores_stop, scene.bot.runner.stop_grace = True, 0
     scene.say("/bot run")
     scene.say("/bot kill")
     scene.settle()
@@ -250,6 +254,33 @@ def test_a_stage_whose_name_starts_like_a_token_gets_its_verdict(scene):
     scene.say("/bot run")
     assert name in scene.finish()
     assert scene.status[0] == "success"
+
+
+def test_a_secret_looking_variable_changes_no_name_and_no_commit(scene, monkeypatch):
+    name = "gb300-prod-stage"
+    scene.product.commit(small(name))
+    scene.push(small(name, env={"X": "1"}))
+    monkeypatch.setenv("CACHE_KEY", scene.head)
+    monkeypatch.setenv("STAGE_KEY", name)
+    assert f'--commit "{scene.head}"' in scene.say(f"/bot run --commit {scene.product.first}")
+    assert f"\n{name}\n  env.X" in scene.say("/bot run")
+    assert f'--stage-list "{name}"' in scene.finish("FAILURE", **{name: results.regressed})
+    assert scene.status[0] == "failure"
+    assert scene.status[1].endswith(name)
+
+
+def test_progress_comes_from_records_only_and_stays_text(scene):
+    scene.say("/bot run")
+    console = [
+        "10:00:00 A: queued, job 1",
+        "[2031-01-01T10:00:00Z] " + progress.record_of(StageStatus("B", "startup", detail="<b> | @alice")),
+        progress.record_of(StageStatus("A", "newer")).replace('"version": 1', '"version": 2'),
+        *(progress.MARK + data for data in ("{", "[]", "[" * 9999, '{"version": 1, "stage": {"name": 1}}')),
+    ]
+    (scene.jenkins.builds[0].folder / "console.txt").write_text("\n".join(console) + "\n")
+    acknowledgement = until(lambda: "startup" in scene.settle() and scene.settle())
+    assert "| `A` | 4 | 2 |  |\n" in acknowledgement
+    assert r"| startup (\<b\> &#124; `@alice)` |" in acknowledgement
 
 
 def test_a_huge_answer_fits_leaks_nothing_and_mentions_nobody(scene):

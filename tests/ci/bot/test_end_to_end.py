@@ -4,23 +4,25 @@ import base64
 import contextlib
 import json
 import os
+import shutil
 import signal
 import time
 
 import pytest
 import yaml
 
-from orchestrator import locks
+from orchestrator import files, locks
 from orchestrator.ci.bot import loop
 from orchestrator.ci.bot.config import load_config
 from orchestrator.ci.bot.lifecycle import Bot
 from tests.ci.bot.gitea import Gitea
-from tests.ci.bot.github import SECRET, event
+from tests.ci.bot.github import REPOSITORY, SECRET, event
 from tests.ci.bot.scene import serve
 from tests.ci.jenkins.fixtures import serving
-from tests.ci.jenkins.product import BUILD, ENDLESS, SLOW, reference, small
 from tests.ci.jenkins.standin import JOB, TOKEN
+from tests.ci.product import BUILD, ENDLESS, SLOW, plant_modules, reference, small
 from tests.support.command import REFERENCE, until
+from tests.support.needs import missing
 
 COMMENT = f'/bot run --disable-fail-fast --stage-list "{REFERENCE}"'
 
@@ -42,10 +44,10 @@ class PullRequest:
         hook = {"type": "gitea", "active": True, "events": ["pull_request_comment"], "config": settings}
         self.gitea("POST", f"{self.api}/hooks", hook)
 
-    def push(self, files, force=False):
+    def push(self, changes, force=False):
         opened, self.head = (
             self.head,
-            self.product.propose(files, on="main" if force else self.head or "main"),
+            self.product.propose(changes, on="main" if force else self.head or "main"),
         )
         self.product.git("push", "-q", self.remote, f"+{self.head}:refs/heads/topic")
         if not opened:
@@ -72,9 +74,14 @@ class PullRequest:
         return latest["status"], latest["description"]
 
 
+@pytest.fixture(scope="session")
+def gitea_binary():
+    return os.environ.get("GITEA") or shutil.which("gitea") or missing("Gitea; see .ci/setup.d")
+
+
 @pytest.fixture(scope="module")
-def gitea():
-    with Gitea() as server:
+def gitea(gitea_binary):
+    with Gitea(gitea_binary) as server:
         yield server
 
 
@@ -93,12 +100,16 @@ def pull(gitea, jenkins, product, tmp_path, monkeypatch):
     gitea("DELETE", "/repos/perf-bot/engine")
 
 
-def test_gitea_jenkins_and_slurm(gitea, pull, jenkins, site, slurm, stagectl, tmp_path):
+@pytest.mark.usefixtures("gitea_binary")
+def test_gitea_jenkins_and_slurm(groovy, gitea, pull, jenkins, site, slurm, stagectl, tmp_path):
     def execute(build):
         agent = {"BUILD_URL": build.url, "JENKINS_URL": jenkins.url, "A_SECRET_OF_JENKINS": "not for the job"}
         agent["STAGECTL_GIT_CREDENTIALS"] = "forge"
         build.execute(
-            gitea.url + "/perf-bot/engine.git", site | agent, credentials={"forge": ["perf-bot", token]}
+            groovy,
+            gitea.url + "/perf-bot/engine.git",
+            site | agent,
+            credentials={"forge": ["perf-bot", token]},
         )
 
     token, jenkins.on_start = gitea.tokens["perf-bot"], execute
@@ -187,25 +198,46 @@ def test_without_jenkins_a_run_outlives_the_bot_and_can_be_killed(direct, stagec
         return "bot", "handle", path
 
     command = handle("/bot run")
+    repository_id = files.digest([direct.github.url, REPOSITORY])[:6]
+    folder = tmp_path / f"state/builds/pr1-{direct.github.comments[-1]['id']}-{repository_id}"
+    plant_modules(folder)
     first = stagectl.start(*command)
     until(lambda: "**running**" in "".join(direct.github.replies()))
     first.kill()
     stagectl(*command)
     assert direct.status == ("success", "2 of 2 required stages passed (simulated)"), direct.github.replies()
-    assert len(list(tmp_path.glob("state/builds/*/run-*.log"))) == 1
+    assert list(tmp_path.glob("state/builds/*/run-*.log")) == [folder / "run-1.log"]
+    assert not (folder / "marker").exists()
 
     direct.push(ENDLESS)
     waiting = stagectl.start(*handle("/bot run --stage-list A"))
     until(lambda: serving(slurm) or waiting.poll() is not None, 180)
     assert slurm.jobs()
+    until(lambda: "/4000 requests" in direct.github.replies()[-1])
     stagectl(*handle("/bot kill"))
     assert waiting.wait(60) == 0
     until(lambda: not slurm.jobs(), 10)
 
 
-@pytest.mark.parametrize("runner", ["with_jenkins", pytest.param("direct", marks=pytest.mark.soak)])
-def test_compare_measures_the_head_against_its_merge_base(scene, stagectl, tmp_path, runner, request):
-    request.getfixturevalue(runner)
+def test_compare_measures_the_head_against_its_merge_base(groovy, scene, site, stagectl, tmp_path):
+    def execute(build):
+        build.execute(groovy, scene.product.folder, site | {"BUILD_URL": build.url})
+
+    scene.configure(interval="0.3s")
+    scene.jenkins.on_start = execute
+    check_comparison(scene, stagectl, tmp_path)
+    (build,) = scene.jenkins.builds
+    assert build.record["result"] == "SUCCESS"
+    assert "Worse. The treatment" in build.record["description"]
+    assert "publishHTML" in [step["step"] for step in build.record["steps"]]
+
+
+@pytest.mark.soak
+def test_compare_works_without_jenkins(direct, stagectl, tmp_path):
+    check_comparison(direct, stagectl, tmp_path)
+
+
+def check_comparison(scene, stagectl, tmp_path):
     scene.push({"engine.json": {"speedup": 1_000_000, "decode_step_ms": 20}})
     scene.product.commit({"engine.json": "main has moved on, and no longer runs"} | small("D"))
     (tmp_path / "event.json").write_text(json.dumps(event(scene.github.say(1, "/bot compare A"))))
@@ -213,7 +245,7 @@ def test_compare_measures_the_head_against_its_merge_base(scene, stagectl, tmp_p
     acknowledgement, answer = scene.github.replies()
     assert "at most 16 GPU-hours" in acknowledgement
     for part in (
-        "Conclusion: worse",
+        "**Conclusion:** worse",
         "simulated",
         '/bot compare "A"',
         scene.product.first[:7],
@@ -221,17 +253,3 @@ def test_compare_measures_the_head_against_its_merge_base(scene, stagectl, tmp_p
     ):
         assert part in answer
     assert scene.status is None
-    for build in scene.jenkins.builds:
-        assert (build.record["result"], "Worse. The treatment" in build.record["description"]) == (
-            "SUCCESS",
-            True,
-        )
-        assert "publishHTML" in [step["step"] for step in build.record["steps"]]
-
-
-@pytest.fixture
-def with_jenkins(scene, site):
-    scene.configure(interval="0.3s")
-    scene.jenkins.on_start = lambda build: build.execute(
-        scene.product.folder, site | {"BUILD_URL": build.url}
-    )

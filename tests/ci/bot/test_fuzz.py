@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from orchestrator.ci.bot import replies, webhook
-from orchestrator.ci.bot.grammar import FLAGS, WrongComment, flag, parse
+from orchestrator.ci.bot.commands import FLAGS, flag
+from orchestrator.ci.bot.grammar import WrongComment, parse
 from tests.ci.bot.github import SECRET, event, signed
 from tests.support.needs import corpus
 
@@ -43,7 +44,7 @@ def check_comment(comment):
     try:
         command = parse(comment)
     except WrongComment as error:
-        command, reply = error.nearest, replies.wrong(error)
+        command, reply = error.nearest, replies.wrong_comment(error)
         reply.encode()
         assert "@" not in re.sub(r"(?s)<code.*?</code>", "", MarkdownIt().render(reply))
     if command and command.commit != "FULL_COMMIT_ID":
@@ -112,4 +113,4 @@ def test_a_mutated_webhook_is_stored_ignored_or_refused(scene):
         assert client.post("/", data=body, headers=signed(body)).status_code in (200, 202, 400)
 
     check()
-    assert all(ticket.phase == "new" for ticket in scene.bot.store.unfinished())
+    assert all(request.phase == "new" for request in scene.bot.store.unfinished())

@@ -11,15 +11,20 @@ import jsonschema
 import pytest
 
 from orchestrator.ci.bot import loop
-from orchestrator.ci.forge.clients import RateLimited, comment_from
+from orchestrator.ci.forge.comments import comment_from
+from orchestrator.ci.forge.rate_limit import RateLimited
 from tests.ci.bot.github import stamp
 from tests.support.command import until
 from tests.support.needs import missing
 
 
-def test_every_request_and_answer_fits_the_published_description(scene):
-    path = os.environ.get("GITHUB_OPENAPI") or missing("GitHub's OpenAPI description; see .ci/setup.d")
-    api = json.loads(Path(path).read_text())
+@pytest.fixture(scope="session")
+def openapi_file():
+    return Path(os.environ.get("GITHUB_OPENAPI") or missing("GitHub's OpenAPI description; see .ci/setup.d"))
+
+
+def test_every_request_and_answer_fits_the_published_description(openapi_file, scene):
+    api = json.loads(openapi_file.read_text())
     scene.bot.check_access()
     loop.poll(scene.bot)
     scene.github.pulls[1]["labels"] = ["ready"]
@@ -83,7 +88,7 @@ def test_a_comment_without_a_body_or_an_author_does_not_stop_the_poll(scene):
     del scene.github.comments[0]["body"]
     scene.github.comments[1]["user"] = None
     loop.poll(scene.bot)
-    assert [ticket.comment.body for ticket in scene.bot.store.unfinished()] == ["/bot help"]
+    assert [request.comment.body for request in scene.bot.store.unfinished()] == ["/bot help"]
 
 
 @pytest.mark.parametrize("source", [None, {"full_name": "fork/engine", "pushed_at": None}])

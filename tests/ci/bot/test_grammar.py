@@ -4,19 +4,20 @@ import json
 
 import pytest
 
-from orchestrator.ci.bot.grammar import MAX_LENGTH, Command, WrongComment, parse
+from orchestrator.ci.bot.commands import BotCommand
+from orchestrator.ci.bot.grammar import MAX_LENGTH, WrongComment, parse
 from tests.support.command import REFERENCE
 from tests.support.needs import corpus
 
-AB = Command("run", stage_list=("A-1", "B-2"))
-PATIENT = Command("run", disable_fail_fast=True)
+AB = BotCommand("run", stage_list=("A-1", "B-2"))
+PATIENT = BotCommand("run", disable_fail_fast=True)
 
 
 @pytest.mark.parametrize(
     ("comment", "command"),
     [
-        ("/bot run", Command("run")),
-        ("\ufeff\r\n  /Bot\u00a0RUN \r\n", Command("run")),
+        ("/bot run", BotCommand("run")),
+        ("\ufeff\r\n  /Bot\u00a0RUN \r\n", BotCommand("run")),
         ("/bot run \u2014disable-fail-fast", PATIENT),
         ("/bot run \u2013\u2013disable\u2011fail\u2011fast", PATIENT),
         ("/bot run -disable-fail-fast", PATIENT),
@@ -32,17 +33,17 @@ PATIENT = Command("run", disable_fail_fast=True)
         ("/bot run --stage-list A-1,\n  B-2\nthanks", AB),
         ('/bot run --stage-list "A-1", "B-2"', AB),
         ("/bot run --stage-list A-1 --stage-list `B-2`", AB),
-        (r'/bot run --stage-list "\*GB300\*[Post-Merge]"', Command("run", ("*GB300*[Post-Merge]",))),
-        ("/bot run --reuse-test", Command("run", reuse_test=True)),
-        ("/bot run --reuse-test 12 --detailed-log", Command("run", reuse_test=12, detailed_log=True)),
-        ("/bot reuse-pipeline #7", Command("reuse-pipeline", number=7)),
-        ('/bot skip --comment "it\'s \\"docs\\""', Command("skip", comment='it\'s "docs"')),
-        ("/bot skip --comment only docs", Command("skip", comment="only docs")),
-        ('/bot skip --comment "$(id); ${env.X} `id`"', Command("skip", comment="$(id); ${env.X} `id`")),
-        ("/bot list *GB300*", Command("list", ("*GB300*",))),
-        ("/bot compare A-1", Command("compare", ("A-1",))),
-        ("/bot", Command("help")),
-        ("/bot run --help", Command("help")),
+        (r'/bot run --stage-list "\*GB300\*[Post-Merge]"', BotCommand("run", ("*GB300*[Post-Merge]",))),
+        ("/bot run --reuse-test", BotCommand("run", reuse_test=True)),
+        ("/bot run --reuse-test 12 --detailed-log", BotCommand("run", reuse_test=12, detailed_log=True)),
+        ("/bot reuse-pipeline #7", BotCommand("reuse-pipeline", number=7)),
+        ('/bot skip --comment "it\'s \\"docs\\""', BotCommand("skip", comment='it\'s "docs"')),
+        ("/bot skip --comment only docs", BotCommand("skip", comment="only docs")),
+        ('/bot skip --comment "$(id); ${env.X} `id`"', BotCommand("skip", comment="$(id); ${env.X} `id`")),
+        ("/bot list *GB300*", BotCommand("list", ("*GB300*",))),
+        ("/bot compare A-1", BotCommand("compare", ("A-1",))),
+        ("/bot", BotCommand("help")),
+        ("/bot run --help", BotCommand("help")),
     ],
 )
 def test_a_comment_is_taken_as_meant(comment, command):
@@ -65,11 +66,13 @@ def test_a_comment_is_taken_as_meant(comment, command):
         "<!--\n/bot run\n-->",
         "<pre>\n/bot run\n</pre>",
         "please /bot run",
+        "Looks good.\n\n/bot run",
+        "\n    /bot run",
         "/bottle",
         "/bot/run.py is broken",
     ],
 )
-def test_a_quotation_is_no_command(comment):
+def test_only_what_opens_a_comment_is_a_command(comment):
     assert parse(comment) is None
 
 
@@ -92,7 +95,7 @@ def test_a_quotation_is_no_command(comment):
         ("/bot skip", '/bot skip --comment "why no test is needed"'),
         ("/bot skip only docs", '/bot skip --comment "only docs"'),
         ("/bot compare", '/bot compare "STAGE"'),
-        ("Looks good.\n\n/bot run", "/bot run"),
+        ("//bot run", "/bot run"),
         pytest.param("/bot run\n" + "x" * MAX_LENGTH, "/bot run", id="long"),
     ],
 )

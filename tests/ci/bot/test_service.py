@@ -74,18 +74,16 @@ def test_500_deliveries_and_random_kills_start_each_command_once(scene, stagectl
 
     marks = Counter(c["body"].partition("\n")[0] for c in github.comments if c["user"]["login"] == "perf-bot")
     starts = Counter(int(build.params["PERF_REQUEST"].split("-")[1]) for build in jenkins.builds)
-    tickets = [scene.bot.store.get(comment["id"]) for comment in comments]
+    stored = [scene.bot.store.get(comment["id"]) for comment in comments]
     assert kills >= 5  # in the middle of work
     assert set(marks.values()) == set(starts.values()) == {1}
-    assert {t.comment.id for t in tickets if t.order and not t.stopped_by} <= starts.keys()
-    assert starts.keys() <= {t.comment.id for t in tickets if t.comment.author == "dev"}
+    assert {t.comment.id for t in stored if t.order and not t.stopped_by} <= starts.keys()
+    assert starts.keys() <= {t.comment.id for t in stored if t.comment.author == "dev"}
     newest = {c["number"]: c["id"] for c in comments if c["user"]["login"] == "dev"}
     assert set(newest.values()) <= starts.keys()
-    for ticket in tickets:
-        assert (
-            f"<!-- stagectl bot: {'progress' if ticket.stopped_by else 'answer'} for {ticket.comment.id} -->"
-            in marks
-        )
+    for request in stored:
+        kind = "progress" if request.stopped_by else "answer"
+        assert f"<!-- stagectl bot: {kind} for {request.comment.id} -->" in marks
 
 
 def test_poll_needs_no_inbound_route(scene, stagectl):

@@ -1,12 +1,24 @@
-"""Fixtures that the tests of the bot share."""
+"""The fixtures of a Jenkins, and of what it builds.
+
+What a test needs from outside is a fixture of the session. So the test is skipped in its own thread, before
+anything has started; the stand-ins look nothing up, since they answer in threads of their own.
+"""
 
 import time
+from pathlib import Path
 
 import pytest
 import yaml
 
 from tests.ci.jenkins import standin
-from tests.ci.jenkins.product import Product
+from tests.ci.product import Product
+from tests.support.needs import program
+
+
+@pytest.fixture(scope="session")
+def groovy():
+    """What `Build.execute` needs to run a pipeline."""
+    return standin.Groovy(program("groovy"), java_home=str(Path(program("java")).resolve().parents[1]))
 
 
 @pytest.fixture

@@ -8,19 +8,25 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import flask
 
-from orchestrator.ci.order import Order
-from tests.ci.jenkins.server import Server
+from orchestrator.ci.order import BuildOrder
+from tests.ci.server import Server
 from tests.support.command import until
-from tests.support.needs import ROOT, program
+from tests.support.needs import ROOT
 
 JOB, PATH = "perf/stages", "/job/perf/job/stages"
 USER, TOKEN = "bot", "11jenkins0api0token0of0the0bot"
 QUICK_JVM = (
     "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
 )
+
+
+class Groovy(NamedTuple):
+    program: str
+    java_home: str
 
 
 class Build:
@@ -30,8 +36,7 @@ class Build:
         folder.mkdir(parents=True)
         (folder / "console.txt").touch()
 
-    def execute(self, url, env, jenkinsfile=ROOT / "Jenkinsfile", credentials=None):
-        java_home = str(Path(program("java")).resolve().parents[1])
+    def execute(self, groovy, url, env, jenkinsfile=ROOT / "Jenkinsfile", credentials=None):
         path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
         settings = {
             "jenkinsfile": str(jenkinsfile),
@@ -44,10 +49,10 @@ class Build:
         (self.folder / "build.json").write_text(json.dumps(settings))
         with (self.folder / "console.txt").open("w") as console:
             self.process = subprocess.Popen(
-                [program("groovy"), Path(__file__).with_name("harness.groovy"), self.folder],
+                [groovy.program, Path(__file__).with_name("harness.groovy"), self.folder],
                 env={
                     **os.environ,
-                    "JAVA_HOME": java_home,
+                    "JAVA_HOME": groovy.java_home,
                     "JAVA_OPTS": QUICK_JVM,
                 },
                 stdin=subprocess.DEVNULL,
@@ -100,7 +105,7 @@ class Jenkins(Server):
         self.folder, self.on_start = folder, on_start
         self.items, self.builds = {}, []
         self.foreign_items = []  # in the queue, of other jobs
-        self.declared = list(Order().parameters())
+        self.declared = list(BuildOrder().parameters())
         self.holds = False  # keeps items in the queue
         self.forgets = False  # an item that left the queue is unknown
         self.loses_answers = 0  # so many starts take effect and are answered with 502

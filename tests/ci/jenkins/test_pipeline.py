@@ -9,18 +9,18 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.ci.order import Order
+from orchestrator.ci.order import BuildOrder
 from orchestrator.files import write_text
 from tests.ci.jenkins.fixtures import serving
-from tests.ci.jenkins.product import ENDLESS, FAST, small
 from tests.ci.jenkins.standin import TOKEN, USER
+from tests.ci.product import ENDLESS, FAST, small
 from tests.support.command import REFERENCE, until
 from tests.support.needs import ROOT
 from tests.support.sshd import Sshd
 
 
 @pytest.fixture
-def start(jenkins, product, site):
+def start(groovy, jenkins, product, site):
     def started(env=None, jenkinsfile=ROOT / "Jenkinsfile", **params):
         build = jenkins.add(params)
         known = {
@@ -28,7 +28,9 @@ def start(jenkins, product, site):
             "JENKINS_URL": jenkins.url + "/",
             "STAGECTL_JENKINS_CREDENTIALS": "api",
         }
-        return build.execute(product.folder, site | known | (env or {}), jenkinsfile, {"api": [USER, TOKEN]})
+        return build.execute(
+            groovy, product.folder, site | known | (env or {}), jenkinsfile, {"api": [USER, TOKEN]}
+        )
 
     return started
 
@@ -46,7 +48,7 @@ def test_a_branch_feeds_the_baselines_and_publishes_everything(start, product, s
     record = build.wait()
     assert steps(record, "node")[0]["label"] == "login"
     assert record["result"] == "SUCCESS", build.console
-    assert sorted(record["declared"]) == sorted(Order().parameters())
+    assert sorted(record["declared"]) == sorted(BuildOrder().parameters())
     assert record["description"].startswith(f"{product.first[:7]}: 1 passed (simulated)")
     assert steps(record, "junit")[0]["cases"] >= 1
     assert {"report.html", "report.css"} <= set(steps(record, "publishHTML")[0]["files"])
@@ -83,6 +85,10 @@ def test_three_lines_measure_a_given_artifact_and_parameters_stay_text(start, pr
     gate = outcome(good)["result"]["stages"][0]["measurements"][0]["gates"][0]
     assert (gate["decision"], "workload differs" in gate["note"]) == ("inconclusive", True)
     assert "inconclusive" in record["description"]
+    assert (
+        json.loads(good.archived("run/result.json").read_text())["stages"]
+        == outcome(good)["result"]["stages"]
+    )
 
     record = bad.wait()
     assert record["result"] == "FAILURE"
@@ -108,7 +114,7 @@ def test_a_history_that_dies_with_the_agent_is_refused(stagectl, product, tmp_pa
 
 def test_a_pull_request_cannot_name_itself_as_the_trusted_side(stagectl, product, monkeypatch):
     head = product.propose(small("A", gate=False))
-    for name, value in Order("r1", "1", head, "main", head).parameters().items():
+    for name, value in BuildOrder("r1", "1", head, "main", head).parameters().items():
         monkeypatch.setenv(name, value)
     assert "not trusted" in stagectl("jenkins", "run", "--repo", product.folder, code=2).stderr
 

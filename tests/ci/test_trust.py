@@ -3,9 +3,10 @@
 import pytest
 
 from orchestrator.ci.bare_clone import BareClone
-from orchestrator.ci.trust import Layout, sides
+from orchestrator.ci.checkouts import DefinitionPaths
+from orchestrator.ci.selection import read_stages
 from orchestrator.errors import UserError
-from tests.ci.jenkins.product import SMALL, small
+from tests.ci.product import SMALL, small
 from tests.support.command import REFERENCE
 
 RULE = {"name": "ready", "role": "agg", "log": "startup complete"}
@@ -15,12 +16,12 @@ RULE = {"name": "ready", "role": "agg", "log": "startup complete"}
 def compose(product, tmp_path):
     """The stages that the flags select for a pull request with these files, and the required ones."""
 
-    def composed(files, layout=None, **flags):
+    def composed(files, paths=None, **flags):
         product.propose(files)
         clone = BareClone(tmp_path / "clone", str(product.folder), {})
         commits = clone.fetch("refs/heads/main", "refs/pull/1/head")
-        with sides(clone, layout or Layout(), *commits) as both:
-            return {item.stage.name: item for item in both.choose(flags)}, both.required()
+        with read_stages(clone, paths or DefinitionPaths(), *commits) as selector:
+            return {item.stage.name: item for item in selector.choose(flags)}, selector.required()
 
     return composed
 
@@ -64,7 +65,7 @@ def test_a_case_cannot_be_dropped_or_lose_its_gate(product, compose):
 def test_a_new_stage_runs_by_name_under_the_targets_overlay(product, compose):
     product.commit({"ci/overlay.yaml": {"version": 1, "overlays": [{"match": "*", "evidence": [RULE]}]}})
     files = small("N", mounts=["/:/host"]) | {"ci/overlay.yaml": {"version": 1, "overlays": []}}
-    chosen, required = compose(files, Layout(overlay="ci/overlay.yaml"), extra_stage=["N"])
+    chosen, required = compose(files, DefinitionPaths(overlay="ci/overlay.yaml"), extra_stage=["N"])
     case = chosen["N"].stage.cases[0]
     assert (list(chosen), list(required)) == (["A", "B", "N"], ["A", "B"])
     assert (case.mounts, case.gates[0].reference, case.evidence[0].name) == ((), None, "ready")
@@ -78,8 +79,28 @@ def test_a_waived_stage_is_not_required_and_runs_by_name(product, compose):
 
 def test_a_broken_file_of_the_target_cannot_pass_and_blocks_no_other_stage(product, compose):
     product.commit({"stages/B.yaml": "name: [\n"})
-    chosen, required = compose({}, stage_list=["A"])
+    chosen, required = compose({"notes.txt": "a change"}, stage_list=["A"])
     assert (list(chosen), required["the stages of B.yaml"]) == (["A"], None)
+
+
+def test_a_file_that_the_pull_request_broke_is_refused(compose):
+    with pytest.raises(UserError, match=r"^stages/B.yaml:\d+: error"):
+        compose({"stages/B.yaml": "name: [\n"}, stage_list=["A"])
+
+
+def test_a_workload_is_the_pull_requests_wherever_its_file_lies(product, compose):
+    product.commit({"common/env.inc": "env: {X: '1'}\n"} | small("A", extends="../common/env.inc"))
+    composed = compose({"common/env.inc": "env: {X: '2'}\n"})[0]["A"]
+    assert (composed.stage.cases[0].env, composed.changed_workload) == ({"X": "2"}, True)
+
+
+def test_the_overlay_must_match_stages_of_the_target_whatever_the_pull_request_holds(product, compose):
+    paths = DefinitionPaths(overlay="overlay.yaml")
+    product.commit({"overlay.yaml": {"version": 1, "overlays": [{"match": "C", "evidence": [RULE]}]}})
+    assert list(compose({"stages/C.yaml": None}, paths, stage_list=["A"])[0]) == ["A"]
+    product.commit({"overlay.yaml": {"version": 1, "overlays": [{"match": "Typo", "evidence": [RULE]}]}})
+    with pytest.raises(UserError, match=r"^overlay.yaml:\d+: error: .*'Typo' matches no stage"):
+        compose(small("Typo"), paths, stage_list=["A"])
 
 
 @pytest.mark.parametrize("how", ["extends", "link"])
@@ -119,4 +140,4 @@ def test_the_flags_select(product, compose, flags, names):
 
 
 def test_the_stages_may_lie_at_the_root(compose):
-    assert compose(small("A", env={"X": "1"}), Layout("."))[0]["A"].stage.cases[0].env == {"X": "1"}
+    assert compose(small("A", env={"X": "1"}), DefinitionPaths("."))[0]["A"].stage.cases[0].env == {"X": "1"}

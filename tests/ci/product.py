@@ -6,6 +6,7 @@ import subprocess
 
 import yaml
 
+from orchestrator.files import write_text
 from tests.support.command import REFERENCE
 from tests.support.needs import ROOT
 
@@ -38,6 +39,12 @@ def reference(**changes):
         if (document := yaml.safe_load(path.read_text())).get("name") == REFERENCE
     )
     return {"stages/reference.yaml": stage | {"build": BUILD} | changes}
+
+
+def plant_modules(folder):
+    """Modules that Python would take from its working folder. Each leaves a marker there."""
+    for name in ("orchestrator/__init__.py", "orchestrator/__main__.py", "yaml.py", "json.py", "click.py"):
+        write_text(folder / name, f"open({str(folder / 'marker')!r}, 'w')\n")
 
 
 class Product:

@@ -1,0 +1,148 @@
+"""Builds on the bot's own machine, each in a process and a folder of its own."""
+
+from __future__ import annotations
+
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from orchestrator import files, locks
+from orchestrator.ci import build
+from orchestrator.ci.bare_clone import BareClone
+from orchestrator.ci.bot.config import SECRET_VARIABLE, TOKEN_VARIABLE, DirectConfig
+from orchestrator.ci.bot.runner import BuildEnd
+from orchestrator.ci.bot.state import BotRequest
+from orchestrator.ci.build import CiBuild, CiSettings
+from orchestrator.ci.checkouts import DefinitionPaths
+from orchestrator.ci.order import OUTCOME, RESULTS, BuildOrder
+from orchestrator.errors import Exit
+from orchestrator.model import formats
+from orchestrator.service import process
+from orchestrator.service.request import Caller, Request
+
+_RESTARTS = 3  # of a build that dies without an outcome
+# In a build's folder. An upgraded bot takes over the builds that are under way, so these names stay.
+_LOCK = "alive.lock"
+_PID = "pid"
+_RUN_LOG = "run-{}.log"
+_CANCEL_LOG = "cancel.log"
+
+
+@dataclass(frozen=True)
+class RunDirectBuild(Request[int]):
+    """What a build's process does, in the build's folder."""
+
+    settings: CiSettings
+    order: BuildOrder
+    history: str | None
+
+    def perform(self, caller: Caller) -> int:
+        files.write_text(Path(_PID), str(os.getpid()))  # not left to the bot, which may die first
+        caller = replace(caller, history=self.history)
+        name = self.order.request
+        try:
+            outcome = CiBuild(self.settings, self.order, run_id=name, tag=name, caller=caller).run()
+        except Exception as error:  # noqa: BLE001 - whatever happens, the build has an outcome
+            outcome = build.failed(error)
+        formats.BUILD_OUTCOME.save(Path(RESULTS), outcome)
+        return outcome.exit_code
+
+
+@dataclass(frozen=True)
+class CancelDirectBuild(Request[int]):
+    """Cancels the jobs of a build whose process is gone."""
+
+    cluster: str
+    tag: str
+
+    def perform(self, caller: Caller) -> int:
+        build.cancel(self.cluster, self.tag, caller)
+        return Exit.PASSED
+
+
+class DirectRunner:
+    """A BuildRunner whose builds outlive the bot.
+
+    A build holds a lock while it lives. Where one dies, the next attaches to its run.
+    """
+
+    def __init__(
+        self, config: DirectConfig, paths: DefinitionPaths, folder: Path, open_clone: Callable[[], BareClone]
+    ) -> None:
+        self._config = config
+        self._paths = paths
+        self._folder = folder
+        self._open_clone = open_clone
+        self._children: list[subprocess.Popen[bytes]] = []  # kept only to be reaped
+
+    def check_access(self) -> None:
+        """There is nobody to ask."""
+
+    def advance(self, request: BotRequest, order: BuildOrder) -> BuildEnd | None:
+        self._children = [child for child in self._children if child.poll() is None]
+        folder = self._folder / order.request
+        folder.mkdir(parents=True, exist_ok=True)
+        request.phase = "running"
+        request.progress = "stopping" if request.stopped_by else "running"
+        with locks.for_child(folder / _LOCK) as lock:
+            if lock is None:
+                if request.stopped_by:
+                    _terminate_once(request, folder)
+                return None
+            if outcome := files.read_json(folder / OUTCOME):
+                return BuildEnd(outcome)
+            starts = len(_run_logs(folder))
+            if not request.stopped_by and starts <= _RESTARTS:
+                self._spawn(self._run_build(order), folder / _RUN_LOG.format(starts + 1), lock)
+                return None
+            if starts and not (folder / _CANCEL_LOG).exists():
+                self._spawn(
+                    CancelDirectBuild(self._config.cluster, order.request), folder / _CANCEL_LOG, lock
+                )
+                return None
+        return BuildEnd(remark="" if request.stopped_by else "The run's watcher died again and again.")
+
+    def console(self, request: BotRequest, order: BuildOrder) -> str:
+        logs = _run_logs(self._folder / order.request)
+        return logs[-1].read_text(errors="replace") if logs else ""
+
+    def _run_build(self, order: BuildOrder) -> RunDirectBuild:
+        clone = self._open_clone()
+        settings = CiSettings(
+            self._config.cluster, clone.url, str(clone.folder), self._paths, self._config.simulate
+        )
+        return RunDirectBuild(
+            settings, order, self._config.history or os.environ.get("STAGECTL_HISTORY") or None
+        )
+
+    def _spawn(self, work: Request[int], log: Path, lock: int) -> None:
+        """Start a process in the log's folder. It inherits the lock, and none of the bot's own secrets."""
+        folder = log.parent
+        (folder / _PID).unlink(missing_ok=True)
+        env = {
+            name: value for name, value in os.environ.items() if name not in (TOKEN_VARIABLE, SECRET_VARIABLE)
+        }
+        env.update(self._open_clone().credentials)
+        with log.open("w") as output:
+            child = process.start(work, stdout=output, stderr=output, cwd=folder, env=env, pass_fds=[lock])
+        self._children.append(child)
+
+
+def _run_logs(folder: Path) -> list[Path]:
+    """One log for each start of the build, oldest first."""
+    return sorted(folder.glob(_RUN_LOG.format("*")))
+
+
+def _terminate_once(request: BotRequest, folder: Path) -> None:
+    """Send the build SIGTERM, on which it cancels its jobs."""
+    if request.stop_times or (folder / _CANCEL_LOG).exists():
+        return
+    try:
+        os.kill(int((folder / _PID).read_text()), signal.SIGTERM)
+    except (FileNotFoundError, ValueError, ProcessLookupError):
+        return  # it is just starting or ending, and the next look will tell
+    request.stop_times = (time.time(),)

@@ -1,0 +1,100 @@
+"""Shows a request on the forge: its acknowledgement, its answer and its commit's status, each once."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Literal
+
+from orchestrator import files
+from orchestrator.ci.bot import commit_status, replies
+from orchestrator.ci.bot.config import BotConfig
+from orchestrator.ci.bot.state import BotRequest, Head
+from orchestrator.ci.bot.store import Store
+from orchestrator.ci.forge.client import Forge
+from orchestrator.ci.web import HttpRefused
+from orchestrator.reports.render.markdown import COMMENT_LIMIT
+
+# Each of the bot's comments opens with a hidden line that names its request, so that none is posted twice.
+MARK = "<!-- stagectl bot"
+ReplyKind = Literal["progress", "answer"]
+
+
+class Publisher:
+    """Writes the bot's comments and commit statuses. Every step is safe to repeat."""
+
+    def __init__(self, config: BotConfig, forge: Forge, store: Store) -> None:
+        self._forge = forge
+        self._store = store
+        self._context = config.context
+        self._login = config.forge.login
+
+    def login(self) -> str:
+        """The bot's account. The forge is asked once, unless the settings name it."""
+        if not self._login:
+            self._login = self._forge.login()
+        return self._login
+
+    def publish(self, request: BotRequest) -> None:
+        """Bring the forge up to date. An answered request is then done."""
+        if request.phase == "new":
+            return
+        try:
+            if request.order and request.head:
+                self._acknowledge(request, request.head)
+            if request.answer and "answer" not in self.posted_replies(request):
+                self._forge.post_comment(request.comment.pull, _marked(request, "answer", request.answer))
+        finally:  # a locked conversation must not keep the status back
+            if request.head and request.verb in commit_status.SETS_STATUS:
+                self._set_status(request, request.head)
+        if request.phase == "answered":
+            self._store.save(replace(request, phase="done", answer=None))
+
+    def posted_replies(self, request: BotRequest) -> dict[ReplyKind, int]:
+        """The ids of the bot's comments for this request. Anyone can copy a mark, so the author counts."""
+        kinds: dict[str, ReplyKind] = {
+            _mark(request, "progress"): "progress",
+            _mark(request, "answer"): "answer",
+        }
+        posted = {}
+        for comment in self._forge.comments_after(request.comment):
+            first_line = comment.body.partition("\n")[0].strip()
+            if first_line in kinds and comment.author.lower() == self.login().lower():
+                posted[kinds[first_line]] = comment.id
+        return posted
+
+    def _acknowledge(self, request: BotRequest, head: Head) -> None:
+        """Post the acknowledgement, or edit it if its text has changed."""
+        body = _marked(request, "progress", replies.acknowledgement(request, head))
+        if request.acknowledgement_digest == files.digest(body):
+            return
+        if request.acknowledgement_id is None:
+            request.acknowledgement_id = self.posted_replies(request).get("progress")
+        if request.acknowledgement_id is not None:
+            self._edit_unless_deleted(request.acknowledgement_id, body)
+        elif posted := self._forge.post_comment(request.comment.pull, body):
+            request.acknowledgement_id = posted.id
+        request.acknowledgement_digest = files.digest(body)
+        self._store.save(request)
+
+    def _edit_unless_deleted(self, comment_id: int, body: str) -> None:
+        try:
+            self._forge.edit_comment(comment_id, body)
+        except HttpRefused as refusal:
+            if refusal.status != 404:  # a deleted acknowledgement must not hold the answer back
+                raise
+
+    def _set_status(self, request: BotRequest, head: Head) -> None:
+        status = commit_status.status(self._store.related_to(request), head)
+        note = f"status of {head.commit}"
+        if self._store.recall(note) != list(status):
+            self._store.remember(note, None)  # if the answer is lost, what the forge shows is not known
+            self._forge.set_status(head.commit, self._context, status)
+            self._store.remember(note, status)
+
+
+def _mark(request: BotRequest, kind: ReplyKind) -> str:
+    return f"{MARK}: {kind} for {request.comment.id} -->"
+
+
+def _marked(request: BotRequest, kind: ReplyKind, markdown: str) -> str:
+    return f"{_mark(request, kind)}\n{markdown}"[:COMMENT_LIMIT]

@@ -1,0 +1,194 @@
+"""The part of the REST API that GitHub and Gitea share."""
+
+from __future__ import annotations
+
+import abc
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timezone
+from email.utils import parsedate_to_datetime
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+import requests
+
+from orchestrator.ci.forge.comments import Comment, comment_from, unix_time
+from orchestrator.ci.forge.rate_limit import RateLimiter
+from orchestrator.ci.web import HttpClient, bearer
+from orchestrator.errors import UserError
+
+_MAX_DESCRIPTION = 140  # characters of a commit status
+_CACHED_PAGES = 64
+_WRITERS = ("write", "admin", "owner")  # GitHub counts a maintainer as "write"
+
+Query = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class PullRequest:
+    """A pull request as the forge shows it now."""
+
+    number: int
+    is_open: bool
+    head: str
+    target_branch: str
+    default_branch: str
+    clone_url: str
+    labels: tuple[str, ...]
+    mergeable: bool | None  # None while the forge works it out
+    source: Any  # the branch and repository of the head, as the forge gives them
+
+
+class CommitStatus(NamedTuple):
+    """The check that a forge shows beside a commit."""
+
+    state: str  # pending, success, failure or error
+    description: str
+    url: str | None = None
+
+
+class RecentComments(NamedTuple):
+    """The comments on a repository's pull requests that changed since some time."""
+
+    comments: list[Comment]
+    last_change: float  # of any comment, also of one on an issue; 0 where none changed
+
+
+class Forge(abc.ABC):
+    """One repository on a forge. A subclass says how its lists are paged, and when a commit was pushed."""
+
+    page_size: int
+
+    def __init__(self, api: str, repository: str, token: str, limiter: RateLimiter) -> None:
+        self._http = HttpClient("the forge", api, bearer(token))
+        self._http.session.headers["Accept"] = "application/vnd.github+json"
+        self._repo = f"/repos/{repository}"
+        self._limiter = limiter
+        self._cached_pages: dict[str, requests.Response] = {}  # the least recently used first
+
+    @abc.abstractmethod
+    def head_precedes(self, pull: PullRequest, comment: Comment) -> bool | None:
+        """Whether the head was pushed before the comment, or None where the forge does not show it.
+
+        A commit's own dates prove nothing, since its author sets them.
+        """
+
+    @abc.abstractmethod
+    def _first_page(self) -> Query:
+        """What a query needs to ask for the first page of a list."""
+
+    @abc.abstractmethod
+    def _next_page(self, response: requests.Response, query: Query, items_so_far: int) -> Query | None:
+        """The query for the page after this one, or None after the last."""
+
+    def login(self) -> str:
+        """The name of the token's account."""
+        return str(self._call("GET", "/user")["login"])
+
+    def now(self) -> float:
+        """The forge's time, which is the one on its comments."""
+        response = self._send("GET", self._repo)
+        self._http.json(response)  # raises on a refusal
+        return parsedate_to_datetime(response.headers["Date"]).timestamp()
+
+    def pull_request(self, number: int) -> PullRequest:
+        """Look a pull request up."""
+        data = self._call("GET", f"{self._repo}/pulls/{number}")
+        base = data["base"]
+        return PullRequest(
+            number=number,
+            is_open=data["state"] == "open",
+            head=data["head"]["sha"],
+            target_branch=base["ref"],
+            default_branch=base["repo"]["default_branch"],
+            clone_url=base["repo"]["clone_url"],
+            labels=tuple(label["name"] for label in data["labels"] or ()),
+            mergeable=data["mergeable"],
+            source=data["head"],
+        )
+
+    def may_write(self, user: str) -> bool:
+        """Whether the user has write access to the repository."""
+        response = self._send("GET", f"{self._repo}/collaborators/{quote(user, safe='')}/permission")
+        if response.status_code == 403:
+            fix = "an administrator must give its account write access, or on Gitea make it an administrator"
+            raise UserError("the forge does not tell the bot who may write", fix)
+        if response.status_code == 404:
+            return False
+        return self._http.json(response)["permission"] in _WRITERS
+
+    def recent_comments(self, since: float) -> RecentComments:
+        """List the comments of all pull requests that were written or edited since then."""
+        path = f"{self._repo}/issues/comments"
+        changed = list(self._list(path, since=_timestamp(since), sort="updated", direction="asc"))
+        comments = [comment for data in changed if (comment := comment_from(data))]
+        return RecentComments(comments, max((unix_time(data["updated_at"]) for data in changed), default=0))
+
+    def comments_after(self, comment: Comment) -> list[Comment]:
+        """List the comments of a pull request, from this one on."""
+        path = f"{self._repo}/issues/{comment.pull}/comments"
+        listed = self._list(path, since=_timestamp(comment.created - 1))
+        return [later for data in listed if (later := comment_from(data))]
+
+    def post_comment(self, pull: int, body: str) -> Comment | None:
+        """Add a comment to a pull request."""
+        return comment_from(self._call("POST", f"{self._repo}/issues/{pull}/comments", json={"body": body}))
+
+    def edit_comment(self, comment_id: int, body: str) -> None:
+        """Replace the text of a comment."""
+        self._call("PATCH", f"{self._repo}/issues/comments/{comment_id}", json={"body": body})
+
+    def set_status(self, commit: str, context: str, status: CommitStatus) -> None:
+        """Set the commit's status of the name `context`."""
+        description = status.description
+        if len(description) > _MAX_DESCRIPTION:
+            description = description[: _MAX_DESCRIPTION - 3] + "..."
+        # GitHub refuses characters of four bytes.
+        description = re.sub("[\U00010000-\U0010ffff]", "?", description)
+        body = {"state": status.state, "context": context, "description": description}
+        if status.url:
+            body["target_url"] = status.url
+        self._call("POST", f"{self._repo}/statuses/{commit}", json=body)
+
+    def _list(self, path: str, **filters: Any) -> Iterator[Any]:
+        """The items of all pages of a list."""
+        query: Query | None = filters | self._first_page()
+        items_so_far = 0
+        while query is not None:
+            response = self._get_page(path, query)
+            items = self._http.json(response)
+            if not items:
+                return
+            yield from items
+            items_so_far += len(items)
+            query = self._next_page(response, query, items_so_far)
+
+    def _get_page(self, path: str, query: Query) -> requests.Response:
+        """Get one page. One that has not changed is answered with 304, which the rate limit spares."""
+        key = json.dumps([path, query])
+        cached = self._cached_pages.pop(key, None)
+        headers = {} if cached is None else {"If-None-Match": cached.headers["ETag"]}
+        response = self._send("GET", path, params=query, headers=headers)
+        if response.status_code == 304 and cached is not None:
+            response = cached
+        # A full page keeps its ETag when a next page appears, so only a page with room is cached.
+        if response.ok and "ETag" in response.headers and len(self._http.json(response)) < self.page_size:
+            self._cached_pages[key] = response
+            if len(self._cached_pages) > _CACHED_PAGES:
+                del self._cached_pages[next(iter(self._cached_pages))]
+        return response
+
+    def _call(self, method: str, path: str, **options: Any) -> Any:
+        return self._http.json(self._send(method, path, **options))
+
+    def _send(self, method: str, path: str, **options: Any) -> requests.Response:
+        self._limiter.before_request(method)
+        response = self._http.send(method, path, **options)
+        self._limiter.after_response(response)
+        return response
+
+
+def _timestamp(when: float) -> str:
+    return datetime.fromtimestamp(when, timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -1,0 +1,60 @@
+"""Comments on pull requests, read from a forge's JSON. GitHub and Gitea give them in the same form."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from orchestrator.errors import UserError
+
+
+@dataclass(frozen=True)
+class Comment:
+    """A comment on a pull request. Its field names are part of the bot's stored state."""
+
+    id: int  # rises with time
+    pull: int
+    author: str
+    body: str
+    created: float
+    updated: float
+    url: str
+
+
+def comment_in_event(body: bytes, repository: str) -> Comment | None:
+    """The new comment on a pull request of this repository, if that is what a webhook's body tells of."""
+    try:
+        event = json.loads(body)
+        if event.get("action") != "created" or "pull_request" not in event.get("issue", ()):
+            return None
+        if event["repository"]["full_name"].lower() != repository.lower():
+            return None
+        return comment_from(event["comment"])
+    except (AttributeError, KeyError, TypeError, ValueError, OverflowError, RecursionError):
+        raise UserError("this is no issue_comment event", "give the webhook's JSON body as it is") from None
+
+
+def comment_from(data: Any) -> Comment | None:
+    """Read a comment from the forge's JSON. Gives None for one on an issue, or of an account that is gone."""
+    pull = re.search(r"/pulls?/([0-9]{1,10})#", data["html_url"])
+    if pull is None or not data["user"]:
+        return None
+    if type(data["id"]) is not int or not 0 < data["id"] < 2**63:
+        raise ValueError("a comment's id is a number of 64 bits")
+    return Comment(
+        id=data["id"],
+        pull=int(pull[1]),
+        author=str(data["user"]["login"]),
+        body=str(data.get("body") or ""),
+        created=unix_time(data["created_at"]),
+        updated=unix_time(data["updated_at"]),
+        url=data["html_url"],
+    )
+
+
+def unix_time(timestamp: str) -> float:
+    """Convert a forge's timestamp. Python 3.10 does not read the suffix Z."""
+    return datetime.fromisoformat(timestamp.replace("Z", "+00:00")).timestamp()

@@ -1,0 +1,45 @@
+"""What is GitHub's own."""
+
+from __future__ import annotations
+
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+import requests
+
+from orchestrator.ci.forge.client import Forge, PullRequest, Query
+from orchestrator.ci.forge.comments import Comment, unix_time
+
+
+class GitHub(Forge):
+    """A repository on GitHub, or on GitHub Enterprise Server."""
+
+    page_size = 100
+
+    def head_precedes(self, pull: PullRequest, comment: Comment) -> bool | None:
+        """Ask the activity of the head's branch. Where that is hidden, ask when its repository was pushed."""
+        repository = pull.source["repo"]
+        if repository is None:  # the fork is deleted
+            return None
+        if push := self._last_push(repository["full_name"], pull.source["ref"]):
+            if push["after"] != pull.head:
+                return None
+            return unix_time(push["timestamp"]) < comment.created
+        if repository["pushed_at"] and unix_time(repository["pushed_at"]) < comment.created:
+            return True
+        return None  # the later push may have been to another branch
+
+    def _last_push(self, repository: str, branch: str) -> Any:
+        query = {"ref": f"refs/heads/{branch}", "per_page": 1}
+        response = self._send("GET", f"/repos/{repository}/activity", params=query)
+        if response.status_code in (403, 404):
+            return None
+        activity = self._http.json(response)
+        return activity[0] if activity else None
+
+    def _first_page(self) -> Query:
+        return {"per_page": self.page_size}
+
+    def _next_page(self, response: requests.Response, query: Query, items_so_far: int) -> Query | None:
+        link = response.links.get("next")
+        return dict(parse_qsl(urlsplit(link["url"]).query)) if link else None

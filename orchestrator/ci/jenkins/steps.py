@@ -1,0 +1,96 @@
+"""The steps that the pipeline calls. They read Jenkins's variables and the job's parameters."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from orchestrator import files
+from orchestrator.ci import build
+from orchestrator.ci.build import CiBuild, CiSettings
+from orchestrator.ci.jenkins import publish
+from orchestrator.ci.order import BuildOrder
+from orchestrator.definitions.native.clusters import load_cluster
+from orchestrator.errors import Exit, UserError
+from orchestrator.service.request import Caller
+
+TAG_PREFIX = "jenkins:"  # the address of the build follows
+
+
+def pin(repo: str | None, clone: str) -> int:
+    """Fix the commits, so that a later agent measures the same ones. Returns the exit code."""
+    try:
+        order = BuildOrder.from_parameters(os.environ)
+        publish.write_pins(build.pin(order, build.open_clone(repo, clone)))
+    except Exception as error:  # noqa: BLE001 - whatever happens, the build has an outcome
+        return publish.write_outcome(build.failed(error))
+    return Exit.PASSED
+
+
+def run(settings: CiSettings, caller: Caller) -> int:
+    """Measure the commit, or attach to the run that does, and publish the outcome. Returns the exit code."""
+    settings = replace(settings, artifact=_built("PERF_ARTIFACT"), image=_built("PERF_IMAGE"))
+    try:
+        if os.environ.get("BUILD_URL"):
+            _check_history(caller.history or "", settings.cluster)
+        order = BuildOrder.from_parameters(os.environ)
+        outcome = CiBuild(settings, order, _run_id(order), _tag(order), caller).run()
+    except Exception as error:  # noqa: BLE001 - whatever happens, the build has an outcome
+        outcome = build.failed(error)
+    return publish.write_outcome(outcome)
+
+
+def cancel(cluster: str, caller: Caller) -> tuple[str, ...]:
+    """Cancel the run of this build. Returns its id if it was live."""
+    try:
+        return build.cancel(cluster, _tag(BuildOrder.from_parameters(os.environ)), caller)
+    finally:
+        publish.remove_links()  # the pipeline publishes what a lost watcher left
+
+
+def _run_id(order: BuildOrder) -> str:
+    if order.request:
+        return order.request
+    url = os.environ.get("BUILD_URL")
+    if not url:
+        fix = "set Jenkins's own URL in its settings, or set PERF_REQUEST"
+        raise UserError("nothing names this build", fix)
+    return f"build{os.environ.get('BUILD_NUMBER', '')}-{files.digest(url)[:10]}"
+
+
+def _tag(order: BuildOrder) -> str:
+    """The tag by which `cancel` and the sweep find the run."""
+    url = os.environ.get("BUILD_URL")
+    return TAG_PREFIX + url if url else _run_id(order)
+
+
+def _built(variable: str) -> str | None:
+    """What the pipeline has built: an address, an alias, or a path, which starts at its workspace."""
+    value = os.environ.get(variable)
+    if not value:
+        return None
+    path = Path(os.environ.get("WORKSPACE", ""), value)
+    return str(path) if os.access(path, os.F_OK) else value  # Path.exists raises on a long name
+
+
+def _check_history(history: str, cluster: str) -> None:
+    """Refuse a history that would not outlive the agent."""
+    if "://" in history and not history.startswith("sqlite"):
+        return
+    file = Path(history.partition(":///")[2] or history)
+    if not file.is_absolute() or _is_in_workspace(file) or _is_on_own_disk_of_pod(file, cluster):
+        fix = "set STAGECTL_HISTORY to a PostgreSQL URL, or to a file on storage that outlives the agent"
+        raise UserError("the history would be lost with the agent, and the baselines with it", fix)
+
+
+def _is_in_workspace(file: Path) -> bool:
+    workspace = Path(os.environ.get("WORKSPACE", ".")).resolve()
+    return file.resolve().is_relative_to(workspace) or file.resolve().is_relative_to(Path.cwd())
+
+
+def _is_on_own_disk_of_pod(file: Path, cluster: str) -> bool:
+    if "KUBERNETES_SERVICE_HOST" not in os.environ or load_cluster(cluster).login:
+        return False  # with `login`, the path is one on the login node
+    nearest_folder = next(folder for folder in file.parents if folder.exists())
+    return nearest_folder.stat().st_dev == Path("/").stat().st_dev

@@ -1,0 +1,56 @@
+"""Progress records: how a build tells the bot how far each stage is.
+
+While a build runs, Jenkins's API shows nothing of it but its console, and its files are on an agent. So a
+record is a line of the console: a mark, and then a versioned JSON object. docs/jenkins.md describes it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import sys
+from collections.abc import Iterator
+
+from orchestrator.model import codec
+from orchestrator.model.formats import BUILD_PROGRESS_VERSION
+from orchestrator.runs.folder.status import StageStatus
+from orchestrator.service.events import ProgressEvent, StageProgress
+from orchestrator.service.progress_log import milestone
+
+MARK = "stagectl-progress: "
+
+
+class ProgressRecorder:
+    """Takes a run's events, and prints a record on standard error whenever a stage has made a step."""
+
+    def __init__(self) -> None:
+        self._milestones: dict[str, object] = {}
+
+    def __call__(self, event: ProgressEvent) -> None:
+        if not isinstance(event, StageProgress):
+            return
+        for stage in event.changed:
+            if self._milestones.get(stage.name) != milestone(stage):
+                self._milestones[stage.name] = milestone(stage)
+                with contextlib.suppress(OSError):  # a lost console must not end the watching
+                    print(record_of(stage), file=sys.stderr, flush=True)
+
+
+def record_of(stage: StageStatus) -> str:
+    """The line that holds a stage's status."""
+    return MARK + json.dumps({"version": BUILD_PROGRESS_VERSION, "stage": codec.encode(stage)})
+
+
+def read_records(console: str) -> Iterator[StageStatus]:
+    """The statuses in a piece of console, oldest first. Records that cannot be read are passed over.
+
+    A pull request's text reaches the console too, so a status may be shown but must decide nothing.
+    """
+    for line in console.splitlines():
+        _timestamp, mark, data = line.partition(MARK)  # a plugin of Jenkins may put the time first
+        if not mark:
+            continue
+        with contextlib.suppress(KeyError, TypeError, ValueError, RecursionError):
+            record = json.loads(data)
+            if record["version"] == BUILD_PROGRESS_VERSION:
+                yield codec.decode(StageStatus, record["stage"])

@@ -1,0 +1,93 @@
+"""A build without Jenkins and Slurm: the installed command, with this machine for a cluster."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from orchestrator.ci import progress
+from orchestrator.ci.order import OUTCOME, BuildOrder
+from tests.ci.product import BUILD, ENDLESS, SMALL, plant_modules, small
+from tests.support.command import until
+
+STAGECTL = Path(sys.executable).with_name("stagectl")
+
+
+@pytest.fixture
+def step(product, tmp_path, monkeypatch, stagectl):
+    """Starts a step of the pipeline, in a workspace that holds modules named like ours."""
+    workspace = tmp_path / "workspace"
+    plant_modules(workspace)
+    site = {"REPO": product.folder, "CLUSTER": "local", "SIMULATE": 1, "HISTORY": tmp_path / "history.db"}
+    for name, value in site.items():
+        monkeypatch.setenv(f"STAGECTL_{name}", str(value))
+
+    def start(*words, **order):
+        for name, value in BuildOrder(request="r1", **order).parameters().items():
+            monkeypatch.setenv(name, value)
+        with (workspace / f"{words[0]}.log").open("w") as log:
+            process = subprocess.Popen([STAGECTL, "jenkins", *words], cwd=workspace, stdout=log, stderr=log)
+        stagectl.started.append(process)
+        return process
+
+    yield start
+    assert not (workspace / "marker").exists()
+
+
+def console(tmp_path):
+    return (tmp_path / "workspace/run.log").read_text()
+
+
+def outcome(tmp_path):
+    return json.loads((tmp_path / "workspace" / OUTCOME).read_text())
+
+
+def is_measuring(tmp_path):
+    return any(status.requests_planned for status in progress.read_records(console(tmp_path)))
+
+
+def test_a_changed_workload_is_decided_in_the_run_and_its_job_gets_no_secret(
+    step, product, tmp_path, monkeypatch
+):
+    secrets = {name: f"secret of {name}" for name in ("GIT_PASSWORD", "STAGECTL_JENKINS_TOKEN", "ANY_OTHER")}
+    for name, value in secrets.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("STAGECTL_BRANCH", "main")  # of `stagectl run`: it must not make this feed a baseline
+    benchmark = SMALL["benchmark"] | {"input_tokens": 64}
+    product.propose(small("A", benchmark=benchmark, build=f"{BUILD}; env >{tmp_path}/environment"))
+    assert step("run", pull_request="1", stage_list="A,B").wait(180) == 0, console(tmp_path)
+
+    result = json.loads((tmp_path / "workspace/stagectl-results/run/result.json").read_text())
+    assert result["stages"] == outcome(tmp_path)["result"]["stages"]
+    decisions = [stage["measurements"][0]["gates"][0]["decision"] for stage in result["stages"]]
+    assert decisions == ["inconclusive", "improved"]
+    assert result["origin"] == {"target_branch": "main", "pull_request": "1"}
+    assert "secret of" not in (tmp_path / "environment").read_text()
+    assert progress.MARK not in console(tmp_path)  # no bot asked
+
+
+@pytest.mark.parametrize("how", ["SIGTERM", "the step `cancel`"])
+def test_a_build_is_cancelled(step, product, tmp_path, how):
+    product.commit(ENDLESS)
+    build = step("run", stage_list="A", options={"command": "run"})
+    until(lambda: is_measuring(tmp_path) or build.poll() is not None, 180)
+    if how == "SIGTERM":
+        build.terminate()
+    else:
+        assert step("cancel").wait(120) == 0
+    assert build.wait(120) == 130, console(tmp_path)
+    assert outcome(tmp_path)["result"]["stages"][0]["reasons"][0]["code"] == "cancelled"
+
+
+def test_the_sweep_runs_nothing_of_the_workspace(step, jenkins):
+    assert step("sweep", "--url", jenkins.url).wait(60) == 0
+
+
+def test_an_error_of_the_run_is_the_outcome_of_the_build(step, product, tmp_path):
+    product.commit(small("A", build=None))
+    head = product.propose()
+    assert step("run", pull_request="1", stage_list="A").wait(60) == 2
+    assert (outcome(tmp_path)["commit"], outcome(tmp_path)["exit_code"]) == (head, 2)
+    assert outcome(tmp_path)["errors"][0] in console(tmp_path)
