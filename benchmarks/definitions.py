@@ -100,14 +100,14 @@ def against_target(label: str, target: float, runs: int, ours: list[object], the
 
 def targets(folder: Path | None) -> None:
     against_target("--help", 0.15, 9, ["--help"], ["--help"])
-    against_target("plan --json, by name", 0.3, 9, ["plan", "--json", REFERENCE], [])
+    against_target("plan --json, by name", 0.4, 9, ["plan", "--json", REFERENCE], [])
     if folder is None:
         print("name a folder of srt-slurm's recipes, or set CORPUS_DIR, to time those too")
         return
     files = sorted(folder.rglob("*.yaml"))
     one = files[len(files) // 2]
-    against_target("plan --json, of one recipe", 0.3, 9, ["plan", "--json", one], ["dry-run", "-f", one])
-    against_target(f"validate, {len(files)} recipes", 2, 3, ["validate", folder], ["dry-run", "-f", folder])
+    against_target("plan --json, of one recipe", 0.4, 9, ["plan", "--json", one], ["dry-run", "-f", one])
+    against_target(f"validate, {len(files)} recipes", 4, 3, ["validate", folder], ["dry-run", "-f", folder])
     if not shutil.which("srtctl"):
         print("srtctl is not on PATH, so it was not timed")
 

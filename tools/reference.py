@@ -11,6 +11,7 @@ from orchestrator.definitions.native.tree import listed
 
 ROOT = Path(__file__).resolve().parents[1]
 NOTE = "<!-- Written by tools/reference.py. Change the source, and run it again. -->\n"
+TYPE_NAMES = {"object": "mapping", "array": "list", "string": "text"}
 COMPLETION = """For completion, put this into `~/.bashrc`. zsh takes `zsh_source`, and fish `fish_source`.
 
 ```sh
@@ -20,59 +21,73 @@ eval "$(_STAGECTL_COMPLETE=bash_source stagectl)"
 
 
 def commands(command=stagectl, parent=None):
-    """Every command with its context, depth first."""
+    """The context of every command that is not hidden, depth first."""
     context = click.Context(command, parent, command.name, terminal_width=100, **command.context_settings)
     yield context
-    for name in command.list_commands(context) if isinstance(command, click.Group) else ():
-        if not (child := command.get_command(context, name)).hidden:
-            yield from commands(child, context)
+    if isinstance(command, click.Group):
+        for name in command.list_commands(context):
+            child = command.get_command(context, name)
+            if not child.hidden:
+                yield from commands(child, context)
 
 
 def command_page():
-    sections = (
+    """The help of every command."""
+    sections = [
         f"## {context.command_path}\n\n```text\n{context.get_help()}\n```\n" for context in commands()
-    )
+    ]
     return "\n".join([NOTE, "# Commands\n", COMPLETION, *sections])
 
 
 def code(value):
+    """A value as Markdown code, spelt as in a YAML file."""
     return f"`{value if isinstance(value, str) else json.dumps(value)}`"
 
 
-def forms(node):
-    """The node itself, and each shape that it or its items may take."""
-    yield node
-    for child in (*node.get("anyOf", ()), *filter(None, [node.get("items")])):
-        yield from forms(child)
+def forms(schema):
+    """The schema itself, and each shape that it or its items may take."""
+    yield schema
+    for branch in schema.get("anyOf", ()):
+        yield from forms(branch)
+    if "items" in schema:
+        yield from forms(schema["items"])
 
 
-def kinds(node):
-    if "enum" in node:
-        return [code(value) for value in node["enum"]]
-    names = {"object": "mapping", "array": "list", "string": "text"}
-    own = [names.get(kind, kind) for kind in listed(node.get("type"))]
-    return list(dict.fromkeys(own + [kind for child in node.get("anyOf", ()) for kind in kinds(child)]))
+def values(schema):
+    """The choices of a key, or else its types in the manual's words."""
+    if "enum" in schema:
+        return [code(value) for value in schema["enum"]]
+    names = [TYPE_NAMES.get(name, name) for name in listed(schema.get("type"))]
+    for branch in schema.get("anyOf", ()):
+        names += values(branch)
+    return list(dict.fromkeys(names))
 
 
-def rows(node, prefix="", seen=None):
-    """A mapping that several keys share is described under the first."""
-    seen = {} if seen is None else seen
-    required = {*node.get("required", ()), *node.get("else", {}).get("required", ())}
-    for key, child in node["properties"].items():
+def rows(schema, prefix="", first_paths=None):
+    """A table row for each key, at every depth. A mapping that keys share is given under the first."""
+    if first_paths is None:
+        first_paths = {}
+    required = {*schema.get("required", ()), *schema.get("else", {}).get("required", ())}
+    for key, child in schema["properties"].items():
         path = prefix + key
-        inner = next((form for form in forms(child) if "properties" in form), None)
-        first = inner and seen.setdefault(json.dumps(inner["properties"]), path)
-        default = code(child["default"]) if "default" in child else "required" * (key in required)
-        meaning = child.get("description", "") + (
-            f" Keys as for `{first}`." if inner and first != path else ""
-        )
-        cells = (f"`{path}`", ", ".join(kinds(child)), default, meaning.replace("*", r"\*"))
+        default = "required" if key in required else ""
+        if "default" in child:
+            default = code(child["default"])
+        meaning = child.get("description", "")
+        below = []
+        if mapping := next((form for form in forms(child) if "properties" in form), None):
+            first_path = first_paths.setdefault(json.dumps(mapping["properties"]), path)
+            if first_path == path:
+                below = list(rows(mapping, f"{path}.", first_paths))
+            else:
+                meaning += f" Keys as for `{first_path}`."
+        cells = (f"`{path}`", ", ".join(values(child)), default, meaning.replace("*", r"\*"))
         yield "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
-        if first == path:
-            yield from rows(inner, f"{path}.", seen)
+        yield from below
 
 
 def schema_page(path):
+    """The table of keys of one kind of file."""
     schema = schemas.load(path.name.partition(".")[0])
     intro = f"{schema['description']} The schema is [{path.name}](../../schemas/{path.name}).\n"
     table = ["| Key | Values | Default | Meaning |", "|---|---|---|---|", *rows(schema)]
@@ -80,6 +95,7 @@ def schema_page(path):
 
 
 def pages():
+    """The text of each page, by its file name."""
     found = {
         f"{path.name.partition('.')[0]}.md": schema_page(path) for path in ROOT.glob("schemas/*.schema.json")
     }

@@ -27,9 +27,9 @@ from orchestrator.errors import UserError
 from orchestrator.model.cluster import Cluster
 from orchestrator.planning.host import Host
 from orchestrator.planning.planner import plan
-from tests.definitions import test_recipes as srt
-from tests.definitions import test_trtllm as trtllm
-from tests.definitions.test_schemas import PROFILE, walk
+from tests.definitions.native.test_schemas import PROFILE, walk
+from tests.definitions.srt import test_recipes as srt
+from tests.definitions.trtllm import test_checkout as trtllm
 
 STAGE = yaml.safe_load((places.shipped("stages") / "gb300/deepseek-r1-128k8k.yaml").read_text())
 SAMPLES = {

@@ -6,7 +6,7 @@ from orchestrator.definitions.native.drafts import Draft
 from orchestrator.definitions.selection import build_all
 from orchestrator.errors import UserError
 from tests.definitions.conftest import Folder
-from tests.definitions.test_trtllm import DISAGGREGATED
+from tests.definitions.trtllm.test_checkout import DISAGGREGATED
 
 
 @pytest.fixture

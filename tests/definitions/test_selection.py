@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from orchestrator.definitions.catalogue import Catalogue
 from orchestrator.definitions.native.names import matches
 from orchestrator.definitions.native.parsing import confined
 from orchestrator.definitions.selection import Selection, select
@@ -118,6 +119,17 @@ def test_untrusted_files_read_nothing_outside_their_root(folder, tmp_path):
     assert folder.names("a") == ["a"]
     with confined(folder.path), pytest.raises(UserError, match="outside the repository"):
         folder.select("a")
+
+
+def test_a_setting_of_a_case_is_located_where_it_was_written(folder):
+    base = folder.stage(file="_base.yaml")
+    file = folder.write(
+        "a.yaml", "extends: _base.yaml\nname: a\ncases:\n- selector: x\n- selector: y\n  engine: vllm\n"
+    )
+    (draft,) = Catalogue(file).drafts
+    assert draft.locate("x", "engine") == (str(base), 4)
+    assert draft.locate("y", "engine") == (str(file), 6)
+    assert draft.locate("y", "engine", ["engine=sglang"]) == ("--set", None)
 
 
 @given(st.text("ab*", max_size=7), st.text("ab", max_size=7))

@@ -17,7 +17,7 @@ from orchestrator.definitions.native.tree import Map, merge, place_of
 from orchestrator.definitions.trtllm.stage_table import StageRow, rows_of_pipeline, rows_of_tsv
 from orchestrator.definitions.trtllm.testlists import ListedTest, TestList
 from orchestrator.definitions.trtllm.waives import Waives
-from orchestrator.definitions.trtllm.workloads import MODES, Selector, Workload, WorkloadCase
+from orchestrator.definitions.trtllm.workloads import MODES, Selector, WorkloadCase, WorkloadFile
 from orchestrator.errors import Problem, UserError
 
 _WORKLOADS = "tests/scripts/perf-sanity"
@@ -58,7 +58,7 @@ class TrtllmFolder:
         self.path = path
         self.problems: list[Problem] = []
         self.empty_shards: dict[str, Problem] = {}  # names in the table that give no stage, and why
-        self._workloads: dict[Path, Workload] = {}
+        self._workloads: dict[Path, WorkloadFile] = {}
         self._lists: dict[str, TestList] = {}
         self._files_by_stem: dict[str, list[Path]] = {}
 
@@ -89,7 +89,7 @@ class TrtllmFolder:
 
     def add_workload(self, file: Path, data: Map, duplicates: Sequence[Problem]) -> None:
         """Take in a parsed workload file."""
-        self._workloads[file] = Workload(file, data, self.root, self._models, duplicates)
+        self._workloads[file] = WorkloadFile(file, data, self.root, self._models, duplicates)
 
     def add_list(self, file: Path, data: Map) -> None:
         """Take in a parsed test list."""
@@ -247,7 +247,7 @@ class TrtllmFolder:
             folders.insert(0, self.root / override)
         return folders
 
-    def _find_workload(self, selector: Selector) -> Workload | None:
+    def _find_workload(self, selector: Selector) -> WorkloadFile | None:
         """The workload that a selector names. Its file is read now if it was not met before."""
         is_aggregated = selector.mode is None
         folders = self._workload_folders("aggregated" if is_aggregated else "disaggregated")
@@ -262,7 +262,7 @@ class TrtllmFolder:
                 return workload
         return None
 
-    def _draft_of_workload(self, selector: Selector, workload: Workload) -> Draft:
+    def _draft_of_workload(self, selector: Selector, workload: WorkloadFile) -> Draft:
         """A stage of its own for a workload, named after its selector."""
         cases = workload.read(selector)
         hardware = cases[0].hardware

@@ -72,7 +72,7 @@ class WorkloadCase(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Workload:
+class WorkloadFile:
     """One workload file. A disaggregated one can run in each mode, and an aggregated one lists servers."""
 
     file: Path

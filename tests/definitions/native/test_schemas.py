@@ -29,11 +29,13 @@ def walk(node, path=()):
 
 
 @pytest.mark.parametrize("name", ["stage", "cluster", "overlay", "experiment", "bot"])
-def test_a_schema_is_valid_and_describes_every_key(name):
+def test_a_schema_is_valid_and_describes_every_key_and_pattern(name):
     source = json.loads((places.shipped("schemas") / f"{name}.schema.json").read_text())
     jsonschema.Draft202012Validator.check_schema(source)
     keys = [(path, node) for path, node in walk(schemas.load(name)) if path[-2:-1] == ("properties",)]
     assert [path for path, node in keys if not node.get("description")] == []
+    patterns = [(path, node) for path, node in walk(source) if isinstance(node, dict) and "pattern" in node]
+    assert [path for path, node in patterns if "patternErrorMessage" not in node] == []
 
 
 @pytest.mark.parametrize(
