@@ -195,9 +195,18 @@ def _inputs_of(folder: Path) -> Iterator[Path]:
                 outline = formats.PLAN.load(Outline, stage)
             except (OSError, UserError):  # a plan that cannot be read is not run either
                 continue
-            for case in outline.cases if outline else ():
-                named = (case.image_file, case.artifact, case.build.folder if case.build else None)
-                yield from (Path(path) for path in named if path)
+            if outline:
+                yield from _inputs_in(outline)
+
+
+def _inputs_in(outline: Outline) -> Iterator[Path]:
+    for case in outline.cases:
+        if case.image_file:
+            yield Path(case.image_file)
+        if case.artifact:
+            yield Path(case.artifact)
+        if case.build:
+            yield Path(case.build.folder)
 
 
 # What stagectl writes into its folders
@@ -232,8 +241,8 @@ def _check_layout(folder: Path, layout: _Layout) -> None:
         if _LITTER.fullmatch(path.name):
             continue
         expected = next((layout[pattern] for pattern in layout if re.fullmatch(pattern, path.name)), None)
-        is_folder = path.is_dir()
-        if expected is None or path.is_symlink() or is_folder == (expected == "file"):
+        has_right_type = path.is_file() if expected == "file" else path.is_dir()
+        if expected is None or path.is_symlink() or not has_right_type:
             raise _Unproved(f"it holds {path}, which stagectl did not write")
         if not isinstance(expected, str):
             _check_layout(path, expected)
@@ -318,13 +327,3 @@ def _prove_image(path: Path) -> _Owned | None:
 def _is_lock(path: Path) -> bool:
     """Whether the path is an empty file, as each of stagectl's locks is."""
     return path.is_file() and not path.is_symlink() and path.stat().st_size == 0
-
-
-def stale(cluster: Cluster, age: float) -> list[Path]:
-    return [Path(path) for path in clean(cluster, age, dry_run=True).removed]
-
-
-def remove(paths: list[Path]) -> None:
-    for path in paths:
-        index.forget(path)
-        files.delete(path)

@@ -5,6 +5,7 @@
 
 import shutil
 import sys
+from typing import Literal
 
 from orchestrator.model.cluster import Cluster
 from orchestrator.planning.jobs import python
@@ -20,8 +21,11 @@ def scheduler_of(cluster: Cluster) -> Scheduler:
     return Local(python(cluster))
 
 
-def available() -> list[Scheduler]:
-    """Every scheduler that this machine has, for finding jobs whose profile is lost."""
-    if shutil.which("squeue"):
-        return [Local(sys.executable), Slurm(sys.executable)]
-    return [Local(sys.executable)]
+def without_profile(kind: Literal["slurm", "local"] | None) -> list[Scheduler]:
+    """Schedulers for finding and cancelling jobs whose profile is lost: that kind, or all that are here."""
+    schedulers: list[Scheduler] = []
+    if kind != "slurm":
+        schedulers.append(Local(sys.executable))
+    if kind == "slurm" or (kind is None and shutil.which("squeue")):
+        schedulers.append(Slurm(sys.executable))
+    return schedulers

@@ -8,6 +8,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from orchestrator.errors import InfrastructureError, Problem, UserError
 from orchestrator.model import codes, formats
@@ -93,12 +94,15 @@ def is_removed(run: Run) -> bool:
     return stored is None or stored.created != run.manifest.created
 
 
-def cancel_orphans(folder: Path) -> list[str]:
-    """Cancel the jobs of the removed or unreadable runs in or under a folder.
+def cancel_orphans(folder: Path, kind: Literal["slurm", "local"] | None = None) -> list[str]:
+    """Cancel the jobs of the removed or unreadable runs in or under a folder, and give their ids.
 
-    Gives their ids. Raises Unreachable.
+    Without the scheduler's `kind` it tries each. Raises Unreachable, but not before local jobs are cancelled.
     """
-    return [job_id for scheduler in schedulers.available() for job_id in _cancel_in(folder, scheduler, ())]
+    ids = []
+    for scheduler in schedulers.without_profile(kind):
+        ids += _cancel_in(folder, scheduler, ())
+    return ids
 
 
 def abandon(run: Run, scheduler: Scheduler, known: Sequence[Job] = ()) -> UserError:

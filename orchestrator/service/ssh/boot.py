@@ -19,7 +19,9 @@ from pathlib import Path
 MARK = "stagectl-says"  # sets our lines apart from a login shell's banner
 _KEPT = 60 * 86400  # seconds, for which an unused version is kept
 _DRAFT = ".stagectl-draft-"  # begins the name of a version that is being installed or removed
-_SELF_TEST = "import sqlite3, alembic.command, click, jinja2, submitit, yaml, orchestrator.service.ssh.server"
+_SELF_TEST = (
+    "import sqlite3, alembic.command, click, markupsafe, submitit, yaml, orchestrator.service.ssh.server"
+)
 
 
 def say(text: str) -> None:

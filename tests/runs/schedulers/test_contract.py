@@ -31,7 +31,10 @@ class Desk:
         self.scheduler = scheduler_of(self.cluster)
 
     def handle(self, number=1):
-        attempt, job = self.stage.attempt(number), Job(f"contract-{os.urandom(4).hex()}", time.time())
+        attempt, job = (
+            self.stage.attempt(number),
+            Job(f"stagectl-contract-{os.urandom(4).hex()}", time.time()),
+        )
         attempt.save_job(job)
         return JobHandle(attempt, job)
 
@@ -88,10 +91,10 @@ def test_the_jobs_of_a_removed_run_are_found_and_cancelled_without_its_folder(de
     desk.scene.reaches("held", "setup")
     listed = [job for job in desk.scheduler.list_jobs() if job.attempt == handle.attempt]
     assert [job.id for job in listed] == [handle.job.id]
-    assert stopping.cancel_orphans(desk.scene.folder) == []
+    assert stopping.cancel_orphans(desk.scene.folder, desk.cluster.scheduler) == []
     (desk.scene.out / "run.json").unlink()
-    assert stopping.cancel_orphans(desk.scene.folder / "another") == []
-    assert stopping.cancel_orphans(desk.scene.folder) == [handle.job.id]
+    assert stopping.cancel_orphans(desk.scene.folder / "another", desk.cluster.scheduler) == []
+    assert stopping.cancel_orphans(desk.scene.folder, desk.cluster.scheduler) == [handle.job.id]
     desk.ends(handle)
 
 
