@@ -13,7 +13,7 @@ from orchestrator import threads
 from orchestrator.errors import UserError
 from orchestrator.history import database, from_runs, store
 from orchestrator.history.database import Location
-from orchestrator.model.history import Acceptance, Record, Series, fed_branch, record_time
+from orchestrator.model.history import Acceptance, Series, fed_branch, record_time
 from orchestrator.model.result import Measurement, Origin, Point, RunResult, StageResult
 from orchestrator.statistics.baseline import ENOUGH_RUNS, Band, Baseline, Scale, band, replayed
 from orchestrator.verdicts.gates.decide import BranchHistory, History, NoAnswer
@@ -33,17 +33,6 @@ class _SlowFailure(NamedTuple):
 
 
 _slow_failures: dict[Location, _SlowFailure] = {}
-
-
-class Identity(NamedTuple):
-    """Measurements that agree in all of this measured the same thing."""
-
-    fingerprint: str
-    cluster: str
-    simulated: bool
-    tree: str | None
-    image: str | None
-    artifact: str | None
 
 
 def check(location: Location) -> None:
@@ -93,27 +82,6 @@ def baseline_band(location: Location, series: Series, branch: str, metric: str) 
     if len(baseline.costs) < ENOUGH_RUNS:
         return None
     return band(baseline.costs, scale)
-
-
-def latest_record(location: Location, identity: Identity, metric: str) -> Record | None:
-    """The latest valid one of this identity that holds `metric`, on any branch. None where out of reach."""
-    code = {"tree": identity.tree, "image": identity.image, "artifact": identity.artifact}
-
-    def find() -> list[Record]:
-        with database.connect(location) as connection:
-            alike = store.all_series(
-                connection,
-                fingerprint=identity.fingerprint,
-                cluster=identity.cluster,
-                simulated=identity.simulated,
-            )
-            return [one for series in alike for one in store.records(connection, series, valid=True, **code)]
-
-    try:
-        usable = [one for one in _within_deadline(location, find) if one.metrics.get(metric, 0) > 0]
-    except UserError:
-        return None
-    return max(usable, key=lambda one: one.time, default=None)
 
 
 def _read_baseline(

@@ -74,9 +74,9 @@ def bisect_arguments(connection: sa.Connection, key: str) -> str | None:
     return arguments
 
 
-def all_series(connection: sa.Connection, **equal: Any) -> list[Series]:
-    """The series with these values in their columns, in the order in which they are listed."""
-    rows = connection.execute(tables.series.select().filter_by(**equal))
+def all_series(connection: sa.Connection) -> list[Series]:
+    """All series, in the order in which they are listed."""
+    rows = connection.execute(tables.series.select())
     found = [Series(row.fingerprint, row.case, row.concurrency, row.cluster, row.simulated) for row in rows]
     return sorted(found, key=lambda series: (series.case, series.concurrency, series.cluster, series.id))
 
@@ -89,9 +89,9 @@ def stages_by_series(connection: sa.Connection) -> dict[str, list[str]]:
     return stages
 
 
-def records(connection: sa.Connection, series: Series, **equal: Any) -> list[Record]:
-    """The series' records with these values in their columns, oldest first, without the bulky `exported`."""
-    query = sa.select(*(_RECORDS[name] for name in _READ_FIELDS)).filter_by(series=series.id, **equal)
+def valid_records(connection: sa.Connection, series: Series) -> list[Record]:
+    """The series' valid records, oldest first, without the bulky `exported`."""
+    query = sa.select(*(_RECORDS[name] for name in _READ_FIELDS)).filter_by(series=series.id, valid=True)
     rows = connection.execute(query.order_by(_RECORDS.time, _RECORDS.id))
     return [Record(key, series, *rest) for key, *rest in rows]
 

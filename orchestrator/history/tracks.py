@@ -119,7 +119,7 @@ def _suggestion(name: str, known: Iterable[str]) -> str:
 def read(connection: sa.Connection, selection: Selection) -> Iterator[Track]:
     """Yield the selected tracks. It reads one series at a time, so a large history need not fit in memory."""
     for series in chosen_series(connection, selection.names):
-        records = store.records(connection, series, valid=True)
+        records = store.valid_records(connection, series)
         if not records:
             continue
         load = store.load_name(connection, records[-1])

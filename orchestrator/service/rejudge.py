@@ -48,7 +48,7 @@ class Changes:
             return ()
         stored = [folder.stage() for folder in run.stages]
         drafts = [Draft(stage.document, stage.name) for stage in stored]
-        stages, problems = build_all(drafts, self.sets, self.overlay)
+        stages, problems = build_all(drafts, self.sets, self.overlay, self.stages_dir)
         raise_errors(problems)
         return stages
 

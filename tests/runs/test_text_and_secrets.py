@@ -18,7 +18,7 @@ def test_odd_paths_and_tags_pass_through_every_command(here):
     here.stagectl("watch", ODD, code=1)
     assert here.stagectl.json("status", ODD)["tags"] == [ODD]
     _heading, row = here.stagectl("status", "--all").stdout.splitlines()
-    assert ODD in row
+    assert ODD.replace("\n", " ") in row
     assert here.stagectl.json("logs", ODD, "--step", "**")["logs"]
     assert here.stagectl.json("cancel", "--tag", ODD)["cancelled"] == []
     assert (here.folder / f"{ODD}.sqlite").exists()

@@ -130,3 +130,16 @@ def test_a_censored_case_meets_no_gate(plan_with):
     result = run(0, 1, valid=False, reasons=(Reason("timeout", "product", "too slow"),))
     stage = gated(result, plan_with(Gate(METRIC, 1550)))
     assert (stage.outcome, stage.gates) == ("censored", [])
+
+
+def test_a_run_and_its_judgement_pass_whatever_becomes_of_their_advisory_gates(stagectl):
+    gates = "[{reference: 1}, {advisory: true}, {reference: 99999, advisory: true}]"
+    options = ("--simulate", "--history", "unmounted/history.sqlite", "--out", "out")
+    result = stagectl.json("run", REFERENCE, "--set", f"gate={gates}", *options)
+    for said in (result, stagectl.json("judge", "out")):
+        (measurement,) = said["stages"][0]["measurements"]
+        assert [gate["decision"] for gate in measurement["gates"]] == [
+            "improved",
+            "inconclusive",
+            "inconclusive",
+        ]

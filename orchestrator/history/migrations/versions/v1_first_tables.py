@@ -16,6 +16,7 @@ def _columns(kind: Any, names: str, **options: Any) -> list[sa.Column[Any]]:
 
 
 def upgrade() -> None:
+    """Alembic calls this once, on an empty database."""
     op.create_table(
         "series",
         *_columns(sa.Text, "id", primary_key=True),
