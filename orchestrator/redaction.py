@@ -31,9 +31,9 @@ _TOKEN_AS_USER = re.compile(r"(https?://)[^/\s:@]+@", re.IGNORECASE)
 _QUERY_VALUE = re.compile(r"([?&][\w.%-]+=)[^&\s'\"]+")
 
 
-def redact(text: Any) -> Any:
+def redact(text: str) -> str:
     """`text` without secrets."""
-    return _rewrite_data(text, _Redactor(public=()).redact)
+    return _Redactor(public=()).redact(text)
 
 
 def redacted(record: T, also: Callable[[str], str] | None = None) -> T:

@@ -12,6 +12,7 @@ from orchestrator.model import codes, formats
 from orchestrator.model.attempt import AttemptFolder
 from orchestrator.model.plan import Plan
 from orchestrator.model.result import Attempt, Reason, RunResult, StageResult, overall
+from orchestrator.reports.write import write_reports
 from orchestrator.runs.folder import full_disk
 from orchestrator.runs.folder.run import Run, StageFolder
 from orchestrator.verdicts import judge
@@ -170,8 +171,6 @@ def publish(run: Run, stages: Sequence[StageResult], history: str | None) -> Run
 
     result.json comes last, because it marks the run as over.
     """
-    from orchestrator.reports.write import write_reports  # jinja2 is slow to import
-
     result = of_run(run, stages)
     if run.settings.recorded:
         from orchestrator.history import service  # SQLAlchemy is slow to import
