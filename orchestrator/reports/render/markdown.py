@@ -201,13 +201,17 @@ def _part(part: blocks.Inline) -> str:
             return _enclosed("~~", part.text)
         case blocks.Badge():
             return _enclosed("**" if part.tone in ("bad", "warn") else "", part.word)
-        case blocks.WebLink() if text.is_web_address(part.url):
-            return f"[{_within_line(part.label)}]({quote(part.url, safe=':/#%?=&', errors='replace')})"
-        case _ if part.label:
-            return _escape(part.label)
+        case blocks.WebLink():
+            return _web_link(part)
         case blocks.FileLink():
-            return _code(text.place(part.path, part.line))
-    return ""
+            return _escape(part.label) if part.label else _code(text.place(part.path, part.line))
+
+
+def _web_link(link: blocks.WebLink) -> str:
+    label = _escape(link.label)
+    if not text.is_web_address(link.url):
+        return label
+    return f"[{label}]({quote(link.url, safe=':/#%?=&', errors='replace')})"
 
 
 def _enclosed(mark: str, content: Text) -> str:
