@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from orchestrator import places
@@ -20,6 +20,7 @@ from orchestrator.errors import Problem, UserError
 from orchestrator.spelling import nearest
 
 SUFFIXES = (".yaml", ".yml")
+MAX_SETTINGS = 200_000  # of all the stages of one file; checking them takes some seconds
 
 
 def default_folder(stages_dir: Path | None) -> Path:
@@ -157,10 +158,10 @@ class Catalogue(Stages):
         data, duplicates = read_mapping(file, required=was_named)
         kind = kind_of(data)
         if kind == "stage" or (kind is None and was_named):
-            self._read_stages(data, file, duplicates)
+            self.drafts += _within_limit(self._native_drafts(data, file, duplicates))
         elif kind == "recipe":
-            for draft, variant in read_recipes(data, file, duplicates):
-                if variant.only_by_name:
+            for draft in _within_limit(read_recipes(data, file, duplicates)):
+                if draft.only_by_name:
                     self._unlisted.append(draft)
                 else:
                     self.drafts.append(draft)
@@ -171,11 +172,24 @@ class Catalogue(Stages):
         elif kind:
             self.others.append((kind, file))
 
-    def _read_stages(self, data: Map, file: Path, duplicates: Sequence[Problem]) -> None:
-        documents = list(compose.expand_matrix(compose.inherit(data, file, self._bases)))
+    def _native_drafts(self, data: Map, file: Path, duplicates: Sequence[Problem]) -> Iterator[Draft]:
+        documents = compose.expand_matrix(compose.inherit(data, file, self._bases))
         for number, document in enumerate(documents):
-            self.drafts.append(Draft(document, str(file), {None: duplicates}, number=number))
+            yield Draft(document, str(file), {None: duplicates}, number=number)
 
     def _is_only_a_base(self, draft: Draft) -> bool:
         """A file without a name is no stage where another extends it."""
         return "name" not in draft.document and draft.real_path in self._bases
+
+
+def _within_limit(drafts: Iterable[Draft]) -> list[Draft]:
+    """The drafts of one file. Their expansion stops with an error as soon as it passes the limit."""
+    kept = []
+    settings = 0
+    for draft in drafts:
+        settings += compose.settings_count(draft.document)
+        if settings > MAX_SETTINGS:
+            message = f"the file's stages and cases together pass the limit of {MAX_SETTINGS:,} settings"
+            raise UserError([Problem(message, "drop some, or split the file", draft.file, 1)])
+        kept.append(draft)
+    return kept

@@ -172,6 +172,21 @@ def limit_copies(count: int, copied: Mapping[str, Any], document: Mapping[str, A
         raise UserError([problem_at(document, key, message, "make it smaller, or split the file")])
 
 
+def settings_count(document: Mapping[str, Any]) -> int:
+    """How many values the schema must check for a stage: each case has its own copy of the top level's."""
+    cases = listed(document.get("cases"))
+    return _count_values(without(document, ["cases"])) * max(len(cases), 1) + _count_values(cases)
+
+
+def _count_values(value: Any) -> int:
+    """The values at every depth, but for those of an engine's config, which is passed on unchecked."""
+    if isinstance(value, dict):
+        return 1 + sum(_count_values(item) for key, item in value.items() if key != "config")
+    if isinstance(value, list):
+        return 1 + sum(map(_count_values, value))
+    return 1
+
+
 def _limit_loads(cases: Sequence[Map]) -> None:
     benchmarks = [item for case in cases for item in listed(case.get("benchmark")) if isinstance(item, dict)]
     count = sum(len(listed(benchmark.get("concurrency"))) or 1 for benchmark in benchmarks)

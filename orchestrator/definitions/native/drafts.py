@@ -30,6 +30,7 @@ class Draft:
     variants: tuple[str, ...] = ()  # what FILE:VARIANT may call it
     foreign: bool = False  # it was read from another harness's file
     number: int = 0  # among the stages of its file
+    only_by_name: bool = False  # no pattern or folder chooses it
 
     @functools.cached_property
     def real_path(self) -> str:

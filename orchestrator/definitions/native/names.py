@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import re
 
-from orchestrator.spelling import nearest as nearest
-
 _TOKENS = (
     r"(?P<gpus>\d{1,9})_GPUs",
     r"(?P<nodes>\d{1,9})_Nodes",

@@ -27,7 +27,7 @@ from orchestrator.definitions.srt import topology
 from orchestrator.definitions.srt.layout_v2 import as_v1
 from orchestrator.definitions.srt.loads import loads
 from orchestrator.definitions.srt.servers import RecipeServers, environment
-from orchestrator.definitions.srt.variants import Variant, variants
+from orchestrator.definitions.srt.variants import variants
 from orchestrator.errors import Problem
 
 _HARMLESS_FLAGS = ("mail-user", "mail-type", "comment", "job-name", "output", "error", "segment")
@@ -39,7 +39,7 @@ _SA_BENCH = "src/srtctl/benchmarks/scripts/sa-bench"  # it ships with srt-slurm,
 _DYNAMO_SOURCES = ("hash", "top_of_tree", "cargo_patches")
 
 
-def read_recipes(data: Map, file: Path, duplicates: Sequence[Problem]) -> Iterator[tuple[Draft, Variant]]:
+def read_recipes(data: Map, file: Path, duplicates: Sequence[Problem]) -> Iterator[Draft]:
     """A draft for each job of a parsed file."""
     folders = folders_above(file)
     checkout = _nearest_holding(folders, [_SA_BENCH])
@@ -47,8 +47,15 @@ def read_recipes(data: Map, file: Path, duplicates: Sequence[Problem]) -> Iterat
         notes = ReaderNotes(str(file), tolerated(duplicates))
         top = ForeignSection(as_v1(variant.recipe, notes), notes)
         document = _Recipe(top, file, folders, checkout).document()
-        draft = Draft(document, str(file), {None: notes.problems}, variant.keys, foreign=True, number=number)
-        yield draft, variant
+        yield Draft(
+            document,
+            str(file),
+            problems={None: notes.problems},
+            variants=variant.keys,
+            foreign=True,
+            number=number,
+            only_by_name=variant.only_by_name,
+        )
 
 
 def _nearest_holding(folders: Sequence[Path], names: Sequence[str]) -> Path | None:

@@ -2,6 +2,9 @@
 
 import pytest
 
+from orchestrator import places
+from orchestrator.definitions.catalogue import Catalogue
+
 LOADS = """\
 benchmark:
   - {name: short, concurrency: [4, 8], input_tokens: 128, output_tokens: 16}
@@ -62,9 +65,12 @@ def numbers(count):
             [],
             "the limit is 200",
         ),
+        (f"mounts: {numbers(1000)}\nmatrix: {{benchmark.rounds: {numbers(1000)}}}", [], "200,000 settings"),
+        (f"matrix: {{mounts: [{numbers(1000)}], benchmark.rounds: {numbers(1000)}}}", [], "200,000 settings"),
+        (f"mounts: {numbers(2000)}\ncases: {[{}] * 200}", [], "200,000 settings"),
         (f"mounts: {numbers(20_000)}", [], "the limit of 10,000"),
     ],
-    ids=["concurrencies", "over-all-cases", "gates", "rules", "any-list"],
+    ids=["concurrencies", "over-all-cases", "gates", "rules", "matrix", "axis", "cases", "any-list"],
 )
 def test_a_list_past_its_limit_is_refused(folder, more, sets, limit):
     (problem,) = folder.problems(folder.stage(more), sets=sets)
@@ -75,3 +81,11 @@ def test_a_list_past_its_limit_is_refused(folder, more, sets, limit):
 def test_a_stage_may_have_as_many_loads_as_the_limit(folder):
     (case,) = folder.one(folder.stage(), sets=[f"benchmark.concurrency={numbers(1000)}"]).cases
     assert len(case.loads) == 1000
+
+
+def test_the_largest_matrix_of_the_reference_stage_is_within_the_limits(folder):
+    base = places.shipped("stages") / "gb300/deepseek-r1-128k8k.yaml"
+    file = folder.write(
+        "a.yaml", f"extends: {base}\nname: a\nmatrix: {{benchmark.rounds: {numbers(1000)}}}\n"
+    )
+    assert len(Catalogue(file).drafts) == 1000
