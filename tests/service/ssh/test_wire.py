@@ -73,3 +73,13 @@ def test_large_messages_survive_a_process_that_prints_without_pause(channel):
                 sending.result()
             finally:
                 chatter.kill()
+
+
+def test_a_run_with_an_upload_passes_while_the_login_files_keep_printing(laptop, site, tmp_path):
+    with (site.sshd.home / ".bash_profile").open("a") as profile:
+        profile.write("(while printf 'Quota: 93%%'; do sleep 0.01; done) &\n")  # until the connection ends
+    (tmp_path / "engine.whl").write_bytes(os.urandom(100_000))
+    where = ("--simulate", "--cluster", "far.yaml", "--out", "out")
+    assert laptop.json("run", "stage.yaml", "--artifact", "engine.whl", *where)["outcome"] == "passed"
+    (there,) = site.workdir.glob("runs/*/report.html")
+    assert (tmp_path / "out/report.html").read_bytes() == there.read_bytes()
