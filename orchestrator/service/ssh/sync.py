@@ -80,9 +80,8 @@ def _send_file(wire: Wire, name: str, file: IO[bytes], theirs: Stock) -> None:
     their_size, their_time, their_checksum = theirs.get(name, (0, -1, 0))
     if (their_size, their_time) == (status.st_size, status.st_mtime_ns):
         return
-    has_grown = (
-        _is_log(name) and their_size <= status.st_size and _checksum(file, their_size) == their_checksum
-    )
+    may_have_grown = _is_log(name) and their_size <= status.st_size
+    has_grown = may_have_grown and _checksum(file, their_size) == their_checksum
     offset = file.seek(their_size if has_grown else 0)
     executable = bool(status.st_mode & stat.S_IXUSR)
     wire.send("file", name=name, offset=offset, time=status.st_mtime_ns, executable=executable)

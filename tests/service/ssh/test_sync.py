@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 
 from orchestrator.errors import InfrastructureError
+from orchestrator.model import formats
 from orchestrator.runs.folder import mirror
+from orchestrator.runs.folder.work import WorkFolder
 from orchestrator.service.ssh import sync
 from orchestrator.service.ssh.wire import Closed, Wire
 
@@ -58,10 +60,10 @@ def test_no_name_leads_out_of_the_folder(tmp_path, name):
 def test_a_local_mirror_follows_no_link(folders, tmp_path):
     there, here = folders
     (tmp_path / "secret").write_text("secret")
-    (there / "file").symlink_to(tmp_path / "secret")
-    (there / "folder").symlink_to(tmp_path)
-    (there / "run.json").write_text("{}")
-    mirror.copy(there, here)
+    (there / "summary.md").symlink_to(tmp_path / "secret")
+    (there / "stages").symlink_to(tmp_path)
+    formats.RUN.save(there, {"id": "r", "identity": "x"})
+    mirror.copy(WorkFolder.at(there), here, "r")
     assert [path.name for path in here.iterdir()] == ["run.json"]
 
 
