@@ -51,6 +51,13 @@ def read_records(console: str) -> Iterator[StageStatus]:
         if not mark:
             continue
         with contextlib.suppress(KeyError, TypeError, ValueError, RecursionError):
-            record = json.loads(data)
+            record = json.loads(data, parse_int=_small_int)
             if record["version"] == BUILD_PROGRESS_VERSION:
                 yield codec.decode(StageStatus, record["stage"])
+
+
+def _small_int(digits: str) -> int:
+    """Refuse a number that no count or time is as large as: arithmetic with it could overflow."""
+    if len(digits) > 18:
+        raise ValueError(digits)
+    return int(digits)

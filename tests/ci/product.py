@@ -68,10 +68,14 @@ class Product:
         for name, content in files.items():
             path = self.folder / name
             path.parent.mkdir(parents=True, exist_ok=True)
-            dump = json.dumps if name.endswith(".json") else yaml.safe_dump
-            path.unlink() if content is None else path.write_text(
-                content if isinstance(content, str) else dump(content)
-            )
+            if content is None:
+                path.unlink()
+            elif isinstance(content, str):
+                path.write_text(content)
+            elif name.endswith(".json"):
+                path.write_text(json.dumps(content))
+            else:
+                path.write_text(yaml.safe_dump(content))
         self.git("add", "-A")
         self.git("commit", "-q", "--allow-empty", "-m", f"change {len(self.git('rev-list', '--all'))}")
         return self.git("rev-parse", "HEAD")

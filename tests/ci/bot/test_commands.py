@@ -275,6 +275,7 @@ def test_progress_comes_from_records_only_and_stays_text(scene):
         "10:00:00 A: queued, job 1",
         "[2031-01-01T10:00:00Z] " + progress.record_of(StageStatus("B", "startup", detail="<b> | @alice")),
         progress.record_of(StageStatus("A", "newer")).replace('"version": 1', '"version": 2'),
+        progress.record_of(StageStatus("A", "benchmark", expected_end=10**400)),
         *(progress.MARK + data for data in ("{", "[]", "[" * 9999, '{"version": 1, "stage": {"name": 1}}')),
     ]
     (scene.jenkins.builds[0].folder / "console.txt").write_text("\n".join(console) + "\n")

@@ -45,10 +45,8 @@ class PullRequest:
         self.gitea("POST", f"{self.api}/hooks", hook)
 
     def push(self, changes, force=False):
-        opened, self.head = (
-            self.head,
-            self.product.propose(changes, on="main" if force else self.head or "main"),
-        )
+        opened = self.head is not None
+        self.head = self.product.propose(changes, on=self.head if opened and not force else "main")
         self.product.git("push", "-q", self.remote, f"+{self.head}:refs/heads/topic")
         if not opened:
             until(lambda: len(self.gitea("GET", f"{self.api}/branches") or ()) == 2)

@@ -71,9 +71,11 @@ def test_a_mutated_real_comment():
 
 
 def paths(data, above=()):
-    for key, value in data.items() if isinstance(data, dict) else ():
-        yield (*above, key)
-        yield from paths(value, (*above, key))
+    """The keys that lead to each value of nested mappings."""
+    if isinstance(data, dict):
+        for key, value in data.items():
+            yield (*above, key)
+            yield from paths(value, (*above, key))
 
 
 ODD = [

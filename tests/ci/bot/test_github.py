@@ -69,12 +69,16 @@ def check_answer(api, schema, value, where):
             yield from check_answer(api, choice, value, where)
         return
     jsonschema.validate(value, {key: schema[key] for key in ("type", "enum") if key in schema})
-    yield from [where] * schema.get("nullable", False)
-    for item in value if isinstance(value, list) else ():
-        yield from check_answer(api, schema["items"], item, where)
-    for key in value if isinstance(value, dict) else ():
-        yield from [f"{where}.{key}"] * (key not in schema["required"])
-        yield from check_answer(api, schema["properties"][key], value[key], f"{where}.{key}")
+    if schema.get("nullable"):
+        yield where
+    if isinstance(value, list):
+        for item in value:
+            yield from check_answer(api, schema["items"], item, where)
+    if isinstance(value, dict):
+        for key, item in value.items():
+            if key not in schema["required"]:
+                yield f"{where}.{key}"
+            yield from check_answer(api, schema["properties"][key], item, f"{where}.{key}")
 
 
 def fits(template, path):

@@ -52,17 +52,19 @@ def test_500_deliveries_and_random_kills_start_each_command_once(scene, stagectl
     for number in range(1, 31):
         scene.product.git("update-ref", f"refs/pull/{number}/head", scene.head)
         github.open(number, scene.head)
-        comments += [github.say(number, "/bot run") for _ in range(1 + (number % 3 == 0))]
-        comments += [github.say(number, "/bot run", "reader")] if number % 5 == 0 else []
+        comments.append(github.say(number, "/bot run"))
+        if number % 3 == 0:
+            comments.append(github.say(number, "/bot run"))
+        if number % 5 == 0:
+            comments.append(github.say(number, "/bot run", "reader"))
     deliveries = comments + chance.choices(comments, k=500 - len(comments))
     chance.shuffle(deliveries)
 
     kills = 0
     while deliveries:
         process, url = serve(stagectl, tmp_path / "bot.log")
-        moment = len(github.requests) + chance.randint(
-            1, 45
-        )  # counted in requests, so that load cannot shift it
+        # The moment of the kill is counted in requests, so that load cannot shift it.
+        moment = len(github.requests) + chance.randint(1, 45)
         for _ in range(min(len(deliveries), chance.randint(10, 70))):
             assert deliver(url, event(deliveries.pop())) == 202
         until(lambda moment=moment: len(github.requests) >= moment or not scene.bot.store.unfinished(), 120)
