@@ -173,7 +173,6 @@ class Engine:
     notice: str | None = None  # what every reader of its figures must know
     python: str = "python3"
     package: str | None = None  # the Python package whose version and location a result records
-    step_times: Callable[[Iterable[bytes]], Mapping[float, int]] | None = None
 
     def problems(self, case: Case) -> Iterator[SettingProblem]:
         """What is wrong with a case's settings, for this engine."""

@@ -53,9 +53,17 @@ def given(args: Sequence[str]) -> dict[str, str | bool]:
     return {flag.name: flag.value for flag in parse(args)}
 
 
-def settings(owner: Role | Frontend) -> dict[str, Any]:
-    """What `config` and `args` say together, by dashed name."""
-    return dashed(owner.config) | given(owner.args)
+def setting(owner: Role | Frontend, name: str) -> Any:
+    """A setting of a role or a frontend, by its dashed name. None if it is not given."""
+    return look_up(name, owner.config, owner.args)
+
+
+def look_up(name: str, config: Mapping[str, Any], args: Sequence[str]) -> Any:
+    """A setting by its dashed name. `args` win over `config`, since they come later in a command."""
+    in_args = given(args)
+    if name in in_args:
+        return in_args[name]
+    return config.get(name.replace("-", "_"), config.get(name))
 
 
 def dashed(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -88,7 +96,7 @@ def flags(config: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _word(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value)
+    return str(value) if type(value) in (str, int) else json.dumps(value)
 
 
 def config_text(config: Mapping[str, Any]) -> str:
@@ -115,8 +123,7 @@ def logs_info(level: object) -> bool:
 def served_name(case: Case) -> str:
     """The name under which the servers offer the model, and by which the client asks for it."""
     for role in case.roles.values():
-        stated = settings(role)
-        if name := stated.get("served-model-name") or stated.get("model-name"):
+        if name := setting(role, "served-model-name") or setting(role, "model-name"):
             return str(name[0] if isinstance(name, (list, tuple)) else name)
     return case.model
 

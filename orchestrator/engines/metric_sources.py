@@ -65,7 +65,7 @@ def _read_client(output: LoadOutput) -> dict[str, float]:
     metrics = dict(output.report.metrics)
     if metrics.get("duration_s", 0) > _ROUNDING:  # two decimals would turn 0.0975 into 0.10
         metrics["requests_per_s"] = output.report.succeeded / metrics["duration_s"]
-    gpus = sum(len(step.gpus) * len(step.nodes) for step in output.case.servers)
+    gpus = sum(len(step.gpus) * len(step.nodes) for step in output.case.servers if step.kind == "server")
     if "output_tokens_per_s" in metrics and gpus:
         metrics[_PER_GPU] = metrics["output_tokens_per_s"] / gpus
     return metrics

@@ -18,6 +18,7 @@ from orchestrator.model.stage import Role
 
 Dimension = Literal["world", "tensor", "pipeline", "context", "data", "expert", "expert_tensor", "attention"]
 
+_TAKE_GPUS = ("world", "tensor", "pipeline", "context", "data")
 _LONG_NAME = 15  # a slip in a shorter name cannot be told from another setting
 
 
@@ -111,8 +112,8 @@ class Parallelism:
             ranks = arguments.whole_number(mention.value)
             if ranks is not None and ranks > 0:
                 stated[mention.dimension] = Size(mention.name, ranks, mention.setting)
-        settings = arguments.dashed(config) | arguments.given(args)
-        return WorkerSizes(stated, any(settings.get(switch) for switch in self.rank_sharing_switches))
+        shares_ranks = any(arguments.look_up(name, config, args) for name in self.rank_sharing_switches)
+        return WorkerSizes(stated, shares_ranks)
 
     def problems(self, key: str, role: Role) -> Iterator[SettingProblem]:
         """What is wrong with the sizes of the role that stands under `key`."""
@@ -123,15 +124,19 @@ class Parallelism:
         yield from self._misspelt(key, role)
 
     def _unclear(self, key: str, role: Role, sizes: WorkerSizes) -> Iterator[SettingProblem]:
-        """Sizes that are no number, or that contradict each other. Which one wins differs by version."""
+        """Sizes from which the worker's GPUs do not follow."""
         for mention in self._mentions(role.config, role.args):
             ranks = arguments.whole_number(mention.value)
+            takes_gpus = mention.dimension in _TAKE_GPUS
+            setting = f"{key}.{mention.setting}"
             last = sizes.stated.get(mention.dimension)
-            if ranks is None and role.gpus == sizes.gpus:  # else the role says `gpus` itself
-                message = f"{key}: {mention.name} is not given a number, so it sizes no worker"
-                fix = f"give it a whole number, or give {key}.gpus"
-                yield SettingProblem(f"{key}.{mention.setting}", message, fix, "warning")
-            elif ranks is not None and last and ranks != last.ranks:
+            if ranks is None:
+                if takes_gpus and role.gpus == sizes.gpus:  # else the role states its `gpus`
+                    message = f"{key}: {mention.name} is not given a number, so it sizes no worker"
+                    yield SettingProblem(setting, message, f"give it one, or give {key}.gpus", "warning")
+            elif ranks < 1 and takes_gpus:
+                yield SettingProblem(setting, f"{key}: {mention.name} is {ranks}", "make it at least 1")
+            elif last and ranks != last.ranks:  # which would win depends on the engine and its version
                 message = f"{key}: {mention.name} {ranks} and {last} give one size two values"
                 yield SettingProblem(f"{key}.{last.setting}", message, "remove one of the two")
 
@@ -142,23 +147,24 @@ class Parallelism:
                 message = f"unknown key {name!r} in {key}.config, which would size no worker"
                 yield SettingProblem(f"{key}.config.{name}", message, f"did you mean {meant!r}?")
         for flag in arguments.parse(role.args):
-            if not _dimension(self, flag.name, True) and (
-                meant := _size_meant(self, flag.name.replace("-", "_"))
-            ):
+            if _dimension(self, flag.name, is_flag=True):
+                continue
+            if meant := _size_meant(self, flag.name.replace("-", "_")):
                 message = f"unknown flag {flag.word} in {key}.args, which would size no worker"
-                yield SettingProblem(f"{key}.args.{flag.position}", message, f"did you mean --{meant}?")
+                spelt = meant.replace("_", "-") if "-" in flag.word.lstrip("-") else meant
+                yield SettingProblem(f"{key}.args.{flag.position}", message, f"did you mean --{spelt}?")
 
     def _mentions(self, config: Mapping[str, Any], args: Sequence[str]) -> Iterator[_Mention]:
         for name, value in config.items():
-            if value is not None and (dimension := _dimension(self, name, False)):
+            if value is not None and (dimension := _dimension(self, name, is_flag=False)):
                 yield _Mention(dimension, name, value, f"config.{name}")
         for flag in arguments.parse(args):
-            if dimension := _dimension(self, flag.name, True):
+            if dimension := _dimension(self, flag.name, is_flag=True):
                 yield _Mention(dimension, flag.word, flag.value, f"args.{flag.position}")
 
 
 @functools.cache
-def _dimension(parallelism: Parallelism, name: str, is_flag: bool) -> Dimension | None:
+def _dimension(parallelism: Parallelism, name: str, *, is_flag: bool) -> Dimension | None:
     """The dimension whose size a key or a flag states, if any."""
     wanted = name.replace("-", "_")
     tables = [parallelism.names, parallelism.only_flags] if is_flag else [parallelism.names]

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 
 class Metric(NamedTuple):
+    """How a metric is shown, and which way is better."""
+
     label: str
     unit: str
     higher_is_better: bool
@@ -34,7 +36,7 @@ METRICS = {
 
 
 def main_metric(mode: str) -> str:
-    """What the default gate of a benchmark mode looks at."""
+    """The metric that every load of a benchmark mode must give, and that its default gate looks at."""
     if mode.startswith("gen_only"):
         return "mean_device_step_ms"
     return "total_tokens_per_s" if mode == "ctx_only" else "output_tokens_per_s"

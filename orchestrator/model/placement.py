@@ -10,8 +10,10 @@ from orchestrator.model.stage import Case, Stage
 
 @dataclass(frozen=True)
 class WorkerPlacement:
+    """One worker, with its nodes and GPUs."""
+
     role: str
-    index: int
+    index: int  # among the workers of its role
     nodes: tuple[int, ...]  # positions in the allocation; the first holds rank 0
     gpus: tuple[int, ...]  # positions among the job's GPUs, the same on each of those nodes
 
@@ -21,41 +23,49 @@ class WorkerPlacement:
 
 
 def place(case: Case, gpus_per_node: int, placement: str) -> tuple[WorkerPlacement, ...]:
-    """Place GEN first, then CTX. A worker that spans nodes spreads evenly and shares none of them."""
-    placements: list[WorkerPlacement] = []
-    free: list[int] = []  # GPUs that a further worker may take, by node
+    """Give each worker its nodes and GPUs: GEN first and then CTX, or with `pack` the largest first.
+
+    A worker that spans nodes spreads evenly over them, and shares none.
+    """
     roles = [name for name in ("gen", "ctx", "agg") if name in case.roles]
     if placement == "pack":
         roles.sort(key=lambda name: -case.roles[name].gpus)
+    workers = []
+    free: list[int] = []  # by node, the GPUs that a further worker may take
     for name in roles:
         role = case.roles[name]
         span = math.ceil(role.gpus / gpus_per_node) if gpus_per_node else 1
-        width = math.ceil(role.gpus / span)
-        shares = span == 1 and placement != "spread"
+        width = math.ceil(role.gpus / span)  # the worker's GPUs on each of its nodes
         if placement != "pack":
-            free = [0] * len(free)
+            free = [0] * len(free)  # roles share no node
         node = 0  # those before it have no room for a worker of this role
         for index in range(role.workers):
-            node = next((n for n in range(node, len(free)) if shares and free[n] >= width), len(free))
-            if node == len(free):
-                free += [gpus_per_node if shares else 0] * span
-            first = gpus_per_node - free[node] if shares else 0
-            free[node] -= width if shares else 0
-            placements.append(
-                WorkerPlacement(
-                    name, index, tuple(range(node, node + span)), tuple(range(first, first + width))
-                )
-            )
-    return tuple(placements)
+            if span > 1 or placement == "spread":
+                node = len(free)
+                free += [0] * span
+                first_gpu = 0
+            else:
+                while node < len(free) and free[node] < width:
+                    node += 1
+                if node == len(free):
+                    free.append(gpus_per_node)
+                first_gpu = gpus_per_node - free[node]
+                free[node] -= width
+            nodes = tuple(range(node, node + span))
+            workers.append(WorkerPlacement(name, index, nodes, tuple(range(first_gpu, first_gpu + width))))
+    return tuple(workers)
 
 
 def nodes_needed(stage: Stage) -> int:
     """The nodes that the workers of the stage's largest case take."""
-    placements = (
-        s for case in stage.cases for s in place(case, stage.hardware.gpus_per_node, stage.placement)
-    )
-    return 1 + max(worker.nodes[-1] for worker in placements)
+    last_nodes = [
+        worker.nodes[-1]
+        for case in stage.cases
+        for worker in place(case, stage.hardware.gpus_per_node, stage.placement)
+    ]
+    return 1 + max(last_nodes)
 
 
 def nodes_allocated(stage: Stage) -> int:
+    """The nodes that the stage's job asks for: those that it needs, or more if it says so."""
     return max(nodes_needed(stage), stage.hardware.nodes or 0)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import os
 import platform
 import shutil
 import sys
@@ -9,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator import places
+from orchestrator.model.cluster import Cluster
+from orchestrator.planning.containers import RUNTIMES
 
 
 @dataclass(frozen=True)
@@ -19,9 +23,37 @@ class Host:
     state_home: Path  # the working folder of a cluster that names none
     arch: str  # of a cluster that names none
     python: str  # likewise
-    has_enroot: bool  # without it, an image cannot be cached ahead of the job
+    image_tools: frozenset[str]  # of the container runtimes; without its tool, none can cache an image
+    is_guess: bool = False  # it stands in for a login node, which was not asked
 
     @classmethod
     def here(cls) -> Host:
-        has_enroot = shutil.which("enroot") is not None
-        return cls(Path.cwd(), places.state_home(), platform.machine(), sys.executable, has_enroot)
+        """This machine."""
+        tools = frozenset(runtime.tool for runtime in RUNTIMES.values() if shutil.which(runtime.tool))
+        return cls(Path.cwd(), places.state_home(), platform.machine(), sys.executable, tools)
+
+    @classmethod
+    def of(cls, cluster: Cluster) -> Host:
+        """The machine that would submit to a cluster, as far as it is known without asking another."""
+        if cluster.login is None:
+            return cls.here()
+        every_tool = frozenset(runtime.tool for runtime in RUNTIMES.values())
+        return dataclasses.replace(
+            cls.here(), python=cluster.login.python, image_tools=every_tool, is_guess=True
+        )
+
+    def python_for(self, cluster: Cluster) -> str:
+        """The interpreter on the cluster's nodes."""
+        return cluster.python or self.python
+
+    def arch_for(self, cluster: Cluster) -> str:
+        """The architecture of the cluster's nodes."""
+        return cluster.arch or self.arch
+
+    def workdir_for(self, cluster: Cluster) -> Path:
+        """The folder of the cluster's runs, builds and images."""
+        return Path(cluster.workdir) if cluster.workdir else self.state_home
+
+    def absolute(self, *parts: str) -> str:
+        """A path as this machine would resolve it, without following links."""
+        return os.path.normpath(self.cwd.joinpath(*parts))

@@ -3,121 +3,171 @@
 from __future__ import annotations
 
 import dataclasses
-import json
-import os
-import platform
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
+from typing import Any
 
-from orchestrator import files, places
-from orchestrator.model import codec
-from orchestrator.model.cluster import Cluster, Container
+from orchestrator import files
+from orchestrator.engines import CLIENTS
+from orchestrator.model.cluster import Cluster
 from orchestrator.model.plan import Input
-from orchestrator.model.stage import Case, Role
+from orchestrator.model.stage import Case, Load, Role
+from orchestrator.planning import containers
+from orchestrator.planning.host import Host
+
+_HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
+_UNDER_ROOT = re.compile(r'\$\{models_root\}/([^"\\]+)')
 
 
-def arch(cluster: Cluster) -> str:
-    return cluster.arch or platform.machine()
+class Locations:
+    """Resolves names to paths, for one cluster and the host that submits to it."""
 
+    def __init__(self, cluster: Cluster, host: Host) -> None:
+        self.cluster = cluster
+        self.host = host
+        self.runtime = containers.runtime_of(cluster)
+        self._container = containers.settings_of(cluster)
 
-def resolve(case: Case, cluster: Cluster) -> Case:
-    """The case with its model, tokenizers, datasets and image as this cluster knows them, and its `env`."""
-    loads = tuple(
-        dataclasses.replace(
-            load,
-            dataset=load.dataset and _path(load.dataset, cluster),
-            tokenizer=load.tokenizer and _model(load.tokenizer, cluster),
+    def resolve(self, case: Case) -> Case:
+        """The case with its model, tokenizers, datasets and image resolved, and with the profile's `env`."""
+        if case.model_dir and case.model not in self.cluster.models:
+            model = self._under_models_root(case.model_dir)
+        else:
+            model = self._model(case.model)
+        models_root = self._under_models_root("")
+
+        def fill(text: str) -> str:
+            return text.replace("${model}", model).replace("${models_root}", models_root)
+
+        return dataclasses.replace(
+            case,
+            model=model,
+            roles={name: Role(**_map_texts(vars(role), fill)) for name, role in case.roles.items()},
+            loads=tuple(map(self._resolve_load, case.loads)),
+            image=self.image_of(case),
+            env={**self.cluster.env, **case.env},
         )
-        for load in case.loads
-    )
-    under_root = case.model_dir and case.model not in cluster.models
-    model = _path(case.model_dir or "", cluster) if under_root else _model(case.model, cluster)
-    roles = json.dumps(codec.encode(case.roles))
-    for name, value in (("${model}", model), ("${models_root}", _path("", cluster))):
-        roles = roles.replace(name, json.dumps(value)[1:-1])
-    filled = {name: codec.decode(Role, role) for name, role in json.loads(roles).items()}
-    named = case.source.image or case.image or (cluster.container or Container()).image
-    found = image(named, cluster) if named and cluster.scheduler != "local" else None
-    env = {**cluster.env, **case.env}
-    return dataclasses.replace(case, model=model, roles=filled, loads=loads, image=found, env=env)
+
+    def _resolve_load(self, load: Load) -> Load:
+        if load.dataset:
+            load = dataclasses.replace(load, dataset=self._under_models_root(load.dataset))
+        if load.tokenizer:
+            load = dataclasses.replace(load, tokenizer=self._model(load.tokenizer))
+        return load
+
+    def _model(self, name: str) -> str:
+        """A hub id or a path."""
+        name = self.cluster.models.get(name, name)
+        if name.startswith("hf:") or _HUB_ID.fullmatch(name):
+            return name.removeprefix("hf:")
+        return self._under_models_root(name)
+
+    def _under_models_root(self, name: str) -> str:
+        return self.host.absolute(self.cluster.models_root or "", name)
+
+    def image_of(self, case: Case) -> str | None:
+        """The image in which a case runs, or None if it runs in no container."""
+        return self.chosen_image(case.source.image or case.image)
+
+    def chosen_image(self, name: str | None) -> str | None:
+        """The named image, else the profile's. None if there is neither, or no container can run."""
+        name = name or self._container.image
+        if not name or (self.runtime.plugin_flag and self.cluster.scheduler != "slurm"):
+            return None
+        name = self._container.images.get(name, name)
+        if name.startswith(("/", "./", "../")) or name.endswith(self.runtime.image_suffix):
+            return self.host.absolute(name)
+        return self.runtime.reference(name)
+
+    def image_file(self, image: str | None) -> str | None:
+        """Where a registry image is cached. None for a file, and for an image that the job pulls."""
+        can_cache = self._container.cache and self.runtime.tool in self.host.image_tools
+        if image is None or image.startswith("/") or not can_cache:
+            return None
+        key = files.digest([image, self.host.arch_for(self.cluster)])[:24]
+        return str(self.host.workdir_for(self.cluster) / "images" / f"{key}{self.runtime.image_suffix}")
+
+    def build_folder(self, case: Case) -> Path | None:
+        """Where a resolved case's source is built, or None if nothing is."""
+        if case.source.artifact or not (case.source.tree and case.build):
+            return None
+        arch = self.host.arch_for(self.cluster)
+        key = files.digest([case.source.tree, case.build, case.setup, case.image, arch])[:24]
+        return self.host.workdir_for(self.cluster) / "builds" / key
+
+    def artifact(self, case: Case) -> str | None:
+        """The build that a resolved case measures, or None for the image's own."""
+        folder = self.build_folder(case)
+        return str(folder / "artifact") if folder else case.source.artifact
+
+    def inputs(self, written: Case, case: Case) -> tuple[Input, ...]:
+        """The files that a case needs, by their paths outside the container. `case` is `written` resolved."""
+        named = [Input("model", case.model)]
+        for text in _texts([vars(role) for role in written.roles.values()]):
+            if found := _UNDER_ROOT.fullmatch(text):  # such as a draft model
+                named.append(Input("model", self._under_models_root(found[1])))
+        for load in case.loads:
+            named += [Input("dataset", load.dataset or ""), Input("tokenizer", load.tokenizer or "")]
+        for load in case.loads:
+            for variable in CLIENTS[load.client].folders:
+                folder = load.env.get(variable, case.env.get(variable, ""))
+                if "${" not in folder:
+                    named.append(Input(f"folder {variable}", folder))
+        declared = self.declared_mounts(case.mounts) if case.image else []
+        on_host = [
+            Input(item.what, _host_path(item.path, declared) or item.path)
+            for item in dict.fromkeys(named)
+            if item.path.startswith("/")
+        ]
+        return tuple(dict.fromkeys(on_host))
+
+    def declared_mounts(self, of_stage: Sequence[str] = ()) -> list[str]:
+        """The profile's mounts and then the stage's, each as HOST:CONTAINER[:FLAGS]."""
+        return [in_full(mount) for mount in (*self._container.mounts, *of_stage)]
+
+    def mounts(
+        self, of_stage: Sequence[str], writable: Sequence[str], readable: Sequence[str]
+    ) -> tuple[str, ...]:
+        """The declared mounts, and the given paths at their own place unless a declared one covers them."""
+        declared = self.declared_mounts(of_stage)
+        added = [f"{path}:{path}" for path in writable]
+        added += [f"{path}:{path}:ro" for path in readable if not _host_path(path, declared)]
+        return tuple(dict.fromkeys(declared + added))
 
 
-def _model(name: str, cluster: Cluster) -> str:
-    name = cluster.models.get(name, name)
-    is_hub_id = name.startswith("hf:") or re.fullmatch(r"\w[\w.-]*/[\w.-]+", name)
-    return name.removeprefix("hf:") if is_hub_id else _path(name, cluster)
+def in_full(mount: str) -> str:
+    """A mount with its path in the container, which by default is that on the host."""
+    return mount if ":" in mount else f"{mount}:{mount}"
 
 
-def _path(name: str, cluster: Cluster) -> str:
-    return os.path.normpath(Path(cluster.models_root or "", name).absolute())
-
-
-def image(name: str, cluster: Cluster) -> str:
-    name = (cluster.container or Container()).images.get(name, name)
-    if name.startswith(("/", "./", "../")) or name.endswith(".sqsh"):
-        return os.path.normpath(Path(name).absolute())
-    # enroot wants `#` after the registry, and would look for REGISTRY/NAME on Docker Hub.
-    name = name.removeprefix("docker://")
-    return name if "#" in name or "://" in name else re.sub(r"^([^/]*[.:][^/]*|localhost)/", r"\1#", name)
-
-
-def image_file(image: str | None, cluster: Cluster) -> str | None:
-    """Where a registry image is cached; None for an image that is a file already."""
-    if image is None or image.startswith("/") or not (cluster.container or Container()).cache:
-        return None
-    return str(
-        places.workdir(cluster.workdir) / "images" / f"{files.digest([image, arch(cluster)])[:24]}.sqsh"
-    )
-
-
-def build_folder(case: Case, cluster: Cluster) -> Path | None:
-    if case.source.artifact or not (case.source.tree and case.build):
-        return None
-    key = files.digest([case.source.tree, case.build, case.setup, case.image, arch(cluster)])
-    return places.workdir(cluster.workdir) / "builds" / key[:24]
-
-
-def artifact(case: Case, cluster: Cluster) -> str | None:
-    folder = build_folder(case, cluster)
-    return str(folder / "artifact") if folder else case.source.artifact
-
-
-def inputs(written: Case, cluster: Cluster, others: Iterable[Input] = ()) -> tuple[Input, ...]:
-    """The models and data of a case, where they are files, by their paths outside the container."""
-    case = resolve(written, cluster)
-    drafts = re.findall(
-        r'"\$\{models_root\}/([^"\\]+)"', json.dumps(codec.encode(written.roles), ensure_ascii=False)
-    )
-    named = [("model", path) for path in (case.model, *(_path(draft, cluster) for draft in drafts))]
-    named += [
-        pair
-        for load in case.loads
-        for pair in (("dataset", load.dataset or ""), ("tokenizer", load.tokenizer or ""))
-    ]
-    named += [(item.what, item.path) for item in others if "${" not in item.path]
-    found = (
-        Input(what, _outside(path, case, cluster) or path) for what, path in named if path.startswith("/")
-    )
-    return tuple(dict.fromkeys(found))
-
-
-def mounts(case: Case, cluster: Cluster, writable: tuple[str, ...], readable: tuple[str, ...]) -> list[str]:
-    """The declared mounts, and the given paths at their own place unless a declared one covers them."""
-    own = [f"{path}:{path}" for path in writable]
-    own += [f"{path}:{path}:ro" for path in readable if not _outside(path, case, cluster)]
-    declared = [mount if ":" in mount else f"{mount}:{mount}" for mount in _declared(case, cluster)]
-    return list(dict.fromkeys(declared + own))
-
-
-def _declared(case: Case, cluster: Cluster) -> tuple[str, ...]:
-    return (*(cluster.container or Container()).mounts, *case.mounts) if case.image else ()
-
-
-def _outside(path: str, case: Case, cluster: Cluster) -> str | None:
+def _host_path(path: str, mounts: Sequence[str]) -> str | None:
     """The host's path behind one in the container. A later mount covers an earlier one."""
-    for mount in reversed(_declared(case, cluster)):
-        host, inside, *_ = (*mount.split(":"), mount)
+    for mount in reversed(mounts):
+        outside, inside = mount.split(":")[:2]
         if PurePosixPath(path).is_relative_to(inside):
-            return str(host / PurePosixPath(path).relative_to(inside))
+            return str(outside / PurePosixPath(path).relative_to(inside))
     return None
+
+
+def _map_texts(value: Any, change: Callable[[str], str]) -> Any:
+    """A copy of plain data, with `change` applied to every text among its values."""
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, (list, tuple)):
+        items = [_map_texts(item, change) for item in value]
+        return tuple(items) if isinstance(value, tuple) else items
+    if isinstance(value, dict):
+        return {key: _map_texts(item, change) for key, item in value.items()}
+    return value
+
+
+def _texts(value: Any) -> Iterator[str]:
+    """Every text among the values of plain data."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, (list, tuple)):
+        for item in value:
+            yield from _texts(item)
+    elif isinstance(value, dict):
+        yield from _texts(list(value.values()))

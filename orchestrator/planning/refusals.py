@@ -3,50 +3,95 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from orchestrator.engines import CLIENTS, ENGINES
+from orchestrator.engines import CLIENTS, ENGINES, metric_sources
+from orchestrator.engines.objections import Refusal
+from orchestrator.model import loads
+from orchestrator.model.metrics import main_metric
 from orchestrator.model.plan import Step
-from orchestrator.model.stage import Case
+from orchestrator.model.stage import Case, Gate, Load
+from orchestrator.planning.containers.api import ContainerRuntime
+from orchestrator.planning.locations import in_full
 
-_MOUNT = re.compile(r'[^\s,:"$`\\]+(:[^\s,:"$`\\]+){1,2}')
-_OWN_FOLDER = re.compile(r"\$\{(run|artifact)\.dir\}")
-
-
-def unmountable(mount: str) -> str | None:
-    """pyxis splits at commas and colons, and pastes the rest into a script of bash that writes an fstab."""
-    if _MOUNT.fullmatch(_OWN_FOLDER.sub("/", mount)):
-        return None
-    return 'pyxis cannot mount a path with white space or one of , : " $ ` \\'
+_OWN_FOLDER = re.compile(r"\$\{(run|artifact)\.dir\}")  # their paths are checked once they are known
 
 
-def of_mounts(mounts: Sequence[str]) -> list[str]:
-    return [f"the mount {mount!r} ({why})" for mount in mounts if (why := unmountable(mount))]
+def of_mounts(case: Case, mounts: Sequence[str], runtime: ContainerRuntime) -> Iterator[Refusal]:
+    """The mounts that the runtime cannot make."""
+    of_stage = {in_full(mount): f"mounts.{index}" for index, mount in enumerate(case.mounts)}
+    for mount in mounts:
+        if why := runtime.why_unmountable(_OWN_FOLDER.sub("/", mount)):
+            setting = of_stage.get(mount, "mounts")
+            yield Refusal(setting, why, f"the mount {mount!r}", depends_on_site=mount not in of_stage)
 
 
-def of(case: Case, servers: Sequence[Step], nodes: int, *, simulate: bool) -> Iterator[str]:
-    engine = ENGINES[case.engine]
-    yield from map(str, engine.refusals(case))
-    if simulate and not engine.simulated:
-        yield f"--simulate (the simulator cannot stand in for `engine: {case.engine}`; use --cluster local)"
-    if case.mode.startswith("gen_only") and not engine.step_times:
-        yield f"benchmark.mode: {case.mode} ({case.engine} reports no device step time)"
-    for step in (step for step in servers if step.nodes[-1] >= nodes):
-        yield f"hardware.nodes: {nodes} ({step.name} is to have a node of its own)"
-    yield from _rules(case, servers)
+def of_servers(case: Case, servers: Sequence[Step], stage_nodes: int) -> Iterator[Refusal]:
+    """Servers that lie outside the allocation, and evidence rules for ranks that do not run."""
+    for step in servers:
+        if step.nodes[-1] >= stage_nodes:
+            yield Refusal.of_value("hardware.nodes", stage_nodes, f"{step.name} is to have a node of its own")
+    for index, rule in enumerate(case.evidence):
+        subject = f"evidence rule {rule.name}"
+        tasks = min((step.tasks for step in servers if step.role == rule.role), default=0)
+        if rule.role == "frontend" and not tasks and rule.ranks != "none":
+            yield Refusal(f"evidence.{index}.role", "it is for the frontend, and none runs", subject)
+        elif tasks and isinstance(rule.ranks, tuple) and max(rule.ranks) >= tasks:
+            why = f"a {rule.role} worker has only ranks 0 to {tasks - 1}"
+            yield Refusal(f"evidence.{index}.ranks", why, subject)
+
+
+def of_clients(case: Case, *, simulate: bool) -> Iterator[Refusal]:
+    """Loads that their client cannot send, and clients whose folder no one names."""
     for load in case.loads:
         client = CLIENTS[load.client]
-        yield from map(str, client.refusals(load))
-        for name, holds in () if simulate else client.folders.items():
-            if not {**case.env, **load.env}.get(name):
-                where = "under `env` in the cluster profile or the stage"
-                yield f"benchmark.client: {load.client} (set {name} {where} to the path of {holds})"
+        yield from client.refusals(load)
+        if simulate:
+            continue
+        for name, content in client.folders.items():
+            if not load.env.get(name, case.env.get(name)):
+                why = f"set {name} under `env` in the cluster profile or the stage to the path of {content}"
+                yield Refusal.of_value("benchmark.client", load.client, why)._replace(depends_on_site=True)
 
 
-def _rules(case: Case, servers: Sequence[Step]) -> Iterator[str]:
-    for rule in case.evidence:
-        tasks = [step.tasks for step in servers if step.role == rule.role]
-        if rule.role == "frontend" and not tasks and rule.ranks != "none":
-            yield f"evidence rule {rule.name} (it is for the frontend, and none runs)"
-        elif tasks and isinstance(rule.ranks, tuple) and max(rule.ranks) >= min(tasks):
-            yield f"evidence rule {rule.name} (a {rule.role} worker has only ranks 0 to {min(tasks) - 1})"
+def of_simulation(case: Case) -> Iterator[Refusal]:
+    """The parts of a case for which the simulator has no stand-in."""
+    lacking = [("benchmark.client", load.client) for load in case.loads if not CLIENTS[load.client].simulated]
+    if not ENGINES[case.engine].simulated:
+        lacking.insert(0, ("engine", case.engine))
+    for setting, value in lacking:
+        why = f"the simulator cannot stand in for `{setting}: {value}`; use --cluster local"
+        yield Refusal(setting, why, "--simulate", depends_on_site=True)
+
+
+def of_metrics(case: Case, named_loads: Mapping[str, Load]) -> Iterator[Refusal]:
+    """The metrics that the verdict will ask for, and that no source provides."""
+    main = main_metric(case.mode)  # every load must give it, with a gate or without
+    for load in case.loads:
+        if why := metric_sources.why_unavailable(case, load, main):
+            yield Refusal.of_value("benchmark.mode", case.mode, f"it needs {main}, but {why}")
+    if case.nsys:  # nothing is gated
+        return
+    for index, gate in enumerate(case.gates):
+        names = gated_loads(gate, named_loads)
+        if not names:
+            yield Refusal(
+                f"gate.{index}", "it names no load that the benchmark runs", f"the gate on {gate.metric}"
+            )
+        if gate.metric == main:
+            continue
+        reasons = {
+            name: metric_sources.why_unavailable(case, named_loads[name], gate.metric) for name in names
+        }
+        for name, why in reasons.items():
+            if why is None:
+                continue
+            if None in reasons.values():
+                why = f"in the load {name!r}, {why}; give the gate a `load` that has it"
+            yield Refusal(f"gate.{index}.metric", why, f"the gate on {gate.metric}")
+
+
+def gated_loads(gate: Gate, named_loads: Mapping[str, Load]) -> list[str]:
+    """The unique names of the loads that a stage's gate judges."""
+    names = list(named_loads) if gate.load is None else loads.called(gate.load, named_loads)
+    return [name for name in names if gate.concurrency in (None, named_loads[name].concurrency)]

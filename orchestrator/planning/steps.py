@@ -1,16 +1,16 @@
-"""A program, placed: its tasks, srun flags, container and environment."""
+"""From a program and its nodes to a step: its tasks, srun flags, container and environment."""
 
 from __future__ import annotations
 
 import dataclasses
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from orchestrator.engines.api import PlacedProgram
 from orchestrator.model.cluster import Cluster, Flags
-from orchestrator.model.plan import Program, Step, StepKind
-
-_FOR_ENROOT = re.compile(r"(?:NVIDIA|MELLANOX|ENROOT)_\w+=[^,$'\"]*")  # --export cannot carry a comma
+from orchestrator.model.plan import Program, Step
+from orchestrator.planning import containers
+from orchestrator.planning.containers.api import StepContainer
 
 # Every step overlaps the others, so none waits for resources and none is held to one CPU. Each also sees all
 # of the job's GPUs, which the shared container needs whichever step starts it; a worker is given its own
@@ -23,74 +23,78 @@ def shell(command: str) -> Program:
     return Program(("bash", "-e", "-o", "pipefail", "-c", command))
 
 
-def container_flags(image: str, name: str, mounts: list[str], cluster: Cluster) -> Flags:
-    """pyxis's flags. Steps that give the same name share one writable file system on each node.
-
-    Without `no_exec` a step joins the namespaces of one that is running: it then lacks its own mounts,
-    PMIx's among them, and fails if the other ends meanwhile.
-
-    enroot's hooks choose devices before a step's script sets any variable, so srun sets those that they
-    read. Only the profile's count: a stage may come from a pull request.
-    """
-    home = cluster.container is not None and cluster.container.mount_home
-    early = filter(_FOR_ENROOT.fullmatch, (f"{key}={value}" for key, value in cluster.env.items()))
-    return {
-        "export": ",".join(("ALL", *early)),
-        "container-image": image,
-        "container-name": f"stagectl-${{job.id}}-{name}:no_exec",
-        "container-writable": True,
-        "container-mounts": ",".join(mounts),
-        "container-workdir": "${case.dir}",
-        "container-mount-home" if home else "no-container-mount-home": True,
-    }
+def setup_task(name: str, program: Program, nodes: tuple[int, ...]) -> PlacedProgram:
+    """A program that must succeed before any server starts. It builds or installs the product."""
+    return PlacedProgram(name, "setup", program, nodes, kind="task", blame="product")
 
 
 def as_arguments(flags: Flags) -> tuple[str, ...]:
-    """Always `--key=value`: Slurm 25.11 misreads some values that come as a word of their own."""
-    return tuple(f"--{k}" if v is True else f"--{k}={v}" for k, v in flags.items() if v is not False)
+    """Flags as words for srun or sbatch.
+
+    A value always follows `=`: Slurm 25.11 misreads some values that come as a word of their own.
+    """
+    words = []
+    for key, value in flags.items():
+        if value is True:
+            words.append(f"--{key}")
+        elif value is not False:
+            words.append(f"--{key}={value}")
+    return tuple(words)
 
 
 @dataclass(frozen=True)
-class StepMaker:
-    """What all the steps of a case have in common."""
+class StepBuilder:
+    """Builds steps that share a cluster, a container and an environment."""
 
     cluster: Cluster
-    container: Flags = field(default_factory=dict)
-    env: Mapping[str, str] = field(default_factory=dict)  # a role's own wins over it
+    container: StepContainer | None = None
+    env: Mapping[str, str] = field(default_factory=dict)  # a step's own wins over it
     forced_env: Mapping[str, str] = field(default_factory=dict)  # wins over everything
 
-    def step(
-        self,
-        name: str,
-        role: str,
-        kind: StepKind,
-        program: Program,
-        nodes: tuple[int, ...],
-        gpus: tuple[int, ...] = (),
-        env: Mapping[str, str] | None = None,
-    ) -> Step:
-        per_node = len(gpus) if program.mpi else 1
-        merged = {"PYTHONUNBUFFERED": "1", **program.env, **self.cluster.env, **self.env, **(env or {})}
-        program = dataclasses.replace(
-            program, env={**merged, **self.forced_env}, unset=(*self.cluster.unset_env, *program.unset)
+    def step(self, placed: PlacedProgram, own_env: Mapping[str, str] | None = None) -> Step:
+        """The step that runs a program. `own_env` is what the stage sets for its role or load."""
+        env = {
+            "PYTHONUNBUFFERED": "1",
+            **placed.program.env,
+            **self.cluster.env,
+            **self.env,
+            **(own_env or {}),
+            **self.forced_env,
+        }
+        unset = (*self.cluster.unset_env, *placed.program.unset)
+        tasks_per_node = len(placed.gpus) if placed.program.mpi else 1
+        return Step(
+            name=placed.name,
+            role=placed.role,
+            kind=placed.kind,
+            blame=placed.blame,
+            nodes=placed.nodes,
+            tasks=len(placed.nodes) * tasks_per_node,
+            gpus=placed.gpus,
+            program=dataclasses.replace(placed.program, env=env, unset=unset),
+            srun=self._srun(placed, tasks_per_node),
+            prefix=self._prefix(),
         )
-        flags = self.srun(name, nodes, per_node, mpi=program.mpi)
-        return Step(name, role, kind, nodes, len(nodes) * per_node, program, gpus, flags)
 
-    def srun(self, name: str, nodes: tuple[int, ...], per_node: int, *, mpi: bool) -> tuple[str, ...]:
+    def _prefix(self) -> tuple[str, ...]:
+        if self.container is None:
+            return ()
+        return containers.runtime_of(self.cluster).prefix(self.container, self.cluster)
+
+    def _srun(self, placed: PlacedProgram, tasks_per_node: int) -> tuple[str, ...]:
         if self.cluster.scheduler != "slurm":
             return ()
-        flags: Flags = {
-            "job-name": name,
-            "nodelist": ",".join(f"${{node.{node}}}" for node in nodes),
-            "nodes": len(nodes),
-            "ntasks": len(nodes) * per_node,
-            "ntasks-per-node": per_node,
+        flags = {
+            "job-name": placed.name,
+            "nodelist": ",".join(f"${{node.{node}}}" for node in placed.nodes),
+            "nodes": len(placed.nodes),
+            "ntasks": len(placed.nodes) * tasks_per_node,
+            "ntasks-per-node": tasks_per_node,
             "distribution": "block",
-            "mpi": self.cluster.mpi if mpi else "none",
+            "mpi": self.cluster.mpi if placed.program.mpi else "none",
             "kill-on-bad-exit": 1,
             **EVERY_STEP,
-            **self.container,
-            **self.cluster.srun,
         }
-        return as_arguments(flags)
+        if self.container is not None:
+            flags.update(containers.runtime_of(self.cluster).srun_flags(self.container, self.cluster))
+        return as_arguments({**flags, **self.cluster.srun})

@@ -12,10 +12,11 @@ from orchestrator.engines import CLIENTS
 from orchestrator.engines.api import Address
 from orchestrator.engines.servers import trtllm_log
 from orchestrator.evidence import counts
-from orchestrator.model.plan import LoadPlan, Program, Step
+from orchestrator.model.plan import CasePlan, LoadPlan, Program, Step
 from orchestrator.model.result import Proof
 from orchestrator.model.stage import Case, Load
-from orchestrator.verdicts.checks import figures
+from orchestrator.verdicts import checks
+from orchestrator.verdicts.facts import LoadResult
 from tests.support.needs import corpus
 
 
@@ -23,7 +24,11 @@ def codes(client, folder, requests, tokens):
     load = LoadPlan(
         "load", Step("client-1", "client", "task", (0,), 1, Program(())), client, 1, requests, tokens
     )
-    findings = figures.check(load, CLIENTS[client].read(folder), Proof("result"))
+    findings = checks.of_load(
+        LoadResult(
+            CasePlan("case", "case-1", "trtllm"), load, CLIENTS[client].read(folder), Proof("result"), {}
+        )
+    )
     return [finding.reason.code for finding in findings if finding.reason]
 
 

@@ -20,6 +20,7 @@ from tests.engines import stages
 from tests.support.command import REFERENCE
 
 SITE = Cluster("site", env={"SA_BENCH_DIR": "/opt/sa-bench"})
+LOGS_ITERATIONS = {"ctx": {}, "gen": {"config": {"print_iter_log": True}}}
 FOUR = {"gpu": "GB300", "gpus_per_node": 4}
 
 
@@ -68,7 +69,8 @@ def test_every_combination_plans_and_is_watched(plan, engine, frontend, shape):
     [
         (("trtllm",), {"agg": {"workers": 2}}, "frontend.kind"),
         (("vllm", {"config": {"policy": "random"}}), {"agg": {}}, "frontend.config"),
-        (("trtllm", "dynamo", {"mode": "gen_only"}), {}, "benchmark.mode"),
+        (("trtllm", "dynamo", {"mode": "gen_only"}), LOGS_ITERATIONS, "benchmark.mode"),
+        (("mocker", {"args": ["--discovery-backend=file"]}), {}, "frontend.config.discovery-backend"),
         (("sglang", "engine", {"mode": "gen_only"}), {}, "benchmark.mode"),
         (("sglang",), {"agg": {"config": {"grpc-mode": True}}}, "agg.config.grpc-mode"),
         (("mocker", {"config": {"discovery-backend": "file"}}), {}, "frontend.config.discovery-backend"),

@@ -5,14 +5,11 @@ from __future__ import annotations
 import dataclasses
 import itertools
 
-from orchestrator.engines import arguments
 from orchestrator.engines.api import NO_TIMEOUT, Address, Deployment, PlacedProgram, RouterProgram
-from orchestrator.engines.objections import Refusal
 from orchestrator.model.placement import WorkerPlacement
 from orchestrator.model.plan import Program
 from orchestrator.model.stage import Case
 
-_MAX_REPLICAS = 1024
 _BUFFERS = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")  # each has a default that only root may write
 
 
@@ -22,13 +19,10 @@ def replicated(router: RouterProgram, case: Case, workers: tuple[WorkerPlacement
     `replicas` and `nginx-image` stand in their config, but are no settings of theirs.
     """
     config = dict(case.frontend.config)
-    replicas = arguments.whole_number(config.pop("replicas", 1))
+    replicas = config.pop("replicas", 1)
     image = config.pop("nginx-image", None)
     case = dataclasses.replace(case, frontend=dataclasses.replace(case.frontend, config=config))
     entry = Address(workers[-1].nodes[0], "frontend")
-    if replicas is None or not 1 <= replicas <= _MAX_REPLICAS:
-        refusal = Refusal("frontend.config.replicas", f"it must be a whole number from 1 to {_MAX_REPLICAS}")
-        return Deployment((), entry, (refusal,))
     if replicas == 1:
         return Deployment((PlacedProgram.frontend(entry, router(case, workers, entry)),), entry)
     other_nodes = sorted({node for worker in workers for node in worker.nodes} - {entry.node})

@@ -62,7 +62,7 @@ def processes(case: Case, worker: WorkerPlacement, module: str) -> Program:
 
 
 def _logs_info(owner: Role | Frontend) -> bool:
-    return arguments.logs_info(arguments.settings(owner).get("log-level"))
+    return arguments.logs_info(arguments.setting(owner, "log-level"))
 
 
 def _flags(case: Case, worker: WorkerPlacement, node_rank: int) -> dict[str, Any]:
@@ -95,7 +95,7 @@ def _has_plain_replicas(role: Role) -> bool:
     Each of those needs a port of its own, and all would bind the one that is given.
     """
     replicas = _PARALLELISM.sizes(role.config, role.args).ranks("data")
-    return replicas > 1 and not arguments.settings(role).get("enable-dp-attention")
+    return replicas > 1 and not arguments.setting(role, "enable-dp-attention")
 
 
 def _router(case: Case, workers: tuple[WorkerPlacement, ...], listen: Address) -> Program:
@@ -136,7 +136,7 @@ def _targets(workers: tuple[WorkerPlacement, ...]) -> Iterator[str]:
 
 def _refusals(case: Case) -> Iterator[Refusal]:
     for name, role in case.roles.items():
-        if arguments.settings(role).get("grpc-mode"):
+        if arguments.setting(role, "grpc-mode"):
             why = "stagectl asks a worker over HTTP whether it is ready"
             yield Refusal(f"{role_key(case, name)}.config.grpc-mode", why)
 

@@ -110,10 +110,9 @@ def _check_fill(case: Case) -> Iterator[SettingProblem]:
     if case.mode != "gen_only":
         return
     gen = case.roles["gen"]
-    stated = arguments.settings(gen)
-    batch = arguments.whole_number(stated.get("max-batch-size"))
+    batch = arguments.whole_number(arguments.setting(gen, "max-batch-size"))
     replicas = 1
-    if stated.get("enable-attention-dp"):
+    if arguments.setting(gen, "enable-attention-dp"):
         replicas = _PARALLELISM.sizes(gen.config, gen.args).ranks("tensor")
     if batch is None or _fill_target(case) <= batch * replicas:
         return
@@ -138,5 +137,4 @@ ENGINE = Engine(
     simulated=True,
     python="python",
     package="tensorrt_llm",
-    step_times=trtllm_log.step_times,
 )

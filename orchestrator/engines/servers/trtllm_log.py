@@ -40,7 +40,7 @@ def progress(case: Case, role: str) -> tuple[Counter, ...]:
 
 def _log_level(case: Case, role: str) -> object:
     from_variable = arguments.variable(case, role, "TLLM_LOG_LEVEL")
-    return from_variable or arguments.settings(case.roles[role]).get("log-level")
+    return from_variable or arguments.setting(case.roles[role], "log-level")
 
 
 def _provides(case: Case, load: Load) -> Provided:

@@ -42,7 +42,7 @@ def _worker(case: Case, worker: WorkerPlacement) -> Program:
         else:
             flags["api-server-count"] = None  # a headless node has none
         commands.append(("vllm", "serve", case.model, *arguments.flags(flags)))
-    has_counters = not arguments.settings(case.roles[worker.role]).get("disable-log-stats")
+    has_counters = not arguments.setting(case.roles[worker.role], "disable-log-stats")
     return dataclasses.replace(
         arguments.one_per_node(case, worker, commands, node_envs(case, worker)),
         ready=(listen.probe("/health"),),
@@ -57,10 +57,11 @@ def _confirms_shutdown(case: Case, worker: WorkerPlacement) -> bool:
 
     API servers that are child processes, as with data parallelism, are killed before they can.
     """
-    stated = arguments.settings(case.roles[worker.role])
-    api_servers = stated.get("api-server-count") or sizes(case, worker).ranks("data")
+    role = case.roles[worker.role]
+    api_servers = arguments.setting(role, "api-server-count") or sizes(case, worker).ranks("data")
     is_rust = arguments.variable(case, worker.role, "VLLM_USE_RUST_FRONTEND") not in (None, "0")
-    return str(api_servers) == "1" and not is_rust and arguments.logs_info(stated.get("uvicorn-log-level"))
+    is_logged = arguments.logs_info(arguments.setting(role, "uvicorn-log-level"))
+    return str(api_servers) == "1" and not is_rust and is_logged
 
 
 def sizes(case: Case, worker: WorkerPlacement) -> WorkerSizes:

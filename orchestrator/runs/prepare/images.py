@@ -1,63 +1,49 @@
-"""Importing a registry image into the cache: once, and before any GPU is held."""
+"""Importing a run's registry image into the cache, before any GPU is held."""
 
 from __future__ import annotations
 
-import contextlib
-import os
-import signal
-import subprocess
+import functools
 import threading
 from pathlib import Path
 
-from orchestrator import locks
+from orchestrator.model import codes
 from orchestrator.model.result import Reason
-from orchestrator.planning import locations
+from orchestrator.planning import containers
+from orchestrator.planning.host import Host
 from orchestrator.runs.folder.run import Run
+from orchestrator.sources import images
 from orchestrator.verdicts.causes import signatures
+from orchestrator.verdicts.log_ranges import LogRange
 
 _TRIES = 3
 
 
 def fetch(run: Run, image: str, file: str, unwanted: threading.Event) -> Reason | None:
-    import tenacity
+    """See that `file` holds the image. Returns the reason if it cannot be had."""
+    import tenacity  # slow to import, and most runs fetch no image
 
-    target = Path(file)
-    with locks.holding(target.with_suffix(".lock"), wait=True):
-        if target.exists():
-            target.touch()  # `clean` keeps what is in use
+    with images.locked(Path(file)) as is_cached:
+        if is_cached:
             return None
         retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_result(lambda reason: bool(reason and reason.retry)),
+            retry=tenacity.retry_if_result(lambda reason: reason is not None and reason.retry),
             stop=tenacity.stop_after_attempt(_TRIES) | tenacity.stop_when_event_set(unwanted),
             wait=tenacity.wait_exponential(multiplier=2, exp_base=5),
             sleep=tenacity.sleep_using_event(unwanted),
-            retry_error_callback=lambda state: state.outcome and state.outcome.result(),
+            retry_error_callback=lambda state: state.outcome.result() if state.outcome else None,
         )
-        return retrying(_import, run, image, target, unwanted)
+        return retrying(_try_once, run, image, Path(file), unwanted)
 
 
-def _import(run: Run, image: str, target: Path, unwanted: threading.Event) -> Reason | None:
+def _try_once(run: Run, image: str, file: Path, unwanted: threading.Event) -> Reason | None:
     cluster = run.settings.cluster
-    for stale in target.parent.glob(f"{target.stem}.*.partial"):
-        stale.unlink(missing_ok=True)
-    # A name of its own: the import of a watcher that was killed, or that detached, may still be writing.
-    draft = target.with_suffix(f".{os.urandom(4).hex()}.partial")
-    log = run.path / "images" / f"{target.stem}.log"
-    log.parent.mkdir(exist_ok=True)
-    uri = image if "://" in image else f"docker://{image}"
-    command = ["enroot", "import", "--arch", locations.arch(cluster), "--output", str(draft), "--", uri]
-    with log.open("wb") as output:
-        # A session of its own, or a Ctrl-C that is answered with "keep watching" would end it.
-        process = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
-        )
-    while process.poll() is None:
-        if unwanted.wait(0.1):
-            with contextlib.suppress(ProcessLookupError, PermissionError):  # it has just ended
-                os.killpg(process.pid, signal.SIGTERM)
-            process.wait()
-    if process.returncode == 0 and draft.exists():
-        draft.rename(target)
+    command = functools.partial(
+        containers.runtime_of(cluster).fetch_command, image, Host.here().arch_for(cluster)
+    )
+    log = f"images/{file.stem}.log"
+    if images.download(file, command, run.path / log, unwanted):
         return None
-    reason = Reason("setup_failed", "infrastructure", f"the image {image} could not be imported", retry=True)
-    return signatures.explain(reason, [signatures.Stretch(log, f"images/{log.name}")], cluster.signatures)
+    reason = Reason(
+        codes.SETUP_FAILED, "infrastructure", f"the image {image} could not be imported", retry=True
+    )
+    return signatures.explain(reason, [LogRange(run.path / log, log)], cluster.signatures)

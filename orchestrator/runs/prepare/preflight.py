@@ -7,10 +7,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from orchestrator.errors import Problem, UserError
+from orchestrator.model.cluster import Cluster
 from orchestrator.model.plan import CasePlan, Input, Plan
-from orchestrator.planning import refusals
+from orchestrator.planning import containers
 
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+_LARGEST_POINTER = 1024
 _FIXES = {
     "model": "give a path or a hub id, or set `models_root` or `models` in the cluster profile",
     "dataset": "give a path, or set `models_root` in the cluster profile",
@@ -18,40 +20,40 @@ _FIXES = {
 
 
 def check_utf8(what: str, path: str) -> None:
-    """Neither a batch script nor the history can hold other bytes."""
+    """Refuse a path that is not UTF-8: neither a batch script nor the history can hold it."""
     if re.search("[\ud800-\udfff]", path):
         raise UserError(f"the path of {what} is not UTF-8: {path!a}", "choose another")
 
 
-def check(plans: Sequence[Plan], folder: Path) -> None:
+def check(plans: Sequence[Plan], folder: Path, cluster: Cluster = Cluster("slurm")) -> None:  # noqa: B008
+    """Refuse plans that cannot run in this folder, with every reason at once."""
     check_utf8("the run folder", str(folder))
-    problems = [problem for plan in plans if not plan.waived for problem in _problems(plan, folder)]
+    problems = [problem for plan in plans if not plan.waived for problem in _problems(plan, folder, cluster)]
     if problems:
         raise UserError(dict.fromkeys(problems))
 
 
-def _problems(plan: Plan, folder: Path) -> Iterator[Problem]:
+def _problems(plan: Plan, folder: Path, cluster: Cluster) -> Iterator[Problem]:
     for setting in plan.unsupported:
         fix = "change or remove it; `stagectl convert` makes another harness's file editable"
         yield Problem(f"{plan.name} cannot run as it is written: {setting}", fix)
     for flag, value in plan.sbatch.items():
         if re.search(r"[\\\r\n]", f"{flag}{value}"):
-            yield Problem(
-                f"sbatch cannot take --{flag} with a backslash or a line break", "correct the profile"
-            )
+            message = f"sbatch cannot take --{flag} with a backslash or a line break"
+            yield Problem(message, "correct the profile")
     for case in plan.cases:
         for item in _inputs(case):
-            if complaint := _complaint(Path(item.path)):
+            if flaw := _flaw(Path(item.path)):
                 yield Problem(
-                    f"the {item.what} {item.path} {complaint}", _FIXES.get(item.what, "correct its path")
+                    f"the {item.what} {item.path} {flaw}", _FIXES.get(item.what, "correct its path")
                 )
-        if case.image and (why := refusals.unmountable(f"{folder}:{folder}")):
-            yield Problem(
-                f"the run folder {folder} cannot be used: {why}", "choose another --out or `workdir`"
-            )
+        if case.image and (why := containers.runtime_of(cluster).why_unmountable(f"{folder}:{folder}")):
+            message = f"the run folder {folder} cannot be used: {why}"
+            yield Problem(message, "choose another --out or `workdir`")
 
 
 def _inputs(case: CasePlan) -> Iterator[Input]:
+    """The files that must be there already."""
     yield from case.inputs
     if case.image and case.image.startswith("/"):
         yield Input("image", case.image)
@@ -59,10 +61,13 @@ def _inputs(case: CasePlan) -> Iterator[Input]:
         yield Input("artifact", case.artifact)
 
 
-def _complaint(path: Path) -> str | None:
+def _flaw(path: Path) -> str | None:
+    """What is wrong with an input, as the end of a sentence about it."""
     if not path.exists():
         return "does not exist"
-    for file in path.iterdir() if path.is_dir() else [path]:
-        if file.is_file() and file.stat().st_size < 1024 and file.read_bytes().startswith(_LFS_POINTER):
+    contents = list(path.iterdir()) if path.is_dir() else [path]
+    for file in contents:
+        is_small = file.is_file() and file.stat().st_size < _LARGEST_POINTER
+        if is_small and file.read_bytes().startswith(_LFS_POINTER):
             return f"is not all there: {file.name} is only a Git LFS pointer"
     return None

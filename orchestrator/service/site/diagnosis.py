@@ -9,10 +9,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from orchestrator import places
 from orchestrator.errors import Exit
+from orchestrator.model import codes
 from orchestrator.model.result import StageResult
-from orchestrator.planning import jobs, locations
+from orchestrator.planning import containers
+from orchestrator.planning.host import Host
 from orchestrator.planning.steps import as_arguments
 from orchestrator.runs.folder.run import Run
 from orchestrator.service.site import doctor_job
@@ -41,16 +42,19 @@ _REFUSALS = (
     (r"invalid partition|no partition", "flags", "set `partition` to one that `sinfo` lists"),
     (r"QOSMin", "flags", "the QOS wants larger jobs: give doctor more --gpus-per-node or --nodes"),
     (r"gres|node configuration|tres", "flags", _CHECK_GPU_REQUEST),
-    (r"", "flags", "compare `partition`, `qos` and `sbatch` with the site's rules"),
 )
-_NO_PYTHON = re.compile(
-    r"not found|No such file|cannot execute|format error|Permission denied|needs Python|[Uu]nknown option"
+_NO_PYTHON = (
+    "not found|No such file|cannot execute|format error|Permission denied|needs Python|[Uu]nknown option"
 )
 _SHARE = "set `workdir` to storage that the login node and every compute node mount at the same path"
+
+_NodeReport = dict[str, Any]  # what node_check.py prints
 
 
 @dataclass(frozen=True)
 class Check:
+    """One thing that `doctor` proves, and how it stands."""
+
     name: str
     status: Literal["ok", "warning", "failed", "skipped"]
     message: str
@@ -58,178 +62,216 @@ class Check:
 
 
 def exit_code(checks: Iterable[Check]) -> Exit:
+    """3 if the profile is to blame for a failed check, else 4 if the site is."""
     failed = (check.name for check in checks if check.status == "failed")
     return Exit.worst(Exit.INFRASTRUCTURE if name in _SITE_TO_BLAME else Exit.CENSORED for name in failed)
 
 
 def complete(checks: Iterable[Check]) -> list[Check]:
-    """One for each name, in order. The last word on a name stands."""
+    """One check for each name, in order. Those that the job did not reach are skipped."""
     found = {check.name: check for check in checks}
     return [found.get(name) or Check(name, "skipped", "the job did not get so far") for name in NAMES]
 
 
 class Diagnosis:
+    """Reads the finished run of a doctor's job, on the machine that submitted it."""
+
     def __init__(self, run: Run, result: StageResult) -> None:
-        self._run, self._result, self._cluster = run, result, run.settings.cluster
-        self._plan, self._attempt = run.stages[0].plan, run.stages[0].attempt(1)
+        self._run = run
+        self._result = result
+        self._cluster = run.settings.cluster
+        self._host = Host.here()
+        self._plan = run.stages[0].plan
+        self._attempt = run.stages[0].attempt(1)
 
     def checks(self) -> Iterator[Check]:
+        """The checks that the job got far enough to decide."""
         if self._result.attempts == 0:
-            yield Check(
-                "container", "failed", self._why(None), "check the image's name and enroot's credentials"
-            )
+            fix = f"check the image's name and {containers.runtime_of(self._cluster).tool}'s credentials"
+            yield _failed("container", self._why(None), fix)
         elif self._result.job_id is None or self._attempt.stop():
-            yield self._never_began()
+            yield self._why_never_started()
         else:
-            yield from self._accepted()
-            yield from self._within()
+            yield from self._submission_checks()
+            yield from self._node_checks()
 
-    def _never_began(self) -> Check:
+    def _why_never_started(self) -> Check:
         reason = self._result.reasons[0]
         if reason.blame == "infrastructure":
             message = reason.message.replace("limits.queue", "--wait")
-            return Check(
-                "queue", "failed", message, "see `squeue` and `sinfo`; if they are well, raise --wait"
-            )
-        name, fix = next((n, f) for pattern, n, f in _REFUSALS if re.search(pattern, reason.message, re.I))
-        return Check(name, "failed", reason.message, fix)
+            return _failed("queue", message, "see `squeue` and `sinfo`; if they are well, raise --wait")
+        for pattern, name, fix in _REFUSALS:
+            if re.search(pattern, reason.message, re.IGNORECASE):
+                return _failed(name, reason.message, fix)
+        return _failed(
+            "flags", reason.message, "compare `partition`, `qos` and `sbatch` with the site's rules"
+        )
 
-    def _accepted(self) -> Iterator[Check]:
+    def _submission_checks(self) -> Iterator[Check]:
         flags = self._plan.sbatch
         yield Check("account", "ok", f"accepted: {flags.get('account', 'your default')}")
         words = as_arguments({**flags, "account": False})
         yield Check("flags", "ok", f"accepted: {' '.join(words) or 'none'}")
         yield Check("queue", "ok", f"job {self._result.job_id} started")
 
-    def _within(self) -> Iterator[Check]:
+    def _node_checks(self) -> Iterator[Check]:
         lines = self._lines("nodes/logs/nodes.*.log")
-        reports = [json.loads(line.partition(" ")[2]) for line in lines if line.startswith("report ")]
+        reports = [json.loads(line.removeprefix("report ")) for line in lines if line.startswith("report ")]
         if len(reports) < self._plan.nodes:
-            yield self._no_report()
+            yield self._why_no_report()
             return
-        yield Check(
-            "shared folder", "ok", f"{_names(reports)} read and wrote {places.workdir(self._cluster.workdir)}"
-        )
-        yield from (self._interpreter(reports), self._paths(reports), _network(reports), self._gpus(reports))
+        workdir = self._host.workdir_for(self._cluster)
+        yield Check("shared folder", "ok", f"{_names(reports)} read and wrote {workdir}")
+        yield self._interpreter(reports)
+        yield self._paths(reports)
+        yield _network(reports)
+        yield self._gpus(reports)
         container = self._container()
         yield container
         if container.status != "failed":
             yield self._mpi()
 
-    def _no_report(self) -> Check:
-        python, reason = jobs.python(self._cluster), next(iter(self._result.reasons), None)
+    def _why_no_report(self) -> Check:
+        """The check that explains why a node did not report."""
         if not (self._attempt.path / "job.log").exists():
-            return Check("shared folder", "failed", f"the job could not write into {self._run.path}", _SHARE)
+            return _failed("shared folder", f"the job could not write into {self._run.path}", _SHARE)
         lines = self._lines("job.log") + self._lines("nodes/logs/*.log")
         if line := _first(lines, r"chdir|can't open file|Could not open"):
-            return Check("shared folder", "failed", line, _SHARE)
-        if not self._attempt.claim() or _first(lines, re.escape(python) + f".*({_NO_PYTHON.pattern})"):
+            return _failed("shared folder", line, _SHARE)
+        python = self._host.python_for(self._cluster)
+        if not self._attempt.claim() or _first(lines, f"{re.escape(python)}.*({_NO_PYTHON})"):
             fix = "set `python` to a Python 3.10 or later that exists on the compute nodes, built for them"
-            said = _first(lines, _NO_PYTHON.pattern) or next(reversed(lines), "it ended without a word")
+            said = _first(lines, _NO_PYTHON) or _last(lines) or "it ended without a word"
             said = re.sub(r"^\S+: line \d+: ", "", said)  # of the batch script
-            return Check("interpreter", "failed", f"{python} does not run the job: {said}", fix)
-        if reason and reason.code == "wrong_allocation":
-            name = "GPUs" if "GPU" in reason.message else "flags"
-            return Check(name, "failed", reason.message, _CHECK_GPU_REQUEST)
+            return _failed("interpreter", f"{python} does not run the job: {said}", fix)
+        reason = self._result.reasons[0] if self._result.reasons else None
+        if reason and reason.code == codes.WRONG_ALLOCATION:
+            return _failed("GPUs" if "GPU" in reason.message else "flags", reason.message, _CHECK_GPU_REQUEST)
         if line := _first(lines, r"gaierror"):
-            return Check("network", "failed", f"a node cannot resolve its own name: {line}", "tell the site")
+            return _failed("network", f"a node cannot resolve its own name: {line}", "tell the site")
         if line := _first(lines, r"^srun: "):
-            return Check("flags", "failed", line, "remove that flag from `srun`, or correct it")
-        return Check("queue", "failed", self._why(None), (reason and reason.advice) or "read the job's logs")
+            return _failed("flags", line, "remove that flag from `srun`, or correct it")
+        advice = reason.advice if reason else None
+        return _failed("queue", self._why(None), advice or "read the job's logs")
 
-    def _interpreter(self, reports: Sequence[dict[str, Any]]) -> Check:
-        first, expected = reports[0], locations.arch(self._cluster)
-        if other := next((report for report in reports if report["arch"] != expected), None):
-            message = f"{other['node']} is {other['arch']}, and images would be fetched for {expected}"
-            return Check("interpreter", "failed", message, f"set `arch: {other['arch']}`")
-        return Check("interpreter", "ok", f"{jobs.python(self._cluster)} is {first['python']} on {expected}")
+    def _interpreter(self, reports: Sequence[_NodeReport]) -> Check:
+        arch = self._host.arch_for(self._cluster)
+        for report in reports:
+            if report["arch"] != arch:
+                message = f"{report['node']} is {report['arch']}, and images would be fetched for {arch}"
+                return _failed("interpreter", message, f"set `arch: {report['arch']}`")
+        python = self._host.python_for(self._cluster)
+        return Check("interpreter", "ok", f"{python} is {reports[0]['python']} on {arch}")
 
-    def _paths(self, reports: Sequence[dict[str, Any]]) -> Check:
-        if lacking := next((report for report in reports if report["missing"]), None):
-            message = f"{lacking['node']} has no {', '.join(lacking['missing'])}"
-            return Check("paths", "failed", message, "correct `models_root`, `models` or `container.mounts`")
-        if not (paths := doctor_job.paths(self._cluster)):
+    def _paths(self, reports: Sequence[_NodeReport]) -> Check:
+        for report in reports:
+            if report["missing"]:
+                message = f"{report['node']} has no {', '.join(report['missing'])}"
+                return _failed("paths", message, "correct `models_root`, `models` or `container.mounts`")
+        paths = doctor_job.paths(self._cluster)
+        if not paths:
             return Check("paths", "skipped", "the profile names no models or mounts")
         return Check("paths", "ok", f"each node has {', '.join(paths)}")
 
-    def _gpus(self, reports: Sequence[dict[str, Any]]) -> Check:
+    def _gpus(self, reports: Sequence[_NodeReport]) -> Check:
         wanted = self._plan.gpus_per_node
         fix = "choose a partition with GPUs, or tell the site about the node"
-        for report in (report for report in reports if report["driver"]):
-            lines = report["driver"]["lines"]
-            if not report["driver"]["works"]:
-                return Check(
-                    "GPUs", "failed", f"nvidia-smi fails on {report['node']}: {' '.join(lines[:2])}", fix
-                )
-            if len(lines) < wanted:
-                return Check("GPUs", "failed", f"{report['node']} shows {len(lines)} of {wanted} GPUs", fix)
-        if unproved := [report for report in reports if not report["driver"]]:
-            asked = self._plan.sbatch.keys() & {"gres", "gpus-per-node"}
-            given = f"Slurm gave {wanted} on each node, but " if asked else ""
-            message = f"{given}no nvidia-smi on {_names(unproved)} could show that they work"
-            return Check("GPUs", "warning", message, "if they have it, add its folder to PATH under `env`")
-        return Check(
-            "GPUs", "ok", ", ".join(sorted({name for r in reports for name in r["driver"]["lines"]}))
-        )
+        models = set()
+        without_driver = []
+        for report in reports:
+            driver = report["driver"]
+            if driver is None:
+                without_driver.append(report)
+            elif not driver["works"]:
+                said = " ".join(driver["lines"][:2])
+                return _failed("GPUs", f"nvidia-smi fails on {report['node']}: {said}", fix)
+            elif len(driver["lines"]) < wanted:
+                return _failed("GPUs", f"{report['node']} shows {len(driver['lines'])} of {wanted} GPUs", fix)
+            else:
+                models.update(driver["lines"])
+        if not without_driver:
+            return Check("GPUs", "ok", ", ".join(sorted(models)))
+        message = f"no nvidia-smi on {_names(without_driver)} could show that they work"
+        if self._plan.sbatch.keys() & {"gres", "gpus-per-node"}:
+            message = f"Slurm gave {wanted} on each node, but {message}"
+        return Check("GPUs", "warning", message, "if they have it, add its folder to PATH under `env`")
 
     def _container(self) -> Check:
         image = next((case.image for case in self._plan.cases if case.image), None)
         if image is None:
             return Check("container", "skipped", "no image is named; --image tries one")
-        if line := _first(self._lines("container/logs/*.log"), r"unrecognized option '--(no-)?container"):
-            return Check(
-                "container", "failed", line, "this Slurm has no pyxis: remove `container`, or ask for it"
+        missing_log = containers.runtime_of(self._cluster).missing_log
+        if line := _first(self._lines("container/logs/*.log"), missing_log):
+            runtime = containers.settings_of(self._cluster).runtime
+            return _failed(
+                "container", line, f"this Slurm has no {runtime}: remove `container`, or ask for it"
             )
         if len(list(self._attempt.path.glob("container/written-by-*"))) < self._plan.nodes:
             fix = (
                 "check `container.image` and `container.mounts`; the image needs bash, for this architecture"
             )
-            return Check("container", "failed", self._why("container"), fix)
+            return _failed("container", self._why("container"), fix)
         return Check("container", "ok", f"srun took {image}, and its tasks wrote into the run folder")
 
     def _mpi(self) -> Check:
         if all(case.selector != "mpi" for case in self._plan.cases):
             return Check("MPI", "skipped", "the profile uses none")
-        ranks, kind, lines = self._plan.nodes, self._cluster.mpi, self._lines("mpi/logs/*.log")
-        counted = [int(line.rpartition(" ")[2]) for line in lines if line.startswith("ranks counted: ")]
         fix = "set `mpi` to a type in `srun --mpi=list` that the engine's MPI was built for"
         if any(reason.case in ("mpi", None) for reason in self._result.reasons):
-            return Check("MPI", "failed", self._why("mpi"), fix)
+            return _failed("MPI", self._why("mpi"), fix)
+        ranks = self._plan.nodes
+        flag = f"--mpi={self._cluster.mpi}"
+        lines = self._lines("mpi/logs/*.log")
+        counted = [int(line.rpartition(" ")[2]) for line in lines if line.startswith("ranks counted: ")]
         if not counted:
-            message = f"--mpi={kind} started {ranks} ranks, but without mpi4py they exchanged nothing"
+            message = f"{flag} started {ranks} ranks, but without mpi4py they exchanged nothing"
             return Check("MPI", "warning", message, "try --image with an image that has mpi4py")
         if counted != [ranks] * ranks:
-            return Check("MPI", "failed", f"{ranks} ranks started, and one counted {min(counted)}", fix)
-        return Check("MPI", "ok", f"{ranks} ranks counted each other through --mpi={kind}")
+            return _failed("MPI", f"{ranks} ranks started, and one counted {min(counted)}", fix)
+        return Check("MPI", "ok", f"{ranks} ranks counted each other through {flag}")
 
     def _why(self, case: str | None) -> str:
+        """The line that best tells why a case, or with None the whole job, failed."""
         lines = self._lines(f"{case}/logs/{case}.*.log") if case else []
-        reason = next((reason for reason in self._result.reasons if case in (None, reason.case)), None)
-        said = reason and " ".join((reason.message, *reason.excerpt[-1:]))
-        return (
-            _first(lines, r"(?i)error|srun gave") or next(reversed(lines), None) or said or "it did not run"
-        )
+        if line := _first(lines, r"(?i)error|srun gave") or _last(lines):
+            return line
+        for reason in self._result.reasons:
+            if case in (None, reason.case):
+                return " ".join((reason.message, *reason.excerpt[-1:]))
+        return "it did not run"
 
     def _lines(self, pattern: str) -> list[str]:
+        """The lines that are not blank, of the attempt's files that match a glob."""
         lines: list[str] = []
         for path in sorted(self._attempt.path.glob(pattern)):
             with contextlib.suppress(OSError):
-                lines += filter(None, map(str.strip, path.read_text(errors="replace").splitlines()))
+                lines += [
+                    line.strip() for line in path.read_text(errors="replace").splitlines() if line.strip()
+                ]
         return lines
 
 
-def _network(reports: Sequence[dict[str, Any]]) -> Check:
-    if cut := next((report for report in reports if report["unreached"]), None):
-        fix = "ask the site to let the nodes reach each other by host name, on TCP ports 20000 to 32000"
-        return Check("network", "failed", f"{cut['node']} {cut['unreached'][0]}", fix)
+def _network(reports: Sequence[_NodeReport]) -> Check:
+    for report in reports:
+        if report["unreached"]:
+            fix = "ask the site to let the nodes reach each other by host name, on TCP ports 20000 to 32000"
+            return _failed("network", f"{report['node']} {report['unreached'][0]}", fix)
     if len(reports) == 1:
         return Check("network", "skipped", "the job had one node")
     return Check("network", "ok", f"{_names(reports)} reached each other by name")
 
 
-def _names(reports: Iterable[dict[str, Any]]) -> str:
+def _failed(name: str, message: str, fix: str) -> Check:
+    return Check(name, "failed", message, fix)
+
+
+def _names(reports: Iterable[_NodeReport]) -> str:
     return ", ".join(dict.fromkeys(report["node"] for report in reports))
 
 
 def _first(lines: Iterable[str], pattern: str) -> str | None:
     return next((line for line in lines if re.search(pattern, line)), None)
+
+
+def _last(lines: Sequence[str]) -> str | None:
+    return lines[-1] if lines else None

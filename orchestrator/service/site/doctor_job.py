@@ -5,13 +5,16 @@ from __future__ import annotations
 import dataclasses
 from pathlib import Path
 
-from orchestrator.model.cluster import Cluster, Container
+from orchestrator.model.cluster import Cluster
 from orchestrator.model.plan import CasePlan, Plan, Program
-from orchestrator.model.stage import Case, Hardware, Limits, Source
-from orchestrator.planning import jobs, locations
-from orchestrator.planning.steps import StepMaker, container_flags, shell
+from orchestrator.model.stage import Hardware, Limits
+from orchestrator.planning import containers, jobs
+from orchestrator.planning.containers.api import StepContainer
+from orchestrator.planning.host import Host
+from orchestrator.planning.locations import Locations
+from orchestrator.planning.steps import StepBuilder, setup_task, shell
 
-_LIMITS = Limits(total=15 * 60, startup=12 * 60)  # nearly all of it for pyxis to unpack an image
+_LIMITS = Limits(total=15 * 60, startup=12 * 60)  # nearly all of it for unpacking an image
 _IN_CONTAINER = 'touch "written-by-$STAGECTL_RANK"'
 _RANKS = """\
 test -n "${PMIX_RANK-}${PMI_RANK-}" || { echo "srun gave this task neither PMIX_RANK nor PMI_RANK"; exit 1; }
@@ -21,40 +24,45 @@ python3 -c 'from mpi4py import MPI; print("ranks counted:", MPI.COMM_WORLD.allre
 
 
 def plan(cluster: Cluster, nodes: int, gpus: int, image: str | None) -> Plan:
-    """One case for each concern, because a failing case does not stop the later ones."""
-    case = locations.resolve(Case("", "", "", {}, (), source=Source(image=image)), cluster)
-    everywhere, bare = tuple(range(nodes)), StepMaker(cluster)
-    cases = [
-        CasePlan(
-            "nodes",
-            "nodes",
-            setup=(bare.step("nodes", "setup", "task", _node_check(cluster, nodes), everywhere),),
-        )
-    ]
-    maker, cached = bare, locations.image_file(case.image, cluster)
+    """The plan of the doctor's job, as this machine submits it.
 
-    def add(name: str, program: Program) -> None:
-        step = maker.step(name, "setup", "task", program, everywhere, (0,) if program.mpi else ())
-        cases.append(CasePlan(name, name, setup=(step,), image=case.image, image_file=cached))
+    It has one case for each concern, because a failing case does not stop the later ones.
+    """
+    host = Host.here()
+    locations = Locations(cluster, host)
+    image = locations.chosen_image(image)
+    image_file = locations.image_file(image)
+    everywhere = tuple(range(nodes))
+    steps = StepBuilder(cluster)
+    node_check = steps.step(setup_task("nodes", _node_check(cluster, host, nodes), everywhere))
+    cases = [CasePlan("nodes", "nodes", setup=(node_check,))]
 
-    if case.image:
-        mounts = locations.mounts(case, cluster, ("${run.dir}",), ())
-        maker = StepMaker(cluster, container_flags(cached or case.image, "doctor", mounts, cluster))
-        add("container", shell(_IN_CONTAINER))
+    in_container = []
+    if image:
+        mounts = locations.mounts((), writable=["${run.dir}"], readable=())
+        steps = StepBuilder(cluster, StepContainer(image_file or image, "doctor", mounts))
+        in_container.append(setup_task("container", shell(_IN_CONTAINER), everywhere))
     if cluster.scheduler == "slurm" and cluster.mpi != "none":
-        add("mpi", dataclasses.replace(shell(_RANKS), mpi=True))
-    return jobs.job("doctor", tuple(cases), cluster, Hardware("", gpus, nodes), _LIMITS)
+        ranks = setup_task("mpi", dataclasses.replace(shell(_RANKS), mpi=True), everywhere)
+        in_container.append(dataclasses.replace(ranks, gpus=(0,)))  # one rank on each node
+    for task in in_container:
+        cases.append(
+            CasePlan(task.name, task.name, setup=(steps.step(task),), image=image, image_file=image_file)
+        )
+    return jobs.job("doctor", tuple(cases), cluster, host, Hardware("", gpus, nodes), _LIMITS)
 
 
-def _node_check(cluster: Cluster, nodes: int) -> Program:
+def _node_check(cluster: Cluster, host: Host, nodes: int) -> Program:
     peers = ",".join(f"${{host.{node}}}:${{port.{node}.doctor}}" for node in range(nodes))
-    command = (jobs.python(cluster), "-I", "-S", "node_check.py", peers, *paths(cluster))
+    command = (host.python_for(cluster), "-I", "-S", "node_check.py", peers, *paths(cluster))
     return Program(command, files={"node_check.py": Path(__file__).with_name("node_check.py").read_text()})
 
 
 def paths(cluster: Cluster) -> list[str]:
-    """Those of the profile that the nodes must have. One inside a mount exists only in the container."""
-    mounts = [mount.split(":") for mount in (cluster.container or Container()).mounts]
-    named = [cluster.models_root or "", *cluster.models.values()]
-    outside = [path for path in named if not any(m[1:] and Path(path).is_relative_to(m[1]) for m in mounts)]
-    return [path for path in (*outside, *(mount[0] for mount in mounts)) if path.startswith("/")]
+    """The profile's paths that every node must have. One inside a mount exists only in the container."""
+    mounts = [mount.split(":") for mount in containers.settings_of(cluster).mounts]
+    sources = [parts[0] for parts in mounts]
+    targets = [parts[1] for parts in mounts if len(parts) > 1]
+    models = [cluster.models_root or "", *cluster.models.values()]
+    outside = [path for path in models if not any(Path(path).is_relative_to(target) for target in targets)]
+    return [path for path in (*outside, *sources) if path.startswith("/")]

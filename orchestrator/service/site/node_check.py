@@ -16,25 +16,31 @@ import threading
 import time
 from pathlib import Path
 
-_PATIENCE = 10.0
+_CONNECT_SECONDS = 10.0
 
 
-def meet(peers: list[tuple[str, int]], rank: int) -> list[str]:
+def check_network(peers: list[tuple[str, int]], rank: int) -> list[str]:
     """Listen under the own host name, as a server does, and call every other node. Returns what failed."""
     try:
         server = socket.create_server(peers[rank])
     except OSError as error:
         return [f"cannot listen on {peers[rank][0]}: {error}"]
     others = peers[:rank] + peers[rank + 1 :]
-    callers = threading.Thread(target=lambda: [server.accept() for _ in others], daemon=True)
-    callers.start()
-    deadline = time.monotonic() + _PATIENCE
+
+    def accept_each() -> None:
+        for _ in others:
+            server.accept()[0].close()
+
+    listener = threading.Thread(target=accept_each, daemon=True)
+    listener.start()
+    deadline = time.monotonic() + _CONNECT_SECONDS
     failures = [failure for peer in others if (failure := call(peer, deadline))]
-    callers.join(max(0, deadline - time.monotonic()))
+    listener.join(max(0, deadline - time.monotonic()))
     return failures
 
 
 def call(peer: tuple[str, int], deadline: float) -> str | None:
+    """Connect to a peer, until the deadline. Returns why that failed, if it did."""
     while True:
         try:
             socket.create_connection(peer, timeout=3).close()
@@ -47,6 +53,7 @@ def call(peer: tuple[str, int], deadline: float) -> str | None:
 
 
 def driver() -> dict[str, object] | None:
+    """What nvidia-smi says of the node's GPUs, or None without that program."""
     if not shutil.which("nvidia-smi"):
         return None
     command = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
@@ -58,13 +65,17 @@ def driver() -> dict[str, object] | None:
 
 
 def main() -> None:
-    peers = [(host, int(port)) for host, _, port in (peer.rpartition(":") for peer in sys.argv[1].split(","))]
+    """Print this node's report."""
+    peers = []
+    for peer in sys.argv[1].split(","):
+        host, _, port = peer.rpartition(":")
+        peers.append((host, int(port)))
     report = {
         "node": os.environ.get("SLURMD_NODENAME", socket.gethostname()),
         "python": platform.python_version(),
         "arch": platform.machine(),
         "missing": [path for path in sys.argv[2:] if not Path(path).exists()],
-        "unreached": meet(peers, int(os.environ["SLURM_PROCID"])),
+        "unreached": check_network(peers, int(os.environ["SLURM_PROCID"])),
         "driver": driver(),
     }
     print("report", json.dumps(report))

@@ -8,9 +8,11 @@ from collections.abc import Iterable, Iterator
 
 from orchestrator.model import codec
 from orchestrator.model.cluster import Login
+from orchestrator.planning.containers import RUNTIMES
 from orchestrator.service.site.survey import Partition, Survey
 
-_SHOWN = 12  # partitions
+_PARTITIONS_SHOWN = 12
+_YAML_WORDS = ("true", "false", "null", "yes", "no", "on", "off", "y", "n")
 _REST = """\
 # The interpreter on the compute nodes: any from 3.10, with no packages. By default, the one that submits.
 # python: /usr/bin/python3
@@ -25,7 +27,8 @@ _REST = """\
 
 
 def write(survey: Survey, name: str, login: Login | None) -> str:
-    partition = _usable(survey)
+    """The text of a profile for the surveyed cluster."""
+    partition = _first_allowed_partition(survey)
     sections = (
         _heading(survey, name),
         _login(login),
@@ -37,19 +40,24 @@ def write(survey: Survey, name: str, login: Login | None) -> str:
         _container(survey),
         [_REST],
     )
-    return "\n\n".join(filter(None, ("\n".join(section) for section in sections))) + "\n"
+    paragraphs = ["\n".join(section) for section in sections]
+    return "\n\n".join(paragraph for paragraph in paragraphs if paragraph) + "\n"
 
 
 def _set(key: str, value: object) -> str:
-    """Quoted, unless it is plainly text."""
-    plain = isinstance(value, str) and re.fullmatch(r"[A-Za-z/][\w./-]*", value, re.ASCII)
-    is_word = str(value).lower() in ("true", "false", "null", "yes", "no", "on", "off", "y", "n")
-    return f"{key}: {value if plain and not is_word else json.dumps(value, ensure_ascii=False)}"
+    """A line that sets a key. Its value is quoted, unless it is plainly text."""
+    is_plain = isinstance(value, str) and re.fullmatch(r"[A-Za-z/][\w./-]*", value, re.ASCII)
+    if is_plain and str(value).lower() not in _YAML_WORDS:
+        return f"{key}: {value}"
+    return f"{key}: {json.dumps(value, ensure_ascii=False)}"
 
 
-def _usable(survey: Survey) -> Partition:
+def _first_allowed_partition(survey: Survey) -> Partition:
     allowed = {association.partition for association in survey.associations or ()}
-    return next((p for p in survey.partitions if allowed & {"", p.name}), survey.partitions[0])
+    for partition in survey.partitions:
+        if "" in allowed or partition.name in allowed:
+            return partition
+    return survey.partitions[0]
 
 
 def _heading(survey: Survey, name: str) -> Iterable[str]:
@@ -71,16 +79,18 @@ def _workdir(survey: Survey) -> Iterator[str]:
 
 def _partition(survey: Survey, chosen: Partition) -> Iterator[str]:
     yield "# The partitions that are up:"
-    for one in survey.partitions[:_SHOWN]:
+    for one in survey.partitions[:_PARTITIONS_SHOWN]:
         gpus = f"{one.gpus} GPUs {' '.join(one.gpu_types)}".strip() if one.gpus else "no GPUs"
         yield f"#   {one.name}: {one.nodes} nodes with {gpus}, time limit {one.time_limit}"
-    if len(survey.partitions) > _SHOWN:
-        yield f"#   and {len(survey.partitions) - _SHOWN} more"
+    if len(survey.partitions) > _PARTITIONS_SHOWN:
+        yield f"#   and {len(survey.partitions) - _PARTITIONS_SHOWN} more"
     yield _set("partition", chosen.name)
     if survey.arch and chosen == survey.partitions[0]:
         yield _set("arch", survey.arch)
-    if plain := next((one for one in survey.partitions if not one.gpus and one != chosen), None):
-        yield f"# build: {{{_set('partition', plain.name)}, cpus: 32}}    # if its nodes have that arch"
+    without_gpus = [one for one in survey.partitions if not one.gpus and one != chosen]
+    if without_gpus:
+        build_partition = _set("partition", without_gpus[0].name)
+        yield f"# build: {{{build_partition}, cpus: 32}}    # if its nodes have that arch"
 
 
 def _account(survey: Survey, partition: Partition) -> Iterator[str]:
@@ -98,9 +108,10 @@ def _account(survey: Survey, partition: Partition) -> Iterator[str]:
 
 def _gpus(survey: Survey, partition: Partition) -> Iterator[str]:
     yield "# How a job asks for GPUs: gpus-per-node, gres, or none where Slurm does not count them."
-    yield _set(
-        "gpu_request", "none" if not partition.gpus else "gpus-per-node" if survey.trackable_gpus else "gres"
-    )
+    if partition.gpus:
+        yield _set("gpu_request", "gpus-per-node" if survey.trackable_gpus else "gres")
+    else:
+        yield _set("gpu_request", "none")
     if len(partition.gpu_types) > 1:
         yield f"# The partition mixes {', '.join(partition.gpu_types)}, whose figures do not compare."
         yield _set("gpu_type", partition.gpu_types[0])
@@ -115,8 +126,10 @@ def _mpi(survey: Survey) -> Iterator[str]:
 
 
 def _container(survey: Survey) -> Iterator[str]:
-    if not survey.pyxis:
-        yield "# srun has no pyxis, so no step can run in a container: install the engine on the nodes."
+    if not survey.runtimes:
+        lacking = " and no ".join(RUNTIMES)
+        yield f"# The site has no {lacking}, so no step can run in a container: install the engine."
         return
-    yield "# srun has pyxis. Name an image, and every step runs in it."
-    yield "# container: {image: registry.example.com/serving/engine:1.0, mounts: [/shared]}"
+    runtime = survey.runtimes[0]
+    yield f"# The site has {' and '.join(survey.runtimes)}. Name an image, and every step runs in it."
+    yield f"# container: {{runtime: {runtime}, image: registry.example.com/engine:1.0, mounts: [/shared]}}"

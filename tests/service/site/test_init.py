@@ -47,7 +47,7 @@ def test_a_larger_site(tmp_path, allowed, chosen):
     ]
     assert (partitions[1].gpus, partitions[1].gpu_types) == (8, ())
     accounts = (survey.Association("no", allowed, ("normal",)),)
-    seen = survey.Survey("a", "25.05", partitions, accounts, ("pmi2",), False, False, True, None, sys.prefix)
+    seen = survey.Survey("a", "25.05", partitions, accounts, ("pmi2",), (), False, True, None, sys.prefix)
     (tmp_path / "a.yaml").write_text(profile.write(seen, "1.0", None))
     cluster = load_cluster(str(tmp_path / "a.yaml"))
     assert (cluster.name, cluster.partition, cluster.account) == ("1.0", chosen, "no")

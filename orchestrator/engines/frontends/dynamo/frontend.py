@@ -43,7 +43,7 @@ def _deploy(engine: Engine, case: Case, workers: tuple[WorkerPlacement, ...]) ->
         refusal = Refusal.of_value("frontend.kind", "dynamo", f"{case.engine} has no worker for Dynamo")
         return Deployment(own.workers_of(engine, case, workers), address(workers[0]), (refusal,))
     node = _services_node(case, workers)
-    payload = arguments.whole_number(arguments.dashed(case.frontend.config).get(_PAYLOAD))
+    payload = arguments.whole_number(arguments.setting(case.frontend, _PAYLOAD))
     programs = [
         PlacedProgram.service("etcd", node, services.etcd(Address(node, "etcd"))),
         PlacedProgram.service("nats", node, services.nats(Address(node, "nats"), payload)),
@@ -54,7 +54,7 @@ def _deploy(engine: Engine, case: Case, workers: tuple[WorkerPlacement, ...]) ->
         program = WORKERS[case.engine].program(case, worker)
         programs.append(PlacedProgram.worker(worker, _joined(case, worker.role, program, endpoints, node)))
     front = nginx.replicated(_frontend, case, workers)
-    return Deployment((*programs, *front.programs), front.endpoint, (*front.refusals, *_refusals(case)))
+    return Deployment((*programs, *front.programs), front.endpoint, tuple(_refusals(case)))
 
 
 def _extra_nodes(case: Case) -> dict[str, int]:
@@ -127,7 +127,7 @@ def _lists(frontend: Address, components: str, count: int) -> Probe:
 def _refusals(case: Case) -> Iterator[Refusal]:
     if case.mode.startswith("gen_only"):
         yield Refusal.of_value("benchmark.mode", case.mode, "Dynamo's frontend cannot run it")
-    if arguments.settings(case.frontend).get("discovery-backend", "etcd") != "etcd":
+    if arguments.setting(case.frontend, "discovery-backend") not in (None, "etcd"):
         why = "the workers register in the etcd that stagectl starts"
         yield Refusal("frontend.config.discovery-backend", why)
 

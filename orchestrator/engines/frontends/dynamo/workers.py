@@ -44,7 +44,7 @@ def _sglang(case: Case, worker: WorkerPlacement) -> Program:
 
 def _vllm(case: Case, worker: WorkerPlacement) -> Program:
     replicas = _vllm_replicas_per_node(case, worker)
-    names_connector = "kv-transfer-config" in arguments.settings(case.roles[worker.role])
+    names_connector = arguments.setting(case.roles[worker.role], "kv-transfer-config") is not None
     commands = []
     for node_rank in range(len(worker.nodes)):
         flags = {"model": case.model, **vllm.engine_flags(case, worker, node_rank)}
@@ -90,7 +90,7 @@ def _mocker(case: Case, worker: WorkerPlacement) -> Program:
 
 
 def _mocker_instances(case: Case, worker: WorkerPlacement) -> int:
-    per_node = arguments.whole_number(arguments.settings(case.roles[worker.role]).get("num-workers"))
+    per_node = arguments.whole_number(arguments.setting(case.roles[worker.role], "num-workers"))
     return len(worker.nodes) * (per_node or 1)
 
 

@@ -1,0 +1,213 @@
+"""The plan of one case: its set-up, its servers, its loads and its gates."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Iterator, Sequence
+
+from orchestrator import files
+from orchestrator.engines import CLIENTS, ENGINES, frontend_of
+from orchestrator.engines.api import MPI_VARIABLES, PlacedProgram
+from orchestrator.engines.objections import Refusal
+from orchestrator.model import codec, identity, loads, placement
+from orchestrator.model.plan import Build, CasePlan, LoadPlan, Program, Step
+from orchestrator.model.stage import Case, Gate, Load, Stage
+from orchestrator.planning import builds, jobs, nsys, refusals, series
+from orchestrator.planning.containers.api import StepContainer
+from orchestrator.planning.locations import Locations
+from orchestrator.planning.steps import StepBuilder, setup_task, shell
+
+DEFAULT_STALL = 600
+_NO_DEADLOCK_DETECTION = (
+    "deadlock detection is off: not every worker shows token progress, and limits.stall is unset"
+)
+
+
+class CasePlanner:
+    """Plans one case of a stage, and says what is refused in it and what its user must know."""
+
+    def __init__(self, stage: Stage, written: Case, locations: Locations, simulate: bool) -> None:
+        self._stage = stage
+        self._written = written
+        self._locations = locations
+        self._simulate = simulate
+        self._case = locations.resolve(written)
+        self._engine = ENGINES[written.engine]
+        # Named before their paths are resolved, so that a load has one name on every cluster.
+        self._loads = dict(zip(loads.of_case(written), self._case.loads, strict=True))
+        self._workers = placement.place(self._case, stage.hardware.gpus_per_node, stage.placement)
+        self._deployment = frontend_of(self._case).deploy(self._engine, self._case, self._workers)
+        self._inputs = () if simulate else locations.inputs(written, self._case)
+        self._artifact = locations.artifact(self._case)
+        self._build_folder = locations.build_folder(self._case)
+        self._steps = self._step_builder(readable=[self._artifact] if self._artifact else [])
+
+    def plan(self, folder: str) -> CasePlan:
+        """The plan of the case, which runs in `folder` within the attempt's."""
+        case = self._case
+        servers = tuple(self._server(placed) for placed in self._deployment.programs)
+        return CasePlan(
+            selector=case.selector,
+            folder=folder,
+            engine=case.engine,
+            mode=case.mode,
+            setup=self._setup(servers),
+            version=self._version(),
+            servers=servers,
+            loads=tuple(self._load(index, name) for index, name in enumerate(self._loads)),
+            stall=self._stall(servers),
+            inputs=self._inputs,
+            evidence=case.evidence,
+            gates=() if case.nsys else tuple(self._gates()),
+            source=case.source,
+            image=case.image,
+            image_file=self._locations.image_file(case.image),
+            artifact=self._artifact,
+            build=self._build(),
+        )
+
+    def refusals(self, planned: CasePlan, stage_nodes: int) -> list[Refusal]:
+        """Why the planned case cannot run."""
+        case = self._case
+        found: list[Refusal] = []
+        if self._steps.container:
+            mounts = list(self._steps.container.mounts)
+            if self._build_folder:
+                mounts.append(f"{self._build_folder}:{self._build_folder}")
+            found += refusals.of_mounts(case, mounts, self._locations.runtime)
+        found += self._deployment.refusals
+        found += self._engine.refusals(case)
+        found += refusals.of_servers(case, planned.servers, stage_nodes)
+        found += refusals.of_clients(case, simulate=self._simulate)
+        found += refusals.of_metrics(case, self._loads)
+        if self._simulate:
+            found += refusals.of_simulation(case)
+        return list(dict.fromkeys(found))
+
+    def notices(self, planned: CasePlan) -> Iterator[str]:
+        """What a reader of the planned case, or of its result, must know."""
+        if self._engine.notice:
+            yield self._engine.notice
+        if planned.stall is None:
+            yield _NO_DEADLOCK_DETECTION
+        if self._case.nsys:
+            yield "nothing is gated, because --nsys slows the ranks that it profiles"
+        if self._case.build and not self._artifact:
+            yield "`build` does not run, because no --commit names a source"
+        if (self._written.source.image or self._written.image) and not planned.image:
+            yield "the image is not used: this cluster runs no containers"
+        if planned.image and not planned.image.startswith("/") and not planned.image_file:
+            tool = self._locations.runtime.tool
+            yield f"the image is pulled while GPUs are held: caching needs {tool} on the submitting host"
+
+    def _step_builder(self, writable: Sequence[str] = (), readable: Sequence[str] = ()) -> StepBuilder:
+        """The builder of steps that see the run folder, the case's inputs and these further paths."""
+        case = self._case
+        container = None
+        if case.image:
+            inputs = [item.path for item in self._inputs]
+            container = StepContainer(
+                image=self._locations.image_file(case.image) or case.image,
+                name=files.digest([case.image, self._artifact, case.setup])[:8],
+                mounts=self._locations.mounts(case.mounts, ["${run.dir}", *writable], [*inputs, *readable]),
+            )
+        return StepBuilder(self._locations.cluster, container, case.env, self._forced_env(case.loads[0]))
+
+    def _forced_env(self, load: Load) -> dict[str, str]:
+        """The variables that no stage can change."""
+        env = {}
+        if self._artifact:
+            env["STAGECTL_ARTIFACT"] = self._artifact
+        if self._case.source.commit:
+            env["STAGECTL_COMMIT"] = self._case.source.commit
+        if self._simulate:
+            # A simulated client reads no dataset, so it is told the lengths of its load.
+            lengths = {"input_tokens": load.input_tokens, "output_tokens": load.output_tokens}
+            env["PATH"] = jobs.in_run_folder("simulator/bin") + ":${env.PATH}"
+            env["STAGECTL_PYTHON"] = self._locations.host.python_for(self._locations.cluster)
+            env["STAGECTL_SIMULATOR"] = json.dumps({**lengths, **self._case.simulator})
+        return env
+
+    def _setup(self, servers: Sequence[Step]) -> tuple[Step, ...]:
+        """The stage's `setup`. With a container it always runs, so that no steps race to create that."""
+        if not (self._case.setup or self._case.image):
+            return ()
+        nodes = sorted({node for step in servers for node in step.nodes})
+        if self._locations.cluster.scheduler == "local":
+            nodes = nodes[:1]  # they are all this machine
+        return (self._steps.step(setup_task("setup", shell(self._case.setup or "true"), tuple(nodes))),)
+
+    def _version_program(self) -> Program | None:
+        if not self._engine.package:
+            return None
+        script = jobs.in_run_folder("supervisor/version.py")
+        return Program((self._engine.python, script, self._engine.package), unset=MPI_VARIABLES)
+
+    def _version(self) -> Step | None:
+        """The step that finds the engine's version, as the first worker would import it."""
+        program = self._version_program()
+        if program is None:
+            return None
+        first = self._workers[0]
+        placed = PlacedProgram("version", "version", program, first.nodes[:1], kind="observer")
+        return self._steps.step(placed, self._case.roles[first.role].env)
+
+    def _server(self, placed: PlacedProgram) -> Step:
+        steps = self._steps
+        if placed.image and self._case.image:
+            image = self._locations.chosen_image(placed.image) or placed.image
+            container = StepContainer(image, placed.name, ("${run.dir}:${run.dir}",))
+            steps = dataclasses.replace(steps, container=container)
+        own_envs = {name: role.env for name, role in self._case.roles.items()}
+        own_envs["frontend"] = self._case.frontend.env
+        return nsys.wrapped(steps.step(placed, own_envs.get(placed.role)), self._case.nsys)
+
+    def _stall(self, servers: Sequence[Step]) -> float | None:
+        """How long no token may move. By default there is a limit only where every token would be seen."""
+        if self._stage.limits.stall:
+            return self._stage.limits.stall
+        in_workers = all(step.program.progress for step in servers if step.role in self._case.roles)
+        in_frontend = any(step.program.progress for step in servers if step.role == "frontend")
+        return DEFAULT_STALL if in_workers or in_frontend else None
+
+    def _load(self, index: int, name: str) -> LoadPlan:
+        load = self._loads[name]
+        client = CLIENTS[load.client]
+        endpoint = self._deployment.endpoint
+        step_name = f"client-{index + 1}"
+        program = client.program(self._case, load, endpoint, f"${{case.dir}}/{step_name}")
+        # A client ends badly when the servers fail its requests.
+        placed = PlacedProgram(step_name, "client", program, (endpoint.node,), kind="task", blame="product")
+        steps = dataclasses.replace(self._steps, forced_env=self._forced_env(load))
+        settings = series.settings(
+            self._stage, self._written, self._written.loads[index], self._case.env, simulate=self._simulate
+        )
+        return LoadPlan(
+            name=name,
+            step=steps.step(placed, load.env),
+            client=load.client,
+            concurrency=load.concurrency,
+            requests=load.requests,
+            output_tokens=client.output_tokens(load),
+            done_log=client.done_log,
+            failed_log=client.failed_log,
+            counts=client.counts,
+            fingerprint=identity.fingerprint(settings),
+            settings=codec.encode(settings),
+        )
+
+    def _gates(self) -> Iterator[Gate]:
+        """The case's gates. One that names loads becomes a gate for each of them, under its unique name."""
+        for gate in self._case.gates:
+            if gate.load is None:
+                yield gate
+            else:
+                for name in refusals.gated_loads(gate, self._loads):
+                    yield dataclasses.replace(gate, load=name)
+
+    def _build(self) -> Build | None:
+        if self._build_folder is None:
+            return None
+        steps = self._step_builder(writable=[str(self._build_folder)])
+        return builds.plan(self._case, self._build_folder, steps, self._version_program(), self._locations)

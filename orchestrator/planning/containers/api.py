@@ -1,0 +1,33 @@
+"""What a container runtime is given, and what it gives back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from orchestrator.model.cluster import Cluster, Flags
+
+
+@dataclass(frozen=True)
+class StepContainer:
+    """The container in which a step runs. Its working folder must be ${case.dir}."""
+
+    image: str  # a file, or a registry reference where the image is not cached
+    name: str  # steps that give the same name should share one writable file system on each node
+    mounts: tuple[str, ...]  # each is HOST:CONTAINER[:FLAGS], and may hold the plan's placeholders
+
+
+@dataclass(frozen=True)
+class ContainerRuntime:
+    """A way to run steps in containers: through flags of srun, a prefix to each task's command, or both."""
+
+    tool: str  # the program that fetches images; without it on the submitting host, none is cached
+    image_suffix: str  # of an image file
+    fetch_command: Callable[[str, str, str], Sequence[str]]  # from a reference, an architecture and a file
+    missing_log: str  # a pattern for what a step prints where the runtime is not installed
+    srun_flags: Callable[[StepContainer, Cluster], Flags] = lambda container, cluster: {}
+    prefix: Callable[[StepContainer, Cluster], tuple[str, ...]] = lambda container, cluster: ()
+    reference: Callable[[str], str] = lambda name: name  # a registry's name for an image, in its own syntax
+    why_unmountable: Callable[[str], str | None] = lambda mount: None
+    # A plugin of Slurm shows by this flag in `srun --help`, and runs no container without Slurm.
+    plugin_flag: str | None = None

@@ -1,0 +1,67 @@
+"""pyxis, the plugin through which srun starts enroot's containers."""
+
+from __future__ import annotations
+
+import re
+
+from orchestrator.model.cluster import Cluster, Flags
+from orchestrator.planning.containers.api import ContainerRuntime, StepContainer
+
+_READ_BY_HOOKS = re.compile(r"(?:NVIDIA|MELLANOX|ENROOT)_\w+=[^,$'\"]*")  # --export cannot carry a comma
+_MOUNT = re.compile(r'[^\s,:"$`\\]+(:[^\s,:"$`\\]+){1,2}')
+
+
+def _srun_flags(container: StepContainer, cluster: Cluster) -> Flags:
+    """The flags that start a step in its container.
+
+    Without `no_exec` a step joins the namespaces of one that is running: it then lacks its own mounts,
+    PMIx's among them, and fails if the other ends meanwhile.
+
+    enroot's hooks choose devices before a step's script sets any variable, so srun sets those that they
+    read. Only the profile's count: a stage may come from a pull request.
+    """
+    variables = [f"{name}={value}" for name, value in cluster.env.items()]
+    for_hooks = [variable for variable in variables if _READ_BY_HOOKS.fullmatch(variable)]
+    mounts_home = cluster.container is not None and cluster.container.mount_home
+    return {
+        "export": ",".join(("ALL", *for_hooks)),
+        "container-image": container.image,
+        "container-name": f"stagectl-${{job.id}}-{container.name}:no_exec",
+        "container-writable": True,
+        "container-mounts": ",".join(container.mounts),
+        "container-workdir": "${case.dir}",
+        "container-mount-home": mounts_home,
+        "no-container-mount-home": not mounts_home,
+    }
+
+
+def _reference(name: str) -> str:
+    """The name with `#` after its registry. enroot would look for REGISTRY/NAME on Docker Hub."""
+    name = name.removeprefix("docker://")
+    if "#" in name or "://" in name:
+        return name
+    return re.sub(r"^([^/]*[.:][^/]*|localhost)/", r"\1#", name)
+
+
+def _fetch_command(reference: str, arch: str, file: str) -> list[str]:
+    uri = reference if "://" in reference else f"docker://{reference}"
+    return ["enroot", "import", "--arch", arch, "--output", file, "--", uri]
+
+
+def _why_unmountable(mount: str) -> str | None:
+    # pyxis splits at commas and colons, and pastes the rest into a script of bash that writes an fstab.
+    if _MOUNT.fullmatch(mount):
+        return None
+    return 'pyxis cannot mount a path with white space or one of , : " $ ` \\'
+
+
+RUNTIME = ContainerRuntime(
+    tool="enroot",
+    image_suffix=".sqsh",
+    fetch_command=_fetch_command,
+    missing_log=r"unrecognized option '--(no-)?container",
+    srun_flags=_srun_flags,
+    reference=_reference,
+    why_unmountable=_why_unmountable,
+    plugin_flag="--container-image",
+)

@@ -1,0 +1,39 @@
+"""The settings that make measurements one series. History stores their digest, so their form is fixed."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from orchestrator.engines import CLIENTS
+from orchestrator.model import identity
+from orchestrator.model.stage import Case, Load, Stage
+
+
+def settings(
+    stage: Stage, case: Case, load: Load, env: Mapping[str, str], *, simulate: bool
+) -> dict[str, Any]:
+    """All that shapes a load's figures, other than the code under test.
+
+    The case and the load are as the stage writes them, and `env` is the case's with the profile's.
+    """
+    shaping = {
+        "hardware": {**identity.without_defaults(stage.hardware), "placement": stage.placement},
+        "engine": case.engine,
+        "model": case.model,
+        "mode": case.mode,
+        "roles": case.roles,
+        "frontend": case.frontend,
+        "env": _without_client_folders(env, load),
+        "load": dataclasses.replace(load, env=_without_client_folders(load.env, load), name=None),
+    }
+    if simulate and case.simulator:
+        shaping["simulator"] = case.simulator
+    return shaping
+
+
+def _without_client_folders(env: Mapping[str, str], load: Load) -> dict[str, str]:
+    """The variables, less those that say where the client lies, which shapes no figure."""
+    folders = CLIENTS[load.client].folders
+    return {name: value for name, value in env.items() if name not in folders}
