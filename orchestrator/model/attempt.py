@@ -16,7 +16,7 @@ from orchestrator.model import codec, formats
 from orchestrator.model.plan import Plan
 from orchestrator.model.result import Reason
 
-Kind = Literal[
+EventKind = Literal[
     "job",  # data: id, nodes, tasks
     "node",  # data: what its agent reported
     "phase",  # text: launch, setup, startup, benchmark or shutdown; data: the size of each log then
@@ -35,7 +35,7 @@ Kind = Literal[
 ]
 
 
-def ending(status: int | None) -> str:
+def describe_exit(status: int | None) -> str:
     """Put an exit status, as a shell gives it, into words. None is a process that nobody saw end."""
     if status is None:
         return "was killed"
@@ -46,10 +46,10 @@ def ending(status: int | None) -> str:
 
 @dataclass(frozen=True)
 class Event:
-    """One line of events.jsonl: something that the supervisor saw. `Kind` says which fields it has."""
+    """One line of events.jsonl: something that the supervisor saw. `EventKind` says which fields it has."""
 
     time: float
-    kind: Kind
+    kind: EventKind
     case: str | None = None  # its folder
     step: str | None = None
     rank: int | None = None

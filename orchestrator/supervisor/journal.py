@@ -9,7 +9,7 @@ from typing import Any
 
 from orchestrator.errors import Blame
 from orchestrator.model import codec, formats
-from orchestrator.model.attempt import AttemptFolder, Event, Kind, Status
+from orchestrator.model.attempt import AttemptFolder, Event, EventKind, Status
 from orchestrator.model.result import Reason
 
 
@@ -32,7 +32,7 @@ class Journal:
         self._attempt = attempt
         self._status: Status | None = None
 
-    def note(self, kind: Kind, **details: Any) -> None:
+    def note(self, kind: EventKind, **details: Any) -> None:
         """Append an event to events.jsonl, or failing that to the job's own output."""
         line = json.dumps(codec.encode(Event(time.time(), kind, self.case, **details)))
         try:

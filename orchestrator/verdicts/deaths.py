@@ -6,7 +6,7 @@ import signal
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from orchestrator.model.attempt import Event, Kind, ending
+from orchestrator.model.attempt import Event, EventKind, describe_exit
 from orchestrator.model.plan import Step
 from orchestrator.verdicts.record import CaseRecord
 
@@ -39,7 +39,7 @@ class Death(NamedTuple):
 
     @property
     def how(self) -> str:
-        return ending(self.status) if self.launched else "could not be launched"
+        return describe_exit(self.status) if self.launched else "could not be launched"
 
 
 def among(record: CaseRecord, steps: Iterable[Step]) -> list[Death]:
@@ -82,7 +82,7 @@ def _ended_by_itself(death: Death, events: list[Event]) -> bool:
 def _silent_deaths(record: CaseRecord, step: Step, collapse: Event) -> list[Death]:
     """The ranks that reported no end, where srun ended the step for a rank that never said it had failed."""
 
-    def ranks(kind: Kind) -> set[int | None]:
+    def ranks(kind: EventKind) -> set[int | None]:
         return {event.rank for event in record.events_of(kind, step.name)}
 
     started = ranks("started")

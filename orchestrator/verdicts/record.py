@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.model import codec, formats
-from orchestrator.model.attempt import AttemptFolder, Event, Kind
+from orchestrator.model.attempt import AttemptFolder, Event, EventKind
 from orchestrator.model.plan import CasePlan, Step
 from orchestrator.model.result import Proof, Reason
 from orchestrator.verdicts.log_ranges import LogRange
@@ -32,7 +32,7 @@ class CaseRecord:
         """Whether the step runs one of the loads."""
         return any(load.step.name == step.name for load in self.case.loads)
 
-    def events_of(self, kind: Kind, step: str | None = None) -> list[Event]:
+    def events_of(self, kind: EventKind, step: str | None = None) -> list[Event]:
         """The events of one kind, and with `step` only those of the step with that name."""
         return [event for event in self.events if event.kind == kind and step in (None, event.step)]
 

@@ -9,7 +9,7 @@ from orchestrator.engines import metric_sources
 from orchestrator.evidence import logs, patterns, rules
 from orchestrator.evidence.rules import RankLog, RuleState, Violation
 from orchestrator.model import codes
-from orchestrator.model.attempt import ending
+from orchestrator.model.attempt import describe_exit
 from orchestrator.model.cluster import Signature
 from orchestrator.model.plan import LoadPlan, Plan, Step
 from orchestrator.model.result import CaseResult, Proof, Reason
@@ -195,7 +195,7 @@ def _shutdown(record: CaseRecord, server: Step, limit: float) -> tuple[Proof, st
     if server.program.kills_itself:
         clean_statuses.append(deaths.BY_SIGKILL)
     if status not in clean_statuses:
-        return proof, f"{ending(status)} while it shut down"
+        return proof, f"{describe_exit(status)} while it shut down"
     if pattern is None:
-        return record.cite_event(exits[0], f"{server.name} {ending(status)}"), None
+        return record.cite_event(exits[0], f"{server.name} {describe_exit(status)}"), None
     return proof, None if confirmation else f"ended without the line {pattern!r}"

@@ -1,4 +1,4 @@
-"""Runs the real supervisor on this machine, on a plan that a test may change first."""
+"""Runs the real supervisor on a plan that a test may change first."""
 
 import dataclasses
 import subprocess
@@ -13,9 +13,9 @@ from orchestrator.planning.host import Host
 from orchestrator.runs.schedulers import runtime
 
 
-def plan_of(stage_file):
+def plan_of(stage_file, scheduler="local"):
     [stage] = select(Selection([str(stage_file)])).stages
-    return planner.plan(stage, Cluster("local", scheduler="local"), Host.here())
+    return planner.plan(stage, Cluster("site", scheduler=scheduler), Host.here())
 
 
 def with_case(plan, **changes):
@@ -28,7 +28,14 @@ def start(plan, run):
     attempt.path.mkdir(parents=True)
     formats.PLAN.save(attempt.path.parent, plan)
     runtime.install(run, slurm=False, simulator=plan.simulated)
-    return attempt, subprocess.Popen([*runtime.boot_command(run, sys.executable), attempt.path])
+    command = [*runtime.boot_command(run, sys.executable), attempt.path]
+    if plan.scheduler == "slurm":
+        shape = [
+            f"--{flag}={plan.sbatch[flag]}"
+            for flag in ("nodes", "ntasks", "ntasks-per-node", "gpus-per-node")
+        ]
+        command = ["salloc", *shape, *command]
+    return attempt, subprocess.Popen(command)
 
 
 def run_to_end(plan, run):

@@ -57,6 +57,18 @@ def test_observers_censor_nothing_however_they_end_and_tasks_that_succeed_do_not
     assert not is_running(int(pid.read_text()))
 
 
+def test_an_observer_that_srun_ends_for_one_failed_rank_censors_nothing(standins, slurm, judged):
+    ended = "__import__('re').search('step-ended.*sampler', Path('../events.jsonl').read_text())"
+    faults = json.dumps({"client-1@traffic": f"while not {ended}: time.sleep(0.1)"})
+    plan = jobs.plan_of(standins.stage(env={"STANDIN_FAULTS": faults}), "slurm")
+    two_ranks = next(server for server in plan.cases[0].servers if server.tasks == 2)
+    sampler = step("sampler", "observer", '[ "$STAGECTL_RANK" = 0 ] && exec sleep 600')
+    stage = judged(
+        plan, beside=[dataclasses.replace(sampler, nodes=two_ranks.nodes, tasks=2, srun=two_ranks.srun)]
+    )
+    assert (stage.outcome, stage.reasons) == ("passed", ())
+
+
 @pytest.mark.parametrize(
     ("place", "blame", "retry"), [("setup", "infrastructure", True), ("beside", "definition", False)]
 )

@@ -1,7 +1,8 @@
 """The checks that a case must pass to be valid.
 
-To add one, write a module here whose `CHECK` is a `LoadCheck` or a `CaseCheck`, and add it to `CHECKS`. It
-then judges run folders and other harnesses' logs alike. It may give a reason code of its own.
+To add one, write a module here whose `CHECK` is a `LoadCheck` or a `CaseCheck`, and add its line to
+`CHECKS`. It then judges run folders and other harnesses' logs alike. It may give a reason code of its own,
+which needs a row in `model.codes` only to have a place in the order of causes and in the manual.
 
 `allocation` is not in the list, because it judges the job once and not each case.
 """
@@ -10,28 +11,23 @@ from __future__ import annotations
 
 import dataclasses
 
-from orchestrator.verdicts.checks import (
-    clean_shutdown,
-    evidence_rules,
-    gated_metrics,
-    rates,
-    requests,
-    servers_alive,
-    tokens,
-)
+from orchestrator.engines.registry import Registry
+from orchestrator.verdicts.checks import requests
 from orchestrator.verdicts.checks.api import CaseCheck, Finding, LoadCheck
 from orchestrator.verdicts.facts import CaseFacts, LoadResult, NoResult
 
 # In the order in which a result lists them: first those of each load, and then those of the case.
-CHECKS: list[LoadCheck | CaseCheck] = [
-    requests.CHECK,
-    tokens.CHECK,
-    rates.CHECK,
-    gated_metrics.CHECK,
-    evidence_rules.CHECK,
-    servers_alive.CHECK,
-    clean_shutdown.CHECK,
-]
+CHECKS: Registry[LoadCheck | CaseCheck] = Registry(
+    {
+        "requests": "orchestrator.verdicts.checks.requests:CHECK",
+        "tokens": "orchestrator.verdicts.checks.tokens:CHECK",
+        "rates": "orchestrator.verdicts.checks.rates:CHECK",
+        "gated_metrics": "orchestrator.verdicts.checks.gated_metrics:CHECK",
+        "evidence_rules": "orchestrator.verdicts.checks.evidence_rules:CHECK",
+        "servers_alive": "orchestrator.verdicts.checks.servers_alive:CHECK",
+        "clean_shutdown": "orchestrator.verdicts.checks.clean_shutdown:CHECK",
+    }
+)
 
 
 def of_loads(facts: CaseFacts) -> list[Finding]:
@@ -47,7 +43,7 @@ def of_loads(facts: CaseFacts) -> list[Finding]:
 def of_case(facts: CaseFacts) -> list[Finding]:
     """Run the case checks."""
     findings: list[Finding] = []
-    for check in CHECKS:
+    for check in CHECKS.values():
         if isinstance(check, CaseCheck):
             findings += check.decide(facts)
     return findings
@@ -58,7 +54,7 @@ def of_load(result: LoadResult | NoResult) -> list[Finding]:
     if isinstance(result, NoResult):
         return [requests.without_result(result)]
     findings: list[Finding] = []
-    for check in CHECKS:
+    for check in CHECKS.values():
         if not isinstance(check, LoadCheck):
             continue
         if check.skip_after_failure and any(finding.reason for finding in findings):

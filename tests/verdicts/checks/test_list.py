@@ -31,9 +31,14 @@ def decide_length(result):
     return passed("length", "the answers are short")
 
 
+TRANSPORT = CaseCheck(decide_transport)
+LENGTH = LoadCheck(decide_length)
+
+
 @pytest.fixture
 def register(monkeypatch):
-    return lambda check: monkeypatch.setattr(checks, "CHECKS", [*checks.CHECKS, check])
+    """Adds the line for one of this module's checks."""
+    return lambda name: monkeypatch.setitem(checks.CHECKS.paths, name, f"{__name__}:{name}")
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +70,7 @@ def test_loads_of_one_concurrency_are_told_apart(attempt):
 
 
 def test_a_new_check_of_a_case(attempt, register):
-    register(CaseCheck(decide_transport))
+    register("TRANSPORT")
     stage = judge_attempt(attempt, attempt.plan())
     [reason] = stage.reasons
     assert (stage.outcome, stage.exit_code, reason.code, reason.retry) == ("censored", 4, "slow_path", True)
@@ -74,7 +79,7 @@ def test_a_new_check_of_a_case(attempt, register):
 
 
 def test_a_new_check_of_a_load(attempt, register):
-    register(LoadCheck(decide_length))
+    register("LENGTH")
     stage = judge_attempt(attempt, attempt.plan())
     assert [(reason.code, reason.blame) for reason in stage.reasons] == [("too_long", "definition")]
     assert {check.name: check.status for check in stage.checks if check.name.startswith("length")} == {
@@ -84,15 +89,15 @@ def test_a_new_check_of_a_load(attempt, register):
 
 
 def test_new_checks_judge_a_harnesss_logs_too_and_their_codes_come_last(tmp_path, register):
-    register(CaseCheck(decide_transport))
-    register(LoadCheck(decide_length))
+    register("TRANSPORT")
+    register("LENGTH")
     folder = harness.write(tmp_path / "logs", {harness.GEN: SLOW_PATH, harness.CTX: ""})
     stage = judge_harness_logs(folder, jobs.plan_of(REFERENCE))
     assert [reason.code for reason in stage.reasons] == ["missing_marker", "too_long", "slow_path"]
 
 
 def test_a_checks_verdict_stands_whatever_else_the_logs_hold(tmp_path, register):
-    register(CaseCheck(decide_transport))
+    register("TRANSPORT")
     folder = harness.write(tmp_path / "logs", {harness.GEN: f"{SLOW_PATH}\nConnection reset by peer\n"})
     [reason] = judge_harness_logs(folder, jobs.plan_of(REFERENCE)).reasons
     assert (reason.code, reason.blame, reason.retry, reason.line) == ("slow_path", "infrastructure", True, 1)
