@@ -1,6 +1,7 @@
 """Runs the real supervisor on a plan that a test may change first."""
 
 import dataclasses
+import shlex
 import subprocess
 import sys
 
@@ -28,13 +29,20 @@ def start(plan, run):
     attempt.path.mkdir(parents=True)
     formats.PLAN.save(attempt.path.parent, plan)
     runtime.install(run, slurm=False, simulator=plan.simulated)
-    command = [*runtime.boot_command(run, sys.executable), attempt.path]
+    command = [*runtime.boot_command(run, sys.executable), str(attempt.path)]
     if plan.scheduler == "slurm":
         shape = [
             f"--{flag}={plan.sbatch[flag]}"
             for flag in ("nodes", "ntasks", "ntasks-per-node", "gpus-per-node")
         ]
-        command = ["salloc", *shape, *command]
+        command = [
+            "sbatch",
+            "--wait",
+            f"--output={attempt.path}/job.log",
+            *shape,
+            "--wrap",
+            shlex.join(command),
+        ]
     return attempt, subprocess.Popen(command)
 
 
