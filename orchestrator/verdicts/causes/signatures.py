@@ -31,8 +31,6 @@ _CONTEXT_LINES = 3  # before a known line, and from it on
 
 _too_slow: set[str] = set()  # patterns that were given up once, and are not tried again
 
-Stretch = LogRange
-
 
 class SignatureMatch(NamedTuple):
     """A line that a signature knows."""
