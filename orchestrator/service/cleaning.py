@@ -26,6 +26,7 @@ from orchestrator.errors import UserError
 from orchestrator.model import formats
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.plan import RUNTIME
+from orchestrator.planning import containers
 from orchestrator.runs.folder import index, work
 from orchestrator.runs.folder.run import Outline
 from orchestrator.runs.folder.work import WorkFolder
@@ -318,7 +319,8 @@ def _prove_artifact(path: Path) -> _Owned | None:
 
 
 def _prove_image(path: Path) -> _Owned | None:
-    named = re.fullmatch(rf"({files.KEY})\.(sqsh|sif|[0-9a-f]{{8}}\.partial)", path.name)
+    suffixes = "|".join(re.escape(runtime.image_suffix) for runtime in containers.RUNTIMES.values())
+    named = re.fullmatch(rf"({files.KEY})({suffixes}|\.[0-9a-f]{{8}}\.partial)", path.name)  # or a cut import
     if named and path.is_file() and _is_lock(lock := path.with_name(f"{named[1]}.lock")):
         return _Owned(path, lock)
     return None

@@ -9,6 +9,7 @@ import time
 import pytest
 
 from tests.runs.scene import FAST, SLOW, read, summary
+from tests.sources.repos import Repo
 from tests.support.command import until
 from tests.support.needs import missing
 
@@ -60,6 +61,19 @@ def test_removing_the_run_folder_cancels_the_running_job_and_the_queued_one(scen
     assert watcher.wait(60) == 2
     assert "was removed" in scene.progress()
     until(lambda: not slurm.jobs())
+
+
+def test_a_background_watcher_whose_folder_is_removed_cancels_the_build_too(scene, slurm):
+    repo = Repo(scene.folder / "repo")
+    repo.commit({"code": "x"})
+    scene.stage("a", build="sleep 1000")
+    source = ("--repo", repo.path, "--commit", "main")
+    scene.stagectl(
+        "run", "a", "--simulate", "--cluster=cluster.yaml", *source, "--out", scene.out, "--detach"
+    )
+    until(lambda: slurm.jobs("RUNNING"), 120)
+    shutil.rmtree(scene.out, ignore_errors=True)
+    until(lambda: not slurm.jobs(), 60)
 
 
 def test_cancel_works_while_the_watcher_is_frozen(scene, slurm):

@@ -8,7 +8,6 @@ import sys
 from typing import Literal
 
 from orchestrator.model.cluster import Cluster
-from orchestrator.planning.jobs import python
 from orchestrator.runs.schedulers.api import Scheduler
 from orchestrator.runs.schedulers.local import Local
 from orchestrator.runs.schedulers.slurm import Slurm
@@ -16,9 +15,10 @@ from orchestrator.runs.schedulers.slurm import Slurm
 
 def scheduler_of(cluster: Cluster) -> Scheduler:
     """The scheduler that a cluster's profile names."""
+    python = cluster.python or sys.executable  # not from `Host`: a watcher's working folder may be gone
     if cluster.scheduler == "slurm":
-        return Slurm(python(cluster))
-    return Local(python(cluster))
+        return Slurm(python)
+    return Local(python)
 
 
 def without_profile(kind: Literal["slurm", "local"] | None) -> list[Scheduler]:
