@@ -162,7 +162,7 @@ class _Cancellation:
         return had_jobs
 
     def _cancel_orphans(self) -> bool:
-        return bool(stopping.cancel_orphans(self._folder.path))
+        return bool(stopping.cancel_orphans(self._folder.path, self.entry.scheduler))
 
     def write_reports(self, deadline: float) -> None:
         """Write the reports, or wait for the watcher to. One that hangs keeps them, but not the jobs."""

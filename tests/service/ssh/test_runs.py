@@ -205,7 +205,7 @@ def test_a_mirror_takes_only_our_names_and_no_folder_of_the_users(laptop, site, 
     assert (out / "notes.txt").read_text() == (out / "progress.json").read_text() == "mine"
     assert (site.workdir / "runs/r/notes.txt").exists() and (out / "junit.xml").exists()
 
-    (log,) = laptop.json("logs", "out", "--step", "agg0", "-n", 2)["logs"]
+    (log,) = laptop.json("logs", "out", "--step", "agg0", "--rank", 0, "-n", 2)["logs"]
     assert log["lines"] == (out / log["log"]).read_text().splitlines()[-2:]
     (series,) = laptop.json("history", "status", "--cluster", "far.yaml")["series"]
     assert series["case"] == "small"
