@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.errors import InfrastructureError, Problem, UserError
-from orchestrator.runs.folder import full_disk, index, work
+from orchestrator.runs.folder import full_disk, index
 from orchestrator.runs.folder.index import Entry
 from orchestrator.runs.folder.run import request_cancel
 from orchestrator.runs.folder.work import WorkFolder
@@ -177,7 +177,7 @@ class _Cancellation:
             with contextlib.suppress(_OutOfTime):
                 for run in self._folder.runs():
                     loop.watch(run, self.entry.history, give_up_when_late)
-            if self._folder.kind is work.STUDY:  # its own report follows those of its rounds
+            if not self._folder.is_over():  # a study's own report follows those of its rounds
                 watching.hand_over(self.entry)
 
     @contextlib.contextmanager

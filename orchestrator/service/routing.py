@@ -16,8 +16,6 @@ from orchestrator.runs.folder import index
 from orchestrator.runs.folder.work import WorkFolder
 from orchestrator.service.request import Caller, Request
 from orchestrator.service.ssh import records
-from orchestrator.service.ssh.calls import Call
-from orchestrator.service.ssh.link import Link
 from orchestrator.service.ssh.records import RemoteRecord
 
 T = TypeVar("T")
@@ -38,6 +36,10 @@ class SshBackend:
     cluster: Cluster
 
     def ask(self, request: Request[T], caller: Caller) -> T:
+        # Late, because the transport is slow to import, and a local `status` must not wait for it.
+        from orchestrator.service.ssh.calls import Call
+        from orchestrator.service.ssh.link import Link
+
         with contextlib.closing(Link(self.cluster, caller.notice)) as link:
             if request.time_limit:
                 link.hurry(request.time_limit)

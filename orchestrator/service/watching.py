@@ -110,7 +110,7 @@ def _conduct_study(entry: Entry, foreground: Foreground) -> WorkResult:
 def hand_over(entry: Entry) -> None:
     """Leave the work to a watcher in the background.
 
-    On return it has a watcher, and as a rule a run's first job is in the queue.
+    On return it has a watcher, and as a rule its first job is in the queue.
     """
     folder = entry.work
     if folder.state() == "unwatched":
@@ -126,7 +126,7 @@ def _patience(folder: WorkFolder) -> float:
     state = folder.state()
     if state == "unwatched":
         return _WATCHER_WAIT
-    if state == "running" and folder.kind is work.RUN and not _has_a_job(Run.open(folder.path)):
+    if state == "running" and not any(map(_has_a_job, folder.runs())):
         return _FIRST_JOB_WAIT
     return 0
 
