@@ -10,8 +10,6 @@ from pathlib import Path
 from orchestrator import files, places
 from orchestrator.errors import Exit, Problem, UserError
 from orchestrator.model.cluster import Cluster, Login
-from orchestrator.planning import planner
-from orchestrator.planning.host import Host
 from orchestrator.runs.folder import index
 from orchestrator.runs.folder.run import Run, Settings, new_id
 from orchestrator.runs.prepare import create
@@ -110,7 +108,7 @@ class ExamineCluster(Request[Examination]):
 
     def _set_up(self) -> Run:
         limits = dataclasses.replace(self.cluster.limits, retries=0, queue=self.job.wait)
-        cluster = planner.as_found(dataclasses.replace(self.cluster, limits=limits), Host.here())
+        cluster = dataclasses.replace(self.cluster, limits=limits)
         nodes = self.job.nodes or _default_nodes(cluster)
         plan = doctor_job.plan(cluster, nodes, self.job.gpus_per_node, self.job.image)
         folder = places.workdir(cluster.workdir) / "runs" / f"doctor-{new_id()}"

@@ -120,6 +120,6 @@ def plans(request: RunRequest, warn: Callable[[Problem], None]) -> list[Plan]:
         artifact = str(Path(artifact).absolute())
     elif artifact:
         artifact = "${artifact.dir}"
-    host = Host.here()
+    host = Host.of(cluster)
     stages = resolve_stages(request, artifact, warn)
     return [planner.plan(stage, cluster, host, simulate=request.simulate) for stage in stages]

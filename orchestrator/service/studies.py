@@ -134,7 +134,9 @@ def plan_experiment(request: ExperimentRequest) -> StudyReport:
     cluster = inputs.load_cluster(setup.cluster, simulate=setup.simulate)
     written, document = read_experiment(Path(request.file))
     design = experiment_design.freeze(written, document, Path(setup.repo), setup.stage_options(), cluster)
-    pair = planner.plan(design.job(experiment_design.ARMS), cluster, Host.here(), simulate=setup.simulate)
+    pair = planner.plan(
+        design.job(experiment_design.ARMS), cluster, Host.of(cluster), simulate=setup.simulate
+    )
     described = plan_report.document(design, pair)
     return StudyReport(document_data.encode(described), plan_report.as_json(design, pair))
 
