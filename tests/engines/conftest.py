@@ -3,7 +3,18 @@ from pathlib import Path
 
 import pytest
 
+from tests.engines import stages
 from tests.support import needs
+
+
+@pytest.fixture
+def plan(tmp_path):
+    """Writes a small stage, and plans it."""
+
+    def make(*args, cluster=stages.SITE, **keys):
+        return stages.planned(stages.write(tmp_path, *args, **keys), cluster)
+
+    return make
 
 
 @pytest.fixture

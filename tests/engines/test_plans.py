@@ -6,31 +6,18 @@ import re
 
 import pytest
 
-from orchestrator.definitions.selection import Selection, select
 from orchestrator.engines import CLIENTS, ENGINES, FRONTENDS
 from orchestrator.engines.frontends.dynamo.workers import WORKERS
 from orchestrator.model import codec
 from orchestrator.model.cluster import Cluster, Container
 from orchestrator.model.plan import PORT
-from orchestrator.planning import planner
-from orchestrator.planning.host import Host
 from orchestrator.reports.plan import document
 from orchestrator.reports.render import terminal
 from tests.engines import stages
 from tests.support.command import REFERENCE
 
-SITE = Cluster("site", env={"SA_BENCH_DIR": "/opt/sa-bench"})
 LOGS_ITERATIONS = {"ctx": {}, "gen": {"config": {"print_iter_log": True}}}
 FOUR = {"gpu": "GB300", "gpus_per_node": 4}
-
-
-@pytest.fixture
-def plan(tmp_path):
-    def make(*args, cluster=SITE, **keys):
-        [stage] = select(Selection([str(stages.write(tmp_path, *args, **keys))])).stages
-        return planner.plan(stage, cluster, Host.here())
-
-    return make
 
 
 def servers(plan):

@@ -4,6 +4,9 @@ import os
 
 import pytest
 
+from orchestrator.definitions.selection import Selection, select
+from orchestrator.engines import metric_sources
+from orchestrator.model.metrics import METRICS
 from tests.engines import stages
 
 FAST = {"load_s": 0, "speedup": 1_000_000}
@@ -29,7 +32,18 @@ def test_a_combination_passes_and_is_marked_simulated(stagectl, tmp_path, engine
     [measured] = result["measurements"]
     assert measured["requests"] == {"planned": 4, "succeeded": 4, "failed": 0}
     assert measured["metrics"]["mean_ttft_ms"] > 0
+    [case] = select(Selection([str(stage)])).stages[0].cases
+    promised = {name for name in METRICS if not metric_sources.why_unavailable(case, case.loads[0], name)}
+    assert promised <= measured["metrics"].keys()
     assert len(list((tmp_path / "run").rglob("warm-up.json"))) == (client != "aiperf")
+
+
+def test_each_load_of_a_dataset_has_its_own_lengths(stagectl, tmp_path):
+    loads = [{"dataset": "short.json", "output_tokens": 8}, {"dataset": "long.json", "output_tokens": 24}]
+    stage = stages.write(tmp_path, "trtllm", "engine", loads, simulator=FAST, agg={})
+    [result] = stagectl.json("run", stage, "--simulate")["stages"]
+    rates = [one["metrics"] for one in result["measurements"]]
+    assert [round(rate["output_tokens_per_s"] / rate["requests_per_s"]) for rate in rates] == [8, 24]
 
 
 def test_a_command_cannot_be_simulated(stagectl, tmp_path):

@@ -13,17 +13,17 @@ cases = st.builds(
 node_sizes = st.sampled_from([4, 8])
 
 
-def nodes(seats):
-    return len({node for seat in seats for node in seat.nodes})
+def nodes(workers):
+    return len({node for worker in workers for node in worker.nodes})
 
 
 @given(cases, node_sizes, st.sampled_from(["spread", "pack", "pack-by-role"]))
 def test_every_worker_gets_its_gpus_and_no_gpu_is_given_twice(case, per_node, placement):
-    seats = place(case, per_node, placement)
-    taken = [(node, gpu) for seat in seats for node in seat.nodes for gpu in seat.gpus]
+    workers = place(case, per_node, placement)
+    taken = [(node, gpu) for worker in workers for node in worker.nodes for gpu in worker.gpus]
     assert len(set(taken)) == len(taken) == sum(role.workers * role.gpus for role in case.roles.values())
-    assert all(len(seat.nodes) * len(seat.gpus) == case.roles[seat.role].gpus for seat in seats)
-    assert all(0 <= gpu < per_node and 0 <= node < nodes(seats) for node, gpu in taken)
+    assert all(len(worker.nodes) * len(worker.gpus) == case.roles[worker.role].gpus for worker in workers)
+    assert all(0 <= gpu < per_node and 0 <= node < nodes(workers) for node, gpu in taken)
 
 
 @given(cases, node_sizes)
@@ -36,5 +36,7 @@ def test_by_default_workers_share_no_node(case, per_node):
 def test_packing_never_takes_more_nodes(case, per_node):
     packed, by_role, spread = (place(case, per_node, how) for how in ("pack", "pack-by-role", "spread"))
     assert nodes(packed) <= nodes(by_role) <= nodes(spread)
-    ctx, gen = ({n for seat in by_role if seat.role == role for n in seat.nodes} for role in ("ctx", "gen"))
+    ctx, gen = (
+        {n for worker in by_role if worker.role == role for n in worker.nodes} for role in ("ctx", "gen")
+    )
     assert not ctx & gen

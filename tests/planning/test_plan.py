@@ -1,9 +1,16 @@
+import dataclasses
+import json
+import platform
+import sys
+
 import pytest
 
 from orchestrator.definitions.selection import Selection, select
-from orchestrator.model.cluster import Cluster, Container
+from orchestrator.model.cluster import Cluster, Container, Login
+from orchestrator.model.stage import Source, with_source
 from orchestrator.planning import planner
 from orchestrator.planning.host import Host
+from tests.engines import stages
 from tests.support.command import REFERENCE
 
 
@@ -61,17 +68,6 @@ def test_the_profile_decides_what_differs_between_sites(stagectl, standins):
     assert model == "/lustre/r1" and dataset.startswith("/data/datasets/")
 
 
-def test_each_step_starts_the_container_itself_with_the_devices_that_the_profile_names(stagectl, standins):
-    env = {"NVIDIA_IMEX_CHANNELS": "0", "MELLANOX_VISIBLE_DEVICES": "0,1", "NCCL_DEBUG": "INFO"}
-    profile = standins.profile(env=env, container={"image": "/images/engine.sqsh"})
-    stage = standins.stage(env={"ENROOT_MOUNT_HOME": "y"})
-    (plan,) = stagectl.json("plan", stage, "--cluster", profile)["stages"]
-    for step in steps(plan).values():
-        flags = dict(flag.partition("=")[::2] for flag in step["srun"])
-        assert flags["--export"] == "ALL,NVIDIA_IMEX_CHANNELS=0"
-        assert flags["--container-name"].endswith(":no_exec")
-
-
 @pytest.mark.parametrize(
     ("model", "passed"), [("org/name", "org/name"), ("hf:gpt2", "gpt2"), ("r1", "/data/r1")]
 )
@@ -79,18 +75,6 @@ def test_a_model_is_a_hub_id_or_a_path(stagectl, standins, model, passed):
     profile = standins.profile(models_root="/data")
     (plan,) = stagectl.json("plan", standins.stage(model=model), "--cluster", profile)["stages"]
     assert steps(plan)["gen0"]["program"]["command"][1] == passed
-
-
-@pytest.mark.parametrize("path", ["/my models", "/a,b", "/a:b", "/$(id)", '/a"b', "/`id`", "/a\\b", "/a\nb"])
-def test_what_pyxis_cannot_mount_is_refused(standins, path):
-    def refused(cluster, **changes):
-        (stage,) = select(Selection((str(standins.stage(**changes)),))).stages
-        return "".join(planner.plan(stage, cluster, Host.here()).unsupported)
-
-    pyxis = Cluster("site", container=Container("/engine.sqsh", mounts=("/shared", "/a:/b:ro+rprivate")))
-    assert "pyxis cannot mount" in refused(pyxis, model=path)
-    assert not refused(pyxis, model=f"/shared{path}")
-    assert not refused(Cluster("bare"), model=path)
 
 
 def test_it_says_when_a_deadlock_could_not_be_seen(stagectl, standins):
@@ -106,3 +90,75 @@ def test_a_series_follows_the_workload_and_not_the_rules(stagectl, standins):
 
     assert fingerprint() == fingerprint("gate.tolerance=1%", "limits.total=1h", "selector=other")
     assert len({fingerprint(), fingerprint("gen.config.max_batch_size=2"), fingerprint("env.X=1")}) == 3
+
+
+def test_a_plan_depends_on_the_machine_only_through_its_host(tmp_path, monkeypatch):
+    file = stages.write(tmp_path, "trtllm", model="a-model", image="registry.invalid/a:1", build="make")
+    [stage] = select(Selection([str(file)])).stages
+    stage = with_source(stage, Source(commit="c" * 40, tree="d" * 40))
+    host = dataclasses.replace(stages.HOST, image_tools=frozenset(["enroot"]))
+    before = planner.plan(stage, Cluster("bare"), host, simulate=True)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_STATE_HOME", "/elsewhere")
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setattr(sys, "executable", "/other/python")
+    monkeypatch.setattr(platform, "machine", lambda: "riscv64")
+    assert planner.plan(stage, Cluster("bare"), host, simulate=True) == before
+    [case] = before.cases
+    assert "/cwd/a-model" in case.servers[0].program.command
+    assert case.image_file.startswith("/state/images/") and case.build.folder.startswith("/state/builds/")
+    assert before.agent.program.command[0] == case.build.job.agent.program.command[0] == "/bin/python"
+
+
+def test_a_plan_for_a_login_node_says_that_it_is_made_elsewhere(tmp_path):
+    [stage] = select(Selection([str(stages.write(tmp_path, "trtllm"))])).stages
+    here = Cluster("site", container=Container("registry.invalid/a:1"))
+    remote = dataclasses.replace(here, login=Login(("login",), python="/there/python"))
+    plan = planner.plan(stage, remote, Host.of(remote))
+    assert plan.agent.program.command[0] == "/there/python" and plan.cases[0].image_file
+    assert "plans again on the login node" in plan.notices[-1]
+    assert Host.of(here) == Host.here()
+
+
+def test_the_model_fills_its_placeholders_whatever_its_path_holds(tmp_path):
+    config = {"draft": {"dirs": ["${models_root}/eagle"]}, "path": "${model}"}
+    role = {"config": config, "args": ["--from=${model}"], "env": {"FROM": "${model}"}}
+    model = '/m/a"b\\é'
+    file = stages.write(tmp_path, "trtllm", model=model, agg=role)
+    [case] = stages.planned(file, Cluster("site", models_root="/data")).cases
+    program = case.servers[0].program
+    assert json.loads(program.files["config/agg.yaml"]) == {"draft": {"dirs": ["/data/eagle"]}, "path": model}
+    assert (program.command[-1], program.env["FROM"]) == (f"--from={model}", model)
+    assert [item.path for item in case.inputs] == [model, "/data/eagle"]
+
+
+def test_every_step_says_what_it_is_and_whom_it_blames(tmp_path):
+    frontend = {"kind": "dynamo", "config": {"replicas": 2}}
+    plan = stages.planned(stages.write(tmp_path, "sglang", frontend, setup="true"))
+    kinds = {step.name: step.kind for step in plan.cases[0].steps}
+    assert kinds == {
+        **dict.fromkeys(("setup", "client-1"), "task"),
+        "version": "observer",
+        **dict.fromkeys(("etcd", "nats", "nginx"), "service"),
+        **dict.fromkeys(("gen0", "ctx0", "frontend0", "frontend1"), "server"),
+    }
+    assert {step.blame for step in plan.cases[0].steps} == {"product"}
+    assert (plan.agent.kind, plan.agent.blame) == ("service", "infrastructure")
+
+
+@pytest.mark.parametrize(
+    ("gate", "judged"),
+    [
+        ({"load": "sweep"}, ["sweep, concurrency 2", "sweep, concurrency 4"]),
+        ({"load": "sweep", "concurrency": 4}, ["sweep, concurrency 4"]),
+        ({"load": "sweep, concurrency 2"}, ["sweep, concurrency 2"]),
+        ({"concurrency": 2}, ["sweep, concurrency 2", "long"]),
+    ],
+)
+def test_a_gate_of_a_plan_knows_its_loads_by_their_unique_names(tmp_path, gate, judged):
+    loads = [{"name": "sweep", "concurrency": [2, 4]}, {"name": "long", "input_tokens": 4096}]
+    [case] = stages.planned(stages.write(tmp_path, "trtllm", "engine", loads, gate=gate)).cases
+    names = [
+        load.name for load in case.loads for one in case.gates if one.applies_to(load.name, load.concurrency)
+    ]
+    assert names == judged

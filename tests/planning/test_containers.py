@@ -1,0 +1,114 @@
+"""The container runtimes: pyxis, and one that a test adds."""
+
+import json
+import os
+import shutil
+
+import pytest
+
+from orchestrator.definitions.selection import Selection, select
+from orchestrator.model.cluster import Cluster, Container
+from orchestrator.planning import containers, planner
+from orchestrator.planning.host import Host
+from tests.engines import stages
+from tests.planning.test_plan import steps
+
+TOY = "tests.planning.toy_runtime:RUNTIME"
+REGISTER_TOY = f"from orchestrator.planning.containers import RUNTIMES; RUNTIMES.paths['toy'] = {TOY!r}"
+
+
+def install(folder, monkeypatch, **programs):
+    (folder / "bin").mkdir()
+    for name, text in programs.items():
+        (folder / "bin" / name).write_text(f"#!/bin/sh\n{text}\n")
+        (folder / "bin" / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}")
+
+
+def test_each_step_starts_the_container_itself_with_the_devices_that_the_profile_names(stagectl, standins):
+    env = {"NVIDIA_IMEX_CHANNELS": "0", "MELLANOX_VISIBLE_DEVICES": "0,1", "NCCL_DEBUG": "INFO"}
+    profile = standins.profile(env=env, container={"image": "/images/engine.sqsh"})
+    stage = standins.stage(env={"ENROOT_MOUNT_HOME": "y"})
+    (plan,) = stagectl.json("plan", stage, "--cluster", profile)["stages"]
+    for step in steps(plan).values():
+        flags = dict(flag.partition("=")[::2] for flag in step["srun"])
+        assert flags["--export"] == "ALL,NVIDIA_IMEX_CHANNELS=0"
+        assert flags["--container-name"].endswith(":no_exec")
+
+
+@pytest.mark.parametrize("path", ["/my models", "/a,b", "/a:b", "/$(id)", '/a"b', "/`id`", "/a\\b", "/a\nb"])
+def test_what_pyxis_cannot_mount_is_refused(standins, path):
+    def refused(cluster, **changes):
+        (stage,) = select(Selection((str(standins.stage(**changes)),))).stages
+        return "".join(planner.plan(stage, cluster, Host.here()).unsupported)
+
+    pyxis = Cluster("site", container=Container("/engine.sqsh", mounts=("/shared", "/a:/b:ro+rprivate")))
+    assert "pyxis cannot mount" in refused(pyxis, model=path)
+    assert not refused(pyxis, model=f"/shared{path}")
+    assert not refused(Cluster("bare"), model=path)
+
+
+@pytest.mark.parametrize("has_enroot", [True, False])
+def test_plan_shows_what_run_submits(stagectl, standins, tmp_path, monkeypatch, has_enroot):
+    if not has_enroot and shutil.which("enroot"):
+        pytest.skip("needs a machine without enroot")
+    slurm = {
+        "sbatch": "echo 'sbatch: error: Invalid account' >&2; exit 1",
+        "squeue": "",
+        "sacct": "",
+        "scancel": "",
+    }
+    enroot = {"enroot": 'echo image >"$5"'} if has_enroot else {}
+    install(tmp_path, monkeypatch, **slurm, **enroot)
+    request = (
+        standins.stage(),
+        "--cluster",
+        standins.profile(container={"image": "registry.invalid/team/a:1"}),
+    )
+    [shown] = stagectl.json("plan", *request)["stages"]
+    stagectl("run", *request, "--out", "run", code=None)
+    [stored] = (tmp_path / "run").glob("stages/*/plan.json")
+    assert json.loads(stored.read_text()) == {"version": 1, **shown}
+    assert ("image_file" in shown["cases"][0]) == has_enroot
+    assert any("pulled while GPUs are held" in notice for notice in shown["notices"]) != has_enroot
+
+
+def test_an_unknown_runtime_is_refused_with_the_choices(stagectl, standins):
+    profile = standins.profile(container={"runtime": "docker"})
+    assert (
+        "set container.runtime to pyxis"
+        in stagectl("plan", standins.stage(), "--cluster", profile, code=2).stderr
+    )
+    [error] = stagectl.json("validate", profile, code=2)["errors"]
+    assert (error["file"], error["line"]) == (str(profile), 2)
+
+
+def test_a_new_runtime_plans_without_anything_of_pyxis(tmp_path, monkeypatch):
+    monkeypatch.setitem(containers.RUNTIMES.paths, "toy", TOY)
+    cluster = Cluster("site", container=Container("images/engine.toy", mounts=("/my data",), runtime="toy"))
+    plan = stages.planned(stages.write(tmp_path, "trtllm", mounts=["/a+b"]), cluster)
+    for step in plan.cases[0].steps:
+        assert step.prefix[:3] == ("toybox", "exec", "/cwd/images/engine.toy")
+        assert "/my data:/my data" in step.prefix[3] and "container" not in " ".join(step.srun)
+    assert plan.agent.prefix == ()
+    assert plan.unsupported == ("the mount '/a+b:/a+b' (toybox splits at +)",)
+
+
+def test_a_new_runtime_fetches_its_image_and_runs_every_step(tmp_path, monkeypatch):
+    toybox = """
+case $1 in
+pull) echo "$2" >"$3" ;;
+exec) echo "$(cat "$2") $3 $6" >>"$4/inside.txt"; shift 4; exec "$@" ;;
+esac"""
+    install(tmp_path, monkeypatch, toybox=toybox)
+    container = {"runtime": "toy", "image": "engine:1"}
+    (tmp_path / "site.yaml").write_text(
+        json.dumps({"version": 1, "scheduler": "local", "name": "site", "container": container})
+    )
+    stage = stages.write(tmp_path, "trtllm", agg={}, simulator={"load_s": 0, "speedup": 1_000_000})
+    request = ("run", stage, "--simulate", "--cluster", "site.yaml", "--out", "run")
+    assert stages.stagectl_with(REGISTER_TOY, tmp_path, *request)["outcome"] == "passed"
+    [inside] = tmp_path.rglob("inside.txt")
+    run = tmp_path / "run"
+    expected = [f"engine:1 {run}:{run} steps/{name}.sh" for name in ("agg0", "client-1", "setup", "version")]
+    assert sorted(inside.read_text().splitlines()) == expected
