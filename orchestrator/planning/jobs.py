@@ -11,10 +11,6 @@ from orchestrator.planning.host import Host
 from orchestrator.planning.steps import EVERY_STEP, as_arguments
 
 
-def python(cluster: Cluster) -> str:
-    return Host.here().python_for(cluster)
-
-
 def in_run_folder(path: str) -> str:
     """Where a job finds its run's copy of a file of this package."""
     return f"${{run.dir}}/{RUNTIME}/orchestrator/{path}"

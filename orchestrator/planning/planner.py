@@ -66,7 +66,3 @@ def plan_with_refusals(stage: Stage, cluster: Cluster, host: Host, *, simulate: 
         notices=tuple(dict.fromkeys(notices)),
     )
     return PlannedStage(whole, refusals)
-
-
-def as_found(cluster: Cluster, host: Host) -> Cluster:
-    return cluster

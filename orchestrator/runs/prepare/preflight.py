@@ -25,7 +25,7 @@ def check_utf8(what: str, path: str) -> None:
         raise UserError(f"the path of {what} is not UTF-8: {path!a}", "choose another")
 
 
-def check(plans: Sequence[Plan], folder: Path, cluster: Cluster = Cluster("slurm")) -> None:  # noqa: B008
+def check(plans: Sequence[Plan], folder: Path, cluster: Cluster) -> None:
     """Refuse plans that cannot run in this folder, with every reason at once."""
     check_utf8("the run folder", str(folder))
     problems = [problem for plan in plans if not plan.waived for problem in _problems(plan, folder, cluster)]
