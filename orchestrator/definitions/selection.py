@@ -14,7 +14,6 @@ from orchestrator.definitions.native.documents import in_order, raise_errors
 from orchestrator.definitions.native.drafts import Draft, duplicates, with_distinct_names
 from orchestrator.definitions.native.tree import Map
 from orchestrator.definitions.overlays import load_overlay
-from orchestrator.definitions.overlays import read_overlay as read_overlay
 from orchestrator.errors import Problem, UserError
 from orchestrator.model.stage import Stage
 from orchestrator.spelling import nearest

@@ -3,7 +3,7 @@ import textwrap
 import pytest
 
 from orchestrator.definitions.selection import Selection, select
-from orchestrator.definitions.validation import validate
+from orchestrator.service.catalogue import validate
 
 STAGE = """\
 version: 1

@@ -22,11 +22,11 @@ from orchestrator.definitions.native.parsing import parse
 from orchestrator.definitions.native.quantities import fraction, seconds
 from orchestrator.definitions.native.stages import build_stage
 from orchestrator.definitions.selection import Selection, select
-from orchestrator.definitions.validation import validate
 from orchestrator.errors import UserError
 from orchestrator.model.cluster import Cluster
 from orchestrator.planning.host import Host
 from orchestrator.planning.planner import plan
+from orchestrator.service.catalogue import validate
 from tests.definitions.native.test_schemas import PROFILE, walk
 from tests.definitions.srt import test_recipes as srt
 from tests.definitions.trtllm import test_checkout as trtllm

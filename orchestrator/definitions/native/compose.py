@@ -230,7 +230,7 @@ def split_cases(document: Mapping[str, Any]) -> list[Map]:
 
 def _apply_entry(cases: list[Map], entry: Mapping[str, Any]) -> list[Map]:
     """Lay an overlay's entry over the cases that it matches. Its limits are the stage's, so all get them."""
-    hits = [overlay_matches(entry, case) for case in cases]
+    hits = [_entry_matches(entry, case) for case in cases]
     if not any(hits):
         return cases
     limits = only(entry, ["limits"])
@@ -239,7 +239,7 @@ def _apply_entry(cases: list[Map], entry: Mapping[str, Any]) -> list[Map]:
     ]
 
 
-def overlay_matches(entry: Mapping[str, Any], case: Mapping[str, Any]) -> bool:
+def _entry_matches(entry: Mapping[str, Any], case: Mapping[str, Any]) -> bool:
     """Whether an overlay's entry matches a case, by the stage's name or by its selector."""
     names = [text_at(case, "name"), text_at(case, "selector")]
     return any(matches(pattern, name) for pattern in listed(entry["match"]) for name in names if name)

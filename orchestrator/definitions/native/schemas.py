@@ -31,6 +31,9 @@ _REGISTRIES: Mapping[str, Collection[str]] = {
     "metrics": METRICS,
 }
 
+_MOST_REMEMBERED = 10_000
+_known_valid: dict[tuple[int, str], Schema] = {}  # holding the schema keeps its id from being used again
+
 
 class Checked(NamedTuple):
     """The outcome of `check`."""
@@ -69,7 +72,7 @@ def _correct_keys(mapping: dict[str, Any], known: Mapping[str, Schema]) -> None:
 
 
 def _errors(data: Any, schema: Schema) -> list[Any]:
-    found = _validator().evolve(schema=schema).iter_errors(data)
+    found = _unless_known_valid(data, schema, _validator().descend(data, schema))
     return list(itertools.islice((cause for error in found for cause in _causes(error)), MAX_ERRORS))
 
 
@@ -79,7 +82,35 @@ def _validator() -> Any:
 
     formats = jsonschema.FormatChecker(())
     formats.checks("regex")(lambda value: not regex_fault(value))
-    return jsonschema.Draft202012Validator({}, format_checker=formats)
+    extend: Any = jsonschema.validators.extend
+    return extend(jsonschema.Draft202012Validator, {"properties": _properties})({}, format_checker=formats)
+
+
+def _properties(validator: Any, properties: Mapping[str, Schema], data: Any, _: Schema) -> Iterator[Any]:
+    """JSON Schema's keyword `properties`, which here passes over the values that were found valid before."""
+    if isinstance(data, dict):
+        for key, value in data.items():
+            if key in properties:
+                errors = validator.descend(value, properties[key], path=key, schema_path=key)
+                yield from _unless_known_valid(value, properties[key], errors)
+
+
+def _unless_known_valid(data: Any, schema: Schema, errors: Iterator[Any]) -> Iterator[Any]:
+    """jsonschema's lazy `errors`, which are not asked for if equal data has passed this schema before.
+
+    The stages of a folder share most of their sections, so this saves most of the time of validation.
+    """
+    key = (id(schema), repr(data))
+    if key in _known_valid:
+        return
+    is_valid = True
+    for error in errors:
+        is_valid = False
+        yield error
+    if is_valid:
+        if len(_known_valid) >= _MOST_REMEMBERED:
+            _known_valid.clear()
+        _known_valid[key] = schema
 
 
 def _causes(error: Any) -> Iterator[Any]:

@@ -98,6 +98,12 @@ def test_any_keyword_of_json_schema_holds():
         check_document({"a": ["1", 1]}, schema)
 
 
+def test_a_value_that_passed_one_schema_is_still_judged_by_another():
+    for _ in range(2):
+        assert schemas.check({"a": 5}, {"properties": {"a": {"maximum": 9}}}).problems == []
+        assert schemas.check({"a": 5}, {"properties": {"a": {"maximum": 1}}}).problems != []
+
+
 def test_a_name_without_a_value_is_left_out_unchecked():
     assert schemas.check({"--wrong": None}, CLUSTER["properties"]["sbatch"]) == ({}, [], True)
 

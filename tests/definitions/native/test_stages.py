@@ -152,7 +152,8 @@ def test_a_name_for_another_gpu_is_a_warning(folder):
 
 
 def test_a_gen_only_fill_that_gen_cannot_hold_is_a_warning(folder):
-    file, sets = folder.stage(), ["benchmark.mode=gen_only", "benchmark.concurrency=64"]
+    file = folder.stage()
+    sets = ["benchmark.mode=gen_only", "benchmark.concurrency=64", "gen.config.print_iter_log=true"]
     (warning,) = folder.problems(file, sets=sets)
     assert warning.severity == "warning"
     assert "64 requests" in warning.message
