@@ -54,12 +54,12 @@ def without_defaults(value: Any) -> Any:
 
 
 def _as_data(value: Any, kept: Mapping[type, str]) -> Any:
+    if isinstance(value, (str, int, float)) or value is None:
+        return value
     if isinstance(value, Mapping):
         return {key: _as_data(item, kept) for key, item in value.items()}
     if isinstance(value, (tuple, list)):
         return [_as_data(item, kept) for item in value]
-    if not dataclasses.is_dataclass(value):
-        return value
     always = kept.get(type(value), "").split()
     data = {}
     for field in dataclasses.fields(value):

@@ -14,6 +14,7 @@ from .flags import number, read_flags
 from .model import Workload
 from .output import say
 from .parameters import read_mapping, read_parameters
+from .trtllm import with_size_flags
 from .web import HttpServer, Routes, call
 
 SHUTDOWN_LINE = (
@@ -35,7 +36,7 @@ def etcd(arguments: list[str]) -> None:
 
 
 def nats(arguments: list[str]) -> None:
-    server = listener(read_flags("nats-server", arguments), "addr", "http_port")
+    server = listener(read_flags("nats-server", arguments), "addr", "http-port")
     server.run({"/healthz": lambda _: []}, uvicorn=False)
 
 
@@ -52,7 +53,8 @@ def worker(arguments: list[str]) -> None:
 
 
 def trtllm(arguments: list[str]) -> None:
-    config = read_mapping(Path(read_flags("dynamo.trtllm", arguments)["extra-engine-args"][0]))
+    flags = read_flags("dynamo.trtllm", arguments)
+    config = with_size_flags(read_mapping(Path(flags["extra-engine-args"][0])), flags)
     _serve(engine.load(os.environ["DYN_SYSTEM_HOST"], config, read_parameters()), 1)
 
 

@@ -41,11 +41,13 @@ class FlagWorker(SimulatedWorker):
 def load(flags: CommandFlags, parameters: Parameters, logs: bool = False) -> FlagWorker:
     """Start a worker from its flags. On any node but the worker's first, this never returns."""
     tensor = number(flags, "tensor-parallel-size", "tp-size", "tp")
-    replicas = number(flags, "attn-dp-size", "data-parallel-size-local", "data-parallel-size", "dp-size")
+    replicas = number(
+        flags, "attn-dp-size", "data-parallel-size-local", "data-parallel-size", "dp-size", "dp"
+    )
     shares_ranks = "attn-dp-size" in flags or "enable-dp-attention" in flags
     config: dict[str, Any] = {
         "tensor_parallel_size": tensor * (1 if shares_ranks else replicas),
-        "pipeline_parallel_size": number(flags, "pipeline-parallel-size", "pp-size"),
+        "pipeline_parallel_size": number(flags, "pipeline-parallel-size", "pp-size", "pp"),
         "enable_attention_dp": replicas > 1,
         "max_batch_size": number(flags, "max-num-seqs", default=0)
         or math.ceil(number(flags, "max-running-requests", default=0) / replicas),
@@ -73,7 +75,9 @@ def vllm(arguments: list[str]) -> None:
     def metrics(_: Any) -> list[bytes]:
         return [b'vllm:generation_tokens_total{engine="0"} %d.0' % worker.tokens]
 
-    alone = number(flags, "api-server-count", "data-parallel-size") == 1  # else vLLM kills its API servers
+    alone = (
+        number(flags, "api-server-count", "data-parallel-size", "dp") == 1
+    )  # else vLLM kills its API servers
     listener(flags).run(worker.routes() | {"/metrics": metrics}, uvicorn=alone)
 
 

@@ -8,13 +8,13 @@ CommandFlags = dict[str, list[str]]
 
 
 def read_flags(program: str, arguments: list[str]) -> CommandFlags:
-    """The words after each flag. Those of a repeated flag follow one another."""
+    """The words after each flag, whose name is given with dashes. A repeated flag's follow one another."""
     say(f"{program} (simulated): no model is loaded and no GPU is used")
     flags: CommandFlags = {}
     words: list[str] = []
     for argument in arguments:
         if flag := re.fullmatch(r"--?([a-z][\w-]*)(?:=(.*))?", argument):
-            words = flags.setdefault(flag[1], [])
+            words = flags.setdefault(flag[1].replace("_", "-"), [])
             if flag[2]:
                 words.append(flag[2])
         else:

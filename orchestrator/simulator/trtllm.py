@@ -22,18 +22,27 @@ def main(arguments: list[str]) -> None:
         _worker(flags, config)
 
 
+def with_size_flags(config: dict[str, Any], flags: CommandFlags) -> dict[str, Any]:
+    """The config, with the parallel sizes that only the command line gives."""
+    sizes = {
+        f"{kind}_parallel_size": number(flags, f"{kind[0]}p-size", f"{kind}-parallel-size")
+        for kind in ("tensor", "pipeline", "context")
+    }
+    return {**sizes, **config}
+
+
 def _worker(flags: CommandFlags, config: dict[str, Any]) -> None:
     host = word(flags, "host", default="localhost")
     parameters = read_parameters()
-    server = HttpServer(host, number(flags, "port", default=8000), word(flags, "report_addr"))
-    loaded = worker.load(host, config, parameters)
+    server = HttpServer(host, number(flags, "port", default=8000), word(flags, "report-addr"))
+    loaded = worker.load(host, with_size_flags(config, flags), parameters)
     server.run(loaded.routes(), on_stop=loaded.group.stop)
 
 
 def _frontend(flags: CommandFlags, config: dict[str, Any]) -> None:
     parameters = read_parameters()
     server = HttpServer(
-        config.get("hostname", "localhost"), config.get("port", 8000), word(flags, "report_addr")
+        config.get("hostname", "localhost"), config.get("port", 8000), word(flags, "report-addr")
     )
     say(logged(f"Reserving disaggregated server address {server.address} (pid={os.getpid()})"))
     say(*parameters.marker_lines("frontend", "startup"))
