@@ -128,7 +128,9 @@ def _causes(error: Any) -> Iterator[Any]:
 @functools.cache
 def load(name: str) -> Schema:
     """schemas/NAME.schema.json, with its references and registries filled in."""
-    return dict(_resolve(f"{name}.schema.json", ""))
+    schema = dict(_resolve(f"{name}.schema.json", ""))
+    del schema["$schema"]  # on meeting it, jsonschema would change to its own class of validator
+    return schema
 
 
 @functools.cache
