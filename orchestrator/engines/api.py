@@ -180,13 +180,10 @@ class Engine:
             key = role_key(case, name)
             if role.gpus:
                 yield from self.parallelism.problems(key, role)
-            if not self.runs_role_command:
-                for setting in _COMMAND_KEYS:
-                    if getattr(role, setting):
-                        message = f"{key}.{setting} has no effect with engine {case.engine}"
-                        yield SettingProblem(
-                            f"{key}.{setting}", message, "remove it, or use `engine: command`"
-                        )
+            for setting in _COMMAND_KEYS:
+                if getattr(role, setting) and not self.runs_role_command:
+                    message = f"{key}.{setting} has no effect with engine {case.engine}"
+                    yield SettingProblem(f"{key}.{setting}", message, "remove it, or use `engine: command`")
         yield from self.check(case)
 
 

@@ -22,8 +22,9 @@ from orchestrator.errors import Problem, UserError
 from orchestrator.model.cluster import Cluster, Container
 from orchestrator.model.placement import nodes_allocated
 from orchestrator.model.stage import Stage
-from orchestrator.planning import containers, planner
+from orchestrator.planning import containers, locations, planner
 from orchestrator.planning.host import Host
+from orchestrator.runs.prepare import preflight
 
 Reader = Callable[[Path], object]  # raises a UserError with the file's problems
 
@@ -189,14 +190,25 @@ def _catalogue_at(path: str) -> Catalogue:
 
 
 def _read_profile(path: Path) -> None:
+    """Check a profile, and warn of what in it makes `run` refuse every stage."""
     cluster = load_cluster(str(path))
+    document = read_document(path, "cluster")
+    problems = [
+        document.problem(f"sbatch.{flag}", message, "remove them", "warning")
+        for flag, message in preflight.unusable_sbatch_flags(cluster.sbatch)
+    ]
     try:
-        containers.runtime_of(cluster)
+        runtime = containers.runtime_of(cluster)
     except UserError as error:
-        document = read_document(path, "cluster")
-        raise UserError(
-            document.problem("container.runtime", problem.message, problem.fix) for problem in error.problems
-        ) from None
+        problems += [document.problem("container.runtime", one.message, one.fix) for one in error.problems]
+    else:
+        for index, mount in enumerate(containers.settings_of(cluster).mounts):
+            if why := runtime.why_unmountable(locations.in_full(mount)):
+                problems.append(
+                    document.problem(f"container.mounts.{index}", why, "mount another path", "warning")
+                )
+    if problems:
+        raise UserError(problems)
 
 
 _READERS: Mapping[str, Reader] = {

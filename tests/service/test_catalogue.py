@@ -59,3 +59,12 @@ def test_the_commands_agree(stagectl, write):
     assert refusal in stagectl("validate", file, "--strict", code=2).stderr
     assert stagectl("list", file).stdout.rstrip().endswith("small  (cannot run)")
     stagectl("validate", file, "--strict", "--set", "frontend.kind=dynamo")
+
+
+def test_a_profile_under_which_nothing_can_run_gets_warnings(tmp_path):
+    profile = tmp_path / "site.yaml"
+    profile.write_text(
+        "version: 1\nname: site\nsbatch: {comment: 'a\\b'}\ncontainer:\n  mounts:\n  - /a\n  - /b c\n"
+    )
+    problems = catalogue.validate([str(profile)]).problems
+    assert [(problem.severity, problem.line) for problem in problems] == [("warning", 3), ("warning", 7)]

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from orchestrator.errors import Problem, UserError
-from orchestrator.model.cluster import Cluster
+from orchestrator.model.cluster import Cluster, Flags
 from orchestrator.model.plan import CasePlan, Input, Plan
 from orchestrator.planning import containers
 
@@ -33,14 +33,19 @@ def check(plans: Sequence[Plan], folder: Path, cluster: Cluster) -> None:
         raise UserError(dict.fromkeys(problems))
 
 
+def unusable_sbatch_flags(flags: Flags) -> Iterator[tuple[str, str]]:
+    """Each flag that a batch script's header cannot hold, with a message that says so."""
+    for flag, value in flags.items():
+        if re.search(r"[\\\r\n]", f"{flag}{value}"):
+            yield flag, f"sbatch cannot take --{flag} with a backslash or a line break"
+
+
 def _problems(plan: Plan, folder: Path, cluster: Cluster) -> Iterator[Problem]:
     for setting in plan.unsupported:
         fix = "change or remove it; `stagectl convert` makes another harness's file editable"
         yield Problem(f"{plan.name} cannot run as it is written: {setting}", fix)
-    for flag, value in plan.sbatch.items():
-        if re.search(r"[\\\r\n]", f"{flag}{value}"):
-            message = f"sbatch cannot take --{flag} with a backslash or a line break"
-            yield Problem(message, "correct the profile")
+    for _, message in unusable_sbatch_flags(plan.sbatch):
+        yield Problem(message, "correct the profile")
     for case in plan.cases:
         for item in _inputs(case):
             if flaw := _flaw(Path(item.path)):
