@@ -94,7 +94,10 @@ def test_a_new_runtime_plans_without_anything_of_pyxis(tmp_path, monkeypatch):
     assert plan.unsupported == ("the mount '/a+b:/a+b' (toybox splits at +)",)
 
 
-def test_a_new_runtime_fetches_its_image_and_runs_every_step(tmp_path, monkeypatch):
+@pytest.mark.parametrize("scheduler", ["local", "slurm"])
+def test_a_new_runtime_fetches_its_image_and_runs_every_step(tmp_path, monkeypatch, request, scheduler):
+    if scheduler == "slurm":
+        request.getfixturevalue("slurm")
     toybox = """
 case $1 in
 pull) echo "$2" >"$3" ;;
@@ -103,11 +106,11 @@ esac"""
     install(tmp_path, monkeypatch, toybox=toybox)
     container = {"runtime": "toy", "image": "engine:1"}
     (tmp_path / "site.yaml").write_text(
-        json.dumps({"version": 1, "scheduler": "local", "name": "site", "container": container})
+        json.dumps({"version": 1, "scheduler": scheduler, "name": "site", "container": container})
     )
     stage = stages.write(tmp_path, "trtllm", agg={}, simulator={"load_s": 0, "speedup": 1_000_000})
-    request = ("run", stage, "--simulate", "--cluster", "site.yaml", "--out", "run")
-    assert stages.stagectl_with(REGISTER_TOY, tmp_path, *request)["outcome"] == "passed"
+    words = ("run", stage, "--simulate", "--cluster", "site.yaml", "--out", "run")
+    assert stages.stagectl_with(REGISTER_TOY, tmp_path, *words)["outcome"] == "passed"
     [inside] = tmp_path.rglob("inside.txt")
     run = tmp_path / "run"
     expected = [f"engine:1 {run}:{run} steps/{name}.sh" for name in ("agg0", "client-1", "setup", "version")]
