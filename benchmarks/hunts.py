@@ -14,7 +14,7 @@ from statistics import fmean
 
 from orchestrator.reports.write import write_document
 from orchestrator.studies.bisection import report
-from orchestrator.studies.bisection.design import Request, freeze, read_patches
+from orchestrator.studies.bisection.design import HuntRequest, freeze, read_patches
 from orchestrator.studies.stage_under_test import StageOptions
 from tests.studies.engine import history, write_stage
 from tests.studies.simulation import ab_trials, halvings, noisy_hunts, play
@@ -50,7 +50,7 @@ def own_cost(folder, size):
     repo, commits = history(folder / f"repo{size}", {}, size)
     patches, culprit = read_patches([repo.patch({"src/fix": "x\n"})]), size * 3 // 7
     started = sum(os.times()[:4])
-    request = Request(str(folder / "stage.yaml"), "main", patches, (), (), 1, commits[0])
+    request = HuntRequest(str(folder / "stage.yaml"), "main", patches, (), (), 1, commits[0])
     hunt = freeze(request, repo.path, StageOptions())
 
     def each_round(log, answer):

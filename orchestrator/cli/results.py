@@ -59,4 +59,4 @@ def _show_detached(status: RunStatus, where: str, as_json: bool) -> None:
     else:
         sentence = f"{status.id} goes on, {where}"
     commands = "\n".join(f"stagectl {verb} {shlex.quote(status.id)}" for verb in verbs)
-    terminal.show(blocks.Document([blocks.Paragraph(sentence), blocks.Command(commands)]))
+    terminal.show(blocks.Document([blocks.Paragraph(sentence), blocks.ShellCommand(commands)]))

@@ -101,7 +101,7 @@ class Deployment:
 
 
 @dataclass(frozen=True)
-class Report:
+class ClientReport:
     """What a client says of one load."""
 
     path: Path
@@ -133,7 +133,7 @@ class LoadOutput:
 
     case: CasePlan
     load: LoadPlan
-    report: Report
+    report: ClientReport
     # What a server's rank 0 logged during the load, in blocks of whole lines. None if the log is not there.
     server_log: Callable[[Step], Iterable[bytes] | None]
 
@@ -201,7 +201,7 @@ class Client:
     """A benchmark client."""
 
     program: Callable[[Case, Load, Address, str], Program]  # the last is the folder for its results
-    read: Callable[[Path], Report]  # raises OSError or ValueError where that folder holds no result
+    read: Callable[[Path], ClientReport]  # raises OSError or ValueError where that folder holds no result
     provides: Callable[[Case, Load], Provided]  # the metrics that its report will hold
     output_tokens: Callable[[Load], tuple[int, int]]  # the least and the most that a request generates
     done_log: str | None = None  # a pattern whose group is the number of requests done

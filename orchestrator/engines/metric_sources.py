@@ -8,7 +8,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from orchestrator.engines import CLIENTS, ENGINES
-from orchestrator.engines.api import LoadOutput, MetricSource, Provided, Report
+from orchestrator.engines.api import ClientReport, LoadOutput, MetricSource, Provided
 from orchestrator.model.plan import CasePlan, LoadPlan
 from orchestrator.model.stage import Case, Load
 
@@ -27,7 +27,7 @@ def why_unavailable(case: Case, load: Load, metric: str) -> str | None:
     return why
 
 
-def client_report(load: LoadPlan, case_folder: Path) -> Report:
+def client_report(load: LoadPlan, case_folder: Path) -> ClientReport:
     """The client's own account of a load. Raises OSError or ValueError where it left none."""
     return CLIENTS[load.client].read(case_folder / load.step.name)
 

@@ -31,7 +31,7 @@ Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Selection:
+class TrackFilter:
     """The tracks that a command is about."""
 
     names: Sequence[str] = ()  # ids of series, cases or stages, or patterns; none means all
@@ -116,7 +116,7 @@ def _suggestion(name: str, known: Iterable[str]) -> str:
     return spelling.did_you_mean(name, known) or "`stagectl history status` lists what there is"
 
 
-def read(connection: sa.Connection, selection: Selection) -> Iterator[Track]:
+def read(connection: sa.Connection, selection: TrackFilter) -> Iterator[Track]:
     """Yield the selected tracks. It reads one series at a time, so a large history need not fit in memory."""
     for series in chosen_series(connection, selection.names):
         records = store.valid_records(connection, series)
@@ -133,13 +133,13 @@ def read(connection: sa.Connection, selection: Selection) -> Iterator[Track]:
                 yield Track(series, load, branch, scale, measured, accepted)
 
 
-def _branches(records: Sequence[Record], selection: Selection) -> list[str]:
+def _branches(records: Sequence[Record], selection: TrackFilter) -> list[str]:
     """The selected ones of the branches that the records feed or are compared with."""
     branches = {branch for record in records for branch in (record.feeds, record.target_branch) if branch}
     return sorted(branch for branch in branches if selection.branch in (None, branch))
 
 
-def _scales(records: Sequence[Record], selection: Selection) -> list[Scale]:
+def _scales(records: Sequence[Record], selection: TrackFilter) -> list[Scale]:
     """The selected metrics that the records hold, each with its tolerance.
 
     A branch's own rules win over those of pull requests, and later ones over earlier.
@@ -257,7 +257,7 @@ def _bisect_command(track: Track, good: Point, bad: Point) -> str | None:
     return shlex.join(["stagectl", "bisect", *words])
 
 
-def accept(connection: sa.Connection, selection: Selection, reason: str, author: str) -> list[Row]:
+def accept(connection: sa.Connection, selection: TrackFilter, reason: str, author: str) -> list[Row]:
     """Make the present level the norm, in each chosen track that has an open regression."""
     accepted = []
     for track in read(connection, selection):

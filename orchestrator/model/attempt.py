@@ -62,7 +62,7 @@ class Event:
 
 
 @dataclass(frozen=True)
-class Job:
+class JobRecord:
     """The watcher's record of the attempt's job: its submission, and what the scheduler says of it."""
 
     name: str  # unique, and recorded before the submission, so that the job can always be found
@@ -76,7 +76,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Status:
+class AttemptStatus:
     """How far the job is, for people who watch."""
 
     phase: str
@@ -88,7 +88,7 @@ class Status:
 
 
 @dataclass(frozen=True)
-class End:
+class JobEnd:
     """The last thing that the supervisor writes. A job without one did not end in order."""
 
     time: float
@@ -124,8 +124,8 @@ class AttemptFolder:
     def plan(self) -> Plan | None:
         return formats.PLAN.load(Plan, self.path.parent)
 
-    def job(self) -> Job | None:
-        return formats.JOB.load(Job, self.path)
+    def job(self) -> JobRecord | None:
+        return formats.JOB.load(JobRecord, self.path)
 
     def stop(self) -> Reason | None:
         """Why the job was told to stop, if it was."""
@@ -134,13 +134,13 @@ class AttemptFolder:
     def claim(self) -> Claim | None:
         return formats.CLAIM.load(Claim, self.path)
 
-    def status(self) -> Status | None:
-        return formats.STATUS.load(Status, self.path)
+    def status(self) -> AttemptStatus | None:
+        return formats.STATUS.load(AttemptStatus, self.path)
 
-    def end(self) -> End | None:
-        return formats.END.load(End, self.path)
+    def end(self) -> JobEnd | None:
+        return formats.END.load(JobEnd, self.path)
 
-    def save_job(self, job: Job) -> None:
+    def save_job(self, job: JobRecord) -> None:
         formats.JOB.save(self.path, job)
 
     def save_stop(self, reason: Reason) -> None:
@@ -151,10 +151,10 @@ class AttemptFolder:
         """Claim the attempt for a job. Gives False where another job was first."""
         return formats.CLAIM.save(self.path, claim, exclusive=True)
 
-    def save_status(self, status: Status) -> None:
+    def save_status(self, status: AttemptStatus) -> None:
         formats.STATUS.save(self.path, status)
 
-    def save_end(self, end: End) -> None:
+    def save_end(self, end: JobEnd) -> None:
         formats.END.save(self.path, end)
 
     def events(self) -> Iterator[Event]:

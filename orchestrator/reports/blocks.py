@@ -119,7 +119,7 @@ class Excerpt:
 
 
 @dataclass(frozen=True)
-class Command:
+class ShellCommand:
     """A shell command to copy. It may have several lines."""
 
     text: str
@@ -132,10 +132,10 @@ class Command:
 class Facts:
     """Values under their labels. A label without a value is left out."""
 
-    values: Mapping[str, Text | Bullets | Command | None]
+    values: Mapping[str, Text | Bullets | ShellCommand | None]
 
     @property
-    def given(self) -> dict[str, Text | Bullets | Command]:
+    def given(self) -> dict[str, Text | Bullets | ShellCommand]:
         return {label: value for label, value in self.values.items() if value}
 
 
@@ -189,7 +189,7 @@ class Headline:
 
 
 @dataclass(frozen=True)
-class Entry:
+class ListedVerdict:
     """One verdict among several. Without blocks it takes a line or two; on a page, they open on a click."""
 
     headline: Headline
@@ -197,10 +197,10 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Entries:
+class VerdictList:
     """Verdicts, the most important first. A terminal prints that one last."""
 
-    entries: Sequence[Entry]
+    entries: Sequence[ListedVerdict]
 
 
 # Blocks that only a page shows. Terminal text and Markdown stay short by leaving them out.
@@ -270,8 +270,8 @@ class Grid:
     rows: Mapping[str, Sequence[Box]]
 
 
-_Prose: TypeAlias = Paragraph | Notice | Bullets | Excerpt | Command
-_Structure: TypeAlias = Facts | Table | Checklist | Section | Entries
+_Prose: TypeAlias = Paragraph | Notice | Bullets | Excerpt | ShellCommand
+_Structure: TypeAlias = Facts | Table | Checklist | Section | VerdictList
 _PageOnly: TypeAlias = Details | Tiles | Charts | Timeline | Grid
 Block: TypeAlias = _Prose | _Structure | _PageOnly
 

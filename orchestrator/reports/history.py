@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from orchestrator.reports import text
-from orchestrator.reports.blocks import Block, Code, Command, Document, Paragraph, Section, Table, Text
+from orchestrator.reports.blocks import Block, Code, Document, Paragraph, Section, ShellCommand, Table, Text
 
 Row = Mapping[str, Any]
 
@@ -62,7 +62,7 @@ def _step(row: Row, word: str) -> list[Block]:
     runs = "one run so far" if row["runs"] == 1 else f"{row['runs']} runs"
     told = Paragraph(f"{word} on {_date(row['time'])}: {levels}, {runs}")
     if row["bisect"]:
-        return [told, Command(row["bisect"])]
+        return [told, ShellCommand(row["bisect"])]
     if row["good"] and row["good"] == row["bad"]:
         return [
             told,

@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from orchestrator.model.result import Measurement, RunResult, StageResult
 from orchestrator.reports import figures, stage_blocks, text, wording
-from orchestrator.reports.blocks import SIMULATED, Block, Bullets, Command, Document, Facts, Paragraph
+from orchestrator.reports.blocks import SIMULATED, Block, Bullets, Document, Facts, Paragraph, ShellCommand
 from orchestrator.reports.render import terminal
 
 FURTHER_CAUSES = 9
@@ -136,5 +136,5 @@ def _outcome(stage: StageResult, tag: str, kind: str, message: str, told: Sequen
     if stage.simulated:
         message = f"(simulated) {message}"
     element = Element(tag, type=text.clean(kind), message=text.clean(message))
-    element.text = terminal.render(Document([*told, Facts({"Repeat": Command(stage.repeat or "")})]))
+    element.text = terminal.render(Document([*told, Facts({"Repeat": ShellCommand(stage.repeat or "")})]))
     return element

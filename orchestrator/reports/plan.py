@@ -14,12 +14,12 @@ from orchestrator.reports.blocks import (
     Block,
     Bullets,
     Code,
-    Command,
     Document,
     Excerpt,
     Facts,
     Paragraph,
     Section,
+    ShellCommand,
     Text,
 )
 
@@ -55,7 +55,7 @@ def _plan(plan: Plan) -> Section:
 
 
 def _case(case: CasePlan) -> Section:
-    facts: dict[str, Text | Bullets | Command] = {}
+    facts: dict[str, Text | Bullets | ShellCommand] = {}
     if case.image_file:
         facts["image"] = (Code(str(case.image)), " is imported once, to ", Code(case.image_file))
     if case.build:
@@ -106,14 +106,14 @@ def _step(step: Step) -> Section:
         "within": _command(step.prefix),
         "command": _command((*program.launcher, *program.command)),
         **{f"rank {rank}": _command(command) for rank, command in enumerate(program.rank_commands, 1)},
-        "unset": Command(" ".join(program.unset)),
-        "env": Command(" ".join(f"{name}={_quoted(value)}" for name, value in program.env.items())),
+        "unset": ShellCommand(" ".join(program.unset)),
+        "env": ShellCommand(" ".join(f"{name}={_quoted(value)}" for name, value in program.env.items())),
     }
     return Section(title, [Facts(facts)])
 
 
-def _command(words: Iterable[str]) -> Command:
-    return Command(" ".join(map(_quoted, words)))
+def _command(words: Iterable[str]) -> ShellCommand:
+    return ShellCommand(" ".join(map(_quoted, words)))
 
 
 def _quoted(word: str) -> str:

@@ -11,15 +11,15 @@ from orchestrator.reports import figures, stage_blocks, text, wording
 from orchestrator.reports.blocks import (
     Block,
     Bullets,
-    Command,
     Document,
-    Entries,
-    Entry,
     Facts,
     Headline,
+    ListedVerdict,
     Paragraph,
     Section,
+    ShellCommand,
     Text,
+    VerdictList,
     with_commands,
 )
 from orchestrator.reports.figures import Figure
@@ -56,8 +56,8 @@ def summary(result: RunResult, *, limit: int | None = None) -> str:
     detailed = [_entry(stage, length) for stage, length in chosen if length > _Length.LINE]
     lines = [_entry(stage, length) for stage, length in chosen if length == _Length.LINE]
     absent = [stage for stage, length in chosen if length == _Length.NOTHING]
-    content: list[Block] = [Entries(detailed)]
-    content.append(Section(_OTHERS, [Entries(lines)]) if detailed else Entries(lines))
+    content: list[Block] = [VerdictList(detailed)]
+    content.append(Section(_OTHERS, [VerdictList(lines)]) if detailed else VerdictList(lines))
     if absent:
         content.append(_not_listed(absent))
     if absent or any(lengths[index] < _Length.FULL for index in _worth_telling_in_full(stages)):
@@ -115,16 +115,16 @@ def _lengths(stages: Sequence[StageResult], room: float) -> list[_Length]:
 
 def _size(stage: StageResult, length: _Length) -> int:
     """The characters that a stage takes at this length, with the empty line after it."""
-    return len(markdown.render(Document([Entries([_entry(stage, length)])]))) + 1
+    return len(markdown.render(Document([VerdictList([_entry(stage, length)])]))) + 1
 
 
-def _entry(stage: StageResult, length: _Length) -> Entry:
+def _entry(stage: StageResult, length: _Length) -> ListedVerdict:
     reason = wording.headline(stage)
     if length == _Length.LINE:
         fault = f" (at fault: {stage.reasons[0].blame})" if stage.reasons else ""
-        return Entry(stage_blocks.headline(stage, text.clip(reason, stage_blocks.ONE_LINE) + fault))
+        return ListedVerdict(stage_blocks.headline(stage, text.clip(reason, stage_blocks.ONE_LINE) + fault))
     content = _in_full(stage) if length == _Length.FULL else _in_brief(stage)
-    return Entry(stage_blocks.headline(stage, reason), content)
+    return ListedVerdict(stage_blocks.headline(stage, reason), content)
 
 
 def _in_brief(stage: StageResult) -> list[Block]:
@@ -163,4 +163,4 @@ def _figures(stage: StageResult, shown: Sequence[Figure]) -> list[Block]:
 
 
 def _repeat(stage: StageResult) -> list[Block]:
-    return [Paragraph("To repeat it:"), Command(stage.repeat)] if stage.repeat else []
+    return [Paragraph("To repeat it:"), ShellCommand(stage.repeat)] if stage.repeat else []

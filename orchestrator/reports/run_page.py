@@ -11,20 +11,19 @@ from orchestrator.reports.blocks import (
     Box,
     Charts,
     Code,
-    Command,
     Details,
     Document,
-    Entries,
-    Entry,
     Excerpt,
     Facts,
     FileLink,
     Grid,
     Headline,
+    ListedVerdict,
     Notice,
     Paragraph,
     Quiet,
     Section,
+    ShellCommand,
     Strong,
     Table,
     Text,
@@ -32,6 +31,7 @@ from orchestrator.reports.blocks import (
     Tiles,
     Timeline,
     Tone,
+    VerdictList,
     joined,
     with_commands,
 )
@@ -48,12 +48,12 @@ def document(result: RunResult) -> Document:
     if len(stages) == 1:
         return Document(_in_full(stages[0]), _headline(stages[0]), footer=_footer(result))
 
-    entries = [Entry(_headline(stage), _in_full(stage)) for stage in stages[:IN_FULL]]
-    entries += [Entry(_headline(stage), _in_brief(stage)) for stage in stages[IN_FULL:]]
+    entries = [ListedVerdict(_headline(stage), _in_full(stage)) for stage in stages[:IN_FULL]]
+    entries += [ListedVerdict(_headline(stage), _in_brief(stage)) for stage in stages[IN_FULL:]]
     content: list[Block] = [
-        Entries(entries),
+        VerdictList(entries),
         Charts(run_charts.of_run(stages)),
-        Section("The run was started with", [Command(result.command or "")]),
+        Section("The run was started with", [ShellCommand(result.command or "")]),
     ]
     verdict = wording.run_verdict(result)
     simulated = wording.simulated(result)
@@ -104,7 +104,7 @@ def _in_brief(stage: StageResult) -> list[Block]:
 
 
 def _repeat(stage: StageResult) -> Section:
-    return Section("Repeat it", [Command(stage.repeat or "")])
+    return Section("Repeat it", [ShellCommand(stage.repeat or "")])
 
 
 def _causes(stage: StageResult, most_further: int) -> list[Block]:

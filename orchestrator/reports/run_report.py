@@ -7,13 +7,13 @@ from orchestrator.reports import stage_blocks, text, wording
 from orchestrator.reports.blocks import (
     Block,
     Code,
-    Command,
     Document,
-    Entries,
-    Entry,
     Facts,
     Headline,
+    ListedVerdict,
     Paragraph,
+    ShellCommand,
+    VerdictList,
     with_commands,
 )
 
@@ -35,11 +35,12 @@ def for_terminal(result: RunResult) -> Document:
     others = stages[len(in_full) :]
 
     entries = [
-        Entry(stage_blocks.headline(stage, wording.headline(stage)), _in_full(stage)) for stage in in_full
+        ListedVerdict(stage_blocks.headline(stage, wording.headline(stage)), _in_full(stage))
+        for stage in in_full
     ]
     # A terminal prints entries backwards, and stages of one verdict should read in the run's order.
     entries += map(_in_brief, reversed(wording.by_severity(others[:LISTED], reverse=True)))
-    content: list[Block] = [Entries(entries)]
+    content: list[Block] = [VerdictList(entries)]
     if unlisted := others[LISTED:]:
         content.insert(0, Paragraph(f"Listed only in the report: {wording.tally(unlisted)}.", quiet=True))
 
@@ -48,8 +49,10 @@ def for_terminal(result: RunResult) -> Document:
     return Document(content, Headline(verdict, wording.tone(verdict), reason, "", wording.simulated(result)))
 
 
-def _in_brief(stage: StageResult) -> Entry:
-    return Entry(stage_blocks.headline(stage, text.clip(wording.headline(stage), stage_blocks.ONE_LINE)))
+def _in_brief(stage: StageResult) -> ListedVerdict:
+    return ListedVerdict(
+        stage_blocks.headline(stage, text.clip(wording.headline(stage), stage_blocks.ONE_LINE))
+    )
 
 
 def _in_full(stage: StageResult) -> list[Block]:
@@ -71,7 +74,7 @@ def _in_full(stage: StageResult) -> list[Block]:
             "Why": wording.standing(stage),
             "Next": with_commands(_LOCATE) if stage.outcome == "regressed" else "",
             **stage_blocks.circumstances(stage),
-            "Repeat": Command(stage.repeat or ""),
+            "Repeat": ShellCommand(stage.repeat or ""),
         }
     )
     return [*content, closing]

@@ -29,8 +29,8 @@ class SeriesChoice:
     branch: str | None = None
     tolerance: float | None = None
 
-    def selection(self) -> tracks.Selection:
-        return tracks.Selection(self.names, self.metrics, self.branch, self.tolerance)
+    def selection(self) -> tracks.TrackFilter:
+        return tracks.TrackFilter(self.names, self.metrics, self.branch, self.tolerance)
 
 
 def _status(track: tracks.Track) -> list[dict[str, Any]]:

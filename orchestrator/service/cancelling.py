@@ -11,7 +11,7 @@ from pathlib import Path
 
 from orchestrator.errors import InfrastructureError, Problem, UserError
 from orchestrator.runs.folder import full_disk, index
-from orchestrator.runs.folder.index import Entry
+from orchestrator.runs.folder.index import IndexEntry
 from orchestrator.runs.folder.run import request_cancel
 from orchestrator.runs.folder.work import WorkFolder
 from orchestrator.runs.schedulers.api import Unreachable
@@ -105,7 +105,7 @@ class _OutOfTime(Exception):
 class _Cancellation:
     """The cancelling of one run or study. It keeps its errors, so that they stop no other's."""
 
-    def __init__(self, entry: Entry, caller: Caller) -> None:
+    def __init__(self, entry: IndexEntry, caller: Caller) -> None:
         self.entry = entry
         self._caller = caller
         self.errors: list[UserError] = []
@@ -194,7 +194,7 @@ def _is_visible(folder: Path) -> bool:
     return os.access(nearest, os.R_OK | os.X_OK)
 
 
-def _cancel_all(entries: Sequence[Entry], caller: Caller) -> tuple[str, ...]:
+def _cancel_all(entries: Sequence[IndexEntry], caller: Caller) -> tuple[str, ...]:
     """Cancel the jobs of all, and then write their reports. Errors are raised at the end."""
     cancellations = [_Cancellation(entry, caller) for entry in entries]
     for cancellation in cancellations:
@@ -212,7 +212,7 @@ def _cancel_all(entries: Sequence[Entry], caller: Caller) -> tuple[str, ...]:
     return tuple(cancellation.entry.id for cancellation in cancellations if cancellation.was_live)
 
 
-def _unconfirmed(entry: Entry) -> InfrastructureError:
+def _unconfirmed(entry: IndexEntry) -> InfrastructureError:
     message = f"the scheduler does not answer, so jobs of {entry.id} may still be in its queue"
     fix = "each stops by itself as soon as it runs; repeat this command to remove them before that"
     return InfrastructureError([Problem(message, fix)])

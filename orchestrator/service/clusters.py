@@ -18,7 +18,7 @@ from orchestrator.service.cleaning import Cleaned
 from orchestrator.service.foreground import Detached, Foreground
 from orchestrator.service.request import Caller, Request
 from orchestrator.service.site import diagnosis, doctor_job, profile, survey
-from orchestrator.service.site.diagnosis import Check
+from orchestrator.service.site.diagnosis import SiteCheck
 from orchestrator.service.site.survey import Survey
 
 
@@ -72,7 +72,7 @@ class Examination:
     cluster: str
     folder: str
     exit_code: int
-    checks: tuple[Check, ...] = ()
+    checks: tuple[SiteCheck, ...] = ()
 
 
 def examine(cluster_name: str | None, job: DoctorJob, caller: Caller) -> Examination:

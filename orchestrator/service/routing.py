@@ -42,7 +42,7 @@ class SshBackend:
 
         with contextlib.closing(Link(self.cluster, caller.notice)) as link:
             if request.time_limit:
-                link.hurry(request.time_limit)
+                link.set_deadline(request.time_limit)
             return link.do(Call(request, caller))
 
 
@@ -111,7 +111,7 @@ def locate(run: str | None, choice: ClusterChoice, *, read_only: bool = False) -
     return RunLocation(backend_named(choice.name), run)
 
 
-def _local_entries(run: str | None) -> list[index.Entry]:
+def _local_entries(run: str | None) -> list[index.IndexEntry]:
     """The index lists finished mirrors too, for `report` and `compare`. Those are left out here."""
     matching = (entry for entry in index.entries() if run in (None, entry.id))
     return [entry for entry in matching if not formats.MIRROR_MARK.exists(entry.path)]

@@ -15,7 +15,7 @@ from orchestrator.errors import Exit, UserError
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.stage import Stage
 from orchestrator.runs.folder import index, mirror, work
-from orchestrator.runs.folder.index import Entry
+from orchestrator.runs.folder.index import IndexEntry
 from orchestrator.runs.folder.run import Run, Settings, new_id
 from orchestrator.runs.folder.work import FolderKind, WorkFolder
 from orchestrator.runs.prepare import create
@@ -81,7 +81,7 @@ class Start(Request[WorkResult]):
         """The digest that is equal for commands that mean the same work."""
 
     @abc.abstractmethod
-    def set_up(self, folder: Path, run_id: str, foreground: Foreground) -> Entry:
+    def set_up(self, folder: Path, run_id: str, foreground: Foreground) -> IndexEntry:
         """Write the folder, or attach to it. Gives its path, and its id: `run_id`, unless it has one."""
 
     def on_cluster(self, cluster: Cluster) -> Start:
@@ -108,7 +108,7 @@ class Start(Request[WorkResult]):
             watching.hand_over(entry)
         return WorkResult.left(entry, Exit.CANCELLED if foreground.has_cancelled else Exit.PASSED)
 
-    def _register(self, entry: Entry, history: str | None, caller: Caller) -> Entry:
+    def _register(self, entry: IndexEntry, history: str | None, caller: Caller) -> IndexEntry:
         """Put the work into the index."""
         cluster = self.settings.cluster
         index.adopt(cluster)
@@ -120,7 +120,7 @@ class Start(Request[WorkResult]):
             index.save(entry, cluster.workdir)
         return entry
 
-    def _copy_to_mirror(self, entry: Entry, caller: Caller) -> None:
+    def _copy_to_mirror(self, entry: IndexEntry, caller: Caller) -> None:
         if self.options.mirror:
             for name in mirror.copy(entry.work, self.options.mirror, entry.id):
                 caller.notice(mirror.warning_about(entry.path / name))
@@ -143,9 +143,9 @@ class StartRun(Start):
     def identity(self) -> str:
         return create.identity_of(self.stages, self.settings)
 
-    def set_up(self, folder: Path, run_id: str, foreground: Foreground) -> Entry:
+    def set_up(self, folder: Path, run_id: str, foreground: Foreground) -> IndexEntry:
         run = create.from_stages(folder, self.stages, self.settings, run_id)
-        return Entry(run.id, str(run.path))
+        return IndexEntry(run.id, str(run.path))
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from orchestrator.planning import planner
 from orchestrator.planning.host import Host
 from orchestrator.reports.render import data as document_data
 from orchestrator.runs.folder import index, work
-from orchestrator.runs.folder.index import Entry
+from orchestrator.runs.folder.index import IndexEntry
 from orchestrator.runs.folder.run import Settings, new_id
 from orchestrator.runs.folder.work import WorkFolder
 from orchestrator.service import inputs, runs
@@ -114,7 +114,7 @@ class StartStudy(Start):
     def identity(self) -> str:
         return identity.of_request([self.asked, self.settings.cluster, self.settings.simulate])
 
-    def set_up(self, folder: Path, run_id: str, foreground: Foreground) -> Entry:
+    def set_up(self, folder: Path, run_id: str, foreground: Foreground) -> IndexEntry:
         folder = folder.resolve()
         study = Study(folder, dataclasses.replace(self.study, settings=self.settings), None, foreground)
         known = None
@@ -125,7 +125,7 @@ class StartStudy(Start):
         else:
             raise UserError(f"the {self.noun} in {folder} has just been removed", "repeat the command")
         study.resume()
-        return Entry(known.id if known else run_id, str(folder))
+        return IndexEntry(known.id if known else run_id, str(folder))
 
 
 def plan_experiment(request: ExperimentRequest) -> StudyReport:
@@ -161,7 +161,7 @@ def bisect(request: BisectRequest, options: StartOptions, caller: Caller) -> Wor
     """Find the commit that caused a regression. SIGTERM meanwhile cancels the hunt."""
     setup = request.setup
     settings = setup.settings(caller)
-    question = hunt_design.Request(
+    question = hunt_design.HuntRequest(
         stage=request.stage,
         bad=request.bad,
         patches=hunt_design.read_patches([Path(patch) for patch in request.patches]),

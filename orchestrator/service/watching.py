@@ -13,7 +13,7 @@ from orchestrator.model import formats
 from orchestrator.model.result import RunResult
 from orchestrator.reports.render import data as document_data
 from orchestrator.runs.folder import index, status, work
-from orchestrator.runs.folder.index import Entry
+from orchestrator.runs.folder.index import IndexEntry
 from orchestrator.runs.folder.run import Run
 from orchestrator.runs.folder.status import RunStatus
 from orchestrator.runs.folder.work import WorkFolder
@@ -48,7 +48,7 @@ class WorkResult:
     remote: str | None = None  # the name of its cluster, if that is reached by ssh
 
     @classmethod
-    def left(cls, entry: Entry, exit_code: Exit = Exit.PASSED) -> WorkResult:
+    def left(cls, entry: IndexEntry, exit_code: Exit = Exit.PASSED) -> WorkResult:
         """The result of a command that leaves the work to go on without it."""
         return cls(exit_code, entry.folder, detached=status.of_run(entry))
 
@@ -69,13 +69,13 @@ class Watch(Request[WorkResult]):
 class WatchInBackground(Request[int]):
     """What the watcher that `hand_over` starts does."""
 
-    entry: Entry
+    entry: IndexEntry
 
     def perform(self, caller: Caller) -> int:
         return _watch_only(self.entry, caller).exit_code
 
 
-def _watch_only(entry: Entry, caller: Caller) -> WorkResult:
+def _watch_only(entry: IndexEntry, caller: Caller) -> WorkResult:
     foreground = Foreground(caller, may_cancel=False)
     with foreground.taking_signals():
         try:
@@ -84,7 +84,7 @@ def _watch_only(entry: Entry, caller: Caller) -> WorkResult:
             return WorkResult.left(entry)
 
 
-def take_to_end(entry: Entry, foreground: Foreground) -> WorkResult:
+def take_to_end(entry: IndexEntry, foreground: Foreground) -> WorkResult:
     """Watch a run, or conduct a study, until it is over. Raises Detached."""
     if entry.work.kind is work.STUDY:
         return _conduct_study(entry, foreground)
@@ -92,7 +92,7 @@ def take_to_end(entry: Entry, foreground: Foreground) -> WorkResult:
     return WorkResult(result.exit_code, entry.folder, run=result)
 
 
-def _conduct_study(entry: Entry, foreground: Foreground) -> WorkResult:
+def _conduct_study(entry: IndexEntry, foreground: Foreground) -> WorkResult:
     # Late, because studies import SQLAlchemy, which a run must not wait for.
     from orchestrator.studies.bisection import loop as bisection
     from orchestrator.studies.experiments import loop as experiments
@@ -107,7 +107,7 @@ def _conduct_study(entry: Entry, foreground: Foreground) -> WorkResult:
     return WorkResult(report.exit_code, entry.folder, study=found)
 
 
-def hand_over(entry: Entry) -> None:
+def hand_over(entry: IndexEntry) -> None:
     """Leave the work to a watcher in the background.
 
     On return it has a watcher, and as a rule its first job is in the queue.

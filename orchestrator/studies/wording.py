@@ -12,8 +12,8 @@ from orchestrator.studies.stage_under_test import Criterion
 from orchestrator.studies.trials import Trial, TrialLog
 
 _TONES: dict[str, Tone] = {
-    "concluded": "good",
-    "found": "good",
+    "concluded": "info",  # the conclusion may well be "worse"
+    "found": "info",
     "no_regression": "good",
     "running": "plain",
     "planned": "plain",

@@ -17,7 +17,7 @@ from pathlib import Path
 from orchestrator.evidence import counts
 from orchestrator.evidence.rules import Violation
 from orchestrator.model import codec, codes
-from orchestrator.model.attempt import Status
+from orchestrator.model.attempt import AttemptStatus
 from orchestrator.model.plan import CasePlan, LoadPlan, Plan, Step
 from orchestrator.model.result import Reason
 from orchestrator.supervisor.journal import Fault, Journal
@@ -215,7 +215,7 @@ class CaseRun:
         self._next_read = 0.0
         log_sizes = self._monitor.sizes() if phase in ("benchmark", "shutdown") else {}
         self._journal.note("phase", text=phase, data=log_sizes)
-        self._journal.show(Status(phase, self._case.selector))
+        self._journal.show(AttemptStatus(phase, self._case.selector))
         return log_sizes
 
     # The watch

@@ -9,7 +9,7 @@ from typing import Any
 
 from orchestrator.errors import Blame
 from orchestrator.model import codec, formats
-from orchestrator.model.attempt import AttemptFolder, Event, EventKind, Status
+from orchestrator.model.attempt import AttemptFolder, AttemptStatus, Event, EventKind
 from orchestrator.model.result import Reason
 
 
@@ -30,7 +30,7 @@ class Journal:
         self.case: str | None = None  # the folder of the case that is running
         self.error: OSError | None = None
         self._attempt = attempt
-        self._status: Status | None = None
+        self._status: AttemptStatus | None = None
 
     def note(self, kind: EventKind, **details: Any) -> None:
         """Append an event to events.jsonl, or failing that to the job's own output."""
@@ -43,7 +43,7 @@ class Journal:
             with contextlib.suppress(OSError):
                 print(line, flush=True)
 
-    def show(self, status: Status) -> None:
+    def show(self, status: AttemptStatus) -> None:
         """Save the status for those who watch, if it has changed."""
         if status == self._status:
             return

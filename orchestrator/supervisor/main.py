@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from orchestrator.model import codec, codes, formats
-from orchestrator.model.attempt import AttemptFolder, Claim, End
+from orchestrator.model.attempt import AttemptFolder, Claim, JobEnd
 from orchestrator.model.plan import Plan
 from orchestrator.model.result import Reason
 from orchestrator.supervisor import nodes
@@ -38,7 +38,7 @@ def supervise(path: str) -> None:
         journal.note("fault", data=codec.encode(_cannot_go_on(error)))
         healthy = False
     if not stop.folder_removed():  # else the last word would bring the folder back
-        attempt.save_end(End(time.time(), stop.signalled))
+        attempt.save_end(JobEnd(time.time(), stop.signalled))
     if not healthy:
         sys.exit(3)  # so that Slurm's accounting shows the job as failed
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import time
 
-from orchestrator.model.attempt import Status
+from orchestrator.model.attempt import AttemptStatus
 from orchestrator.model.plan import LoadPlan
 from orchestrator.supervisor.journal import Journal
 
@@ -26,7 +26,7 @@ class LoadProgress:
         self._started_at = self.advanced_at = self._sampled_at = time.monotonic()
         self._requests = 0
         self._tokens: dict[str, int] = {}
-        journal.show(Status("benchmark", selector, 0, load.requests))
+        journal.show(AttemptStatus("benchmark", selector, 0, load.requests))
 
     def update(self, requests: int, token_totals: collections.Counter[str]) -> None:
         """Take the latest counts. If they have moved, show them, and now and then record a sample."""
@@ -39,7 +39,7 @@ class LoadProgress:
         elapsed = now - self._started_at
         planned = self._load.requests
         finish = time.time() + elapsed * (planned - requests) / requests if requests else None
-        self._journal.show(Status("benchmark", self._selector, requests, planned, finish, tokens))
+        self._journal.show(AttemptStatus("benchmark", self._selector, requests, planned, finish, tokens))
         if now - self._sampled_at >= elapsed * _SAMPLE_SPACING:
             self._sampled_at = now
             self.record_sample()

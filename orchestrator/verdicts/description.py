@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from orchestrator.evidence import patterns
 from orchestrator.model import codes
-from orchestrator.model.attempt import Event, Job
+from orchestrator.model.attempt import Event, JobRecord
 from orchestrator.model.plan import CasePlan, LoadPlan
 from orchestrator.model.result import CaseResult, Projection, Rank, Sample, Span
 from orchestrator.verdicts.record import CaseRecord
@@ -106,7 +106,7 @@ def project(load: LoadPlan, samples: Sequence[Sample]) -> Projection:
     return Projection(done, load.requests, requests_per_s, requests_per_s * tokens_per_request, duration)
 
 
-def timeline(job: Job | None, events: Sequence[Event], ended: float) -> tuple[Span, ...]:
+def timeline(job: JobRecord | None, events: Sequence[Event], ended: float) -> tuple[Span, ...]:
     """The phases of a job, from its submission to its end. Each lasts until the next begins."""
     starts = [("queue", job.submitted)] if job else []
     starts += [(event.text or "", event.time) for event in events if event.kind == "phase"]

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from orchestrator.engines import metric_sources
-from orchestrator.engines.api import LoadOutput, Report
+from orchestrator.engines.api import ClientReport, LoadOutput
 from orchestrator.evidence.patterns import Hit
 from orchestrator.evidence.rules import Violation
 from orchestrator.model.plan import CasePlan, LoadPlan, Step
@@ -26,7 +26,7 @@ class LoadResult:
 
     case: CasePlan
     load: LoadPlan
-    report: Report  # what its client says
+    report: ClientReport  # what its client says
     source: Proof  # where it says so
     logs: Mapping[str, LogRange]  # by step: what its rank 0 logged during the load, where that is known
 

@@ -1,6 +1,6 @@
 """A whole client. Its program sends nothing, and reports the load as done in two seconds."""
 
-from orchestrator.engines.api import Client, Provided, Report
+from orchestrator.engines.api import Client, ClientReport, Provided
 from orchestrator.model.plan import Program
 
 
@@ -12,7 +12,7 @@ def _program(case, load, server, folder):
 def _read(folder):
     requests, tokens = map(int, (folder / "result.txt").read_text().split())
     metrics = {"duration_s": 2.0, "output_tokens_per_s": requests * tokens / 2}
-    return Report(folder / "result.txt", requests, None, requests * tokens, metrics)
+    return ClientReport(folder / "result.txt", requests, None, requests * tokens, metrics)
 
 
 CLIENT = Client(

@@ -95,7 +95,7 @@ def count(location, table):
 
 def read_tracks(location, **selection):
     with database.connect(location) as connection:
-        return list(tracks.read(connection, tracks.Selection(**selection)))
+        return list(tracks.read(connection, tracks.TrackFilter(**selection)))
 
 
 def backtest(location, **selection):

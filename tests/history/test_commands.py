@@ -210,7 +210,7 @@ def test_a_foreign_name_stays_one_word_in_the_bisect_command(tmp_path, file):
     records = [perf_record(n, value, s_stage_name=name) for n, value in enumerate([*near(1550, 6), 800.0])]
     importing.import_paths(file, [write_lines(tmp_path / "all", records)])
     with database.connect(file) as connection:
-        (track,) = tracks.read(connection, tracks.Selection())
+        (track,) = tracks.read(connection, tracks.TrackFilter())
     assert shlex.split(next(tracks.changes(track))["bisect"])[2:4] == [name, "--repo"]
 
 

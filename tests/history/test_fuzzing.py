@@ -33,7 +33,7 @@ splices = st.tuples(st.integers(0, 1500), st.integers(0, 3), st.sampled_from([*b
 def use(location):
     with database.connect(location) as connection:
         lines = store.exported(connection, store.all_series(connection))
-        found = list(tracks.read(connection, tracks.Selection()))
+        found = list(tracks.read(connection, tracks.TrackFilter()))
     rows = {
         report.status_document: [tracks.status(track) for track in found],
         report.changes_document: [row for track in found for row in tracks.changes(track)],

@@ -71,7 +71,7 @@ def test_the_commands_use_the_rules_own_tolerance(file):
         judged = replace(stage.measurements[0], gates=(compare(file, result, tolerance=0.02),))
         service.record(file, replace(result, stages=(replace(stage, measurements=(judged,)),)))
     with database.connect(file) as connection:
-        (track,) = tracks.read(connection, tracks.Selection())
+        (track,) = tracks.read(connection, tracks.TrackFilter())
     assert tracks.status(track)["regression"]["bad"] == sha(10)
 
 
@@ -108,7 +108,7 @@ def test_a_late_record_and_an_accepted_level_count_at_once(location):
     service.record(location, run(8, 1550))
     assert sha(9)[:12] in compare(location, run(99, 800)).note
     with database.connect(location, write=True) as connection:
-        tracks.accept(connection, tracks.Selection(), "a reason", "ci")
+        tracks.accept(connection, tracks.TrackFilter(), "a reason", "ci")
     assert compare(location, run(99, 800)).decision == "passed"
 
 

@@ -99,8 +99,10 @@ def document_filled_with(text):
         blocks.Notice(line),
         blocks.Bullets([line, text]),
         blocks.Excerpt([text, text]),
-        blocks.Command(text),
-        blocks.Facts({text: line, "list": blocks.Bullets([text, line]), "command": blocks.Command(text)}),
+        blocks.ShellCommand(text),
+        blocks.Facts(
+            {text: line, "list": blocks.Bullets([text, line]), "command": blocks.ShellCommand(text)}
+        ),
         blocks.Table([text, "number"], [[line, text]], numeric=["number"]),
         blocks.Checklist([item]),
         blocks.Details(line, [blocks.Paragraph(line)]),
@@ -110,6 +112,6 @@ def document_filled_with(text):
         blocks.Grid({text: [blocks.Box(line, text)]}),
     )
     headline = blocks.Headline(text, "good", line, text, simulated=True)
-    entries = blocks.Entries([blocks.Entry(headline, content), blocks.Entry(headline)])
+    entries = blocks.VerdictList([blocks.ListedVerdict(headline, content), blocks.ListedVerdict(headline)])
     sections = blocks.Section(line, [blocks.Section(line, content, line)], line)
     return blocks.Document([*content, entries, sections], headline, text, [line])

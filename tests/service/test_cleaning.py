@@ -144,7 +144,7 @@ def test_a_folder_named_with_out_and_a_copy_by_hand_stay(workdir):
 def test_a_run_that_holds_the_out_folder_of_another_stays(workdir):
     inner = workdir.run("nightly") / "stages/a/attempt-1/again"
     inner.mkdir()
-    index.save(index.Entry("again", str(inner)))
+    index.save(index.IndexEntry("again", str(inner)))
     assert workdir.clean().removed == ()
 
 

@@ -26,7 +26,7 @@ def finished_run(workdir, name):
     formats.RUN.save(folder, Manifest(name, 1.0, name, Settings(Cluster("c", scheduler="local")), ("a",)))
     formats.PLAN.save(folder / "stages/a", OUTLINE)
     formats.RUN_RESULT.save(folder, {"outcome": "passed", "stages": []})
-    index.save(index.merged(index.Entry(name, str(folder), ("nightly",))), str(workdir))
+    index.save(index.merged(index.IndexEntry(name, str(folder), ("nightly",))), str(workdir))
     return folder
 
 
@@ -36,7 +36,7 @@ def files_of_old_runs(home, workdir):
     far = records.prepare(Cluster("far", login=Login(("far.invalid",))), "far", workdir / "mirror")
     records.mark_mirror(far)
     records.save(far)
-    index.save(index.merged(index.Entry("far", far.mirror)))
+    index.save(index.merged(index.IndexEntry("far", far.mirror)))
     entry = f"{index.key_of(old)}.json"
     return {
         "index entry": home / "state/stagectl/index" / entry,

@@ -11,7 +11,7 @@ import pytest
 from orchestrator import service
 from orchestrator.model import codec
 from orchestrator.model.cluster import Cluster
-from orchestrator.runs.folder.index import Entry
+from orchestrator.runs.folder.index import IndexEntry
 from orchestrator.runs.folder.run import Settings
 from orchestrator.service import baselines, cancelling, clusters, inputs, logs, process, runs, status, studies
 from orchestrator.service.events import StageProgress
@@ -39,7 +39,7 @@ def examples():
         ),
         Rerun(options, None, ODD),
         Watch(ODD),
-        WatchInBackground(Entry("id", ODD, history="postgresql://me:secret@host/db")),
+        WatchInBackground(IndexEntry("id", ODD, history="postgresql://me:secret@host/db")),
         status.ReadStatus(None),
         status.ListRuns(),
         logs.ReadLogs(ODD, rank=0, last_lines=0, follow=True),
@@ -77,7 +77,7 @@ def test_a_new_process_runs_nothing_of_its_working_folder(tmp_path):
     for name in ("orchestrator/__init__.py", "orchestrator/__main__.py", "json.py", "yaml.py"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text("print('planted'); raise SystemExit(0)")
-    request = WatchInBackground(Entry("id", str(tmp_path), history="postgresql://me:secret@host/db"))
+    request = WatchInBackground(IndexEntry("id", str(tmp_path), history="postgresql://me:secret@host/db"))
     child = process.start(request, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
     printed, said = child.communicate(timeout=60)
     assert (child.returncode, printed) == (2, b"")

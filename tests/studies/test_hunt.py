@@ -6,7 +6,7 @@ import pytest
 
 from orchestrator.errors import Exit
 from orchestrator.model.result import Reason
-from orchestrator.studies.bisection.design import Request, freeze, read_patches
+from orchestrator.studies.bisection.design import HuntRequest, freeze, read_patches
 from orchestrator.studies.bisection.passes import passes_so_far
 from orchestrator.studies.stage_under_test import StageOptions
 from orchestrator.studies.trials import Trial, TrialLog
@@ -18,7 +18,7 @@ from tests.studies.simulation import play
 def frozen(tmp_path):
     write_stage(tmp_path)
     return lambda **keys: freeze(
-        Request(
+        HuntRequest(
             str(tmp_path / "stage.yaml"),
             "main",
             **{"patches": (), "fixes": (), "suspects": (), "parallel": 1, **keys},

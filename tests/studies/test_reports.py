@@ -60,7 +60,7 @@ def test_a_hunt(tmp_path, text):
     write_stage(tmp_path)
     repo, commits = history(tmp_path / "repo", {}, 4)
     patch = replace(read_patch(repo.patch({"src/fix": "x\n"})), name=text)
-    request = bisection.Request(
+    request = bisection.HuntRequest(
         str(tmp_path / "stage.yaml"), "main", (patch,), (), (), 1, commits[0], image=text
     )
     hunt = bisection.freeze(request, repo.path, StageOptions())

@@ -15,7 +15,10 @@ class Sandbox:
         self.options = options
 
     def __enter__(self):
-        if os.geteuid() != 0 or not shutil.which("slurmctld", path=os.environ["PATH"] + ":/usr/sbin"):
+        installed = shutil.which("sbatch") and shutil.which(
+            "slurmctld", path=os.environ["PATH"] + ":/usr/sbin"
+        )
+        if os.geteuid() != 0 or not installed:
             missing("root and Slurm; `tools/slurm-sandbox up` installs it on Debian")
         self.folder = tempfile.mkdtemp(prefix="slurm-", dir="/tmp")
         Path(self.folder).chmod(0o755)  # munge refuses a socket that others cannot reach

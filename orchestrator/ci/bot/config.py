@@ -11,7 +11,7 @@ from typing import Literal
 from orchestrator import files, places, spelling
 from orchestrator.ci.bot.commands import FLAGS, flag
 from orchestrator.ci.checkouts import DEFAULT_STAGES, DefinitionPaths
-from orchestrator.definitions.native.documents import Document, raise_errors, read_document
+from orchestrator.definitions.native.documents import CheckedDocument, raise_errors, read_document
 from orchestrator.definitions.native.quantities import seconds
 from orchestrator.errors import Problem, UserError
 from orchestrator.model.codec import decode
@@ -100,7 +100,7 @@ def load_config(path: Path) -> BotConfig:
     return replace(config, state=str(state))
 
 
-def _problems(config: BotConfig, document: Document) -> Iterator[Problem]:
+def _problems(config: BotConfig, document: CheckedDocument) -> Iterator[Problem]:
     """The mistakes that the schema cannot see."""
     if (config.jenkins is None) == (config.direct is None):
         fix = "write `jenkins: {url: ..., job: ...}`, or `direct: {cluster: ...}` where there is no Jenkins"

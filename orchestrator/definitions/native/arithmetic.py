@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from orchestrator import engines
-from orchestrator.definitions.native.documents import Document
+from orchestrator.definitions.native.documents import CheckedDocument
 from orchestrator.definitions.native.names import spelled
 from orchestrator.engines.objections import role_key
 from orchestrator.errors import Problem
@@ -27,7 +27,7 @@ class _Count(NamedTuple):
     arithmetic: str
 
 
-def worker_problems(stage: Stage, case: Case, document: Document) -> Iterator[Problem]:
+def worker_problems(stage: Stage, case: Case, document: CheckedDocument) -> Iterator[Problem]:
     """Workers that do not fit the nodes, or whose `gpus` is not what their parallel sizes use."""
     per_node = stage.hardware.gpus_per_node
     if not per_node:
@@ -60,7 +60,7 @@ def worker_problems(stage: Stage, case: Case, document: Document) -> Iterator[Pr
                 yield document.problem(path, message, fix)
 
 
-def allocation_problems(stage: Stage, document: Document) -> Iterator[Problem]:
+def allocation_problems(stage: Stage, document: CheckedDocument) -> Iterator[Problem]:
     """An error where `hardware.nodes` is too few, and a warning where GPUs stay idle."""
     per_node = stage.hardware.gpus_per_node
     needed = nodes_needed(stage)
@@ -80,7 +80,7 @@ def allocation_problems(stage: Stage, document: Document) -> Iterator[Problem]:
         yield from _idle_gpus(stage, largest, max(needed, stated - reserved), document)
 
 
-def _idle_gpus(stage: Stage, largest: Case, nodes: int, document: Document) -> Iterator[Problem]:
+def _idle_gpus(stage: Stage, largest: Case, nodes: int, document: CheckedDocument) -> Iterator[Problem]:
     per_node = stage.hardware.gpus_per_node
     idle = nodes * per_node - _gpus(largest)
     if not idle:
@@ -98,7 +98,7 @@ def _idle_gpus(stage: Stage, largest: Case, nodes: int, document: Document) -> I
         yield document.problem("hardware", message, "add workers, or lower hardware.gpus_per_node", "warning")
 
 
-def name_problems(stage: Stage, document: Document) -> Iterator[Problem]:
+def name_problems(stage: Stage, document: CheckedDocument) -> Iterator[Problem]:
     """An error where the name spells other counts than the stage has, and a warning for another GPU."""
     if said := spelled(stage.name):
         contradictions = dict.fromkeys(

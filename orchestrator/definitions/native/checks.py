@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 
 from orchestrator import engines
 from orchestrator.definitions.native import arithmetic
-from orchestrator.definitions.native.documents import Document, errors_among
+from orchestrator.definitions.native.documents import CheckedDocument, errors_among
 from orchestrator.definitions.native.tree import listed
 from orchestrator.errors import Problem
 from orchestrator.model import loads
@@ -20,7 +20,7 @@ from orchestrator.spelling import did_you_mean
 _ROLES_OF_MODE = {"gen_only": {"ctx", "gen"}, "gen_only_no_context": {"gen"}, "ctx_only": {"ctx"}}
 
 
-def shape_problems(document: Document) -> Iterator[Problem]:
+def shape_problems(document: CheckedDocument) -> Iterator[Problem]:
     """What keeps a case from being built at all."""
     data = document.data
     roles = {name for name in WORKER_ROLES if name in data and data[name].get("workers", 1)}
@@ -33,7 +33,7 @@ def shape_problems(document: Document) -> Iterator[Problem]:
     yield from _mode_problems(document, roles)
 
 
-def stage_problems(stage: Stage, documents: Sequence[Document]) -> list[Problem]:
+def stage_problems(stage: Stage, documents: Sequence[CheckedDocument]) -> list[Problem]:
     """The errors and warnings of a built stage. `documents` has one for each of its cases."""
     cases = list(zip(stage.cases, documents, strict=True))
     problems = []
@@ -56,7 +56,7 @@ def stage_problems(stage: Stage, documents: Sequence[Document]) -> list[Problem]
     return problems
 
 
-def rule_problems(rules: Sequence[Rule], document: Document) -> Iterator[Problem]:
+def rule_problems(rules: Sequence[Rule], document: CheckedDocument) -> Iterator[Problem]:
     """What is wrong with evidence rules in themselves, whichever stage they are for."""
     names = set()
     for index, rule in enumerate(rules):
@@ -72,7 +72,7 @@ def rule_problems(rules: Sequence[Rule], document: Document) -> Iterator[Problem
                     yield document.problem(f"evidence.{index}.{key}", message, fix)
 
 
-def _problems_without_gpus(document: Document, roles: set[str]) -> Iterator[Problem]:
+def _problems_without_gpus(document: CheckedDocument, roles: set[str]) -> Iterator[Problem]:
     data = document.data
     if engines.ENGINES[data["engine"]].needs_gpus or any("gpus" in data[name] for name in roles):
         able = [name for name, engine in engines.ENGINES.items() if not engine.needs_gpus]
@@ -82,7 +82,7 @@ def _problems_without_gpus(document: Document, roles: set[str]) -> Iterator[Prob
         yield document.problem("hardware.cpus_per_gpu", "cpus_per_gpu needs GPUs", "remove it")
 
 
-def _mode_problems(document: Document, roles: set[str]) -> Iterator[Problem]:
+def _mode_problems(document: CheckedDocument, roles: set[str]) -> Iterator[Problem]:
     """What keeps these roles from running the benchmark's mode."""
     benchmarks = listed(document.data["benchmark"])
     modes = sorted({benchmark["mode"] for benchmark in benchmarks if "mode" in benchmark}) or ["e2e"]
@@ -105,7 +105,7 @@ def _mode_problems(document: Document, roles: set[str]) -> Iterator[Problem]:
         )
 
 
-def _unreachable_rules(case: Case, document: Document) -> Iterator[Problem]:
+def _unreachable_rules(case: Case, document: CheckedDocument) -> Iterator[Problem]:
     """Rules for a role or a rank that the case does not have."""
     for index, rule in enumerate(case.evidence):
         role = case.roles.get(rule.role)
@@ -120,7 +120,7 @@ def _unreachable_rules(case: Case, document: Document) -> Iterator[Problem]:
             yield document.problem(f"evidence.{index}.ranks", message, fix)
 
 
-def _gate_problems(case: Case, document: Document) -> Iterator[Problem]:
+def _gate_problems(case: Case, document: CheckedDocument) -> Iterator[Problem]:
     """Gates that would judge no load, and so could never fail."""
     by_name = loads.of_case(case) if any(gate.load for gate in case.gates) else {}
     for index, gate in enumerate(case.gates):
@@ -139,7 +139,7 @@ def _gate_problems(case: Case, document: Document) -> Iterator[Problem]:
             yield document.problem(f"gate.{index}.concurrency", message, f"use one of {concurrencies[:20]}")
 
 
-def _unsupported_settings(document: Document) -> Iterator[Problem]:
+def _unsupported_settings(document: CheckedDocument) -> Iterator[Problem]:
     for index, setting in enumerate(document.data.get("unsupported", ())):
         message = f"`run` refuses {document.data['name']}, because it cannot honour {setting}"
         fix = "remove the setting, or measure without it by --set 'unsupported=[]'"

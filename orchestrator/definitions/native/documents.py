@@ -32,7 +32,7 @@ _KINDS = (  # the first whose keys a file has
 
 
 @dataclass(frozen=True)
-class Document:
+class CheckedDocument:
     """Data that has passed its schema, and that still knows where each key was written."""
 
     data: dict[str, Any]  # plain JSON data of the schema's types, without the keys that were left empty
@@ -45,7 +45,7 @@ class Document:
         return found if found.file else found._replace(file=self.file)
 
 
-def read_document(path: Path, schema: str) -> Document:
+def read_document(path: Path, schema: str) -> CheckedDocument:
     """The file, checked against schemas/SCHEMA.schema.json. A UserError holds every problem."""
     written, problems = read_mapping(path)
     return check_document(written, schemas.load(schema), str(path), problems)
@@ -53,11 +53,11 @@ def read_document(path: Path, schema: str) -> Document:
 
 def check_document(
     written: Mapping[str, Any], schema: Schema, file: str | None = None, known: Iterable[Problem] = ()
-) -> Document:
+) -> CheckedDocument:
     """Parsed data, checked against a schema. A UserError holds its problems, and the errors in `known`."""
     data, problems, _ = schemas.check(written, schema, place=top_of(file))
     raise_errors([*known, *problems])
-    return Document(data, written, file)
+    return CheckedDocument(data, written, file)
 
 
 def read_mapping(path: Path, *, required: bool = True) -> tuple[Map, list[Problem]]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.definitions.native import compose
-from orchestrator.definitions.native.documents import Document, beside, raise_errors, read_document
+from orchestrator.definitions.native.documents import CheckedDocument, beside, raise_errors, read_document
 from orchestrator.definitions.native.parsing import first_existing, read_text
 from orchestrator.definitions.native.quantities import fraction
 from orchestrator.definitions.native.stages import build_rules
@@ -64,7 +64,7 @@ class Experiment:
     pairs: int | None = None
 
 
-def read_experiment(path: Path) -> tuple[Experiment, Document]:
+def read_experiment(path: Path) -> tuple[Experiment, CheckedDocument]:
     """The experiment, and its document, which knows the line of each key."""
     document = read_document(path, "experiment")
     data = document.data
@@ -112,7 +112,7 @@ def _sets(data: Mapping[str, Any], path: Path) -> tuple[str, ...]:
     return tuple(flattened(data.get("set", {}), ""))
 
 
-def _exercised(document: Document) -> tuple[Rule, ...]:
+def _exercised(document: CheckedDocument) -> tuple[Rule, ...]:
     try:
         return build_rules(document.data.get("exercised", []))
     except UserError as error:
@@ -132,7 +132,7 @@ def _conclusion(data: Mapping[str, Any]) -> Conclusion:
     return Conclusion(data["then"], condition, data.get("at_least"), data.get("at_most"))
 
 
-def _arm_problems(document: Document) -> Iterator[Problem]:
+def _arm_problems(document: CheckedDocument) -> Iterator[Problem]:
     control = document.data.get("control", {})
     treatment = document.data["treatment"]
     if "commit" in treatment and "commit" not in control:
@@ -142,7 +142,7 @@ def _arm_problems(document: Document) -> Iterator[Problem]:
             yield document.problem(f"{name}.patches", "patches need a commit", "add control.commit")
 
 
-def _conclusion_problems(document: Document) -> Iterator[Problem]:
+def _conclusion_problems(document: CheckedDocument) -> Iterator[Problem]:
     rules = document.data.get("conclusions", [])
     for index, rule in enumerate(rules):
         path = f"conclusions.{index}"

@@ -10,7 +10,7 @@ from typing import Any
 from orchestrator.definitions.native import checks, compose, schemas
 from orchestrator.definitions.native.coercion import Schema
 from orchestrator.definitions.native.documents import (
-    Document,
+    CheckedDocument,
     check_document,
     errors_among,
     in_order,
@@ -72,7 +72,7 @@ def check_and_build(
         checked = schemas.check(case, _schema_of_whole_case(), place=top_of(file))
         problems += checked.problems
         usable = usable and checked.usable
-        documents.append(Document(checked.data, case, file))
+        documents.append(CheckedDocument(checked.data, case, file))
     if not usable:
         return None, in_order(problems)
     if misshapen := [problem for document in documents for problem in checks.shape_problems(document)]:
@@ -103,7 +103,7 @@ def _fields(data: Mapping[str, Any], *keys: str) -> dict[str, Any]:
     return {key: tuple(value) if isinstance(value, list) else value for key, value in stated.items()}
 
 
-def _stage(running: Sequence[Document], written: Sequence[Document], file: str | None) -> Stage:
+def _stage(running: Sequence[CheckedDocument], written: Sequence[CheckedDocument], file: str | None) -> Stage:
     """`written` has the waived cases too, which `Stage.document` keeps for when the stage is named."""
     cases = [document.data for document in running]
     shared = {key: cases[0][key] for key in compose.STAGE_KEYS if key in cases[0]}

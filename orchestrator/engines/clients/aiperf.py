@@ -13,8 +13,8 @@ from orchestrator.engines.api import (
     NO_TIMEOUT,
     Address,
     Client,
+    ClientReport,
     Provided,
-    Report,
     count,
     figure,
 )
@@ -99,7 +99,7 @@ def _provides(case: Case, load: Load) -> Provided:
     return common.without_untimed(provided, streaming=streaming, most_tokens=most_tokens)
 
 
-def _read(folder: Path) -> Report:
+def _read(folder: Path) -> ClientReport:
     data = json.loads((folder / _RESULT).read_bytes())
     answered = count(_value(data, "request_count", "avg"))
     if answered is None:
@@ -109,7 +109,7 @@ def _read(folder: Path) -> Report:
         stated["duration_s"] = figure(answered / rate)
     with_token_count = count(_value(data, "output_sequence_length", "count")) or 0
     succeeded = min(answered, with_token_count)
-    return Report(
+    return ClientReport(
         folder / _RESULT,
         succeeded,
         input_tokens=count(_value(data, "input_sequence_length", "sum")),

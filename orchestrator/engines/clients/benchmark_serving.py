@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.engines import arguments
-from orchestrator.engines.api import CLIENT_UNSET, Address, Client, Provided, Report, count, figure
+from orchestrator.engines.api import CLIENT_UNSET, Address, Client, ClientReport, Provided, count, figure
 from orchestrator.engines.clients import common
 from orchestrator.model.metrics import METRICS
 from orchestrator.model.plan import Program
@@ -121,13 +121,13 @@ def _listed(value: object) -> list[str] | None:
     return [item.strip() for item in value.split(",")]
 
 
-def read(folder: Path) -> Report:
+def read(folder: Path) -> ClientReport:
     """The result that this script, or a relative, wrote into a folder."""
     data = _load(folder / RESULT)
     accepted = data.get("avg_decoded_tokens_per_iter")
     if isinstance(accepted, dict) and accepted.get("mean"):
         data["mean_avg_decoded_tokens_per_iter"] = accepted["mean"]
-    return Report(
+    return ClientReport(
         folder / RESULT,
         succeeded=data["completed"],
         input_tokens=count(data.get("total_input_tokens")),

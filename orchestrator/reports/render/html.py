@@ -105,7 +105,7 @@ def _block(block: Block) -> Markup:
             return tag("ul", *(tag("li", _inline(item)) for item in block.items), class_="bullets")
         case blocks.Excerpt() if block.lines:
             return tag("pre", *(tag("span", line, _NEWLINE) for line in block.lines), class_="log")
-        case blocks.Command() if block.text:
+        case blocks.ShellCommand() if block.text:
             return tag("pre", _NEWLINE.join(map(fragment, block.text.split("\n"))), class_="command")
         case blocks.Facts() if block.given:
             return _facts(block)
@@ -115,7 +115,7 @@ def _block(block: Block) -> Markup:
             return tag("ul", *map(_checklist_item, block.items), class_="card checks")
         case blocks.Section():
             return _section(block)
-        case blocks.Entries():
+        case blocks.VerdictList():
             return _NEWLINE.join(map(_entry, block.entries))
         case blocks.Details():
             return tag("details", tag("summary", _inline(block.summary)), *map(_block, block.blocks))
@@ -142,7 +142,7 @@ def _section(section: blocks.Section) -> Markup:
     return tag("section", tag("h2", _inline(section.title), note), body)
 
 
-def _entry(entry: blocks.Entry) -> Markup:
+def _entry(entry: blocks.ListedVerdict) -> Markup:
     headline = entry.headline
     reason = (headline.reason, text.marked("", headline.simulated))
     subject = tag("span", headline.subject, class_="subject")
@@ -154,7 +154,7 @@ def _entry(entry: blocks.Entry) -> Markup:
 def _facts(facts: blocks.Facts) -> Markup:
     children = []
     for name, value in facts.given.items():
-        shown = _block(value) if isinstance(value, (blocks.Bullets, blocks.Command)) else _inline(value)
+        shown = _block(value) if isinstance(value, (blocks.Bullets, blocks.ShellCommand)) else _inline(value)
         children += [tag("dt", name), tag("dd", shown)]
     return tag("dl", *children, class_="facts")
 

@@ -72,7 +72,7 @@ def _block(block: Block, nested: bool) -> Iterator[str]:
             yield _list(block.items)
         case blocks.Excerpt() if block.lines:
             yield _fenced(block.lines, "text")
-        case blocks.Command() if block.text:
+        case blocks.ShellCommand() if block.text:
             yield _fenced(block.text.split("\n"), "sh")
         case blocks.Facts():
             yield from _facts(block)
@@ -82,7 +82,7 @@ def _block(block: Block, nested: bool) -> Iterator[str]:
             yield "\n".join(map(_checklist_item, block.items))
         case blocks.Section():
             yield from _section(block, nested)
-        case blocks.Entries():
+        case blocks.VerdictList():
             yield from _entries(block.entries)
 
 
@@ -100,7 +100,7 @@ def _section(section: blocks.Section, nested: bool) -> Iterator[str]:
     yield from body
 
 
-def _entries(entries: Sequence[blocks.Entry]) -> Iterator[str]:
+def _entries(entries: Sequence[blocks.ListedVerdict]) -> Iterator[str]:
     """Those with blocks get a heading each, and the others a line of one list."""
     lines = []
     for entry in entries:
@@ -127,7 +127,7 @@ def _facts(facts: blocks.Facts) -> Iterator[str]:
     commands = []
     for name, value in facts.given.items():
         label = blocks.Strong(f"{name}:")
-        if isinstance(value, blocks.Command):
+        if isinstance(value, blocks.ShellCommand):
             commands += [inline(label), _fenced(value.text.split("\n"), "sh")]
         elif not isinstance(value, blocks.Bullets):
             lines.append(_list([(label, " ", value)]))

@@ -93,7 +93,7 @@ class _Layout:
             case blocks.Excerpt():
                 start = f"{margin}  | " if block.is_log else margin
                 yield from (self._line("", start + line) for line in block.lines)
-            case blocks.Command() if block.text:
+            case blocks.ShellCommand() if block.text:
                 yield from self._command(margin, block)
             case blocks.Facts():
                 yield from self._facts(block, margin)
@@ -103,7 +103,7 @@ class _Layout:
                 yield from self._checklist(block.items, margin)
             case blocks.Section():
                 yield from self._section(block, indent)
-            case blocks.Entries():
+            case blocks.VerdictList():
                 yield from self._entries(block.entries, indent)
 
     def _section(self, section: blocks.Section, indent: int) -> Iterator[str]:
@@ -113,7 +113,7 @@ class _Layout:
             yield from self._prose(title, section.note, dim=True)
             yield from body
 
-    def _entries(self, entries: Sequence[blocks.Entry], indent: int) -> Iterator[str]:
+    def _entries(self, entries: Sequence[blocks.ListedVerdict], indent: int) -> Iterator[str]:
         previous_body: list[str] = []
         for position, entry in enumerate(reversed(entries)):
             headline = entry.headline
@@ -133,7 +133,7 @@ class _Layout:
         column = max([_GUTTER, *(len(margin) + len(name) + 2 for name in given)])
         for name, value in given.items():
             label = f"{margin}{name}".ljust(column)
-            if isinstance(value, blocks.Command):
+            if isinstance(value, blocks.ShellCommand):
                 yield from self._command(label, value)
                 continue
             items = value.items if isinstance(value, blocks.Bullets) else [value]
@@ -141,7 +141,7 @@ class _Layout:
                 yield from self._prose(label, item)
                 label = " " * column
 
-    def _command(self, label: str, command: blocks.Command) -> Iterator[str]:
+    def _command(self, label: str, command: blocks.ShellCommand) -> Iterator[str]:
         """Further lines are not indented, since that would change what a quoted argument holds."""
         first, *rest = command.text.split("\n")
         yield self._line(label, first)

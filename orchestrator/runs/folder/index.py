@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Entry:
+class IndexEntry:
     """One run or study."""
 
     id: str
@@ -77,25 +77,25 @@ def _copy_in(workdir: str) -> Path:
     return Path(workdir, f".index-{os.getuid()}")
 
 
-def _read(index: Path) -> list[Entry]:
-    found, _ = load_all(formats.INDEX_ENTRY, Entry, index)
+def _read(index: Path) -> list[IndexEntry]:
+    found, _ = load_all(formats.INDEX_ENTRY, IndexEntry, index)
     return sorted(found, key=lambda entry: entry.started)
 
 
-def _save(index: Path, entry: Entry) -> None:
+def _save(index: Path, entry: IndexEntry) -> None:
     index.mkdir(parents=True, exist_ok=True, mode=0o700)
     _file(entry.folder).save(index, entry)
 
 
-def entry_of(folder: str | Path) -> Entry | None:
+def entry_of(folder: str | Path) -> IndexEntry | None:
     """The entry of a folder, if it has one that can be read."""
     try:
-        return _file(folder).load(Entry, _own_index())
+        return _file(folder).load(IndexEntry, _own_index())
     except (UserError, OSError):
         return None
 
 
-def merged(entry: Entry) -> Entry:
+def merged(entry: IndexEntry) -> IndexEntry:
     """The entry with what is known of it already: attaching takes away neither its tags nor its history."""
     before = entry_of(entry.folder)
     if before is None or before.id != entry.id:
@@ -108,7 +108,7 @@ def merged(entry: Entry) -> Entry:
     )
 
 
-def save(entry: Entry, workdir: str | None = None) -> None:
+def save(entry: IndexEntry, workdir: str | None = None) -> None:
     """Write the entry into the index, and into the copy in a cluster's workdir."""
     try:
         _save(_own_index(), entry)
@@ -117,7 +117,7 @@ def save(entry: Entry, workdir: str | None = None) -> None:
             _save(_copy_in(workdir), _without_url(entry))
 
 
-def _without_url(entry: Entry) -> Entry:
+def _without_url(entry: IndexEntry) -> IndexEntry:
     """The entry for shared storage, where no password belongs."""
     if entry.history and "://" in entry.history:
         return dataclasses.replace(entry, history=None)
@@ -147,19 +147,19 @@ def forget(folder: Path) -> None:
         _file(folder).remove(_copy_in(str(folder.parent.parent)))
 
 
-def all_entries() -> list[Entry]:
+def all_entries() -> list[IndexEntry]:
     """Every entry, oldest first. One whose folder was removed by hand may still have jobs."""
     return _read(_own_index())
 
 
-def entries() -> list[Entry]:
+def entries() -> list[IndexEntry]:
     """The entries whose folders are still there, oldest first."""
     return [entry for entry in all_entries() if entry.exists()]
 
 
 def unreadable() -> list[Path]:
     """The files of the index that are passed over."""
-    return load_all(formats.INDEX_ENTRY, Entry, _own_index())[1]
+    return load_all(formats.INDEX_ENTRY, IndexEntry, _own_index())[1]
 
 
 def warning_about(unreadable_file: Path) -> Problem:
@@ -169,7 +169,7 @@ def warning_about(unreadable_file: Path) -> Problem:
     return Problem(message, fix, str(unreadable_file), severity="warning")
 
 
-def find(run: str | None, *, even_if_removed: bool = False) -> Entry:
+def find(run: str | None, *, even_if_removed: bool = False) -> IndexEntry:
     """Find a run or study by its folder or its id. Without either, give the latest.
 
     `even_if_removed` also finds a named one whose folder is gone.
@@ -194,7 +194,7 @@ def find(run: str | None, *, even_if_removed: bool = False) -> Entry:
     raise UserError([*map(warning_about, unreadable()), Problem(f"{run!r} is no run's folder or id", fix)])
 
 
-def _entry_for(folder: Path) -> Entry:
+def _entry_for(folder: Path) -> IndexEntry:
     """The folder's entry. One is made up where it has none, or where it now holds another run."""
     folder = folder.resolve()
     known = entry_of(folder)
@@ -204,7 +204,7 @@ def _entry_for(folder: Path) -> Entry:
         stored_id = None
     if known and stored_id in (None, known.id):
         return known
-    return Entry(stored_id or folder.name, str(folder))
+    return IndexEntry(stored_id or folder.name, str(folder))
 
 
 def locate(run: str | None) -> Path:

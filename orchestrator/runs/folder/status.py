@@ -9,7 +9,7 @@ from pathlib import Path
 from orchestrator.model import formats
 from orchestrator.model.attempt import AttemptFolder
 from orchestrator.model.result import Outcome, StageResult
-from orchestrator.runs.folder.index import Entry
+from orchestrator.runs.folder.index import IndexEntry
 from orchestrator.runs.folder.run import StageFolder
 from orchestrator.runs.folder.work import WorkState
 
@@ -53,7 +53,7 @@ class _Summary:
     headline: str | None = None
 
 
-def of_run(entry: Entry) -> RunStatus:
+def of_run(entry: IndexEntry) -> RunStatus:
     """Read the status of a run or a study."""
     work = entry.work
     now = work.state()

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from orchestrator.model.attempt import AttemptFolder, Job
+from orchestrator.model.attempt import AttemptFolder, JobRecord
 from orchestrator.model.plan import Plan
 
 JOB_NAME_PREFIX = "stagectl-"
@@ -24,7 +24,7 @@ class JobHandle(NamedTuple):
     """What identifies a job to a scheduler: its attempt's folder, and the record of its name and id."""
 
     attempt: AttemptFolder
-    job: Job
+    job: JobRecord
 
     @property
     def lock(self) -> Path:

@@ -15,7 +15,7 @@ from concurrent.futures import Future
 from typing import Literal, NamedTuple, TypeVar
 
 from orchestrator.model import formats
-from orchestrator.model.attempt import Job
+from orchestrator.model.attempt import JobRecord
 from orchestrator.runs import environment
 from orchestrator.runs.folder.run import Outage, Run
 from orchestrator.runs.schedulers.api import JobHandle, JobState, JobStates, Refused, Scheduler, Unreachable
@@ -225,7 +225,7 @@ class Dispatcher:
         """Query the job by its name from now on. That skips sacct: how it ended no longer matters."""
         self._exiting[handle.job.name] = _ExitingJob(handle.without_id(), gpus, self._clock.monotonic())
 
-    def exiting_jobs(self) -> list[Job]:
+    def exiting_jobs(self) -> list[JobRecord]:
         """The jobs of judged attempts that may still be in the queue."""
         return [exiting.handle.job for exiting in self._exiting.values()]
 

@@ -12,7 +12,7 @@ from typing import Literal
 
 from orchestrator.errors import InfrastructureError, Problem, UserError
 from orchestrator.model import codes, formats
-from orchestrator.model.attempt import AttemptFolder, Job
+from orchestrator.model.attempt import AttemptFolder, JobRecord
 from orchestrator.model.result import Reason
 from orchestrator.runs import schedulers
 from orchestrator.runs.folder import full_disk
@@ -105,7 +105,7 @@ def cancel_orphans(folder: Path, kind: Literal["slurm", "local"] | None = None) 
     return ids
 
 
-def abandon(run: Run, scheduler: Scheduler, known: Sequence[Job] = ()) -> UserError:
+def abandon(run: Run, scheduler: Scheduler, known: Sequence[JobRecord] = ()) -> UserError:
     """Cancel the jobs of a run whose folder was removed, and give the error that says so.
 
     `known` are the jobs that the watcher remembers. They go even if part of the folder is still there.
@@ -122,7 +122,7 @@ def abandon(run: Run, scheduler: Scheduler, known: Sequence[Job] = ()) -> UserEr
     return UserError([Problem(f"{removed}. {outcome}", fix, str(run.path))])
 
 
-def _cancel_in(folder: Path, scheduler: Scheduler, known: Sequence[Job]) -> list[str]:
+def _cancel_in(folder: Path, scheduler: Scheduler, known: Sequence[JobRecord]) -> list[str]:
     """Cancel the jobs under the folder that are among `known`, or whose run is gone."""
     names = {job.name for job in known}
     ids = {job.id for job in known}

@@ -17,7 +17,7 @@ from typing import Any
 
 from orchestrator import files, locks
 from orchestrator.model import codes, formats
-from orchestrator.model.attempt import AttemptFolder, Job
+from orchestrator.model.attempt import AttemptFolder, JobRecord
 from orchestrator.model.result import Reason, StageResult
 from orchestrator.runs.folder.run import Run, StageFolder
 from orchestrator.runs.schedulers.api import (
@@ -35,7 +35,7 @@ SBATCH_LAG = 2.0  # an sbatch that was cut off may still get its job in for so l
 _ORPHAN_WAIT = 20.0  # for an sbatch that a killed watcher left running
 _UNEXPLAINED_TRIES = 4
 _CANCEL_WAIT = 12.0  # for a cancelled job to end; under Jenkins's 20 s, and stop.json ends it in any case
-_STOP_WAIT = 300.0  # for a job that was stopped for another reason, where nobody is in a hurry
+_STOP_WAIT = 300.0  # for a job that was stopped for another reason, where nobody is in a set_deadline
 
 
 class LiveAttempt:
@@ -59,7 +59,7 @@ class LiveAttempt:
         self.stop_deadline: float | None = None  # once it is told to stop: when to wait for it no longer
 
     @property
-    def job(self) -> Job:
+    def job(self) -> JobRecord:
         return self.handle.job
 
     @property
@@ -181,10 +181,10 @@ class Tracker:
         self.live.submitting_since = self._clock.monotonic()
         return self.live
 
-    def _new_job(self) -> Job:
+    def _new_job(self) -> JobRecord:
         name = f"{JOB_NAME_PREFIX}{files.safe_name(self._run.id)[:40]}-{os.urandom(4).hex()}"
         exclude = () if retries.found_no_room(self._verdicts) else avoided_nodes.current(self._cluster)
-        return Job(name, self._clock.now(), exclude=exclude)
+        return JobRecord(name, self._clock.now(), exclude=exclude)
 
     def end_submission(self, live: LiveAttempt, answer: str | Refused | Unreachable) -> None:
         """Take in the job's id, or why there is none. The job may have been found by name meanwhile."""

@@ -52,7 +52,7 @@ _NodeReport = dict[str, Any]  # what node_check.py prints
 
 
 @dataclass(frozen=True)
-class Check:
+class SiteCheck:
     """One thing that `doctor` proves, and how it stands."""
 
     name: str
@@ -61,16 +61,16 @@ class Check:
     fix: str | None = None
 
 
-def exit_code(checks: Iterable[Check]) -> Exit:
+def exit_code(checks: Iterable[SiteCheck]) -> Exit:
     """3 if the profile is to blame for a failed check, else 4 if the site is."""
     failed = (check.name for check in checks if check.status == "failed")
     return Exit.worst(Exit.INFRASTRUCTURE if name in _SITE_TO_BLAME else Exit.CENSORED for name in failed)
 
 
-def complete(checks: Iterable[Check]) -> list[Check]:
+def complete(checks: Iterable[SiteCheck]) -> list[SiteCheck]:
     """One check for each name, in order. Those that the job did not reach are skipped."""
     found = {check.name: check for check in checks}
-    return [found.get(name) or Check(name, "skipped", "the job did not get so far") for name in NAMES]
+    return [found.get(name) or SiteCheck(name, "skipped", "the job did not get so far") for name in NAMES]
 
 
 class Diagnosis:
@@ -84,7 +84,7 @@ class Diagnosis:
         self._plan = run.stages[0].plan
         self._attempt = run.stages[0].attempt(1)
 
-    def checks(self) -> Iterator[Check]:
+    def checks(self) -> Iterator[SiteCheck]:
         """The checks that the job got far enough to decide."""
         if self._result.attempts == 0:
             fix = f"check the image's name and {containers.runtime_of(self._cluster).tool}'s credentials"
@@ -95,7 +95,7 @@ class Diagnosis:
             yield from self._submission_checks()
             yield from self._node_checks()
 
-    def _why_never_started(self) -> Check:
+    def _why_never_started(self) -> SiteCheck:
         reason = self._result.reasons[0]
         if reason.blame == "infrastructure":
             message = reason.message.replace("limits.queue", "--wait")
@@ -107,21 +107,21 @@ class Diagnosis:
             "flags", reason.message, "compare `partition`, `qos` and `sbatch` with the site's rules"
         )
 
-    def _submission_checks(self) -> Iterator[Check]:
+    def _submission_checks(self) -> Iterator[SiteCheck]:
         flags = self._plan.sbatch
-        yield Check("account", "ok", f"accepted: {flags.get('account', 'your default')}")
+        yield SiteCheck("account", "ok", f"accepted: {flags.get('account', 'your default')}")
         words = as_arguments({**flags, "account": False})
-        yield Check("flags", "ok", f"accepted: {' '.join(words) or 'none'}")
-        yield Check("queue", "ok", f"job {self._result.job_id} started")
+        yield SiteCheck("flags", "ok", f"accepted: {' '.join(words) or 'none'}")
+        yield SiteCheck("queue", "ok", f"job {self._result.job_id} started")
 
-    def _node_checks(self) -> Iterator[Check]:
+    def _node_checks(self) -> Iterator[SiteCheck]:
         lines = self._lines("nodes/logs/nodes.*.log")
         reports = [json.loads(line.removeprefix("report ")) for line in lines if line.startswith("report ")]
         if len(reports) < self._plan.nodes:
             yield self._why_no_report()
             return
         workdir = self._host.workdir_for(self._cluster)
-        yield Check("shared folder", "ok", f"{_names(reports)} read and wrote {workdir}")
+        yield SiteCheck("shared folder", "ok", f"{_names(reports)} read and wrote {workdir}")
         yield self._interpreter(reports)
         yield self._paths(reports)
         yield _network(reports)
@@ -131,7 +131,7 @@ class Diagnosis:
         if container.status != "failed":
             yield self._mpi()
 
-    def _why_no_report(self) -> Check:
+    def _why_no_report(self) -> SiteCheck:
         """The check that explains why a node did not report."""
         if not (self._attempt.path / "job.log").exists():
             return _failed("shared folder", f"the job could not write into {self._run.path}", _SHARE)
@@ -154,26 +154,26 @@ class Diagnosis:
         advice = reason.advice if reason else None
         return _failed("queue", self._why(None), advice or "read the job's logs")
 
-    def _interpreter(self, reports: Sequence[_NodeReport]) -> Check:
+    def _interpreter(self, reports: Sequence[_NodeReport]) -> SiteCheck:
         arch = self._host.arch_for(self._cluster)
         for report in reports:
             if report["arch"] != arch:
                 message = f"{report['node']} is {report['arch']}, and images would be fetched for {arch}"
                 return _failed("interpreter", message, f"set `arch: {report['arch']}`")
         python = self._host.python_for(self._cluster)
-        return Check("interpreter", "ok", f"{python} is {reports[0]['python']} on {arch}")
+        return SiteCheck("interpreter", "ok", f"{python} is {reports[0]['python']} on {arch}")
 
-    def _paths(self, reports: Sequence[_NodeReport]) -> Check:
+    def _paths(self, reports: Sequence[_NodeReport]) -> SiteCheck:
         for report in reports:
             if report["missing"]:
                 message = f"{report['node']} has no {', '.join(report['missing'])}"
                 return _failed("paths", message, "correct `models_root`, `models` or `container.mounts`")
         paths = doctor_job.paths(self._cluster)
         if not paths:
-            return Check("paths", "skipped", "the profile names no models or mounts")
-        return Check("paths", "ok", f"each node has {', '.join(paths)}")
+            return SiteCheck("paths", "skipped", "the profile names no models or mounts")
+        return SiteCheck("paths", "ok", f"each node has {', '.join(paths)}")
 
-    def _gpus(self, reports: Sequence[_NodeReport]) -> Check:
+    def _gpus(self, reports: Sequence[_NodeReport]) -> SiteCheck:
         wanted = self._plan.gpus_per_node
         fix = "choose a partition with GPUs, or tell the site about the node"
         models = set()
@@ -190,16 +190,16 @@ class Diagnosis:
             else:
                 models.update(driver["lines"])
         if not without_driver:
-            return Check("GPUs", "ok", ", ".join(sorted(models)))
+            return SiteCheck("GPUs", "ok", ", ".join(sorted(models)))
         message = f"no nvidia-smi on {_names(without_driver)} could show that they work"
         if self._plan.sbatch.keys() & {"gres", "gpus-per-node"}:
             message = f"Slurm gave {wanted} on each node, but {message}"
-        return Check("GPUs", "warning", message, "if they have it, add its folder to PATH under `env`")
+        return SiteCheck("GPUs", "warning", message, "if they have it, add its folder to PATH under `env`")
 
-    def _container(self) -> Check:
+    def _container(self) -> SiteCheck:
         image = next((case.image for case in self._plan.cases if case.image), None)
         if image is None:
-            return Check("container", "skipped", "no image is named; --image tries one")
+            return SiteCheck("container", "skipped", "no image is named; --image tries one")
         missing_log = containers.runtime_of(self._cluster).missing_log
         if line := _first(self._lines("container/logs/*.log"), missing_log):
             runtime = containers.settings_of(self._cluster).runtime
@@ -211,11 +211,11 @@ class Diagnosis:
                 "check `container.image` and `container.mounts`; the image needs bash, for this architecture"
             )
             return _failed("container", self._why("container"), fix)
-        return Check("container", "ok", f"srun took {image}, and its tasks wrote into the run folder")
+        return SiteCheck("container", "ok", f"srun took {image}, and its tasks wrote into the run folder")
 
-    def _mpi(self) -> Check:
+    def _mpi(self) -> SiteCheck:
         if all(case.selector != "mpi" for case in self._plan.cases):
-            return Check("MPI", "skipped", "the profile uses none")
+            return SiteCheck("MPI", "skipped", "the profile uses none")
         fix = "set `mpi` to a type in `srun --mpi=list` that the engine's MPI was built for"
         if any(reason.case in ("mpi", None) for reason in self._result.reasons):
             return _failed("MPI", self._why("mpi"), fix)
@@ -225,10 +225,10 @@ class Diagnosis:
         counted = [int(line.rpartition(" ")[2]) for line in lines if line.startswith("ranks counted: ")]
         if not counted:
             message = f"{flag} started {ranks} ranks, but without mpi4py they exchanged nothing"
-            return Check("MPI", "warning", message, "try --image with an image that has mpi4py")
+            return SiteCheck("MPI", "warning", message, "try --image with an image that has mpi4py")
         if counted != [ranks] * ranks:
             return _failed("MPI", f"{ranks} ranks started, and one counted {min(counted)}", fix)
-        return Check("MPI", "ok", f"{ranks} ranks counted each other through {flag}")
+        return SiteCheck("MPI", "ok", f"{ranks} ranks counted each other through {flag}")
 
     def _why(self, case: str | None) -> str:
         """The line that best tells why a case, or with None the whole job, failed."""
@@ -251,18 +251,18 @@ class Diagnosis:
         return lines
 
 
-def _network(reports: Sequence[_NodeReport]) -> Check:
+def _network(reports: Sequence[_NodeReport]) -> SiteCheck:
     for report in reports:
         if report["unreached"]:
             fix = "ask the site to let the nodes reach each other by host name, on TCP ports 20000 to 32000"
             return _failed("network", f"{report['node']} {report['unreached'][0]}", fix)
     if len(reports) == 1:
-        return Check("network", "skipped", "the job had one node")
-    return Check("network", "ok", f"{_names(reports)} reached each other by name")
+        return SiteCheck("network", "skipped", "the job had one node")
+    return SiteCheck("network", "ok", f"{_names(reports)} reached each other by name")
 
 
-def _failed(name: str, message: str, fix: str) -> Check:
-    return Check(name, "failed", message, fix)
+def _failed(name: str, message: str, fix: str) -> SiteCheck:
+    return SiteCheck(name, "failed", message, fix)
 
 
 def _names(reports: Iterable[_NodeReport]) -> str:

@@ -16,7 +16,7 @@ from orchestrator.service import failures, history_location
 from orchestrator.service.events import LogLines
 from orchestrator.service.request import Caller, PackedRequest, Request
 from orchestrator.service.ssh import sync
-from orchestrator.service.ssh.link import Server
+from orchestrator.service.ssh.link import LoginNode
 from orchestrator.service.ssh.login_node import Reply
 from orchestrator.service.ssh.wire import Message, Wire
 
@@ -47,7 +47,7 @@ class Call(Generic[T]):
         self._log_filter = _RepeatFilter()
         self.has_arrived = False  # the login node has begun to perform it
 
-    def __call__(self, server: Server) -> T:
+    def __call__(self, server: LoginNode) -> T:
         """Send the request, pass its events on, and give its answer or raise its error."""
         self._send(server.wire)
         self._log_filter.start_over()

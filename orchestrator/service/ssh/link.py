@@ -30,7 +30,7 @@ _SHORT_PAUSE = 0.3  # likewise
 
 
 @dataclass(frozen=True)
-class Server:
+class LoginNode:
     """The other end, which is ready for a request."""
 
     wire: Wire
@@ -47,11 +47,11 @@ class Link:
         self._say = say
         self._hosts = collections.deque(cluster.login.hosts)  # the first is the one in use
         self._connection: Connection | None = None
-        self._server: Server | None = None  # once it has answered on that connection
+        self._server: LoginNode | None = None  # once it has answered on that connection
         self._most_rounds = _FIRST_ROUNDS
         self._deadline: float | None = None
 
-    def hurry(self, seconds: float) -> None:
+    def set_deadline(self, seconds: float) -> None:
         """Set a deadline: from now on, give up after so many seconds in all."""
         self._deadline = time.monotonic() + seconds
         self._most_rounds = _LATER_ROUNDS
@@ -59,7 +59,7 @@ class Link:
         timer.daemon = True
         timer.start()
 
-    def do(self, work: Callable[[Server], T]) -> T:
+    def do(self, work: Callable[[LoginNode], T]) -> T:
         """Run `work` with the server. It begins anew on each connection, so it must be safe to repeat."""
         failures = 0
         problems: dict[str, Problem] = {}  # the latest of each host
@@ -87,14 +87,14 @@ class Link:
         self._connection = None
         self._server = None
 
-    def _connect(self) -> Server:
+    def _connect(self) -> LoginNode:
         timeout = _CONNECT_TIMEOUT if self._deadline is None else _SHORT_CONNECT_TIMEOUT
         self._connection = Connection(self._login, self._hosts[0], timeout)
         self._connection.open(self._say)
         wire = self._connection.wire
         offered = environment.matching(self.cluster.pass_env)
         hello = wire.ask("hello", cluster=codec.encode(self.cluster), offered=offered)
-        self._server = Server(wire, PurePosixPath(hello["workdir"]))
+        self._server = LoginNode(wire, PurePosixPath(hello["workdir"]))
         self._most_rounds = _LATER_ROUNDS
         return self._server
 

@@ -24,7 +24,7 @@ from orchestrator.service.foreground import STOP_SIGNALS
 from orchestrator.service.request import Caller
 from orchestrator.service.ssh import records, uploads
 from orchestrator.service.ssh.calls import Call, Mirroring
-from orchestrator.service.ssh.link import Link, Server
+from orchestrator.service.ssh.link import Link, LoginNode
 from orchestrator.service.ssh.records import RemoteRecord
 from orchestrator.service.starting import Rerun, Start, StartOptions, StartRun, remembering
 from orchestrator.service.status import ReadStatus
@@ -32,15 +32,18 @@ from orchestrator.service.watching import Watch, WorkResult
 
 _CANCEL_WAIT = 13.0  # Jenkins stops waiting after 20 s
 
-Upload = Callable[[Server], Start | Rerun]  # sends what a request needs, and gives it with the paths there
+Upload = Callable[[LoginNode], Start | Rerun]  # sends what a request needs, and gives it with the paths there
 
 
 def start(request: Start, caller: Caller, artifact: str | None = None) -> WorkResult:
     """Send the commits and the artifact, start the work, and stay with it unless the request detaches."""
     cluster = request.settings.cluster
-    with _new_run(cluster, request.options, caller) as run, uploads.packed(artifact, cluster) as packed:
+    with (
+        _new_run(cluster, request.options, caller) as run,
+        uploads.artifact_to_send(artifact, cluster) as packed,
+    ):
 
-        def upload(server: Server) -> Start:
+        def upload(server: LoginNode) -> Start:
             sent = request
             if packed and isinstance(request, StartRun):
                 stages = uploads.with_artifact_sent(server, request.stages, *packed)
@@ -128,7 +131,7 @@ class _RemoteRun:
             while (result := self.link.do(call)).detached:
                 self.caller.notice("the watch on the login node was ended; watching again")
         with contextlib.suppress(UserError, OSError):  # only so that `report` and `compare` know its id
-            index.save(index.merged(index.Entry(self.record.id, self.record.mirror)))
+            index.save(index.merged(index.IndexEntry(self.record.id, self.record.mirror)))
         return dataclasses.replace(result, folder=self.record.mirror, remote=self.record.cluster.name)
 
     def left(self, status: RunStatus) -> WorkResult:
@@ -139,7 +142,7 @@ class _RemoteRun:
 
         A start that was cut off is finished first, since it might otherwise take effect after the cancel.
         """
-        self.link.hurry(_CANCEL_WAIT)
+        self.link.set_deadline(_CANCEL_WAIT)
         call = None
         try:
             if self._start_call and not self.record.folder:

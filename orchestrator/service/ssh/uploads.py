@@ -18,7 +18,7 @@ from orchestrator.errors import Problem, UserError
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.stage import Stage
 from orchestrator.service.ssh import sync
-from orchestrator.service.ssh.link import Server
+from orchestrator.service.ssh.link import LoginNode
 from orchestrator.service.ssh.wire import BLOCK
 from orchestrator.sources import artifacts, submodules
 from orchestrator.sources.git import Git
@@ -31,7 +31,7 @@ _LFS_OID = re.compile(r"oid sha256:([0-9a-f]{64})")
 
 
 @contextlib.contextmanager
-def packed(artifact: str | None, cluster: Cluster) -> Iterator[tuple[Path, str] | None]:
+def artifact_to_send(artifact: str | None, cluster: Cluster) -> Iterator[tuple[Path, str] | None]:
     """Make the artifact a folder on this machine, and give that with its key in the cluster's cache.
 
     Gives None where there is nothing to send: an absolute path that is not here is one on the cluster.
@@ -63,7 +63,7 @@ def _key_of_folder(folder: Path) -> str:
     return digest.hexdigest()[:24]
 
 
-def with_artifact_sent(server: Server, stages: Sequence[Stage], folder: Path, key: str) -> list[Stage]:
+def with_artifact_sent(server: LoginNode, stages: Sequence[Stage], folder: Path, key: str) -> list[Stage]:
     """Send what `packed` gave, and give the stages with the copy as their artifact."""
     target = server.workdir / "artifacts" / key
     _send_folder(server, folder, target)
@@ -76,7 +76,7 @@ def _with_artifact(stage: Stage, artifact: str) -> Stage:
 
 
 def _send_folder(
-    server: Server, folder: Path, target: PurePosixPath, only: Sequence[str] | None = None
+    server: LoginNode, folder: Path, target: PurePosixPath, only: Sequence[str] | None = None
 ) -> None:
     """Send a whole folder, which appears there once it is complete, or add `only` some files to one."""
     theirs = server.wire.ask("folder", path=str(target), whole=only is None)["stock"]
@@ -104,7 +104,7 @@ class _Needed:
     patch_large_files: Collection[str] = ()  # the LFS objects that patches point to
 
 
-def with_commits_sent(server: Server, stages: Sequence[Stage], data: Any) -> Any:
+def with_commits_sent(server: LoginNode, stages: Sequence[Stage], data: Any) -> Any:
     """Send the stages' commits with their history, and give `data` with the copy as its repository.
 
     `data` is the whole request as JSON data. It holds the patches, and a hunt's names more commits.
@@ -167,7 +167,7 @@ def _with_repository(data: Any, old: str, new: str) -> Any:
     return copy
 
 
-def _send_repository(server: Server, git: Git, store: PurePosixPath, needed: _Needed) -> None:
+def _send_repository(server: LoginNode, git: Git, store: PurePosixPath, needed: _Needed) -> None:
     """Send what the copy lacks of the commits, their LFS files and their submodules."""
     answer = server.wire.ask(
         "repository", path=str(store), settings=_remote_settings(git), shallow=_shallow_commits(git)
@@ -182,7 +182,7 @@ def _send_repository(server: Server, git: Git, store: PurePosixPath, needed: _Ne
 
 
 def _send_pack(
-    server: Server, git: Git, store: PurePosixPath, needed: _Needed, their_tips: list[str]
+    server: LoginNode, git: Git, store: PurePosixPath, needed: _Needed, their_tips: list[str]
 ) -> None:
     shared = _existing(git, "commit", their_tips)
     wanted = [*needed.tips, *needed.patch_bases, *(f"^{commit}" for commit in shared)]

@@ -18,7 +18,7 @@ FIXED = "+fix"  # ends the name of a trial that carries the fixes; the rest of a
 
 
 @dataclass(frozen=True)
-class Request:
+class HuntRequest:
     """The command line's part in a hunt. A folder resumes only the same request.
 
     A field without a default always enters that identity, so a new one needs a default.
@@ -41,7 +41,7 @@ class Request:
 class Hunt:
     """All that a hunt may measure and how it will be judged. It is stored before the first run."""
 
-    request: Request
+    request: HuntRequest
     repo: str
     stage: Stage
     criterion: Criterion
@@ -82,7 +82,7 @@ def read_patches(paths: Sequence[Path]) -> tuple[Patch, ...]:
     return tuple(replace(read_patch(path), name=path.name) for path in paths)
 
 
-def freeze(request: Request, repo: Path, stage_options: StageOptions) -> Hunt:
+def freeze(request: HuntRequest, repo: Path, stage_options: StageOptions) -> Hunt:
     """Resolve the stage and the ends, and lay out the first parents between them."""
     stage = stage_options.stage(request.stage)
     criterion = choose_criterion(stage, request.metric, request.concurrency, request.load)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from orchestrator import redaction
-from orchestrator.definitions.native.documents import Document
+from orchestrator.definitions.native.documents import CheckedDocument
 from orchestrator.definitions.native.experiments import Experiment
 from orchestrator.definitions.native.names import matches
 from orchestrator.errors import Problem
@@ -54,7 +54,9 @@ def _shown(value: Any) -> str:
     return "unset" if value is None else text.setting(value)
 
 
-def problems(experiment: Experiment, found: Sequence[ArmDifference], document: Document) -> Iterator[Problem]:
+def problems(
+    experiment: Experiment, found: Sequence[ArmDifference], document: CheckedDocument
+) -> Iterator[Problem]:
     """The differences that make the experiment impossible, or that would confound it."""
     for difference in found:
         if difference.kind == "setting" and difference.name.partition(".")[0] in ("hardware", "placement"):

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from orchestrator.definitions.native.documents import Document, raise_errors
+from orchestrator.definitions.native.documents import CheckedDocument, raise_errors
 from orchestrator.definitions.native.experiments import Arm, Experiment
 from orchestrator.definitions.native.stages import build_stage
 from orchestrator.errors import Problem, UserError
@@ -80,7 +80,11 @@ class Design:
 
 
 def freeze(
-    experiment: Experiment, document: Document, repo: Path, stage_options: StageOptions, cluster: Cluster
+    experiment: Experiment,
+    document: CheckedDocument,
+    repo: Path,
+    stage_options: StageOptions,
+    cluster: Cluster,
 ) -> Design:
     """Resolve the stage once, and derive both arms from it. A confound is a UserError."""
     with _errors_at(document, "stage"):
@@ -114,7 +118,7 @@ def patch_texts(experiment: Experiment) -> list[str]:
 
 
 @contextlib.contextmanager
-def _errors_at(document: Document, key: str) -> Iterator[None]:
+def _errors_at(document: CheckedDocument, key: str) -> Iterator[None]:
     """Give the errors that name no line the line of `key` in the experiment file."""
 
     def located(problem: Problem) -> Problem:

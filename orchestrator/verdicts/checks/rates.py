@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from orchestrator.engines.api import Report
+from orchestrator.engines.api import ClientReport
 from orchestrator.model import codes
 from orchestrator.verdicts.checks import requests
 from orchestrator.verdicts.checks.api import Finding, LoadCheck, failed, passed
@@ -22,7 +22,7 @@ def _decide(result: LoadResult) -> Finding | None:
     return passed(NAME, f"the rates follow from the counts and {report.metrics['duration_s']:,.2f} s", proofs)
 
 
-def _contradiction(report: Report) -> str | None:
+def _contradiction(report: ClientReport) -> str | None:
     duration = report.metrics.get("duration_s", 0)
     if duration <= _ROUNDING or "output_tokens_per_s" not in report.metrics:
         return "the client gives no duration or no output rate"
@@ -37,7 +37,7 @@ def _contradiction(report: Report) -> str | None:
     return None
 
 
-def _counts(report: Report) -> dict[str, int | None]:
+def _counts(report: ClientReport) -> dict[str, int | None]:
     """The count behind each rate, or None where the client does not give it."""
     total_tokens = None
     if report.input_tokens is not None and report.output_tokens is not None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+from orchestrator.errors import UserError
 from orchestrator.model.plan import Plan
 from orchestrator.model.result import GateResult, Measurement, Outcome, StageResult
 from orchestrator.model.stage import Gate
@@ -92,7 +93,9 @@ def _keys(measurement: Measurement, plan: Plan) -> list[GateKey]:
     """The gates on one measurement. The figures of a censored case meet none."""
     if not measurement.valid:
         return []
-    case = next(case for case in plan.cases if case.selector == measurement.case)
+    case = next((case for case in plan.cases if case.selector == measurement.case), None)
+    if case is None:
+        raise UserError(f"the plan has no case {measurement.case!r}, which was measured", "restore plan.json")
     return [
         GateKey(measurement.case, measurement.load, gate)
         for gate in case.gates

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from orchestrator.engines.api import Report, count, figure
+from orchestrator.engines.api import ClientReport, count, figure
 from orchestrator.engines.clients import benchmark_serving
 from orchestrator.evidence import logs, patterns
 
@@ -33,7 +33,7 @@ _METRIC_OF_LABEL = {
 }
 
 
-def read(path: Path) -> Report:
+def read(path: Path) -> ClientReport:
     """The figures of the last table in a client's log. Raises ValueError where it has none."""
     banners = list(patterns.compiled(_BANNER).each(path))
     if not banners:
@@ -48,7 +48,7 @@ def read(path: Path) -> Report:
     counts_failures = any(rows.get(label, 0) != 0 for label in ("Failed requests", "Total failed requests"))
     flaws = ("the client reports failed requests",) if counts_failures or "!FAILED REQUESTS!" in text else ()
     metrics = {metric: rows[label] for label, metric in _METRIC_OF_LABEL.items() if label in rows}
-    return Report(
+    return ClientReport(
         path=path,
         succeeded=succeeded,
         input_tokens=count(rows.get("Total input tokens")),

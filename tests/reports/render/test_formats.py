@@ -46,11 +46,11 @@ def test_blocks_with_nothing_in_them_leave_no_trace(render):
         blocks.Notice(""),
         blocks.Bullets([]),
         blocks.Excerpt([]),
-        blocks.Command(""),
-        blocks.Facts({"a": None, "b": "", "c": blocks.Bullets([]), "d": blocks.Command("")}),
+        blocks.ShellCommand(""),
+        blocks.Facts({"a": None, "b": "", "c": blocks.Bullets([]), "d": blocks.ShellCommand("")}),
         blocks.Table(["header"], []),
         blocks.Checklist([]),
-        blocks.Entries([]),
+        blocks.VerdictList([]),
         blocks.Charts([]),
     ]
     assert render(Document([*empty, Section("title", empty)])) == render(Document([]))
@@ -60,8 +60,8 @@ def test_blocks_with_nothing_in_them_leave_no_trace(render):
 def test_a_simulated_verdict_is_marked_and_explained(render):
     assert blocks.SIMULATED in render(Document([], Headline("passed", "good", simulated=True)))
     for content in ([], [Paragraph("more")]):
-        entry = blocks.Entry(Headline("passed", "good", "12 tok/s", "stage", simulated=True), content)
-        assert "(simulated)" in render(Document([blocks.Entries([entry])]))
+        entry = blocks.ListedVerdict(Headline("passed", "good", "12 tok/s", "stage", simulated=True), content)
+        assert "(simulated)" in render(Document([blocks.VerdictList([entry])]))
     assert "imulated" not in render(Document([], Headline("passed", "good")))
 
 
@@ -111,7 +111,7 @@ def test_only_prose_wraps_on_a_narrow_terminal(monkeypatch):
         Paragraph(blocks.Code(long)),
         Paragraph(blocks.FileLink(long)),
         Paragraph(f"run `{long}`"),
-        blocks.Facts({"label": blocks.Command(long)}),
+        blocks.Facts({"label": blocks.ShellCommand(long)}),
         blocks.Excerpt([long]),
     ]
     terminal.show(Document([Paragraph(long), *unbroken]), file=(screen := Terminal()))

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from orchestrator.definitions.selection import Selection, select
-from orchestrator.model.attempt import Job
+from orchestrator.model.attempt import JobRecord
 from orchestrator.runs.folder.run import Settings
 from orchestrator.runs.prepare import create
 from orchestrator.runs.schedulers import scheduler_of
@@ -33,7 +33,7 @@ class Desk:
     def handle(self, number=1):
         attempt, job = (
             self.stage.attempt(number),
-            Job(f"stagectl-contract-{os.urandom(4).hex()}", time.time()),
+            JobRecord(f"stagectl-contract-{os.urandom(4).hex()}", time.time()),
         )
         attempt.save_job(job)
         return JobHandle(attempt, job)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from orchestrator.definitions.native.clusters import load_cluster
 from orchestrator.errors import InfrastructureError
-from orchestrator.model.attempt import AttemptFolder, Job
+from orchestrator.model.attempt import AttemptFolder, JobRecord
 from orchestrator.runs.schedulers import commands, slurm
 from orchestrator.runs.schedulers.api import ENDED, JobHandle
 from orchestrator.service.site import profile, survey
@@ -54,7 +54,7 @@ def damaged(draw, text):
 
 def states(folder, **said):
     with mock.patch.object(commands.CommandRunner, "run", lambda _, name, *args: said[name]):
-        handle = JobHandle(AttemptFolder(Path(folder)), Job("ours", 0, id="7"))
+        handle = JobHandle(AttemptFolder(Path(folder)), JobRecord("ours", 0, id="7"))
         return [seen.state for seen in slurm.Slurm("python").query([handle])["ours"] if seen.id == "7"]
 
 

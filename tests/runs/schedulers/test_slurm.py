@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from orchestrator.model.attempt import AttemptFolder, Job
+from orchestrator.model.attempt import AttemptFolder, JobRecord
 from orchestrator.runs.schedulers import commands, slurm, slurm_output
 from orchestrator.runs.schedulers.api import GONE, JobHandle, Refused, Unexplained, Unreachable
 from tests.runs.scene import Scene
@@ -81,7 +81,7 @@ def test_the_fate_of_a_job_that_the_controller_has_forgotten(stagectl, monkeypat
     scene.wrap("squeue", "true")
     scene.wrap("sacct", sacct)
     (scene.folder / "job.log").write_text(log)
-    handle = JobHandle(AttemptFolder(scene.folder), Job("ours", 0, id="7"))
+    handle = JobHandle(AttemptFolder(scene.folder), JobRecord("ours", 0, id="7"))
     assert [seen.state for seen in slurm.Slurm("python").query([handle])["ours"]] == states
 
 

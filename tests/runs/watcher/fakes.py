@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 
 from orchestrator.model import codec
-from orchestrator.model.attempt import Claim, End
+from orchestrator.model.attempt import Claim, JobEnd
 from orchestrator.model.cluster import Budget, Cluster
 from orchestrator.model.plan import CasePlan, Plan, Program, Step
 from orchestrator.model.result import Reason
@@ -150,7 +150,7 @@ class FakeScheduler:
         for job in self.alive():
             if job.id in ids:
                 if job.measured and job.handle.attempt.job() and not job.handle.attempt.end():
-                    job.handle.attempt.save_end(End(self.clock.now(), signalled=True))
+                    job.handle.attempt.save_end(JobEnd(self.clock.now(), signalled=True))
                 job.state = "CANCELLED"
 
     def interrupt(self):
@@ -208,7 +208,7 @@ class FakeScheduler:
             journal.note("fault", data=codec.encode(Reason("timeout", "product", "it took too long")))
         journal.note("phase", text="shutdown", data={})
         journal.note("done")
-        job.handle.attempt.save_end(End(self.clock.now(), signalled=False))
+        job.handle.attempt.save_end(JobEnd(self.clock.now(), signalled=False))
         self.clock.after(job.course.lingers, lambda: self._leave(job))
 
     def _leave(self, job):

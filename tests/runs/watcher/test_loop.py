@@ -8,7 +8,7 @@ import pytest
 from orchestrator import files, locks
 from orchestrator.errors import InfrastructureError, UserError
 from orchestrator.model import formats
-from orchestrator.model.attempt import AttemptFolder, Job, Status
+from orchestrator.model.attempt import AttemptFolder, AttemptStatus, JobRecord
 from orchestrator.runs.folder.run import Run, request_cancel
 from orchestrator.runs.schedulers import runtime
 from orchestrator.runs.schedulers.api import JobHandle, Refused, Unexplained, Unreachable
@@ -316,7 +316,7 @@ def test_jobs_that_ended_while_nobody_watched_are_judged_and_retried(cluster):
 def test_the_sbatch_of_a_killed_watcher_is_waited_for(cluster):
     cluster.stage("a", Course(lands_after=10))
     attempt = cluster.set_up().stages[0].attempt(1)
-    handle = JobHandle(attempt, Job("stagectl-earlier", cluster.clock.now()))
+    handle = JobHandle(attempt, JobRecord("stagectl-earlier", cluster.clock.now()))
     attempt.save_job(handle.job)
     with locks.for_child(handle.lock):
         cluster.scheduler.submit(handle, plan_of("a", 1), {})
@@ -342,7 +342,7 @@ def remove_all(cluster):
 
 def remove_all_and_let_a_job_write(cluster):
     remove_all(cluster)
-    cluster.scheduler.jobs[0].handle.attempt.save_status(Status("benchmark"))
+    cluster.scheduler.jobs[0].handle.attempt.save_status(AttemptStatus("benchmark"))
 
 
 def remove_the_stages(cluster):
@@ -352,7 +352,7 @@ def remove_the_stages(cluster):
 def remove_one_attempt_and_let_its_job_write(cluster):
     attempt = cluster.scheduler.jobs[0].handle.attempt
     shutil.rmtree(attempt.path)
-    attempt.save_status(Status("benchmark"))
+    attempt.save_status(AttemptStatus("benchmark"))
 
 
 def move_away(cluster):
@@ -389,7 +389,7 @@ def test_the_removal_reaches_the_job_of_an_sbatch_that_is_under_way(cluster):
 def test_a_new_run_in_the_same_place_and_a_run_next_door_keep_their_jobs(cluster):
     def submit_other(folder):
         handle = JobHandle(
-            AttemptFolder(folder / "stages/other/attempt-1"), Job(f"stagectl-{folder.name}", 0)
+            AttemptFolder(folder / "stages/other/attempt-1"), JobRecord(f"stagectl-{folder.name}", 0)
         )
         cluster.scheduler.submit(handle, plan_of("other", 1), {})
 

@@ -14,7 +14,7 @@ import pytest
 
 from orchestrator.model.stage import Source
 from orchestrator.service.ssh import boot, uploads
-from orchestrator.service.ssh.link import Server
+from orchestrator.service.ssh.link import LoginNode
 from tests.sources.repos import Repo
 from tests.studies.engine import SLOW, code, history, write_stage
 from tests.support import needs
@@ -165,7 +165,7 @@ def test_only_the_large_files_of_the_named_commits_their_submodules_and_the_patc
 
     def sent(request):
         wire = RecordingWire()
-        uploads.with_commits_sent(Server(wire, PurePosixPath("/work")), [stage], request)
+        uploads.with_commits_sent(LoginNode(wire, PurePosixPath("/work")), [stage], request)
         return wire.files
 
     assert sent({}) == oids[3]

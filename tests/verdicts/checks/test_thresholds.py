@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.engines.api import Report
+from orchestrator.engines.api import ClientReport
 from orchestrator.model.plan import CasePlan, LoadPlan, Program, Step
 from orchestrator.model.result import Proof
 from orchestrator.model.stage import Gate
@@ -18,7 +18,7 @@ LOAD = LoadPlan("short", CLIENT, "benchmark_serving", 4, requests=100, output_to
 
 def failures(load=LOAD, gates=(), metrics=(), **counts):
     """The failed checks of a report, as "name: code". Unless `metrics` say otherwise, its rates are right."""
-    report = Report(Path("result"), load.requests, 4000, 10 * load.requests, {})
+    report = ClientReport(Path("result"), load.requests, 4000, 10 * load.requests, {})
     report = dataclasses.replace(report, **counts)
     figures = {"duration_s": 10.0, "output_tokens_per_s": (report.output_tokens or 0) / 10, **dict(metrics)}
     report = dataclasses.replace(report, metrics=figures)
