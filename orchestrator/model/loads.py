@@ -9,6 +9,8 @@ from typing import Any
 from orchestrator.model import codec
 from orchestrator.model.stage import Case, Load
 
+_CHOICES = ("client", "endpoint")  # settings whose values are stagectl's own words
+
 
 def names(loads: Sequence[Mapping[str, Any]]) -> list[str]:
     """A name for each load of one case, no two alike. A load is given as JSON data of `stage.Load`.
@@ -47,11 +49,15 @@ def called(name: str, loads: Mapping[str, Load]) -> list[str]:
 
 
 def _differing_keys(load: Mapping[str, Any], namesakes: Sequence[Mapping[str, Any]]) -> list[str]:
-    """The settings of `load` that a namesake does not share. Lists and mappings are too long for a name."""
+    """The settings of `load` that a namesake does not share, as far as a name may hold them.
+
+    A name is never redacted, so it holds no text of the user's: a dataset's URL may have a password.
+    """
     return [
         key
         for key, value in load.items()
-        if isinstance(value, (str, int, float)) and any(other.get(key) != value for other in namesakes)
+        if (isinstance(value, (int, float)) or key in _CHOICES)
+        and any(other.get(key) != value for other in namesakes)
     ]
 
 

@@ -27,6 +27,10 @@ def names(*of):
             [Load(4, 128, 16), Load(4, 128, 16, args=("--burstiness", "2"))],
             ["concurrency 4, load 1", "concurrency 4, load 2"],
         ),
+        (
+            [Load(4, 128, 16, dataset=f"https://user:secret@example.com/{n}") for n in (1, 2)],
+            ["concurrency 4, load 1", "concurrency 4, load 2"],
+        ),
     ],
 )
 def test_a_name_holds_only_what_tells_the_loads_apart(case, expected):
