@@ -57,8 +57,10 @@ class Figure:
             return "(no gate)"
         if self.gate.decision == "unavailable":
             return "(not gated: the history could not be reached)"
-        if self.gate.reference is None:
+        if self.gate.decision == "no_baseline":
             return "(no baseline yet)"
+        if self.gate.reference is None or self.value is None:
+            return "(not compared)"
         change = text.percent(self.gate.change_pct)
         if self.gate.decision == "inconclusive":
             change += ", inconclusive"

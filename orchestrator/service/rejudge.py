@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,11 +12,11 @@ from orchestrator.definitions.native.documents import raise_errors
 from orchestrator.definitions.native.drafts import Draft
 from orchestrator.definitions.selection import Selection, build_all, select
 from orchestrator.errors import Problem, UserError
-from orchestrator.model import formats
+from orchestrator.model import formats, loads
 from orchestrator.model.attempt import AttemptFolder
 from orchestrator.model.plan import Plan
 from orchestrator.model.result import Origin, RunResult, StageResult, overall
-from orchestrator.model.stage import Stage
+from orchestrator.model.stage import Gate, Load, Stage
 from orchestrator.planning import planner
 from orchestrator.planning.host import Host
 from orchestrator.runs.folder.run import Run, StageFolder
@@ -83,19 +83,39 @@ def _rejudge_stage(run: Run, stage: StageFolder, changed: Stage | None) -> Stage
         return recorded
     if not recorded and not (attempts and attempts[-1].end()):
         raise UserError(f"{stage.name} has not ended", "`stagectl watch` the run first")
-    plan = _with_rules(stage.plan, changed) if changed else stage.plan
+    plan = _with_rules(stage, changed) if changed else stage.plan
     verdicts = [_rejudge_attempt(run, attempt, plan) for attempt in attempts]
     return results.of_stage(run, stage, verdicts, stage.stop(), plan=plan)
 
 
-def _with_rules(plan: Plan, stage: Stage) -> Plan:
-    """The plan with the stage's evidence rules and gates. A case that it lacks gets its first case's."""
-    by_selector = {case.selector: case for case in stage.cases}
+def _with_rules(stage: StageFolder, changed: Stage) -> Plan:
+    """The stage's plan with the evidence rules and gates of `changed`.
+
+    A case that `changed` lacks gets those of its first case. One that ran under a profiler meets no gate.
+    """
+    plan = stage.plan
+    by_selector = {case.selector: case for case in changed.cases}
     cases = []
-    for case in plan.cases:
-        source = by_selector.get(case.selector, stage.cases[0])
-        cases.append(replace(case, evidence=source.evidence, gates=source.gates))
+    for planned, written in zip(plan.cases, stage.stage().cases, strict=True):
+        source = by_selector.get(planned.selector, changed.cases[0])
+        measured = dict(zip((load.name for load in planned.loads), written.loads, strict=True))
+        gates = () if written.nsys else tuple(_gates_on(measured, source.gates))
+        cases.append(replace(planned, evidence=source.evidence, gates=gates))
     return replace(plan, cases=tuple(cases))
+
+
+def _gates_on(measured: Mapping[str, Load], gates: Sequence[Gate]) -> Iterator[Gate]:
+    """A stage's gates as a plan holds them: one that names loads becomes a gate for each of them."""
+    for gate in gates:
+        if gate.load is None:
+            yield gate
+            continue
+        names = loads.called(gate.load, measured)
+        if not names:
+            message = f"the gate on {gate.metric} names the load {gate.load!r}, which the run does not have"
+            raise UserError(message, f"name one of its loads: {'; '.join(measured)}")
+        for name in names:
+            yield replace(gate, load=name)
 
 
 def _rejudge_attempt(run: Run, attempt: AttemptFolder, plan: Plan) -> StageResult:

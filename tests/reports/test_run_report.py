@@ -10,8 +10,10 @@ from hypothesis import given
 
 from orchestrator.model import formats
 from orchestrator.model.result import Decision
+from orchestrator.model.stage import Gate
 from orchestrator.reports import run_report
 from orchestrator.reports.render import terminal
+from orchestrator.verdicts.gates.decide import NoAnswer, decide
 from tests.reports import samples
 from tests.support import results
 from tests.support.command import REFERENCE
@@ -100,3 +102,12 @@ def test_every_decision_fits_its_label(decision):
     gates = (replace(measurement.gates[0], decision=decision),)
     out = printed(results.run(results.passed(measurements=(replace(measurement, gates=gates),))))
     assert re.search(r"(?m)^  [a-z ]{9} output throughput", out)
+
+
+def test_an_advisory_gate_that_compared_nothing_does_not_say_that_a_baseline_is_missing():
+    stage = results.regressed()
+    measurement = stage.measurements[0]
+    gate = decide(Gate("output_tokens_per_s", advisory=True), 1550, NoAnswer("it is down"))
+    measurement = replace(measurement, gates=(gate,))
+    stage = replace(stage, outcome="passed", measurements=(measurement,))
+    assert printed(results.run(stage)).endswith("(not compared)\n")

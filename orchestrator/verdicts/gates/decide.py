@@ -9,6 +9,10 @@ from orchestrator.model.stage import Gate
 from orchestrator.statistics.baseline import Baseline, Scale
 from orchestrator.verdicts.gates import statistical
 
+# The notes of an advisory gate in place of `regressed` and after `unavailable`. Stored verdicts hold them.
+_ADVISED_LOSS = "It is beyond the limit, but this gate only advises."
+_ONLY_ADVISES = " This gate only advises."
+
 
 @dataclass(frozen=True)
 class BranchHistory:
@@ -92,7 +96,7 @@ def _against_history(value: float, scale: Scale, history: History) -> GateResult
     if isinstance(history, BranchHistory):
         return statistical.compare(history.baseline, value, scale, history.branch, own_run=history.own_run)
     if isinstance(history, GateResult):
-        return history
+        return _without_advice(history)
     if isinstance(history, NoAnswer):
         note = f"Not gated: {history.cause}."
         return GateResult(scale.metric, "unavailable", None, None, "history", note=note)
@@ -111,11 +115,20 @@ def _without_pass(result: GateResult) -> GateResult:
 def _as_advice(result: GateResult) -> GateResult:
     """Take out all that could change an exit code or cost a confirming run, so no reader has to."""
     if result.decision == "regressed" or result.marginal:
-        note = "It is beyond the limit, but this gate only advises."
-        return replace(result, decision="inconclusive", marginal=False, note=note)
+        return replace(result, decision="inconclusive", marginal=False, note=_ADVISED_LOSS)
     if result.decision == "unavailable":
-        return replace(result, decision="inconclusive", note=f"{result.note} This gate only advises.")
+        return replace(result, decision="inconclusive", note=f"{result.note}{_ONLY_ADVISES}")
     return result
+
+
+def _without_advice(stored: GateResult) -> GateResult:
+    """Undo `_as_advice`, since the gate that a stored result now answers may be a binding one."""
+    note = stored.note or ""
+    if note == _ADVISED_LOSS:
+        return replace(stored, decision="regressed", note="It was beyond the limit when the run ended.")
+    if note.endswith(_ONLY_ADVISES):
+        return replace(stored, decision="unavailable", note=note.removesuffix(_ONLY_ADVISES))
+    return stored
 
 
 def _points(history: History) -> tuple[Point, ...]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -74,19 +74,26 @@ def stored_comparisons(stage: StageResult, plan: Plan) -> dict[GateKey, GateResu
     The plan's gates may have been changed since. Each then gets the result of the rule that is most like it.
     """
     found = {}
-    for key, measurement in gates_of(stage, plan):
-        if result := _most_alike(key.gate, measurement):
-            found[key] = result
+    for measurement in stage.measurements:
+        for position, key in enumerate(_keys(measurement, plan)):
+            if result := _most_alike(key.gate, position, measurement.gates):
+                found[key] = result
     return found
 
 
-def _most_alike(gate: Gate, measurement: Measurement) -> GateResult | None:
+def _most_alike(gate: Gate, position: int, stored: Sequence[GateResult]) -> GateResult | None:
+    """The position decides between equals: release 0.1.0 did not store which gates only advised."""
     basis = "history" if gate.reference is None else "fixed"
     tolerance = Scale.of(gate.metric, gate.tolerance).tolerance
-    candidates = [one for one in measurement.gates if (one.metric, one.basis) == (gate.metric, basis)]
-    return max(
-        candidates, key=lambda one: (one.tolerance == tolerance, one.advisory == gate.advisory), default=None
-    )
+
+    def likeness(index: int) -> tuple[bool, bool, bool]:
+        result = stored[index]
+        return result.tolerance == tolerance, result.advisory == gate.advisory, index == position
+
+    candidates = [
+        index for index, one in enumerate(stored) if (one.metric, one.basis) == (gate.metric, basis)
+    ]
+    return stored[max(candidates, key=likeness)] if candidates else None
 
 
 def _keys(measurement: Measurement, plan: Plan) -> list[GateKey]:

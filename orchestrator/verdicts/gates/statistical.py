@@ -36,9 +36,8 @@ def compare(baseline: Baseline, value: float, scale: Scale, branch: str, *, own_
         )
         return GateResult(scale.metric, "no_baseline", None, None, "history", note=note)
     comparison = _BandComparison(baseline, band(baseline.costs, scale), scale, branch, value)
-    if not math.isfinite(value) or (
-        value <= 0 and scale.sign > 0
-    ):  # no latency is 0, but a throughput may be
+    is_impossible_latency = value <= 0 and scale.sign > 0  # a throughput may be 0
+    if is_impossible_latency or not math.isfinite(value):
         return comparison.result("inconclusive", f"A value of {value} cannot be compared.")
     if baseline.regression is None:
         return comparison.against_usual_level()

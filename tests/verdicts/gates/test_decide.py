@@ -108,6 +108,27 @@ def test_an_advisory_gate_still_shows_the_loss():
     assert "beyond the limit" in result.note
 
 
+@pytest.mark.parametrize("history", [None, DOWN, HEALTHY], ids=["none", "down", "healthy"])
+@pytest.mark.parametrize("value", [1550, 800])
+def test_a_gate_that_no_longer_only_advises_is_judged_as_a_binding_one(plan_with, history, value):
+    advisory = plan_with(Gate(METRIC, advisory=True))
+    binding = plan_with(Gate(METRIC))
+    stored = gated(run(0, value), advisory, history)
+    again = gate_stage(stored, binding, stored_comparisons(stored, binding))
+    assert again.exit_code == gated(run(0, value), binding, history).exit_code
+    assert gate_stage(stored, advisory, stored_comparisons(stored, advisory)) == stored
+
+
+@pytest.mark.parametrize("advises", [(True, False), (False, True)])
+def test_a_verdict_that_does_not_say_which_gate_advised_is_still_confirmed(plan_with, advises):
+    plan = plan_with(*(Gate(METRIC, advisory=advisory) for advisory in advises))
+    first = gated(run(0, 1455), plan, HEALTHY)
+    (measurement,) = first.measurements
+    unmarked = tuple(replace(gate, advisory=False) for gate in measurement.gates)  # as release 0.1.0 stored
+    first = replace(first, measurements=(replace(measurement, gates=unmarked),))
+    assert gated(run(1, 1455), plan, HEALTHY, first_run=first).outcome == "regressed"
+
+
 def test_only_a_marginal_loss_with_no_clear_one_needs_a_second_run(plan_with):
     plan = plan_with(Gate(METRIC))
     first = gated(run(0, 1455), plan, HEALTHY)
@@ -143,3 +164,29 @@ def test_a_run_and_its_judgement_pass_whatever_becomes_of_their_advisory_gates(s
             "inconclusive",
             "inconclusive",
         ]
+
+
+def test_a_gate_on_a_named_sweep_holds_when_the_run_is_judged_by_changed_rules(stagectl):
+    sweep = "benchmark={name: short, concurrency: [2, 4], input_tokens: 128, output_tokens: 16, rounds: 1}"
+    options = (
+        "--set",
+        sweep,
+        "--set",
+        "gate={load: short, reference: 0.001}",
+        "--set",
+        "simulator.speedup=1e6",
+    )
+    stagectl("run", REFERENCE, *options, "--simulate", "--out", "out")
+    judged = stagectl.json("judge", "out", "--set", "gate.reference=1e9", code=Exit.REGRESSED)
+    decisions = [[gate["decision"] for gate in one["gates"]] for one in judged["stages"][0]["measurements"]]
+    assert decisions == [["regressed"], ["regressed"]]
+    refused = stagectl("judge", "out", "--set", "gate.load=long", code=Exit.BAD_INPUT)
+    assert "'long'" in refused.stderr
+
+
+def test_a_profiled_run_meets_no_gate_when_it_is_judged_by_changed_rules(stagectl):
+    stagectl(
+        "run", REFERENCE, "--simulate", "--set", "simulator.speedup=1e6", "--nsys", "gen0:0", "--out", "out"
+    )
+    judged = stagectl.json("judge", "out", "--set", "gate={reference: 1e9}")
+    assert [one["gates"] for one in judged["stages"][0]["measurements"]] == [[]]
