@@ -16,6 +16,8 @@ from orchestrator.model import formats
 from orchestrator.model.history import Record, Series, fed_branch, record_key, record_time
 from orchestrator.model.result import Attempt, CaseResult, Measurement, Requests, RunResult, StageResult
 
+_BISECT_OPTIONS = ("--stages", "--overlay", "--set", "--cluster", "--image", "--repo")
+
 
 def save(connection: sa.Connection, run: RunResult, folder: Path | None) -> tuple[list[Record], int]:
     """Store a run's records and attempts. Gives the records, and how many of them are new.
@@ -33,8 +35,6 @@ def save(connection: sa.Connection, run: RunResult, folder: Path | None) -> tupl
         if not stated_end and _is_stored_at_any_time(connection, attempts):
             continue
         for record in records:
-            if not stage.bisect_arguments:
-                record = _with_stored_bisect_arguments(connection, record)
             if store.replace_record(connection, record):
                 new += 1
         store.replace_attempts(connection, attempts)
@@ -54,12 +54,6 @@ def _is_stored_at_any_time(connection: sa.Connection, attempts: list[dict[str, A
         return False
     names = ("run_id", "stage", "cluster", "number", "outcome", "code", "gpu_hours")
     return store.has_attempt(connection, **{name: attempts[-1][name] for name in names})
-
-
-def _with_stored_bisect_arguments(connection: sa.Connection, record: Record) -> Record:
-    """Release 0.1.0 put them into the history but not into its results, so an import must not lose them."""
-    stored = store.bisect_arguments(connection, record.key)
-    return replace(record, bisect_arguments=stored or record.bisect_arguments)
 
 
 def _measurements(stage: StageResult) -> list[Measurement]:
@@ -112,7 +106,7 @@ def _record(
 
 def _bisect_arguments(stage: StageResult, measurement: Measurement) -> list[str]:
     """The stage's arguments for `bisect`, narrowed to the measurement's case and load."""
-    name, *options = stage.bisect_arguments or (stage.name,)
+    name, *options = stage.bisect_arguments or _first_release_arguments(stage)
     if len(stage.cases) > 1:
         name = measurement.case
     concurrencies = [other.concurrency for other in stage.measurements if other.case == measurement.case]
@@ -121,6 +115,22 @@ def _bisect_arguments(stage: StageResult, measurement: Measurement) -> list[str]
     elif len(concurrencies) > 1:
         options += ["--concurrency", str(measurement.concurrency)]
     return [name, *options]
+
+
+def _first_release_arguments(stage: StageResult) -> list[str]:
+    """The arguments for `bisect` of a run that release 0.1.0 began, which stored them only within `repeat`.
+
+    That is `stagectl run STAGE`, then options with one value each, and at last perhaps `--simulate`.
+    """
+    try:
+        _, _, name, *options = shlex.split(stage.repeat or "")
+    except ValueError:
+        return [stage.name]
+    arguments = [name]
+    for flag, value in zip(options[::2], options[1::2], strict=False):
+        if flag in _BISECT_OPTIONS:
+            arguments += [flag, value]
+    return arguments
 
 
 def _attempt_rows(run: RunResult, stage: StageResult, ended: float) -> list[dict[str, Any]]:

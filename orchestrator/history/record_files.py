@@ -22,6 +22,7 @@ FORMS = "give a run folder, or perf records as a JSON array or as JSON Lines"
 
 _MOST_PROBLEMS = 10
 _WRAPPERS = ("records", "hits", "_source")  # the keys under which `export --json` and OpenSearch put records
+_ITEM_START = re.compile(r"[^\s,]")
 _UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
 
 
@@ -69,7 +70,7 @@ def _records(path: Path) -> Iterator[Record]:
 
 
 def _items(path: Path) -> Iterator[tuple[int | None, Any]]:
-    """What should be the file's records, each with its line where the file is JSON Lines."""
+    """What should be the file's records, each with its line where the file is JSON Lines or an array."""
     for line, value in _values(path):
         for item in _unwrapped(value):
             yield line, item
@@ -101,10 +102,29 @@ def _values(path: Path) -> Iterator[tuple[int | None, Any]]:
             if not is_first:
                 raise
             document = text + "".join(rest for _, rest in lines)
-            yield None, _parse(document, path, number)
+            yield from _values_of_document(document, path, number)
             return
         is_first = False
         yield number, value
+
+
+def _values_of_document(text: str, path: Path, first_line: int) -> Iterator[tuple[int | None, Any]]:
+    """The items of an array, each with the line on which it begins, or else the text's one value."""
+    document = _parse(text, path, first_line)
+    if not isinstance(document, list):
+        yield None, document
+        return
+    decoder = json.JSONDecoder()
+    line = first_line
+    start = 0
+    end = text.index("[") + 1
+    for item in document:
+        found = _ITEM_START.search(text, end)
+        assert found  # the text is a valid array with this item in it
+        line += text.count("\n", start, found.start())
+        start = found.start()
+        _, end = decoder.raw_decode(text, start)
+        yield line, item
 
 
 def _parse(text: str, path: Path, first_line: int) -> Any:

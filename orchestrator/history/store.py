@@ -68,12 +68,6 @@ def has_attempt(connection: sa.Connection, **equal: Any) -> bool:
     return connection.execute(tables.attempts.select().filter_by(**equal).limit(1)).first() is not None
 
 
-def bisect_arguments(connection: sa.Connection, key: str) -> str | None:
-    """The `bisect_arguments` of the record with that key, if it is stored."""
-    arguments: str | None = connection.scalar(sa.select(_RECORDS.bisect_arguments).filter_by(key=key))
-    return arguments
-
-
 def all_series(connection: sa.Connection) -> list[Series]:
     """All series, in the order in which they are listed."""
     rows = connection.execute(tables.series.select())

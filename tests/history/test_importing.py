@@ -87,10 +87,11 @@ def test_a_bad_record_is_named_and_nothing_is_imported(tmp_path, file, line, tol
     assert backtest(file) == []
 
 
-def test_a_bad_array_is_named_by_its_record_or_its_line(tmp_path, file):
+def test_a_bad_array_is_named_by_its_line(tmp_path, file):
     path = tmp_path / "bad.json"
     path.write_text(json.dumps([*RECORDS, {"d_token_throughput": "fast"}], indent=2))
-    with pytest.raises(UserError, match="record 8: d_token_throughput is not a number"):
+    line = path.read_text().splitlines().index('    "d_token_throughput": "fast"')  # of the brace above it
+    with pytest.raises(UserError, match=rf"bad\.json:{line}: .*record 8: d_token_throughput is not a number"):
         importing.import_paths(file, [path])
     path.write_text("\n[\n{},\n{,\n]")
     with pytest.raises(UserError, match=r"bad\.json:4: .*not JSON"):

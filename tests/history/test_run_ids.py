@@ -96,3 +96,10 @@ def test_the_upgrade_from_revision_1_keeps_every_attempt(location):
         old, _ = connection.execute(tables.attempts.select().order_by("time")).mappings()
     assert {name: old[name] for name in attempt} == attempt
     assert gpu_hours(location) == pytest.approx(11.5)
+
+
+def test_a_run_of_the_first_release_is_bisected_as_it_was_measured(file):
+    repeat = "stagectl run name --stages dir --commit abc --set 'env.A=b c' --patch p.diff --simulate"
+    service.record(file, run(0, 1550, repeat=repeat))
+    (track,) = read_tracks(file)
+    assert track.records[0].bisect_arguments == "name --stages dir --set 'env.A=b c'"
