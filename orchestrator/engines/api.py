@@ -75,6 +75,16 @@ class PlacedProgram:
     kind: StepKind = "server"
     blame: Blame = "product"
 
+    @property
+    def tasks_per_node(self) -> int:
+        """An MPI program has a task for each GPU, and any other has one."""
+        return len(self.gpus) if self.program.mpi else 1
+
+    @property
+    def tasks(self) -> int:
+        """The tasks on all its nodes."""
+        return len(self.nodes) * self.tasks_per_node
+
     @classmethod
     def worker(cls, worker: WorkerPlacement, program: Program) -> PlacedProgram:
         """A worker of the engine under test."""

@@ -67,8 +67,8 @@ class CasePlanner:
             build=self._build(),
         )
 
-    def refusals(self, planned: CasePlan, stage_nodes: int) -> list[Refusal]:
-        """Why the planned case cannot run."""
+    def refusals(self, stage_nodes: int) -> list[Refusal]:
+        """Why the case cannot run."""
         case = self._case
         found: list[Refusal] = []
         if self._steps.container:
@@ -78,7 +78,7 @@ class CasePlanner:
             found += refusals.of_mounts(case, mounts, self._locations.runtime)
         found += self._deployment.refusals
         found += self._engine.refusals(case)
-        found += refusals.of_servers(case, planned.servers, stage_nodes)
+        found += refusals.of_servers(case, self._deployment.programs, stage_nodes)
         found += refusals.of_clients(case, simulate=self._simulate)
         found += refusals.of_metrics(case, self._loads)
         if self._simulate:

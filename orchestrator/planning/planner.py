@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import NamedTuple
+from collections.abc import Iterator
 
 from orchestrator.engines.objections import Refusal
 from orchestrator.model import placement
@@ -21,30 +21,18 @@ _GUESSED_HOST = (
 )
 
 
-class PlannedStage(NamedTuple):
-    """A plan, with the settings behind the refusals that the planner put into its `unsupported`."""
-
-    plan: Plan
-    refusals: list[tuple[str, Refusal]]  # each with the selector of its case
-
-
 def plan(stage: Stage, cluster: Cluster, host: Host, *, simulate: bool = False) -> Plan:
     """What `run` submits and executes for a stage. One that cannot work still plans, and says why not."""
-    return plan_with_refusals(stage, cluster, host, simulate=simulate).plan
-
-
-def plan_with_refusals(stage: Stage, cluster: Cluster, host: Host, *, simulate: bool = False) -> PlannedStage:
-    """As `plan`, for a caller that points to the lines of the refused settings."""
     stage_nodes = placement.nodes_allocated(stage)
     locations = Locations(cluster, host)
     cases = []
-    refusals = []
+    refused: list[str] = []
     notices: list[str] = []
     for number, case in enumerate(stage.cases, 1):
         planner = CasePlanner(stage, case, locations, simulate)
         planned = planner.plan(f"case-{number}")
         cases.append(planned)
-        refusals += [(case.selector, refusal) for refusal in planner.refusals(planned, stage_nodes)]
+        refused += map(str, planner.refusals(stage_nodes))
         notices += planner.notices(planned)
     if host.is_guess:
         notices.append(_GUESSED_HOST)
@@ -56,8 +44,7 @@ def plan_with_refusals(stage: Stage, cluster: Cluster, host: Host, *, simulate: 
         limits = dataclasses.replace(limits, shutdown=max(limits.shutdown, nsys.SHUTDOWN))
 
     hardware = dataclasses.replace(stage.hardware, nodes=stage_nodes)
-    refused = [str(refusal) for _, refusal in refusals]
-    whole = dataclasses.replace(
+    return dataclasses.replace(
         jobs.job(stage.name, tuple(cases), cluster, host, hardware, limits),
         simulated=simulate,
         profiled=bool(profiled_ranks),
@@ -65,4 +52,12 @@ def plan_with_refusals(stage: Stage, cluster: Cluster, host: Host, *, simulate: 
         unsupported=tuple(dict.fromkeys((*stage.unsupported, *refused))),
         notices=tuple(dict.fromkeys(notices)),
     )
-    return PlannedStage(whole, refusals)
+
+
+def refusals(stage: Stage, cluster: Cluster, host: Host) -> Iterator[tuple[str, Refusal]]:
+    """The refusals that `plan` puts into `unsupported`, each with its case's selector. No step is built."""
+    stage_nodes = placement.nodes_allocated(stage)
+    locations = Locations(cluster, host)
+    for case in stage.cases:
+        for refusal in CasePlanner(stage, case, locations, simulate=False).refusals(stage_nodes):
+            yield case.selector, refusal

@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from orchestrator.engines import CLIENTS, ENGINES, metric_sources
+from orchestrator.engines.api import PlacedProgram
 from orchestrator.engines.objections import Refusal
 from orchestrator.model import loads
 from orchestrator.model.metrics import main_metric
-from orchestrator.model.plan import Step
 from orchestrator.model.stage import Case, Gate, Load
 from orchestrator.planning.containers.api import ContainerRuntime
 from orchestrator.planning.locations import in_full
@@ -26,14 +26,14 @@ def of_mounts(case: Case, mounts: Sequence[str], runtime: ContainerRuntime) -> I
             yield Refusal(setting, why, f"the mount {mount!r}", depends_on_site=mount not in of_stage)
 
 
-def of_servers(case: Case, servers: Sequence[Step], stage_nodes: int) -> Iterator[Refusal]:
+def of_servers(case: Case, servers: Sequence[PlacedProgram], stage_nodes: int) -> Iterator[Refusal]:
     """Servers that lie outside the allocation, and evidence rules for ranks that do not run."""
-    for step in servers:
-        if step.nodes[-1] >= stage_nodes:
-            yield Refusal.of_value("hardware.nodes", stage_nodes, f"{step.name} is to have a node of its own")
+    for server in servers:
+        if server.nodes[-1] >= stage_nodes:
+            yield Refusal.of_value("hardware.nodes", stage_nodes, f"{server.name} is to have a node of its own")
     for index, rule in enumerate(case.evidence):
         subject = f"evidence rule {rule.name}"
-        tasks = min((step.tasks for step in servers if step.role == rule.role), default=0)
+        tasks = min((server.tasks for server in servers if server.role == rule.role), default=0)
         if rule.role == "frontend" and not tasks and rule.ranks != "none":
             yield Refusal(f"evidence.{index}.role", "it is for the frontend, and none runs", subject)
         elif tasks and isinstance(rule.ranks, tuple) and max(rule.ranks) >= tasks:

@@ -62,17 +62,16 @@ class StepBuilder:
             **self.forced_env,
         }
         unset = (*self.cluster.unset_env, *placed.program.unset)
-        tasks_per_node = len(placed.gpus) if placed.program.mpi else 1
         return Step(
             name=placed.name,
             role=placed.role,
             kind=placed.kind,
             blame=placed.blame,
             nodes=placed.nodes,
-            tasks=len(placed.nodes) * tasks_per_node,
+            tasks=placed.tasks,
             gpus=placed.gpus,
             program=dataclasses.replace(placed.program, env=env, unset=unset),
-            srun=self._srun(placed, tasks_per_node),
+            srun=self._srun(placed),
             prefix=self._prefix(),
         )
 
@@ -81,15 +80,15 @@ class StepBuilder:
             return ()
         return containers.runtime_of(self.cluster).prefix(self.container, self.cluster)
 
-    def _srun(self, placed: PlacedProgram, tasks_per_node: int) -> tuple[str, ...]:
+    def _srun(self, placed: PlacedProgram) -> tuple[str, ...]:
         if self.cluster.scheduler != "slurm":
             return ()
         flags = {
             "job-name": placed.name,
             "nodelist": ",".join(f"${{node.{node}}}" for node in placed.nodes),
             "nodes": len(placed.nodes),
-            "ntasks": len(placed.nodes) * tasks_per_node,
-            "ntasks-per-node": tasks_per_node,
+            "ntasks": placed.tasks,
+            "ntasks-per-node": placed.tasks_per_node,
             "distribution": "block",
             "mpi": self.cluster.mpi if placed.program.mpi else "none",
             "kill-on-bad-exit": 1,

@@ -110,7 +110,7 @@ def _listed(stage: Stage) -> ListedStage:
 
 def _refusals(stage: Stage) -> Iterator[tuple[str, Refusal]]:
     """What the planner refuses for the stage's own sake, each with the selector of its case."""
-    for selector, refusal in planner.plan_with_refusals(stage, _ANY_CLUSTER, _ANY_HOST).refusals:
+    for selector, refusal in planner.refusals(stage, _ANY_CLUSTER, _ANY_HOST):
         if not refusal.depends_on_site:
             yield selector, refusal
 
