@@ -175,7 +175,9 @@ class Engine:
     parallelism: Parallelism = field(default_factory=Parallelism)
     needs_gpus: bool = True
     runs_role_command: bool = False  # each role gives its own `command`
-    disaggregation_keys: tuple[str, ...] = ()  # of a config; a ctx worker that runs alone goes without
+    # The keys of a config that a ctx worker goes without when it runs alone. TensorRT-LLM's is the default,
+    # since its stages also run as a `command` or on the mocker.
+    disaggregation_keys: tuple[str, ...] = ("cache_transceiver_config",)
     check: Callable[[Case], Iterable[SettingProblem]] = lambda case: ()
     refusals: Callable[[Case], Iterable[Refusal]] = lambda case: ()
     metric_sources: tuple[MetricSource, ...] = ()  # besides the client's result

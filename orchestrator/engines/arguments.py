@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -104,7 +105,12 @@ def config_text(config: Mapping[str, Any]) -> str:
 
     A port placeholder that is a whole value loses its quotes, so that it becomes a number.
     """
-    text = json.dumps(config, indent=2, ensure_ascii=False)
+    return _laid_out(json.dumps(config))
+
+
+@functools.lru_cache(maxsize=64)  # indenting is slow, and every worker of a role has the same config
+def _laid_out(compact: str) -> str:
+    text = json.dumps(json.loads(compact), indent=2, ensure_ascii=False)
     text = _BARE_EXPONENT.sub(r"\1.0\2", text)  # to YAML 1.1, 1e-05 is a string
     return _QUOTED_PORT.sub(r"\1", text) + "\n"
 

@@ -7,6 +7,7 @@ import json
 from collections.abc import Iterator, Sequence
 
 from orchestrator import files
+from orchestrator.definitions.native.stages import simulator_parameters
 from orchestrator.engines import CLIENTS, ENGINES, frontend_of
 from orchestrator.engines.api import MPI_VARIABLES, PlacedProgram
 from orchestrator.engines.objections import Refusal
@@ -122,12 +123,15 @@ class CasePlanner:
         if self._case.source.commit:
             env["STAGECTL_COMMIT"] = self._case.source.commit
         if self._simulate:
-            # A simulated client reads no dataset, so it is told the lengths of its load.
-            lengths = {"input_tokens": load.input_tokens, "output_tokens": load.output_tokens}
             env["PATH"] = jobs.in_run_folder("simulator/bin") + ":${env.PATH}"
             env["STAGECTL_PYTHON"] = self._locations.host.python_for(self._locations.cluster)
-            env["STAGECTL_SIMULATOR"] = json.dumps({**lengths, **self._case.simulator})
+            env["STAGECTL_SIMULATOR"] = json.dumps(self._simulator_parameters(load))
         return env
+
+    def _simulator_parameters(self, load: Load) -> dict[str, object]:
+        """The stage's, with the lengths of the load, since a simulated client reads no dataset."""
+        stated = simulator_parameters(self._case)
+        return {"input_tokens": load.input_tokens, "output_tokens": load.output_tokens, **stated}
 
     def _setup(self, servers: Sequence[Step]) -> tuple[Step, ...]:
         """The stage's `setup`. With a container it always runs, so that no steps race to create that."""

@@ -30,7 +30,9 @@ def of_servers(case: Case, servers: Sequence[PlacedProgram], stage_nodes: int) -
     """Servers that lie outside the allocation, and evidence rules for ranks that do not run."""
     for server in servers:
         if server.nodes[-1] >= stage_nodes:
-            yield Refusal.of_value("hardware.nodes", stage_nodes, f"{server.name} is to have a node of its own")
+            yield Refusal.of_value(
+                "hardware.nodes", stage_nodes, f"{server.name} is to have a node of its own"
+            )
     for index, rule in enumerate(case.evidence):
         subject = f"evidence rule {rule.name}"
         tasks = min((server.tasks for server in servers if server.role == rule.role), default=0)

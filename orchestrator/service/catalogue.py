@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 from orchestrator.definitions.catalogue import Catalogue, default_folder
 from orchestrator.definitions.native.clusters import load_cluster, load_signatures
-from orchestrator.definitions.native.documents import in_order, raise_errors, read_document
+from orchestrator.definitions.native.documents import errors_among, in_order, raise_errors, read_document
 from orchestrator.definitions.native.drafts import Draft, duplicates
 from orchestrator.definitions.native.experiments import read_experiment
+from orchestrator.definitions.native.tree import Map
 from orchestrator.definitions.overlays import read_overlay
 from orchestrator.definitions.selection import Selection, choose_drafts, overlay_entries
 from orchestrator.definitions.srt.cluster_file import as_profile
@@ -148,14 +149,32 @@ def validate(
         if stage is None:
             continue
         stages.append(stage)
-        for selector, refusal in _refusals(stage):
-            file, line = draft.locate(selector, refusal.setting, sets, entries)
-            if file == draft.file and line is None:  # it is a default that does not suit the engine
-                file, line = draft.locate(selector, "engine", sets, entries)
-            message = f"`run` refuses {stage.name}, because it cannot honour {refusal}"
-            problems.append(Problem(message, "change or remove the setting", file, line, "warning"))
+        problems += _refusal_warnings(draft, stage, sets, entries)
+        if draft.waives and not stage.waived:
+            problems += _warnings_if_unwaived(draft, sets, entries)
     problems += duplicates(draft for draft in drafts if not draft.foreign)
     return Validation(stages, len(other_files), in_order(problems))
+
+
+def _refusal_warnings(
+    draft: Draft, stage: Stage, sets: Sequence[str], overlay: Sequence[Map]
+) -> Iterator[Problem]:
+    """A warning on the line of each setting that the planner refuses."""
+    for selector, refusal in _refusals(stage):
+        file, line = draft.locate(selector, refusal.setting, sets, overlay)
+        if file == draft.file and line is None:  # it is a default that does not suit the engine
+            file, line = draft.locate(selector, "engine", sets, overlay)
+        message = f"`run` refuses {stage.name}, because it cannot honour {refusal}"
+        yield Problem(message, "change or remove the setting", file, line, "warning")
+
+
+def _warnings_if_unwaived(draft: Draft, sets: Sequence[str], overlay: Sequence[Map]) -> list[Problem]:
+    """What `run` objects to when the stage is named exactly, which runs its waived cases too."""
+    whole = draft.unwaived()
+    stage, problems = whole.build(sets, overlay)
+    if stage is None:
+        return [problem._replace(severity="warning") for problem in errors_among(problems)]
+    return [*problems, *_refusal_warnings(whole, stage, sets, overlay)]
 
 
 def _gather(

@@ -68,3 +68,15 @@ def test_a_profile_under_which_nothing_can_run_gets_warnings(tmp_path):
     )
     problems = catalogue.validate([str(profile)]).problems
     assert [(problem.severity, problem.line) for problem in problems] == [("warning", 3), ("warning", 7)]
+
+
+@pytest.mark.parametrize(
+    ("setting", "said"),
+    [("gate: {metric: accepted_length}", "the gate on accepted_length"), ("gate: {load: x}", "the load 'x'")],
+)
+def test_a_waived_case_is_checked_since_naming_its_stage_runs_it(stagectl, write, setting, said):
+    file = write(f"agg: {{}}\ncases:\n- selector: a\n- selector: b\n  waived: slow\n  {setting}\n")
+    assert said in stagectl("run", file, "--simulate", code=2).stderr
+    [warning] = catalogue.validate([str(file)]).problems
+    assert (warning.severity, warning.line) == ("warning", 15)
+    assert said in warning.message

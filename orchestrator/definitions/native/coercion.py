@@ -30,6 +30,8 @@ _JSON_TYPES = {
 
 def coerce(value: Any, schema: Schema, typed: str | None = None) -> Any:
     """The value as plain data of the schema's types. `typed` is its text, where it had no quotes."""
+    if schema.get("type") == json_type(value) and "enum" not in schema and "anyOf" not in schema:
+        return _coerce_contents(value, schema)  # as nearly every value is written
     branches = schema.get("anyOf", [schema])
     for reading in _readings(value, typed):
         for branch in branches:

@@ -58,12 +58,12 @@ def is_confined() -> bool:
     return _ROOT.get() is not None
 
 
-def _in_reach(path: Path) -> bool:
+def _in_reach(path: Path | str) -> bool:
     root = _ROOT.get()
     return root is None or Path(os.path.realpath(path)).is_relative_to(root)
 
 
-def _check_reach(path: Path) -> None:
+def _check_reach(path: Path | str) -> None:
     if not _in_reach(path):
         message = "the file lies outside the repository, so it is not read"
         raise UserError([Problem(message, "name only files of the repository", str(path))])
@@ -74,12 +74,17 @@ def folders_above(path: Path) -> list[Path]:
     return [folder for folder in path.absolute().parents if _in_reach(folder)]
 
 
-def first_existing(paths: Iterable[Path], *, folders_too: bool = False) -> Path | None:
+def exists(path: str) -> bool:
+    """Whether there is a file or a folder. One that is out of reach is an error, even if it is absent."""
+    _check_reach(path)
+    return os.path.exists(path)  # noqa: PTH110 - pathlib raises on a long name
+
+
+def first_existing(paths: Iterable[Path]) -> Path | None:
     """The first of these paths that is a file. One that is out of reach is an error, even if it is absent."""
-    exists = os.path.exists if folders_too else os.path.isfile  # pathlib's raise on a name that is too long
     for path in paths:
         _check_reach(path)
-        if exists(path):
+        if os.path.isfile(path):  # noqa: PTH113 - pathlib raises on a long name
             return path
     return None
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from orchestrator.definitions.native import checks, compose, schemas
-from orchestrator.definitions.native.coercion import Schema
+from orchestrator.definitions.native.coercion import Schema, coerce
 from orchestrator.definitions.native.documents import (
     CheckedDocument,
     check_document,
@@ -53,6 +53,12 @@ def build_rules(rules: Sequence[Mapping[str, Any]]) -> tuple[Rule, ...]:
     built = tuple(map(_rule, document.data["evidence"]))
     raise_errors(checks.rule_problems(built, document))
     return built
+
+
+def simulator_parameters(case: Case) -> Mapping[str, Any]:
+    """The case's parameters as the simulator takes them: each of its own type, and none that is null."""
+    parameters: Mapping[str, Any] = coerce(case.simulator, schemas.load("stage")["properties"]["simulator"])
+    return parameters
 
 
 def check_and_build(
@@ -112,7 +118,7 @@ def _stage(running: Sequence[CheckedDocument], written: Sequence[CheckedDocument
     waives = dict.fromkeys(case["waived"] for case in cases if "waived" in case)
     return Stage(
         hardware=Hardware(**shared["hardware"]),
-        cases=tuple(map(_case, cases)),
+        cases=tuple(map(_case, running)),
         limits=Limits(**{key: seconds(value) for key, value in shared.get("limits", {}).items()}),
         file=file,
         document=shared | (own[0] if len(own) == 1 else {"cases": own}),
@@ -122,7 +128,8 @@ def _stage(running: Sequence[CheckedDocument], written: Sequence[CheckedDocument
     )
 
 
-def _case(data: Mapping[str, Any]) -> Case:
+def _case(document: CheckedDocument) -> Case:
+    data = document.data
     benchmarks = listed(data["benchmark"])
     mode: Any = next((benchmark["mode"] for benchmark in benchmarks if "mode" in benchmark), "e2e")
     roles = {name: _role(data, data[name]) for name in WORKER_ROLES if name in data}
@@ -135,9 +142,19 @@ def _case(data: Mapping[str, Any]) -> Case:
         frontend=_frontend(data.get("frontend", {})),
         evidence=tuple(map(_rule, data.get("evidence", ()))),
         gates=_gates(data.get("gate", True), mode),
-        **_fields(data, "engine", "model", "env", "image", "mounts", "build", "setup", "simulator"),
+        simulator=_simulator(document),
+        **_fields(data, "engine", "model", "env", "image", "mounts", "build", "setup"),
     )
     return _in_mode(case)
+
+
+def _simulator(document: CheckedDocument) -> dict[str, Any]:
+    """The simulator's parameters. Numbers and nulls stay as written, since stored digests hold that form."""
+    parameters = dict(document.data.get("simulator", {}))
+    for name, value in (document.written.get("simulator") or {}).items():
+        if value is None or isinstance(parameters.get(name), (int, float)):
+            parameters[name] = _with_numbers(value)
+    return parameters
 
 
 def _in_mode(case: Case) -> Case:

@@ -21,7 +21,7 @@ from orchestrator.definitions.foreign_settings import (
 )
 from orchestrator.definitions.native.documents import beside
 from orchestrator.definitions.native.drafts import Draft
-from orchestrator.definitions.native.parsing import first_existing, folders_above, is_confined
+from orchestrator.definitions.native.parsing import exists, first_existing, folders_above, is_confined
 from orchestrator.definitions.native.tree import Map, merge
 from orchestrator.definitions.srt import topology
 from orchestrator.definitions.srt.layout_v2 import as_v1
@@ -61,7 +61,7 @@ def read_recipes(data: Map, file: Path, duplicates: Sequence[Problem]) -> Iterat
 def _nearest_holding(folders: Sequence[Path], names: Sequence[str]) -> Path | None:
     """The first of the folders in which one of these relative paths exists."""
     for folder in folders:
-        if first_existing((Path(f"{folder}/{name}") for name in names), folders_too=True):
+        if any(exists(f"{folder}/{name}") for name in names):
             return folder
     return None
 

@@ -131,7 +131,6 @@ ENGINE = Engine(
     _worker,
     _router,
     parallelism=_PARALLELISM,
-    disaggregation_keys=("cache_transceiver_config",),
     check=_check_fill,
     metric_sources=(trtllm_log.STEP_TIMES,),
     simulated=True,

@@ -4,6 +4,9 @@ import json
 
 import pytest
 
+from orchestrator.model.cluster import Cluster
+from orchestrator.planning.host import Host
+from orchestrator.planning.planner import plan
 from orchestrator.simulator.parameters import Parameters, read_parameters
 
 WRONG = [
@@ -45,3 +48,14 @@ def test_the_artifact_wins_over_the_stage(artifact, monkeypatch):
     monkeypatch.setenv("STAGECTL_SIMULATOR", json.dumps({"speedup": 5, "noise": 0.5}))
     artifact.write_text(json.dumps({"noise": 0, "speedup": None}))
     assert read_parameters() == Parameters(speedup=5, noise=0)
+
+
+def test_a_parameter_keeps_its_written_form_in_the_series_but_not_for_the_simulator(folder):
+    stage = folder.one(folder.stage('simulator: {noise: null, admission_window: 8.0, speedup: "1e6"}'))
+    (load,) = plan(stage, Cluster("any"), Host.here(), simulate=True).cases[0].loads
+    assert json.dumps(load.settings["simulator"], sort_keys=True) == (
+        '{"admission_window": 8.0, "noise": null, "speedup": "1e6"}'
+    )
+    assert load.step.program.env["STAGECTL_SIMULATOR"] == (
+        '{"input_tokens": 1000, "output_tokens": 100, "admission_window": 8, "speedup": 1000000}'
+    )

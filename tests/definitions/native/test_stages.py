@@ -296,3 +296,10 @@ def test_rules_outside_a_stage():
     assert build_rules([rule]) == (Rule("a", "gen", "(?P<n>.)", expect={"n": "1"}),)
     with pytest.raises(UserError, match="no group"):
         build_rules([{**rule, "agree": ["m"]}])
+
+
+@pytest.mark.parametrize("engine", ["trtllm", "mocker", "vllm"])
+def test_a_ctx_worker_that_runs_alone_has_no_transceiver(folder, engine):
+    sets = [f"engine={engine}", "benchmark.mode=ctx_only", "ctx.config.cache_transceiver_config.backend=UCX"]
+    (case,) = folder.one(folder.stage(), sets=sets).cases
+    assert case.roles["agg"].config == {"pipeline_parallel_size": 4}
