@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import click
 
-from orchestrator.cli import options, results, session, start_options, study_options
-from orchestrator.service import studies
-from orchestrator.service.starting import StartOptions
-from orchestrator.service.studies import BisectRequest
+from orchestrator.cli import options, session, start_options, study_options
+
+if TYPE_CHECKING:
+    from orchestrator.service.starting import StartOptions
+    from orchestrator.service.studies import BisectRequest
 
 _request = options.gathered(
     "request",
-    BisectRequest,
+    "orchestrator.service.studies:BisectRequest",
     click.argument("stage", shell_complete=options.complete_stage),
     click.option("--bad", required=True, metavar="REV", help="A commit that has the regression."),
     click.option(
@@ -80,6 +83,9 @@ def bisect(request: BisectRequest, start: StartOptions, history: str | None, as_
 
     The same command with the same --out resumes a hunt, and repeats no finished run.
     """
+    from orchestrator.cli import results
+    from orchestrator.service import studies
+
     with session.caller(history) as caller:
         result = studies.bisect(request, start, caller)
     return results.show(result, as_json)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import click
 
 from orchestrator.cli import options, session
 from orchestrator.errors import UserError
 from orchestrator.reports import text
-from orchestrator.service import cancelling
-from orchestrator.service.routing import ClusterChoice
+
+if TYPE_CHECKING:
+    from orchestrator.service.routing import ClusterChoice
 
 
 @click.command(epilog=options.examples("stagectl cancel", "stagectl cancel --tag pr-17017"))
@@ -21,6 +24,8 @@ def cancel(run: str | None, tag: str | None, cluster: ClusterChoice, as_json: bo
 
     It exits 4 if the scheduler could not be reached.
     """
+    from orchestrator.service import cancelling
+
     if run is not None and tag is not None:
         raise UserError("give either RUN or --tag, not both")
     with session.caller() as caller:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import click
 
-from orchestrator.cli import options, results, session, start_options, study_options
-from orchestrator.service import studies
-from orchestrator.service.starting import StartOptions
-from orchestrator.service.studies import ExperimentRequest, StudySetup
+from orchestrator.cli import options, session, start_options, study_options
+
+if TYPE_CHECKING:
+    from orchestrator.service.starting import StartOptions
+    from orchestrator.service.studies import StudySetup
 
 _file = click.argument("file", type=click.Path(exists=True, dir_okay=False))
 
@@ -23,7 +26,10 @@ def experiment() -> None:
 @options.as_json
 def plan(file: str, setup: StudySetup, as_json: bool) -> None:
     """Show the frozen baseline, the treatment, the evidence and the interpretation. Refuse a confound."""
-    results.show_study(studies.plan_experiment(ExperimentRequest(file, setup)), None, as_json)
+    from orchestrator.cli import results
+    from orchestrator.service import studies
+
+    results.show_study(studies.plan_experiment(studies.ExperimentRequest(file, setup)), None, as_json)
 
 
 @experiment.command(
@@ -42,6 +48,9 @@ def run(
 
     It exits 0 with a conclusion, whichever that is, and 3 or 4 without one.
     """
+    from orchestrator.cli import results
+    from orchestrator.service import studies
+
     with session.caller(history) as caller:
-        result = studies.experiment(ExperimentRequest(file, setup, fresh), start, caller)
+        result = studies.experiment(studies.ExperimentRequest(file, setup, fresh), start, caller)
     return results.show(result, as_json)

@@ -6,18 +6,17 @@ import contextlib
 import json
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from orchestrator.cli import options, session
-from orchestrator.history import importing
-from orchestrator.reports import history as history_report
 from orchestrator.reports import text
-from orchestrator.reports.blocks import Document
-from orchestrator.reports.render import terminal
-from orchestrator.service import baselines
-from orchestrator.service.baselines import AcceptRegressions, QuerySeries, Rows, SeriesChoice, SumUpUsage
-from orchestrator.service.routing import ClusterChoice
+
+if TYPE_CHECKING:
+    from orchestrator.reports.blocks import Document
+    from orchestrator.service.baselines import Rows, SeriesChoice
+    from orchestrator.service.routing import ClusterChoice
 
 
 def _fraction(_context: click.Context, _option: click.Parameter, typed: str | None) -> float | None:
@@ -33,7 +32,7 @@ _common = options.together(options.history, options.as_json)
 _names = click.argument("names", metavar="[SERIES]...", nargs=-1)
 _series_choice = options.gathered(
     "series",
-    SeriesChoice,
+    "orchestrator.service.baselines:SeriesChoice",
     click.option(
         "--metric", "metrics", multiple=True, metavar="NAME", help="The default is those that are gated."
     ),
@@ -66,6 +65,8 @@ def import_(paths: tuple[Path, ...], history: str | None, as_json: bool) -> None
 
     A PATH is a run folder, a folder of them, or a JSON or JSON Lines file. Importing again adds nothing.
     """
+    from orchestrator.history import importing
+
     done = importing.import_paths(history, paths)
     if as_json:
         options.print_json(done._asdict())
@@ -87,6 +88,8 @@ def export(names: tuple[str, ...], out: Path | None, history: str | None, as_jso
 
     A FILE that ends in .json gets one array. A censored or profiled run has b_is_valid false.
     """
+    from orchestrator.service import baselines
+
     lines = baselines.export(names, history)
     if out:
         baselines.write_records(out, lines)
@@ -109,6 +112,9 @@ def status(
     series: SeriesChoice, only_open: bool, history: str | None, as_json: bool, cluster: ClusterChoice
 ) -> None:
     """List the series, their baselines and open regressions."""
+    from orchestrator.reports import history as history_report
+    from orchestrator.service.baselines import QuerySeries
+
     rows = session.ask(QuerySeries("open" if only_open else "status", series), cluster, history)
     _show(rows, as_json, "series", history_report.status_document)
 
@@ -118,6 +124,9 @@ def status(
 @_query
 def changes(series: SeriesChoice, history: str | None, as_json: bool, cluster: ClusterChoice) -> None:
     """Find the steps in series, and the command that bisects each."""
+    from orchestrator.reports import history as history_report
+    from orchestrator.service.baselines import QuerySeries
+
     rows = session.ask(QuerySeries("changes", series), cluster, history)
     _show(rows, as_json, "changes", history_report.changes_document)
 
@@ -132,6 +141,9 @@ def backtest(series: SeriesChoice, history: str | None, as_json: bool, cluster: 
 
     It is given only the earlier records, and no confirming run.
     """
+    from orchestrator.reports import history as history_report
+    from orchestrator.service.baselines import QuerySeries
+
     rows = session.ask(QuerySeries("backtest", series), cluster, history)
     _show(rows, as_json, "points", history_report.backtest_document)
 
@@ -153,6 +165,9 @@ def accept(
     series: SeriesChoice, reason: str, author: str, history: str | None, as_json: bool, cluster: ClusterChoice
 ) -> None:
     """Close open regressions, and make their level the baseline."""
+    from orchestrator.reports import history as history_report
+    from orchestrator.service.baselines import AcceptRegressions
+
     rows = session.ask(AcceptRegressions(series, reason, author), cluster, history)
     _show(rows, as_json, "accepted", history_report.accepted_document)
 
@@ -168,6 +183,10 @@ def usage(
     days: int | None, simulate: bool, history: str | None, as_json: bool, cluster: ClusterChoice
 ) -> None:
     """Show where the GPU-hours went, and which causes recur."""
+    from orchestrator.reports import history as history_report
+    from orchestrator.reports.render import terminal
+    from orchestrator.service.baselines import SumUpUsage
+
     spent = session.ask(SumUpUsage(days, simulate), cluster, history)
     if as_json:
         options.print_json(spent)
@@ -176,6 +195,8 @@ def usage(
 
 
 def _show(rows: Rows, as_json: bool, key: str, describe: Callable[[Rows], Document]) -> None:
+    from orchestrator.reports.render import terminal
+
     if as_json:
         options.print_json({key: rows})
     else:

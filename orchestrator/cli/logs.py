@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import dataclasses
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from orchestrator.cli import options, session
 from orchestrator.errors import UserError
-from orchestrator.service import logs as logs_service
-from orchestrator.service.events import LogLines, ProgressEvent
-from orchestrator.service.logs import ReadLogs
-from orchestrator.service.routing import ClusterChoice
+
+if TYPE_CHECKING:
+    from orchestrator.service.events import ProgressEvent
+    from orchestrator.service.logs import ReadLogs
+    from orchestrator.service.routing import ClusterChoice
 
 _request = options.gathered(
     "request",
-    ReadLogs,
+    "orchestrator.service.logs:ReadLogs",
     options.run_argument,
     click.option("--stage", default="*", metavar="PATTERN", help="Only these stages."),
     click.option(
@@ -42,6 +43,9 @@ _request = options.gathered(
 @options.as_json
 def logs(request: ReadLogs, cluster: ClusterChoice, as_json: bool) -> None:
     """Print the logs of each stage's latest attempt, each line under its step and rank."""
+    from orchestrator.service import logs as logs_service
+    from orchestrator.service.events import LogLines
+
     if request.follow and as_json:
         raise UserError("--json prints one document, so it cannot follow", "leave out -f or --json")
     collected: dict[str, dict[str, Any]] = {}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import json
+import pkgutil
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -30,17 +31,19 @@ def together(*options: Callable[[F], F]) -> Callable[[F], F]:
     return apply
 
 
-def gathered(name: str, build: Callable[..., object], *options: Callable[..., Any]) -> Callable[[F], F]:
+def gathered(name: str, build: Callable[..., object] | str, *options: Callable[..., Any]) -> Callable[[F], F]:
     """Add options whose values reach the command as one typed parameter, `name`.
 
-    `build` makes it. Its own parameters are named like the options that it takes.
+    `build` makes it. Its own parameters are named like the options that it takes. Given as
+    "module:name", it is imported only when the command runs.
     """
-    taken = inspect.signature(build).parameters
 
     def decorate(command: F) -> F:
         @functools.wraps(command)
         def call(**values: Any) -> Any:
-            built = build(**{key: values.pop(key) for key in taken})
+            builder = pkgutil.resolve_name(build) if isinstance(build, str) else build
+            taken = inspect.signature(builder).parameters
+            built = builder(**{key: values.pop(key) for key in taken})
             return command(**values, **{name: built})
 
         return cast(F, together(*options)(call))

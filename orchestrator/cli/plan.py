@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import click
 
 from orchestrator.cli import options, run_options
-from orchestrator.model import codec
-from orchestrator.reports import plan as plan_report
-from orchestrator.reports.render import terminal
-from orchestrator.service import inputs
-from orchestrator.service.inputs import RunRequest
+
+if TYPE_CHECKING:
+    from orchestrator.service.inputs import RunRequest
 
 
 @click.command(epilog=options.examples("stagectl plan '*CTX1-NODE1-GPU4-GEN1-NODE2-GPU8-Post-Merge-1'"))
@@ -20,6 +20,11 @@ def plan(request: RunRequest, as_json: bool) -> None:
 
     It touches no cluster, model or network.
     """
+    from orchestrator.model import codec
+    from orchestrator.reports import plan as plan_report
+    from orchestrator.reports.render import terminal
+    from orchestrator.service import inputs
+
     plans = inputs.plans(request, options.notice)
     if as_json:
         options.print_json({"stages": codec.encode(plans)})

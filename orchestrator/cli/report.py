@@ -7,10 +7,6 @@ from pathlib import Path
 import click
 
 from orchestrator.cli import options
-from orchestrator.model import codec
-from orchestrator.reports import comparison_report, run_comment, run_report
-from orchestrator.reports.render import terminal
-from orchestrator.service import reporting
 
 
 @click.command(epilog=options.examples("stagectl report", "stagectl report out/nightly --markdown"))
@@ -22,6 +18,11 @@ def report(run: str | None, markdown: bool, as_json: bool) -> None:
 
     RUN is a run folder or a run's id; the default is the latest. The exit code is 0 whatever the verdict.
     """
+    from orchestrator.model import codec
+    from orchestrator.reports import run_comment, run_report
+    from orchestrator.reports.render import terminal
+    from orchestrator.service import reporting
+
     finished = reporting.find(run)
     if warning := reporting.rewrite_reports(finished):
         options.notice(str(warning))
@@ -48,6 +49,11 @@ def compare(a: str, b: str, html: Path | None, as_json: bool) -> None:
 
     Each is a run folder or a run's id. Changes are those of RUN_B against RUN_A.
     """
+    from orchestrator.model import codec
+    from orchestrator.reports import comparison_report
+    from orchestrator.reports.render import terminal
+    from orchestrator.service import reporting
+
     compared = reporting.compare(a, b)
     if html:
         reporting.write_comparison(html, compared)

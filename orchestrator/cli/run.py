@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
+from typing import TYPE_CHECKING
 
 import click
 
-from orchestrator.cli import options, results, run_options, session, start_options
-from orchestrator.model.result import Origin
-from orchestrator.service import runs
-from orchestrator.service.inputs import RunRequest
-from orchestrator.service.routing import ClusterChoice
-from orchestrator.service.starting import StartOptions
+from orchestrator.cli import options, run_options, session, start_options
+
+if TYPE_CHECKING:
+    from orchestrator.service.inputs import RunRequest
+    from orchestrator.service.routing import ClusterChoice
+    from orchestrator.service.starting import StartOptions
 
 
 @click.command(
@@ -44,6 +45,10 @@ def run(
 
     STAGE is a name, a selector, a pattern with *, or the path of a stage file or folder.
     """
+    from orchestrator.cli import results
+    from orchestrator.model.result import Origin
+    from orchestrator.service import runs
+
     origin = Origin(branch, target_branch, pull_request)
     request = dataclasses.replace(
         request, origin=origin, fail_fast=not disable_fail_fast, clean_env=clean_env
@@ -61,6 +66,9 @@ def rerun(
     run: str | None, cluster: ClusterChoice, start: StartOptions, history: str | None, as_json: bool
 ) -> int:
     """Repeat the stages of a run that did not pass, from the definitions that it recorded."""
+    from orchestrator.cli import results
+    from orchestrator.service import runs
+
     with session.caller(history) as caller:
         result = runs.rerun(run, cluster, start, caller)
     return results.show(result, as_json)
@@ -76,6 +84,9 @@ def watch(run: str | None, cluster: ClusterChoice, history: str | None, as_json:
 
     --history counts only where the run's own is not known here.
     """
+    from orchestrator.cli import results
+    from orchestrator.service import runs
+
     with session.caller(history) as caller:
         result = runs.watch(run, cluster, caller)
     return results.show(result, as_json)

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from orchestrator.cli import options
-from orchestrator.service.inputs import Definitions, RunRequest, SourceChoice, StageChoice
+
+if TYPE_CHECKING:
+    from orchestrator.service.inputs import Definitions, RunRequest, SourceChoice, StageChoice
 
 
 def _definitions(stages_dir: Path | None, overlay: Path | None, sets: tuple[str, ...]) -> Definitions:
+    from orchestrator.service.inputs import Definitions
+
     return Definitions(str(stages_dir) if stages_dir else None, str(overlay) if overlay else None, sets)
 
 
@@ -18,7 +23,7 @@ definitions = options.gathered("definitions", _definitions, options.definitions)
 
 _source = options.gathered(
     "source",
-    SourceChoice,
+    "orchestrator.service.inputs:SourceChoice",
     click.option("--repo", type=click.Path(), metavar="DIR", help="The git repository under test."),
     click.option(
         "--commit", metavar="REV", help="Build and measure this commit. With --repo, the default is HEAD."
@@ -46,13 +51,15 @@ def _request(
     source: SourceChoice,
     nsys: tuple[str, ...],
 ) -> RunRequest:
+    from orchestrator.service.inputs import RunRequest
+
     return RunRequest(stages, source, cluster, simulate, definitions=definitions, nsys=nsys)
 
 
 request = options.gathered(
     "request",
     _request,
-    options.gathered("stages", StageChoice, options.selection),
+    options.gathered("stages", "orchestrator.service.inputs:StageChoice", options.selection),
     definitions,
     options.cluster,
     options.simulate,

@@ -6,17 +6,16 @@ import contextlib
 import signal
 import sys
 from collections.abc import Iterator, Mapping
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import click
 from click.core import ParameterSource
 
 from orchestrator.cli import options
-from orchestrator.cli.progress import LiveProgress
-from orchestrator.service import routing
-from orchestrator.service.progress_log import ProgressLog
-from orchestrator.service.request import Caller, Request, SignalAnswer
-from orchestrator.service.routing import ClusterChoice
+
+if TYPE_CHECKING:
+    from orchestrator.service.request import Caller, Request, SignalAnswer
+    from orchestrator.service.routing import ClusterChoice
 
 T = TypeVar("T")
 
@@ -25,6 +24,8 @@ _ANSWERS: Mapping[str, SignalAnswer] = {"c": "cancel", "d": "detach", "k": "keep
 
 
 def _cluster_choice(cluster: str | None) -> ClusterChoice:
+    from orchestrator.service.routing import ClusterChoice
+
     source = click.get_current_context().get_parameter_source("cluster")
     return ClusterChoice(cluster, explicit=source == ParameterSource.COMMANDLINE)
 
@@ -45,6 +46,10 @@ cluster_choice = options.gathered(
 @contextlib.contextmanager
 def caller(history: str | None = None) -> Iterator[Caller]:
     """A caller that shows progress on standard error: as a live table on a terminal, else as lines."""
+    from orchestrator.cli.progress import LiveProgress
+    from orchestrator.service.progress_log import ProgressLog
+    from orchestrator.service.request import Caller
+
     typed = click.get_current_context().obj or ()
     if not sys.stderr.isatty():
         yield Caller(ProgressLog(), history, typed)
@@ -65,6 +70,8 @@ def caller(history: str | None = None) -> Iterator[Caller]:
 
 def ask(request: Request[T], cluster: ClusterChoice, history: str | None = None) -> T:
     """Have the chosen cluster's back end perform a request."""
+    from orchestrator.service import routing
+
     with caller(history) as asking:
         return routing.backend_named(cluster.name).ask(request, asking)
 

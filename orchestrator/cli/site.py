@@ -5,19 +5,17 @@ from __future__ import annotations
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from orchestrator.cli import options, session
-from orchestrator.definitions.native import quantities
 from orchestrator.errors import UserError
-from orchestrator.model import codec
-from orchestrator.model.cluster import Login
 from orchestrator.reports import text
-from orchestrator.reports.blocks import Checklist, ChecklistItem, Code, Document, Paragraph, Tone
-from orchestrator.reports.render import terminal
-from orchestrator.service import clusters
-from orchestrator.service.clusters import DoctorJob, Examination
+
+if TYPE_CHECKING:
+    from orchestrator.reports.blocks import Document, Tone
+    from orchestrator.service.clusters import Examination
 
 _TONES: Mapping[str, Tone] = {"ok": "good", "warning": "warn", "failed": "bad", "skipped": "skipped"}
 
@@ -45,6 +43,9 @@ def init(
 
     NAME is what --cluster will call it. The default is Slurm's name for the cluster.
     """
+    from orchestrator.model.cluster import Login
+    from orchestrator.service import clusters
+
     login = Login(hosts, ssh_options=ssh_options, python=login_python) if hosts else None
     with session.caller() as caller:
         name, path = clusters.write_profile(name, out, login, caller)
@@ -71,7 +72,11 @@ def doctor(
 
     It exits 3 if the profile is to blame, and 4 if the cluster is.
     """
-    job = DoctorJob(image, nodes, gpus_per_node, _seconds("--wait", wait, example="90s or 15m"))
+    from orchestrator.model import codec
+    from orchestrator.reports.render import terminal
+    from orchestrator.service import clusters
+
+    job = clusters.DoctorJob(image, nodes, gpus_per_node, _seconds("--wait", wait, example="90s or 15m"))
     with session.caller() as caller:
         found = clusters.examine(cluster, job, caller)
     if found.checks and as_json:
@@ -83,6 +88,8 @@ def doctor(
 
 
 def _examination_document(found: Examination) -> Document:
+    from orchestrator.reports.blocks import Checklist, ChecklistItem, Code, Document, Paragraph
+
     items = []
     for check in found.checks:
         notes = [f"fix: {check.fix}"] if check.fix else []
@@ -101,6 +108,9 @@ def clean(older_than: str, dry_run: bool, cluster: str | None, as_json: bool) ->
     Only what stagectl can prove that it made is removed. Live runs and all that they use are spared, and so
     is any folder that was named with --out.
     """
+    from orchestrator.model import codec
+    from orchestrator.service import clusters
+
     age = _seconds("--older-than", older_than, example="12h or 30d")
     with session.caller() as caller:
         cleaned = clusters.clean(cluster, age, caller, dry_run=dry_run)
@@ -117,6 +127,8 @@ def clean(older_than: str, dry_run: bool, cluster: str | None, as_json: bool) ->
 
 
 def _seconds(option: str, typed: str, example: str) -> float:
+    from orchestrator.definitions.native import quantities
+
     try:
         return quantities.seconds(typed)
     except ValueError as error:

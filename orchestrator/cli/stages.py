@@ -6,20 +6,22 @@ import dataclasses
 import gc
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from orchestrator.cli import options, run_options
 from orchestrator.errors import Exit
 from orchestrator.reports import text
-from orchestrator.reports.blocks import Document, Table
-from orchestrator.reports.render import terminal
-from orchestrator.service import catalogue, conversion
-from orchestrator.service.inputs import Definitions, StageChoice
+
+if TYPE_CHECKING:
+    from orchestrator.service.catalogue import ListedStage
+    from orchestrator.service.conversion import NativeFile
+    from orchestrator.service.inputs import Definitions, StageChoice
 
 _PROBLEMS_LISTED = 3
 
-_choice = options.gathered("choice", StageChoice, options.selection)
+_choice = options.gathered("choice", "orchestrator.service.inputs:StageChoice", options.selection)
 
 
 @click.command(
@@ -30,6 +32,11 @@ _choice = options.gathered("choice", StageChoice, options.selection)
 @options.as_json
 def list_stages(choice: StageChoice, definitions: Definitions, as_json: bool) -> Exit:
     """Show the stages: all of them, or those that `run` would take from the same arguments."""
+    from orchestrator.reports.blocks import Document, Table
+    from orchestrator.reports.render import terminal
+    from orchestrator.service import catalogue
+    from orchestrator.service.inputs import StageChoice
+
     gc.disable()  # nearly all that is built stays, so collecting would only cost time
     selection = None if choice == StageChoice() else choice.selection()
     stages, problems = catalogue.list_stages(
@@ -48,7 +55,7 @@ def list_stages(choice: StageChoice, definitions: Definitions, as_json: bool) ->
     return Exit.PASSED
 
 
-def _row(stage: catalogue.ListedStage) -> list[str]:
+def _row(stage: ListedStage) -> list[str]:
     """A stage's cells. The name comes last and is never cut, so that it can be copied."""
     name = stage.name
     if stage.waived:
@@ -71,6 +78,8 @@ def validate(paths: Sequence[str], definitions: Definitions, strict: bool, as_js
 
     It also takes TensorRT-LLM's and srt-slurm's files. The default is the folder of stages.
     """
+    from orchestrator.service import catalogue
+
     gc.disable()  # nearly all that is built stays, so collecting would only cost time
     stages, others, problems = catalogue.validate(
         paths, definitions.stages_path, definitions.sets, definitions.overlay_path, read_bot=_read_bot
@@ -130,6 +139,8 @@ def convert(
 
     srt-slurm's srtslurm.yaml, given alone, becomes a cluster profile.
     """
+    from orchestrator.service import conversion
+
     is_profile = conversion.is_srtslurm_file(choice.names)
     if is_profile:
         converted = [conversion.convert_profile(Path(choice.names[0]), out, options.notice)]
@@ -149,5 +160,5 @@ def convert(
     return Exit.PASSED
 
 
-def _as_json(native: conversion.NativeFile) -> dict[str, object]:
+def _as_json(native: NativeFile) -> dict[str, object]:
     return {"file": str(native.path) if native.path else None, "document": native.document}

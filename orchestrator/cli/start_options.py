@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from orchestrator.cli import options
-from orchestrator.service.starting import StartOptions
 
 attendance = options.gathered(
     "start",
-    StartOptions,
+    "orchestrator.service.starting:StartOptions",
     options.out,
     options.run_id,
     options.tags,

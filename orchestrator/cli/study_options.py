@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import click
 
 from orchestrator.cli import options, run_options
-from orchestrator.service.inputs import Definitions
-from orchestrator.service.studies import StudySetup
+
+if TYPE_CHECKING:
+    from orchestrator.service.inputs import Definitions
+    from orchestrator.service.studies import StudySetup
 
 _repo = click.option(
     "--repo",
@@ -18,10 +22,14 @@ _repo = click.option(
 
 
 def _setup_to_plan(repo: str, definitions: Definitions, cluster: str | None, simulate: bool) -> StudySetup:
+    from orchestrator.service.studies import StudySetup
+
     return StudySetup(repo, definitions, cluster, simulate)
 
 
 _subject = options.together(_repo, run_options.definitions, options.cluster, options.simulate)
 
 setup_to_plan = options.gathered("setup", _setup_to_plan, _subject)
-setup = options.gathered("setup", StudySetup, _subject, options.target_branch, options.clean_env)
+setup = options.gathered(
+    "setup", "orchestrator.service.studies:StudySetup", _subject, options.target_branch, options.clean_env
+)

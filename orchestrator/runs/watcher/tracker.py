@@ -35,7 +35,7 @@ SBATCH_LAG = 2.0  # an sbatch that was cut off may still get its job in for so l
 _ORPHAN_WAIT = 20.0  # for an sbatch that a killed watcher left running
 _UNEXPLAINED_TRIES = 4
 _CANCEL_WAIT = 12.0  # for a cancelled job to end; under Jenkins's 20 s, and stop.json ends it in any case
-_STOP_WAIT = 300.0  # for a job that was stopped for another reason, where nobody is in a set_deadline
+_STOP_WAIT = 300.0  # for a job that was stopped for another reason, where nobody is in a hurry
 
 
 class LiveAttempt:
