@@ -61,6 +61,22 @@ def test_a_failed_build_holds_no_gpu_and_a_later_run_tries_again(stagectl, stand
     assert built(standins) == "mended"
 
 
+@pytest.mark.parametrize(("first_ends", "builds"), [("true", 1), ("false", 2)])
+def test_a_damaged_record_of_a_build_fails_no_later_run(
+    stagectl, standins, repo, home, tmp_path, first_ends, builds
+):
+    (tmp_path / "ends").write_text(first_ends)
+    build = f'echo >> {tmp_path}/builds; cp engine.txt "$STAGECTL_ARTIFACT"; sh {tmp_path}/ends'
+    command = ("run", standins.stage(build=build), "--cluster", "local", "--repo", repo.path)
+    stagectl(*command, code=None)
+    (tmp_path / "ends").write_text("true")
+    (first_try,) = home.rglob("job-0001")
+    for name in ("run.json", "result.json"):
+        (first_try / name).write_text("")
+    stagectl(*command)
+    assert (tmp_path / "builds").read_text() == "\n" * builds
+
+
 def test_a_build_that_does_not_import_holds_no_gpu(stagectl, standins, repo, tmp_path):
     build = 'echo "import nixl_2" > "$STAGECTL_ARTIFACT/tensorrt_llm.py"'
     (tmp_path / "bin").mkdir()

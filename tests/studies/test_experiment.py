@@ -148,6 +148,16 @@ def test_a_loss_is_worse_and_an_identical_experiment_measures_nothing_again(stag
     assert (third["conclusion"], server_starts(tmp_path / "third")) == ("better", 2)
 
 
+def test_a_damaged_experiment_stops_no_identical_one(stagectl, write, home, tmp_path):
+    write({"src/new": code({"decode_step_ms": 30})})
+    stagectl(*RUN, "--out", "first")
+    (claim,) = home.rglob("experiments/*.json")
+    for damaged, out in ((tmp_path / "first/trials.json", "second"), (claim, "third")):
+        damaged.write_text("")
+        assert str(damaged) in stagectl(*RUN, "--out", out).stderr
+        assert server_starts(tmp_path / out) == 2
+
+
 @pytest.mark.parametrize("killed", [False, pytest.param(True, marks=pytest.mark.soak)])
 def test_an_identical_experiment_in_flight_is_joined(stagectl, write, tmp_path, killed):
     write({"src/new": code({"decode_step_ms": 30, "load_s": 3})})

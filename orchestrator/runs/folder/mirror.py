@@ -11,6 +11,7 @@ import stat
 from collections.abc import Collection
 from pathlib import Path
 
+from orchestrator import files
 from orchestrator.errors import Problem
 from orchestrator.model import formats
 from orchestrator.runs.folder.work import KINDS, WorkFolder
@@ -23,10 +24,12 @@ def check(mirror: Path, source: WorkFolder, run_id: str, identity: str) -> None:
     copy = WorkFolder(mirror, source.kind)
     if not copy.holds(identity):
         return
-    stored_id = copy.stored_id()
-    if stored_id is None and source.has_manifest():
-        return  # a study's manifest has no id, so it can only be the copy of one that exists
-    if stored_id != run_id:
+    if stored_id := copy.stored_id():
+        is_its_copy = stored_id == run_id
+    else:  # a study's manifest has no id, and an equal command may have frozen other commits
+        manifest = source.kind.manifest
+        is_its_copy = files.read_json(manifest.path(mirror)) == files.read_json(manifest.path(source.path))
+    if not is_its_copy:
         raise copy.mismatch_error()
 
 

@@ -22,7 +22,7 @@ from orchestrator import files, locks, sources
 from orchestrator.errors import Blame, InfrastructureError, UserError
 from orchestrator.model import codes, formats
 from orchestrator.model.plan import CasePlan
-from orchestrator.model.result import Reason, RunResult
+from orchestrator.model.result import Reason, RunResult, StageResult
 from orchestrator.runs.folder.run import Run, Settings, request_cancel
 from orchestrator.runs.prepare import create
 
@@ -50,6 +50,8 @@ class Builder:
             except UserError as error:
                 blame: Blame = "infrastructure" if isinstance(error, InfrastructureError) else "definition"
                 return Reason(codes.SETUP_FAILED, blame, error.problems[0].message, case=case.selector)
+            if build_run is None:
+                return None
             if self._closed.is_set():
                 break
             stage = self._watch(build_run).stages[0]
@@ -63,22 +65,22 @@ class Builder:
     def cancel_unfinished(self) -> None:
         """Cancel the builds that this run started or joined, unless they are over."""
         for folder in self._joined.copy():
-            if not formats.RUN.exists(folder):
-                continue
-            build_run = Run.open(folder)
-            if not build_run.is_over():
+            if formats.RUN.exists(folder) and not formats.RUN_RESULT.exists(folder):
+                build_run = Run.open(folder)
                 request_cancel(folder, "the run that needed this build has ended")
                 self._watch(build_run)
 
-    def _join(self, case: CasePlan) -> Run:
-        """Give the try that this run joined before, else a good or unfinished one, else a new one."""
+    def _join(self, case: CasePlan) -> Run | None:
+        """Give the try that this run joined before, else an unfinished or a new one. None if it is built."""
         assert case.build
         cache = Path(case.build.folder)
         with locks.holding(cache / LOCK, wait=True):
             with contextlib.suppress(PermissionError):  # another user's
                 os.utime(cache)  # `clean` keeps what is in use
             tries = sorted(plan.parents[2] for plan in cache.glob(f"job-*/stages/*/{formats.PLAN.name}"))
-            build_run = Run.open(tries[-1]) if tries else None
+            if tries and _has_passed(tries[-1]):
+                return None
+            build_run = _open_try(tries[-1]) if tries else None
             if build_run is None or self._needs_new_try(build_run):
                 build_run = self._set_up(case, cache / f"job-{len(tries) + 1:04}")
             self._joined.add(build_run.path)
@@ -92,7 +94,7 @@ class Builder:
         Never before it is over: a new try takes the folders that its job is still writing in.
         """
         result = last.result()
-        if result is None or result.outcome == "passed":
+        if result is None or result.outcome == "passed":  # another run's watcher may just have ended it
             return False
         return last.path not in self._joined or last.cancellation() is not None
 
@@ -122,3 +124,30 @@ class Builder:
         return dataclasses.replace(
             reason, code=code, message=message, case=case.selector, log=log, role=None, rank=None
         )
+
+
+def _has_passed(folder: Path) -> bool:
+    """Whether a try is over, and has made the artifact.
+
+    Every run of that source asks this. So where the try's result is damaged, that of its one stage answers.
+    """
+    try:
+        result = formats.RUN_RESULT.load(RunResult, folder)
+        return result is not None and result.outcome == "passed"
+    except UserError:
+        stages = (formats.STAGE_RESULT.load(StageResult, stage) for stage in folder.glob("stages/*"))
+        return any(stage and stage.outcome == "passed" for stage in stages)
+
+
+def _open_try(folder: Path) -> Run | None:
+    """Open a try that has not passed. Gives None for one that is over and damaged: it is replaced."""
+    try:
+        build_run = Run.open(folder)
+        build_run.result()
+        build_run.cancellation()
+    except UserError as error:
+        if formats.RUN_RESULT.exists(folder):
+            return None
+        message = f"the build in {folder} cannot be joined: {error.problems[0].message}"
+        raise InfrastructureError(f"{message}. Remove that folder once its job has ended") from None
+    return build_run

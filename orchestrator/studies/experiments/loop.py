@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator import locks, places
+from orchestrator.errors import UserError
 from orchestrator.model import formats, identity
 from orchestrator.runs.folder.run import request_cancel
 from orchestrator.studies import history_noise, wording
@@ -39,9 +40,7 @@ def run(study: Study) -> Report:
         with _after_identical(study, claims / f"{key}.lock") as waited:
             log = study.read_log()
             if log is None:
-                latest = None if study.cancelled else claim.load(_LatestExperiment, claims)
-                taken_over = _join(design, study, Path(latest.folder), waited) if latest else []
-                log = _begin(design, study, taken_over)
+                log = _begin(design, study, _take_over(design, study, claim.path(claims), waited))
             if not study.cancelled:
                 claim.save(claims, _LatestExperiment(str(study.folder)))
             return _measure(design, study, log)
@@ -92,6 +91,19 @@ def _run_round(design: Design, study: Study, log: TrialLog, arms: Sequence[str])
     return study.save_log(log.with_round(shares))
 
 
+def _take_over(design: Design, study: Study, claim: Path, waited: bool) -> list[Trial]:
+    """The trials of the latest identical experiment. They only save runs, so damage there is no error."""
+    if study.cancelled:
+        return []
+    try:
+        latest = formats.EXPERIMENT_CLAIM.load_file(_LatestExperiment, claim)
+        return _join(design, study, Path(latest.folder), waited) if latest else []
+    except (UserError, OSError) as error:
+        cause = str(error).partition("\n")[0]
+        study.say(f"The runs of an identical experiment cannot be used, so this one makes its own. {cause}")
+        return []
+
+
 def _join(design: Design, study: Study, folder: Path, waited: bool) -> list[Trial]:
     """The trials to take over from the identical experiment in `folder`.
 
@@ -107,9 +119,11 @@ def _join(design: Design, study: Study, folder: Path, waited: bool) -> list[Tria
         return []  # whatever is installed may have changed since
     if other.in_flight(log) and not other.cancelled:
         other.say(f"Joining the identical experiment in {other.folder}.")
-        log = _run_round(its_design, other, log, evaluate(its_design, log).next_arms)
-        if other.cancelled:
-            request_cancel(study.folder, "the experiment that this one joined was cancelled")
+        try:
+            log = _run_round(its_design, other, log, evaluate(its_design, log).next_arms)
+        finally:
+            if formats.CANCEL.exists(folder):
+                request_cancel(study.folder, "the experiment that this one joined was cancelled")
     return [
         replace(trial, folder=str(folder / trial.folder), runs=0, gpu_hours=0, reused=True)
         for trial in _whole_pairs(design, log)

@@ -121,3 +121,15 @@ def test_someone_elses_design_makes_no_study(stagectl, tmp_path, command):
     before = snapshot(tmp_path / "mine")
     stagectl(command, "mine", code=2)
     assert snapshot(tmp_path / "mine") == before
+
+
+def test_the_copy_of_an_equal_hunt_over_other_commits_is_refused(tmp_path):
+    """`--bad main` is the same command a week later, and another design."""
+    monday = made(tmp_path / "monday", work.STUDY, line=["a"])
+    friday = made(tmp_path / "friday", work.STUDY, line=["a", "b"])
+    mirror.copy(monday, tmp_path / "out", "monday")
+    before = snapshot(tmp_path / "out")
+    with pytest.raises(UserError, match="left as it is"):
+        mirror.copy(friday, tmp_path / "out", "friday")
+    mirror.copy(monday, tmp_path / "out", "monday")
+    assert snapshot(tmp_path / "out") == before
