@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from orchestrator.definitions.catalogue import SUFFIXES, Catalogue, Stages, default_folder
 from orchestrator.definitions.native.documents import in_order, raise_errors
-from orchestrator.definitions.native.drafts import Draft, duplicates, with_distinct_names
+from orchestrator.definitions.native.drafts import Draft, duplicates, duplicates_as_built, with_distinct_names
 from orchestrator.definitions.native.tree import Map
 from orchestrator.definitions.overlays import load_overlay
 from orchestrator.errors import Problem, UserError
@@ -51,8 +51,7 @@ def select(
     stages, problems = build_all(drafts, sets, overlay, stages_dir)
     raise_errors(problems)
     raise_errors(duplicates(drafts, ["name"]))
-    as_built = [Draft({"name": stage.name}, stage.file or "") for stage in stages]  # --set can rename them
-    raise_errors(duplicates(as_built, ["name"]))
+    raise_errors(duplicates_as_built(stages))
     return Selected(tuple(stages), (*warnings, *in_order(problems)))
 
 

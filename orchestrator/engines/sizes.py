@@ -155,12 +155,18 @@ class Parallelism:
                 yield SettingProblem(f"{key}.args.{flag.position}", message, f"did you mean --{spelt}?")
 
     def _mentions(self, config: Mapping[str, Any], args: Sequence[str]) -> Iterator[_Mention]:
-        for name, value in config.items():
-            if value is not None and (dimension := _dimension(self, name, is_flag=False)):
-                yield _Mention(dimension, name, value, f"config.{name}")
+        for name, dimension in _size_keys(self, tuple(config)):
+            if config[name] is not None:
+                yield _Mention(dimension, name, config[name], f"config.{name}")
         for flag in arguments.parse(args):
-            if dimension := _dimension(self, flag.name, is_flag=True):
-                yield _Mention(dimension, flag.word, flag.value, f"args.{flag.position}")
+            if of_flag := _dimension(self, flag.name, is_flag=True):
+                yield _Mention(of_flag, flag.word, flag.value, f"args.{flag.position}")
+
+
+@functools.lru_cache(maxsize=64)  # a role's sizes are asked for again for each of its workers and frontends
+def _size_keys(parallelism: Parallelism, keys: tuple[str, ...]) -> list[tuple[str, Dimension]]:
+    """Those of a config's keys that state a size, each with its dimension."""
+    return [(key, dimension) for key in keys if (dimension := _dimension(parallelism, key, is_flag=False))]
 
 
 @functools.cache

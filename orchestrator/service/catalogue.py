@@ -12,7 +12,7 @@ from typing import NamedTuple
 from orchestrator.definitions.catalogue import Catalogue, default_folder
 from orchestrator.definitions.native.clusters import load_cluster, load_signatures
 from orchestrator.definitions.native.documents import errors_among, in_order, raise_errors, read_document
-from orchestrator.definitions.native.drafts import Draft, duplicates
+from orchestrator.definitions.native.drafts import Draft, duplicates, duplicates_as_built
 from orchestrator.definitions.native.experiments import read_experiment
 from orchestrator.definitions.native.tree import Map
 from orchestrator.definitions.overlays import read_overlay
@@ -153,6 +153,8 @@ def validate(
         if draft.waives and not stage.waived:
             problems += _warnings_if_unwaived(draft, sets, entries)
     problems += duplicates(draft for draft in drafts if not draft.foreign)
+    if any(setting.partition("=")[0].strip() == "name" for setting in sets):  # it renames them all
+        problems += duplicates_as_built(stages)
     return Validation(stages, len(other_files), in_order(problems))
 
 

@@ -80,3 +80,13 @@ def test_a_waived_case_is_checked_since_naming_its_stage_runs_it(stagectl, write
     [warning] = catalogue.validate([str(file)]).problems
     assert (warning.severity, warning.line) == ("warning", 15)
     assert said in warning.message
+
+
+def test_stages_to_which_set_gives_one_name_are_refused_as_by_run(write, tmp_path):
+    other = tmp_path / "other.yaml"
+    other.write_text("extends: stage.yaml\nname: other\n")
+    write("agg: {}\n")
+    assert catalogue.validate([str(tmp_path)]).problems == []
+    for name in ("third", "small"):
+        [error] = catalogue.validate([str(tmp_path)], sets=[f"name={name}"]).problems
+        assert error.message.startswith(f"duplicate name {name!r}")

@@ -160,6 +160,11 @@ def duplicates(drafts: Iterable[Draft], keys: Sequence[str] = ("name", "selector
                 break
 
 
+def duplicates_as_built(stages: Iterable[Stage]) -> Iterator[Problem]:
+    """An error for each built stage that has an earlier one's name, as --set can give it."""
+    return duplicates([Draft({"name": stage.name}, stage.file or "") for stage in stages], ["name"])
+
+
 def _line_of(draft: Draft, key: str) -> int:
     return place_of(draft.document, key).line or 1
 

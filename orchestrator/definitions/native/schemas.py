@@ -72,6 +72,8 @@ def _correct_keys(mapping: dict[str, Any], known: Mapping[str, Schema]) -> None:
 
 
 def _errors(data: Any, schema: Schema) -> list[Any]:
+    if (id(schema), repr(data)) in _known_valid:  # as most values that the readers of recipes ask for are
+        return []
     found = _unless_known_valid(data, schema, _validator().descend(data, schema))
     return list(itertools.islice((cause for error in found for cause in _causes(error)), MAX_ERRORS))
 
