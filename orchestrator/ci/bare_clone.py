@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import base64
-import os
 import re
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from orchestrator import files
@@ -17,6 +16,15 @@ from orchestrator.sources.git import Git, GitError
 _GIVE_UP_WHEN_STALLED = {"GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "60"}
 # In info/attributes this overrules a commit's own .gitattributes, which could start this machine's filters.
 _NO_CONVERSIONS = "* -text -ident !filter !working-tree-encoding\n"
+_LINK_MODE = "120000"
+
+
+class TreeEntry(NamedTuple):
+    """A name in a commit."""
+
+    path: str
+    kind: Literal["file", "folder", "link"]
+    size: int = 0  # of a file
 
 
 def git_credentials(url: str, user: str, password: str) -> dict[str, str]:
@@ -95,32 +103,25 @@ class BareClone:
             return None if error.said else True
         return False
 
-    def file_sizes(self, commit: str) -> list[tuple[str, int]]:
-        """The path and the size of each file of a commit."""
-        sizes = []
-        for entry in self._git.fields("ls-tree", "-r", "--long", "-z", commit):
-            details, path = entry.split("\t", 1)
-            _mode, kind, _id, size = details.split()
-            if kind == "blob":
-                sizes.append((path, int(size)))
-        return sizes
+    def entries(self, commit: str) -> list[TreeEntry]:
+        """All that a commit holds. A folder comes before its content."""
+        entries = []
+        for line in self._git.fields("ls-tree", "-r", "-t", "--long", "-z", commit):
+            details, path = line.split("\t", 1)
+            mode, kind, _id, size = details.split()
+            if kind != "blob":  # a submodule too is a folder, which stays empty
+                entries.append(TreeEntry(path, "folder"))
+            elif mode == _LINK_MODE:
+                entries.append(TreeEntry(path, "link"))
+            else:
+                entries.append(TreeEntry(path, "file", int(size)))
+        return entries
 
-    def check_out(self, commit: str, folder: Path) -> None:
-        """Write the files of a commit into a new folder, exactly as they are stored.
-
-        No hook or filter runs, git refuses a name that leads out of the folder, and no link leads out of it.
-        """
+    def git_for_checkout(self, folder: Path, index: Path) -> Git:
+        """git with a working tree and an index of its own. It writes files exactly as they are stored."""
         files.write_text(self.folder / "info" / "attributes", _NO_CONVERSIONS)
-        folder.mkdir()
-        with tempfile.TemporaryDirectory(prefix="stagectl-index-") as private:
-            places = {"GIT_WORK_TREE": str(folder), "GIT_INDEX_FILE": f"{private}/index"}
-            git = Git(self.folder, {**self._git.env, **places})
-            try:
-                git("read-tree", "-u", "--reset", "--no-recurse-submodules", commit)
-            except GitError as error:
-                message = f"commit {commit[:7]} cannot be checked out: {error.said}"
-                raise UserError(message, "rename the file, or make room in TMPDIR") from None
-        _cut_outward_links(folder.resolve())
+        places = {"GIT_WORK_TREE": str(folder), "GIT_INDEX_FILE": str(index)}
+        return Git(folder, {**self._git.env, **places})
 
     def _call_remote(self, *words: str) -> str:
         try:
@@ -136,17 +137,3 @@ class BareClone:
         """One process at a time writes here, so any lock was left by one that was killed."""
         for lock in [*self.folder.glob("*.lock"), *self.folder.glob("refs/**/*.lock")]:
             lock.unlink(missing_ok=True)
-
-
-def _cut_outward_links(root: Path) -> None:
-    """Point each link that leads out of `root` at nothing, so that it cannot even list this machine's files.
-
-    It still leads outside, so a reader that needs it says why it is refused.
-    """
-    nowhere = Path(os.devnull, "outside the repository")
-    for parent, folders, names in os.walk(root):
-        for name in (*folders, *names):
-            path = Path(parent, name)
-            if path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(root):
-                path.unlink()
-                path.symlink_to(nowhere)

@@ -8,10 +8,11 @@ import re
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from orchestrator import places
 from orchestrator.ci.bare_clone import BareClone
+from orchestrator.ci.partial_checkout import PartialCheckout
 from orchestrator.ci.trust import Overlay
 from orchestrator.definitions.catalogue import SUFFIXES, Catalogue
 from orchestrator.definitions.native.drafts import Draft
@@ -21,12 +22,6 @@ from orchestrator.definitions.selection import Selection, choose_drafts
 from orchestrator.errors import Problem, UserError
 
 DEFAULT_STAGES = "stages"
-# A definition may name any file of its repository, so the whole commit is written to disk.
-MAX_FILES = 200_000
-MAX_BYTES = 2 * 2**30
-# The YAML files in the folder of stages are all parsed.
-MAX_STAGE_FILES = 10_000
-MAX_STAGE_BYTES = 64 * 2**20
 
 
 @dataclass(frozen=True)
@@ -37,26 +32,29 @@ class DefinitionPaths:
     overlay: str | None = None
 
 
-class CommitStages:
-    """The stages in one folder. With a `root`, reading them reaches no file outside that."""
+class CommitStages(Catalogue):
+    """The stages in one folder. If that lies in a `checkout`, reading them reaches no file outside it."""
 
-    def __init__(self, folder: Path, root: Path | None) -> None:
-        self._folder = folder
-        self._root = root
-        with confined(root):
-            self.catalogue = Catalogue(folder)
-        self.by_name = {draft.name: draft for draft in reversed(self.catalogue.drafts)}  # the first wins
+    def __init__(self, folder: Path, checkout: PartialCheckout | None = None) -> None:
+        self._checkout = checkout
+        with self._reading():
+            super().__init__(folder)
+        self.by_name = {draft.name: draft for draft in reversed(self.drafts)}  # the first wins
 
     def resolve(self, word: str) -> list[Draft]:
-        """The stages that a name, a selector or a pattern means. It may be none."""
-        with confined(self._root):
-            return self.catalogue.resolve(word)
+        with self._reading():
+            return super().resolve(word)
 
     def select(self, selection: Selection) -> list[Draft]:
         """The stages that `stagectl run` would select."""
-        with confined(self._root):
-            drafts, _warnings = choose_drafts(selection, self._folder, keep_waives=False)
+        with self._reading():
+            drafts, _warnings = choose_drafts(selection, self.path, keep_waives=False)
         return drafts
+
+    def _reading(self) -> contextlib.AbstractContextManager[None]:
+        if self._checkout is None:
+            return contextlib.nullcontext()
+        return confined(self._checkout.root, self._checkout.provide)
 
 
 class Checkouts:
@@ -67,17 +65,18 @@ class Checkouts:
         self._clone = clone
         self._stages = posixpath.normpath(paths.stages)
         self._overlay = paths.overlay
+        self._by_commit: dict[str, PartialCheckout] = {}
 
     def stages_of_target(self, commit: str) -> CommitStages:
         """The trusted stages. As on the command line, the shipped ones stand in for the default folder."""
         if posixpath.isabs(self._stages):
-            return CommitStages(Path(self._stages), root=None)
+            return CommitStages(Path(self._stages))
         if stages := self._stages_in(commit):
             return stages
         if self._stages != DEFAULT_STAGES:
             message = f"the target branch has no folder of stages {self._stages}"
             raise UserError(message, "correct the setting `stages`")
-        return CommitStages(places.shipped("stages"), root=None)
+        return CommitStages(places.shipped("stages"))
 
     def stages_of_head(self, commit: str) -> CommitStages | None:
         """The stages that a pull request proposes, or None where it has no say in them."""
@@ -90,13 +89,14 @@ class Checkouts:
         if not self._overlay:
             return ()
         if posixpath.isabs(self._overlay):
-            return load_overlay(Path(self._overlay), [trusted.catalogue])
-        root = self._check_out(commit)
-        if not (root / self._overlay).is_file():
+            return load_overlay(Path(self._overlay), [trusted])
+        checkout = self._checkout_of(commit)
+        file = checkout.root / self._overlay
+        checkout.provide(file)
+        if not file.is_file():
             message = f"the target branch has no overlay {self._overlay}"
             raise UserError(message, "correct the setting `overlay`")
-        with confined(root):
-            return load_overlay(root / self._overlay, [trusted.catalogue])
+        return load_overlay(file, [trusted])
 
     def as_in_repository(self, problem: Problem) -> Problem:
         """The problem with paths that start at the repository's root."""
@@ -108,32 +108,20 @@ class Checkouts:
         )
 
     def _stages_in(self, commit: str) -> CommitStages | None:
-        root = self._check_out(commit)
-        folder = root / self._stages
+        checkout = self._checkout_of(commit)
+        folder = checkout.root / self._stages
+        # What a catalogue finds by looking into the folder. It asks for every other file by its name.
+        checkout.provide(folder)  # which may be one file
+        checkout.provide(folder / "waives.txt")
+        checkout.provide_all(folder, SUFFIXES)
         if not (folder.exists() or folder.is_symlink()):
             return None
-        return CommitStages(folder, root)
+        return CommitStages(folder, checkout)
 
-    def _check_out(self, commit: str) -> Path:
-        root = self.scratch / commit
-        if not root.exists():
-            self._check_size(commit)
-            self._clone.check_out(commit, root)
-        return root
-
-    def _check_size(self, commit: str) -> None:
-        sizes = self._clone.file_sizes(commit)
-        if len(sizes) > MAX_FILES or sum(size for _, size in sizes) > MAX_BYTES:
-            message = f"commit {commit[:7]} holds more than {MAX_FILES} files, or more than 2 GiB"
-            raise UserError(message, "move large files to Git LFS, or set `stages` to an absolute path")
-        stage_sizes = [
-            size
-            for path, size in sizes
-            if path.lower().endswith(SUFFIXES) and PurePosixPath(path).is_relative_to(self._stages)
-        ]
-        if len(stage_sizes) > MAX_STAGE_FILES or sum(stage_sizes) > MAX_STAGE_BYTES:
-            message = f"{self._stages} holds more than {MAX_STAGE_FILES} YAML files, or more than 64 MiB"
-            raise UserError(message, "keep other files out of the folder of stages")
+    def _checkout_of(self, commit: str) -> PartialCheckout:
+        if commit not in self._by_commit:
+            self._by_commit[commit] = PartialCheckout(self._clone, commit, self.scratch / commit)
+        return self._by_commit[commit]
 
 
 @contextlib.contextmanager

@@ -43,9 +43,9 @@ class StageSelector:
     def required(self) -> dict[str, ComposedStage | None]:
         """The stages that must pass, by name. One that is broken is None, so that it cannot pass."""
         required: dict[str, ComposedStage | None] = {}
-        for problem in self._trusted.catalogue.problems:  # a broken file may hide a required stage
+        for problem in self._trusted.problems:  # a broken file may hide a required stage
             required[f"the stages of {Path(problem.file or '').name}"] = None
-        for draft in self._trusted.catalogue.drafts:
+        for draft in self._trusted.drafts:
             if draft.when != "pre-merge":
                 continue
             try:
@@ -80,10 +80,8 @@ class StageSelector:
     def _check_proposed_files(self) -> None:
         """Refuse a file that the pull request broke: its stages would quietly be the target branch's."""
         relative = self._checkouts.as_in_repository
-        known = {relative(problem) for problem in self._trusted.catalogue.problems}
-        raise_errors(
-            problem for problem in self._proposed.catalogue.problems if relative(problem) not in known
-        )
+        known = {relative(problem) for problem in self._trusted.problems}
+        raise_errors(problem for problem in self._proposed.problems if relative(problem) not in known)
 
     def _check_paths(self, stage: Stage) -> None:
         """Refuse a stage whose jobs would need a file of the checkout, which is gone before they start."""

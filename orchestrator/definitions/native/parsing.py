@@ -12,7 +12,7 @@ import contextvars
 import functools
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
@@ -41,16 +41,24 @@ _TYPE_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "
 _TEXT_TAGS = {"tag:yaml.org,2002:str", "!"}
 
 _ROOT: contextvars.ContextVar[Path | None] = contextvars.ContextVar("root", default=None)
+_PROVIDE: contextvars.ContextVar[Callable[[Path | str], None] | None] = contextvars.ContextVar(
+    "provide", default=None
+)
 
 
 @contextlib.contextmanager
-def confined(root: Path | None) -> Iterator[None]:
-    """Within the block, no reader looks at a file outside `root`. None changes nothing."""
-    token = _ROOT.set(root.resolve() if root else _ROOT.get())
+def confined(root: Path, provide: Callable[[Path | str], None] | None = None) -> Iterator[None]:
+    """Within the block, no reader looks at a file outside `root`.
+
+    `provide` gets each path before a reader looks at it, so that it can write the file just then.
+    """
+    root_token = _ROOT.set(root.resolve())
+    provide_token = _PROVIDE.set(provide)
     try:
         yield
     finally:
-        _ROOT.reset(token)
+        _PROVIDE.reset(provide_token)
+        _ROOT.reset(root_token)
 
 
 def is_confined() -> bool:
@@ -63,10 +71,13 @@ def _in_reach(path: Path | str) -> bool:
     return root is None or Path(os.path.realpath(path)).is_relative_to(root)
 
 
-def _check_reach(path: Path | str) -> None:
+def _reach(path: Path | str) -> None:
+    """Get ready to look at a path, or refuse it."""
     if not _in_reach(path):
         message = "the file lies outside the repository, so it is not read"
         raise UserError([Problem(message, "name only files of the repository", str(path))])
+    if provide := _PROVIDE.get():
+        provide(path)
 
 
 def folders_above(path: Path) -> list[Path]:
@@ -76,14 +87,14 @@ def folders_above(path: Path) -> list[Path]:
 
 def exists(path: str) -> bool:
     """Whether there is a file or a folder. One that is out of reach is an error, even if it is absent."""
-    _check_reach(path)
+    _reach(path)
     return os.path.exists(path)  # noqa: PTH110 - pathlib raises on a long name
 
 
 def first_existing(paths: Iterable[Path]) -> Path | None:
     """The first of these paths that is a file. One that is out of reach is an error, even if it is absent."""
     for path in paths:
-        _check_reach(path)
+        _reach(path)
         if os.path.isfile(path):  # noqa: PTH113 - pathlib raises on a long name
             return path
     return None
@@ -91,7 +102,7 @@ def first_existing(paths: Iterable[Path]) -> Path | None:
 
 def read_text(path: Path) -> str:
     """The text of a file that a user wrote."""
-    _check_reach(path)
+    _reach(path)
     try:
         with path.open("rb") as stream:
             data = stream.read(MAX_BYTES + 1)

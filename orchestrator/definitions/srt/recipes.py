@@ -41,7 +41,8 @@ _DYNAMO_SOURCES = ("hash", "top_of_tree", "cargo_patches")
 
 def read_recipes(data: Map, file: Path, duplicates: Sequence[Problem]) -> Iterator[Draft]:
     """A draft for each job of a parsed file."""
-    folders = folders_above(file)
+    # CI's checkout is gone before a job starts, so there the profile gives sa-bench and /configs.
+    folders = [] if is_confined() else folders_above(file)
     checkout = _nearest_holding(folders, [_SA_BENCH])
     for number, variant in enumerate(variants(data)):
         notes = ReaderNotes(str(file), tolerated(duplicates))
@@ -170,7 +171,9 @@ class _Recipe:
 
     def _script_in_container(self, script: str) -> str:
         configs = self._configs_folder
-        if configs is None:
+        if is_confined():
+            self.top.refuse("setup_script", "in CI, that needs `stages` to be a checkout on shared storage")
+        elif configs is None:
             self.top.refuse("setup_script", "no configs folder above the recipe holds it")
         elif not first_existing([Path(f"{configs}/{script}")]):
             return f"/configs/patches/{script}"
