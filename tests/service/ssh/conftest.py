@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import venv
 from pathlib import Path
 
 import pytest
@@ -24,10 +25,20 @@ def login_node(tmp_path_factory):
     server.stop()
 
 
+@pytest.fixture(scope="session")
+def bare_python(tmp_path_factory):
+    """The folder of a python3 that has no packages."""
+    folder = tmp_path_factory.mktemp("python")
+    venv.create(folder, symlinks=True)
+    return folder / "bin"
+
+
 class Site:
-    def __init__(self, folder, sshd, slurm, monkeypatch):
+    """A cluster whose login node has a Python without packages, so only the bundle's pure ones serve."""
+
+    def __init__(self, folder, sshd, slurm, monkeypatch, python):
         self.folder, self.sshd, self.slurm, self._monkeypatch = folder, sshd, slurm, monkeypatch
-        self.workdir, self.path = folder / "cluster" / "work", os.environ["PATH"]
+        self.workdir, self.path = folder / "cluster" / "work", f"{python}:{os.environ['PATH']}"
         self._machines = 0
         self.forget_login_state()
         self.profile()
@@ -77,8 +88,8 @@ class Laptop:
 
 
 @pytest.fixture
-def site(tmp_path, login_node, slurm, monkeypatch):
-    return Site(Path(tmp_path), login_node, slurm, monkeypatch)
+def site(tmp_path, login_node, slurm, monkeypatch, bare_python):
+    return Site(Path(tmp_path), login_node, slurm, monkeypatch, bare_python)
 
 
 @pytest.fixture
