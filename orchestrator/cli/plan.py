@@ -21,12 +21,13 @@ def plan(request: RunRequest, as_json: bool) -> None:
     It touches no cluster, model or network.
     """
     from orchestrator.model import codec
-    from orchestrator.reports import plan as plan_report
-    from orchestrator.reports.render import terminal
     from orchestrator.service import inputs
 
     plans = inputs.plans(request, options.notice)
     if as_json:
         options.print_json({"stages": codec.encode(plans)})
     else:
+        from orchestrator.reports import plan as plan_report
+        from orchestrator.reports.render import terminal
+
         terminal.show(plan_report.document(plans))

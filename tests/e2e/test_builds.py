@@ -77,6 +77,20 @@ def test_a_damaged_record_of_a_build_fails_no_later_run(
     assert (tmp_path / "builds").read_text() == "\n" * builds
 
 
+@pytest.mark.parametrize("content", [b"", b"\xff"])
+def test_a_damaged_link_to_a_build_is_passed_over(stagectl, standins, repo, tmp_path, content):
+    """An empty one named the working folder, which for a background watcher is its own run."""
+    stage = standins.stage(build='cp engine.txt "$STAGECTL_ARTIFACT"')
+    command = ("run", stage, "--cluster", "local", "--repo", repo.path, "--out", "out")
+    stagectl(*command)
+    (link,) = (tmp_path / "out/builds").glob("*.job")
+    link.write_bytes(content)
+    (tmp_path / "out/result.json").unlink()
+    stagectl(*command, "--detach")
+    until((tmp_path / "out/result.json").exists)
+    assert not (tmp_path / "out/cancel.json").exists()
+
+
 def test_a_build_that_does_not_import_holds_no_gpu(stagectl, standins, repo, tmp_path):
     build = 'echo "import nixl_2" > "$STAGECTL_ARTIFACT/tensorrt_llm.py"'
     (tmp_path / "bin").mkdir()

@@ -12,7 +12,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from orchestrator import files
-from orchestrator.errors import Problem
+from orchestrator.errors import Problem, UserError
 from orchestrator.model import formats
 from orchestrator.runs.folder.work import KINDS, WorkFolder
 
@@ -21,6 +21,7 @@ _MANIFESTS = tuple(kind.manifest.name for kind in KINDS)
 
 def check(mirror: Path, source: WorkFolder, run_id: str, identity: str) -> None:
     """Raise UserError unless `mirror` is free, or is an earlier copy of this very work."""
+    _refuse_unwritable(mirror)
     copy = WorkFolder(mirror, source.kind)
     if not copy.holds(identity):
         return
@@ -31,6 +32,15 @@ def check(mirror: Path, source: WorkFolder, run_id: str, identity: str) -> None:
         is_its_copy = files.read_json(manifest.path(mirror)) == files.read_json(manifest.path(source.path))
     if not is_its_copy:
         raise copy.mismatch_error()
+
+
+def _refuse_unwritable(mirror: Path) -> None:
+    """The copy is made last, so a place that cannot take it must be refused before any job runs."""
+    folder = mirror.absolute()
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        message = "this is not a folder that you can write in"
+        raise UserError([Problem(message, "choose another --out", str(nearest))])
 
 
 def contents(folder: Path, top_names: Collection[str] | None = None) -> list[str]:

@@ -40,7 +40,7 @@ class Builder:
         self._closed = closed
         self._links = run.path / "builds"
         # The folders of the tries that the run has joined. Also kept here, in case its own is removed.
-        self._joined = {Path(link.read_text()) for link in self._links.glob(f"{'[0-9a-f]' * 24}.job")}
+        self._joined = _linked_tries(self._links)
 
     def build(self, case: CasePlan) -> Reason | None:
         """Build the case's artifact, or wait for the run that is doing so. Gives the reason if that fails."""
@@ -124,6 +124,16 @@ class Builder:
         return dataclasses.replace(
             reason, code=code, message=message, case=case.selector, log=log, role=None, rank=None
         )
+
+
+def _linked_tries(links: Path) -> set[Path]:
+    """The tries that a run's links name. A damaged link is passed over, or another run would be cancelled."""
+    tries = set()
+    for link in links.glob(f"{'[0-9a-f]' * 24}.job"):
+        folder = Path(link.read_text(errors="replace"))
+        if folder.match(f"builds/{link.stem}/job-*"):
+            tries.add(folder)
+    return tries
 
 
 def _has_passed(folder: Path) -> bool:

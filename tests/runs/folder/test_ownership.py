@@ -133,3 +133,10 @@ def test_the_copy_of_an_equal_hunt_over_other_commits_is_refused(tmp_path):
         mirror.copy(friday, tmp_path / "out", "friday")
     mirror.copy(monday, tmp_path / "out", "monday")
     assert snapshot(tmp_path / "out") == before
+
+
+@pytest.mark.parametrize("out", ["notes.txt", "notes.txt/out"])
+def test_a_mirror_that_cannot_be_written_is_refused_beforehand(tmp_path, out):
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(UserError, match="not a folder that you can write in"):
+        mirror.check(tmp_path / out, WorkFolder(tmp_path / "nightly", work.RUN), "nightly", "same")
