@@ -26,7 +26,8 @@ NAMES = {
     "Point": "commit",
     "Check": "name case",
     "Proof": "log",
-    "CaseResult": "selector engine commit tree patch_id diff_sha256 fingerprints load_names",
+    "CaseResult": "selector engine commit tree patch_id diff_sha256 image_id artifact_digest "
+    "fingerprints load_names",
     "Rank": "worker node log",
     "Sample": "tokens load",
     "Span": "phase",

@@ -169,6 +169,9 @@ class CaseResult:
     tree: str | None = None
     patch_id: str | None = None
     diff_sha256: str | None = None
+    image_id: str | None = None  # its digest, or the id of this run's own import where it has none
+    artifact_digest: str | None = None
+    uncommitted: bool = False  # it measured a work tree's edits, so it feeds no baseline
     ranks: tuple[Rank, ...] = ()
     progress: tuple[Sample, ...] = ()
     projection: Projection | None = None

@@ -113,6 +113,11 @@ class Source:
     diff_sha256: str | None = None
     artifact: str | None = None  # path or URL of a finished build
     image: str | None = None  # wins over the stage's and the profile's
+    uncommitted: bool = False  # the first patch is the work tree's edits
+    untracked: tuple[str, ...] = ()  # files of the work tree that are left out
+    # What the names stood for when the run began. `runs.prepare.contents` fills them in, on the cluster.
+    image_id: str | None = None  # of the image that the case runs in, whoever names it: see `contents`
+    artifact_digest: str | None = None  # of `artifact`
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,9 @@ def of_plan(case: CasePlan, *, valid: bool) -> CaseResult:
         tree=source.tree,
         patch_id=source.patch_id,
         diff_sha256=source.diff_sha256,
+        image_id=source.image_id,
+        artifact_digest=source.artifact_digest,
+        uncommitted=source.uncommitted,
         fingerprints={load.fingerprint: load.concurrency for load in case.loads},
         load_names={load.fingerprint: load.name for load in case.loads},
     )
