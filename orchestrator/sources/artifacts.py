@@ -17,6 +17,7 @@ from urllib.parse import unquote, urlsplit
 from orchestrator import files, locks, places, redaction
 from orchestrator.errors import InfrastructureError, UserError
 from orchestrator.model.cluster import Cluster
+from orchestrator.sources import manifests
 
 DRAFT = r"\.stagectl-draft-[0-9a-f]{12}"  # the pattern of a folder in the cache that is being filled
 _BLOCK = 1 << 20
@@ -41,6 +42,13 @@ def provide(artifact: str, cluster: Cluster) -> str:
     if not path.exists():
         raise missing(artifact, "give a folder, a file or an http(s) URL")
     return str(_cached(path, cache))
+
+
+def digest_of(folder: str | Path) -> str:
+    """The content of an artifact's folder, as `sha256:HEX`. Raises UserError if it cannot be read."""
+    if not Path(folder).is_dir():
+        raise missing(str(folder), "give --artifact a folder that is there")
+    return manifests.digest(manifests.of(Path(folder)))
 
 
 def missing(artifact: str, fix: str) -> UserError:

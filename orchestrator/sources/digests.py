@@ -55,7 +55,7 @@ def file_digest(path: str | Path) -> str:
             return _read(real_path)
         if digest := _recall(version):
             return digest
-        _wait_for_next_tick(version)
+        wait_for_next_tick(version.ctime_ns)
         digest = _read(real_path)
         if _Version.of(real_path) == version:
             _remember(version, digest)
@@ -71,17 +71,22 @@ def _read(path: str) -> str:
     return digest.hexdigest()
 
 
-def _wait_for_next_tick(version: _Version) -> None:
+def wait_for_next_tick(ctime_ns: int) -> None:
     """Wait until a further write would change the file's ctime. One in the same tick would not show."""
-    has_whole_seconds = version.ctime_ns % 10**9 == 0  # as on Lustre
+    has_whole_seconds = ctime_ns % 10**9 == 0  # as on Lustre
     tick = 1.1 if has_whole_seconds else 0.02
-    age = time.time() - version.ctime_ns / 1e9
+    age = time.time() - ctime_ns / 1e9
     if age < tick + _CLOCK_SKEW:
         time.sleep(tick)
 
 
 def _record_of(version: _Version) -> Path:
-    return places.state_home() / "digests" / files.digest(astuple(version))
+    return record_for(astuple(version))
+
+
+def record_for(state: object) -> Path:
+    """Where to remember what was found for some state of files, which is JSON data."""
+    return places.state_home() / "digests" / files.digest(state)
 
 
 def _recall(version: _Version) -> str | None:
@@ -99,9 +104,14 @@ def _recall(version: _Version) -> str | None:
 
 def _remember(version: _Version, digest: str) -> None:
     _known[version] = digest
+    remember(astuple(version), digest)
+
+
+def remember(state: object, text: str) -> None:
+    """Write the record for some state of files. It is dropped once nothing has touched it for long."""
     with contextlib.suppress(OSError, UserError):  # a record only saves work
-        record = _record_of(version)
-        files.write_text(record, digest)
+        record = record_for(state)
+        files.write_text(record, text)
         _forget_unused(record.parent)
 
 
