@@ -19,7 +19,7 @@ from orchestrator.runs.folder.index import IndexEntry
 from orchestrator.runs.folder.run import Run, Settings, new_id
 from orchestrator.runs.folder.work import FolderKind, WorkFolder
 from orchestrator.runs.prepare import create
-from orchestrator.service import failures, history_location, watching
+from orchestrator.service import attaching, failures, history_location, watching
 from orchestrator.service.foreground import Detached, Foreground
 from orchestrator.service.request import Caller, Request
 from orchestrator.service.watching import WorkResult
@@ -33,6 +33,7 @@ class StartOptions:
     run_id: str | None = None
     tags: tuple[str, ...] = ()
     detach: bool = False
+    resumes: bool = False  # `run_id` names one request, so its work goes on even if a tag has moved since
 
     def folder(self, cluster: Cluster, run_id: str) -> Path:
         """The folder of the work, once it has that id."""
@@ -81,6 +82,10 @@ class Start(Request[WorkResult]):
         """The digest that is equal for commands that mean the same work."""
 
     @abc.abstractmethod
+    def check_unmoved(self, folder: Path, caller: Caller) -> None:
+        """Raise UserError if a name stands for other content now than in the work that the folder holds."""
+
+    @abc.abstractmethod
     def set_up(self, folder: Path, run_id: str, foreground: Foreground) -> IndexEntry:
         """Write the folder, or attach to it. Gives its path, and its id: `run_id`, unless it has one."""
 
@@ -91,8 +96,11 @@ class Start(Request[WorkResult]):
         run_id = self.options.run_id or new_id()
         folder = self.options.folder(self.settings.cluster, run_id)
         history = history_location.absolute(caller.history)
+        target = WorkFolder(folder, self.kind)
+        if target.has_manifest() and not self.options.resumes:
+            self.check_unmoved(folder, caller)
         if self.options.mirror:
-            mirror.check(self.options.mirror, WorkFolder(folder, self.kind), run_id, self.identity())
+            mirror.check(self.options.mirror, target, run_id, self.identity())
 
         foreground = Foreground(caller, may_cancel=True)
         with foreground.taking_signals():  # before the folder exists, so that none is left without a result
@@ -142,6 +150,15 @@ class StartRun(Start):
 
     def identity(self) -> str:
         return create.identity_of(self.stages, self.settings)
+
+    def check_unmoved(self, folder: Path, caller: Caller) -> None:
+        try:
+            run = Run.open(folder)
+        except UserError:
+            return  # setting it up finishes a folder that was cut off, and explains a damaged one
+        attaching.check_run(run, self.stages, self.settings)
+        if run.is_over() and run.manifest.identity == self.identity():
+            caller.notice(f"run {run.id} is over, so nothing is measured again: this is its result")
 
     def set_up(self, folder: Path, run_id: str, foreground: Foreground) -> IndexEntry:
         run = create.from_stages(folder, self.stages, self.settings, run_id)

@@ -10,7 +10,7 @@ from typing import Any
 
 from orchestrator.definitions.native.experiments import read_experiment
 from orchestrator.errors import UserError
-from orchestrator.model import codec, identity
+from orchestrator.model import codec, formats, identity
 from orchestrator.model.result import Origin
 from orchestrator.model.stage import Stage
 from orchestrator.planning import planner
@@ -20,7 +20,9 @@ from orchestrator.runs.folder import index, work
 from orchestrator.runs.folder.index import IndexEntry
 from orchestrator.runs.folder.run import Settings, new_id
 from orchestrator.runs.folder.work import WorkFolder
-from orchestrator.service import inputs, runs
+from orchestrator.runs.prepare import contents
+from orchestrator.runs.prepare.contents import Move
+from orchestrator.service import attaching, inputs, runs
 from orchestrator.service.foreground import Foreground
 from orchestrator.service.inputs import Definitions
 from orchestrator.service.request import Caller
@@ -31,7 +33,7 @@ from orchestrator.studies.bisection import design as hunt_design
 from orchestrator.studies.experiments import design as experiment_design
 from orchestrator.studies.experiments import plan_report
 from orchestrator.studies.stage_under_test import StageOptions
-from orchestrator.studies.study import Study, StudyOptions
+from orchestrator.studies.study import Study, StudyOptions, is_concluded, stored_contents
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,12 @@ class BisectRequest:
     gpu_hours: float | None = None
 
 
+_DESIGNS: dict[str, type[experiment_design.Design | hunt_design.Hunt]] = {
+    "experiment": experiment_design.Design,
+    "hunt": hunt_design.Hunt,
+}
+
+
 @dataclass(frozen=True)
 class FrozenDesign:
     """A study with all of its names resolved."""
@@ -100,7 +108,7 @@ class StartStudy(Start):
 
     study: StudyOptions  # its settings give way to the request's own
     asked: Any  # JSON data: what must be the same for a folder to be resumed
-    frozen: FrozenDesign | None  # None where the folder holds a design already
+    frozen: FrozenDesign | None  # None where the names no longer resolve, and the folder holds a design
 
     kind = work.STUDY
 
@@ -113,6 +121,32 @@ class StartStudy(Start):
 
     def identity(self) -> str:
         return identity.of_request([self.asked, self.settings.cluster, self.settings.simulate])
+
+    def check_unmoved(self, folder: Path, caller: Caller) -> None:
+        """Refuse what has moved, but let a hunt without an answer go on: its branch moves for days."""
+        if not WorkFolder(folder, work.STUDY).holds(self.identity()):
+            return
+        has_answer = is_concluded(folder)
+        moves = [move.message for move in self._moves(folder) if move.is_certain or has_answer]
+        if has_answer or self.study.kind == "experiment":
+            attaching.refuse(folder, moves)
+        elif moves:
+            caller.notice(f"the hunt goes on with what it froze at its start: {'; '.join(moves)}")
+
+    def _moves(self, folder: Path) -> list[Move]:
+        if self.frozen is None:
+            return [Move("its names no longer resolve", is_certain=False)]
+        kind = _DESIGNS[self.study.kind]
+        stored = formats.DESIGN.load(kind, folder)
+        before = stored.resolved_names() if stored else {}
+        now = codec.decode(kind, self.frozen.design).resolved_names()
+        moves = [
+            Move(f"{name} was {content[:12]}, and is now {now[name][:12]}")
+            for name, content in before.items()
+            if content != now[name]
+        ]
+        images = contents.resolve([self.frozen.sample], self.settings.cluster)
+        return moves + contents.moves(stored_contents(folder), images)
 
     def set_up(self, folder: Path, run_id: str, foreground: Foreground) -> IndexEntry:
         folder = folder.resolve()
@@ -192,7 +226,7 @@ def _start(
     options: StartOptions,
     caller: Caller,
 ) -> WorkResult:
-    """Start the study. One that is resumed on this machine is not frozen again: its names may have moved."""
+    """Start the study. One that its folder holds already is frozen again only to see what has moved."""
     cluster = study.settings.cluster
     is_portable = options.run_id or cluster.login  # then any machine may attach, with its own clone
     repo = None if is_portable else str(Path(setup.repo).resolve())
@@ -200,6 +234,9 @@ def _start(
     if cluster.login:
         return over_ssh.start(dataclasses.replace(start, frozen=freeze()), caller)
     folder = WorkFolder(options.folder(cluster, options.run_id or new_id()), work.STUDY)
-    if not folder.holds(start.identity()):
+    try:
         start = dataclasses.replace(start, frozen=freeze())
+    except UserError:
+        if not folder.holds(start.identity()):
+            raise
     return start.perform(caller)

@@ -10,7 +10,7 @@ from pathlib import Path
 from orchestrator.definitions.selection import Selection, select
 from orchestrator.engines import metric_sources
 from orchestrator.errors import UserError
-from orchestrator.model import loads
+from orchestrator.model import identity, loads
 from orchestrator.model.metrics import METRICS, main_metric
 from orchestrator.model.stage import Case, Gate, Load, Source, Stage, with_source
 from orchestrator.spelling import nearest
@@ -131,3 +131,9 @@ def ungated(stage: Stage, source: Source) -> Stage:
     """The stage on that source, without its gates: a study weighs its figure against other runs."""
     case = replace(stage.cases[0], gates=())
     return with_source(replace(stage, cases=(case,)), source)
+
+
+def definition_digest(stage: Stage) -> str:
+    """A digest of what the stage runs and how it is judged, wherever its file and its source lie."""
+    cases = [replace(case, source=Source()) for case in stage.cases]
+    return identity.of_request([stage.hardware, stage.placement, cases])

@@ -15,6 +15,7 @@ from typing import Any, Literal, Protocol, TypeVar
 from orchestrator import locks
 from orchestrator.errors import Exit, Problem, UserError
 from orchestrator.model import codec, formats
+from orchestrator.model.contents import Contents
 from orchestrator.model.plan import Plan
 from orchestrator.model.result import Reason, RunResult, StageResult
 from orchestrator.model.stage import Stage
@@ -25,7 +26,7 @@ from orchestrator.reports.write import write_document
 from orchestrator.runs.folder import work
 from orchestrator.runs.folder.run import Run, Settings, request_cancel
 from orchestrator.runs.folder.work import WorkFolder
-from orchestrator.runs.prepare import create
+from orchestrator.runs.prepare import contents, create
 from orchestrator.studies.trials import Trial, TrialLog
 
 T = TypeVar("T")
@@ -57,6 +58,24 @@ class _Published:
 
     headline: str = ""
     exit_code: int | None = None
+
+
+@dataclass(frozen=True)
+class _Resolved:
+    """The part of design.json that is the same for every kind of study."""
+
+    contents: Contents | None = None  # release 0.1.0 stored none, so each of its rounds resolves its own
+
+
+def stored_contents(folder: Path) -> Contents | None:
+    """What the names of the study in that folder stood for at its start."""
+    return (formats.DESIGN.load(_Resolved, folder) or _Resolved()).contents
+
+
+def is_concluded(folder: Path) -> bool:
+    """Whether the study in that folder has its answer. Repeating the command takes any other up again."""
+    result = formats.STUDY_RESULT.load(_Published, folder)
+    return result is not None and result.exit_code == Exit.PASSED
 
 
 class RoundWatcher(Protocol):
@@ -97,8 +116,10 @@ class Study:
 
     def create(self, identity: str, design: object, sample: Stage) -> None:
         """Give a new folder its design. `sample` is a stage like those that the study will run."""
+        resolved = contents.resolve([sample], self.settings.cluster)
+        (sample,) = contents.pinned([sample], resolved, self.settings.cluster)
         create.check(self.folder, [self.plan(sample)], self.settings)
-        self._work.claim({"asked": identity, **codec.encode(design)}, identity)
+        self._work.claim({"asked": identity, "contents": resolved, **codec.encode(design)}, identity)
 
     def resume(self) -> None:
         """Store the options, and take up what was cancelled, or stopped by a fault or a budget."""
@@ -168,7 +189,9 @@ class Study:
     def run_round(self, log: TrialLog, stages: Sequence[Stage]) -> tuple[StageResult, ...]:
         """Run the next round to its end. One that was begun already is attached to."""
         settings = replace(self.settings, fail_fast=False, parent=str(self.folder))
-        run = create.from_stages(self.folder / self.next_round(log), stages, settings)
+        run = create.from_stages(
+            self.folder / self.next_round(log), stages, settings, resolved=stored_contents(self.folder)
+        )
         was_live = not run.is_over() and run.cancellation() is None
         results = self.watcher.watch(run, self.history, self.folder).stages
         cancelled = [result for result in results if result.exit_code == Exit.CANCELLED]

@@ -16,6 +16,7 @@ from orchestrator.errors import Problem, UserError
 from orchestrator.model import formats
 from orchestrator.model.attempt import AttemptFolder
 from orchestrator.model.cluster import Cluster
+from orchestrator.model.contents import Contents
 from orchestrator.model.plan import Plan
 from orchestrator.model.result import Origin, Reason, RunResult, StageResult
 from orchestrator.model.stage import Stage
@@ -34,10 +35,16 @@ class Settings:
     clean_env: bool = False
     recorded: bool = True  # in history
     command: str | None = None  # as it was typed
-    repeat: Mapping[str, str] = field(default_factory=dict)  # the command that runs each stage again
-    bisect_arguments: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # likewise, for `bisect`
+    repeat: Mapping[str, str] = field(default_factory=dict)  # each stage's command, as 0.1.0 stored it
+    bisect_arguments: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # for `bisect`, by stage
     parent: str | None = None  # a folder whose cancel.json cancels this run too
     changed_workloads: tuple[str, ...] = ()  # the stages whose fixed references are for another workload
+    repeat_arguments: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # for `run`, by stage
+
+    @property
+    def has_clean_env(self) -> bool:
+        """Whether jobs get only the basic variables. A pull request's code never sees the others."""
+        return self.clean_env or bool(self.origin.pull_request)
 
 
 @dataclass(frozen=True)
@@ -49,6 +56,7 @@ class Manifest:
     identity: str  # equal for the same command
     settings: Settings
     stages: tuple[str, ...]
+    contents: Contents | None = None  # release 0.1.0 stored none
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import os
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from orchestrator.model import formats, identity
+from orchestrator.model.contents import Contents
 from orchestrator.model.plan import Plan
 from orchestrator.model.stage import Stage
 from orchestrator.planning import planner
@@ -17,31 +18,50 @@ from orchestrator.planning.host import Host
 from orchestrator.runs.folder import full_disk, work
 from orchestrator.runs.folder.run import Manifest, Run, Settings, new_id
 from orchestrator.runs.folder.work import WorkFolder
-from orchestrator.runs.prepare import preflight
+from orchestrator.runs.prepare import contents, preflight
 from orchestrator.runs.schedulers import runtime, scheduler_of
 
 
-def from_stages(folder: Path, stages: Sequence[Stage], settings: Settings, run_id: str | None = None) -> Run:
-    """Plan the stages into the folder, or attach to the same run if it is there already."""
+class _Jobs(NamedTuple):
+    stages: Sequence[Stage]
+    plans: Sequence[Plan]
 
-    @functools.cache
-    def plans() -> list[Plan]:
+
+def from_stages(
+    folder: Path,
+    stages: Sequence[Stage],
+    settings: Settings,
+    run_id: str | None = None,
+    resolved: Contents | None = None,
+) -> Run:
+    """Plan the stages into the folder, or attach to the same run if it is there already.
+
+    A new run resolves its images and artifacts now, unless its study has `resolved` them.
+    """
+
+    def prepare(known: Contents | None) -> _Jobs:
         host = Host.here()
-        return [planner.plan(stage, settings.cluster, host, simulate=settings.simulate) for stage in stages]
+        pinned = contents.pinned(stages, known, settings.cluster)
+        plans = [planner.plan(stage, settings.cluster, host, simulate=settings.simulate) for stage in pinned]
+        return _Jobs(pinned, plans)
 
     manifest = _manifest(stages, identity_of(stages, settings), settings, run_id)
-    return _set_up(folder, manifest, plans, stages)
+    if not WorkFolder(folder, work.RUN).holds(manifest.identity):
+        manifest = dataclasses.replace(
+            manifest, contents=resolved or contents.resolve(stages, settings.cluster)
+        )
+    return _set_up(folder, manifest, prepare)
 
 
 def from_plans(folder: Path, plans: Sequence[Plan], settings: Settings, run_id: str | None = None) -> Run:
     """Set up a run of jobs that no stage file defines, such as builds."""
     manifest = _manifest(plans, _identity(plans, settings), settings, run_id)
-    return _set_up(folder, manifest, lambda: plans, ())
+    return _set_up(folder, manifest, lambda _: _Jobs((), plans))
 
 
 def identity_of(stages: Sequence[Stage], settings: Settings) -> str:
-    """The digest that is equal for commands that mean the same run."""
-    return _identity([_without_paths(stage) for stage in stages], settings)
+    """The digest that is equal for equal commands. What their names stand for is in `Manifest.contents`."""
+    return _identity([_as_asked(stage) for stage in stages], settings)
 
 
 def check(folder: Path, plans: Sequence[Plan], settings: Settings) -> None:
@@ -50,23 +70,25 @@ def check(folder: Path, plans: Sequence[Plan], settings: Settings) -> None:
     preflight.check(plans, folder, settings.cluster)
 
 
-def _set_up(
-    folder: Path, manifest: Manifest, plans: Callable[[], Sequence[Plan]], stages: Sequence[Stage]
-) -> Run:
+def _set_up(folder: Path, manifest: Manifest, prepare: Callable[[Contents | None], _Jobs]) -> Run:
     """Write the folder. Each step may be repeated, so the same call finishes what a killed one began."""
     folder = Path(os.path.normpath(folder.absolute()))
     settings = manifest.settings
     target = WorkFolder(folder, work.RUN)
+    jobs = None
     with full_disk.explained(folder):
         if not target.holds(manifest.identity):
-            check(folder, plans(), settings)
+            jobs = prepare(manifest.contents)
+            check(folder, jobs.plans, settings)
             target.claim(manifest, manifest.identity)
         run = Run(folder, formats.RUN.load(Manifest, folder) or manifest)
         full_disk.prepare(folder)
         runtime.install(folder, slurm=settings.cluster.scheduler == "slurm", simulator=settings.simulate)
         if not run.is_set_up():
-            _save_in_each_stage(run, formats.STAGE, stages)
-            _save_in_each_stage(run, formats.PLAN, plans())
+            if jobs is None or run.manifest.contents != manifest.contents:  # an equal command was first
+                jobs = prepare(run.manifest.contents)
+            _save_in_each_stage(run, formats.STAGE, jobs.stages)
+            _save_in_each_stage(run, formats.PLAN, jobs.plans)
     return run
 
 
@@ -87,10 +109,12 @@ def _identity(jobs: Sequence[Stage | Plan], settings: Settings) -> str:
     return identity.of_request([jobs, settings.cluster, settings.simulate, settings.origin])
 
 
-def _without_paths(stage: Stage) -> Stage:
-    """The stage without its paths: a fresh workspace has its files elsewhere, and must still attach."""
+def _as_asked(stage: Stage) -> Stage:
+    """The stage without what may differ for an equal command: a fresh workspace has its files elsewhere."""
     cases = []
     for case in stage.cases:
-        source = dataclasses.replace(case.source, repo=None)
+        source = dataclasses.replace(
+            case.source, repo=None, untracked=(), image_id=None, artifact_digest=None
+        )
         cases.append(dataclasses.replace(case, source=source))
     return dataclasses.replace(stage, file=None, document={}, cases=tuple(cases))

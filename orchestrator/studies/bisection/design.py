@@ -12,7 +12,13 @@ from orchestrator.errors import UserError
 from orchestrator.model.stage import Stage
 from orchestrator.sources.patches import Patch, read_patch
 from orchestrator.sources.repository import Carried, Commit, Repository
-from orchestrator.studies.stage_under_test import Criterion, StageOptions, choose_criterion, ungated
+from orchestrator.studies.stage_under_test import (
+    Criterion,
+    StageOptions,
+    choose_criterion,
+    definition_digest,
+    ungated,
+)
 
 FIXED = "+fix"  # ends the name of a trial that carries the fixes; the rest of a name is the commit
 
@@ -57,6 +63,14 @@ class Hunt:
         source, carried = Repository(Path(self.repo)).carry(commit_of(name), patches)
         stage = ungated(self.stage, replace(source, image=self.request.image))
         return replace(stage, name=f"{stage.name}@{short(name)}"), carried
+
+    def resolved_names(self) -> dict[str, str]:
+        """What each name on the command line stood for, by what to call it."""
+        return {
+            "--good": self.line[0].sha,
+            "--bad": self.line[-1].sha,
+            "the stage": definition_digest(self.stage),
+        }
 
     def positions(self) -> dict[str, int]:
         """The position on the line of each commit."""

@@ -26,6 +26,7 @@ from orchestrator.studies.stage_under_test import (
     StageOptions,
     check_measurable,
     choose_criterion,
+    definition_digest,
     ungated,
 )
 
@@ -59,6 +60,14 @@ class Design:
         return identity.of_request(
             [arms, self.criterion.metric, self.criterion.load or self.criterion.concurrency]
         )
+
+    def resolved_names(self) -> dict[str, str]:
+        """What each name in the experiment file stood for, by what to call it."""
+        names = {}
+        for arm, stage in self.stages.items():
+            names[f"the {arm}'s commit"] = self.source(arm).commit or "none"
+            names[f"the {arm}'s stage"] = definition_digest(stage)
+        return names
 
     def selector(self, arm: str) -> str:
         """The name of the arm's case within a job."""

@@ -16,7 +16,7 @@ from orchestrator.studies import history_noise, wording
 from orchestrator.studies.experiments import report
 from orchestrator.studies.experiments.answer import ExperimentAnswer, evaluate, has_figure
 from orchestrator.studies.experiments.design import ARMS, Design
-from orchestrator.studies.study import Report, Study
+from orchestrator.studies.study import Report, Study, stored_contents
 from orchestrator.studies.trials import Trial, TrialLog, trial_of
 
 
@@ -32,7 +32,7 @@ def run(study: Study) -> Report:
     design = study.design(Design)
     cluster = study.settings.cluster
     claims = places.workdir(cluster.workdir) / "experiments"
-    key = identity.of_request([design.identity(), cluster, study.settings.simulate])[:24]
+    key = identity.of_request([design.identity(), _image_ids(study), cluster, study.settings.simulate])[:24]
     claim = formats.EXPERIMENT_CLAIM.named(key)
     with study.locked():
         if not study.options.reuse:
@@ -44,6 +44,12 @@ def run(study: Study) -> Report:
             if not study.cancelled:
                 claim.save(claims, _LatestExperiment(str(study.folder)))
             return _measure(design, study, log)
+
+
+def _image_ids(study: Study) -> dict[str, str]:
+    """The content of the arms' images. Experiments are identical only where that is, too."""
+    resolved = stored_contents(study.folder)
+    return dict(resolved.images) if resolved else {}
 
 
 @contextlib.contextmanager

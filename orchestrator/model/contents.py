@@ -1,0 +1,14 @@
+"""What the names of a run or a study stood for when it began."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Contents:
+    """The content behind each image and artifact. A commit needs no entry, since it names its content."""
+
+    images: Mapping[str, str] = field(default_factory=dict)  # `Source.image_id`, by file or reference
+    artifacts: Mapping[str, str] = field(default_factory=dict)  # `Source.artifact_digest`, by folder

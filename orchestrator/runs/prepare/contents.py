@@ -1,0 +1,82 @@
+"""Resolving images and artifacts to their content, before anything is submitted.
+
+A tag or a path is a name, and what it stands for changes. So it is resolved once, when a run or a study
+begins, and the answer is stored in that folder's manifest. Plans, caches and results then go by the content.
+Models, datasets and mounts stay known by name.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from orchestrator.model.cluster import Cluster
+from orchestrator.model.contents import Contents
+from orchestrator.model.stage import Case, Stage
+from orchestrator.planning.host import Host
+from orchestrator.planning.locations import Locations
+from orchestrator.runs.prepare import images
+from orchestrator.sources import artifacts
+
+
+class Move(NamedTuple):
+    """A name that no longer stands for what it did, or of which that cannot be told."""
+
+    message: str
+    is_certain: bool = True
+
+
+def resolve(stages: Iterable[Stage], cluster: Cluster) -> Contents:
+    """Find the content of every image and artifact that the stages would use on this cluster."""
+    host = Host.here()
+    locations = Locations(cluster, host)
+    image_ids = {}
+    digests = {}
+    for case in (case for stage in stages if not stage.waived for case in stage.cases):
+        image = locations.image_of(case)
+        if image and image not in image_ids:
+            image_ids[image] = images.identify(image, cluster, host)
+        artifact = case.source.artifact
+        if (
+            artifact and artifact not in digests and Path(artifact).is_dir()
+        ):  # preflight reports a missing one
+            digests[artifact] = artifacts.digest_of(Path(artifact))
+    return Contents(image_ids, digests)
+
+
+def pinned(stages: Iterable[Stage], contents: Contents | None, cluster: Cluster) -> list[Stage]:
+    """The stages, with the content of their names in each case's source. Release 0.1.0 stored no contents."""
+    known = contents or Contents()
+    locations = Locations(cluster, Host.here())
+
+    def pin(case: Case) -> Case:
+        image_id = known.images.get(locations.image_of(case) or "")
+        digest = known.artifacts.get(case.source.artifact or "")
+        return replace(case, source=replace(case.source, image_id=image_id, artifact_digest=digest))
+
+    return [replace(stage, cases=tuple(map(pin, stage.cases))) for stage in stages]
+
+
+def moves(before: Contents | None, now: Contents) -> list[Move]:
+    """How the names of `now` differ from what a folder has stored for them."""
+    stored = before or Contents()
+    return [*_moves("image", stored.images, now.images), *_moves("artifact", stored.artifacts, now.artifacts)]
+
+
+def _moves(kind: str, before: Mapping[str, str], now: Mapping[str, str]) -> Iterator[Move]:
+    for name, content in now.items():
+        earlier = before.get(name)
+        if earlier is None and content in before.values():
+            continue  # the same content, in another workspace
+        if not before or not all(images.is_content(one) for one in (earlier or content, content)):
+            yield Move(f"nothing tells whether the {kind} {name} is still the same", is_certain=False)
+        elif earlier is None:
+            yield Move(f"the {kind} {name} is another one")
+        elif earlier != content:
+            yield Move(f"the {kind} {name} was {_short(earlier)}, and is now {_short(content)}")
+
+
+def _short(digest: str) -> str:
+    return digest.removeprefix("sha256:")[:12]
