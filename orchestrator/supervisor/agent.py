@@ -17,13 +17,15 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 REQUEST = "state/agent.json"
 PORTS = range(20000, 32000)  # below the range from which Linux gives ports to outgoing connections
 _PART = 900  # srun cuts a line after 1,024 bytes, and may put another node's in between
+_MEMORY_TIMEOUT = 20
+_NAMES_TIMEOUT = 2  # the names alone are not worth holding up a job
 _leases: list[socket.socket] = []
 
 
@@ -46,26 +48,70 @@ def lease(count: int) -> int:
     raise OSError("no free port")
 
 
-def gpu_memory(gpus: str) -> list[list[float]]:
-    """The MiB used and in all on each of the job's GPUs; nothing where that cannot be asked."""
-    command = ["nvidia-smi", "--query-gpu=memory.used,memory.total", "--format=csv,noheader,nounits"]
+class Gpu(NamedTuple):
+    """What nvidia-smi says of one GPU."""
+
+    name: str
+    memory: list[float]  # the MiB used and in all; empty where it says [N/A], as for unified memory
+
+
+def query_gpus(ids: Sequence[str], timeout: float) -> list[Gpu]:
+    """Ask nvidia-smi about these GPUs, or without `ids` about all. Empty if it is missing, slow or fails."""
+    command = ["nvidia-smi", "--query-gpu=memory.used,memory.total,name", "--format=csv,noheader,nounits"]
+    if ids:
+        command.append(f"--id={','.join(ids)}")
     try:
-        output = subprocess.run([*command, f"--id={gpus}"], capture_output=True, text=True, timeout=20).stdout
-        return [[float(value) for value in line.split(",")] for line in output.splitlines()]
-    except (OSError, ValueError, subprocess.TimeoutExpired):
+        answer = subprocess.run(command, capture_output=True, text=True, timeout=timeout, check=True)
+    except (OSError, ValueError, subprocess.SubprocessError):
         return []
+    rows = [line.split(",", 2) for line in answer.stdout.splitlines()]
+    return [_gpu(*row) for row in rows if len(row) > 1]  # a warning may come before the table
+
+
+def _gpu(used: str, total: str, name: str = "") -> Gpu:
+    try:
+        return Gpu(name.strip(), [float(used), float(total)])
+    except ValueError:
+        return Gpu(name.strip(), [])
+
+
+def describe_gpus(visible: list[str], positions: list[int], *, with_memory: bool) -> dict[str, Any]:
+    """The memory of the `visible` GPUs and the names of those at `positions`, from one call of nvidia-smi."""
+    if visible and with_memory:
+        gpus = query_gpus(visible, _MEMORY_TIMEOUT)
+        memory = [gpu.memory for gpu in gpus if gpu.memory]
+        names = [gpu.name for gpu in gpus[: len(positions)]]
+    else:
+        memory = []
+        names = _names_alone(visible, positions) if positions else []
+    return {"gpu_memory": memory, "gpu_names": names}
+
+
+def _names_alone(visible: list[str], positions: list[int]) -> list[str]:
+    """The names of GPUs that Slurm did not choose. Empty where it is not certain which the ranks get."""
+    if max(positions) < len(visible):
+        ids = [visible[position] for position in positions]
+    else:
+        ids = [str(position) for position in positions]
+    if ids[0].startswith("GPU-") or os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID":
+        return [gpu.name for gpu in query_gpus(ids, _NAMES_TIMEOUT)]
+    # CUDA numbers the fastest GPU first, and nvidia-smi goes by the bus. So only a uniform machine can tell.
+    names = [gpu.name for gpu in query_gpus((), _NAMES_TIMEOUT)]
+    return names[: len(ids)] if len(set(names)) == 1 else []
 
 
 def describe(index: str, request: dict[str, Any]) -> dict[str, Any]:
     """The report of the node at position `index` in the job. Its ports are leased here."""
     host = request["host"] or socket.gethostname()
     gpus = os.environ.get("CUDA_VISIBLE_DEVICES", "").removeprefix("NoDevFiles")
+    visible = gpus.split(",") if gpus else []
+    positions = request["gpus_to_name"].get(index, [])
     return {
         "name": os.environ.get("SLURMD_NODENAME", host),
         "host": host,
         "ip": socket.gethostbyname(host),
-        "gpus": gpus.split(",") if gpus else [],
-        "gpu_memory": gpu_memory(gpus) if gpus and request["gpu_memory"] else [],
+        "gpus": visible,
+        **describe_gpus(visible, positions, with_memory=request["gpu_memory"]),
         "missing": [path for path in request["paths"] if not Path(path).exists()],
         "ports": {name: lease(count) for name, count in request["ports"].get(index, {}).items()},
     }

@@ -68,7 +68,8 @@ def _run_cases(
         fault = CaseRun(case, job).run()
         journal.case = None  # what follows takes nothing from a finished case
         if fault:
-            if fault.blame == "infrastructure" or time.monotonic() > deadline:
+            concerns_every_case = fault.blame == "infrastructure" or fault.code == codes.WRONG_ALLOCATION
+            if concerns_every_case or time.monotonic() > deadline:
                 return False
             healthy = False
     return healthy and not stop.signalled

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.evidence import patterns
-from orchestrator.model import codec, codes
+from orchestrator.model import codec, codes, gpus
 from orchestrator.model.plan import PORT, CasePlan, Plan
 from orchestrator.supervisor.journal import Fault
 from orchestrator.supervisor.processes import RunningStep
@@ -33,14 +33,23 @@ def agent_request(plan: Plan, case: CasePlan, mark: str) -> dict[str, Any]:
     ports: dict[str, dict[str, int]] = collections.defaultdict(dict)
     for name, node, count in PORT.findall(json.dumps(codec.encode(case.steps))):
         ports[node][name] = int(count or 1)
+    is_first = case is plan.cases[0]
+    nodes_to_name = range(plan.nodes if is_first and gpus.is_checked(plan) else 0)
     return {
         "host": "127.0.0.1" if plan.scheduler == "local" else None,
         # A later case may find the memory of an earlier one still being freed.
-        "gpu_memory": plan.scheduler == "slurm" and not plan.simulated and case is plan.cases[0],
+        "gpu_memory": plan.scheduler == "slurm" and not plan.simulated and is_first,
+        "gpus_to_name": {str(node): list(_gpu_positions(plan, node)) for node in nodes_to_name},
         "paths": [item.path for item in case.inputs],
         "ports": ports,
         "mark": mark,
     }
+
+
+def _gpu_positions(plan: Plan, node: int) -> range:
+    """Where a node's planned GPUs are among those that its agent sees. Local nodes share one machine."""
+    first = node * plan.gpus_per_node if plan.scheduler == "local" else 0
+    return range(first, first + plan.gpus_per_node)
 
 
 class Nodes:
@@ -122,15 +131,18 @@ class Nodes:
 
     def _gpus(self, node: int) -> list[str]:
         """The job's GPUs on a node, as CUDA_VISIBLE_DEVICES names them. Their numbers, where it does not."""
-        per_node = self._plan.gpus_per_node
-        first = node * per_node if self._plan.scheduler == "local" else 0  # local nodes share one machine
-        reported: list[str] = self.reports[node]["gpus"][first:]
-        if len(reported) >= per_node:
+        positions = _gpu_positions(self._plan, node)
+        reported: list[str] = self.reports[node]["gpus"][positions.start :]
+        if len(reported) >= len(positions):
             return reported
-        return [str(first + gpu) for gpu in range(per_node)]
+        return [str(position) for position in positions]
 
     def inspect(self) -> None:
         """Raise Fault for a node on which the case could not give a valid result."""
+        # The kind comes first: later cases do not ask for it, and would run on after a missing input.
+        if wrong := gpus.wrong_kind(self._plan, [report for _, report in sorted(self.reports.items())]):
+            details = {"node": wrong.node, "advice": wrong.advice, "retry": wrong.retry}
+            raise Fault(wrong.code, wrong.blame, wrong.message, **details)
         for report in self.reports.values():
             self._inspect_node(report)
 

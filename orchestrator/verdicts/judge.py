@@ -48,7 +48,7 @@ def judge_attempt(attempt: AttemptFolder, plan: Plan, site: Sequence[Signature] 
     records = [CaseRecord(attempt, case, events) for case in plan.cases]
     begun = [record for record in records if record.events]
     allocated = allocation.check(attempt, plan, events, begun)
-    verdicts = [judge_case(RunFacts(record, plan, site)) for record in begun]
+    verdicts = [judge_case(RunFacts(record, plan, site), of_job=allocated.reason) for record in begun]
     stage = dataclasses.replace(_describe_job(attempt, plan, events, begun), checks=(allocated.check,))
     if len(begun) < len(records) and not any(verdict.reasons for verdict in verdicts):
         # Some case never began, and no case says why.
@@ -57,11 +57,17 @@ def judge_attempt(attempt: AttemptFolder, plan: Plan, site: Sequence[Signature] 
     return with_cases(stage, verdicts)
 
 
-def judge_case(facts: CaseFacts, earlier: Sequence[Finding] = ()) -> CaseVerdict:
-    """Run every check on a case. `earlier` is what the caller has already found."""
+def judge_case(
+    facts: CaseFacts, earlier: Sequence[Finding] = (), of_job: Reason | None = None
+) -> CaseVerdict:
+    """Run every check on a case.
+
+    `earlier` is what the caller has already found about it, and `of_job` what censors its whole job.
+    """
     selector = facts.case.selector
     findings = [*earlier, *checks.of_loads(facts), *checks.of_case(facts)]
-    reasons = facts.reasons([finding.reason for finding in findings if finding.reason])
+    found = [of_job, *(finding.reason for finding in findings)]
+    reasons = facts.reasons([reason for reason in found if reason])
     measured = [result for result in facts.load_results if isinstance(result, LoadResult)]
     return CaseVerdict(
         facts.describe(reasons),

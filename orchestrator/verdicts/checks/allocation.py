@@ -1,14 +1,16 @@
-"""Check: the job got the planned nodes and tasks, and each node the planned GPUs."""
+"""Check: the job got the planned nodes and tasks, and each node the planned number and kind of GPUs."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from orchestrator.model import codes, formats
+from orchestrator.model import codes, formats, gpus
 from orchestrator.model.attempt import AttemptFolder, Event
 from orchestrator.model.plan import Plan
-from orchestrator.model.result import Proof
-from orchestrator.verdicts.checks.api import Finding, failed, passed, unknown
+from orchestrator.model.result import Check, Proof
+from orchestrator.verdicts.checks.api import Finding, citing, failed, passed, unknown
 from orchestrator.verdicts.record import CaseRecord
 
 NAME = "allocation"
@@ -28,12 +30,55 @@ def check(
     if (nodes, tasks) != (plan.nodes, plan.tasks):
         message = f"the job got {shape}, and {_shape(plan.nodes, plan.tasks)} are planned"
         return failed(NAME, codes.WRONG_ALLOCATION, message, proofs, "infrastructure", advice=_ADVICE)
+    if records and (finding := _wrong_kind(plan, records[0])):
+        return finding
     for record in records:  # the agents count the GPUs
         if record.fault and record.fault.code == codes.WRONG_ALLOCATION:
-            return failed(NAME, record.fault.code, record.fault.message, proofs, record.fault.blame)
+            return Finding(Check(NAME, "failed", record.fault.message, proofs=tuple(proofs)), record.fault)
     if not records or len(records[0].nodes) < plan.nodes:
         return unknown(NAME)
-    return passed(NAME, f"{shape}, {_counted(plan.gpus_per_node, 'GPU')} a node", proofs)
+    detail = f"{shape}, {_counted(plan.gpus_per_node, 'GPU')} a node{_kind(plan, records[0])}"
+    for event in _node_events(records[0]):
+        if gpus.names_in(event.data or {}):
+            proofs.append(_cite_names(records[0], event))
+    return passed(NAME, detail, proofs)
+
+
+def _wrong_kind(plan: Plan, record: CaseRecord) -> Finding | None:
+    """The failed check, if a node has another kind of GPU. It cites the line of that node's report."""
+    reason = gpus.wrong_kind(plan, _reports(record))
+    if reason is None:
+        return None
+    events = [event for event in _node_events(record) if gpus.wrong_kind(plan, [event.data or {}])]
+    proof = _cite_names(record, events[0])
+    failure = Check(NAME, "failed", reason.message, proofs=(proof,))
+    return Finding(failure, dataclasses.replace(reason, **citing(proof)))
+
+
+def _kind(plan: Plan, record: CaseRecord) -> str:
+    """What a passed check adds about the kind of the GPUs. Nothing, if the agents were not asked."""
+    reports = _reports(record)
+    if not gpus.is_checked(plan) or not all("gpu_names" in report for report in reports):
+        return ""
+    names = [name for report in reports for name in gpus.names_in(report)]
+    if sum(gpus.matches(plan.gpu, name) for name in names) >= plan.nodes * plan.gpus_per_node:
+        return f", all {plan.gpu}"
+    return f"; whether all are {plan.gpu} is unknown"
+
+
+def _node_events(record: CaseRecord) -> list[Event]:
+    """The events that hold the agents' reports, in the order of the job's nodes."""
+    return sorted(record.events_of("node"), key=lambda event: event.rank or 0)
+
+
+def _reports(record: CaseRecord) -> list[Mapping[str, Any]]:
+    return [event.data or {} for event in _node_events(record)]
+
+
+def _cite_names(record: CaseRecord, event: Event) -> Proof:
+    """Cite the line in which a node named its GPUs."""
+    names = dict.fromkeys(gpus.names_in(event.data or {}))
+    return record.cite_event(event, f"{event.node} has {', '.join(names)}")
 
 
 def _shape(nodes: int, tasks: int) -> str:
