@@ -193,3 +193,4 @@ class Plan:
     waived: str | None = None
     unsupported: tuple[str, ...] = ()
     notices: tuple[str, ...] = ()
+    build_environment: str | None = None  # of a build's job: the digest of the variables that its key holds
