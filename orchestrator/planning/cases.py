@@ -63,7 +63,7 @@ class CasePlanner:
             gates=() if case.nsys else tuple(self._gates()),
             source=case.source,
             image=case.image,
-            image_file=self._locations.image_file(case.image),
+            image_file=self._locations.image_file(case.image, case.source.image_id),
             artifact=self._artifact,
             build=self._build(),
         )
@@ -109,8 +109,8 @@ class CasePlanner:
         if case.image:
             inputs = [item.path for item in self._inputs]
             container = StepContainer(
-                image=self._locations.image_file(case.image) or case.image,
-                name=files.digest([case.image, self._artifact, case.setup])[:8],
+                image=self._locations.image_to_start(case.image, case.source.image_id),
+                name=files.digest([case.source.image_id or case.image, self._artifact, case.setup])[:8],
                 mounts=self._locations.mounts(case.mounts, ["${run.dir}", *writable], [*inputs, *readable]),
             )
         return StepBuilder(self._locations.cluster, container, case.env, self._forced_env(case.loads[0]))

@@ -7,7 +7,8 @@ import os
 import platform
 import shutil
 import sys
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from orchestrator import places
@@ -25,12 +26,20 @@ class Host:
     python: str  # likewise
     image_tools: frozenset[str]  # of the container runtimes; without its tool, none can cache an image
     is_guess: bool = False  # it stands in for a login node, which was not asked
+    environ: Mapping[str, str] = field(default_factory=dict, repr=False)  # it may hold secrets
 
     @classmethod
     def here(cls) -> Host:
         """This machine."""
         tools = frozenset(runtime.tool for runtime in RUNTIMES.values() if shutil.which(runtime.tool))
-        return cls(Path.cwd(), places.state_home(), platform.machine(), sys.executable, tools)
+        return cls(
+            Path.cwd(),
+            places.state_home(),
+            platform.machine(),
+            sys.executable,
+            tools,
+            environ=dict(os.environ),
+        )
 
     @classmethod
     def of(cls, cluster: Cluster) -> Host:

@@ -80,13 +80,20 @@ class Locations:
             return self.host.absolute(name)
         return self.runtime.reference(name)
 
-    def image_file(self, image: str | None) -> str | None:
+    def image_file(self, image: str | None, image_id: str | None = None) -> str | None:
         """Where a registry image is cached. None for a file, and for an image that the job pulls."""
         can_cache = self._container.cache and self.runtime.tool in self.host.image_tools
         if image is None or image.startswith("/") or not can_cache:
             return None
-        key = files.digest([image, self.host.arch_for(self.cluster)])[:24]
+        if image_id is None:  # a plan that is only shown
+            key = f"{files.safe_name(image)}@<digest>"
+        else:  # a digest that a user pinned may be that of a list, with an image for each architecture
+            key = files.digest([image_id, self.host.arch_for(self.cluster)])[:24]
         return str(self.host.workdir_for(self.cluster) / "images" / f"{key}{self.runtime.image_suffix}")
+
+    def image_to_start(self, image: str, image_id: str | None) -> str:
+        """What a step gives to the runtime: a file, or else a reference to the content that was resolved."""
+        return self.image_file(image, image_id) or self.runtime.exact_reference(image, image_id)
 
     def build_folder(self, case: Case) -> Path | None:
         """Where a resolved case's source is built, or None if nothing is."""

@@ -4,13 +4,26 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from orchestrator import locks
+from orchestrator import files, locks
+
+_SINGLE_USE = "single-use"  # in the cache. For each image without a digest, it notes the folders that use it
+
+
+def new_import_id() -> str:
+    """An id for an image whose content cannot be known. It equals no other."""
+    return f"import:{os.urandom(12).hex()}"
+
+
+def is_content(image_id: str | None) -> bool:
+    """Whether an id names an image's content, and so means the same in every run."""
+    return image_id is not None and image_id.startswith("sha256:")
 
 
 @contextlib.contextmanager
@@ -59,3 +72,26 @@ def download(
         return False
     draft.rename(file)
     return True
+
+
+def note_single_use(file: Path, user: Path) -> None:
+    """Note that a run or study uses a locked entry, which no later one can find."""
+    files.write_text(file.parent / _SINGLE_USE / file.name / files.digest(str(user))[:24], str(user))
+
+
+def remove_spent(cache: Path, is_live: Callable[[Path], bool]) -> None:
+    """Remove this user's single-use images that no live run or study needs."""
+    for notes in cache.glob(f"{_SINGLE_USE}/*"):
+        with contextlib.suppress(OSError):  # what will not go is left to `clean`
+            if re.fullmatch(files.KEY, notes.stem) and notes.lstat().st_uid == os.getuid():
+                _remove_if_spent(cache / notes.name, notes, is_live)
+
+
+def _remove_if_spent(file: Path, notes: Path, is_live: Callable[[Path], bool]) -> None:
+    lock = file.with_suffix(".lock")
+    with locks.holding_if_present(lock) as is_free:
+        if not is_free or any(is_live(Path(note.read_text(encoding="utf-8"))) for note in notes.iterdir()):
+            return
+        for path in (file, *file.parent.glob(f"{file.stem}.*.partial"), lock):
+            path.unlink(missing_ok=True)
+        files.delete(notes)

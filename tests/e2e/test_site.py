@@ -6,6 +6,7 @@ import shlex
 import pytest
 
 from tests.support.command import until
+from tests.support.registry import UNREACHABLE
 
 AWKWARD = "a b 'c' \"d\" $HOME $(touch gotcha) `x` %j \\ ; #\nzwölf 十二"
 
@@ -40,15 +41,16 @@ def test_a_registry_image_is_imported_once_and_before_the_job(
     stagectl, slurm, standins, tmp_path, monkeypatch
 ):
     calls = tmp_path / "calls"
+    image = f"{UNREACHABLE}#llm/engine:sha256:{'a' * 64}"
     on_path(
         tmp_path, monkeypatch, "enroot", f'echo "$* jobs=$(squeue -h | wc -l)" >> {calls}; echo image > "$5"'
     )
-    profile = standins.profile(container={"image": "registry.example.com/llm/engine:1"}, arch="aarch64")
+    profile = standins.profile(container={"image": image}, arch="aarch64")
     for _ in range(2):
         stagectl("run", standins.stage(), "--cluster", profile)
     (call,) = calls.read_text().splitlines()
     assert call.startswith("import --arch aarch64 ")
-    assert call.endswith("docker://registry.example.com#llm/engine:1 jobs=0")
+    assert call.endswith(f"docker://{image} jobs=0")
     assert standins.seen("gen0.0")["env"]["SANDBOX_CONTAINER_IMAGE"].endswith(".sqsh")
 
 
@@ -59,7 +61,7 @@ def test_an_image_that_is_not_authorised_holds_no_gpu_and_is_not_retried(
         "[ERROR] URL https://registry.example.com/v2/llm/manifests/1 returned error code: 401 Unauthorized"
     )
     on_path(tmp_path, monkeypatch, "enroot", f"echo >> {tmp_path}/calls; echo '{refusal}' >&2; exit 1")
-    profile = standins.profile(container={"image": "registry.example.com/llm:1"})
+    profile = standins.profile(container={"image": f"{UNREACHABLE}/llm:1"})
     (stage,) = stagectl.json("run", standins.stage(), "--cluster", profile, code=3)["stages"]
     assert (stage["attempts"], stage["reasons"][0]["code"]) == (0, "setup_failed")
     assert refusal in stage["reasons"][0]["excerpt"]

@@ -12,6 +12,7 @@ from orchestrator.planning import containers, planner
 from orchestrator.planning.host import Host
 from tests.engines import stages
 from tests.planning.test_plan import steps
+from tests.support.registry import UNREACHABLE
 
 TOY = "tests.planning.toy_runtime:RUNTIME"
 REGISTER_TOY = f"from orchestrator.planning.containers import RUNTIMES; RUNTIMES.paths['toy'] = {TOY!r}"
@@ -63,7 +64,7 @@ def test_plan_shows_what_run_submits(stagectl, standins, tmp_path, monkeypatch, 
     request = (
         standins.stage(),
         "--cluster",
-        standins.profile(container={"image": "registry.invalid/team/a:1"}),
+        standins.profile(container={"image": f"{UNREACHABLE}/team/a:1"}),
     )
     [shown] = stagectl.json("plan", *request)["stages"]
     stagectl("run", *request, "--out", "run", code=None)

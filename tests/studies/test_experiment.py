@@ -10,6 +10,7 @@ import pytest
 
 from tests.studies.engine import EXAMPLES, MARKER, SLOW, code, history, server_starts, write_stage
 from tests.support.command import until
+from tests.support.registry import UNREACHABLE
 
 RUN = ("experiment", "run", "experiment.yaml", "--repo", "repo", "--simulate")
 PLAN = ("experiment", "plan", "experiment.yaml", "--repo", "repo")
@@ -94,7 +95,7 @@ def test_the_plan_states_identity_evidence_and_interpretation(stagectl, write, r
             "experiment.yaml:6: error: confound: the arms differ in the file src/b",
         ),
         ({"treatment": {"set": {"agg.env.X": "1"}}}, 'the setting agg.env.X (unset to "1")'),
-        ({"treatment": {"image": "registry.example.com/new"}}, "the setting image"),
+        ({"treatment": {"image": f"{UNREACHABLE}/new"}}, "the setting image"),
         ({"treatment": {"set": {"hardware.gpu": "B200"}}, "only_changes": ["*"]}, "share one allocation"),
         ({"treatment": {"image": "new"}, "only_changes": ["*"]}, "would not run different ones on local"),
         ({"treatment": {"set": {"agg.wrkers": 2}}}, "wrkers"),
@@ -213,7 +214,7 @@ def test_a_pair_is_one_slurm_job_and_detaches(stagectl, write, slurm, tmp_path):
 
 
 def test_an_image_as_the_whole_treatment(stagectl, slurm, standins, tmp_path, monkeypatch):
-    """Each image holds the rate that its client reports, which is the tag that it was imported from."""
+    """Each image holds the rate that its client reports, which is the digest that it was imported from."""
     programs, seen = tmp_path / "programs", tmp_path / "containers"
     scripts = {
         "enroot": 'for last; do :; done; echo "${last##*:}" >"$5"',
@@ -226,7 +227,9 @@ def test_an_image_as_the_whole_treatment(stagectl, slurm, standins, tmp_path, mo
         (programs / name).chmod(0o755)
     monkeypatch.setenv("PATH", str(programs), prepend=os.pathsep)
     monkeypatch.setenv("STANDIN_PYTHON", str(programs / "python-in-image"))
-    images = {"control": "registry.example.com/llm:1550", "treatment": "registry.example.com/llm:700"}
+    images = {
+        arm: f"{UNREACHABLE}/llm@sha256:{rate:064}" for arm, rate in (("control", 1550), ("treatment", 700))
+    }
     arms = {arm: {"image": image} for arm, image in images.items()}
     (tmp_path / "images.yaml").write_text(
         json.dumps({"version": 1, "name": "images", "stage": standins.stage().name, **arms})

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from orchestrator.model.cluster import Cluster, Flags
+from orchestrator.sources.images import is_content
+from orchestrator.sources.registry import RegistryAccess, RegistryImage
 
 
 @dataclass(frozen=True)
@@ -15,6 +17,15 @@ class StepContainer:
     image: str  # a file, or a registry reference where the image is not cached
     name: str  # steps that give the same name should share one writable file system on each node
     mounts: tuple[str, ...]  # each is HOST:CONTAINER[:FLAGS], and may hold the plan's placeholders
+
+
+@dataclass(frozen=True)
+class DigestSupport:
+    """What a runtime must tell, so that a tag can be resolved to its digest and then fetched by that."""
+
+    locate: Callable[[str], RegistryImage | None]  # from a reference; None for one of no registry
+    access: Callable[[RegistryImage], RegistryAccess]  # it may read files, so planning never calls it
+    pinned: Callable[[str, str], str]  # from a reference and a digest, the reference to that very content
 
 
 @dataclass(frozen=True)
@@ -28,6 +39,13 @@ class ContainerRuntime:
     srun_flags: Callable[[StepContainer, Cluster], Flags] = lambda container, cluster: {}
     prefix: Callable[[StepContainer, Cluster], tuple[str, ...]] = lambda container, cluster: ()
     reference: Callable[[str], str] = lambda name: name  # a registry's name for an image, in its own syntax
+    digests: DigestSupport | None = None  # without it, each run fetches its image again
     why_unmountable: Callable[[str], str | None] = lambda mount: None
     # A plugin of Slurm shows by this flag in `srun --help`, and runs no container without Slurm.
     plugin_flag: str | None = None
+
+    def exact_reference(self, reference: str, image_id: str | None) -> str:
+        """The reference that gives the resolved content even after its tag has moved, where there is one."""
+        if self.digests and image_id and is_content(image_id) and self.digests.locate(reference):
+            return self.digests.pinned(reference, image_id)
+        return reference

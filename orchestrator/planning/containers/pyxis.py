@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 
 from orchestrator.model.cluster import Cluster, Flags
-from orchestrator.planning.containers.api import ContainerRuntime, StepContainer
+from orchestrator.planning.containers import enroot
+from orchestrator.planning.containers.api import ContainerRuntime, DigestSupport, StepContainer
 
 _READ_BY_HOOKS = re.compile(r"(?:NVIDIA|MELLANOX|ENROOT)_\w+=[^,$'\"]*")  # --export cannot carry a comma
 _MOUNT = re.compile(r'[^\s,:"$`\\]+(:[^\s,:"$`\\]+){1,2}')
@@ -35,19 +36,6 @@ def _srun_flags(container: StepContainer, cluster: Cluster) -> Flags:
     }
 
 
-def _reference(name: str) -> str:
-    """The name with `#` after its registry. enroot would look for REGISTRY/NAME on Docker Hub."""
-    name = name.removeprefix("docker://")
-    if "#" in name or "://" in name:
-        return name
-    return re.sub(r"^([^/]*[.:][^/]*|localhost)/", r"\1#", name)
-
-
-def _fetch_command(reference: str, arch: str, file: str) -> list[str]:
-    uri = reference if "://" in reference else f"docker://{reference}"
-    return ["enroot", "import", "--arch", arch, "--output", file, "--", uri]
-
-
 def _why_unmountable(mount: str) -> str | None:
     # pyxis splits at commas and colons, and pastes the rest into a script of bash that writes an fstab.
     if _MOUNT.fullmatch(mount):
@@ -58,10 +46,11 @@ def _why_unmountable(mount: str) -> str | None:
 RUNTIME = ContainerRuntime(
     tool="enroot",
     image_suffix=".sqsh",
-    fetch_command=_fetch_command,
+    fetch_command=enroot.fetch_command,
     missing_log=r"unrecognized option '--(no-)?container",
     srun_flags=_srun_flags,
-    reference=_reference,
+    reference=enroot.reference,
+    digests=DigestSupport(enroot.locate, enroot.access, enroot.pinned),
     why_unmountable=_why_unmountable,
     plugin_flag="--container-image",
 )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
 import threading
 from pathlib import Path
 
@@ -16,9 +15,13 @@ from orchestrator.model.result import Reason
 from orchestrator.planning import containers
 from orchestrator.planning.host import Host
 from orchestrator.runs.folder.run import Run
-from orchestrator.sources import digests, images
+from orchestrator.runs.folder.work import WorkFolder
+from orchestrator.sources import digests, images, registry
+from orchestrator.sources.images import is_content
 from orchestrator.verdicts.causes import signatures
 from orchestrator.verdicts.log_ranges import LogRange
+
+__all__ = ["changed", "fetch", "identify", "is_content"]
 
 _TRIES = 3
 
@@ -28,13 +31,9 @@ def identify(image: str, cluster: Cluster, host: Host) -> str:
 
     The latter equals no other id, so such an image is imported again, and nothing built on it is reused.
     """
-    digest = _digest_of_file(image) if image.startswith("/") else None
-    return digest or f"import:{os.urandom(12).hex()}"
-
-
-def is_content(image_id: str | None) -> bool:
-    """Whether an id names an image's content, and so means the same in every run."""
-    return image_id is not None and image_id.startswith("sha256:")
+    if image.startswith("/"):
+        return _digest_of_file(image) or images.new_import_id()
+    return _digest_in_registry(image, cluster, host) or images.new_import_id()
 
 
 def changed(case: CasePlan) -> Reason | None:
@@ -58,11 +57,33 @@ def _digest_of_file(image: str) -> str | None:
         raise UserError(message, "correct its path or its permissions") from None
 
 
-def fetch(run: Run, image: str, file: str, unwanted: threading.Event) -> Reason | None:
-    """See that `file` holds the image. Returns the reason if it cannot be had."""
+def _digest_in_registry(reference: str, cluster: Cluster, host: Host) -> str | None:
+    support = containers.runtime_of(cluster).digests
+    if support is None:
+        return None
+    image = support.locate(reference)
+    if image is None:
+        return None
+    if image.is_pinned:
+        return image.version
+    return registry.digest_of(image, host.arch_for(cluster), support.access(image))
+
+
+def fetch(
+    run: Run, image: str, path: str, unwanted: threading.Event, image_id: str | None = None
+) -> Reason | None:
+    """See that `path` in the cache holds the image. Returns the reason if it cannot be had.
+
+    A plan of release 0.1.0 has no `image_id`, and its path in the cache goes by the image's name.
+    """
     import tenacity  # slow to import, and most runs fetch no image
 
-    with images.locked(Path(file)) as is_cached:
+    file = Path(path)
+    image = containers.runtime_of(run.settings.cluster).exact_reference(image, image_id)
+    with images.locked(file) as is_cached:
+        if image_id and not is_content(image_id):
+            images.note_single_use(file, _study_or_run(run))
+            images.remove_spent(file.parent, _is_live)
         if is_cached:
             return None
         retrying = tenacity.Retrying(
@@ -72,7 +93,20 @@ def fetch(run: Run, image: str, file: str, unwanted: threading.Event) -> Reason 
             sleep=tenacity.sleep_using_event(unwanted),
             retry_error_callback=lambda state: state.outcome.result() if state.outcome else None,
         )
-        return retrying(_try_once, run, image, Path(file), unwanted)
+        return retrying(_try_once, run, image, file, unwanted)
+
+
+def _study_or_run(run: Run) -> Path:
+    """The folder for whose life a run's image is needed. The rounds of a study all measure one copy."""
+    above = WorkFolder.at(run.path.parent.parent)
+    if above.has_manifest() and run.path in above.round_folders():
+        return above.path
+    return run.path
+
+
+def _is_live(path: Path) -> bool:
+    folder = WorkFolder.at(path)
+    return folder.has_manifest() and not folder.is_over()
 
 
 def _try_once(run: Run, image: str, file: Path, unwanted: threading.Event) -> Reason | None:

@@ -7,12 +7,13 @@ from pathlib import Path
 
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.plan import CasePlan, Plan, Program
-from orchestrator.model.stage import Hardware, Limits
+from orchestrator.model.stage import Hardware, Limits, Source
 from orchestrator.planning import containers, jobs
 from orchestrator.planning.containers.api import StepContainer
 from orchestrator.planning.host import Host
 from orchestrator.planning.locations import Locations
 from orchestrator.planning.steps import StepBuilder, setup_task, shell
+from orchestrator.runs.prepare import images
 
 _LIMITS = Limits(total=15 * 60, startup=12 * 60)  # nearly all of it for unpacking an image
 _IN_CONTAINER = 'touch "written-by-$STAGECTL_RANK"'
@@ -31,7 +32,7 @@ def plan(cluster: Cluster, nodes: int, gpus: int, image: str | None) -> Plan:
     host = Host.here()
     locations = Locations(cluster, host)
     image = locations.chosen_image(image)
-    image_file = locations.image_file(image)
+    image_id = images.identify(image, cluster, host) if image else None
     everywhere = tuple(range(nodes))
     steps = StepBuilder(cluster)
     node_check = steps.step(setup_task("nodes", _node_check(cluster, host, nodes), everywhere))
@@ -40,14 +41,23 @@ def plan(cluster: Cluster, nodes: int, gpus: int, image: str | None) -> Plan:
     in_container = []
     if image:
         mounts = locations.mounts((), writable=["${run.dir}"], readable=())
-        steps = StepBuilder(cluster, StepContainer(image_file or image, "doctor", mounts))
+        steps = StepBuilder(
+            cluster, StepContainer(locations.image_to_start(image, image_id), "doctor", mounts)
+        )
         in_container.append(setup_task("container", shell(_IN_CONTAINER), everywhere))
     if cluster.scheduler == "slurm" and cluster.mpi != "none":
         ranks = setup_task("mpi", dataclasses.replace(shell(_RANKS), mpi=True), everywhere)
         in_container.append(dataclasses.replace(ranks, gpus=(0,)))  # one rank on each node
     for task in in_container:
         cases.append(
-            CasePlan(task.name, task.name, setup=(steps.step(task),), image=image, image_file=image_file)
+            CasePlan(
+                task.name,
+                task.name,
+                setup=(steps.step(task),),
+                source=Source(image_id=image_id),
+                image=image,
+                image_file=locations.image_file(image, image_id),
+            )
         )
     return jobs.job("doctor", tuple(cases), cluster, host, Hardware("", gpus, nodes), _LIMITS)
 
