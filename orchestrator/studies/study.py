@@ -112,13 +112,17 @@ class Study:
         self.watcher.say(line)
 
     def plan(self, stage: Stage) -> Plan:
-        return planner.plan(stage, self.settings.cluster, Host.here(), simulate=self.settings.simulate)
+        """The plan of a stage as a round of this study would run it."""
+        return self._plan(stage, stored_contents(self.folder))
+
+    def _plan(self, stage: Stage, resolved: Contents | None) -> Plan:
+        (pinned,) = contents.pinned([stage], resolved, self.settings.cluster)
+        return planner.plan(pinned, self.settings.cluster, Host.here(), simulate=self.settings.simulate)
 
     def create(self, identity: str, design: object, sample: Stage) -> None:
         """Give a new folder its design. `sample` is a stage like those that the study will run."""
         resolved = contents.resolve([sample], self.settings.cluster)
-        (sample,) = contents.pinned([sample], resolved, self.settings.cluster)
-        create.check(self.folder, [self.plan(sample)], self.settings)
+        create.check(self.folder, [self._plan(sample, resolved)], self.settings)
         self._work.claim({"asked": identity, "contents": resolved, **codec.encode(design)}, identity)
 
     def resume(self) -> None:

@@ -32,14 +32,17 @@ def test_a_killed_hunt_goes_on_past_broken_commits_and_repeats_no_run(stagectl, 
     assert "GPU-hours" in json.loads((out / "progress.json").read_text())["headline"]
     repo.commit({"later": "main has moved"})
     before = repo.snapshot()
-    result = stagectl.json(*command)
+    resumed = stagectl(*command, "--json")
+    assert f"--bad was {commits[8][:12]}, and is now" in resumed.stderr
+    result = json.loads(resumed.stdout)
     probed = [probe["commit"] for probe in result["probes"]]
     assert candidates(result) == [[commits[6]]]
     assert probed[:3] == [commits[8], commits[0], commits[4]]
     assert len(set(probed)) == len(probed) == result["runs"] + 1
     assert result["runs"] == server_starts(out) <= 5
     assert repo.snapshot() == before
-    shown = stagectl(*command).stdout
+    assert "--bad was" in stagectl(*command, code=2).stderr  # its answer is not that of today's main
+    shown = stagectl("watch", "out").stdout
     assert all(part in shown for part in ("Change 6", "setup_failed", "explains the whole loss"))
     assert "<svg" in (out / "report.html").read_text()
 

@@ -260,3 +260,14 @@ def test_of_two_loads_with_one_concurrency_the_named_one_is_judged(stagectl, wri
     measured = json.loads((tmp_path / "out/rounds/1/result.json").read_text())["stages"][0]["measurements"]
     figures = [one["metrics"]["output_tokens_per_s"] for one in measured if one["load"] == "long"]
     assert (result["load"], [trial["value"] for trial in result["trials"]]) == ("long", figures)
+
+
+def test_a_repeated_experiment_says_what_has_moved(stagectl, write, repo, tmp_path):
+    measured = repo.commit({"src/new": code({"decode_step_ms": 30})})
+    write(treatment={"commit": "main"}, only_changes=["src"])
+    assert stagectl.json(*RUN, "--out", "out")["conclusion"] == "worse"
+    write_stage(tmp_path, env={"CHANGED": "1"})
+    assert "the control's stage was" in stagectl(*RUN, "--out", "out", code=2).stderr
+    write_stage(tmp_path)
+    repo.commit({"src/new": None})
+    assert f"the treatment's commit was {measured[:12]}" in stagectl(*RUN, "--out", "out", code=2).stderr

@@ -16,7 +16,7 @@ from orchestrator.studies import history_noise, wording
 from orchestrator.studies.experiments import report
 from orchestrator.studies.experiments.answer import ExperimentAnswer, evaluate, has_figure
 from orchestrator.studies.experiments.design import ARMS, Design
-from orchestrator.studies.study import Report, Study, stored_contents
+from orchestrator.studies.study import Report, Study
 from orchestrator.studies.trials import Trial, TrialLog, trial_of
 
 
@@ -32,7 +32,8 @@ def run(study: Study) -> Report:
     design = study.design(Design)
     cluster = study.settings.cluster
     claims = places.workdir(cluster.workdir) / "experiments"
-    key = identity.of_request([design.identity(), _image_ids(study), cluster, study.settings.simulate])[:24]
+    code = _code_under_test(design, study)
+    key = identity.of_request([design.identity(), code, cluster, study.settings.simulate])[:24]
     claim = formats.EXPERIMENT_CLAIM.named(key)
     with study.locked():
         if not study.options.reuse:
@@ -46,10 +47,9 @@ def run(study: Study) -> Report:
             return _measure(design, study, log)
 
 
-def _image_ids(study: Study) -> dict[str, str]:
-    """The content of the arms' images. Experiments are identical only where that is, too."""
-    resolved = stored_contents(study.folder)
-    return dict(resolved.images) if resolved else {}
+def _code_under_test(design: Design, study: Study) -> list[list[str | None]]:
+    """Each arm's image, by its content, and its build, whose folder is named after all that it was given."""
+    return [[case.source.image_id, case.artifact] for case in study.plan(design.job(ARMS)).cases]
 
 
 @contextlib.contextmanager
