@@ -1,6 +1,7 @@
 """Fixtures that every test may use."""
 
 import os
+import shutil
 
 import pytest
 from hypothesis import settings
@@ -22,6 +23,16 @@ def home(tmp_path, monkeypatch):
     for name in ("CONFIG", "DATA", "STATE", "CACHE"):
         monkeypatch.setenv(f"XDG_{name}_HOME", str(tmp_path / "home" / name.lower()))
     return tmp_path / "home"
+
+
+@pytest.fixture(autouse=True)
+def without_real_gpus(tmp_path_factory, monkeypatch):
+    """Keeps this machine's GPUs from being held against the kind that a test's stage names."""
+    if shutil.which("nvidia-smi"):
+        folder = tmp_path_factory.mktemp("driver")
+        (folder / "nvidia-smi").write_text("#!/bin/sh\necho NVIDIA Graphics Device\n")
+        (folder / "nvidia-smi").chmod(0o755)
+        monkeypatch.setenv("PATH", str(folder), prepend=os.pathsep)
 
 
 @pytest.fixture

@@ -34,8 +34,8 @@ def together(*options: Callable[[F], F]) -> Callable[[F], F]:
 def gathered(name: str, build: Callable[..., object] | str, *options: Callable[..., Any]) -> Callable[[F], F]:
     """Add options whose values reach the command as one typed parameter, `name`.
 
-    `build` makes it. Its own parameters are named like the options that it takes. Given as
-    "module:name", it is imported only when the command runs.
+    `build` makes it. It gets the options that are named like its own parameters, and any other parameter
+    keeps its default. Given as "module:name", it is imported only when the command runs.
     """
 
     def decorate(command: F) -> F:
@@ -43,7 +43,7 @@ def gathered(name: str, build: Callable[..., object] | str, *options: Callable[.
         def call(**values: Any) -> Any:
             builder = pkgutil.resolve_name(build) if isinstance(build, str) else build
             taken = inspect.signature(builder).parameters
-            built = builder(**{key: values.pop(key) for key in taken})
+            built = builder(**{key: values.pop(key) for key in taken if key in values})
             return command(**values, **{name: built})
 
         return cast(F, together(*options)(call))
