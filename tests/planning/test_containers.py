@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 
 import pytest
@@ -49,6 +50,11 @@ def test_what_pyxis_cannot_mount_is_refused(standins, path):
     assert not refused(Cluster("bare"), model=path)
 
 
+def without_image_keys(plan):
+    """A plan less the two names that come from the image's content, which `plan` does not resolve."""
+    return json.loads(re.sub(r'/images/[^/"]+\.sqsh|[0-9a-f]{8}:no_exec', "", json.dumps(plan)))
+
+
 @pytest.mark.parametrize("has_enroot", [True, False])
 def test_plan_shows_what_run_submits(stagectl, standins, tmp_path, monkeypatch, has_enroot):
     if not has_enroot and shutil.which("enroot"):
@@ -69,7 +75,10 @@ def test_plan_shows_what_run_submits(stagectl, standins, tmp_path, monkeypatch, 
     [shown] = stagectl.json("plan", *request)["stages"]
     stagectl("run", *request, "--out", "run", code=None)
     [stored] = (tmp_path / "run").glob("stages/*/plan.json")
-    assert json.loads(stored.read_text()) == {"version": 1, **shown}
+    submitted = json.loads(stored.read_text())
+    assert submitted["cases"][0]["source"].pop("image_id").startswith("import:")
+    assert without_image_keys(submitted) == without_image_keys({"version": 1, **shown})
+    assert ("@<digest>.sqsh" in json.dumps(shown)) == has_enroot
     assert ("image_file" in shown["cases"][0]) == has_enroot
     assert any("pulled while GPUs are held" in notice for notice in shown["notices"]) != has_enroot
 
