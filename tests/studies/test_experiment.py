@@ -269,5 +269,5 @@ def test_a_repeated_experiment_says_what_has_moved(stagectl, write, repo, tmp_pa
     write_stage(tmp_path, env={"CHANGED": "1"})
     assert "the control's stage was" in stagectl(*RUN, "--out", "out", code=2).stderr
     write_stage(tmp_path)
-    repo.commit({"src/new": None})
+    repo.commit({"src/new": code({"decode_step_ms": 10})})
     assert f"the treatment's commit was {measured[:12]}" in stagectl(*RUN, "--out", "out", code=2).stderr
