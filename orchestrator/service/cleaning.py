@@ -13,6 +13,7 @@ proves nothing, and no link is followed or removed. These are the proofs:
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import os
 import re
 import time
@@ -31,7 +32,7 @@ from orchestrator.runs.folder import index, work
 from orchestrator.runs.folder.run import Outline
 from orchestrator.runs.folder.work import WorkFolder
 from orchestrator.runs.prepare import builds
-from orchestrator.sources import artifacts
+from orchestrator.sources import artifacts, manifests
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ class _Owned:
 
     path: Path
     lock: Path | None = None  # held by whoever is working on it
+    manifest: Path | None = None  # lies beside it, and goes with it
 
 
 class _Unproved(Exception):
@@ -152,6 +154,8 @@ def _discard(owned: _Owned, age: float) -> bool:
             return False
         if files.discard(owned.path) is None:
             return False
+        if owned.manifest:
+            owned.manifest.unlink(missing_ok=True)
         if owned.lock and owned.lock.parent == owned.path.parent:
             _remove_if_unused(owned.lock)
     with contextlib.suppress(OSError, UserError):
@@ -228,12 +232,13 @@ _RUN: _Layout = {
     **_files(*work.RUN.names, locks.WATCHER, formats.FULL_DISK.name, ".probe"),
     re.escape(RUNTIME): "anything",
     "stages": {".+": _STAGE},
-    "builds": {rf"{files.KEY}\.(job|log)": "file"},
+    "builds": {rf"{files.KEY}\.(job|log|digest)": "file"},
     "images": {rf"{files.KEY}\.log": "file"},
     "confirmations": {r"\d+": "file"},
 }
 _STUDY: _Layout = {**_files(*work.STUDY.names, locks.WATCHER), "rounds": {r"\d+": _RUN}}
-_BUILD: _Layout = {**_files(builds.LOCK), r"source|artifact|job-\d{4}": "anything"}
+_BUILD_FILES = (builds.LOCK, manifests.file_of(Path("artifact")).name)
+_BUILD: _Layout = {**_files(*_BUILD_FILES), r"source|artifact|job-\d{4}": "anything"}
 
 
 def _check_layout(folder: Path, layout: _Layout) -> None:
@@ -311,11 +316,20 @@ def _prove_artifact(path: Path) -> _Owned | None:
         return None
     lock = artifacts.lock_of(path.with_name(named[1] or named[2]))
     if _is_lock(lock):
-        return _Owned(path, lock)
+        return _Owned(path, lock, manifests.file_of(path))
     held = list(path.iterdir())
-    if len(held) == 1 and held[0].is_file() and artifacts.key_of(held[0]) == path.name:
+    if len(held) == 1 and held[0].is_file() and _key_in_first_release(held[0]) == path.name:
         return _Owned(path)
     raise _Unproved("nothing shows that stagectl made it; if release 0.1.0 unpacked it, remove it by hand")
+
+
+def _key_in_first_release(file: Path) -> str:
+    """The name that release 0.1.0 gave to the entry that holds a copy of this file."""
+    digest = hashlib.sha256(os.fsencode(file.name))
+    with file.open("rb") as stream:
+        while block := stream.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()[:24]
 
 
 def _prove_image(path: Path) -> _Owned | None:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import os
 import re
 import shutil
+import stat
 import subprocess
 import tarfile
 import zlib
@@ -17,7 +17,7 @@ from urllib.parse import unquote, urlsplit
 from orchestrator import files, locks, places, redaction
 from orchestrator.errors import InfrastructureError, UserError
 from orchestrator.model.cluster import Cluster
-from orchestrator.sources import manifests
+from orchestrator.sources import digests, manifests
 
 DRAFT = r"\.stagectl-draft-[0-9a-f]{12}"  # the pattern of a folder in the cache that is being filled
 _BLOCK = 1 << 20
@@ -41,14 +41,24 @@ def provide(artifact: str, cluster: Cluster) -> str:
         return str(path.absolute())
     if not path.exists():
         raise missing(artifact, "give a folder, a file or an http(s) URL")
+    if not path.is_file():
+        raise UserError(f"the artifact {artifact} is neither a file nor a folder", "save it to a file first")
     return str(_cached(path, cache))
 
 
-def digest_of(folder: str | Path) -> str:
-    """The content of an artifact's folder, as `sha256:HEX`. Raises UserError if it cannot be read."""
-    if not Path(folder).is_dir():
+def digest_of(folder: Path) -> str:
+    """The content of an artifact's folder, as `sha256:HEX`.
+
+    Raises UserError if it cannot be read, or is an entry of the cache that has been damaged.
+    """
+    if not folder.is_dir():
         raise missing(str(folder), "give --artifact a folder that is there")
-    return manifests.digest(manifests.of(Path(folder)))
+    if manifests.recorded(folder) is None:
+        return manifests.digest(manifests.of(folder))
+    if digest := manifests.restore(folder):
+        return digest
+    fix = "start a new run with the --artifact that it was made from"
+    raise UserError(f"the cached artifact {folder} is no longer whole", fix)
 
 
 def missing(artifact: str, fix: str) -> UserError:
@@ -56,13 +66,10 @@ def missing(artifact: str, fix: str) -> UserError:
     return UserError(f"the artifact {redaction.redact(artifact)} does not exist", fix)
 
 
-def key_of(file: Path) -> str:
-    """The name of a file's entry in the cache: a digest of its name and content."""
-    digest = hashlib.sha256(os.fsencode(file.name))
-    with file.open("rb") as stream:
-        while block := stream.read(_BLOCK):
-            digest.update(block)
-    return digest.hexdigest()[:24]
+def _key_of(file: Path) -> str:
+    """The name of a file's entry in the cache: a digest of its name, content and executable bit."""
+    is_executable = bool(file.stat().st_mode & stat.S_IXUSR)
+    return files.digest([file.name, digests.file_digest(file), is_executable])[:24]
 
 
 def lock_of(entry: Path) -> Path:
@@ -71,20 +78,27 @@ def lock_of(entry: Path) -> Path:
 
 
 def _cached(file: Path, cache: Path) -> Path:
-    """Put the file into the cache unless it is there, and give its entry. That appears only when whole."""
-    entry = cache / key_of(file)
+    """Put the file into the cache unless it is there and unchanged, and give its entry."""
+    entry = cache / _key_of(file)
     with locks.holding(lock_of(entry), wait=True):
-        if not entry.exists():
+        if manifests.restore(entry) is None:
+            manifests.remove(entry)
             with _draft_in(cache) as draft:
                 _fill(draft, file)
-                try:
-                    draft.rename(entry)
-                except OSError:
-                    if not entry.exists():  # else another run was quicker, on a file system without locks
-                        raise
+                publish(draft, entry)
         with contextlib.suppress(PermissionError):  # another user's
             os.utime(entry)  # `clean` keeps what is in use
     return entry
+
+
+def publish(draft: Path, entry: Path) -> None:
+    """Make a complete draft the cache's entry. Its manifest comes first, so no entry is seen without one."""
+    manifests.record(entry, manifests.of(draft))
+    try:
+        draft.rename(entry)
+    except OSError:
+        if not entry.exists():  # else another run was quicker, on a file system without locks
+            raise
 
 
 @contextlib.contextmanager

@@ -174,11 +174,9 @@ def file_of(folder: Path) -> Path:
     return folder.with_name(f".{folder.name}.manifest.json")
 
 
-def record(folder: Path) -> Entries:
-    """Keep the manifest of an artifact that has just been made, and give it."""
-    entries = of(folder)
+def record(folder: Path, entries: Entries) -> None:
+    """Keep the manifest of an artifact that has just been made."""
     files.write_json(file_of(folder), {"version": _VERSION, "entries": entries})
-    return entries
 
 
 def recorded(folder: Path) -> Entries | None:
@@ -192,10 +190,30 @@ def recorded(folder: Path) -> Entries | None:
     return None
 
 
-def is_intact(folder: Path) -> bool:
-    """Whether a cached artifact has a manifest, and still holds just what that says."""
+def restore(folder: Path) -> str | None:
+    """Check a cached artifact against its manifest, and give its digest. None if it must be made again.
+
+    What has only been added is deleted: a job without a container can leave files there, as pip does.
+    """
     entries = recorded(folder)
+    if entries is None:
+        return None
     try:
-        return entries is not None and of(folder) == entries
-    except UserError:
-        return False
+        found = of(folder)
+        if found != entries and entries.items() <= found.items():
+            added = [member for member in members(folder) if member.name not in entries]
+            for member in added:
+                files.delete(Path(member.path))
+            found = of(folder)
+    except (OSError, UserError):
+        return None
+    return digest(entries) if found == entries else None
+
+
+def remove(folder: Path) -> None:
+    """Remove a cached artifact by rename, so that no part of it is ever left under its name."""
+    file_of(folder).unlink(missing_ok=True)
+    discarded = files.discard(folder)
+    if discarded:
+        with contextlib.suppress(OSError):  # it is out of the way, and `clean` takes it
+            files.delete(discarded)

@@ -1,6 +1,7 @@
 """`clean` removes what stagectl can prove that it made, and nothing else."""
 
 import dataclasses
+import hashlib
 import os
 import shutil
 import stat
@@ -170,11 +171,11 @@ def test_what_the_first_release_left_goes_where_it_can_be_proved(workdir):
     hunt = shutil.copytree(RELEASE / "hunt", workdir.path / "runs/hunt")
     files.write_json(hunt / "result.json", files.read_json(hunt / "result.json") | {"folder": str(hunt)})
     shutil.copytree(hunt, hunt.with_name("hunt-keep"))
-    workdir.path.with_name("engine.whl").write_text("a wheel")
-    copied = Path(artifacts.provide(str(workdir.path.with_name("engine.whl")), workdir.cluster))
+    copied = workdir.path / "artifacts" / hashlib.sha256(b"engine.whla wheel").hexdigest()[:24]
+    copied.mkdir(parents=True)
+    (copied / "engine.whl").write_text("a wheel")
     unpacked = workdir.artifact()
-    for entry in (copied, unpacked):
-        artifacts.lock_of(entry).unlink()  # that release left none
+    artifacts.lock_of(unpacked).unlink()  # that release left none
     cleaned = workdir.clean()
     assert set(cleaned.removed) == {str(run), str(hunt), str(copied)}
     assert [kept.path for kept in cleaned.kept] == [str(unpacked), f"{hunt}-keep"]

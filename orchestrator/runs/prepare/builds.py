@@ -3,9 +3,10 @@
 So it is submitted once, retried and resumed like any other, and runs that need the same build share it.
 
     WORKDIR/builds/KEY/source      the checkout
-                       artifact    what the build made
+                       artifact    what the build made, with its manifest beside it
                        job-0001    the run folder of each try, of which the last counts
     RUN/builds/KEY.job             the path of the try that this run started or joined
+               KEY.digest          the digest of the artifact that this run measures
 """
 
 from __future__ import annotations
@@ -23,12 +24,16 @@ from orchestrator.errors import Blame, InfrastructureError, UserError
 from orchestrator.model import codes, formats
 from orchestrator.model.plan import CasePlan
 from orchestrator.model.result import Reason, RunResult, StageResult
+from orchestrator.model.stage import Source
 from orchestrator.runs.folder.run import Run, Settings, request_cancel
-from orchestrator.runs.prepare import create
+from orchestrator.runs.prepare import built, create
+from orchestrator.sources import manifests
 
 Watch = Callable[[Run], RunResult]  # takes a run to its end
 
 LOCK = ".lock"  # in the folder of a build; held while a try is chosen or set up
+_MOST_PASSES = 3  # of a build whose artifact is never whole afterwards
+_CHECKOUT_TRIES = 3
 
 
 class Builder:
@@ -44,6 +49,7 @@ class Builder:
 
     def build(self, case: CasePlan) -> Reason | None:
         """Build the case's artifact, or wait for the run that is doing so. Gives the reason if that fails."""
+        passes = 0
         while not self._closed.is_set():
             try:
                 build_run = self._join(case)
@@ -56,7 +62,13 @@ class Builder:
                 break
             stage = self._watch(build_run).stages[0]
             if not stage.reasons:
-                return None
+                passes += 1
+                if self._take_artifact(case, build_run.path):
+                    return None
+                if passes < _MOST_PASSES:
+                    continue
+                message = f"the artifact {case.artifact} cannot be read, or changes after each build"
+                return Reason(codes.SETUP_FAILED, "infrastructure", message, case=case.selector)
             if build_run.cancellation():  # by a run that shared it, so this one builds anew
                 continue
             return self._as_own_reason(stage.reasons[0], build_run, case)
@@ -70,6 +82,18 @@ class Builder:
                 request_cancel(folder, "the run that needed this build has ended")
                 self._watch(build_run)
 
+    def _take_artifact(self, case: CasePlan, passed_try: Path) -> bool:
+        """Take the artifact of a try that has just passed, unless a later try has taken its place."""
+        with locks.holding(passed_try.parent / LOCK, wait=True):
+            return _tries(passed_try.parent)[-1:] == [passed_try] and self._accept(case, passed_try)
+
+    def _accept(self, case: CasePlan, passed_try: Path) -> bool:
+        """Note the artifact's digest for this run, if it is whole. Gives whether it is."""
+        digest = built.checked_digest(passed_try)
+        if digest and not self._closed.is_set():
+            built.keep_digest(self._run, case, digest)
+        return digest is not None
+
     def _join(self, case: CasePlan) -> Run | None:
         """Give the try that this run joined before, else an unfinished or a new one. None if it is built."""
         assert case.build
@@ -77,12 +101,16 @@ class Builder:
         with locks.holding(cache / LOCK, wait=True):
             with contextlib.suppress(PermissionError):  # another user's
                 os.utime(cache)  # `clean` keeps what is in use
-            tries = sorted(plan.parents[2] for plan in cache.glob(f"job-*/stages/*/{formats.PLAN.name}"))
+            tries = _tries(cache)
+            build_run = None
             if tries and _has_passed(tries[-1]):
-                return None
-            build_run = _open_try(tries[-1]) if tries else None
+                if self._accept(case, tries[-1]):
+                    return None
+            elif tries:
+                build_run = _open_try(tries[-1])
             if build_run is None or self._needs_new_try(build_run):
-                build_run = self._set_up(case, cache / f"job-{len(tries) + 1:04}")
+                number = int(tries[-1].name.removeprefix("job-")) + 1 if tries else 1
+                build_run = self._set_up(case, cache / f"job-{number:04}")
             self._joined.add(build_run.path)
             if not self._closed.is_set():
                 files.write_text(self._links / f"{cache.name}.job", str(build_run.path))
@@ -103,15 +131,28 @@ class Builder:
         assert case.build
         source = folder.with_name("source")
         artifact = folder.with_name("artifact")
-        for leftover in (folder, source, artifact):
-            if discarded := files.discard(leftover):
-                with contextlib.suppress(OSError):  # it is out of the way, and goes when the build is cleaned
-                    files.delete(discarded)
-        sources.check_out(case.source, source)
+        manifests.remove(artifact)
+        _clear(folder)
+        self._check_out(case.source, source)
         artifact.mkdir()
         ours = self._run.settings
-        settings = Settings(ours.cluster, ours.simulate, clean_env=ours.clean_env, recorded=False)
+        settings = Settings(ours.cluster, ours.simulate, clean_env=True, recorded=False)
         return create.from_plans(folder, [case.build.job], settings)
+
+    def _check_out(self, source: Source, into: Path) -> None:
+        """Check the source out, and try again after a fault of the network."""
+        import tenacity  # slow to import, and most runs build nothing
+
+        for attempt in tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(InfrastructureError),
+            stop=tenacity.stop_after_attempt(_CHECKOUT_TRIES) | tenacity.stop_when_event_set(self._closed),
+            wait=tenacity.wait_exponential(multiplier=2, exp_base=5),
+            sleep=tenacity.sleep_using_event(self._closed),
+            reraise=True,
+        ):
+            with attempt:
+                _clear(into)
+                sources.check_out(source, into)
 
     def _as_own_reason(self, reason: Reason, build_run: Run, case: CasePlan) -> Reason:
         """Restate a build's failure for this run, with a copy of its log, since the cache may be cleaned."""
@@ -124,6 +165,18 @@ class Builder:
         return dataclasses.replace(
             reason, code=code, message=message, case=case.selector, log=log, role=None, rank=None
         )
+
+
+def _tries(cache: Path) -> list[Path]:
+    """The tries of a build that are fully set up, in order."""
+    plans = cache.glob(f"job-{'[0-9]' * 4}/stages/*/{formats.PLAN.name}")
+    return sorted(plan.parents[2] for plan in plans)
+
+
+def _clear(leftover: Path) -> None:
+    if discarded := files.discard(leftover):
+        with contextlib.suppress(OSError):  # it is out of the way, and goes when the build is cleaned
+            files.delete(discarded)
 
 
 def _linked_tries(links: Path) -> set[Path]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from orchestrator import files
+from orchestrator.model import codes
 from orchestrator.model.result import Reason, StageResult
 from orchestrator.runs.folder import full_disk
 from orchestrator.runs.folder.run import Run
@@ -24,6 +25,13 @@ def needs_another(run: Run, verdicts: Sequence[StageResult]) -> bool:
         return may_succeed and len(counted) <= run.settings.cluster.limits.retries
     is_first_figure = all(verdict.reasons for verdict in earlier)
     return is_first_figure and needs_confirmation(last) and _reserve_confirmation(run, last.name)
+
+
+def unsuitable_nodes(verdicts: Sequence[StageResult]) -> set[str]:
+    """The nodes on which earlier attempts found other GPUs than the stage needs. Others may use them."""
+    reasons = [reason for verdict in verdicts for reason in verdict.reasons]
+    wrong = [reason for reason in reasons if reason.code == codes.WRONG_ALLOCATION and reason.retry]
+    return {reason.node for reason in wrong if reason.node}
 
 
 def found_no_room(verdicts: Sequence[StageResult]) -> bool:

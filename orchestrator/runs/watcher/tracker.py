@@ -183,8 +183,10 @@ class Tracker:
 
     def _new_job(self) -> JobRecord:
         name = f"{JOB_NAME_PREFIX}{files.safe_name(self._run.id)[:40]}-{os.urandom(4).hex()}"
-        exclude = () if retries.found_no_room(self._verdicts) else avoided_nodes.current(self._cluster)
-        return JobRecord(name, self._clock.now(), exclude=exclude)
+        if retries.found_no_room(self._verdicts):
+            return JobRecord(name, self._clock.now())
+        exclude = {*avoided_nodes.current(self._cluster), *retries.unsuitable_nodes(self._verdicts)}
+        return JobRecord(name, self._clock.now(), exclude=tuple(sorted(exclude)))
 
     def end_submission(self, live: LiveAttempt, answer: str | Refused | Unreachable) -> None:
         """Take in the job's id, or why there is none. The job may have been found by name meanwhile."""
