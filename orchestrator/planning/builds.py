@@ -7,23 +7,22 @@ import shlex
 from pathlib import Path
 
 from orchestrator.model.cluster import Flags
-from orchestrator.model.plan import Build, CasePlan, Program
-from orchestrator.model.stage import Case, Hardware, Limits
-from orchestrator.planning import jobs
+from orchestrator.model.plan import Build, CasePlan, Program, Step
+from orchestrator.model.stage import Case, Hardware, Limits, Source
+from orchestrator.planning import build_key, jobs
 from orchestrator.planning.locations import Locations
 from orchestrator.planning.steps import StepBuilder, setup_task, shell
 
 _BROKEN_IMPORT = 42  # the exit status of supervisor/version.py
 _FAILS_ONLY_ON_IMPORT = ("sh", "-c", f'"$@"; [ $? != {_BROKEN_IMPORT} ]', "import")
+_OF_THE_STAGE = ("STAGECTL_COMMIT", "STAGECTL_SIMULATOR")
 
 
 def plan(
     case: Case, folder: Path, steps: StepBuilder, version: Program | None, locations: Locations
 ) -> Build:
     """The build, and then what can be proved without a GPU: that the artifact installs and imports."""
-    script = f"cd {shlex.quote(str(folder / 'source'))}\n{case.build}"
-    without_stage_env = dataclasses.replace(steps, env={})  # it is not in the cache's key
-    tasks = [without_stage_env.step(setup_task("build", shell(script), (0,)))]
+    tasks = [_build_step(case, folder, steps, locations)]
     if case.setup and case.image:  # without a container it would change the machine, not a copy
         tasks.append(steps.step(setup_task("setup", shell(case.setup), (0,))))
     if version and (case.image or not case.setup):
@@ -38,8 +37,32 @@ def plan(
         "cpus-per-task": cluster.build.cpus,
         **cluster.build.sbatch,
     }
-    image_file = locations.image_file(case.image)
-    only_case = CasePlan("build", "case-1", setup=tuple(tasks), image=case.image, image_file=image_file)
+    image_file = locations.image_file(case.image, case.source.image_id)
+    only_case = CasePlan(
+        "build",
+        "case-1",
+        setup=tuple(tasks),
+        source=Source(image_id=case.source.image_id),
+        image=case.image,
+        image_file=image_file,
+    )
     limits = Limits(total=cluster.build.time, startup=cluster.build.time)
     job = jobs.job("build", (only_case,), cluster, locations.host, Hardware("", 0), limits, sbatch)
-    return Build(str(folder), job)
+    inherited = build_key.inherited(locations.host.environ, cluster, in_container=bool(case.image))
+    return Build(str(folder), dataclasses.replace(job, build_environment=inherited))
+
+
+def _build_step(case: Case, folder: Path, steps: StepBuilder, locations: Locations) -> Step:
+    """The stage's `build`. It gets nothing that its key lacks, such as the stage's `env` or its model."""
+    lines = [f"cd {shlex.quote(str(folder / 'source'))}"]
+    forced = {name: value for name, value in steps.forced_env.items() if name not in _OF_THE_STAGE}
+    if build_key.holds_commit(case):
+        lines.append('export STAGECTL_COMMIT="$(cat .git/HEAD)"')  # with the patches; an image may lack git
+    else:
+        forced["STAGECTL_COMMIT"] = str(case.source.tree)  # all that the commits which share it have alike
+    container = steps.container
+    if container:
+        mounts = locations.mounts(case.mounts, ["${run.dir}", str(folder)], [])
+        container = dataclasses.replace(container, mounts=mounts)
+    keyed = dataclasses.replace(steps, container=container, env={}, forced_env=forced)
+    return keyed.step(setup_task("build", shell("\n".join([*lines, str(case.build)])), (0,)))

@@ -7,27 +7,25 @@ import os
 from collections.abc import Sequence
 
 from orchestrator.model.cluster import Cluster
+from orchestrator.model.plan import Plan
 
-_BASIC = (
-    "PATH",
-    "HOME",
-    "USER",
-    "LOGNAME",
-    "SHELL",
-    "LANG",
-    "LC_*",
-    "TZ",
-    "TMPDIR",
-    "LD_LIBRARY_PATH",
-    "SLURM_CONF",
-)
+# A build's key holds those of these that can change it: see planning/build_key.py.
+_BASIC = ("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TMPDIR", "LD_LIBRARY_PATH", "SLURM_CONF")
+_LOCALE = ("LANG", "LC_*", "TZ")
 
 
-def for_job(cluster: Cluster, *, clean: bool) -> dict[str, str]:
-    """The variables that a job gets: all, or with `clean` only the basic ones and the profile's pass_env."""
-    if clean:
-        return matching((*_BASIC, *cluster.pass_env))
-    return matching(["*"])
+def for_job(cluster: Cluster, plan: Plan, *, clean: bool) -> dict[str, str]:
+    """The variables that a job gets: all, or with `clean` only the basic ones and the profile's pass_env.
+
+    A build always gets the latter, and the same locale whoever submits it.
+    """
+    if plan.build_environment:
+        return {"LANG": "C.UTF-8", **matching((*_BASIC, *cluster.pass_env))}
+    env = matching((*_BASIC, *_LOCALE, *cluster.pass_env) if clean else ["*"])
+    if any(case.artifact and not case.image for case in plan.cases):
+        # Python would later take such a .pyc for a changed source of the same size and time.
+        env["PYTHONDONTWRITEBYTECODE"] = "1"
+    return env
 
 
 def matching(globs: Sequence[str]) -> dict[str, str]:

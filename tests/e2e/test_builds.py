@@ -4,6 +4,7 @@ import functools
 import http.server
 import signal
 import subprocess
+import sys
 import tarfile
 import threading
 from pathlib import Path
@@ -95,7 +96,7 @@ def test_a_build_that_does_not_import_holds_no_gpu(stagectl, standins, repo, tmp
     build = 'echo "import nixl_2" > "$STAGECTL_ARTIFACT/tensorrt_llm.py"'
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin" / "python").write_text(
-        '#!/bin/sh\nPYTHONPATH=$STAGECTL_ARTIFACT exec "$STANDIN_PYTHON" "$@"\n'
+        f'#!/bin/sh\nPYTHONPATH=$STAGECTL_ARTIFACT exec "{sys.executable}" "$@"\n'
     )
     (tmp_path / "bin" / "python").chmod(0o755)
     stage = standins.stage(build=build, env={"PATH": f"{tmp_path}/bin:${{env.PATH}}"})
@@ -137,3 +138,28 @@ def test_an_artifact_is_fetched_and_unpacked_and_its_token_is_not_kept(stagectl,
         server.shutdown()
     assert built(standins) == "downloaded"
     assert not [p for p in (tmp_path / "out").rglob("*") if p.is_file() and b"opensesame" in p.read_bytes()]
+
+
+def test_a_damaged_artifact_is_built_again_but_not_one_that_a_job_added_to(
+    stagectl, standins, repo, tmp_path
+):
+    stage = standins.stage(
+        build=f'echo >> {tmp_path}/builds; cp engine.txt "$STAGECTL_ARTIFACT"',
+        setup='mkdir "$STAGECTL_ARTIFACT/engine.egg-info"',
+    )
+    command = ("run", stage, "--cluster", "local", "--repo", repo.path, "--commit", "HEAD")
+    stagectl(*command)
+    stagectl(*command)
+    assert (tmp_path / "builds").read_text() == "\n"
+    (Path(standins.seen("gen0.server")["env"]["STAGECTL_ARTIFACT"]) / "engine.txt").write_text("damaged")
+    stagectl(*command)
+    assert (built(standins), (tmp_path / "builds").read_text()) == ("committed", "\n\n")
+
+
+def test_an_artifact_that_changes_under_its_job_gives_no_figure(stagectl, standins, tmp_path):
+    (tmp_path / "dist").mkdir()
+    (tmp_path / "dist/engine.txt").write_text("old")
+    stage = standins.stage(setup='echo new > "$STAGECTL_ARTIFACT/engine.txt"')
+    (result,) = stagectl.json("run", stage, "--cluster", "local", "--artifact", "dist", code=4)["stages"]
+    assert "has changed since the run began" in result["reasons"][0]["message"]
+    assert not any(measurement["valid"] for measurement in result["measurements"])

@@ -44,8 +44,10 @@ class Scene:
     def __init__(self, stagectl, monkeypatch, scheduler):
         self.stagectl, self.folder, self.scheduler = stagectl, stagectl.cwd, scheduler
         self.out = self.folder / "out"
-        for name in ("stages", "bin", "artifact"):
-            (self.folder / name).mkdir()
+        for name in ("stages", "bin", "build/artifact"):
+            (self.folder / name).mkdir(parents=True)
+        # The parameters stand for the machine, which may change in a run, so they lie apart from the build.
+        (self.folder / "build/artifact/simulator.json").symlink_to(self.folder / "simulator.json")
         self._path = os.environ["PATH"]
         monkeypatch.setenv("PATH", f"{self.folder / 'bin'}:{self._path}")
         self.profile()
@@ -57,7 +59,7 @@ class Scene:
 
     def simulate(self, **parameters):
         """For the attempts that start from now on."""
-        (self.folder / "artifact" / "simulator.json").write_text(json.dumps(parameters))
+        (self.folder / "simulator.json").write_text(json.dumps(parameters))
 
     def stage(self, name, gpus=1, held=False, **keys):
         """One aggregated server. A held stage waits in its `setup` until it is released."""
@@ -91,7 +93,7 @@ class Scene:
         return path.stat().st_size if path.exists() else 0
 
     def arguments(self, *args):
-        site = ("--simulate", "--cluster", "cluster.yaml", "--artifact", "artifact")
+        site = ("--simulate", "--cluster", "cluster.yaml", "--artifact", "build/artifact")
         return ("run", *site, "--out", self.out, *(args or ["*"]))
 
     def run(self, *args, **options):

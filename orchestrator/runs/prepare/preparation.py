@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import threading
 from concurrent import futures
@@ -10,8 +11,10 @@ from orchestrator import redaction, threads
 from orchestrator.model.result import Reason
 from orchestrator.runs.folder.run import Run, StageFolder
 from orchestrator.runs.prepare import builds, images
+from orchestrator.runs.prepare.changes import Changes
 
 _CLOSE_WAIT = 2.0  # a checkout, or another run's import, may take an hour
+_MOST_REBUILDS = 2  # of one artifact, in one run
 
 
 class Preparation:
@@ -22,6 +25,8 @@ class Preparation:
         self._closed = threading.Event()
         self._builder = builds.Builder(run, watch, self._closed)
         self._work: dict[str, futures.Future[Reason | None]] = {}  # by the path in the cache that it fills
+        self._rebuilds: collections.Counter[str] = collections.Counter()  # likewise
+        self.changes = Changes(run)
 
     def advance(self, stage: StageFolder) -> bool:
         """Start what the stage needs, unless it is started already. Gives whether all of it has ended."""
@@ -37,6 +42,22 @@ class Preparation:
                 return redaction.redacted(reason)
         return None
 
+    def recheck(self, stage: StageFolder) -> Reason | bool:
+        """Look once more at what a prepared stage uses, just before its submission.
+
+        Gives True if it may go, False if its artifact has to be built again, or else why it cannot run.
+        """
+        changed = self.changes.before_submission(stage)
+        if changed is None:
+            return True
+        case, reason = changed
+        if case.build and reason.retry and self._rebuilds[case.build.folder] < _MOST_REBUILDS:
+            self._rebuilds[case.build.folder] += 1
+            del self._work[case.build.folder]
+            self._start(stage)
+            return False
+        return reason
+
     def close(self) -> None:
         """Stop what no stage waits for any more."""
         self._closed.set()
@@ -46,7 +67,9 @@ class Preparation:
     def _start(self, stage: StageFolder) -> None:
         for case in stage.plan.cases:
             if case.image and case.image_file and case.image_file not in self._work:
-                fetch = functools.partial(images.fetch, self._run, case.image, case.image_file, self._closed)
+                fetch = functools.partial(
+                    images.fetch, self._run, case.image, case.image_file, self._closed, case.source.image_id
+                )
                 self._work[case.image_file] = threads.start(fetch)
             if case.build and case.build.folder not in self._work:
                 self._work[case.build.folder] = threads.start(functools.partial(self._builder.build, case))

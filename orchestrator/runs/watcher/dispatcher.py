@@ -85,7 +85,6 @@ class Dispatcher:
         self._run = run
         self._scheduler = scheduler
         self._clock = clock
-        self._env = environment.for_job(run.settings.cluster, clean=run.settings.clean_env)
 
         self._in_flight: set[_CallKind] = set()  # at most one call of each kind at a time
         self._answers: queue.Queue[tuple[_CallKind, Callable[[], None]]] = queue.Queue()
@@ -134,7 +133,10 @@ class Dispatcher:
             tracker = self._to_submit.popleft()
             if tracker.needs_job and (live := tracker.begin_submission()):
                 self._last_submitted = live
-                work = functools.partial(self._scheduler.submit, live.handle, tracker.stage.plan, self._env)
+                plan = tracker.stage.plan
+                settings = self._run.settings
+                env = environment.for_job(settings.cluster, plan, clean=settings.has_clean_env)
+                work = functools.partial(self._scheduler.submit, live.handle, plan, env)
                 self._call("submit", work, functools.partial(self._on_submitted, tracker, live))
 
     def _on_submitted(self, tracker: Tracker, live: LiveAttempt, future: Future[str]) -> None:

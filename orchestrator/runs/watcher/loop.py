@@ -16,6 +16,7 @@ from orchestrator.model.attempt import AttemptFolder
 from orchestrator.model.result import Reason, RunResult, StageResult
 from orchestrator.runs.folder import full_disk
 from orchestrator.runs.folder.run import Run
+from orchestrator.runs.prepare import changes
 from orchestrator.runs.prepare.preparation import Preparation
 from orchestrator.runs.schedulers import scheduler_of
 from orchestrator.runs.schedulers.api import Scheduler
@@ -171,6 +172,8 @@ class _Watcher:
             raise _FolderRemoved
         full_disk.probe(self._run.path)
         caught_up = self._judge_ended_attempts()
+        self._preparation.changes.look_again()
+        self._check_begun_jobs()
         self._on_tick()
         self._apply_stops()
         self._open = [tracker for tracker in self._open if tracker.result is None]
@@ -201,7 +204,7 @@ class _Watcher:
         for tracker in self._open:
             attempt = tracker.attempt_to_judge()
             if attempt and (verdict := self._judge(tracker, attempt)):
-                tracker.conclude(verdict)
+                tracker.conclude(self._unless_changed(tracker, verdict))
                 if self._clock.monotonic() > deadline:
                     return False
         return True
@@ -221,6 +224,25 @@ class _Watcher:
             self._apply_stops()
             self._dispatcher.poll(self._open)
             return None
+
+    def _unless_changed(self, tracker: Tracker, verdict: StageResult) -> StageResult:
+        """The verdict, censored if the artifact or the image has changed under the job."""
+        if not (tracker.live and tracker.live.was_followed):
+            return verdict  # it may have ended long ago, and its workspace been used again since
+        if verdict.reasons and verdict.reasons[0].blame in ("user", "infrastructure"):
+            return verdict
+        self._preparation.changes.look_again()
+        reason = self._preparation.changes.since_submission(tracker.stage)
+        return changes.censored(verdict, reason) if reason else verdict
+
+    def _check_begun_jobs(self) -> None:
+        """Stop a job as soon as it begins, if its artifact or its image has changed while it was queued."""
+        for tracker in self._open:
+            live = tracker.live
+            if live and live.has_begun and live.was_followed and not live.was_checked:
+                live.was_checked = True
+                if reason := self._preparation.changes.since_submission(tracker.stage):
+                    tracker.stop(reason)
 
     def _while_judging(self) -> None:
         """Cut a long verdict off for a new cancellation, or once the time that one allows is over."""
@@ -294,11 +316,20 @@ class _Watcher:
         if self._limits.jobs or self._limits.gpus:
             gpus_by_job += self._dispatcher.gpus_being_released()
         for tracker in self._open:
-            if tracker.needs_job and (tracker.live or self._prepare(tracker)):
-                gpus_by_job.append(tracker.gpus)
-                if not admission.fits(gpus_by_job, self._run.settings):
+            if tracker.needs_job and self._prepare(tracker):
+                if not admission.fits([*gpus_by_job, tracker.gpus], self._run.settings):
                     return
-                yield tracker
+                if self._recheck(tracker):
+                    gpus_by_job.append(tracker.gpus)
+                    yield tracker
+
+    def _recheck(self, tracker: Tracker) -> bool:
+        """Whether all that the stage uses is still as it was resolved or built."""
+        answer = self._preparation.recheck(tracker.stage)
+        if isinstance(answer, Reason):
+            tracker.stop(answer)
+            return False
+        return answer
 
     def _prepare(self, tracker: Tracker) -> bool:
         """See to the stage's images and builds, and say whether they are ready. A failure stops the stage."""

@@ -100,8 +100,11 @@ class _RemoteRun:
 
     def start(self, upload: Upload) -> RunStatus:
         """Start the work with a watcher of its own, or attach if one of that id is there already."""
-        options = StartOptions(run_id=self.record.id, tags=self.record.tags, detach=True)
-        request = dataclasses.replace(self.link.do(upload), options=options)
+        sent = self.link.do(upload)
+        options = StartOptions(
+            run_id=self.record.id, tags=self.record.tags, detach=True, resumes=sent.options.resumes
+        )
+        request = dataclasses.replace(sent, options=options)
         had_folder = self._mirror.exists()
         had_mark = records.mark_of(self._mirror) is not None
         self.remember()

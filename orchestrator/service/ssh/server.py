@@ -14,7 +14,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from orchestrator import locks, places
+from orchestrator import files, locks, places
 from orchestrator.errors import Exit, UserError
 from orchestrator.model import codec
 from orchestrator.model.cluster import Cluster
@@ -25,6 +25,7 @@ from orchestrator.service.request import PackedRequest
 from orchestrator.service.ssh import boot, sync
 from orchestrator.service.ssh.login_node import PerformForCaller
 from orchestrator.service.ssh.wire import BLOCK, Closed, Message, Wire
+from orchestrator.sources import artifacts, manifests
 from orchestrator.sources.git import Git
 
 _MIRROR_INTERVAL = 30.0
@@ -62,24 +63,40 @@ def serve(wire: Wire, python: str) -> None:
             _UPLOADS[message["kind"]](wire, Path(message["path"]), message)
 
 
-def _take_folder(wire: Wire, target: Path, request: Message) -> None:
-    """Take in the files that a folder lacks. A `whole` one appears under its name only when complete."""
-    if request["whole"] and target.exists():
-        os.utime(target)  # `clean` keeps what is in use
+def _take_artifact(wire: Wire, entry: Path, request: Message) -> None:
+    """Take in an artifact unless the cache has it whole. It gets its name only if it has the digest."""
+    if manifests.restore(entry) == request["digest"]:
+        with contextlib.suppress(PermissionError):  # another user's
+            os.utime(entry)  # `clean` keeps what is in use
         wire.send("stock", stock=None)
         return
-    draft = target.with_name(f".{target.name}") if request["whole"] else target
-    draft.mkdir(parents=True, exist_ok=True)
-    with locks.holding(draft.with_name(f".{target.name}.lock"), wait=False) as ours:
-        if request["whole"] and not ours:  # another sender is at it, or a dropped one is not yet missed
-            draft = Path(tempfile.mkdtemp(prefix=f".{target.name}.", dir=target.parent))
-            draft.chmod(target.parent.stat().st_mode)
-        wire.send("stock", stock=sync.stock(draft, sync.everything(draft)))
-        while (message := wire.receive())["kind"] != "end":
-            sync.take(wire, draft, message)
-        if not target.exists():
-            draft.rename(target)
+    with locks.holding(artifacts.lock_of(entry), wait=False) as ours:
+        if ours:
+            draft = entry.with_name(f".{entry.name}")  # a dropped upload goes on from where it was
+        else:  # another sender is at it, or a dropped one is not yet missed
+            draft = entry.with_name(f".{entry.name}.{os.urandom(4).hex()}")
+        for cut_off in draft.rglob(f"{sync.PARTIAL}{'[0-9a-f]' * 12}"):  # left by a server that was killed
+            cut_off.unlink()
+        _take_files(wire, draft)
+        is_whole = manifests.digest(manifests.of(draft)) == request["digest"]
+        if is_whole and manifests.restore(entry) != request["digest"]:
+            manifests.remove(entry)
+            artifacts.publish(draft, entry)
+        files.delete(draft)
+    wire.send("done", is_whole=is_whole)
+
+
+def _take_folder(wire: Wire, folder: Path, request: Message) -> None:
+    """Take in the files that a folder lacks."""
+    _take_files(wire, folder)
     wire.send("done")
+
+
+def _take_files(wire: Wire, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    wire.send("stock", stock=sync.stock(folder, sync.everything(folder)))
+    while (message := wire.receive())["kind"] != "end":
+        sync.take(wire, folder, message)
 
 
 def _open_repository(wire: Wire, store: Path, request: Message) -> None:
@@ -111,7 +128,12 @@ def _take_pack(wire: Wire, store: Path, request: Message) -> None:
     wire.send("done")
 
 
-_UPLOADS = {"folder": _take_folder, "repository": _open_repository, "pack": _take_pack}
+_UPLOADS = {
+    "artifact": _take_artifact,
+    "folder": _take_folder,
+    "repository": _open_repository,
+    "pack": _take_pack,
+}
 
 
 class _Relay:

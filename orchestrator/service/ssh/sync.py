@@ -15,6 +15,7 @@ from orchestrator.service.ssh.wire import Message, StreamAborted, Wire
 
 # What one end has already. By name: the size, the time, and for a log the checksum of its last bytes.
 Stock = dict[str, list[int]]
+PARTIAL = ".partial."  # begins the name of a file that is still arriving
 _CHECKED_BYTES = 4096
 
 
@@ -124,7 +125,7 @@ def _take_file(wire: Wire, path: Path, message: Message) -> None:
     if _is_log(path.name):
         _write(wire, path, message)
         return
-    draft = path.with_name(f".partial.{os.urandom(6).hex()}")
+    draft = path.with_name(f"{PARTIAL}{os.urandom(6).hex()}")
     try:
         _write(wire, draft, message)
         draft.replace(path)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import json
 import os
 import re
@@ -19,12 +18,14 @@ from orchestrator.model.cluster import Cluster
 from orchestrator.model.stage import Stage
 from orchestrator.service.ssh import sync
 from orchestrator.service.ssh.link import LoginNode
-from orchestrator.service.ssh.wire import BLOCK
-from orchestrator.sources import artifacts, submodules
+from orchestrator.service.ssh.wire import Message
+from orchestrator.sources import artifacts, manifests, submodules
 from orchestrator.sources.git import Git
 
 _LARGEST_POINTER = 1024  # bytes, by the specification of Git LFS
 _LFS_OID = re.compile(r"oid sha256:([0-9a-f]{64})")
+_PIN_IN_PATCH = re.compile(r"\\n\+Subproject commit ([0-9a-f]{40,64})")  # within JSON text
+_SYSTEM_PROGRAMS = (Path("/usr/bin"), Path("/bin"))  # a virtual environment links to its interpreter
 
 
 # Artifacts
@@ -32,7 +33,7 @@ _LFS_OID = re.compile(r"oid sha256:([0-9a-f]{64})")
 
 @contextlib.contextmanager
 def artifact_to_send(artifact: str | None, cluster: Cluster) -> Iterator[tuple[Path, str] | None]:
-    """Make the artifact a folder on this machine, and give that with its key in the cluster's cache.
+    """Make the artifact a folder on this machine, and give that with its digest.
 
     Gives None where there is nothing to send: an absolute path that is not here is one on the cluster.
     """
@@ -44,29 +45,45 @@ def artifact_to_send(artifact: str | None, cluster: Cluster) -> Iterator[tuple[P
         return
     with tempfile.TemporaryDirectory(prefix="stagectl-") as scratch:
         folder = Path(artifacts.provide(artifact, replace(cluster, workdir=scratch)))
-        key = folder.name if folder.is_relative_to(scratch) else _key_of_folder(folder)
-        yield folder, key
+        _refuse_links_out_of(folder)
+        yield folder, artifacts.digest_of(folder)
 
 
-def _key_of_folder(folder: Path) -> str:
-    """A digest of the folder's names, links, contents and executable bits."""
-    digest = hashlib.sha256()
-    for name in sync.everything(folder):
-        path = folder / name
-        link_target = str(path.readlink()) if path.is_symlink() else False
-        digest.update(json.dumps([name, link_target]).encode())
-        if path.is_file() and not path.is_symlink():
-            digest.update(f"{path.stat().st_size} {os.access(path, os.X_OK)}".encode())
-            with path.open("rb") as file:
-                while block := file.read(BLOCK):
-                    digest.update(block)
-    return digest.hexdigest()[:24]
+def _refuse_links_out_of(folder: Path) -> None:
+    """Refuse a folder whose copy would lack what a link leads to.
+
+    That is not sent along unasked: it may be a model, or a home folder with its keys.
+    """
+    problems = []
+    for member in manifests.members(folder):
+        if member.is_link and _breaks_in_a_copy(member, folder):
+            target = Path(member.path).readlink()
+            message = f"the artifact's link {member.name} leads out of it, to {target}, which is not sent"
+            fix = "pack what it leads to (`cp -RL`, `tar -h`), or make it a relative link within the artifact"
+            problems.append(Problem(message, fix))
+    if problems:
+        raise UserError(problems[:10])
 
 
-def with_artifact_sent(server: LoginNode, stages: Sequence[Stage], folder: Path, key: str) -> list[Stage]:
-    """Send what `packed` gave, and give the stages with the copy as their artifact."""
-    target = server.workdir / "artifacts" / key
-    _send_folder(server, folder, target)
+def _breaks_in_a_copy(link: manifests.Member, folder: Path) -> bool:
+    path = Path(link.path)
+    target = path.readlink()
+    if target.is_absolute():  # one that leads to nothing here names a place on the cluster
+        return os.path.exists(target) and target.parent not in _SYSTEM_PROGRAMS  # noqa: PTH110 - never raises
+    climbs_out = Path(os.path.normpath(Path(link.name).parent / target)).parts[:1] == ("..",)
+    first_step = os.path.normpath(Path(os.path.realpath(path.parent / target.parent), target.name))
+    return climbs_out or not Path(first_step).is_relative_to(os.path.realpath(folder))
+
+
+def with_artifact_sent(server: LoginNode, stages: Sequence[Stage], folder: Path, digest: str) -> list[Stage]:
+    """Send what `artifact_to_send` gave, and give the stages with the copy as their artifact."""
+    target = server.workdir / "artifacts" / digest.removeprefix("sha256:")[:24]
+    theirs = server.wire.ask("artifact", path=str(target), digest=digest)["stock"]
+    if theirs is not None:  # else it is there already
+        names = (member.name for member in manifests.members(folder))
+        if not _send_files(server, folder, names, theirs)["is_whole"]:
+            message = f"the artifact {folder} changed while it was sent to the cluster"
+            raise UserError(message, "run again once nothing writes into it")
     return [_with_artifact(stage, str(target)) for stage in stages]
 
 
@@ -75,20 +92,12 @@ def _with_artifact(stage: Stage, artifact: str) -> Stage:
     return replace(stage, cases=tuple(cases))
 
 
-def _send_folder(
-    server: LoginNode, folder: Path, target: PurePosixPath, only: Sequence[str] | None = None
-) -> None:
-    """Send a whole folder, which appears there once it is complete, or add `only` some files to one."""
-    theirs = server.wire.ask("folder", path=str(target), whole=only is None)["stock"]
-    if theirs is None:  # it is there already
-        return
-    names: Iterable[str] = sync.everything(folder)
-    if only is not None:
-        names = (name for name in only if name not in theirs)
+def _send_files(server: LoginNode, folder: Path, names: Iterable[str], theirs: sync.Stock) -> Message:
+    """Send the named files of a folder to the upload that is open, and give the answer to its end."""
     if unreadable := sync.send(server.wire, folder, names, theirs):
         message = "this file cannot be read, so it cannot be sent to the cluster"
         raise UserError([Problem(message, "make it readable", str(folder / unreadable[0]))])
-    server.wire.ask("end")
+    return server.wire.ask("end")
 
 
 # Commits
@@ -102,6 +111,7 @@ class _Needed:
     built: Collection[str]  # those, in that history, that may be checked out
     patch_bases: Collection[str] = ()  # the blobs that patches were made against, for a three-way merge
     patch_large_files: Collection[str] = ()  # the LFS objects that patches point to
+    patch_pins: Collection[str] = ()  # the commits that patches move submodules to
 
 
 def with_commits_sent(server: LoginNode, stages: Sequence[Stage], data: Any) -> Any:
@@ -122,7 +132,9 @@ def with_commits_sent(server: LoginNode, stages: Sequence[Stage], data: Any) -> 
 def _needed(git: Git, tips: set[str], request: str) -> _Needed:
     named_commits = _existing(git, "commit", re.findall(r'"([0-9a-f]{40}|[0-9a-f]{64})"', request))
     patch_bases = _existing(git, "blob", re.findall(r"\\nindex ([0-9a-f]{7,})\.\.", request))
-    return _Needed(tips, {*tips, *named_commits}, patch_bases, _LFS_OID.findall(request))
+    return _Needed(
+        tips, {*tips, *named_commits}, patch_bases, _LFS_OID.findall(request), _PIN_IN_PATCH.findall(request)
+    )
 
 
 def _existing(git: Git, kind: str, names: Iterable[str]) -> list[str]:
@@ -176,7 +188,9 @@ def _send_repository(server: LoginNode, git: Git, store: PurePosixPath, needed: 
     if needed.patch_bases or not set(needed.tips) <= set(their_tips):
         _send_pack(server, git, store, needed, their_tips)
     if large_files := _large_files(git, needed):
-        _send_folder(server, git.path("lfs/objects"), store / "lfs/objects", only=large_files)
+        theirs = server.wire.ask("folder", path=str(store / "lfs/objects"))["stock"]
+        lacking = [name for name in large_files if name not in theirs]
+        _send_files(server, git.path("lfs/objects"), lacking, theirs)
     for name, inner, inner_needed in _fetched_submodules(git, needed):
         _send_repository(server, inner, store / "modules" / name, inner_needed)
 
@@ -220,6 +234,9 @@ def _fetched_submodules(git: Git, needed: _Needed) -> Iterator[tuple[str, Git, _
                 if len(needed.built) > 1:
                     built.update(_existing(inner, "commit", _pins(git, needed.built, submodule.path)))
                 yield submodule.name, inner, _Needed({pin}, built)
+            for moved_to in needed.patch_pins:
+                if submodule.has_safe_name and (inner := submodule.fetched_in(git, moved_to)):
+                    yield submodule.name, inner, _Needed({moved_to}, {moved_to})
 
 
 def _pins(git: Git, commits: Iterable[str], path: str) -> list[str]:

@@ -12,6 +12,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from orchestrator.errors import UserError
+from orchestrator.model.cluster import Cluster
 from orchestrator.model.stage import Source
 from orchestrator.service.ssh import boot, uploads
 from orchestrator.service.ssh.link import LoginNode
@@ -187,3 +189,29 @@ def test_only_unused_versions_of_stagectl_are_removed_from_the_login_node(tmp_pa
     boot.remove_unused(tmp_path / "versions")
     assert sorted((tmp_path / "versions").iterdir()) == [used, theirs, linked]
     assert (linked / "pyvenv.cfg").exists()
+
+
+@pytest.mark.parametrize("target", ["../build", "../dist/engine", "../absent", "{}/build", "{}/dist/engine"])
+def test_an_artifact_with_a_link_that_a_copy_would_break_is_refused(tmp_path, target):
+    (tmp_path / "build").mkdir()
+    (tmp_path / "dist").mkdir()
+    (tmp_path / "dist/engine").touch()
+    (tmp_path / "dist/lib").symlink_to(target.format(tmp_path))
+    sending = uploads.artifact_to_send(str(tmp_path / "dist"), Cluster("far"))
+    with pytest.raises(UserError, match="link lib leads out"), sending:
+        pass
+
+
+def test_an_artifact_keeps_its_own_links_and_is_sent_again_once_damaged(laptop, site, tmp_path):
+    (dist := tmp_path / "dist").mkdir()
+    (dist / "engine.1").write_text("whole\n")
+    links = {"engine": "engine.1", "loop": "loop", "here": ".", "model": "/only/there", "sh": "/bin/sh"}
+    for name, target in links.items():
+        (dist / name).symlink_to(target)
+    site.stage(setup='cat "$STAGECTL_ARTIFACT/here/engine"')
+    laptop("run", "stage.yaml", *WHERE, "--artifact", "dist")
+    (copy,) = site.workdir.glob("artifacts/[!.]*")
+    assert {name: os.readlink(copy / name) for name in links} == links  # noqa: PTH115
+    (copy / "engine.1").unlink()
+    laptop("run", "stage.yaml", *WHERE, "--artifact", "dist", "--out", "out")
+    assert setup_log(tmp_path / "out") == "whole\n"
