@@ -172,6 +172,7 @@ class CaseResult:
     image_id: str | None = None  # its digest, or the id of this run's own import where it has none
     artifact_digest: str | None = None
     uncommitted: bool = False  # it measured a work tree's edits, so it feeds no baseline
+    untracked: tuple[FreeText, ...] = ()  # the work tree's files that were left out
     ranks: tuple[Rank, ...] = ()
     progress: tuple[Sample, ...] = ()
     projection: Projection | None = None
@@ -216,7 +217,7 @@ class StageResult:
     ended: float | None = None  # release 0.1.0 stored none for a stage that never had a job
     gpu_hours: float = 0.0  # held by the last attempt
     attempt_list: tuple[Attempt, ...] = ()  # all of them, the last included
-    # These two are redacted word by word when they are made, so that they can still be run.
+    # These two are made by `redaction.command_words`, with a shell variable in the place of each secret.
     repeat: str | None = None  # the command that runs this stage again
     bisect_arguments: tuple[str, ...] = ()  # what makes `bisect` measure it: the stage, and then options
 

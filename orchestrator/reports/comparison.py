@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from orchestrator import redaction
 from orchestrator.model.result import Measurement, RunResult, StageResult
 from orchestrator.reports import text, wording
 
@@ -108,6 +109,8 @@ _SAME_LOAD: tuple[_Key, ...] = (
 
 def compare(a: RunResult, b: RunResult, names: tuple[str, str]) -> RunComparison:
     """Pair the measurements of two runs, in the order of run A."""
+    a = redaction.redacted(a)  # release 0.1.0 stored the secrets of a stage in its settings
+    b = redaction.redacted(b)
     all_of_a = list(_candidates(a))
     left = all_of_a
     right = list(_candidates(b))

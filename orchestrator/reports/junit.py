@@ -33,6 +33,7 @@ def _counts(element: Element) -> dict[str, str]:
 def _suite(stage: StageResult) -> Element:
     suite = Element("testsuite", name=text.clean(stage.name))
     facts = {"simulated": str(stage.simulated).lower(), "job_id": stage.job_id, "attempts": stage.attempts}
+    facts |= _measured(stage)
     properties = SubElement(suite, "properties")
     for name, value in facts.items():
         if value:
@@ -46,6 +47,15 @@ def _suite(stage: StageResult) -> Element:
     skipped = len(suite.findall("testcase/skipped"))
     suite.attrib |= _counts(suite) | {"skipped": str(skipped), "time": f"{max(held, 0):.3f}"}
     return suite
+
+
+def _measured(stage: StageResult) -> dict[str, str]:
+    """What the stage measured, as properties. Where its cases differ, a property lists the values."""
+    values: dict[str, dict[str, None]] = {}
+    for case in stage.cases:
+        for name, value in wording.provenance(case).items():
+            values.setdefault(name, {})[value] = None
+    return {name: ", ".join(found) for name, found in values.items()}
 
 
 def _tests(stage: StageResult) -> Iterator[Element]:
@@ -107,6 +117,7 @@ def _test(stage: StageResult, name: str, case: str | None, told: Sequence[Block]
         *told,
         stage_blocks.checklist(stage, (check for check in stage.checks if check.case in (None, case))),
         Facts({"Note": Bullets(wording.notices(stage)), "Attempts": Bullets(wording.attempts(stage))}),
+        Facts(stage_blocks.source(stage)),
     ]
     if output := terminal.render(Document(content)):
         SubElement(test, "system-out").text = output

@@ -5,7 +5,10 @@ from __future__ import annotations
 import re
 import shlex
 from collections.abc import Iterable, Sequence
+from typing import Any
 
+from orchestrator import redaction
+from orchestrator.model import codec
 from orchestrator.model.plan import CasePlan, LoadPlan, Plan, Step
 from orchestrator.model.stage import Gate, Rule
 from orchestrator.planning.steps import as_arguments
@@ -28,9 +31,25 @@ _NEEDS_NO_QUOTES = re.compile(r"(?:[\w@%+=:,./#-]|\$\{\w+\.[\w.-]+\})+")
 
 def document(plans: Sequence[Plan]) -> Document:
     """A section for each stage, and what they cost together at most."""
+    plans = _without_secrets(plans)
     cost = sum(plan.gpu_hours for plan in plans if not plan.waived)
     total = Paragraph(f"{text.count(len(plans), 'stage')}, at most {cost:g} GPU-hours")
     return Document([*map(_plan, plans), total])
+
+
+def as_json(plans: Sequence[Plan]) -> dict[str, Any]:
+    """What `plan --json` prints."""
+    return {"stages": codec.encode(_without_secrets(plans))}
+
+
+def _without_secrets(plans: Sequence[Plan]) -> list[Plan]:
+    shown = []
+    for plan in plans:
+        public = [plan.name, plan.cluster]
+        for case in plan.cases:
+            public += [case.selector, case.source.commit or ""]
+        shown.append(redaction.redacted_throughout(plan, redaction.Redactor(plan, public)))
+    return shown
 
 
 def _plan(plan: Plan) -> Section:

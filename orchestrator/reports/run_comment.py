@@ -47,8 +47,9 @@ def summary(result: RunResult, *, limit: int | None = None) -> str:
     """The run's Markdown. To fit `limit` characters, detail goes first from the stages with least to tell."""
     stages = wording.by_severity(result.stages)
     headline = _headline(result)
+    source = stage_blocks.common_source(stages)
     # All that may be needed beside the stages themselves
-    frame = Document([Section(_OTHERS, [_not_listed(stages)]), _SHORTENED], headline)
+    frame = Document([Section(_OTHERS, [_not_listed(stages)]), source, _SHORTENED], headline)
     room = math.inf if limit is None else limit - len(markdown.render(frame))
     lengths = _lengths(stages, room)
 
@@ -60,6 +61,8 @@ def summary(result: RunResult, *, limit: int | None = None) -> str:
     content.append(Section(_OTHERS, [VerdictList(lines)]) if detailed else VerdictList(lines))
     if absent:
         content.append(_not_listed(absent))
+    if any(length < _Length.FULL for length in lengths):
+        content.append(source)
     if absent or any(lengths[index] < _Length.FULL for index in _worth_telling_in_full(stages)):
         content.append(_SHORTENED)
     return markdown.render(Document(content, headline), limit=limit)

@@ -52,6 +52,7 @@ def document(result: RunResult) -> Document:
     entries += [ListedVerdict(_headline(stage), _in_brief(stage)) for stage in stages[IN_FULL:]]
     content: list[Block] = [
         VerdictList(entries),
+        stage_blocks.common_source(stages),
         Charts(run_charts.of_run(stages)),
         Section("The run was started with", [ShellCommand(result.command or "")]),
     ]

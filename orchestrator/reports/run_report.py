@@ -40,7 +40,7 @@ def for_terminal(result: RunResult) -> Document:
     ]
     # A terminal prints entries backwards, and stages of one verdict should read in the run's order.
     entries += map(_in_brief, reversed(wording.by_severity(others[:LISTED], reverse=True)))
-    content: list[Block] = [VerdictList(entries)]
+    content: list[Block] = [stage_blocks.common_source(others), VerdictList(entries)]
     if unlisted := others[LISTED:]:
         content.insert(0, Paragraph(f"Listed only in the report: {wording.tally(unlisted)}.", quiet=True))
 

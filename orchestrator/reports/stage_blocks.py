@@ -29,6 +29,7 @@ from orchestrator.reports.figures import Figure
 
 EXCERPT_LINES = 20
 ONE_LINE = 200  # characters of a headline that stands for its whole stage
+_LISTED_SOURCES = 3
 _CHECK_LABELS = {"passed": "ok", "failed": "FAIL", "unknown": "?"}
 _DECISION_LABELS = {"inconclusive": "unsure", "no baseline": "new"}  # short enough for a terminal's margin
 
@@ -151,9 +152,23 @@ def circumstances(stage: StageResult) -> dict[str, Text | Bullets]:
         "Pace": Bullets(wording.projections(stage)),
         "Note": Bullets([with_commands(notice) for notice in wording.notices(stage)]),
         "Attempts": Bullets(wording.attempts(stage)),
-        "Source": Bullets(wording.sources(stage)),
+        **source(stage),
         "Ran as": wording.allocation(stage),
     }
+
+
+def source(stage: StageResult) -> dict[str, Text | Bullets]:
+    """The facts of what the stage measured, by their labels."""
+    return {"Source": Bullets(wording.sources(stage)), "Left out": wording.left_out([stage])}
+
+
+def common_source(stages: Sequence[StageResult]) -> Facts:
+    """What was measured by stages that are not told in full."""
+    contents = wording.contents(stages)
+    lines = [text.clip(content, 2 * ONE_LINE) for content in contents[:_LISTED_SOURCES]]
+    if len(contents) > _LISTED_SOURCES:
+        lines.append(f"and {len(contents) - _LISTED_SOURCES} more, in result.json")
+    return Facts({"Source": Bullets(lines), "Left out": wording.left_out(stages)})
 
 
 def loads(stage: StageResult) -> Bullets:

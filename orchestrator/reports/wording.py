@@ -20,6 +20,7 @@ from orchestrator.reports.blocks import Tone
 # Worst first. "not gated" is a valid stage whose history could not be reached, which is no pass.
 VERDICTS = ("censored", "regressed", "not gated", "passed", "skipped")
 _BY_SEVERITY = ("censored", "regressed", "not gated", "cancelled", "passed", "skipped")
+_NAMED_FILES = 5  # of those that were left out
 _TONES: Mapping[str, Tone] = {
     "passed": "good",
     "improved": "good",
@@ -283,11 +284,15 @@ def provenance(case: CaseResult) -> dict[str, str]:
         "engine_version": case.engine_version,
         "engine_location": case.engine_location,
         "image": case.image,
+        "image_id": case.image_id,
         "artifact": case.artifact,
+        "artifact_digest": case.artifact_digest,
         "commit": case.commit,
         "tree": case.tree,
         "patch_id": case.patch_id,
         "diff_sha256": case.diff_sha256,
+        "uncommitted": "yes" if case.uncommitted else None,
+        "untracked": _untracked(case),
     }
     return {key: value for key, value in values.items() if value}
 
@@ -297,14 +302,47 @@ def sources(stage: StageResult) -> list[str]:
     return [source for source in dict.fromkeys(map(_source, stage.cases)) if source]
 
 
+def contents(stages: Iterable[StageResult]) -> list[str]:
+    """The code and the images that several stages measured, each once."""
+    found = dict.fromkeys(_content(case) for stage in stages for case in stage.cases)
+    return [content for content in found if content]
+
+
+def left_out(stages: Iterable[StageResult]) -> str:
+    """The work tree's untracked files, which were not measured."""
+    names = next((_untracked(case) for stage in stages for case in stage.cases if case.untracked), "")
+    return f"untracked, so not measured: {names}" if names else ""
+
+
+def _untracked(case: CaseResult) -> str:
+    names = ", ".join(text.clip(name, 80) for name in case.untracked[:_NAMED_FILES])
+    further = len(case.untracked) - _NAMED_FILES
+    return f"{names} and {further} more" if further > 0 else names
+
+
 def _source(case: CaseResult) -> str:
+    engine = f"{case.engine} {case.engine_version or ''}".strip()
+    return ", ".join(part for part in (engine, _content(case)) if part)
+
+
+def _content(case: CaseResult) -> str:
     parts = []
-    if engine := f"{case.engine} {case.engine_version or ''}".strip():
-        parts.append(engine)
     if case.commit:
         parts.append(f"commit {case.commit[:12]}")
     if case.patch_id:
         parts.append(f"patch {case.patch_id[:12]}")
-    if case.image:
+    if case.uncommitted:
+        parts.append("with uncommitted edits (feeds no baseline)")
+    if case.artifact_digest:
+        parts.append(f"artifact {_short_id(case.artifact_digest)}")
+    if case.image and case.image_id and case.image_id not in case.image:
+        parts.append(f"image {case.image} ({_short_id(case.image_id)})")
+    elif case.image:
         parts.append(f"image {case.image}")
     return ", ".join(parts)
+
+
+def _short_id(content_id: str) -> str:
+    """An id such as sha256:HEX, cut to 12 digits."""
+    kind, colon, digits = content_id.rpartition(":")
+    return kind + colon + digits[:12]

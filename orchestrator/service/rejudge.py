@@ -138,8 +138,8 @@ def judge_logs(folder: Path, changes: Changes, profile: str | None, history: str
     for stage in _stages_of(logs, changes):
         plan = planner.plan(stage, cluster, Host.here())
         verdict = judge_harness_logs(folder, plan, cluster.signatures)
-        stages.append(_gate_logs(verdict, plan, history))
-    return redaction.redacted(RunResult(overall(stages), tuple(stages), stagectl=__version__))
+        stages.append(redaction.redacted(_gate_logs(verdict, plan, history), [cluster, plan]))
+    return RunResult(overall(stages), tuple(stages), stagectl=__version__)
 
 
 def _stages_of(logs: HarnessLogs, changes: Changes) -> Sequence[Stage]:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
+
 from orchestrator import redaction
+from orchestrator.runs.folder import index, mirror
 from orchestrator.runs.folder.run import Settings
 from orchestrator.service import inputs, repeating, routing
 from orchestrator.service.inputs import RunRequest
@@ -21,16 +24,16 @@ def run(request: RunRequest, options: StartOptions, caller: Caller) -> WorkResul
     if artifact and not cluster.login:
         artifact = artifacts.provide(artifact, cluster)
     stages = inputs.resolve_stages(request, artifact, caller.notice)
-    public = repeating.public_names(request, cluster, stages)
+    redactor = repeating.redactor_of(request, cluster, stages)
     settings = Settings(
         cluster,
         request.simulate,
         request.origin,
         request.fail_fast,
         request.clean_env,
-        command=recorded_command(caller, *public, options.run_id),
-        repeat=repeating.repeat_commands(request, stages, public),
-        bisect_arguments=repeating.bisect_arguments(request, stages, public),
+        command=redaction.command_line(caller.command, redactor) or None,
+        repeat_arguments=repeating.repeat_arguments(request, cluster, stages, caller.history, redactor),
+        bisect_arguments=repeating.bisect_arguments(request, stages, redactor),
         changed_workloads=request.changed_workloads,
     )
     start = StartRun(options, settings, tuple(stages))
@@ -45,7 +48,8 @@ def rerun(earlier: str | None, choice: ClusterChoice, options: StartOptions, cal
     request = Rerun(options, location.run, recorded_command(caller, earlier, choice.name, options.run_id))
     if isinstance(location.backend, SshBackend):
         return over_ssh.rerun(request, location.backend.cluster, caller)
-    return request.perform(caller)
+    original = mirror.original_of(index.locate(location.run))
+    return dataclasses.replace(request, earlier=str(original)).perform(caller)
 
 
 def watch(run: str | None, choice: ClusterChoice, caller: Caller) -> WorkResult:
@@ -59,4 +63,5 @@ def watch(run: str | None, choice: ClusterChoice, caller: Caller) -> WorkResult:
 
 def recorded_command(caller: Caller, *public: str | None) -> str | None:
     """The caller's command without its secrets. The `public` names are left whole."""
-    return redaction.command_line(caller.command, [name for name in public if name]) or None
+    redactor = redaction.Redactor(public=[name for name in public if name])
+    return redaction.command_line(caller.command, redactor) or None

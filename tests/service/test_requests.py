@@ -5,6 +5,7 @@ import inspect
 import json
 import pkgutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -111,7 +112,9 @@ def test_a_run_gives_typed_progress_a_result_and_the_commands_that_follow_it(fin
     assert len(seen) == len(set(seen))
     assert Watch(None).decode_answer(through_json(result)) == WorkResult(0, "out", run=result.run)
 
-    shared = ("a", "--stages", "stages", "--cluster", "cluster.yaml", "--set", "env.NOTE=***")
-    assert result.run.stages[0].bisect_arguments == shared
-    assert result.run.stages[0].repeat.endswith("--set 'env.NOTE=***' --artifact artifact --simulate")
+    here = Path.cwd()
+    shared = ("a", "--stages", f"{here}/stages", "--cluster", f"{here}/cluster.yaml")
+    assert result.run.stages[0].bisect_arguments == (*shared, "--set", "env.NOTE=***SITE_TOKEN***")
+    repeat = result.run.stages[0].repeat
+    assert repeat.endswith(f'--set env.NOTE="${{SITE_TOKEN:?}}" --artifact {here}/artifact --simulate')
     assert result.run.command == "stagectl run '***'"

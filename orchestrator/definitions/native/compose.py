@@ -6,6 +6,7 @@ All of it happens before the schema is applied, so nothing here may trust a valu
 from __future__ import annotations
 
 import itertools
+import json
 import math
 import os
 import re
@@ -13,6 +14,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from orchestrator import redaction
 from orchestrator.definitions.native.documents import beside, raise_errors, read_mapping
 from orchestrator.definitions.native.dotted import assign
 from orchestrator.definitions.native.names import matches
@@ -276,10 +278,21 @@ def _apply_sets(document: Mapping[str, Any], sets: Sequence[str]) -> Map:
         key, equals, text = setting.partition("=")
         path = key.strip().split(".")
         if not equals or not all(path):
-            raise UserError(f"--set {setting!r} is not KEY=VALUE", "write it as in --set benchmark.rounds=2")
+            shown = redaction.redact(setting)
+            raise UserError(f"--set {shown!r} is not KEY=VALUE", "write it as in --set benchmark.rounds=2")
         value = with_absolute_paths(_value_of_set(text), None, path[-1])
         result = assign(result, path, value, Place(_SET, None, text))
     return result
+
+
+def portable_set(setting: str) -> str:
+    """A --set that means the same in any folder: its ./ and ../ paths are made absolute."""
+    key, _, text = setting.partition("=")
+    value = _value_of_set(text)
+    absolute = with_absolute_paths(value, None, key.strip().rpartition(".")[2])
+    if absolute == value:
+        return setting
+    return f"{key}={absolute if isinstance(absolute, str) else json.dumps(absolute)}"
 
 
 def _value_of_set(text: str) -> Any:

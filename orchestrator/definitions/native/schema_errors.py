@@ -6,6 +6,7 @@ import json
 import re
 from typing import Any, NamedTuple
 
+from orchestrator import redaction
 from orchestrator.definitions.native.coercion import allowed_types, json_type, takes_type
 from orchestrator.definitions.native.tree import Place, problem_at
 from orchestrator.errors import Problem
@@ -126,5 +127,5 @@ def _usual_fix(error: Any) -> str:
 def _show(value: Any) -> str:
     if isinstance(value, (dict, list)) or value is None:
         return _TYPE_NOUNS[json_type(value)]
-    shown = repr(value) if isinstance(value, str) else json.dumps(value)
+    shown = repr(redaction.redact(value)) if isinstance(value, str) else json.dumps(value)
     return shown if len(shown) < 80 else f"{shown[:70]}..."

@@ -1,22 +1,27 @@
 """A copy of the results and logs of a run or a study, in the caller's workspace.
 
-The workspace may hold the user's own files, so only the names that stagectl writes are copied into it.
+The workspace may hold the user's own files, so only the names that stagectl writes are copied into it. CI
+archives the copy, so the secrets of the stages and the profile are masked in every file.
 """
 
 from __future__ import annotations
 
+import json
 import os
 import shutil
 import stat
 from collections.abc import Collection
 from pathlib import Path
 
-from orchestrator import files
+from orchestrator import files, places
 from orchestrator.errors import Problem, UserError
 from orchestrator.model import formats
+from orchestrator.runs.folder import secrets
+from orchestrator.runs.folder.run import Manifest
 from orchestrator.runs.folder.work import KINDS, WorkFolder
 
 _MANIFESTS = tuple(kind.manifest.name for kind in KINDS)
+_MASKED = ".masked"  # present in a mirror whose definitions have lost their secrets
 
 
 def check(mirror: Path, source: WorkFolder, run_id: str, identity: str) -> None:
@@ -29,9 +34,28 @@ def check(mirror: Path, source: WorkFolder, run_id: str, identity: str) -> None:
         is_its_copy = stored_id == run_id
     else:  # a study's manifest has no id, and an equal command may have frozen other commits
         manifest = source.kind.manifest
-        is_its_copy = files.read_json(manifest.path(mirror)) == files.read_json(manifest.path(source.path))
+        is_its_copy = manifest.exists(source.path) and _is_copy(manifest.path(mirror), source)
     if not is_its_copy:
         raise copy.mismatch_error()
+
+
+def _is_copy(copied_manifest: Path, source: WorkFolder) -> bool:
+    """Whether it is the source's manifest: masked, or plain as release 0.1.0 copied it."""
+    original = source.kind.manifest.path(source.path)
+    with secrets.mask_of(source.path).open(original) as masked:
+        return files.read_json(copied_manifest) in (files.read_json(original), json.load(masked))
+
+
+def original_of(folder: Path) -> Path:
+    """The folder to run again from: the original of a mirror that lacks its secrets, or else the folder."""
+    manifest = formats.RUN.load(Manifest, folder) if (folder / _MASKED).exists() else None
+    if manifest is None:
+        return folder
+    original = places.workdir(manifest.settings.cluster.workdir) / "runs" / manifest.id
+    if WorkFolder.at(original).stored_id() != manifest.id:
+        message = f"this copy of a run lacks its secrets, and the run is no longer in {original}"
+        raise UserError([Problem(message, 'paste the "Repeat" line of its report', str(folder))])
+    return original
 
 
 def _refuse_unwritable(mirror: Path) -> None:
@@ -83,6 +107,9 @@ def copy(source: WorkFolder, mirror: Path, run_id: str) -> list[str]:
     check(mirror, source, run_id, source.stored_identity())  # again: hours may have passed since the start
     for name in source.kind.removable:
         (mirror / name).unlink(missing_ok=True)
+    mask = secrets.mask_of(source.path)
+    if mask.hides_any:
+        files.write_text(mirror / _MASKED, "")
     unreadable = []
     for name in contents(source.path, source.kind.names):
         if not os.access(source.path / name, os.R_OK):
@@ -92,7 +119,9 @@ def copy(source: WorkFolder, mirror: Path, run_id: str) -> list[str]:
         target.parent.mkdir(parents=True, exist_ok=True)
         if target.is_symlink():  # or the copy would be written to wherever it leads
             target.unlink()
-        shutil.copy2(source.path / name, target)
+        with mask.open(source.path / name) as original, target.open("wb") as copied:
+            shutil.copyfileobj(original, copied)
+        shutil.copystat(source.path / name, target)
     return unreadable
 
 

@@ -10,11 +10,14 @@ from orchestrator import __version__, redaction
 from orchestrator.errors import InfrastructureError
 from orchestrator.model import codes, formats
 from orchestrator.model.attempt import AttemptFolder
+from orchestrator.model.cluster import Cluster
 from orchestrator.model.plan import Plan
-from orchestrator.model.result import Attempt, Reason, RunResult, StageResult, overall
+from orchestrator.model.result import Attempt, CaseResult, Reason, RunResult, StageResult, overall
+from orchestrator.model.stage import Source
+from orchestrator.planning import containers
 from orchestrator.reports.write import write_reports
 from orchestrator.runs.folder import full_disk
-from orchestrator.runs.folder.run import Run, StageFolder
+from orchestrator.runs.folder.run import Run, Settings, StageFolder
 from orchestrator.verdicts import judge
 from orchestrator.verdicts.gates.stage import gate_stage, gates_of, needs_confirmation, stored_comparisons
 
@@ -31,7 +34,8 @@ def judged(run: Run, attempt: AttemptFolder, plan: Plan, history: str | None) ->
         from orchestrator.history import service  # SQLAlchemy is slow to import
 
         histories = service.read_histories(history, verdict, settings.origin, gates)
-    return gate_stage(verdict, plan, histories, changed_workload=plan.name in settings.changed_workloads)
+    verdict = gate_stage(verdict, plan, histories, changed_workload=plan.name in settings.changed_workloads)
+    return redaction.redacted(verdict, [settings.cluster, plan])
 
 
 def unjudged(attempt: AttemptFolder, plan: Plan, cancellation: Reason) -> StageResult:
@@ -92,27 +96,60 @@ def of_stage(
     `stop` is why a stage that needed a job, or a further one, did not get it. `plan` is the one that the
     verdicts were gated by, where that is not the stage's own.
     """
-    result = verdicts[-1] if verdicts else judge.blank(stage.plan)
+    planned = stage.plan
+    result = verdicts[-1] if verdicts else judge.blank(planned)
     if stop:
         result = replace(result, outcome="censored", reasons=(stop, *result.reasons))
     valid = [verdict for verdict in verdicts if not verdict.reasons]
     if len(valid) > 1:
-        result = _confirmed(run, plan or stage.plan, first=valid[0], second=valid[-1])
+        result = _confirmed(run, plan or planned, first=valid[0], second=valid[-1])
     elif valid:
         result = _unconfirmed(valid[0], last=result)
     if result.reasons and result.reasons[0].code == codes.SKIPPED:
         notices = (result.reasons[0].message, *result.notices)
         result = replace(result, outcome="skipped", reasons=(), checks=(), notices=notices)
     attempts = tuple(_attempt(stage.attempt(number), verdict) for number, verdict in enumerate(verdicts, 1))
+    bisect_arguments = run.settings.bisect_arguments.get(stage.name, ())
     result = replace(
         result,
         attempts=len(attempts),
         attempt_list=attempts,
         ended=result.ended or time.time(),  # even without a job: history tells runs of one id apart by it
-        repeat=run.settings.repeat.get(stage.name),
-        bisect_arguments=run.settings.bisect_arguments.get(stage.name, ()),
+        cases=tuple(_with_untracked(case, planned) for case in result.cases),
+        repeat=_repeat_command(run.settings, planned),
+        bisect_arguments=_with_pinned_image(bisect_arguments, run.settings.cluster, planned),
     )
-    return redaction.redacted(result)
+    return redaction.redacted(result, [run.settings.cluster, planned])
+
+
+def _with_untracked(case: CaseResult, plan: Plan) -> CaseResult:
+    sources = {planned.selector: planned.source for planned in plan.cases}
+    return replace(case, untracked=sources.get(case.selector, Source()).untracked)
+
+
+def _repeat_command(settings: Settings, plan: Plan) -> str | None:
+    if arguments := settings.repeat_arguments.get(plan.name):
+        arguments = _with_pinned_image(arguments, settings.cluster, plan)
+        return redaction.shell_line(["stagectl", "run", *arguments])
+    if line := settings.repeat.get(plan.name):  # release 0.1.0 began the run, and hid fewer secrets
+        return redaction.redact(line, [settings.cluster, plan])
+    return None
+
+
+def _with_pinned_image(arguments: tuple[str, ...], cluster: Cluster, plan: Plan) -> tuple[str, ...]:
+    """The arguments, with --image for the digest that was measured, where one image ran all the cases."""
+    images = {(case.image, case.source.image_id) for case in plan.cases}
+    if not arguments or len(images) != 1:
+        return arguments
+    image, image_id = images.pop()
+    pinned = containers.runtime_of(cluster).exact_reference(image, image_id) if image else None
+    if pinned is None or pinned == image:
+        return arguments
+    (pinned,) = redaction.command_words([pinned], redaction.Redactor([cluster, plan]))
+    if "--image" not in arguments:
+        return (*arguments, "--image", pinned)
+    position = arguments.index("--image") + 1
+    return (*arguments[:position], pinned, *arguments[position + 1 :])
 
 
 def _confirmed(run: Run, plan: Plan, *, first: StageResult, second: StageResult) -> StageResult:

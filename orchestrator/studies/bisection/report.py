@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from orchestrator import redaction
 from orchestrator.model import codec
+from orchestrator.model.contents import Contents
 from orchestrator.reports import text
 from orchestrator.reports.blocks import Bullets, Charts, Document, Facts, Section, Table, Text
 from orchestrator.reports.chart import Chart, Curve, Dot
@@ -23,13 +25,17 @@ class _PlacedProbe(NamedTuple):
     trial: Trial
 
 
-def document(hunt: Hunt, log: TrialLog, answer: HuntAnswer, simulated: bool) -> Document:
+def document(
+    hunt: Hunt, log: TrialLog, answer: HuntAnswer, simulated: bool, contents: Contents | None = None
+) -> Document:
     """The hunt so far: its culprits, its probes, and a plot of them."""
+    images = [f"{name} ({image_id})" for name, image_id in _images(hunt, contents).items()]
     facts = {
         "Stage": hunt.stage.name,
         "Figure": wording.figure(hunt.criterion),
         "Range": f"{short(hunt.line[0].sha)} to {short(hunt.line[-1].sha)}, {len(hunt.line)} commits",
-        "Image": hunt.request.image,
+        "Image": ", ".join(images) or redaction.redact(hunt.request.image or ""),
+        "Patches": ", ".join(patch.name for patch in hunt.request.patches),
         "Noise": wording.noise(log.noise),
         "Cost": wording.cost(log),
     }
@@ -43,7 +49,9 @@ def document(hunt: Hunt, log: TrialLog, answer: HuntAnswer, simulated: bool) -> 
     return Document(blocks, wording.headline(answer.status, summary(log, answer), hunt.stage.name, simulated))
 
 
-def as_json(hunt: Hunt, log: TrialLog, answer: HuntAnswer, simulated: bool) -> dict[str, Any]:
+def as_json(
+    hunt: Hunt, log: TrialLog, answer: HuntAnswer, simulated: bool, contents: Contents | None = None
+) -> dict[str, Any]:
     """What `bisect --json` prints."""
     return {
         "status": answer.status,
@@ -54,6 +62,7 @@ def as_json(hunt: Hunt, log: TrialLog, answer: HuntAnswer, simulated: bool) -> d
         "rounds": log.rounds,
         "stage": hunt.stage.name,
         "simulated": simulated,
+        "images": _images(hunt, contents),
         "metric": hunt.criterion.metric,
         "concurrency": hunt.criterion.concurrency,
         "load": hunt.criterion.load_name,
@@ -69,6 +78,12 @@ def as_json(hunt: Hunt, log: TrialLog, answer: HuntAnswer, simulated: bool) -> d
             for trial in log.trials
         ],
     }
+
+
+def _images(hunt: Hunt, contents: Contents | None) -> dict[str, str]:
+    """The id of the image that every probe runs in, by its name."""
+    images = contents.images if contents else {}
+    return {redaction.redact(name, hunt.stage): image_id for name, image_id in images.items()}
 
 
 def summary(log: TrialLog, answer: HuntAnswer) -> str:

@@ -38,10 +38,13 @@ def differences(control: Stage, treatment: Stage, files: Sequence[str]) -> tuple
     found = [ArmDifference("file", path) for path in files]
     before = _settings(control)
     after = _settings(treatment)
+    redactor = redaction.Redactor([control, treatment])
+    shown_before = redaction.redacted_throughout(before, redactor)
+    shown_after = redaction.redacted_throughout(after, redactor)
     for key in sorted(before.keys() | after.keys()):
         if before.get(key) != after.get(key):
-            detail = f"{_shown(before.get(key))} to {_shown(after.get(key))}"
-            found.append(ArmDifference("setting", key, redaction.redact(detail)))
+            detail = f"{_shown(shown_before.get(key))} to {_shown(shown_after.get(key))}"
+            found.append(ArmDifference("setting", key, detail))
     return tuple(found)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from orchestrator import redaction
 from orchestrator.model import codec
 from orchestrator.model.plan import CasePlan, Plan
 from orchestrator.model.stage import Rule
@@ -85,17 +86,20 @@ def sections(design: Design, pair: Plan) -> list[Section]:
 
 def _source_json(case: CasePlan) -> dict[str, Any]:
     source = codec.encode(replace(case.source, image=case.image or case.source.image))
-    return {key: value for key, value in source.items() if key != "patches"}
+    shown = {key: value for key, value in source.items() if key != "patches"}
+    return redaction.redacted_throughout(shown, redaction.Redactor(case, public=[case.source.commit or ""]))
 
 
 def _arm_facts(design: Design, pair: Plan, arm: str) -> dict[str, str | None]:
     source = design.source(arm)
+    case = pair.cases[ARMS.index(arm)]
     return {
         "Commit": source.commit,
         "Tree": source.tree,
         "Patches' ID": source.patch_id,
         "Patches' SHA-256": source.diff_sha256,
-        "Image": pair.cases[ARMS.index(arm)].image,
+        "Image": redaction.redact(case.image or "", case),
+        "Image's ID": case.source.image_id,
     }
 
 
