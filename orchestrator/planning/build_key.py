@@ -61,4 +61,4 @@ def inherited(environ: Mapping[str, str], cluster: Cluster, *, in_container: boo
 
 def _without_secrets(env: Mapping[str, str]) -> dict[str, str]:
     """A renewed token is no reason to build again."""
-    return {name: value for name, value in env.items() if redaction.redact(value) == value}
+    return {name: value for name, value in env.items() if not redaction.is_secret(name, value)}

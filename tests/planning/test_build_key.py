@@ -47,7 +47,7 @@ def test_what_reaches_a_build_is_in_its_key(change):
     [
         {"source": {"commit": "c2"}},
         {"case": {"image": "engine:latest", "model": "other", "env": {"A": "1"}}},
-        {"environ": {"UNPASSED": "1", "HOME": "/h", "PATH": "/p"}},
+        {"environ": {"HF_TOKEN": "hf_0123456789abcdef", "UNPASSED": "1", "HOME": "/h", "PATH": "/p"}},
     ],
     ids=str,
 )

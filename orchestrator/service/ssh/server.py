@@ -18,7 +18,7 @@ from orchestrator import files, locks, places
 from orchestrator.errors import Exit, UserError
 from orchestrator.model import codec
 from orchestrator.model.cluster import Cluster
-from orchestrator.runs.folder import mirror
+from orchestrator.runs.folder import mirror, secrets
 from orchestrator.runs.folder.work import WorkFolder
 from orchestrator.service import process
 from orchestrator.service.request import PackedRequest
@@ -203,7 +203,8 @@ class _Relay:
             return []  # it was removed, and the mirror is all that is left of it
         names = mirror.contents(folder.path, folder.kind.names)
         self._wire.send("gone", names=[name for name in folder.kind.removable if name not in names])
-        unreadable = sync.send(self._wire, folder.path, names, self._call["stock"])
+        mask = secrets.mask_of(folder.path)
+        unreadable = sync.send(self._wire, folder.path, names, self._call["stock"], mask)
         return [folder.path / name for name in unreadable]
 
 

@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from orchestrator.errors import InfrastructureError
+from orchestrator.redaction import Mask
 from orchestrator.service.ssh.wire import Message, StreamAborted, Wire
 
 # What one end has already. By name: the size, the time, and for a log the checksum of its last bytes.
@@ -48,7 +49,9 @@ def stock(folder: Path, names: Iterable[str]) -> Stock:
     return found
 
 
-def send(wire: Wire, folder: Path, names: Iterable[str], theirs: Stock) -> list[str]:
+def send(
+    wire: Wire, folder: Path, names: Iterable[str], theirs: Stock, mask: Mask | None = None
+) -> list[str]:
     """Send those of the names that the other end lacks, and keep `theirs` up to date.
 
     A file that cannot be read does not stop the others. Gives the names of such files.
@@ -56,7 +59,7 @@ def send(wire: Wire, folder: Path, names: Iterable[str], theirs: Stock) -> list[
     unreadable = []
     for name in names:
         try:
-            _send_one(wire, folder / name, name, theirs)
+            _send_one(wire, folder / name, name, theirs, mask)
         except FileNotFoundError:  # a live run has just removed it
             continue
         except OSError:
@@ -64,14 +67,14 @@ def send(wire: Wire, folder: Path, names: Iterable[str], theirs: Stock) -> list[
     return unreadable
 
 
-def _send_one(wire: Wire, path: Path, name: str, theirs: Stock) -> None:
+def _send_one(wire: Wire, path: Path, name: str, theirs: Stock, mask: Mask | None) -> None:
     mode = path.lstat().st_mode
     if stat.S_ISLNK(mode):
         wire.send("link", name=name, target=str(path.readlink()))
     elif stat.S_ISDIR(mode):
         wire.send("folder", name=name)
     elif stat.S_ISREG(mode):
-        with path.open("rb") as file:
+        with mask.open(path) if mask else path.open("rb") as file:
             _send_file(wire, name, file, theirs)
 
 
