@@ -6,7 +6,6 @@ import hashlib
 import ipaddress
 import json
 import re
-import ssl
 from collections.abc import Callable, Mapping
 from concurrent import futures
 from dataclasses import dataclass, field
@@ -157,6 +156,8 @@ class _Client:
 
     def _trusted(self) -> str | bool:
         """The certificates to trust: the system's, which hold a site's own, before those of requests."""
+        import ssl  # late, like requests: planning imports this module for its types
+
         named = [self._access.env.get(name) for name in ("CURL_CA_BUNDLE", "SSL_CERT_FILE", "SSL_CERT_DIR")]
         system = ssl.get_default_verify_paths()
         for path in (*named, system.cafile, system.capath):
