@@ -40,8 +40,8 @@ class CasePlanner:
         self._workers = placement.place(self._case, stage.hardware.gpus_per_node, stage.placement)
         self._deployment = frontend_of(self._case).deploy(self._engine, self._case, self._workers)
         self._inputs = () if simulate else locations.inputs(written, self._case)
-        self._artifact = locations.artifact(self._case)
-        self._build_folder = locations.build_folder(self._case)
+        self._artifact = locations.artifact(self._case, simulate=simulate)
+        self._build_folder = locations.build_folder(self._case, simulate=simulate)
         self._steps = self._step_builder(readable=[self._artifact] if self._artifact else [])
 
     def plan(self, folder: str) -> CasePlan:

@@ -13,7 +13,7 @@ from orchestrator.engines import CLIENTS
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.plan import Input
 from orchestrator.model.stage import Case, Load, Role
-from orchestrator.planning import containers
+from orchestrator.planning import build_key, containers
 from orchestrator.planning.host import Host
 
 _HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
@@ -80,7 +80,7 @@ class Locations:
             return self.host.absolute(name)
         return self.runtime.reference(name)
 
-    def image_file(self, image: str | None, image_id: str | None = None) -> str | None:
+    def image_file(self, image: str | None, image_id: str | None) -> str | None:
         """Where a registry image is cached. None for a file, and for an image that the job pulls."""
         can_cache = self._container.cache and self.runtime.tool in self.host.image_tools
         if image is None or image.startswith("/") or not can_cache:
@@ -95,17 +95,19 @@ class Locations:
         """What a step gives to the runtime: a file, or else a reference to the content that was resolved."""
         return self.image_file(image, image_id) or self.runtime.exact_reference(image, image_id)
 
-    def build_folder(self, case: Case) -> Path | None:
+    def build_folder(self, case: Case, *, simulate: bool) -> Path | None:
         """Where a resolved case's source is built, or None if nothing is."""
         if case.source.artifact or not (case.source.tree and case.build):
             return None
-        arch = self.host.arch_for(self.cluster)
-        key = files.digest([case.source.tree, case.build, case.setup, case.image, arch])[:24]
+        if case.image and case.source.image_id is None:  # a plan that is only shown
+            key = "<key>"
+        else:
+            key = build_key.key(case, self.cluster, self.host, simulate=simulate)
         return self.host.workdir_for(self.cluster) / "builds" / key
 
-    def artifact(self, case: Case) -> str | None:
+    def artifact(self, case: Case, *, simulate: bool) -> str | None:
         """The build that a resolved case measures, or None for the image's own."""
-        folder = self.build_folder(case)
+        folder = self.build_folder(case, simulate=simulate)
         return str(folder / "artifact") if folder else case.source.artifact
 
     def inputs(self, written: Case, case: Case) -> tuple[Input, ...]:

@@ -69,9 +69,7 @@ def _digest_in_registry(reference: str, cluster: Cluster, host: Host) -> str | N
     return registry.digest_of(image, host.arch_for(cluster), support.access(image))
 
 
-def fetch(
-    run: Run, image: str, path: str, unwanted: threading.Event, image_id: str | None = None
-) -> Reason | None:
+def fetch(run: Run, image: str, path: str, unwanted: threading.Event, image_id: str | None) -> Reason | None:
     """See that `path` in the cache holds the image. Returns the reason if it cannot be had.
 
     A plan of release 0.1.0 has no `image_id`, and its path in the cache goes by the image's name.
