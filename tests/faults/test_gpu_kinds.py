@@ -55,3 +55,19 @@ def test_a_simulated_run_asks_nothing(local, monkeypatch, tmp_path):
     local.put_on_path(monkeypatch, "nvidia-smi", f"touch {tmp_path}/asked; {has(H100)}")
     local.stagectl(*local.arguments({}), "--simulate", "--set", "simulator.speedup=1e6", code=0)
     assert not (tmp_path / "asked").exists()
+
+
+def test_the_odd_node_of_a_mixed_partition_is_left_out_of_that_stages_retry(on_slurm, monkeypatch, tmp_path):
+    # Whichever node asks first is the odd one, for good.
+    odd = tmp_path / "odd"
+    script = f"""ln -sn "$SLURMD_NODENAME" {odd}
+        if [ "$(readlink {odd})" = "$SLURMD_NODENAME" ]; then {has(H100)}; else {has("NVIDIA GB300")}; fi"""
+    on_slurm.put_on_path(monkeypatch, "nvidia-smi", script)
+    on_slurm.profile |= {"limits": {"retries": 1}, "workdir": str(tmp_path / "workdir")}
+    stage = on_slurm({}, code=0)
+    [fault] = [event["data"] for event in on_slurm.events("fault")]
+    assert gist({"reasons": [fault]}, "node") == ("wrong_allocation", "infrastructure", odd.readlink().name)
+    assert not on_slurm.events("started")
+    assert stage["attempts"] == 2
+    assert fault["node"] not in stage["nodes"]
+    assert not list((tmp_path / "workdir").glob("avoided-nodes/*/*"))
