@@ -112,7 +112,7 @@ class CiBuild:
         self._clone = open_clone(settings.repo, settings.clone)
         self._order = pin(order, self._clone)
         self._tag = tag
-        self._start_options = StartOptions(out=RUN_COPY, run_id=run_id, tags=(tag,))
+        self._start_options = StartOptions(out=RUN_COPY, run_id=run_id, tags=(tag,), resumes=True)
         self._caller = _unattended(caller, order)
 
     def run(self) -> BuildOutcome:
@@ -186,7 +186,7 @@ class CiBuild:
     def _source(self, stages: Sequence[Stage], feeds_baseline: bool) -> SourceChoice:
         """What is measured: the pipeline's artifact, a build of the commit, or else an image."""
         commit = self._order.commit
-        image = self._settings.image
+        image = self._settings.image or None
         if self._settings.artifact:
             return SourceChoice(commit=commit, artifact=self._settings.artifact, image=image)
         if (feeds_baseline or image) and not any(map(_installs_commit, stages)):

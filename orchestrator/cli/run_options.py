@@ -26,7 +26,9 @@ _source = options.gathered(
     "orchestrator.service.inputs:SourceChoice",
     click.option("--repo", type=click.Path(), metavar="DIR", help="The git repository under test."),
     click.option(
-        "--commit", metavar="REV", help="Build and measure this commit. With --repo, the default is HEAD."
+        "--commit",
+        metavar="REV",
+        help="Build and measure this commit. With --repo, the default is HEAD with its uncommitted edits.",
     ),
     click.option(
         "--patch",

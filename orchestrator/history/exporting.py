@@ -10,7 +10,7 @@ from typing import Any
 
 from orchestrator.history.perf_records import FIELDS
 from orchestrator.model import formats
-from orchestrator.model.history import Record, fed_branch
+from orchestrator.model.history import Record, case_of, fed_branch
 from orchestrator.model.result import Measurement, Origin, StageResult
 
 # A field of a perf record, and the setting that it holds.
@@ -72,7 +72,7 @@ def _run_fields(
         "b_is_baseline": False,
         "b_is_regression": bool(losses),
         "s_regression_info": "\n".join(losses),
-        "b_is_post_merge": bool(record.feeds if record.valid else fed_branch(origin)),
+        "b_is_post_merge": bool(fed_branch(origin, case_of(stage, measurement))),
         "b_is_pr_job": bool(origin.pull_request),
         "s_branch": origin.branch or "",
         "s_commit": record.commit or "",

@@ -13,8 +13,8 @@ import sqlalchemy as sa
 
 from orchestrator.history import exporting, store
 from orchestrator.model import formats
-from orchestrator.model.history import Record, Series, fed_branch, record_key, record_time
-from orchestrator.model.result import Attempt, CaseResult, Measurement, Requests, RunResult, StageResult
+from orchestrator.model.history import Record, Series, case_of, fed_branch, record_key, record_time
+from orchestrator.model.result import Attempt, Measurement, Requests, RunResult, StageResult
 
 _BISECT_OPTIONS = ("--stages", "--overlay", "--set", "--cluster", "--image", "--repo")
 
@@ -77,8 +77,7 @@ def _unmeasured(case: str, load: str, concurrency: int, fingerprint: str) -> Mea
 def _record(
     run: RunResult, stage: StageResult, measurement: Measurement, ended: float, folder: Path | None
 ) -> Record:
-    undescribed = CaseResult(measurement.case, valid=stage.outcome != "censored")
-    case = next((case for case in stage.cases if case.selector == measurement.case), undescribed)
+    case = case_of(stage, measurement)
     series = Series.of(stage, measurement)
     valid = measurement.valid and case.valid and not stage.profiled
     advisory_first = sorted(measurement.gates, key=lambda gate: not gate.advisory)  # so that the others win
@@ -87,7 +86,7 @@ def _record(
         series=series,
         time=record_time(ended),
         valid=valid,
-        feeds=fed_branch(run.origin) if valid and not case.patch_id else None,
+        feeds=fed_branch(run.origin, case) if valid else None,
         target_branch=run.origin.target_branch,
         metrics={name: value for name, value in measurement.metrics.items() if math.isfinite(value)},
         gated={gate.metric: gate.tolerance for gate in advisory_first},

@@ -13,7 +13,7 @@ from orchestrator import threads
 from orchestrator.errors import UserError
 from orchestrator.history import database, from_runs, store
 from orchestrator.history.database import Location
-from orchestrator.model.history import Acceptance, Series, fed_branch, record_time
+from orchestrator.model.history import Acceptance, Series, case_of, fed_branch, record_time
 from orchestrator.model.result import Measurement, Origin, Point, RunResult, StageResult
 from orchestrator.statistics.baseline import ENOUGH_RUNS, Band, Baseline, Scale, band, replayed
 from orchestrator.verdicts.gates.decide import BranchHistory, History, NoAnswer
@@ -48,7 +48,6 @@ def read_histories(
     Later runs are left out, and so is the stage's own record, so asking again gives the same answer.
     """
     branch = origin.target_branch
-    own_run = fed_branch(origin) == branch
     before = record_time(stage.ended) if stage.ended else math.inf
     histories: dict[GateKey, History] = {}
     for key, measurement in gates:
@@ -58,6 +57,7 @@ def read_histories(
         except UserError as error:
             histories[key] = NoAnswer(error.problems[0].message)
         else:
+            own_run = fed_branch(origin, case_of(stage, measurement)) == branch
             histories[key] = BranchHistory(branch, baseline, own_run, tuple(points[-_CHARTED_RUNS:]))
     return histories
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from orchestrator import files
-from orchestrator.model.result import Measurement, Origin, StageResult
+from orchestrator.model.result import CaseResult, Measurement, Origin, StageResult
 
 
 @dataclass(frozen=True)
@@ -87,9 +87,17 @@ class Acceptance(NamedTuple):
     time: float
 
 
-def fed_branch(origin: Origin) -> str | None:
-    """The branch whose baseline a run enters. A pull request's enters none."""
-    return None if origin.pull_request else origin.branch
+def fed_branch(origin: Origin, case: CaseResult) -> str | None:
+    """The branch whose baseline a case enters. A pull request's, or a patched one, enters none."""
+    if origin.pull_request or case.uncommitted or case.patch_id or case.diff_sha256:
+        return None
+    return origin.branch
+
+
+def case_of(stage: StageResult, measurement: Measurement) -> CaseResult:
+    """The case of one of the stage's measurements, or a blank one where the result does not describe it."""
+    undescribed = CaseResult(measurement.case, valid=stage.outcome != "censored")
+    return next((case for case in stage.cases if case.selector == measurement.case), undescribed)
 
 
 def record_time(ended: float) -> float:

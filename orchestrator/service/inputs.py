@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from orchestrator import sources
 from orchestrator.definitions.native import clusters
 from orchestrator.definitions.selection import Selection, select
-from orchestrator.errors import Problem
+from orchestrator.errors import Problem, UserError
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.plan import Plan
 from orchestrator.model.result import Origin
-from orchestrator.model.stage import Source, Stage, with_source
+from orchestrator.model.stage import Case, Source, Stage, with_source
 from orchestrator.planning import planner
 from orchestrator.planning.host import Host
+from orchestrator.planning.locations import Locations
+
+_NAMED_FILES = 5  # of those that are left out
 
 
 @dataclass(frozen=True)
@@ -64,13 +67,36 @@ class SourceChoice:
     image: str | None = None
 
     def identify(self) -> Source:
-        """Resolve the commit and the patches."""
+        """Resolve the commit, or else the work tree, and the patches."""
+        self._refuse_unused()
         if not (self.repo or self.commit or self.patches):
             return Source()
-        if self.artifact and self.commit and not (self.repo or self.patches):
+        if self.artifact and not self.repo:
             return Source(commit=self.commit)  # it only says what the artifact was built from
-        patches = [Path(patch) for patch in self.patches]
-        return sources.identify(Path(self.repo or "."), self.commit or "HEAD", patches)
+        source = sources.identify(
+            Path(self.repo or "."), self.commit, [Path(patch) for patch in self.patches]
+        )
+        if self.artifact and source.uncommitted:
+            message = f"{source.repo} has uncommitted edits, which would have no effect beside --artifact"
+            fix = "leave --repo out, or name with --commit what the artifact was built from"
+            raise UserError(message, fix)
+        return source
+
+    def _refuse_unused(self) -> None:
+        named = {
+            "--repo": self.repo,
+            "--commit": self.commit,
+            "--artifact": self.artifact,
+            "--image": self.image,
+        }
+        for flag, value in named.items():
+            if value == "":  # as from a variable that is not set
+                raise UserError(
+                    f"{flag} is empty, so it would have no effect", "give it a value, or leave it out"
+                )
+        if self.artifact and self.patches:
+            message = "--patch would have no effect: nothing is built beside --artifact"
+            raise UserError(message, "leave --artifact out to build the patched source, or leave --patch out")
 
 
 @dataclass(frozen=True)
@@ -104,7 +130,69 @@ def resolve_stages(request: RunRequest, artifact: str | None, warn: Callable[[Pr
     for warning in selected.warnings:
         warn(warning)
     source = dataclasses.replace(request.source.identify(), artifact=artifact, image=request.source.image)
-    return [_profiled(with_source(stage, source), request.nsys) for stage in selected.stages]
+    for notice in _work_tree_notices(source):
+        warn(Problem(notice, severity="warning"))
+    if source.uncommitted:
+        _refuse_unbuilt_edits(selected.stages)
+    stages = [_profiled(with_source(stage, source), request.nsys) for stage in selected.stages]
+    if source.image:
+        refuse_unused_image(stages, load_cluster(request.cluster, simulate=request.simulate))
+    _refuse_skipped_builds(stages, request.origin)
+    return stages
+
+
+def _work_tree_notices(source: Source) -> list[str]:
+    notices = []
+    if source.uncommitted:
+        notices.append(f"the uncommitted edits in {source.repo} are measured, so this run feeds no baseline")
+    if source.untracked:
+        names = ", ".join(source.untracked[:_NAMED_FILES])
+        if len(source.untracked) > _NAMED_FILES:
+            names += f" and {len(source.untracked) - _NAMED_FILES} more"
+        notices.append(f"untracked files are left out: {names}")
+    return notices
+
+
+def _refuse_unbuilt_edits(stages: Sequence[Stage]) -> None:
+    for stage in stages:
+        if not stage.waived and not all(case.build for case in stage.cases):
+            message = f"{stage.name} has no `build`, so the uncommitted edits would have no effect"
+            raise UserError(message, "add `build:` to the stage or an overlay, or use --set")
+
+
+def refuse_unused_image(stages: Sequence[Stage], cluster: Cluster) -> None:
+    """Refuse an image that was given for the run or the study, if no case would run in it."""
+    locations = Locations(cluster, Host.of(cluster))
+    cases = [case for stage in stages for case in stage.cases if case.source.image]
+    if cases and not any(locations.image_of(case) for case in cases):
+        message = f"the image would have no effect: the cluster {cluster.name} runs no containers"
+        raise UserError(message, "choose one that does with --cluster, or leave the image out")
+
+
+def _refuse_skipped_builds(stages: Sequence[Stage], origin: Origin) -> None:
+    """Refuse to speak for a branch or a pull request without its code.
+
+    Only --image stands in for a build. The stage's or the profile's image is what the build would start from.
+    """
+    if origin.pull_request:
+        purpose = f"answer for pull request {origin.pull_request}"
+    elif origin.branch:
+        purpose = f"feed the baseline of {origin.branch}"
+    else:
+        return
+    fix = "name the source with --repo and --commit, or what was built from it with --artifact or --image"
+    problems = [
+        Problem(f"{stage.name} would skip its `build`, and {purpose} with other code", fix)
+        for stage in stages
+        if not stage.waived and any(map(_skips_build, stage.cases))
+    ]
+    if problems:
+        raise UserError(problems)
+
+
+def _skips_build(case: Case) -> bool:
+    source = case.source
+    return bool(case.build) and not (source.tree or source.artifact or source.image)
 
 
 def _profiled(stage: Stage, ranks: tuple[str, ...]) -> Stage:

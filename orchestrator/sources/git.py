@@ -37,6 +37,7 @@ _LOCATORS = (
 _FIXED_VARIABLES = {
     "GIT_TERMINAL_PROMPT": "0",
     "GIT_LFS_SKIP_SMUDGE": "1",
+    "GIT_OPTIONAL_LOCKS": "0",  # else a look at a submodule refreshes its index
     "GIT_NO_REPLACE_OBJECTS": "1",
     "LC_ALL": "C",
 }
@@ -56,6 +57,7 @@ class Git:
 
     folder: Path
     env: Mapping[str, str] = field(default_factory=dict)
+    settings: Sequence[str] = ()  # each as NAME=VALUE
 
     def __call__(self, *args: str | Path, stdin: str = "") -> str:
         """Run a command, and give its output without the last line break."""
@@ -71,7 +73,7 @@ class Git:
 
     def _run(self, args: Sequence[str | Path], stdin: str, stdout: IO[bytes] | int) -> bytes:
         env = {name: value for name, value in os.environ.items() if name not in _LOCATORS}
-        settings = [word for setting in _SETTINGS for word in ("-c", setting)]
+        settings = [word for setting in (*_SETTINGS, *self.settings) for word in ("-c", setting)]
         try:
             done = subprocess.run(
                 ["git", "-C", self.folder, *settings, *args],
@@ -104,6 +106,13 @@ class Git:
     def path(self, name: str) -> Path:
         """Where the repository keeps `name`, such as "objects"."""
         return self.folder / self("rev-parse", "--git-common-dir") / name
+
+    def with_scratch(self, scratch: Path) -> Git:
+        """The same repository, with its index and its new objects in the folder `scratch`."""
+        (scratch / "objects/info").mkdir(parents=True)
+        (scratch / "objects/info/alternates").write_bytes(to_bytes(f"{self.path('objects')}\n"))
+        env = {"GIT_INDEX_FILE": str(scratch / "index"), "GIT_OBJECT_DIRECTORY": str(scratch / "objects")}
+        return Git(self.folder, {**self.env, **env})
 
 
 def to_text(data: bytes) -> str:

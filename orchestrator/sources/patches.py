@@ -1,4 +1,4 @@
-"""Patch files, and applying them to an index."""
+"""Reading patch files."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Literal
 
 from orchestrator.errors import Problem, UserError
-from orchestrator.sources.git import Git, GitError
 
 LARGEST = 64 * 2**20
 _FIX = "write it with `git diff` or `git format-patch`"
@@ -56,26 +55,3 @@ def _decoded(data: bytes, path: Path) -> str:
         line = data[: error.start].decode("utf-16").count("\n") + 1
         message = f"the patch is marked as UTF-16, and is not ({error.reason})"
         raise UserError([Problem(message, _FIX, str(path), line)]) from None
-
-
-def apply(git: Git, text: str) -> tuple[Fit, str]:
-    """Apply a patch to the index. A conflict leaves the index as it was, and comes with git's words."""
-    try:
-        git("apply", "--cached", stdin=text)
-    except GitError as error:
-        if git.ask("apply", "--cached", "--reverse", "--check", stdin=text) is not None:
-            return "contained", ""
-        fit = _merge(git, text)
-        if fit != "conflict":
-            return fit, ""
-        return fit, "; ".join(line.removeprefix("error: ") for line in error.said.splitlines()[:4])
-    return "applied", ""
-
-
-def _merge(git: Git, text: str) -> Fit:
-    """Try a three-way merge, which carries a patch over changes near its hunks."""
-    before = git("write-tree")
-    if git.ask("apply", "--cached", "--3way", stdin=text) is None:
-        git("read-tree", before)
-        return "conflict"
-    return "contained" if git("write-tree") == before else "applied"

@@ -6,13 +6,15 @@ import contextlib
 import hashlib
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator.errors import Problem, UserError
 from orchestrator.model.stage import Source
+from orchestrator.sources import work_tree
+from orchestrator.sources.applying import apply
 from orchestrator.sources.git import Git, GitError, to_bytes
-from orchestrator.sources.patches import Fit, Patch, apply, read_patch
+from orchestrator.sources.patches import Fit, Patch, read_patch
 
 
 @dataclass(frozen=True)
@@ -42,9 +44,16 @@ class Difference:
     diff_sha256: str | None = None
 
 
-def identify(repo: Path, rev: str, patches: Sequence[Path] = ()) -> Source:
-    """Resolve a revision with patch files to its content. A patch that it contains changes nothing."""
-    return Repository(repo).identify(rev, [read_patch(path) for path in patches])
+def identify(repo: Path, rev: str | None, patches: Sequence[Path] = ()) -> Source:
+    """Resolve a revision, or else the work tree, with patch files to its content.
+
+    A patch that it contains changes nothing.
+    """
+    repository = Repository(repo)
+    read = [read_patch(path) for path in patches]
+    if rev is None:
+        return repository.identify_work_tree(read)
+    return repository.identify(rev, read)
 
 
 class Repository:
@@ -89,29 +98,48 @@ class Repository:
     def identify(self, rev: str, patches: Sequence[Patch] = ()) -> Source:
         """Resolve a revision with patches to its content. Raises UserError if one does not apply."""
         source, carried = self.carry(rev, patches)
-        fix = "port the patch to that commit"
-        problems = [
-            Problem(f"the patch does not apply to {rev}: {item.detail}", fix, item.patch)
-            for item in carried
-            if item.fit == "conflict"
-        ]
-        if problems:
-            raise UserError(problems)
+        _refuse_conflicts(carried, rev)
         return source
+
+    def identify_work_tree(self, patches: Sequence[Patch] = ()) -> Source:
+        """Resolve the tracked files as they are, as HEAD with a first patch, and apply these after it."""
+        commit = self.resolve("HEAD")
+        edits = work_tree.edits(self.root, commit)
+        source, carried = self._patched(commit, edits.patch, patches)
+        _refuse_conflicts(carried, "HEAD with its uncommitted edits" if edits.patch else "HEAD")
+        return replace(source, uncommitted=bool(edits.patch), untracked=edits.untracked)
 
     def carry(self, rev: str, patches: Sequence[Patch]) -> tuple[Source, tuple[Carried, ...]]:
         """Resolve a revision with those of the patches that apply, and say what became of each."""
-        commit = self.resolve(rev)
-        if not patches:
+        return self._patched(self.resolve(rev), "", patches)
+
+    def _patched(
+        self, commit: str, edits: str, patches: Sequence[Patch]
+    ) -> tuple[Source, tuple[Carried, ...]]:
+        """Apply `edits`, which is a diff against that very commit, and then the patches."""
+        if not edits and not patches:
             return Source(str(self.root), commit, self._git("rev-parse", f"{commit}^{{tree}}")), ()
+        written = [edits] if edits else []
+        restated = written.copy()
+        carried = []
         with self._scratch() as git:
             git("read-tree", commit)
-            carried = tuple(_carry_one(git, patch) for patch in patches)
+            if edits:
+                git("apply", "--cached", stdin=edits)
             tree = git("write-tree")
+            for patch in patches:
+                carried.append(_carry_one(git, patch, commit))
+                if carried[-1].fit == "applied":
+                    before = tree
+                    tree = git("write-tree")
+                    written.append(patch.text)
+                    restated.append(git.raw("diff-tree", "-p", "--binary", "--full-index", before, tree))
             change = _difference(git, commit, tree)
-        outcomes = zip(patches, carried, strict=True)
-        texts = tuple(patch.text for patch, outcome in outcomes if outcome.fit == "applied")
-        return Source(str(self.root), commit, tree, texts, change.patch_id, change.diff_sha256), carried
+        # A checkout leaves the patches to git alone. If git would place them otherwise, it gets exact ones.
+        with self._scratch() as git:
+            texts = written if _replayed(git, commit, written) == tree else restated
+        source = Source(str(self.root), commit, tree, tuple(texts), change.patch_id, change.diff_sha256)
+        return source, tuple(carried)
 
     def difference(self, old: Source, new: Source) -> Difference:
         """What changes between two sources of this repository, patches included."""
@@ -121,39 +149,50 @@ class Repository:
     @contextlib.contextmanager
     def _scratch(self) -> Iterator[Git]:
         """Open the repository with a temporary index, working tree and store for new objects."""
-        objects = self._git.path("objects")
         with tempfile.TemporaryDirectory(prefix="stagectl-git-") as name:
-            folder = Path(name)
-            (folder / "tree").mkdir()
-            (folder / "objects/info").mkdir(parents=True)
-            (folder / "objects/info/alternates").write_bytes(to_bytes(f"{objects}\n"))
-            env = {
-                "GIT_DIR": self._git_dir,
-                "GIT_WORK_TREE": str(folder / "tree"),
-                "GIT_INDEX_FILE": str(folder / "index"),
-                "GIT_OBJECT_DIRECTORY": str(folder / "objects"),
-            }
-            yield Git(folder / "tree", env)
+            tree = Path(name, "tree")
+            tree.mkdir()
+            env = self._git.with_scratch(Path(name)).env
+            yield Git(tree, {**env, "GIT_DIR": self._git_dir, "GIT_WORK_TREE": str(tree)})
 
 
-def _carry_one(git: Git, patch: Patch) -> Carried:
+def _carry_one(git: Git, patch: Patch, commit: str) -> Carried:
     try:
-        return Carried(patch.name, *apply(git, patch.text))
+        return Carried(patch.name, *apply(git, patch.text, commit))
     except GitError:  # git crashes on some damaged patches, and leaves the index locked
         fix = "write it again with `git diff` or `git format-patch`"
         raise UserError([Problem("git cannot read the patch", fix, patch.name)]) from None
 
 
+def _refuse_conflicts(carried: Sequence[Carried], target: str) -> None:
+    fix = "port the patch to that commit, and write it with `git diff`"
+    problems = [
+        Problem(f"the patch does not apply to {target}: {item.detail}", fix, item.patch)
+        for item in carried
+        if item.fit == "conflict"
+    ]
+    if problems:
+        raise UserError(problems)
+
+
 def patched_tree(git: Git, source: Source) -> str:
     """Make the source's tree again, in the index."""
-    git("read-tree", str(source.commit))
-    for text in source.patches:
-        apply(git, text)
-    tree = git("write-tree")
-    if tree != source.tree:
-        message = f"{source.commit} with its patches gives the tree {tree} here, not {source.tree}"
+    tree = _replayed(git, str(source.commit), source.patches)
+    if tree is None or tree != source.tree:
+        message = f"{source.commit} with its patches does not give the tree {source.tree} here"
         raise UserError(message, "port the patches to that commit, so that they apply without a merge")
     return tree
+
+
+def _replayed(git: Git, commit: str, patches: Sequence[str]) -> str | None:
+    """The tree that git makes of a commit and patches, wherever it fits them. None if it cannot."""
+    git("read-tree", commit)
+    for text in patches:
+        if git.ask("apply", "--cached", stdin=text) is not None:
+            continue
+        if git.ask("apply", "--cached", "--3way", stdin=text) is None:
+            return None
+    return git("write-tree")
 
 
 def _difference(git: Git, old: str, new: str) -> Difference:

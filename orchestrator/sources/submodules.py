@@ -7,6 +7,8 @@ from pathlib import PurePosixPath
 
 from orchestrator.sources.git import Git
 
+_MODE = "160000"
+
 
 @dataclass(frozen=True)
 class Submodule:
@@ -39,3 +41,14 @@ def declared(git: Git, commit: str = "") -> list[Submodule]:
         key, _, path = entry.partition("\n")
         submodules.append(Submodule(key.removeprefix("submodule.").removesuffix(".path"), path))
     return submodules
+
+
+def pins(git: Git) -> dict[str, str]:
+    """The commit that the index names for each submodule, by its path."""
+    commits = {}
+    for entry in git.fields("ls-files", "--stage", "-z"):
+        about, _, path = entry.partition("\t")
+        mode, commit, _ = about.split()
+        if mode == _MODE:
+            commits[path] = commit
+    return commits

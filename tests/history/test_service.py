@@ -46,6 +46,8 @@ def test_a_run_is_compared_with_the_earlier_runs_of_its_target(location):
         {"cluster": "south"},
         {"fingerprint": "other"},
         {"case": {"patch_id": "abc"}},
+        {"case": {"diff_sha256": "abc"}},
+        {"case": {"uncommitted": True}},
     ],
     ids=str,
 )

@@ -59,7 +59,7 @@ def test_a_stored_source_gives_the_same_bytes_and_outlives_the_repository(repo, 
     check_out(source, tmp_path / "copy")
     shutil.rmtree(repo.path)
     assert (tmp_path / "copy/latin").read_bytes() == b"caf\xe9\r\n"
-    assert identify(tmp_path / "copy", "HEAD").commit == source.commit
+    assert identify(tmp_path / "copy", "HEAD~").commit == source.commit
 
 
 def test_a_merge_of_ancestry_only_is_the_same_tree(repo):
@@ -187,11 +187,12 @@ def lfs_patch(repo):
     return repo.patch({"kernel.cubin": b"\0patched"})
 
 
-def test_a_patched_lfs_file_has_its_new_content_and_head_is_still_the_commit(repo, lfs_patch, tmp_path):
+def test_a_patched_lfs_file_has_its_new_content_and_head_is_the_patched_tree(repo, lfs_patch, tmp_path):
     source = identify(repo.path, "HEAD", [lfs_patch])
     check_out(source, tmp_path / "copy")
     assert (tmp_path / "copy/kernel.cubin").read_bytes() == b"\0patched"
-    assert identify(tmp_path / "copy", "HEAD").commit == source.commit
+    assert identify(tmp_path / "copy", "HEAD").tree == source.tree
+    assert [path for path in repo.path.rglob("*") if path.is_file() and path.stat().st_nlink > 1] == []
 
 
 def test_an_lfs_file_that_nobody_has_is_an_error_and_not_a_pointer(repo, lfs_patch, tmp_path):
