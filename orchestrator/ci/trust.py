@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from orchestrator import redaction
 from orchestrator.definitions.native import compose
 from orchestrator.definitions.native.drafts import Draft
 from orchestrator.definitions.native.tree import Map, merge, only, without
@@ -95,13 +96,16 @@ def _differences(trusted: Map, proposed: Map, composed: Map) -> Iterator[str]:
     old = text.flatten(trusted)
     new = text.flatten(proposed)
     used = text.flatten(composed)
+    redactor = redaction.Redactor([trusted, proposed])
+    shown_old = redaction.redacted_throughout(old, redactor)
+    shown_new = redaction.redacted_throughout(new, redactor)
     for key in sorted((old.keys() | new.keys()) - {"description"}):
         if old.get(key) == new.get(key):
             continue
         if used.get(key) == new.get(key):
-            yield f"{key}: {_shown(old, key)} -> {_shown(new, key)}"
+            yield f"{key}: {_shown(shown_old, key)} -> {_shown(shown_new, key)}"
         else:
-            yield f"{key}: stays {_shown(old, key)}; ignored: {_shown(new, key)}"
+            yield f"{key}: stays {_shown(shown_old, key)}; ignored: {_shown(shown_new, key)}"
 
 
 def _shown(settings: Mapping[str, Any], key: str) -> str:

@@ -20,14 +20,13 @@ def plan(request: RunRequest, as_json: bool) -> None:
 
     It touches no cluster, model or network.
     """
-    from orchestrator.model import codec
+    from orchestrator.reports import plan as plan_report
     from orchestrator.service import inputs
 
     plans = inputs.plans(request, options.notice)
     if as_json:
-        options.print_json({"stages": codec.encode(plans)})
+        options.print_json(plan_report.as_json(plans))
     else:
-        from orchestrator.reports import plan as plan_report
         from orchestrator.reports.render import terminal
 
         terminal.show(plan_report.document(plans))

@@ -15,7 +15,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from orchestrator import spelling
+from orchestrator import redaction, spelling
 from orchestrator.errors import UserError
 from orchestrator.history import store
 from orchestrator.model.history import Acceptance, Record, Series
@@ -254,7 +254,7 @@ def _bisect_command(track: Track, good: Point, bad: Point) -> str | None:
     words += ["--good", good.commit, "--bad", bad.commit]
     if track.series.simulated:
         words.append("--simulate")
-    return shlex.join(["stagectl", "bisect", *words])
+    return redaction.shell_line(["stagectl", "bisect", *words])
 
 
 def accept(connection: sa.Connection, selection: TrackFilter, reason: str, author: str) -> list[Row]:

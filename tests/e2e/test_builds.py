@@ -39,10 +39,11 @@ def test_a_commit_is_built_once_in_a_job_without_gpus(stagectl, slurm, standins,
     note = f'echo "$SLURM_JOB_PARTITION $SLURM_CPUS_ON_NODE gpus=$CUDA_VISIBLE_DEVICES" >> {tmp_path}/builds'
     stage = standins.stage(build=f'{note}; cp engine.txt "$STAGECTL_ARTIFACT"')
     profile = standins.profile(build={"partition": "urgent", "cpus": 3})
-    (first,) = stagectl.json("run", stage, "--cluster", profile, "--repo", repo.path)["stages"]
+    command = ("run", stage, "--cluster", profile, "--repo", repo.path, "--commit", "HEAD")
+    (first,) = stagectl.json(*command)["stages"]
     assert (first["cases"][0]["commit"], built(standins)) == (repo("rev-parse", "HEAD"), "committed")
     repo("commit", "--allow-empty", "-m", "The same tree")
-    (second,) = stagectl.json("run", stage, "--cluster", profile, "--repo", repo.path)["stages"]
+    (second,) = stagectl.json(*command)["stages"]
     assert second["cases"][0]["commit"] != first["cases"][0]["commit"]
     assert (tmp_path / "builds").read_text() == "urgent 3 gpus=\n"
     assert (repo.path / "engine.txt").read_text() == "work in progress"
