@@ -23,6 +23,7 @@ def plan(
 ) -> Build:
     """The build, and then what can be proved without a GPU: that the artifact installs and imports."""
     tasks = [_build_step(case, folder, steps, locations)]
+    steps = _with_artifact_read_only(steps, folder)
     if case.setup and case.image:  # without a container it would change the machine, not a copy
         tasks.append(steps.step(setup_task("setup", shell(case.setup), (0,))))
     if version and (case.image or not case.setup):
@@ -38,11 +39,13 @@ def plan(
         **cluster.build.sbatch,
     }
     image_file = locations.image_file(case.image, case.source.image_id)
+    commit = case.source.commit if build_key.holds_commit(case) else None
+    keyed_source = Source(commit=commit, tree=case.source.tree, image_id=case.source.image_id)
     only_case = CasePlan(
         "build",
         "case-1",
         setup=tuple(tasks),
-        source=Source(image_id=case.source.image_id),
+        source=keyed_source,
         image=case.image,
         image_file=image_file,
     )
@@ -54,15 +57,24 @@ def plan(
 
 def _build_step(case: Case, folder: Path, steps: StepBuilder, locations: Locations) -> Step:
     """The stage's `build`. It gets nothing that its key lacks, such as the stage's `env` or its model."""
-    lines = [f"cd {shlex.quote(str(folder / 'source'))}"]
+    lines = [
+        f"cd {shlex.quote(str(folder / 'source'))}",
+        'export STAGECTL_COMMIT="$(cat .git/HEAD)"',  # with the patches; an image may lack git
+        str(case.build),
+    ]
     forced = {name: value for name, value in steps.forced_env.items() if name not in _OF_THE_STAGE}
-    if build_key.holds_commit(case):
-        lines.append('export STAGECTL_COMMIT="$(cat .git/HEAD)"')  # with the patches; an image may lack git
-    else:
-        forced["STAGECTL_COMMIT"] = str(case.source.tree)  # all that the commits which share it have alike
     container = steps.container
     if container:
         mounts = locations.mounts(case.mounts, ["${run.dir}", str(folder)], [])
         container = dataclasses.replace(container, mounts=mounts)
     keyed = dataclasses.replace(steps, container=container, env={}, forced_env=forced)
-    return keyed.step(setup_task("build", shell("\n".join([*lines, str(case.build)])), (0,)))
+    return keyed.step(setup_task("build", shell("\n".join(lines)), (0,)))
+
+
+def _with_artifact_read_only(steps: StepBuilder, folder: Path) -> StepBuilder:
+    """For the steps after the build. They get the stage's `env`, so they must leave no trace of it."""
+    if steps.container is None:
+        return steps
+    own = f"{folder}:{folder}"
+    mounts = tuple(f"{mount}:ro" if mount == own else mount for mount in steps.container.mounts)
+    return dataclasses.replace(steps, container=dataclasses.replace(steps.container, mounts=mounts))

@@ -141,6 +141,18 @@ def test_an_artifact_is_fetched_and_unpacked_and_its_token_is_not_kept(stagectl,
     assert not [p for p in (tmp_path / "out").rglob("*") if p.is_file() and b"opensesame" in p.read_bytes()]
 
 
+def test_a_build_gets_only_the_variables_that_its_key_holds(stagectl, standins, repo, tmp_path, monkeypatch):
+    build = f'echo "$OPT $UNPASSED $OF_STAGE $STAGECTL_COMMIT" >> {tmp_path}/builds'
+    stage = standins.stage(build=f'{build}; cp engine.txt "$STAGECTL_ARTIFACT"', env={"OF_STAGE": "1"})
+    profile = standins.profile(scheduler="local", pass_env=["OPT", "STANDIN_*"])
+    monkeypatch.setenv("UNPASSED", "1")
+    for level in ("-O0", "-O3"):
+        monkeypatch.setenv("OPT", level)
+        stagectl("run", stage, "--cluster", profile, "--repo", repo.path, "--commit", "HEAD")
+    head = repo("rev-parse", "HEAD")
+    assert (tmp_path / "builds").read_text() == f"-O0   {head}\n-O3   {head}\n"
+
+
 def test_a_damaged_artifact_is_built_again_but_not_one_that_a_job_added_to(
     stagectl, standins, repo, tmp_path
 ):
@@ -164,3 +176,21 @@ def test_an_artifact_that_changes_under_its_job_gives_no_figure(stagectl, standi
     (result,) = stagectl.json("run", stage, "--cluster", "local", "--artifact", "dist", code=4)["stages"]
     assert "has changed since the run began" in result["reasons"][0]["message"]
     assert not any(measurement["valid"] for measurement in result["measurements"])
+
+
+def test_an_artifact_that_is_lost_between_two_jobs_is_built_again(stagectl, standins, repo, tmp_path):
+    build = f'echo >> {tmp_path}/builds; cp engine.txt "$STAGECTL_ARTIFACT"'
+    purge_once = f'if mkdir {tmp_path}/purged; then rm "$STAGECTL_ARTIFACT/engine.txt"; fi'
+    stage = standins.stage(build=build, setup=purge_once)
+    command = ("run", stage, "--cluster", "local", "--repo", repo.path, "--commit", "HEAD")
+    (result,) = stagectl.json(*command)["stages"]
+    assert [attempt["outcome"] for attempt in result["attempt_list"]] == ["censored", "passed"]
+    assert (built(standins), (tmp_path / "builds").read_text()) == ("committed", "\n\n")
+
+
+def test_a_shared_build_cannot_tell_which_commit_it_is_for(stagectl, standins, repo, tmp_path):
+    (tmp_path / "stamp.sh").write_text('git log --format=%H >"$STAGECTL_ARTIFACT/engine.txt"')
+    stage = standins.stage(build=f"sh {tmp_path}/stamp.sh")
+    stagectl("run", stage, "--cluster", "local", "--repo", repo.path, "--commit", "HEAD")
+    (head,) = built(standins).split()
+    assert head != repo("rev-parse", "HEAD")

@@ -133,13 +133,14 @@ class Builder:
         artifact = folder.with_name("artifact")
         manifests.remove(artifact)
         _clear(folder)
-        self._check_out(case.source, source)
+        keyed = case.build.job.cases[0].source  # release 0.1.0 left it empty
+        self._check_out(case.source, source, history=bool(keyed.commit or not keyed.tree))
         artifact.mkdir()
         ours = self._run.settings
         settings = Settings(ours.cluster, ours.simulate, clean_env=True, recorded=False)
         return create.from_plans(folder, [case.build.job], settings)
 
-    def _check_out(self, source: Source, into: Path) -> None:
+    def _check_out(self, source: Source, into: Path, *, history: bool) -> None:
         """Check the source out, and try again after a fault of the network."""
         import tenacity  # slow to import, and most runs build nothing
 
@@ -152,7 +153,7 @@ class Builder:
         ):
             with attempt:
                 _clear(into)
-                sources.check_out(source, into)
+                sources.check_out(source, into, history=history)
 
     def _as_own_reason(self, reason: Reason, build_run: Run, case: CasePlan) -> Reason:
         """Restate a build's failure for this run, with a copy of its log, since the cache may be cleaned."""
