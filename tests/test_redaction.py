@@ -137,6 +137,7 @@ def test_a_recorded_command_keeps_the_host_and_loses_the_credentials(url):
         {"build": f"curl -s -u ci:{SECRET} https://example.com/a"},
         {"build": f"pip install -i https://ci:{SECRET}@example.com/simple a"},
         {"dataset": f"https://example.com/a.json?format=json&sig={SECRET}"},
+        {"set": "gen.config={size: 4, api_key: " + SECRET + "}"},
         {"args": ["--extra", f'{{"api_key": "{SECRET}"}}']},
     ],
 )

@@ -32,6 +32,7 @@ _NAMED = (
     re.compile(r"""(?<![\w-])(?P<name>--?[\w-]{1,100})(?:[ \t]+|["']?, ?)(?!["']?-)""" + _VALUE),
     # Prose has colons too ("unexpected token: end"), so here the value must be quoted or hold a digit.
     re.compile(r"""(?<![\w.-])(?P<name>[\w.-]{1,200})["']?: ?(?=["']|(?=\S{8})\S{0,100}\d)""" + _VALUE),
+    re.compile(r"[{,] ?(?P<name>[\w.-]{1,200}): (?=[^\s,}]{1,4096}[,}])" + _VALUE),  # YAML on one line
 )
 _SHAPES = (
     (

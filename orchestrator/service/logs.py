@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import dataclasses
 import fnmatch
-import itertools
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -23,7 +22,7 @@ from orchestrator.service.events import LogLines
 from orchestrator.service.request import Caller, Request
 from orchestrator.service.routing import ClusterChoice
 
-_LINES_PER_EVENT = 1000
+_CHARACTERS_PER_EVENT = 100_000  # not a count of lines: one line of a progress bar fills a whole block
 
 
 def read(request: ReadLogs, choice: ClusterChoice, caller: Caller) -> bool:
@@ -126,7 +125,7 @@ class _Tail:
             lines = collections.deque(lines, self._last_lines)
         quoted = (logs.quote(line, width=len(line)) for line in lines)
         name = path.relative_to(self._folder.path).as_posix()
-        while (chunk := tuple(itertools.islice(quoted, _LINES_PER_EVENT))) or is_new:
+        while (chunk := _next_chunk(quoted)) or is_new:
             yield LogLines(stage, name, label, chunk)
             is_new = False
 
@@ -135,6 +134,18 @@ class _Tail:
         for offset, block in logs.blocks(path, self._offsets.setdefault(path, 0), growing=not complete):
             self._offsets[path] = offset + len(block)
             yield from (line for line in logs.text(block).split("\n") if line)
+
+
+def _next_chunk(lines: Iterator[str]) -> tuple[str, ...]:
+    """Take as many lines as make one event."""
+    chunk = []
+    size = 0
+    for line in lines:
+        chunk.append(line)
+        size += len(line) + 1
+        if size >= _CHARACTERS_PER_EVENT:
+            break
+    return tuple(chunk)
 
 
 def _label(attempt: AttemptFolder, log: Path) -> str:

@@ -45,7 +45,7 @@ def run(request: RunRequest, options: StartOptions, caller: Caller) -> WorkResul
 def rerun(earlier: str | None, choice: ClusterChoice, options: StartOptions, caller: Caller) -> WorkResult:
     """Repeat the stages that did not pass, on the cluster of the earlier run."""
     location = routing.locate(earlier, choice)
-    request = Rerun(options, location.run, recorded_command(caller, earlier, choice.name, options.run_id))
+    request = Rerun(options, location.run, recorded_command(caller, options.run_id))
     if isinstance(location.backend, SshBackend):
         return over_ssh.rerun(request, location.backend.cluster, caller)
     original = mirror.original_of(index.locate(location.run))

@@ -6,7 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.runs.scene import FAST, REGRESSES, read
+from tests.runs.scene import FAST, REGRESSES, REPORTS, read
+from tests.sources.repos import Repo
+from tests.support.registry import Registry, install_enroot
 
 MARK = "s3cr3t"
 SITE = ("--simulate", "--cluster", "cluster.yaml")
@@ -37,6 +39,7 @@ def test_the_job_gets_every_secret_and_nothing_that_is_published_does(here, tmp_
     done = [
         here.stagectl("run", *command, "--disable-fail-fast", "--run-id", "one", "--out", "copy", code=3),
         here.stagectl("plan", *command),
+        here.stagectl("plan", *command, "--json"),
         here.stagectl("judge", tmp_path / "work" / "runs" / "one", "--json", code=3),
         here.stagectl("rerun", "copy", "--json", code=3),
         here.stagectl("compare", "one", "copy", "--json"),
@@ -55,7 +58,15 @@ def test_a_pasted_command_gives_the_verdict_again_and_feeds_no_baseline(here, tm
     here.stage("a", setup='test -z "$AMBIENT"', **REGRESSES)
     settings = {"STAGECTL_CLUSTER": "cluster.yaml", "STAGECTL_SIMULATE": "1", "STAGECTL_HISTORY": "h.sqlite"}
     branches = {"STAGECTL_BRANCH": "release", "STAGECTL_TARGET_BRANCH": "release"}
-    arguments = ("run", "a", "--artifact", "artifact", "--clean-env", "--set", f"env.HF_TOKEN={MARK}-set")
+    arguments = (
+        "run",
+        "a",
+        "--artifact",
+        "build/artifact",
+        "--clean-env",
+        "--set",
+        f"env.HF_TOKEN={MARK}-set",
+    )
     first = here.stagectl.json(*arguments, env=os.environ | settings | branches, code=1)
     (stage,) = first["stages"]
 
@@ -65,3 +76,71 @@ def test_a_pasted_command_gives_the_verdict_again_and_feeds_no_baseline(here, tm
     assert again["stages"][0]["measurements"][0]["fingerprint"] == stage["measurements"][0]["fingerprint"]
     assert again["origin"]["target_branch"] == "release" and not again["origin"].get("branch")
     assert f"--history {here.folder / 'h.sqlite'}" in stage["repeat"]
+
+
+def test_a_pull_request_s_jobs_get_a_clean_environment_and_so_do_its_repetitions(here, tmp_path):
+    here.stage("a", setup='test -z "$AMBIENT"', **REGRESSES)
+    env = os.environ | {"AMBIENT": "1"}
+    stage = here.run("a", "--pull-request", "7", env=env, code=1)["a"]
+    here.stagectl("rerun", here.out, env=env, code=1)
+    code, again = paste(stage["repeat"], tmp_path / "elsewhere", AMBIENT="1")
+    assert (code, again["origin"]["pull_request"]) == (1, "7")
+
+
+def test_reports_name_a_work_tree_s_edits_and_a_pasted_command_measures_them_again(here, tmp_path):
+    repo = Repo(here.folder / f"{MARK}-engine")
+    repo.commit({"engine": "main\n"})
+    (here.folder / f"{MARK}-engine" / "engine").write_text("edited\n")
+    (here.folder / f"{MARK}-engine" / "notes.txt").write_text("mine\n")
+    here.stage("a", build="true", simulator=FAST)
+    variables = {"PATH_TOKEN": f"{MARK}-engine"}
+    arguments = ("run", "a", *SITE, "--repo", f"{MARK}-engine", "--out", here.out)
+    printed = here.stagectl(*arguments, env=os.environ | variables).stdout
+    (stage,) = read(here.out / "result.json")["stages"]
+    (case,) = stage["cases"]
+
+    reports = [(here.out / name).read_text() for name in REPORTS if name != "metrics.csv"]
+    for report in (printed, *reports):
+        for fact in (case["commit"][:12], "uncommitted", "notes.txt", case["artifact_digest"][-64:-52]):
+            assert fact in report
+        assert MARK not in report
+
+    repo.git("checkout", "engine")
+    _, again = paste(stage["repeat"], tmp_path / "elsewhere", **variables)
+    assert again["stages"][0]["cases"][0]["tree"] == case["tree"]
+
+
+def test_a_moved_tag_shows_in_a_comparison_and_a_pasted_command_keeps_its_digest(
+    here, slurm, tmp_path, monkeypatch
+):
+    install_enroot(here.folder / "bin", monkeypatch)
+    here.stage("a")
+    with Registry(tmp_path / "registry") as registry:
+        monkeypatch.setenv("ENROOT_ALLOW_HTTP", "y")
+        here.profile(scheduler="slurm", container={"image": f"{registry.address}/engine:nightly"})
+        monday = registry.push("engine:nightly", "monday")
+        stage = here.run("a")["a"]
+        tuesday = registry.push("engine:nightly", "tuesday")
+        here.stagectl("run", "a", *SITE, "--artifact", "build/artifact", "--out", "tuesday")
+        _, again = paste(stage["repeat"], tmp_path / "elsewhere")
+    assert again["stages"][0]["cases"][0]["image_id"] == monday
+    assert any(word.endswith(monday) for word in stage["bisect_arguments"])
+    assert monday[:19] in (here.out / "summary.md").read_text()
+    (pair,) = here.stagectl.json("compare", here.out, "tuesday")["pairs"]
+    assert {"key": "image_id", "a": monday, "b": tuesday} in pair["provenance"]
+
+
+def test_the_history_s_command_bisects_when_pasted_and_no_study_shows_a_secret(here, tmp_path):
+    repo = Repo(here.folder / "engine")
+    here.stage("a", build='cp simulator.json "$STAGECTL_ARTIFACT"', setup='test "${HF_TOKEN#*-}" = set')
+    secret = ("--set", f"env.HF_TOKEN={MARK}-set")
+    for number, step_ms in enumerate((10, 10, 10, 10, 10, 30, 30, 30)):
+        repo.commit({"simulator.json": json.dumps(FAST | {"decode_step_ms": step_ms}), "number": str(number)})
+        here.stagectl("run", "a", *SITE, *secret, "--repo", "engine", "--branch", "main", code=None)
+    (change,) = here.stagectl.json("history", "changes")["changes"]
+
+    code, hunt = paste(
+        f"{change['bisect']} --run-id hunt --out copy", tmp_path / "far", HF_TOKEN=f"{MARK}-set"
+    )
+    assert (code, hunt["regressions"][0]["candidates"]) == (0, [change["bad"]])
+    assert not leaks(tmp_path / "far" / "copy")

@@ -13,11 +13,11 @@ from orchestrator.model.attempt import AttemptFolder
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.plan import Plan
 from orchestrator.model.result import Attempt, CaseResult, Reason, RunResult, StageResult, overall
-from orchestrator.model.stage import Source
 from orchestrator.planning import containers
 from orchestrator.reports.write import write_reports
 from orchestrator.runs.folder import full_disk
 from orchestrator.runs.folder.run import Run, Settings, StageFolder
+from orchestrator.runs.prepare import built
 from orchestrator.verdicts import judge
 from orchestrator.verdicts.gates.stage import gate_stage, gates_of, needs_confirmation, stored_comparisons
 
@@ -115,16 +115,20 @@ def of_stage(
         attempts=len(attempts),
         attempt_list=attempts,
         ended=result.ended or time.time(),  # even without a job: history tells runs of one id apart by it
-        cases=tuple(_with_untracked(case, planned) for case in result.cases),
+        cases=tuple(_with_source(case, run, planned) for case in result.cases),
         repeat=_repeat_command(run.settings, planned),
         bisect_arguments=_with_pinned_image(bisect_arguments, run.settings.cluster, planned),
     )
     return redaction.redacted(result, [run.settings.cluster, planned])
 
 
-def _with_untracked(case: CaseResult, plan: Plan) -> CaseResult:
-    sources = {planned.selector: planned.source for planned in plan.cases}
-    return replace(case, untracked=sources.get(case.selector, Source()).untracked)
+def _with_source(case: CaseResult, run: Run, plan: Plan) -> CaseResult:
+    """Add what the job's own records lack: its build's digest, and the files that were left out."""
+    for planned in plan.cases:
+        if planned.selector == case.selector:
+            digest = built.artifact_digest(run, planned)
+            return replace(case, artifact_digest=digest, untracked=planned.source.untracked)
+    return case
 
 
 def _repeat_command(settings: Settings, plan: Plan) -> str | None:
