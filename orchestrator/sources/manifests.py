@@ -1,7 +1,7 @@
 """What an artifact holds: files by content and executable bit, links by their text, and folders.
 
-A link that leaves the artifact for the build tree beside it also brings in what it leads to. One to a model,
-a dataset or the system is a name like theirs, and nothing behind it is read.
+A relative link that leaves the artifact leads into its build tree, and also brings in what lies there. An
+absolute one is a name on the cluster, like a model's or a mount's, and nothing behind it is read.
 """
 
 from __future__ import annotations
@@ -147,13 +147,14 @@ def _behind_links(own: list[Member], root: Path) -> Iterator[Member]:
 
 
 def _in_build_tree(link: Path, root: Path) -> Path | None:
-    """Where a link leads, if that is outside the artifact, and beside it or reached by a relative path."""
+    """Where a link leads, if that is outside the artifact and in the tree where it was built."""
     target = Path(os.path.realpath(link))
     if not os.path.exists(link) or target.is_relative_to(root) or root.is_relative_to(target):  # noqa: PTH110
         return None
     first_step = Path(os.path.normpath(link.parent.resolve() / link.readlink()))
     climbs_out = not link.readlink().is_absolute() and not first_step.is_relative_to(root)
-    return target if climbs_out or target.is_relative_to(root.parent) else None
+    is_in_own_checkout = root.name == "artifact" and target.is_relative_to(root.with_name("source"))
+    return target if climbs_out or is_in_own_checkout else None
 
 
 def _unless_too_large(target: Path, prefix: str) -> list[Member]:

@@ -44,10 +44,10 @@ class Scene:
     def __init__(self, stagectl, monkeypatch, scheduler):
         self.stagectl, self.folder, self.scheduler = stagectl, stagectl.cwd, scheduler
         self.out = self.folder / "out"
-        for name in ("stages", "bin", "build/artifact"):
-            (self.folder / name).mkdir(parents=True)
+        for name in ("stages", "bin", "artifact"):
+            (self.folder / name).mkdir()
         # The parameters stand for the machine, which may change in a run, so they lie apart from the build.
-        (self.folder / "build/artifact/simulator.json").symlink_to(self.folder / "simulator.json")
+        (self.folder / "artifact/simulator.json").symlink_to(self.folder / "simulator.json")
         self._path = os.environ["PATH"]
         monkeypatch.setenv("PATH", f"{self.folder / 'bin'}:{self._path}")
         self.profile()
@@ -93,7 +93,7 @@ class Scene:
         return path.stat().st_size if path.exists() else 0
 
     def arguments(self, *args):
-        site = ("--simulate", "--cluster", "cluster.yaml", "--artifact", "build/artifact")
+        site = ("--simulate", "--cluster", "cluster.yaml", "--artifact", "artifact")
         return ("run", *site, "--out", self.out, *(args or ["*"]))
 
     def run(self, *args, **options):

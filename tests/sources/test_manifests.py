@@ -67,16 +67,26 @@ def test_times_places_and_cached_bytecode_do_not_count(dist, tmp_path):
     assert artifacts.digest_of(dist.parent.rename(tmp_path / "moved") / "dist") == before
 
 
-def test_no_model_is_read_and_an_unchanged_file_only_once(dist, tmp_path, monkeypatch):
+def test_no_model_is_read_and_an_unchanged_file_only_once(dist, monkeypatch):
     read = []
     monkeypatch.setattr(digests, "file_digest", lambda path: read.append(path.name) or "0")
-    (tmp_path / "dataset").write_text("far away")
-    (dist / "dataset").symlink_to(tmp_path / "dataset")
+    (dist.parent / "dataset").write_text("known by name")
+    (dist / "dataset").symlink_to(dist.parent / "dataset")
     with (dist.parent / "weights").open("wb") as sparse:
         sparse.truncate(5 << 30)
     (dist / "weights").symlink_to("../weights")
     assert artifacts.digest_of(dist) == artifacts.digest_of(dist)
     assert sorted(read) == ["engine.py", "kernel"]
+
+
+def test_a_built_artifact_that_links_into_its_checkout_notices_a_purge_there(tmp_path):
+    (tmp_path / "source").mkdir()
+    (tmp_path / "source/engine.so").touch()
+    (tmp_path / "artifact").mkdir()
+    (tmp_path / "artifact/engine.so").symlink_to(tmp_path / "source/engine.so")
+    before = artifacts.digest_of(tmp_path / "artifact")
+    (tmp_path / "source/engine.so").unlink()
+    assert artifacts.digest_of(tmp_path / "artifact") != before
 
 
 @pytest.fixture
