@@ -141,3 +141,12 @@ def test_the_flags_select(product, compose, flags, names):
 
 def test_the_stages_may_lie_at_the_root(compose):
     assert compose(small("A", env={"X": "1"}), DefinitionPaths("."))[0]["A"].stage.cases[0].env == {"X": "1"}
+
+
+def test_a_changed_secret_is_reported_without_its_values(product, compose):
+    product.commit(small("A", env={"HF_TOKEN": "made-up-old-1234", "MAX_NUM_TOKENS": "8192"}))
+    chosen, _ = compose(small("A", env={"HF_TOKEN": "made-up-new-5678", "MAX_NUM_TOKENS": "4096"}))
+    said = "\n".join(chosen["A"].describe())
+    assert "env.HF_TOKEN" in said
+    assert "made-up" not in said
+    assert "4096" in said

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from orchestrator.ci.bot.redaction import redact
 from orchestrator.ci.bot.state import BotRequest, Head, StageRef, StageVerdict, VerdictState
 from orchestrator.ci.forge.client import CommitStatus
 from orchestrator.ci.order import BuildOutcome
 from orchestrator.errors import Exit
+from orchestrator.redaction import redact
 from orchestrator.reports.text import count
 
 SETS_STATUS = ("run", "skip", "reuse-pipeline")

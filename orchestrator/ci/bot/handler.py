@@ -13,7 +13,6 @@ from orchestrator.ci.bot.commands import BotCommand, stops
 from orchestrator.ci.bot.config import BotConfig
 from orchestrator.ci.bot.grammar import WrongComment, parse
 from orchestrator.ci.bot.permissions import CommandRefused
-from orchestrator.ci.bot.redaction import redact
 from orchestrator.ci.bot.state import BotRequest, Head, StageRef, StageVerdict
 from orchestrator.ci.forge.client import Forge, PullRequest
 from orchestrator.ci.order import COMPARISON_RUNS, BuildOrder
@@ -21,6 +20,7 @@ from orchestrator.ci.selection import StageSelector, read_stages
 from orchestrator.ci.trust import ComposedStage
 from orchestrator.errors import InfrastructureError, UserError
 from orchestrator.model.placement import nodes_allocated
+from orchestrator.redaction import redact
 
 _STAGES_OFFERED = 20  # in a command that a refusal offers
 

@@ -9,12 +9,19 @@ from typing import NoReturn
 
 from orchestrator.ci.bot.config import load_config
 from orchestrator.ci.bot.lifecycle import TRIES_TO_DECIDE, Bot
-from orchestrator.ci.bot.redaction import RedactingFormatter
 from orchestrator.ci.forge.comments import comment_in_event
 from orchestrator.errors import InfrastructureError, UserError
+from orchestrator.redaction import redact
 
 _OVERLAP = 300  # seconds by which a comment may show up late in a list
 log = logging.getLogger("stagectl.bot")
+
+
+class RedactingFormatter(logging.Formatter):
+    """Formats the bot's log without secrets."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return redact(super().format(record))
 
 
 def open_bot(config_file: Path) -> Bot:

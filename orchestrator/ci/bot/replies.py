@@ -11,11 +11,11 @@ from orchestrator.ci.bot import commit_status
 from orchestrator.ci.bot.commands import BotCommand
 from orchestrator.ci.bot.grammar import WrongComment
 from orchestrator.ci.bot.permissions import CommandRefused
-from orchestrator.ci.bot.redaction import redact
 from orchestrator.ci.bot.state import BotRequest, Head, StageRef, StageVerdict
 from orchestrator.ci.order import BuildOutcome
 from orchestrator.errors import Exit, Problem, UserError
 from orchestrator.model.result import RunResult
+from orchestrator.redaction import redact
 from orchestrator.reports import run_comment
 from orchestrator.reports.blocks import (
     Block,

@@ -12,7 +12,6 @@ from orchestrator.ci import progress
 from orchestrator.ci.bare_clone import BareClone
 from orchestrator.ci.bot import commit_status, replies
 from orchestrator.ci.bot.commands import stops
-from orchestrator.ci.bot.redaction import redact, redacted
 from orchestrator.ci.bot.runner import BuildEnd, BuildRunner
 from orchestrator.ci.bot.state import BotRequest, Head, StageRef
 from orchestrator.ci.bot.store import Store
@@ -20,6 +19,7 @@ from orchestrator.ci.order import BuildOrder, BuildOutcome
 from orchestrator.errors import Exit, InfrastructureError, UserError
 from orchestrator.model import formats
 from orchestrator.model.codec import decode, encode
+from orchestrator.redaction import redact, redacted
 from orchestrator.reports.text import clip
 from orchestrator.service.progress_log import describe
 
