@@ -11,7 +11,7 @@ from pathlib import Path
 
 from orchestrator.errors import Problem, UserError
 from orchestrator.sources import submodules
-from orchestrator.sources.git import Git, to_bytes
+from orchestrator.sources.git import Git, GitError, to_bytes
 from orchestrator.sources.patches import LARGEST
 
 _LFS_OID = re.compile(r"^oid sha256:([0-9a-f]{64})$", re.MULTILINE)
@@ -77,7 +77,11 @@ def _stage_everything(git: Git) -> None:
     for flag, paths in (("--no-assume-unchanged", assumed), ("--no-skip-worktree", skipped)):
         if paths:
             git("update-index", flag, "-z", "--stdin", stdin="\0".join(paths))
-    git("add", "--update")
+    try:
+        git("add", "--update")
+    except GitError as error:
+        message = f"git cannot read the uncommitted edits in {git.folder}: {error.said}"
+        raise UserError(message, f"make `git status` work there, {_OR_LEAVE_OUT}") from None
 
 
 def _untracked_in_submodule(root: Path, path: str, pin: str) -> list[str]:

@@ -52,7 +52,8 @@ def test_the_only_clone_gives_its_commit_with_a_patch_a_submodule_and_a_large_fi
     site.stage(
         build='cat engine third/kernel cubin >"$STAGECTL_ARTIFACT/all"', setup='cat "$STAGECTL_ARTIFACT/all"'
     )
-    laptop("run", "stage.yaml", *WHERE, "--repo", "repo", "--patch", "fix.patch", "--out", "out")
+    source = ("--repo", "repo", "--commit", "HEAD", "--patch", "fix.patch")
+    laptop("run", "stage.yaml", *WHERE, *source, "--out", "out")
     assert setup_log(tmp_path / "out") == "patched\nkernel\nlarge\n"
     plan = (site.attempts()[0].parent / "plan.json").read_text()
     (store,) = site.workdir.glob("repos/*")
