@@ -216,3 +216,18 @@ def test_an_artifact_keeps_its_own_links_and_is_sent_again_once_damaged(laptop, 
     (copy / "engine.1").unlink()
     laptop("run", "stage.yaml", *WHERE, "--artifact", "dist", "--out", "out")
     assert setup_log(tmp_path / "out") == "whole\n"
+
+
+def test_a_submodule_goes_out_at_the_commit_that_a_patch_moves_it_to(laptop, site, tmp_path):
+    inner, repo = Repo(tmp_path / "inner"), Repo(tmp_path / "repo")
+    inner.commit({"kernel": "old\n"})
+    repo.commit({"engine": "main\n"})
+    git("-C", tmp_path / "repo", "submodule", "add", tmp_path / "inner", "third")
+    repo.commit({"engine": "with a submodule\n"})
+    inner.commit({"kernel": "new\n"})
+    git("-C", tmp_path / "repo/third", "pull")
+    repo.git("diff", f"--output={tmp_path / 'fix.patch'}")
+    shutil.rmtree(tmp_path / "inner")
+    site.stage(build='cp third/kernel "$STAGECTL_ARTIFACT"', setup='cat "$STAGECTL_ARTIFACT/kernel"')
+    laptop("run", "stage.yaml", *WHERE, "--repo=repo", "--commit=HEAD", "--patch=fix.patch", "--out=out")
+    assert setup_log(tmp_path / "out") == "new\n"
