@@ -55,7 +55,7 @@ class StudySetup:
     def settings(self, caller: Caller) -> Settings:
         cluster = inputs.load_cluster(self.cluster, simulate=self.simulate)
         origin = Origin(target_branch=self.target_branch or "main")
-        command = runs.recorded_command(caller, cluster.name, self.cluster, self.repo, self.target_branch)
+        command = runs.recorded_command(caller, cluster.name, self.target_branch)
         return Settings(cluster, self.simulate, origin, clean_env=self.clean_env, command=command)
 
 
@@ -168,9 +168,9 @@ def plan_experiment(request: ExperimentRequest) -> StudyReport:
     cluster = inputs.load_cluster(setup.cluster, simulate=setup.simulate)
     written, document = read_experiment(Path(request.file))
     design = experiment_design.freeze(written, document, Path(setup.repo), setup.stage_options(), cluster)
-    pair = planner.plan(
-        design.job(experiment_design.ARMS), cluster, Host.of(cluster), simulate=setup.simulate
-    )
+    job = design.job(experiment_design.ARMS)
+    inputs.refuse_unused_image([job], cluster)
+    pair = planner.plan(job, cluster, Host.of(cluster), simulate=setup.simulate)
     described = plan_report.document(design, pair)
     return StudyReport(document_data.encode(described), plan_report.as_json(design, pair))
 
@@ -184,7 +184,9 @@ def experiment(request: ExperimentRequest, options: StartOptions, caller: Caller
     def freeze() -> FrozenDesign:
         repo = Path(setup.repo)
         design = experiment_design.freeze(written, document, repo, setup.stage_options(), settings.cluster)
-        return FrozenDesign(codec.encode(design), design.job(experiment_design.ARMS))
+        pair = design.job(experiment_design.ARMS)
+        inputs.refuse_unused_image([pair], settings.cluster)
+        return FrozenDesign(codec.encode(design), pair)
 
     study = StudyOptions("experiment", settings, reuse=not request.fresh)
     asked = [written.sha256, experiment_design.patch_texts(written), setup.definitions.sets]
@@ -212,6 +214,7 @@ def bisect(request: BisectRequest, options: StartOptions, caller: Caller) -> Wor
     def freeze() -> FrozenDesign:
         hunt = hunt_design.freeze(question, Path(setup.repo), setup.stage_options())
         sample, _ = hunt.probe(hunt.line[-1].sha)
+        inputs.refuse_unused_image([sample], settings.cluster)
         return FrozenDesign(codec.encode(hunt), sample)
 
     study = StudyOptions("hunt", settings, max_runs=request.max_runs, gpu_hours=request.gpu_hours)

@@ -149,3 +149,8 @@ def test_two_regressions_that_mask_each_other_among_512_commits(stagectl, tmp_pa
         ("applied", commits[first]),
     ]
     assert any("second regression" in notice for notice in fixed["notices"])
+
+
+def test_an_image_that_no_probe_would_use_is_refused(stagectl, tmp_path):
+    history(tmp_path / "repo", {}, 2)
+    assert "would have no effect" in stagectl(*BISECT, "--image", "./engine.sqsh", code=2).stderr

@@ -11,7 +11,7 @@ from orchestrator.studies.bisection import report
 from orchestrator.studies.bisection.answer import HuntAnswer, evaluate
 from orchestrator.studies.bisection.design import Hunt, short
 from orchestrator.studies.bisection.passes import SearchPass, passes_so_far
-from orchestrator.studies.study import Report, Study
+from orchestrator.studies.study import Report, Study, stored_contents
 from orchestrator.studies.trials import TrialLog, trial_of
 
 _OUTAGE = 3  # probes in a row that the infrastructure aborts
@@ -85,5 +85,6 @@ def _announcement(log: TrialLog, current: SearchPass) -> str:
 
 def _report(hunt: Hunt, study: Study, log: TrialLog, answer: HuntAnswer) -> Report:
     simulated = study.settings.simulate
-    document = report.document(hunt, log, answer, simulated)
-    return Report(document, report.as_json(hunt, log, answer, simulated), answer.exit_code)
+    contents = stored_contents(study.folder)
+    document = report.document(hunt, log, answer, simulated, contents)
+    return Report(document, report.as_json(hunt, log, answer, simulated, contents), answer.exit_code)
