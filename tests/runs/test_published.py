@@ -144,3 +144,15 @@ def test_the_history_s_command_bisects_when_pasted_and_no_study_shows_a_secret(h
     )
     assert (code, hunt["regressions"][0]["candidates"]) == (0, [change["bad"]])
     assert not leaks(tmp_path / "far" / "copy")
+
+
+def test_an_experiment_names_the_secret_in_which_its_arms_differ_and_shows_neither_value(here):
+    Repo(here.folder / "engine").commit({"engine": "main\n"})
+    here.stage("a", build="true")
+    arms = {
+        arm: {"commit": "HEAD", "set": {"env.HF_TOKEN": f"{MARK}-{arm}"}} for arm in ("control", "treatment")
+    }
+    experiment = {"version": 1, "name": "e", "question": "Is it faster?", "stage": "a", **arms}
+    (here.folder / "e.yaml").write_text(json.dumps(experiment))
+    printed = here.stagectl("experiment", "plan", "e.yaml", *SITE, "--repo", "engine").stdout
+    assert "env.HF_TOKEN" in printed and MARK not in printed
