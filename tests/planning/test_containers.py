@@ -61,6 +61,7 @@ def test_plan_shows_what_run_submits(stagectl, standins, tmp_path, monkeypatch, 
         pytest.skip("needs a machine without enroot")
     slurm = {
         "sbatch": "echo 'sbatch: error: Invalid account' >&2; exit 1",
+        "srun": "",
         "squeue": "",
         "sacct": "",
         "scancel": "",

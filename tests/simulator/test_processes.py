@@ -9,6 +9,7 @@ import time
 import pytest
 
 from tests.simulator.deployment import CTX, SMALL
+from tests.support import needs
 from tests.support.command import until
 
 
@@ -53,6 +54,7 @@ def test_a_killed_frontend_fails_requests_and_the_client_exits_0(site):
 
 
 def test_a_dead_rank_hangs_the_engine_and_a_dead_leader_fails_its_health(site):
+    pgrep = needs.program("pgrep")
     site.worker("agg0", SMALL)
     site.ready("agg0")
     leader, other = site.steps["agg0"]
@@ -61,7 +63,7 @@ def test_a_dead_rank_hangs_the_engine_and_a_dead_leader_fails_its_health(site):
     until(lambda: "Benchmarking" in site.log("client"))
     assert alive([client, leader])
     assert site.health("agg0") == 200
-    children = subprocess.check_output(["pgrep", "-P", str(leader.pid), "-f", "mgmn_leader_node"])
+    children = subprocess.check_output([pgrep, "-P", str(leader.pid), "-f", "mgmn_leader_node"])
     os.kill(int(children), signal.SIGKILL)
     until(lambda: site.health("agg0") == 503)
     assert leader.wait(30) != 0
