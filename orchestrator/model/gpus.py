@@ -20,16 +20,17 @@ _PLAIN_KINDS = (
     *("GB300", "GB200", "GB10", "B300", "B200", "B100"),
     *("GH200", "H200", "H100", "H800", "H20"),
     *("L40S", "L40", "L20", "L4"),
-    *("A100", "A800", "A40", "A30", "A16", "V100", "T4"),
+    *("A100", "A800", "A40", "A30", "A16", "T4", "P100", "P40"),
 )
 # Each kind, and the pattern of its spellings in upper case, with one space for any punctuation.
 _SPELLINGS = {
     **{kind: kind for kind in _PLAIN_KINDS},
     "A10": "A10G?",
+    "V100": "V100S?",
     "RTX PRO 6000": "RTX ?(?:PRO ?6000|6000 ?PRO)",
-    "RTX 6000 Ada": "RTX ?6000 ?ADA",
-    "RTX A6000": "(?:RTX ?)?A6000",
-    **{f"RTX {number}": f"RTX ?{number}" for number in (3090, 4080, 4090, 5080, 5090)},
+    **{f"RTX {number} Ada": f"RTX ?{number} ?ADA" for number in (4000, 5000, 6000)},
+    **{f"RTX A{number}": f"(?:RTX ?)?A{number}" for number in (4000, 4500, 5000, 6000)},
+    **{f"RTX {series}0{tier}0": f"RTX ?{series}0{tier}0" for series in "2345" for tier in "6789"},
 }
 # A kind is a whole word, so that GB200 is no B200 and H200 no H20. Only these may be joined to it.
 _WORD = r"\b(?:NVIDIA|DGX|HGX|\d+X)?(?:{})(?:(?:SXM|PCIE|NVL|X)\d+|SXM|PCIE|NVL)?\b"

@@ -29,6 +29,11 @@ SPELLINGS = {
     "RTX PRO 6000": ["NVIDIA RTX PRO 6000 Blackwell Server Edition", "RTXPro6000", "rtx_pro_6000"],
     "RTX 6000 Ada": ["NVIDIA RTX 6000 Ada Generation", "RTX_6000_Ada"],
     "RTX A6000": ["NVIDIA RTX A6000", "a6000"],
+    "RTX A5000": ["NVIDIA RTX A5000", "a5000"],
+    "RTX 5000 Ada": ["NVIDIA RTX 5000 Ada Generation"],
+    "RTX 3080": ["NVIDIA GeForce RTX 3080 Ti"],
+    "V100": ["Tesla V100-SXM2-32GB", "Tesla V100S-PCIE-32GB"],
+    "P100": ["Tesla P100-PCIE-16GB"],
     "RTX 5090": ["NVIDIA GeForce RTX 5090", "RTX5090"],
 }
 UNKNOWN = [
