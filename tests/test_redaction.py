@@ -1,6 +1,7 @@
 """Secrets leave the free text, and the names by which records are found stay as they are."""
 
 import dataclasses
+import json
 import os
 import shlex
 import subprocess
@@ -95,11 +96,6 @@ def test_a_weak_password_is_hidden_in_a_log_and_changes_no_verdict(monkeypatch, 
     assert (stage.outcome, stage.measurements[0].case) == ("censored", CASE)
 
 
-def test_a_caller_s_own_rule_reaches_only_free_text():
-    reason = Reason("worker_died", "product", "gen0 died", worker="gen0")
-    assert redaction.redacted(reason, also=str.upper) == replace(reason, message="GEN0 DIED")
-
-
 def test_a_recorded_command_keeps_public_names_and_loses_secrets(monkeypatch):
     monkeypatch.setenv("CACHE_KEY", sha(7))
     monkeypatch.setenv("HF_TOKEN", f"it's {SECRET}")
@@ -157,6 +153,8 @@ def test_a_definition_s_secret_is_hidden_there_and_wherever_a_log_echoes_it(defi
         {"args": ["--max-num-tokens", "8192", "--tokenizer-mode", "deepseek_v32", "--use-token", "--fast"]},
         {"setup": 'huggingface-cli login --token "$HF_TOKEN"; cp hf_llama-70b .'},
         {"image": f"docker://localhost:5000#engine:1@sha256:{'0' * 64}"},
+        {"config": {"max_token": 131072, "think_token": "</think>", "moe_token_dispatcher": "allgather"}},
+        {"env": {"MAX_NUM_TOKEN": "262144", "TOKEN_BUCKETS": "1,2,4,8,16"}},
         {"log": "unexpected token: whitespace; ms_per_token=12.345678 at http://node1:8000/v1?stream=true"},
     ],
 )
@@ -176,6 +174,18 @@ def test_a_shell_gives_a_printed_command_its_words_back():
     env = {"HF_TOKEN": f"it's {SECRET}", "HF_TOKEN_2": "other", "PATH": os.defpath}
     assert subprocess.check_output(["sh", "-c", line], env=env, text=True).splitlines() == words
     assert "HF_TOKEN" in subprocess.run(["sh", "-c", line], env={}, capture_output=True, text=True).stderr
+
+
+def test_a_secret_at_the_end_of_a_list_leaves_the_bracket():
+    words = redaction.command_words([f"agg.args=[--api-key, {SECRET}]"], Redactor())
+    assert words == ("agg.args=[--api-key, ***API_KEY***]",)
+
+
+def test_a_masked_number_is_still_a_number(tmp_path):
+    definition = {"password": 123454321, "size": 16777216}
+    (tmp_path / "a.json").write_text(json.dumps(definition))
+    with redaction.Mask(definition).open(tmp_path / "a.json") as file:
+        assert json.load(file) == {"password": 999999999, "size": 16777216}
 
 
 def test_a_masked_file_keeps_its_size_however_it_is_read(tmp_path):

@@ -13,20 +13,26 @@ LONG = 8  # characters from which a value is unlikely to be an ordinary word or 
 
 # Names, in capitals and with underscores. The last rule that fits is the weakest sign.
 _SETTING_NAME = re.compile(
-    r"_(FILE|PATH|DIR|TYPE|MODE|BACKEND|POLICY|STDIN)$"
+    r"_(FILE|PATH|DIR|TYPE|MODE|BACKEND|POLICY|STDIN|DISPATCHER|ROUTING|STRATEGY|METHOD|FORMAT)$"
     r"|(^|_)(BOS|EOS|PAD|UNK|SEP|CLS|MASK|STOP|START|END|IMAGE|FIRST|NEXT|LAST|PER|INTER|OUTPUT)_TOKEN"
 )
+_COUNT_NAME = re.compile(r"(^|_)(MAX|MIN|NUM)_")
 _SECRET_NAME = re.compile(
     r"(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|_PSW|_PWD|(API|ACCESS|AUTH|SECRET|PRIVATE)_?KEY)$"
 )
 _SUSPECT_NAME = re.compile(
     r"TOKEN(?!S|IZ)|SECRET|PASSW|CREDENTIAL|JWT|COOKIE|API_?KEY|_(KEY|PASS|PAT)$|(^|_)AUTH(ORIZATION)?$"
 )
-_PLAIN_VALUE = re.compile(r"true|false|yes|no|on|off|none|null|auto|-?\d{0,5}|-?\d+\.\d+", re.IGNORECASE)
+_PLAIN_VALUE = re.compile(
+    r"true|false|yes|no|on|off|none|null|auto|-?\d{0,5}|-?\d+\.\d+"
+    r"|\d{1,6}(,\d{1,6})+"  # a list of sizes
+    r"|<[^\s<>]{1,40}>",  # a model's special token, such as </think>
+    re.IGNORECASE,
+)
 _REFERENCE = re.compile(r"\$[{(]|\$[A-Z_][A-Z0-9_]*\b|\$[a-z_]+$|`|\*\*\*")  # to a secret that lies elsewhere
 
 # The value is only looked ahead at, so that one assignment can be found within another.
-_VALUE = r"""(?=(?P<quote>["'])?(?P<value>(?(quote)[^"'\n]{1,4096}|[^\s"';&|,)}]{1,4096})))"""
+_VALUE = r"""(?=(?P<quote>["'])?(?P<value>(?(quote)[^"'\n]{1,4096}|(?:[^\s"';&|,)}\]]|\](?=\w)){1,4096})))"""
 _NAMED = (
     re.compile(r"(?<![\w.-])(?P<name>[\w.-]{1,200})=" + _VALUE),
     re.compile(r"""(?<![\w-])(?P<name>--?[\w-]{1,100})(?:[ \t]+|["']?, ?)(?!["']?-)""" + _VALUE),
@@ -90,6 +96,8 @@ def is_secret(name: str, value: object) -> bool:
     text = str(value)
     name = _in_capitals(name.rpartition(".")[2])
     if _PLAIN_VALUE.fullmatch(text) or _REFERENCE.match(text) or _SETTING_NAME.search(name):
+        return False
+    if text.isdigit() and _COUNT_NAME.search(name):
         return False
     if _SECRET_NAME.search(name):
         return True
@@ -156,6 +164,8 @@ def _named_texts(data: Any, name: str) -> Iterator[tuple[str, str]]:
         data = {field.name: getattr(data, field.name) for field in dataclasses.fields(data)}
     if isinstance(data, str):
         yield name, data
+    elif isinstance(data, int) and len(str(data)) >= LONG:  # YAML reads a password of digits as a number
+        yield name, str(data)
     elif isinstance(data, Mapping):
         for key, item in data.items():
             if key not in _NOT_SEARCHED:

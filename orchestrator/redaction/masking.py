@@ -41,7 +41,10 @@ class Mask:
         return self._pattern.sub(self._masked, data)[before : before + size]
 
     def _masked(self, found: re.Match[bytes]) -> bytes:
-        return found[0] if found[0] in self._public else b"*" * len(found[0])
+        if found[0] in self._public:
+            return found[0]
+        filler = b"9" if found[0].isdigit() else b"*"  # a number in JSON must stay one
+        return filler * len(found[0])
 
 
 class _MaskedFile(io.FileIO):

@@ -21,19 +21,13 @@ def redact(text: str, definitions: object = ()) -> str:
     return Redactor(definitions).text(text)
 
 
-def redacted(record: T, definitions: object = (), also: Callable[[str], str] | None = None) -> T:
+def redacted(record: T, definitions: object = ()) -> T:
     """A copy of a dataclass, without secrets in its `FreeText` and `FreeData` fields, at any depth.
 
-    `definitions` are those that the record was made from. `also` rewrites each such text once more.
+    `definitions` are those that the record was made from.
     """
     redactor = Redactor(definitions, public=_names(record))
-
-    @functools.cache
-    def rewrite(text: str) -> str:
-        text = redactor.text(text)
-        return also(text) if also else text
-
-    return typing.cast(T, _rewrite_record(record, rewrite))
+    return typing.cast(T, _rewrite_record(record, functools.cache(redactor.text)))
 
 
 def redacted_throughout(data: T, redactor: Redactor) -> T:

@@ -7,14 +7,16 @@ from a STAGECTL_ variable is spelled out. `runs.watcher.results` pins the image,
 from __future__ import annotations
 
 import collections
+import functools
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from orchestrator import files, places, redaction
-from orchestrator.definitions.catalogue import default_folder
+from orchestrator.definitions.catalogue import Catalogue, default_folder
 from orchestrator.definitions.native.clusters import BUILT_IN
 from orchestrator.definitions.native.compose import portable_set
+from orchestrator.definitions.native.names import matches
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.stage import Source, Stage
 from orchestrator.service import history_location
@@ -63,21 +65,24 @@ def repeat_arguments(
         options += ["--branch", ""]
     if request.simulate:
         options.append("--simulate")
-    return _for_each_stage(request, stages, options, redactor)
+    return {
+        name: redaction.command_words([*names, *where, *options], redactor)
+        for name, (names, where) in _stage_words(request, stages).items()
+    }
 
 
 def bisect_arguments(request: RunRequest, stages: Sequence[Stage], redactor: redaction.Redactor) -> Arguments:
     """For each stage, what makes `bisect` measure it as it runs now: the stage, and then options."""
-    return _for_each_stage(request, stages, _shared_options(request, _source(stages)), redactor)
-
-
-def _for_each_stage(
-    request: RunRequest, stages: Sequence[Stage], options: Sequence[str], redactor: redaction.Redactor
-) -> Arguments:
-    return {
-        name: redaction.command_words([*words, *options], redactor)
-        for name, words in _stage_words(request, stages).items()
-    }
+    options = _shared_options(request, _source(stages))
+    words = _stage_words(request, stages)
+    arguments = {}
+    for stage in stages:
+        names, where = words[stage.name]
+        if len(stage.cases) > 1 and not where and Path(names[0]).is_absolute():
+            # The history puts one case's selector in the file's place, which must then be looked up there.
+            names, where = [stage.name], ["--stages", *names]
+        arguments[stage.name] = redaction.command_words([names[0], *where, *options], redactor)
+    return arguments
 
 
 def _source(stages: Sequence[Stage]) -> Source:
@@ -132,22 +137,40 @@ def _saved_edits(source: Source) -> str | None:
     return str(path)
 
 
-def _stage_words(request: RunRequest, stages: Sequence[Stage]) -> dict[str, list[str]]:
-    """For each stage, the words that select it alone: its file, or its name and where to look that up."""
+def _stage_words(request: RunRequest, stages: Sequence[Stage]) -> dict[str, tuple[list[str], list[str]]]:
+    """For each stage, what selects it alone: its file, name or chosen cases, and where to look those up."""
     named_paths = [Path(name).absolute() for name in request.stages.names if os.access(name, os.F_OK)]
     stages_in_file = collections.Counter(stage.file for stage in stages)
+    read = functools.cache(Catalogue)
     words = {}
     for stage in stages:
         path = _path_holding(stage, named_paths)
         if path is None:
-            words[stage.name] = [stage.name, *_catalogue_option(request)]
+            names, where = [stage.name], _catalogue_option(request)
         elif path.is_dir():
-            words[stage.name] = [stage.name, "--stages", str(path)]
+            names, where = [stage.name], ["--stages", str(path)]
         elif stages_in_file[stage.file] > 1:
-            words[stage.name] = [stage.name, "--stages", str(path.parent)]
+            names, where = [stage.name], ["--stages", str(path.parent)]
         else:
-            words[stage.name] = [str(path)]
+            names, where = [str(path)], []
+        if _is_narrowed(stage, request, path, read):
+            names = [case.selector for case in stage.cases]
+            where = ["--stages", str(path)] if path else where
+        words[stage.name] = names, where
     return words
+
+
+def _is_narrowed(
+    stage: Stage, request: RunRequest, path: Path | None, read: Callable[[Path], Catalogue]
+) -> bool:
+    """Whether only some of the stage's cases were chosen. Stages are read again only where that may be so."""
+    choice = request.stages
+    listed = ",".join([*choice.stage_list, *choice.extra_stage]).replace("\\", "").split(",")
+    patterns = [word.strip() for word in (*choice.names, *listed) if not matches(word.strip(), stage.name)]
+    if not any(matches(pattern, case.selector) for pattern in patterns for case in stage.cases):
+        return False
+    catalogue = read(path or default_folder(request.definitions.stages_path))
+    return any(len(draft.selectors) > len(stage.cases) for draft in catalogue.resolve(stage.name))
 
 
 def _catalogue_option(request: RunRequest) -> list[str]:

@@ -78,6 +78,32 @@ def test_a_pasted_command_gives_the_verdict_again_and_feeds_no_baseline(here, tm
     assert f"--history {here.folder / 'h.sqlite'}" in stage["repeat"]
 
 
+def test_a_weak_password_changes_no_name_in_the_copy(here, tmp_path):
+    here.profile(workdir=str(tmp_path / "work"))
+    words = ("trtllm", "drill", "local", "main", "passed")
+    here.stage("a", env={f"DB{number}_PASSWORD": word for number, word in enumerate(words)}, simulator=FAST)
+    here.stagectl("run", "a", *SITE, "--branch", "main", "--run-id", "one", "--out", "copy")
+    assert read(here.folder / "copy" / "result.json") == read(tmp_path / "work/runs/one/result.json")
+    here.stagectl("judge", "copy")
+
+
+def test_a_pasted_command_runs_only_the_cases_that_were_chosen(here, tmp_path):
+    here.stage("a", cases=[{"selector": "fine"}, {"selector": "slow", **REGRESSES}], simulator=FAST)
+    for choice in (["fine"], ["stages/a.yaml", "--stage-list", "fi*"]):
+        (stage,) = here.stagectl.json("run", *choice, *SITE)["stages"]
+        code, again = paste(stage["repeat"], tmp_path / "elsewhere")
+        assert (code, [case["selector"] for case in again["stages"][0]["cases"]]) == (0, ["fine"])
+        assert stage["bisect_arguments"][0] == "fine"
+
+
+def test_a_case_of_a_named_file_can_be_found_by_its_arguments_for_bisect(here):
+    here.stage("a", cases=[{"selector": "one"}, {"selector": "two"}], simulator=FAST)
+    file = (here.folder / "stages" / "a.yaml").rename(here.folder / "a.yaml")
+    (stage,) = here.stagectl.json("run", file, *SITE)["stages"]
+    _, *options = stage["bisect_arguments"]
+    here.stagectl("plan", "two", *options, "--simulate")
+
+
 def test_a_pull_request_s_jobs_get_a_clean_environment_and_so_do_its_repetitions(here, tmp_path):
     here.stage("a", setup='test -z "$AMBIENT"', **REGRESSES)
     env = os.environ | {"AMBIENT": "1"}
