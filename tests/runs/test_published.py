@@ -62,7 +62,7 @@ def test_a_pasted_command_gives_the_verdict_again_and_feeds_no_baseline(here, tm
         "run",
         "a",
         "--artifact",
-        "build/artifact",
+        "artifact",
         "--clean-env",
         "--set",
         f"env.HF_TOKEN={MARK}-set",
@@ -147,7 +147,7 @@ def test_a_moved_tag_shows_in_a_comparison_and_a_pasted_command_keeps_its_digest
         monday = registry.push("engine:nightly", "monday")
         stage = here.run("a")["a"]
         tuesday = registry.push("engine:nightly", "tuesday")
-        here.stagectl("run", "a", *SITE, "--artifact", "build/artifact", "--out", "tuesday")
+        here.stagectl("run", "a", *SITE, "--artifact", "artifact", "--out", "tuesday")
         _, again = paste(stage["repeat"], tmp_path / "elsewhere")
     assert again["stages"][0]["cases"][0]["image_id"] == monday
     assert any(word.endswith(monday) for word in stage["bisect_arguments"])
