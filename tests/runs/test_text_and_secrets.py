@@ -9,6 +9,7 @@ from tests.runs import secrets
 from tests.runs.scene import ODD, REGRESSES
 from tests.runs.secrets import MARK
 from tests.sources.repos import Repo
+from tests.support import needs
 
 
 def test_odd_paths_and_tags_pass_through_every_command(here):
@@ -31,6 +32,7 @@ def test_a_path_that_is_not_utf8_is_refused_before_any_job(here, option):
 
 
 def test_no_secret_reaches_a_file_a_process_listing_or_the_output(here, tmp_path):
+    needs.program("ps")
     here.profile(workdir=str(tmp_path / "work"), pass_env=["PASSED_TOKEN"])
     repo = Repo(tmp_path / "repo")
     repo.commit({"engine": "main\n"})
