@@ -194,3 +194,4 @@ class Plan:
     unsupported: tuple[str, ...] = ()
     notices: tuple[str, ...] = ()
     build_environment: str | None = None  # of a build's job: the digest of the variables that its key holds
+    build_paths: Mapping[str, str | None] = field(default_factory=dict)  # of those: PATH and its like

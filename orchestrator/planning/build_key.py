@@ -44,11 +44,15 @@ def holds_commit(case: Case) -> bool:
     return bool(_READS_THE_COMMIT.search(case.build or ""))
 
 
+def search_paths(environ: Mapping[str, str], *, in_container: bool) -> dict[str, str | None]:
+    """The submitter's paths that a build uses. None is one that is not set. An image brings its own PATH."""
+    names = ["LD_LIBRARY_PATH"] if in_container else ["LD_LIBRARY_PATH", "PATH"]
+    return {name: environ.get(name) for name in names}
+
+
 def inherited(environ: Mapping[str, str], cluster: Cluster, *, in_container: bool) -> str:
     """The digest of those of the submitter's variables that reach a build and can change it."""
-    globs = ["LD_LIBRARY_PATH", *cluster.pass_env]
-    if not in_container:  # an image brings its own
-        globs.append("PATH")
+    globs = [*search_paths(environ, in_container=in_container), *cluster.pass_env]
     passed = {
         name: value
         for name, value in environ.items()

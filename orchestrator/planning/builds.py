@@ -52,7 +52,8 @@ def plan(
     limits = Limits(total=cluster.build.time, startup=cluster.build.time)
     job = jobs.job("build", (only_case,), cluster, locations.host, Hardware("", 0), limits, sbatch)
     inherited = build_key.inherited(locations.host.environ, cluster, in_container=bool(case.image))
-    return Build(str(folder), dataclasses.replace(job, build_environment=inherited))
+    paths = build_key.search_paths(locations.host.environ, in_container=bool(case.image))
+    return Build(str(folder), dataclasses.replace(job, build_environment=inherited, build_paths=paths))
 
 
 def _build_step(case: Case, folder: Path, steps: StepBuilder, locations: Locations) -> Step:

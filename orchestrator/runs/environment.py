@@ -15,17 +15,20 @@ _LOCALE = ("LANG", "LC_*", "TZ")
 
 
 def for_job(cluster: Cluster, plan: Plan, *, clean: bool) -> dict[str, str]:
-    """The variables that a job gets: all, or with `clean` only the basic ones and the profile's pass_env.
-
-    A build always gets the latter, and the same locale whoever submits it.
-    """
+    """The variables that a job gets: all, or with `clean` only the basic ones and the profile's pass_env."""
     if plan.build_environment:
-        return {"LANG": "C.UTF-8", **matching((*_BASIC, *cluster.pass_env))}
+        return {"LANG": "C.UTF-8", **for_build(cluster, plan)}  # the same locale whoever submits it
     env = matching((*_BASIC, *_LOCALE, *cluster.pass_env) if clean else ["*"])
     if any(case.artifact and not case.image for case in plan.cases):
         # Python would later take such a .pyc for a changed source of the same size and time.
         env["PYTHONDONTWRITEBYTECODE"] = "1"
     return env
+
+
+def for_build(cluster: Cluster, plan: Plan) -> dict[str, str]:
+    """The submitter's variables that a build gets. Its search paths are those planned, in whatever shell."""
+    passed = {**matching((*_BASIC, *cluster.pass_env)), **plan.build_paths}
+    return {name: value for name, value in passed.items() if value is not None}
 
 
 def matching(globs: Sequence[str]) -> dict[str, str]:

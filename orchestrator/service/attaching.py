@@ -16,6 +16,7 @@ from orchestrator.planning import planner
 from orchestrator.planning.host import Host
 from orchestrator.runs.folder.run import Run, Settings
 from orchestrator.runs.prepare import contents, create
+from orchestrator.sources import artifacts
 
 
 def check_run(run: Run, stages: Sequence[Stage], settings: Settings) -> None:
@@ -30,6 +31,16 @@ def check_run(run: Run, stages: Sequence[Stage], settings: Settings) -> None:
     refuse(run.path, [move.message for move in moves if move.is_certain or run.is_over()])
     if run.is_over() and run.manifest.contents:
         refuse(run.path, list(_moved_builds(run, contents.pinned(stages, now, settings.cluster), settings)))
+
+
+def check_rerun(stages: Sequence[Stage]) -> None:
+    """Raise UserError if an artifact has changed that the recorded stages say was built from some commit."""
+    source = stages[0].cases[0].source  # all the cases of a command have one source
+    if not (source.commit and source.artifact and source.artifact_digest):
+        return
+    if artifacts.digest_of(Path(source.artifact)) != source.artifact_digest:
+        message = f"the artifact {source.artifact} has changed, and may no longer be {source.commit[:12]}"
+        raise UserError(message, "use `stagectl run`, and name with --commit what it is built from now")
 
 
 def refuse(folder: Path, moves: Sequence[str]) -> None:

@@ -183,5 +183,7 @@ class Rerun(Request[WorkResult]):
             raise UserError(f"{entry.id} is an experiment or a hunt", fix)
         earlier = Run.open(entry.path)
         settings = dataclasses.replace(earlier.settings, command=self.command, parent=None)
-        start = StartRun(self.options, settings, tuple(earlier.not_passed()))
+        stages = earlier.not_passed()
+        attaching.check_rerun(stages)
+        start = StartRun(self.options, settings, tuple(stages))
         return start.perform(dataclasses.replace(caller, history=caller.history or entry.history))

@@ -11,10 +11,12 @@ from typing import Any
 from orchestrator.definitions.native.experiments import read_experiment
 from orchestrator.errors import UserError
 from orchestrator.model import codec, formats, identity
+from orchestrator.model.cluster import Cluster
 from orchestrator.model.result import Origin
 from orchestrator.model.stage import Stage
 from orchestrator.planning import planner
 from orchestrator.planning.host import Host
+from orchestrator.planning.locations import Locations
 from orchestrator.reports.render import data as document_data
 from orchestrator.runs.folder import index, work
 from orchestrator.runs.folder.index import IndexEntry
@@ -212,13 +214,22 @@ def bisect(request: BisectRequest, options: StartOptions, caller: Caller) -> Wor
     )
 
     def freeze() -> FrozenDesign:
-        hunt = hunt_design.freeze(question, Path(setup.repo), setup.stage_options())
+        placed = dataclasses.replace(question, image=_from_any_folder(request.image, settings.cluster))
+        hunt = hunt_design.freeze(placed, Path(setup.repo), setup.stage_options())
         sample, _ = hunt.probe(hunt.line[-1].sha)
         inputs.refuse_unused_image([sample], settings.cluster)
         return FrozenDesign(codec.encode(hunt), sample)
 
     study = StudyOptions("hunt", settings, max_runs=request.max_runs, gpu_hours=request.gpu_hours)
     return _start(study, [question, setup.definitions.sets], freeze, setup, options, caller)
+
+
+def _from_any_folder(image: str | None, cluster: Cluster) -> str | None:
+    """An image file by its absolute path, since a hunt's later rounds may be planned in another folder."""
+    if image is None or cluster.login:
+        return image
+    chosen = Locations(cluster, Host.here()).chosen_image(image)
+    return chosen if chosen and chosen.startswith("/") else image
 
 
 def _start(

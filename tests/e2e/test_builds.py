@@ -2,6 +2,7 @@
 
 import functools
 import http.server
+import shutil
 import signal
 import subprocess
 import sys
@@ -194,3 +195,40 @@ def test_a_shared_build_cannot_tell_which_commit_it_is_for(stagectl, standins, r
     stagectl("run", stage, "--cluster", "local", "--repo", repo.path, "--commit", "HEAD")
     (head,) = built(standins).split()
     assert head != repo("rev-parse", "HEAD")
+
+
+@pytest.mark.parametrize(("variable", "code"), [("PATH", 0), ("LD_LIBRARY_PATH", 0), ("OPT", 4)])
+def test_a_build_that_is_resumed_in_another_shell_sees_what_its_key_holds(
+    stagectl, standins, repo, home, tmp_path, monkeypatch, variable, code
+):
+    stage = standins.stage(build='echo "$PATH $LD_LIBRARY_PATH $OPT" >"$STAGECTL_ARTIFACT/engine.txt"')
+    profile = standins.profile(scheduler="local", pass_env=["OPT", "STANDIN_*"])
+    stagectl("run", stage, "--cluster", profile, "--repo", repo.path, "--out", "out")
+    first = built(standins)
+    # What is left is a run whose watcher died before it had submitted anything.
+    for path in [*tmp_path.glob("out/**/result.json"), *tmp_path.glob("out/builds/*")]:
+        path.unlink()
+    for path in [*tmp_path.glob("out/stages/*/attempt-*"), home / "state/stagectl/builds"]:
+        shutil.rmtree(path)
+    monkeypatch.setenv(variable, "/another", prepend=":")
+    said = stagectl("watch", "out", code=code).stdout
+    if code:
+        assert "pass_env" in said
+    else:
+        assert built(standins) == first
+
+
+def test_a_run_that_would_write_into_its_artifact_is_refused(stagectl, standins, tmp_path):
+    (tmp_path / "dist").mkdir()
+    command = ("run", standins.stage(), "--cluster", "local", "--artifact", "dist", "--out", "dist/runs/one")
+    assert "would change the artifact" in stagectl(*command, code=2).stderr
+    assert not list((tmp_path / "dist").iterdir())
+
+
+def test_a_rerun_does_not_give_a_new_artifact_the_old_commit(stagectl, standins, tmp_path):
+    (tmp_path / "dist").mkdir()
+    command = ("run", standins.stage(setup="false"), "--cluster", "local", "--artifact", "dist")
+    stagectl(*command, "--commit", "a" * 40, "--out", "out", code=3)
+    stagectl("rerun", "out", code=3)
+    (tmp_path / "dist/engine.txt").write_text("new")
+    assert "may no longer be aaaaaaaaaaaa" in stagectl("rerun", "out", code=2).stderr

@@ -3,6 +3,8 @@
 import subprocess
 from pathlib import Path
 
+from tests.studies.engine import history, write_stage
+from tests.support.command import until
 from tests.support.registry import Registry, install_enroot
 
 
@@ -32,3 +34,14 @@ def test_a_moved_tag_is_imported_and_built_on_again(stagectl, slurm, standins, t
     assert night(f"{registry.address}/engine@{monday}") == (monday, "monday\n")  # the registry is gone
     assert imports() == [f"docker://{registry.address}#engine:{digest}" for digest in (monday, tuesday)]
     assert built_in.read_text() == "monday\ntuesday\n"
+
+
+def test_a_detached_hunt_keeps_the_file_that_a_relative_path_named(stagectl, slurm, tmp_path):
+    history(tmp_path / "repo", {}, 2)
+    write_stage(tmp_path)
+    (tmp_path / "engine.sqsh").write_text("image")
+    (tmp_path / "site.yaml").write_text("{version: 1, name: site, scheduler: slurm}")
+    hunt = ("bisect", "stage.yaml", "--repo", "repo", "--bad", "main", "--max-runs", "2", "--simulate")
+    stagectl(*hunt, "--cluster", "site.yaml", "--image", "./engine.sqsh", "--out", "out", "--detach")
+    until((tmp_path / "out/result.json").exists, 90)
+    assert stagectl.json("watch", "out", code=None)["runs"] == 2

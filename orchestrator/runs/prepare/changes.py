@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import os
 from pathlib import Path
 
 from orchestrator.errors import UserError
@@ -11,6 +10,7 @@ from orchestrator.model import codes
 from orchestrator.model.plan import CasePlan
 from orchestrator.model.result import Reason, StageResult
 from orchestrator.planning import build_key
+from orchestrator.runs import environment
 from orchestrator.runs.folder.run import Run, StageFolder
 from orchestrator.runs.prepare import built, images
 from orchestrator.sources import manifests
@@ -101,10 +101,13 @@ class Changes:
     def _of_environment(self, stage: StageFolder, case: CasePlan) -> Reason | None:
         """A build that is resumed from another shell would be cached under values that it never saw."""
         planned = self._build_environments[stage.name]
-        cluster = self._run.settings.cluster
-        if planned in (None, build_key.inherited(os.environ, cluster, in_container=bool(case.image))):
+        if planned is None:
             return None
-        message = "PATH, LD_LIBRARY_PATH or a variable of pass_env differs from when the run began"
+        cluster = self._run.settings.cluster
+        given = environment.for_build(cluster, stage.plan)
+        if planned == build_key.inherited(given, cluster, in_container=bool(case.image)):
+            return None
+        message = "a variable of the profile's pass_env differs from when the run began"
         return Reason(codes.SETUP_FAILED, "infrastructure", message, advice="start a new run")
 
 

@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from orchestrator.errors import UserError
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.contents import Contents
 from orchestrator.model.stage import Case, Stage
@@ -44,6 +45,16 @@ def resolve(stages: Iterable[Stage], cluster: Cluster) -> Contents:
         ):  # preflight reports a missing one
             digests[artifact] = artifacts.digest_of(Path(artifact))
     return Contents(image_ids, digests)
+
+
+def refuse_unresolved(stages: Iterable[Stage], contents: Contents, cluster: Cluster) -> None:
+    """Refuse an image without an id, as a relative path gives in another folder. No cache could key on it."""
+    locations = Locations(cluster, Host.here())
+    for case in (case for stage in stages if not stage.waived for case in stage.cases):
+        image = locations.image_of(case)
+        if image and image not in contents.images:
+            message = f"the image {image} is not the one that this work began with"
+            raise UserError(message, "repeat the command in its first folder, or give an absolute path")
 
 
 def pinned(stages: Iterable[Stage], contents: Contents | None, cluster: Cluster) -> list[Stage]:

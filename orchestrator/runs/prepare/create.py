@@ -41,6 +41,8 @@ def from_stages(
 
     def prepare(known: Contents | None) -> _Jobs:
         host = Host.here()
+        known = known or contents.resolve(stages, settings.cluster)  # release 0.1.0 began the folder
+        contents.refuse_unresolved(stages, known, settings.cluster)
         pinned = contents.pinned(stages, known, settings.cluster)
         plans = [planner.plan(stage, settings.cluster, host, simulate=settings.simulate) for stage in pinned]
         return _Jobs(pinned, plans)

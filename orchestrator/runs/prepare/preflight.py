@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from orchestrator import places
 from orchestrator.errors import Problem, UserError
 from orchestrator.model.cluster import Cluster, Flags
 from orchestrator.model.plan import CasePlan, Input, Plan
@@ -55,6 +57,17 @@ def _problems(plan: Plan, folder: Path, cluster: Cluster) -> Iterator[Problem]:
         if case.image and (why := containers.runtime_of(cluster).why_unmountable(f"{folder}:{folder}")):
             message = f"the run folder {folder} cannot be used: {why}"
             yield Problem(message, "choose another --out or `workdir`")
+        if case.source.artifact:
+            yield from _writes_into(case.source.artifact, folder, cluster)
+
+
+def _writes_into(artifact: str, folder: Path, cluster: Cluster) -> Iterator[Problem]:
+    """A run whose own files lie in its artifact would change that, and so be censored."""
+    for written in (folder, places.workdir(cluster.workdir)):
+        if Path(os.path.realpath(written)).is_relative_to(os.path.realpath(artifact)):
+            message = f"the run would change the artifact {artifact}, since it writes into {written}"
+            yield Problem(message, "choose an --out and a `workdir` outside the artifact")
+            return
 
 
 def _inputs(case: CasePlan) -> Iterator[Input]:
