@@ -58,6 +58,9 @@ def test_a_failed_build_holds_no_gpu_and_a_later_run_tries_again(stagectl, stand
     (failed,) = stagectl.json(*command, "--out", "out", code=3)["stages"]
     reason = failed["reasons"][0]
     assert (failed["attempts"], reason["code"], reason["blame"]) == (0, "setup_failed", "product")
+    assert [case["commit"] for case in failed["cases"]] == [
+        subprocess.check_output(["git", "-C", repo.path, "rev-parse", "HEAD"], text=True).strip()
+    ]
     assert "cannot find -lnixl" in (tmp_path / "out" / reason["log"]).read_text()
     (tmp_path / "engine.txt").write_text("mended")
     stagectl(*command)

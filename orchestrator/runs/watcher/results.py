@@ -18,7 +18,7 @@ from orchestrator.reports.write import write_reports
 from orchestrator.runs.folder import full_disk
 from orchestrator.runs.folder.run import Run, Settings, StageFolder
 from orchestrator.runs.prepare import built
-from orchestrator.verdicts import judge
+from orchestrator.verdicts import description, judge
 from orchestrator.verdicts.gates.stage import gate_stage, gates_of, needs_confirmation, stored_comparisons
 
 
@@ -108,6 +108,10 @@ def of_stage(
     if result.reasons and result.reasons[0].code == codes.SKIPPED:
         notices = (result.reasons[0].message, *result.notices)
         result = replace(result, outcome="skipped", reasons=(), checks=(), notices=notices)
+    if result.outcome == "censored" and not result.cases:  # no job began, and yet it must say of what
+        result = replace(
+            result, cases=tuple(description.of_plan(case, valid=False) for case in planned.cases)
+        )
     attempts = tuple(_attempt(stage.attempt(number), verdict) for number, verdict in enumerate(verdicts, 1))
     bisect_arguments = run.settings.bisect_arguments.get(stage.name, ())
     result = replace(
