@@ -8,6 +8,7 @@ import os
 import subprocess
 
 import pytest
+import tomli
 
 from tests.studies.engine import SLOW, code, history, server_starts, write_stage
 from tests.support.command import until
@@ -24,7 +25,17 @@ def release_code(request, tmp_path_factory):
         pytest.skip(f"needs a clone whose history holds release {request.param}")
     folder = tmp_path_factory.mktemp("release")
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    write_metadata(folder, request.param)
     return folder
+
+
+def write_metadata(folder, version):
+    """What pip would have installed. A release sends a login node the dependencies that this lists."""
+    project = tomli.loads((folder / "pyproject.toml").read_text())["project"]
+    lines = ["Metadata-Version: 2.1", "Name: stagectl", f"Version: {version}"]
+    lines += [f"Requires-Dist: {requirement}" for requirement in project["dependencies"]]
+    (folder / f"stagectl-{version}.dist-info").mkdir()
+    (folder / f"stagectl-{version}.dist-info/METADATA").write_text("\n".join(lines) + "\n")
 
 
 @pytest.fixture
