@@ -19,9 +19,11 @@ _SETTING_NAME = re.compile(
 _COUNT_NAME = re.compile(r"(^|_)(MAX|MIN|NUM)_")
 _SECRET_NAME = re.compile(
     r"(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|_PSW|_PWD|(API|ACCESS|AUTH|SECRET|PRIVATE)_?KEY)$"
+    r"|^_*PASS$"
 )
 _SUSPECT_NAME = re.compile(
-    r"TOKEN(?!S|IZ)|SECRET|PASSW|CREDENTIAL|JWT|COOKIE|API_?KEY|_(KEY|PASS|PAT)$|(^|_)AUTH(ORIZATION)?$"
+    r"TOKEN(?!S|IZ)|SECRET|PASSW|CREDENTIAL|JWT|COOKIE|WEBHOOK|API_?KEY"
+    r"|(^|_)(KEY|PASS|PAT|PW|AUTH(ORIZATION)?)$"
 )
 _PLAIN_VALUE = re.compile(
     r"true|false|yes|no|on|off|none|null|auto|-?\d{0,5}|-?\d+\.\d+"
@@ -63,6 +65,13 @@ _SHAPES = (
     ("URL_TOKEN", re.compile(r"(?i:https?)://(?P<value>[^/\s:@]+)@")),
 )
 _QUERY = re.compile(r"""://[^\s'"?]{0,2000}(?P<query>\?[^\s'"]+)""")
+_WEB_PATH = re.compile(r"""(?i:https?)://[^\s'"/?]{1,2000}(?P<path>/[^\s'"?]+)""")
+_SEGMENT = re.compile(r"[^/,;)\]]+")
+# What a machine made up, as against words: a UUID, or a long run of characters that is not all small letters.
+_GENERATED = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?=[a-z]{0,19}[A-Z0-9])[A-Za-z0-9]{20}")
+_CONTENT_NAME = re.compile(
+    r"(?<![A-Za-z0-9])([0-9a-f]{40}|[0-9a-f]{64})(?![A-Za-z0-9])"
+)  # a commit or digest
 _PARAMETER = re.compile(r"[?&](?P<name>[\w.%-]+)=(?P<value>[^&]+)")
 _SHORT_WORD = re.compile(r"[a-z]{1,7}")
 # In text a URL ends at white space. A word of a command that is all URL may have spaces in its password.
@@ -121,6 +130,23 @@ def in_text(text: str) -> Iterator[SecretSpan]:
         for found in pattern.finditer(text):
             if not _REFERENCE.match(found["value"]):
                 yield SecretSpan(*found.span("value"), name)
+    yield from _in_paths(text)
+    yield from _in_queries(text)
+
+
+def _in_paths(text: str) -> Iterator[SecretSpan]:
+    """Webhooks and private package channels have their token in the path."""
+    for url in _WEB_PATH.finditer(text):
+        before = ""
+        for segment in _SEGMENT.finditer(text, *url.span("path")):
+            is_generated = _GENERATED.search(_CONTENT_NAME.sub("", segment[0]))
+            is_announced = before in ("t", "token") and len(segment[0]) >= LONG
+            if (is_generated or is_announced) and not _REFERENCE.match(segment[0]):
+                yield SecretSpan(*segment.span(), "URL_TOKEN")
+            before = segment[0]
+
+
+def _in_queries(text: str) -> Iterator[SecretSpan]:
     for url in _QUERY.finditer(text):
         for found in _PARAMETER.finditer(text, *url.span("query")):  # a signature may have any name
             value = found["value"]

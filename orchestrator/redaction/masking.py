@@ -14,10 +14,13 @@ from orchestrator.redaction.redactor import any_of, spellings
 
 
 class Mask:
-    """Puts a `*` for each byte of the definitions' secrets. So a file keeps its size, and may still grow."""
+    """Hides the secrets of this process and of some definitions.
+
+    It puts a `*` for each of their bytes. So a file keeps its size, and may still grow.
+    """
 
     def __init__(self, definitions: object = (), public: Iterable[str] = ()) -> None:
-        self._secrets = spellings(finding.in_definitions(definitions))
+        self._secrets = spellings({**finding.in_definitions(definitions), **finding.in_environment()})
         self._public = {os.fsencode(name) for name in public}
         not_a_json_key = b'(?!":)'
         choices = os.fsencode(any_of(self._secrets, map(os.fsdecode, self._public)))
@@ -27,6 +30,10 @@ class Mask:
     @property
     def hides_any(self) -> bool:
         return bool(self._secrets)
+
+    def alters(self, data: bytes) -> bool:
+        """Whether the data holds a secret."""
+        return self._pattern.sub(self._masked, data) != data
 
     def open(self, path: Path) -> IO[bytes]:
         """Open a file for reading, with its secrets masked."""

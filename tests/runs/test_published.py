@@ -182,3 +182,12 @@ def test_an_experiment_names_the_secret_in_which_its_arms_differ_and_shows_neith
     (here.folder / "e.yaml").write_text(json.dumps(experiment))
     printed = here.stagectl("experiment", "plan", "e.yaml", *SITE, "--repo", "engine").stdout
     assert "env.HF_TOKEN" in printed and MARK not in printed
+
+
+def test_a_copy_lacks_a_secret_that_the_job_had_only_from_the_environment(here, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", f"{MARK}-exported")
+    here.profile(workdir=str(tmp_path / "work"))
+    here.stage("echoes", setup='echo "$HF_TOKEN"; exit 1')
+    here.stagectl("run", "echoes", *SITE, "--run-id", "one", "--out", "copy", code=3)
+    assert leaks(tmp_path / "work" / "runs" / "one") and not leaks(here.folder / "copy")
+    assert not (here.folder / "copy" / ".masked").exists()  # so it can be run again

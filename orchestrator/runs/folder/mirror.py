@@ -1,7 +1,7 @@
 """A copy of the results and logs of a run or a study, in the caller's workspace.
 
 The workspace may hold the user's own files, so only the names that stagectl writes are copied into it. CI
-archives the copy, so the secrets of the stages and the profile are masked in every file.
+archives the copy, so secrets are masked in every file.
 """
 
 from __future__ import annotations
@@ -108,7 +108,7 @@ def copy(source: WorkFolder, mirror: Path, run_id: str) -> list[str]:
     for name in source.kind.removable:
         (mirror / name).unlink(missing_ok=True)
     mask = secrets.mask_of(source.path)
-    if mask.hides_any:
+    if secrets.alters_definitions(mask, source.path):
         files.write_text(mirror / _MASKED, "")
     unreadable = []
     for name in contents(source.path, source.kind.names):

@@ -1,8 +1,9 @@
-"""The secrets that the folder of a run or a study holds in its definitions."""
+"""The secrets that the folder of a run or a study may hold: those of its definitions and of its submitter."""
 
 from __future__ import annotations
 
 import contextlib
+import json
 import typing
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,19 +24,32 @@ _OWN_WORDS = (
     *codes.CODES,
     *METRICS,
 )
-_NAMING_KEYS = {"name", "selector", "engine", "gpu", "scheduler", "commit", "branch", "target_branch"}
+_NAMING_KEYS = {
+    *("id", "name", "selector", "engine", "gpu", "scheduler"),
+    *("commit", "sha", "tree", "merge_base", "image_id", "artifact_digest", "branch", "target_branch"),
+}
 
 
 def mask_of(folder: Path) -> redaction.Mask:
-    """What hides the secrets of the folder's stages and profile in a copy of its files."""
+    """What hides the secrets in a copy of the folder's files."""
+    definitions = _definitions(folder)
+    folder_names = [folder.name, *(path.name for path in folder.glob("stages/*"))]
+    return redaction.Mask(definitions, public=[*folder_names, *_OWN_WORDS, *_names(definitions)])
+
+
+def alters_definitions(mask: redaction.Mask, folder: Path) -> bool:
+    """Whether a masked copy's stages or profile would differ, so that it could not be run again."""
+    return mask.alters(json.dumps(_definitions(folder)).encode())
+
+
+def _definitions(folder: Path) -> list[object]:
     stage_files = sorted(folder.glob(f"stages/*/{formats.STAGE.name}"))
     top_files = [file.path(folder) for file in (formats.RUN, formats.DESIGN, formats.STUDY_OPTIONS)]
     definitions = []
     for path in (*top_files, *stage_files):
         with contextlib.suppress(UserError, OSError):  # a damaged folder is still worth copying
             definitions.append(files.read_json(path))
-    folder_names = [folder.name, *(path.parent.name for path in stage_files)]
-    return redaction.Mask(definitions, public=[*folder_names, *_OWN_WORDS, *_names(definitions)])
+    return definitions
 
 
 def _names(data: object) -> Iterator[str]:
