@@ -84,7 +84,7 @@ class HarnessFacts(CaseFacts):
         return ranges
 
     def rule_results(self) -> list[RuleResult]:
-        return [SharedLogSearch(rule, self.case, self._logs).result() for rule in self.case.evidence]
+        return self._rule_results
 
     def survival(self) -> Survival:
         """Only a server that never confirmed its shutdown can be shown to have died."""
@@ -112,13 +112,38 @@ class HarnessFacts(CaseFacts):
         reasons = by_precedence(of_checks)
         if self._went_wrong and (end := self._ended_by_slurm()):
             return [end, *reasons]
-        return [self._explain(reasons[0]), *reasons[1:]] if reasons else []
+        if reasons:
+            return [self._explain(reasons[0]), *reasons[1:]]
+        return self._missing_evidence()
 
     def describe(self, reasons: Sequence[Reason]) -> CaseResult:
         result = description.of_plan(self.case, valid=not reasons)
         if reasons and reasons[0].code == codes.TIMEOUT:
             return dataclasses.replace(result, projection=self._projection())
         return result
+
+    def _missing_evidence(self) -> list[Reason]:
+        """Why a case in which no check failed is still no pass: a server left no log, or a rule is open."""
+        if absent := [step.name for step in self.servers if step.gpus and not self._files_of(step).files]:
+            message = f"the folder holds no log of {', '.join(absent)}, so nothing shows what served the load"
+            advice = "name the job's whole workspace"
+            return [Reason(codes.MISSING_MARKER, "definition", message, advice=advice)]
+        return [
+            Reason(
+                codes.MISSING_MARKER,
+                "definition",
+                f"the rule {result.rule.name} cannot be decided: {result.undecided}",
+                advice="add the missing log, or give a rule that these logs can decide, as with `ranks: any`",
+                role=result.rule.role,
+                rule=result.rule.name,
+            )
+            for result in self._rule_results
+            if result.undecided
+        ]
+
+    @cached_property
+    def _rule_results(self) -> list[RuleResult]:
+        return [SharedLogSearch(rule, self.case, self._logs).result() for rule in self.case.evidence]
 
     @cached_property
     def _went_wrong(self) -> bool:

@@ -1,4 +1,4 @@
-"""The verdict on logs that another harness left. What they cannot decide is unknown, and censors nothing."""
+"""The verdict on logs that another harness left."""
 
 from __future__ import annotations
 

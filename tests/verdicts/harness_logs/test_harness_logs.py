@@ -145,8 +145,17 @@ def test_the_node_that_srun_names_is_the_lost_one(judge):
 def test_a_rule_where_ranks_share_a_file(judge, text, settings, expected):
     stage = judge({GEN: text}, MARKER | settings)
     assert status(stage, "rule marker") == expected
-    code = "protocol_mismatch" if settings.get("ranks") == "none" else "missing_marker"
-    assert [reason.code for reason in stage.reasons] == [code] * (expected == "failed")
+    is_forbidden = settings.get("ranks") == "none" and expected == "failed"
+    code = "protocol_mismatch" if is_forbidden else "missing_marker"
+    assert [reason.code for reason in stage.reasons] == ([] if expected == "passed" else [code])
+
+
+def test_a_client_s_log_alone_is_no_pass(stagectl, tmp_path):
+    (folder := tmp_path / "logs").mkdir()
+    (folder / "trtllm-benchmark.0.0.log").write_text(table())
+    lax = ("--stage", REFERENCE, "--set", "gate.reference=700", "--set", "evidence=[]")
+    (reason,) = stagectl.json("judge", folder, *lax, code=3)["stages"][0]["reasons"]
+    assert "no log of" in reason["message"] and "gen0" in reason["message"]
 
 
 def test_ranks_that_share_a_file_must_agree(judge):
