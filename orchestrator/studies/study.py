@@ -28,6 +28,7 @@ from orchestrator.runs.folder.run import Run, Settings, request_cancel
 from orchestrator.runs.folder.work import WorkFolder
 from orchestrator.runs.prepare import contents, create
 from orchestrator.studies.trials import Trial, TrialLog
+from orchestrator.verdicts import description
 
 T = TypeVar("T")
 
@@ -78,6 +79,14 @@ def is_concluded(folder: Path) -> bool:
     return result is not None and result.exit_code == Exit.PASSED
 
 
+def _refuse_unknown_image(plan: Plan) -> None:
+    """A tag that moved between two measurements would be taken for a change in the code."""
+    for case in plan.cases:
+        if description.pulls_unknown_image(case):
+            message = f"each job would pull the image {case.image}, and its registry gives no digest"
+            raise UserError(message, "name it as IMAGE@sha256:DIGEST, or import it to a file and name that")
+
+
 class RoundWatcher(Protocol):
     """The process that a study runs in. A signal to it cancels the `folder` that is named at the time."""
 
@@ -122,7 +131,9 @@ class Study:
     def create(self, identity: str, design: object, sample: Stage) -> None:
         """Give a new folder its design. `sample` is a stage like those that the study will run."""
         resolved = contents.resolve([sample], self.settings.cluster)
-        create.check(self.folder, [self._plan(sample, resolved)], self.settings)
+        plan = self._plan(sample, resolved)
+        create.check(self.folder, [plan], self.settings)
+        _refuse_unknown_image(plan)
         self._work.claim({"asked": identity, "contents": resolved, **codec.encode(design)}, identity)
 
     def resume(self) -> None:

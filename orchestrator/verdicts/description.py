@@ -11,6 +11,7 @@ from orchestrator.model import codes
 from orchestrator.model.attempt import Event, JobRecord
 from orchestrator.model.plan import CasePlan, LoadPlan
 from orchestrator.model.result import CaseResult, Projection, Rank, Sample, Span
+from orchestrator.sources.images import is_content
 from orchestrator.verdicts.record import CaseRecord
 
 _VERSION_LINE = r'^(?P<json>\{"engine_version": .*\})$'  # as supervisor/version.py prints it
@@ -29,12 +30,18 @@ def of_plan(case: CasePlan, *, valid: bool) -> CaseResult:
         tree=source.tree,
         patch_id=source.patch_id,
         diff_sha256=source.diff_sha256,
-        image_id=source.image_id,
+        image_id=None if pulls_unknown_image(case) else source.image_id,
         artifact_digest=source.artifact_digest,
         uncommitted=source.uncommitted,
         fingerprints={load.fingerprint: load.concurrency for load in case.loads},
         load_names={load.fingerprint: load.name for load in case.loads},
     )
+
+
+def pulls_unknown_image(case: CasePlan) -> bool:
+    """Whether the job itself pulls a tag that has no digest. Nothing then tells what content it gets."""
+    is_pulled = case.image is not None and not case.image.startswith("/") and case.image_file is None
+    return is_pulled and not is_content(case.source.image_id)
 
 
 def of_record(record: CaseRecord, *, valid: bool, simulated: bool) -> CaseResult:

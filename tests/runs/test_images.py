@@ -25,6 +25,8 @@ from orchestrator.runs.prepare import create, images
 from orchestrator.service import cleaning
 from orchestrator.sources import digests
 from orchestrator.sources import registry as registry_client
+from orchestrator.studies.study import Study, StudyOptions
+from orchestrator.verdicts import description
 from tests.engines import stages
 from tests.support import needs
 from tests.support.registry import UNREACHABLE, Registry, install_enroot
@@ -282,6 +284,35 @@ def test_copies_without_a_digest_last_only_while_their_run_or_study_does(
     work.RUN.result.path(tmp_path / "last").write_text("{}")
     cleaned = cleaning.clean(Cluster("site", workdir=str(tmp_path / "work")), 0)
     assert str(last) in cleaned.removed and live.exists()
+
+
+@pytest.mark.parametrize("folders", [("run", "run"), ("study/rounds/1", "study/rounds/2")])
+def test_a_copy_without_a_digest_is_not_replaced_once_it_was_used(
+    slurm, registry, tmp_path, monkeypatch, folders
+):
+    imports = install_enroot(tmp_path / "bin", monkeypatch)
+    registry.push("engine:1", "monday")
+    name = f"{registry.address}/engine:1"
+    (tmp_path / "study").mkdir()
+    work.STUDY.manifest.path(tmp_path / "study").write_text("{}")
+    fetched(tmp_path, folders[0], name, "import:1").unlink()
+    with pytest.raises(AssertionError, match="its tag may have moved"):
+        fetched(tmp_path, folders[1], name, "import:1")
+    assert len(imports()) == 1
+
+
+@pytest.mark.parametrize(("image_id", "named"), [(DIGEST, DIGEST), ("import:1", None)])
+def test_a_result_names_no_content_for_a_tag_that_its_job_pulled(tmp_path, image_id, named):
+    _, plan = planned(tmp_path, f"{UNREACHABLE}/engine:nightly", image_id, cache=False)
+    assert description.of_plan(plan.cases[0], valid=True).image_id == named
+
+
+def test_a_study_refuses_a_tag_that_each_job_would_pull(slurm, tmp_path):
+    cluster = Cluster("site", container=Container(f"{UNREACHABLE}/engine:nightly", cache=False))
+    [stage] = select(Selection([str(stages.write(tmp_path, "trtllm"))])).stages
+    study = Study(tmp_path / "hunt", StudyOptions("hunt", Settings(cluster, simulate=True)), None, None)
+    with pytest.raises(UserError, match="gives no digest"):
+        study.create("identity", {}, stage)
 
 
 # Files

@@ -7,6 +7,7 @@ import functools
 import threading
 from pathlib import Path
 
+from orchestrator import files
 from orchestrator.errors import UserError
 from orchestrator.model import codes
 from orchestrator.model.cluster import Cluster
@@ -74,32 +75,55 @@ def fetch(run: Run, image: str, path: str, unwanted: threading.Event, image_id: 
 
     A plan of release 0.1.0 has no `image_id`, and its path in the cache goes by the image's name.
     """
-    import tenacity  # slow to import, and most runs fetch no image
-
     file = Path(path)
     image = containers.runtime_of(run.settings.cluster).exact_reference(image, image_id)
+    is_single_use = image_id is not None and not is_content(image_id)
     with images.locked(file) as is_cached:
-        if image_id and not is_content(image_id):
-            images.note_single_use(file, _study_or_run(run))
+        if is_single_use:
+            images.note_single_use(file, _study_or_run(run).path)
             images.remove_spent(file.parent, _is_live)
         if is_cached:
-            return None
-        retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_result(lambda reason: reason is not None and reason.retry),
-            stop=tenacity.stop_after_attempt(_TRIES) | tenacity.stop_when_event_set(unwanted),
-            wait=tenacity.wait_exponential(multiplier=2, exp_base=5),
-            sleep=tenacity.sleep_using_event(unwanted),
-            retry_error_callback=lambda state: state.outcome.result() if state.outcome else None,
-        )
-        return retrying(_try_once, run, image, file, unwanted)
+            reason = None
+        elif is_single_use and _was_used(run, file):
+            message = f"the copy of {image} that this work began with has left the cache, and has no digest"
+            advice = "start anew with another --out, since its tag may have moved"
+            reason = Reason(codes.SETUP_FAILED, "infrastructure", message, advice=advice)
+        else:
+            reason = _download(run, image, file, unwanted)
+        if is_single_use and reason is None:
+            files.write_text(_mark_of_use(run.path, file), "")
+        return reason
 
 
-def _study_or_run(run: Run) -> Path:
+def _download(run: Run, image: str, file: Path, unwanted: threading.Event) -> Reason | None:
+    import tenacity  # slow to import, and most runs fetch no image
+
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_result(lambda reason: reason is not None and reason.retry),
+        stop=tenacity.stop_after_attempt(_TRIES) | tenacity.stop_when_event_set(unwanted),
+        wait=tenacity.wait_exponential(multiplier=2, exp_base=5),
+        sleep=tenacity.sleep_using_event(unwanted),
+        retry_error_callback=lambda state: state.outcome.result() if state.outcome else None,
+    )
+    return retrying(_try_once, run, image, file, unwanted)
+
+
+def _study_or_run(run: Run) -> WorkFolder:
     """The folder for whose life a run's image is needed. The rounds of a study all measure one copy."""
     above = WorkFolder.at(run.path.parent.parent)
     if above.has_manifest() and run.path in above.round_folders():
-        return above.path
-    return run.path
+        return above
+    return WorkFolder.at(run.path)
+
+
+def _mark_of_use(run_folder: Path, file: Path) -> Path:
+    return run_folder / "images" / f"{file.stem}.used"
+
+
+def _was_used(run: Run, file: Path) -> bool:
+    """Whether this run, or another round of its study, has had that copy."""
+    runs = [run.path, *_study_or_run(run).round_folders()]
+    return any(_mark_of_use(folder, file).exists() for folder in runs)
 
 
 def _is_live(path: Path) -> bool:
