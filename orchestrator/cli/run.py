@@ -26,15 +26,24 @@ if TYPE_CHECKING:
 @click.option(
     "--branch", envvar="STAGECTL_BRANCH", metavar="NAME", help="The branch whose baseline the run feeds."
 )
-@options.target_branch
-@click.option("--pull-request", metavar="N", help="The run tests this pull request, so it feeds no baseline.")
+@click.option(
+    "--target-branch",
+    envvar="STAGECTL_TARGET_BRANCH",
+    metavar="NAME",
+    help="The branch whose history gives the baseline. The default is --branch, or else main.",
+)
+@click.option(
+    "--pull-request",
+    metavar="N",
+    help="The run tests this pull request: it feeds no baseline, and is held against its merge base.",
+)
 @options.clean_env
 @start_options.attendance
 def run(
     request: RunRequest,
     disable_fail_fast: bool,
     branch: str | None,
-    target_branch: str,
+    target_branch: str | None,
     pull_request: str | None,
     clean_env: bool,
     start: StartOptions,
@@ -49,9 +58,14 @@ def run(
     from orchestrator.model.result import Origin
     from orchestrator.service import runs
 
-    origin = Origin(branch, target_branch, pull_request)
+    # A pull request that was held against its own branch could never lose.
+    default_target = branch if branch and not pull_request else "main"
     request = dataclasses.replace(
-        request, origin=origin, fail_fast=not disable_fail_fast, clean_env=clean_env
+        request,
+        origin=Origin(branch, target_branch or default_target, pull_request),
+        has_default_target=not target_branch,
+        fail_fast=not disable_fail_fast,
+        clean_env=clean_env,
     )
     with session.caller(history) as caller:
         result = runs.run(request, start, caller)

@@ -6,17 +6,19 @@ that of the new content.
 
 from __future__ import annotations
 
+import dataclasses
 import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from orchestrator.errors import Problem, UserError
+from orchestrator.model import formats
+from orchestrator.model.contents import Contents
 from orchestrator.model.stage import Source, Stage
 from orchestrator.planning import planner
 from orchestrator.planning.host import Host
-from orchestrator.runs.folder.run import Run, Settings
+from orchestrator.runs.folder.run import Manifest, Run, Settings
 from orchestrator.runs.prepare import contents, create
-from orchestrator.sources import artifacts
 
 
 def check_run(run: Run, stages: Sequence[Stage], settings: Settings) -> None:
@@ -33,13 +35,29 @@ def check_run(run: Run, stages: Sequence[Stage], settings: Settings) -> None:
         refuse(run.path, list(_moved_builds(run, contents.pinned(stages, now, settings.cluster), settings)))
 
 
-def check_rerun(stages: Sequence[Stage]) -> None:
+def with_old_target(folder: Path, settings: Settings) -> Settings:
+    """The settings as release 0.1.0 read the same command, if it began the folder's run.
+
+    It compared every branch with main, unless it was told otherwise.
+    """
+    try:
+        manifest = formats.RUN.load(Manifest, folder)
+    except UserError:
+        return settings  # setting the folder up explains the damage
+    with_main = dataclasses.replace(settings.origin, target_branch="main")
+    if manifest and manifest.contents is None and manifest.settings.origin == with_main:
+        return dataclasses.replace(settings, origin=with_main)
+    return settings
+
+
+def check_rerun(earlier: Run, stages: Sequence[Stage]) -> None:
     """Raise UserError if an artifact has changed that the recorded stages say was built from some commit."""
     source = stages[0].cases[0].source  # all the cases of a command have one source
     if not (source.commit and source.artifact and source.artifact_digest):
         return
-    if artifacts.digest_of(Path(source.artifact)) != source.artifact_digest:
-        message = f"the artifact {source.artifact} has changed, and may no longer be {source.commit[:12]}"
+    now = Contents(artifacts=contents.resolve_artifacts(stages))
+    if moves := contents.moves(earlier.manifest.contents, now):
+        message = f"{moves[0].message}: it has changed, and may no longer be {source.commit[:12]}"
         raise UserError(message, "use `stagectl run`, and name with --commit what it is built from now")
 
 

@@ -232,8 +232,8 @@ _RUN: _Layout = {
     **_files(*work.RUN.names, locks.WATCHER, formats.FULL_DISK.name, ".probe"),
     re.escape(RUNTIME): "anything",
     "stages": {".+": _STAGE},
-    "builds": {rf"{files.KEY}\.(job|log|digest)": "file"},
-    "images": {rf"{files.KEY}\.log": "file"},
+    "builds": {rf"{files.KEY}\.(job|log|digest)|\.{files.KEY}\.manifest\.json": "file"},
+    "images": {rf"{files.KEY}\.(log|used)": "file"},
     "confirmations": {r"\d+": "file"},
 }
 _STUDY: _Layout = {**_files(*work.STUDY.names, locks.WATCHER), "rounds": {r"\d+": _RUN}}

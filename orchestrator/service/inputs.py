@@ -112,7 +112,12 @@ class RunRequest:
     clean_env: bool = False
     definitions: Definitions = field(default_factory=Definitions)
     nsys: tuple[str, ...] = ()
-    changed_workloads: tuple[str, ...] = ()  # the stages whose fixed references are for another workload
+    changed_workloads: tuple[str, ...] = ()
+    has_default_target: bool = False  # nobody named the origin's target branch
+    # Of a pull request. Its merge base is looked for in the source's repository, unless it is given here.
+    merge_base: str | None = None
+    merge_base_repo: str | None = None  # the clone that has it, where the source names none
+    edited_stages: tuple[str, ...] = ()  # it has edited or added them, so their bases feed no baseline
 
 
 def load_cluster(name: str | None, *, simulate: bool = False) -> Cluster:
@@ -139,6 +144,13 @@ def resolve_stages(request: RunRequest, artifact: str | None, warn: Callable[[Pr
         refuse_unused_image(stages, load_cluster(request.cluster, simulate=request.simulate))
     _refuse_skipped_builds(stages, request.origin)
     return stages
+
+
+def refuse_all_waived(stages: Sequence[Stage]) -> None:
+    """Refuse a run that would measure nothing, since its exit code would say that all is well."""
+    if all(stage.waived for stage in stages):
+        message = f"every selected stage is waived, so nothing would be measured: {stages[0].waived}"
+        raise UserError(message, "select another stage too, or name one exactly to run it despite its waive")
 
 
 def _work_tree_notices(source: Source) -> list[str]:

@@ -24,6 +24,7 @@ def run(request: RunRequest, options: StartOptions, caller: Caller) -> WorkResul
     if artifact and not cluster.login:
         artifact = artifacts.provide(artifact, cluster)
     stages = inputs.resolve_stages(request, artifact, caller.notice)
+    inputs.refuse_all_waived(stages)
     redactor = repeating.redactor_of(request, cluster, stages)
     settings = Settings(
         cluster,
@@ -34,9 +35,8 @@ def run(request: RunRequest, options: StartOptions, caller: Caller) -> WorkResul
         command=redaction.command_line(caller.command, redactor) or None,
         repeat_arguments=repeating.repeat_arguments(request, cluster, stages, caller.history, redactor),
         bisect_arguments=repeating.bisect_arguments(request, stages, redactor),
-        changed_workloads=request.changed_workloads,
     )
-    start = StartRun(options, settings, tuple(stages))
+    start = StartRun(options, settings, tuple(stages), request.has_default_target)
     if cluster.login:
         return over_ssh.start(start, caller, artifact)
     return start.perform(caller)

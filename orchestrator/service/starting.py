@@ -139,7 +139,15 @@ class StartRun(Start):
     """Run stages that are resolved already."""
 
     stages: tuple[Stage, ...]
+    has_default_target: bool = False  # nobody named the origin's target branch
     kind = work.RUN
+
+    def perform(self, caller: Caller) -> WorkResult:
+        start = self
+        if self.has_default_target and (self.options.out or self.options.run_id):
+            folder = self.options.folder(self.settings.cluster, self.options.run_id or "")
+            start = dataclasses.replace(self, settings=attaching.with_old_target(folder, self.settings))
+        return Start.perform(start, caller)
 
     @property
     def noun(self) -> str:
@@ -184,6 +192,6 @@ class Rerun(Request[WorkResult]):
         earlier = Run.open(entry.path)
         settings = dataclasses.replace(earlier.settings, command=self.command, parent=None)
         stages = earlier.not_passed()
-        attaching.check_rerun(stages)
+        attaching.check_rerun(earlier, stages)
         start = StartRun(self.options, settings, tuple(stages))
         return start.perform(dataclasses.replace(caller, history=caller.history or entry.history))

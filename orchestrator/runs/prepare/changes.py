@@ -60,7 +60,7 @@ class Changes:
         digest = built.artifact_digest(self._run, case)
         if not (case.artifact and digest):  # a plan of release 0.1.0 has no digest
             return None
-        if self._holds(Path(case.artifact), digest, in_container=bool(case.image), has_begun=has_begun):
+        if self._holds(case, Path(case.artifact), digest, has_begun=has_begun):
             return None
         message = f"the artifact {case.artifact} has changed since the run began"
         advice = "start a new run; while it lasts, nothing may write into the artifact, not even `setup`"
@@ -73,19 +73,24 @@ class Changes:
             retry=case.build is not None,
         )
 
-    def _holds(self, folder: Path, digest: str, *, in_container: bool, has_begun: bool) -> bool:
+    def _holds(self, case: CasePlan, folder: Path, digest: str, *, has_begun: bool) -> bool:
         """Whether the folder holds the content of that digest, and besides only what a job may have added."""
         found = self._look_at(folder)
         if found is None:
             return False
-        if found == self._manifests.get(digest) or manifests.digest(found) == digest:
-            self._manifests[digest] = found
+        if found == self._manifests.get(digest):
             return True
-        if in_container:  # there it is mounted read-only
+        own_copy = self._run.path / "builds" / digest.removeprefix("sha256:")[:24]
+        if manifests.digest(found) == digest:
+            self._manifests[digest] = found
+            if not (case.image or case.build):
+                manifests.record(own_copy, found)  # by which a later watcher tells what the job has added
+            return True
+        if case.image:  # there it is mounted read-only
             return False
         expected = manifests.recorded(folder)  # only jobs write into the cache
         if expected is None and has_begun:
-            expected = self._manifests.get(digest)
+            expected = manifests.recorded(own_copy)
         if expected is None or manifests.digest(expected) != digest:
             return False
         return expected.items() <= found.items()

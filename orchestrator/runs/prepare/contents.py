@@ -7,7 +7,7 @@ Models, datasets and mounts stay known by name.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -29,32 +29,36 @@ class Move(NamedTuple):
     is_certain: bool = True
 
 
-def resolve(stages: Iterable[Stage], cluster: Cluster) -> Contents:
+def resolve(stages: Sequence[Stage], cluster: Cluster) -> Contents:
     """Find the content of every image and artifact that the stages would use on this cluster."""
     host = Host.here()
-    locations = Locations(cluster, host)
-    image_ids = {}
-    digests = {}
-    for case in (case for stage in stages if not stage.waived for case in stage.cases):
-        image = locations.image_of(case)
-        if image and image not in image_ids:
-            image_ids[image] = images.identify(image, cluster, host)
-        artifact = case.source.artifact
-        if (
-            artifact and artifact not in digests and Path(artifact).is_dir()
-        ):  # preflight reports a missing one
-            digests[artifact] = artifacts.digest_of(Path(artifact))
-    return Contents(image_ids, digests)
+    image_ids = {image: images.identify(image, cluster, host) for image in _images(stages, cluster)}
+    return Contents(image_ids, resolve_artifacts(stages))
 
 
-def refuse_unresolved(stages: Iterable[Stage], contents: Contents, cluster: Cluster) -> None:
+def resolve_artifacts(stages: Sequence[Stage]) -> dict[str, str]:
+    """The digest of each artifact, by its folder. A missing one is left to preflight, which reports it."""
+    folders = dict.fromkeys(case.source.artifact for case in _measured_cases(stages))
+    return {name: artifacts.digest_of(Path(name)) for name in folders if name and Path(name).is_dir()}
+
+
+def refuse_unresolved(stages: Sequence[Stage], contents: Contents, cluster: Cluster) -> None:
     """Refuse an image without an id, as a relative path gives in another folder. No cache could key on it."""
-    locations = Locations(cluster, Host.here())
-    for case in (case for stage in stages if not stage.waived for case in stage.cases):
-        image = locations.image_of(case)
-        if image and image not in contents.images:
+    for image in _images(stages, cluster):
+        if image not in contents.images:
             message = f"the image {image} is not the one that this work began with"
             raise UserError(message, "repeat the command in its first folder, or give an absolute path")
+
+
+def _images(stages: Sequence[Stage], cluster: Cluster) -> list[str]:
+    """The images that the stages would use on this cluster, each once."""
+    locations = Locations(cluster, Host.here())
+    named = dict.fromkeys(locations.image_of(case) for case in _measured_cases(stages))
+    return [image for image in named if image]
+
+
+def _measured_cases(stages: Sequence[Stage]) -> list[Case]:
+    return [case for stage in stages if not stage.waived for case in stage.cases]
 
 
 def pinned(stages: Iterable[Stage], contents: Contents | None, cluster: Cluster) -> list[Stage]:

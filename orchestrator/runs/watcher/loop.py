@@ -226,9 +226,10 @@ class _Watcher:
             return None
 
     def _unless_changed(self, tracker: Tracker, verdict: StageResult) -> StageResult:
-        """The verdict, censored if the artifact or the image has changed under the job."""
-        if not (tracker.live and tracker.live.was_followed):
-            return verdict  # it may have ended long ago, and its workspace been used again since
+        """The verdict, censored if the artifact or the image has changed.
+
+        That holds for a job that ended long ago too: nothing tells whether the change came after its end.
+        """
         if verdict.reasons and verdict.reasons[0].blame in ("user", "infrastructure"):
             return verdict
         self._preparation.changes.look_again()
@@ -239,7 +240,7 @@ class _Watcher:
         """Stop a job as soon as it begins, if its artifact or its image has changed while it was queued."""
         for tracker in self._open:
             live = tracker.live
-            if live and live.has_begun and live.was_followed and not live.was_checked:
+            if live and live.has_begun and not live.was_checked:
                 live.was_checked = True
                 if reason := self._preparation.changes.since_submission(tracker.stage):
                     tracker.stop(reason)

@@ -56,7 +56,6 @@ class LiveAttempt:
         self.alive_ids: set[str] = set()  # the jobs of its name that this process has seen alive
         self.claimed = False  # a supervisor has begun, as of the last query
         self.has_begun = False  # likewise, as of the last look into the folder
-        self.was_followed = False  # this watcher knew the job before its end
         self.was_checked = False  # since it began, for a change of its artifact or its image
         self.signalled = False  # the job was ended from outside, and only the scheduler knows why
         self.stop_deadline: float | None = None  # once it is told to stop: when to wait for it no longer
@@ -181,7 +180,6 @@ class Tracker:
                 return None
             self.live = LiveAttempt(JobHandle(attempt, job), self._clock)
         self.live.unsubmitted = False
-        self.live.was_followed = True
         self.live.submitting_since = self._clock.monotonic()
         return self.live
 
@@ -283,8 +281,6 @@ class Tracker:
         began = formats.CLAIM.name in present
         end = attempt.end() if formats.END.name in present else None
         live.has_begun = began
-        if end is None and live.job.ended is None:
-            live.was_followed = True
         live.signalled = end is not None and end.signalled
         if live.job.id is None and not began:
             self._check_submission(live)

@@ -50,3 +50,14 @@ def test_a_change_after_the_submission_censors_the_job(cluster, dist, course):
     cluster.clock.after(10, lambda: (dist / "engine").write_text("new"))
     assert summary(cluster.watch()["a"]) == CHANGED
     assert cluster.clock.elapsed < 100
+
+
+@pytest.mark.parametrize(("file", "expected"), [("engine", CHANGED), ("left-by-pip", ("passed",))])
+def test_a_job_that_ended_unwatched_gets_the_same_last_check(cluster, dist, file, expected):
+    cluster.stage("a", Course(runs=20))
+    cluster.kill_watcher_after(5)
+    with pytest.raises(fakes.Killed):
+        cluster.watch()
+    (dist / file).write_text("new")
+    cluster.clock.sleep(100)
+    assert summary(cluster.watch()["a"]) == expected
