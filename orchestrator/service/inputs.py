@@ -118,6 +118,7 @@ class RunRequest:
     merge_base: str | None = None
     merge_base_repo: str | None = None  # the clone that has it, where the source names none
     edited_stages: tuple[str, ...] = ()  # it has edited or added them, so their bases feed no baseline
+    uncounted_stages: tuple[str, ...] = ()  # those of them that nobody has approved, which decide nothing
 
 
 def load_cluster(name: str | None, *, simulate: bool = False) -> Cluster:
