@@ -1,0 +1,72 @@
+"""Where and in what a stage would be measured now. An earlier pass stands only for the same.
+
+The bot cannot know this: the profile is the CI's, and a tag is resolved on the cluster. So it offers the
+passes that it holds, and the build says which of them it has reused.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from orchestrator import files
+from orchestrator.model import identity
+from orchestrator.model.cluster import Budget, Cluster
+from orchestrator.model.stage import Stage
+from orchestrator.runs.prepare import contents, images
+from orchestrator.service import routing
+from orchestrator.service.request import Caller, Request
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """All that shapes a stage's verdict, bar its definition and the code. The field names are stored."""
+
+    cluster: str  # a digest of the profile, and of whether the engine is simulated
+    images: str | None = None  # a digest of their content; None where that cannot be known
+
+    def are_same(self, other: Conditions | None) -> bool:
+        """Whether the two are known to be the same."""
+        return self == other and self.images is not None
+
+    def differ(self, other: Conditions) -> bool:
+        """Whether the two are known to differ."""
+        both_known = self.images is not None and other.images is not None
+        return self.cluster != other.cluster or (both_known and self.images != other.images)
+
+
+def current(
+    stages: Sequence[Stage], cluster: Cluster, caller: Caller, *, simulate: bool, own_image: bool
+) -> dict[str, Conditions]:
+    """The conditions of each stage, by its name.
+
+    With `own_image` the pipeline builds an image for each run, and nothing tells what that starts from.
+    """
+    # What only says how long to wait, or who pays, shapes no figure.
+    shaping = replace(cluster, limits=Budget(), signatures=(), login=None, account=None, qos=None)
+    hosts = cluster.login.hosts if cluster.login else ()
+    profile = files.digest([identity.without_defaults(shaping), sorted(hosts), simulate])
+    digests: Mapping[str, str] = {}
+    if stages and not own_image:
+        digests = routing.backend_of(cluster).ask(IdentifyImages(tuple(stages), cluster), caller)
+    return {stage.name: Conditions(profile, digests.get(stage.name)) for stage in stages}
+
+
+@dataclass(frozen=True)
+class IdentifyImages(Request[Mapping[str, str]]):
+    """Give a digest of each stage's images, by its name. A stage with one of unknown content is left out."""
+
+    stages: tuple[Stage, ...]
+    cluster: Cluster
+
+    def on_cluster(self, cluster: Cluster) -> IdentifyImages:
+        return replace(self, cluster=cluster)
+
+    def perform(self, caller: Caller) -> Mapping[str, str]:
+        resolved = contents.resolve(self.stages, self.cluster)
+        digests = {}
+        for stage in contents.pinned(self.stages, resolved, self.cluster):
+            ids = [case.source.image_id for case in stage.cases if case.source.image_id]
+            if all(map(images.is_content, ids)):
+                digests[stage.name] = files.digest(ids)
+        return digests
