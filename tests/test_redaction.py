@@ -24,7 +24,10 @@ SECRET = "hunter2-hunter2"
 NAMES = {
     "RunResult": "id command stagectl",
     "Origin": "branch target_branch pull_request",
-    "StageResult": "name job_id cluster gpu nodes repeat bisect_arguments",
+    "StageResult": "name job_id cluster gpu nodes repeat bisect_arguments merge_base",
+    "SideJob": "commit folder",
+    "BaseRecords": "branch",
+    "PairFigures": "base head",
     "Reason": "code case role worker node log signature rule",
     "Measurement": "case load metrics fingerprint",
     "GateResult": "metric",

@@ -14,10 +14,12 @@ from orchestrator.errors import UserError
 from orchestrator.history import database, from_runs, store
 from orchestrator.history.database import Location
 from orchestrator.model.history import Acceptance, Series, case_of, fed_branch, record_time
-from orchestrator.model.result import Measurement, Origin, Point, RunResult, StageResult
+from orchestrator.model.plan import Plan
+from orchestrator.model.result import BaseRecords, Measurement, Origin, Point, RunResult, StageResult
+from orchestrator.model.stage import Source
 from orchestrator.statistics.baseline import ENOUGH_RUNS, Band, Baseline, Scale, band, replayed
 from orchestrator.verdicts.gates.decide import BranchHistory, History, NoAnswer
-from orchestrator.verdicts.gates.stage import GateKey
+from orchestrator.verdicts.gates.stage import GateKey, gates_of
 
 T = TypeVar("T")
 
@@ -60,6 +62,13 @@ def read_histories(
             own_run = fed_branch(origin, case_of(stage, measurement)) == branch
             histories[key] = BranchHistory(branch, baseline, own_run, tuple(points[-_CHARTED_RUNS:]))
     return histories
+
+
+def read_base_records(
+    location: Location, head: StageResult, plan: Plan, origin: Origin, merge_base: Source | None
+) -> dict[GateKey, BaseRecords]:
+    """For each gate of a pull request's stage, what the history holds on it and on its merge base."""
+    return {key: BaseRecords(origin.target_branch) for key, _ in gates_of(head, plan)}
 
 
 def record(location: Location, run: RunResult, folder: Path | None = None) -> None:

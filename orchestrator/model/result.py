@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 from orchestrator.errors import Blame, Exit
 from orchestrator.model import loads
 
-Outcome = Literal["passed", "regressed", "censored", "skipped"]
+# Only a pull request's stage can be undecided: its figures are valid, and a gate could not tell.
+Outcome = Literal["passed", "regressed", "undecided", "censored", "skipped"]
+SideJobKind = Literal["base", "pair"]  # the merge base alone, or with the head in one job
 Decision = Literal["passed", "improved", "regressed", "inconclusive", "no_baseline", "unavailable"]
 
 # Text that may quote a log, a program or a user's setting, and so may hold a secret. Redaction rewrites the
 # fields of these two types and no others: a plain `str` is a name by which records are found and compared.
 FreeText = Annotated[str, "free text"]
 FreeData = Annotated[Mapping[str, Any], "free text"]  # JSON data; its keys are names
+
+LARGE_LOSS = 0.10  # a gate that would miss such a loss, unless its tolerance allows that, gates nothing
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,32 @@ class Point:
 
 
 @dataclass(frozen=True)
+class PairFigures:
+    """The metrics of one load in a job that measured both a pull request and its merge base."""
+
+    base: Mapping[str, float]
+    head: Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class BaseRecords:
+    """What the history holds, for one metric of one series, on a pull request and its merge base."""
+
+    branch: str  # the target
+    level: float | None = None  # of the branch's runs up to the merge base
+    level_runs: int = 0  # those that it rests on, which are the runs since the latest step
+    earlier_level: float | None = None  # before that step, where the level rests on one run
+    steady: bool = False  # the history is old and quiet enough for the level to decide
+    noise: float | None = None  # between runs, of the logarithms; None where it has not been measured
+    noise_dof: int = 0
+    base_runs: tuple[Point, ...] = ()  # of the merge base itself
+    base_job_ran: bool = False  # one of them was measured for a pull request
+    earlier_heads: tuple[float, ...] = ()  # what earlier runs measured of the pull request's tree
+    earlier_pairs: tuple[PairFigures, ...] = ()  # of that tree with this merge base
+    unreachable: FreeText | None = None  # why the history could not be read
+
+
+@dataclass(frozen=True)
 class GateResult:
     """What one gate decided of one measurement."""
 
@@ -78,7 +108,7 @@ class GateResult:
     decision: Decision
     reference: float | None
     change_pct: float | None  # of the value against the reference; the sign is not flipped for latencies
-    basis: Literal["fixed", "history"] = "fixed"
+    basis: Literal["fixed", "history", "base"] = "fixed"
     limit: float | None = None  # the worst value that passes
     note: FreeText | None = None  # a sentence for people
     detectable_pct: float | None = None  # the smallest loss that this history could show
@@ -86,6 +116,22 @@ class GateResult:
     history: tuple[Point, ...] = ()  # oldest first
     tolerance: float | None = None  # of the rule, as a fraction
     advisory: bool = False  # then the decision is never `regressed` or `unavailable`
+    # The rest is only for a pull request.
+    records: BaseRecords | None = None  # as they were when it was decided
+    pairs: int = 0  # so many pairs decided it; `change_pct` is then theirs, and `reference` their base
+    inherited: bool = False  # the merge base has a loss, which is not the pull request's
+    needs: SideJobKind | None = None  # the job that could change the decision
+
+    @property
+    def can_tell(self) -> bool:
+        """Whether it compared the figure, and closely enough to show a large loss."""
+        if self.decision in ("regressed", "improved"):
+            return True
+        if self.basis == "fixed" or self.records:
+            return self.decision == "passed"
+        if self.limit is None or self.detectable_pct is None:
+            return self.decision == "passed"
+        return self.detectable_pct <= round(100 * max(LARGE_LOSS, self.tolerance or 0), 2)
 
 
 @dataclass(frozen=True)
@@ -110,6 +156,7 @@ class Measurement:
     valid: bool = True  # False marks the figures of a censored case, which enter no gate or baseline
     fingerprint: str = ""  # of `settings`
     settings: FreeData = field(default_factory=dict)  # all that shapes the figure, bar the source
+    pairs: tuple[PairFigures, ...] = ()  # those that this run measured, for a pull request
 
 
 @dataclass(frozen=True)
@@ -195,6 +242,20 @@ class Attempt:
 
 
 @dataclass(frozen=True)
+class SideJob:
+    """A job that a pull request's stage needed besides its own."""
+
+    kind: SideJobKind
+    commit: str  # the merge base
+    outcome: Outcome
+    folder: str
+    attempts: tuple[Attempt, ...] = ()
+    reasons: tuple[Reason, ...] = ()
+    gpu_hours: float = 0.0  # what this run paid
+    shared: bool = False  # another run started it
+
+
+@dataclass(frozen=True)
 class StageResult:
     """The verdict on one attempt, or on the whole stage."""
 
@@ -220,6 +281,16 @@ class StageResult:
     # These two are made by `redaction.command_words`, with a shell variable in the place of each secret.
     repeat: str | None = None  # the command that runs this stage again
     bisect_arguments: tuple[str, ...] = ()  # what makes `bisect` measure it: the stage, and then options
+    merge_base: str | None = None  # of a pull request
+    side_jobs: tuple[SideJob, ...] = ()
+    counts: bool = True  # False for a stage that a pull request edited, until someone approves it
+    gated: bool = False  # it follows from the gates, whatever is given; it is a field for the JSON's sake
+
+    def __post_init__(self) -> None:
+        binding = [gate for gate in self.gates if not gate.advisory]
+        all_can_tell = bool(binding) and all(gate.can_tell for gate in binding)
+        gated = self.outcome == "regressed" or (self.outcome == "passed" and all_can_tell)
+        object.__setattr__(self, "gated", gated)
 
     @staticmethod
     def upgraded(data: dict[str, Any]) -> dict[str, Any]:
@@ -234,6 +305,17 @@ class StageResult:
         return [gate for measurement in self.measurements for gate in measurement.gates]
 
     @property
+    def decided(self) -> bool:
+        """Whether it is valid, and left no binding gate open. Only such a verdict may be reused."""
+        has_binding_gate = any(not gate.advisory for gate in self.gates)
+        return self.gated or (self.outcome == "passed" and not has_binding_gate)
+
+    @property
+    def cleared(self) -> bool:
+        """Whether it passed on the word of pairs, which alone can clear an earlier loss."""
+        return self.outcome == "passed" and any(gate.pairs and not gate.advisory for gate in self.gates)
+
+    @property
     def exit_code(self) -> Exit:
         """What a run of this stage alone exits with."""
         if self.outcome == "censored":
@@ -245,7 +327,7 @@ class StageResult:
             return Exit.CENSORED
         if self.outcome == "regressed":
             return Exit.REGRESSED
-        if any(gate.decision == "unavailable" for gate in self.gates):
+        if self.outcome == "undecided" or any(gate.decision == "unavailable" for gate in self.gates):
             return Exit.INFRASTRUCTURE
         return Exit.PASSED
 
@@ -269,14 +351,22 @@ class RunResult:
     origin: Origin = field(default_factory=Origin)
     command: str | None = None  # as it was typed, and redacted word by word
     stagectl: str = ""  # the version that judged
+    unrecorded: FreeText | None = None  # why it is not in the history, though it should feed a baseline
 
     @property
     def exit_code(self) -> Exit:
-        """The worst exit code of the stages."""
-        return Exit.worst(stage.exit_code for stage in self.stages)
+        """The worst exit code of the stages that count. Any stage's cancellation is the run's."""
+        codes = [
+            stage.exit_code for stage in self.stages if stage.counts or stage.exit_code == Exit.CANCELLED
+        ]
+        nothing_counts = bool(self.stages) and not any(stage.counts for stage in self.stages)
+        if self.unrecorded or nothing_counts:
+            codes.append(Exit.INFRASTRUCTURE)
+        return Exit.worst(codes)
 
 
-def overall(stages: Iterable[StageResult]) -> Outcome:
-    """The worst outcome of the stages."""
-    order: tuple[Outcome, ...] = ("censored", "regressed", "passed", "skipped")
-    return min((stage.outcome for stage in stages), key=order.index, default="skipped")
+def overall(stages: Sequence[StageResult]) -> Outcome:
+    """The worst outcome of the stages that count. Where there are only others, nothing is decided."""
+    order: tuple[Outcome, ...] = ("censored", "regressed", "undecided", "passed", "skipped")
+    outcomes = [stage.outcome for stage in stages if stage.counts]
+    return min(outcomes, key=order.index, default="undecided" if stages else "skipped")

@@ -18,8 +18,8 @@ from orchestrator.reports import figures, text
 from orchestrator.reports.blocks import Tone
 
 # Worst first. "not gated" is a valid stage whose history could not be reached, which is no pass.
-VERDICTS = ("censored", "regressed", "not gated", "passed", "skipped")
-_BY_SEVERITY = ("censored", "regressed", "not gated", "cancelled", "passed", "skipped")
+VERDICTS = ("censored", "regressed", "undecided", "not gated", "passed", "skipped")
+_BY_SEVERITY = ("censored", "regressed", "undecided", "not gated", "cancelled", "passed", "skipped")
 _NAMED_FILES = 5  # of those that were left out
 _TONES: Mapping[str, Tone] = {
     "passed": "good",
@@ -30,6 +30,7 @@ _TONES: Mapping[str, Tone] = {
     "worse": "bad",
     "censored": "warn",
     "untrusted": "warn",
+    "undecided": "warn",
     "not gated": "warn",
     "inconclusive": "unknown",
     "unknown": "unknown",

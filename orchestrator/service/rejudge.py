@@ -123,8 +123,7 @@ def _rejudge_attempt(run: Run, attempt: AttemptFolder, plan: Plan) -> StageResul
     verdict = judge_attempt(attempt, plan, run.settings.cluster.signatures)
     stored = results.stored_verdict(attempt)
     comparisons = stored_comparisons(stored, plan) if stored else {}
-    changed_workload = plan.name in run.settings.changed_workloads
-    return gate_stage(verdict, plan, comparisons, changed_workload=changed_workload)
+    return gate_stage(verdict, plan, comparisons)
 
 
 def judge_logs(folder: Path, changes: Changes, profile: str | None, history: str | None) -> RunResult:
