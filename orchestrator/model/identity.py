@@ -64,7 +64,8 @@ def _as_data(value: Any, kept: Mapping[type, str]) -> Any:
     data = {}
     for field in dataclasses.fields(value):
         item = getattr(value, field.name)
-        if field.name in always or item != _default(field):
+        # A field that is not compared follows from the others, and so tells no two requests apart.
+        if field.compare and (field.name in always or item != _default(field)):
             data[field.name] = _as_data(item, kept)
     return data
 
