@@ -283,7 +283,8 @@ class StageResult:
     bisect_arguments: tuple[str, ...] = ()  # what makes `bisect` measure it: the stage, and then options
     merge_base: str | None = None  # of a pull request
     side_jobs: tuple[SideJob, ...] = ()
-    counts: bool = True  # False for a stage that a pull request edited, until someone approves it
+    edited: bool = False  # the pull request defined it, so it feeds nothing and clears no loss
+    counts: bool = True  # False for an edited stage, until someone approves it
     gated: bool = False  # it follows from the gates, whatever is given; it is a field for the JSON's sake
 
     def __post_init__(self) -> None:
