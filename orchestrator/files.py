@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import hashlib
+import io
 import json
 import os
 import re
 import shutil
+import stat
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +59,43 @@ def read_json(path: Path) -> Any:
     except ValueError as error:
         fix = "restore the file, or run again with another --out"
         raise UserError([Problem(f"the file is damaged ({error})", fix, str(path))]) from None
+
+
+def open_plain(path: Path, below: Path | None = None) -> io.FileIO:
+    """Open a file that a job may have written, for reading. See `plain_descriptor`."""
+    return io.FileIO(plain_descriptor(path, below))
+
+
+def plain_descriptor(path: Path, below: Path | None = None) -> int:
+    """Open a regular file for reading. Anything else under that name counts as absent.
+
+    A job can leave a link to a secret, or a FIFO that nobody writes. With `below`, the folders between
+    that one and the file may be no links either.
+    """
+    try:
+        descriptor = _open_unfollowed(path, below)
+    except OSError as error:
+        if error.errno not in (errno.ELOOP, errno.ENOTDIR, errno.ENXIO):  # the last is a socket
+            raise
+    else:
+        if stat.S_ISREG(os.fstat(descriptor).st_mode):
+            return descriptor
+        os.close(descriptor)
+    raise FileNotFoundError(errno.ENOENT, "Not a regular file", str(path))
+
+
+def _open_unfollowed(path: Path, below: Path | None) -> int:
+    flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+    if below is None:
+        return os.open(path, flags)
+    descriptor = os.open(below, os.O_RDONLY | os.O_DIRECTORY)
+    for name in path.relative_to(below).parts:
+        parent = descriptor
+        try:
+            descriptor = os.open(name, flags, dir_fd=parent)
+        finally:
+            os.close(parent)
+    return descriptor
 
 
 def digest(data: Any) -> str:

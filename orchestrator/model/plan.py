@@ -3,7 +3,7 @@
 What only the running job knows stands in the plan as a placeholder. Each has a dot in its name, so
 none can be mistaken for a shell variable:
 
-    ${run.dir}  ${case.dir}  ${run.secret}  ${job.id}
+    ${run.dir}  ${case.dir}  ${run.secret}  ${job.id}  ${user.home}
     ${node.N}  ${host.N}  ${ip.N}   Slurm's name, the host name and the address of the Nth node
     ${port.N.NAME}                  a free port on that node; ${port.N.NAME.4} is the first of four
     ${env.NAME}                     a variable, as the rank sees it
@@ -78,6 +78,21 @@ class Program:
 
 
 @dataclass(frozen=True)
+class StepContainer:
+    """The container in which a step runs."""
+
+    image: str  # a file, or a registry reference where the image is not cached
+    name: str  # steps that give the same name share one writable file system on each node
+    mounts: tuple[str, ...]  # each is HOST:CONTAINER[:FLAGS]; `model.mounts` adds their guards
+    folder: str = "${case.dir}"  # in which the step starts
+    mount_home: bool = False
+    as_root: bool = False  # only for the first step of a container: see supervisor/enter.sh
+    # From the runtime:
+    busy_log: str | None = None  # a pattern for a start that failed only because another was under way
+    removal: tuple[str, ...] = ()  # the command that removes the container from a node
+
+
+@dataclass(frozen=True)
 class Step:
     """One srun of the job: a program on some nodes."""
 
@@ -91,6 +106,7 @@ class Step:
     srun: tuple[str, ...] = ()
     blame: Blame = "product"  # for its failure, unless its log shows a known cause
     prefix: tuple[str, ...] = ()  # goes before each task's command, as a container runtime may need
+    container: StepContainer | None = None  # a plan of release 0.1.0 has it only in `srun`
 
     @staticmethod
     def upgraded(data: dict[str, Any]) -> dict[str, Any]:
@@ -130,6 +146,15 @@ class Input:
 
 
 @dataclass(frozen=True)
+class Image:
+    """A container image that a case uses."""
+
+    name: str  # a file or a registry reference
+    id: str | None = None  # its content, as `Source.image_id`
+    file: str | None = None  # where a registry image is cached
+
+
+@dataclass(frozen=True)
 class Build:
     """How the artifact is made from the source, before any GPU is held."""
 
@@ -158,15 +183,25 @@ class CasePlan:
     image_file: str | None = None  # where a registry image is cached
     artifact: str | None = None
     build: Build | None = None
+    other_images: tuple[Image, ...] = ()  # of clients and services that have their own
+    unpack: tuple[Step, ...] = ()  # tasks that make the clients' own containers, while the servers start
+    protected: tuple[str, ...] = ()  # paths that stay read-only, whichever mount holds them
 
     @staticmethod
     def upgraded(data: dict[str, Any]) -> dict[str, Any]:
         return {**data, "loads": loads.with_names(data.get("loads", []), "name")}
 
     @property
+    def images(self) -> tuple[Image, ...]:
+        """Every image that the case uses, the servers' first."""
+        own = (Image(self.image, self.source.image_id, self.image_file),) if self.image else ()
+        return (*own, *self.other_images)
+
+    @property
     def steps(self) -> tuple[Step, ...]:
         version = (self.version,) if self.version else ()
-        return (*self.setup, *version, *self.servers, *(load.step for load in self.loads))
+        clients = (load.step for load in self.loads)
+        return (*self.setup, *self.unpack, *version, *self.servers, *clients)
 
 
 @dataclass(frozen=True)
@@ -195,3 +230,4 @@ class Plan:
     notices: tuple[str, ...] = ()
     build_environment: str | None = None  # of a build's job: the digest of the variables that its key holds
     build_paths: Mapping[str, str | None] = field(default_factory=dict)  # of those: PATH and its like
+    protected: tuple[str, ...] = ()  # as a case's, but not known to planning: the run that a build serves

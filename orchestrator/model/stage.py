@@ -56,6 +56,7 @@ class Load:
     env: Mapping[str, str] = field(default_factory=dict)
     args: tuple[str, ...] = ()
     name: str | None = None  # as the stage gives it; `loads.names` makes it unique
+    image: str | None = None  # None means that the client runs in the servers' container
 
     @property
     def requests(self) -> int:
@@ -118,6 +119,10 @@ class Source:
     # What the names stood for when the run began. `runs.prepare.contents` fills them in, on the cluster.
     image_id: str | None = None  # of the image that the case runs in, whoever names it: see `contents`
     artifact_digest: str | None = None  # of `artifact`
+    other_image_ids: Mapping[str, str] = field(default_factory=dict)  # a client's or a service's, by name
+    # Where the commit stands in its branch: see `sources.ancestry`. A shallow clone may give another number,
+    # so it enters no identity.
+    commit_order: int | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,9 @@ from orchestrator.engines import CLIENTS, ENGINES, frontend_of
 from orchestrator.engines.api import MPI_VARIABLES, PlacedProgram
 from orchestrator.engines.objections import Refusal
 from orchestrator.model import codec, identity, loads, placement
-from orchestrator.model.plan import Build, CasePlan, LoadPlan, Program, Step
+from orchestrator.model.plan import Build, CasePlan, LoadPlan, Program, Step, StepContainer
 from orchestrator.model.stage import Case, Gate, Load, Stage
 from orchestrator.planning import builds, jobs, nsys, refusals, series
-from orchestrator.planning.containers.api import StepContainer
 from orchestrator.planning.locations import Locations
 from orchestrator.planning.steps import StepBuilder, setup_task, shell
 

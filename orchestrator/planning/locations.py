@@ -10,6 +10,7 @@ from typing import Any
 
 from orchestrator import files
 from orchestrator.engines import CLIENTS
+from orchestrator.engines.frontends import nginx
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.plan import Input
 from orchestrator.model.stage import Case, Load, Role
@@ -69,6 +70,19 @@ class Locations:
     def image_of(self, case: Case) -> str | None:
         """The image in which a case runs, or None if it runs in no container."""
         return self.chosen_image(case.source.image or case.image)
+
+    def other_images(self, case: Case) -> list[str]:
+        """The images that a case's clients and its nginx have of their own. `case` is as it is written."""
+        named = [load.image for load in case.loads]
+        if self.image_of(case):
+            named.append(nginx.image_of(case))
+        chosen = [self.chosen_image(name) for name in named if name]
+        return list(dict.fromkeys(image for image in chosen if image))
+
+    def images(self, case: Case) -> list[str]:
+        """Every image that a case uses, the servers' first."""
+        own = self.image_of(case)
+        return list(dict.fromkeys([own, *self.other_images(case)] if own else self.other_images(case)))
 
     def chosen_image(self, name: str | None) -> str | None:
         """The named image, else the profile's. None if there is neither, or no container can run."""

@@ -8,9 +8,8 @@ from dataclasses import dataclass, field
 
 from orchestrator.engines.api import PlacedProgram
 from orchestrator.model.cluster import Cluster, Flags
-from orchestrator.model.plan import Program, Step
+from orchestrator.model.plan import Program, Step, StepContainer
 from orchestrator.planning import containers
-from orchestrator.planning.containers.api import StepContainer
 
 # Every step overlaps the others, so none waits for resources and none is held to one CPU. Each also sees all
 # of the job's GPUs, which the shared container needs whichever step starts it; a worker is given its own
@@ -73,6 +72,7 @@ class StepBuilder:
             program=dataclasses.replace(placed.program, env=env, unset=unset),
             srun=self._srun(placed),
             prefix=self._prefix(),
+            container=self.container,
         )
 
     def _prefix(self) -> tuple[str, ...]:

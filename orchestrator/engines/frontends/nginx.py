@@ -20,7 +20,8 @@ def replicated(router: RouterProgram, case: Case, workers: tuple[WorkerPlacement
     """
     config = dict(case.frontend.config)
     replicas = config.pop("replicas", 1)
-    image = config.pop("nginx-image", None)
+    image = image_of(case)
+    config.pop("nginx-image", None)
     case = dataclasses.replace(case, frontend=dataclasses.replace(case.frontend, config=config))
     entry = Address(workers[-1].nodes[0], "frontend")
     if replicas == 1:
@@ -29,10 +30,16 @@ def replicated(router: RouterProgram, case: Case, workers: tuple[WorkerPlacement
     nodes = itertools.islice(itertools.cycle(other_nodes or [entry.node]), replicas)
     fronts = [Address(node, f"frontend{index}") for index, node in enumerate(nodes)]
     frontends = [PlacedProgram.frontend(listen, router(case, workers, listen)) for listen in fronts]
-    balancer = PlacedProgram.service(
-        "nginx", entry.node, _program(entry, fronts), str(image) if image else None
-    )
+    balancer = PlacedProgram.service("nginx", entry.node, _program(entry, fronts), image)
     return Deployment((*frontends, balancer), entry)
+
+
+def image_of(case: Case) -> str | None:
+    """The image that a case names for its nginx, if it has an nginx."""
+    config = case.frontend.config
+    if config.get("replicas", 1) == 1 or not config.get("nginx-image"):
+        return None
+    return str(config["nginx-image"])
 
 
 def _program(listen: Address, fronts: list[Address]) -> Program:

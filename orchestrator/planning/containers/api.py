@@ -6,17 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from orchestrator.model.cluster import Cluster, Flags
+from orchestrator.model.plan import StepContainer
 from orchestrator.sources.images import is_content
 from orchestrator.sources.registry import RegistryAccess, RegistryImage
-
-
-@dataclass(frozen=True)
-class StepContainer:
-    """The container in which a step runs. Its working folder must be ${case.dir}."""
-
-    image: str  # a file, or a registry reference where the image is not cached
-    name: str  # steps that give the same name should share one writable file system on each node
-    mounts: tuple[str, ...]  # each is HOST:CONTAINER[:FLAGS], and may hold the plan's placeholders
 
 
 @dataclass(frozen=True)

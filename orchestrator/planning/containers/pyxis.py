@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 
 from orchestrator.model.cluster import Cluster, Flags
+from orchestrator.model.plan import StepContainer
 from orchestrator.planning.containers import enroot
-from orchestrator.planning.containers.api import ContainerRuntime, DigestSupport, StepContainer
+from orchestrator.planning.containers.api import ContainerRuntime, DigestSupport
 
 _READ_BY_HOOKS = re.compile(r"(?:NVIDIA|MELLANOX|ENROOT)_\w+=[^,$'\"]*")  # --export cannot carry a comma
 _MOUNT = re.compile(r'[^\s,:"$`\\]+(:[^\s,:"$`\\]+){1,2}')

@@ -6,10 +6,9 @@ import dataclasses
 from pathlib import Path
 
 from orchestrator.model.cluster import Cluster
-from orchestrator.model.plan import CasePlan, Plan, Program
+from orchestrator.model.plan import CasePlan, Plan, Program, StepContainer
 from orchestrator.model.stage import Hardware, Limits, Source
 from orchestrator.planning import containers, jobs
-from orchestrator.planning.containers.api import StepContainer
 from orchestrator.planning.host import Host
 from orchestrator.planning.locations import Locations
 from orchestrator.planning.steps import StepBuilder, setup_task, shell
