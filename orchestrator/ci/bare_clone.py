@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import base64
+import contextlib
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
@@ -16,6 +19,7 @@ from orchestrator.sources.git import Git, GitError
 _GIVE_UP_WHEN_STALLED = {"GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "60"}
 # In info/attributes this overrules a commit's own .gitattributes, which could start this machine's filters.
 _NO_CONVERSIONS = "* -text -ident !filter !working-tree-encoding\n"
+_REDIRECT = re.compile(r"returned error: 30\d")
 _LINK_MODE = "120000"
 
 
@@ -28,31 +32,49 @@ class TreeEntry(NamedTuple):
 
 
 def git_credentials(url: str, user: str, password: str) -> dict[str, str]:
-    """Variables that make git sign in to this host alone: a pull request's submodules may name any other."""
-    parts = urlsplit(url)
-    if not password or parts.scheme not in ("http", "https"):
+    """The login for a repository, as the variables from which a build reads it."""
+    if not password or urlsplit(url).scheme not in ("http", "https"):
         return {}
-    basic = base64.b64encode(f"{user}:{password}".encode()).decode()
-    return {
-        "GIT_CONFIG_COUNT": "1",
-        "GIT_CONFIG_KEY_0": f"http.{parts.scheme}://{parts.netloc}/.extraHeader",
-        "GIT_CONFIG_VALUE_0": f"Authorization: Basic {basic}",
-    }
+    return {"GIT_USERNAME": user, "GIT_PASSWORD": password}
+
+
+def sign_in(credentials: Mapping[str, str], *urls: str) -> dict[str, str]:
+    """Variables that make git and git-lfs give the login to these addresses, and to no others.
+
+    git follows no redirect then, since it would send the header to wherever that leads.
+    """
+    if not credentials:
+        return {}
+    login = base64.b64encode(f"{credentials['GIT_USERNAME']}:{credentials['GIT_PASSWORD']}".encode()).decode()
+    spellings = {url.rstrip("/").removesuffix(".git") + suffix for url in urls for suffix in ("", ".git")}
+    settings = {f"http.{url}.extraHeader": f"Authorization: Basic {login}" for url in spellings}
+    settings["http.followRedirects"] = "false"
+    variables: dict[str, str] = {}
+    count = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
+    for key, value in settings.items():
+        variables |= {f"GIT_CONFIG_KEY_{count}": key, f"GIT_CONFIG_VALUE_{count}": value}
+        count += 1
+    return variables | {"GIT_CONFIG_COUNT": str(count)}
 
 
 class BareClone:
-    """The clone of `url` in `folder`. It is made on first use, and holds only what has been fetched."""
+    """The clone of `url` in `folder`. It is made on first use, and holds only what has been fetched.
 
-    def __init__(self, folder: Path, url: str, credentials: Mapping[str, str]) -> None:
+    `env` is for every git that it runs.
+    """
+
+    def __init__(
+        self, folder: Path, url: str, credentials: Mapping[str, str], env: Mapping[str, str] | None = None
+    ) -> None:
         self.folder = folder.absolute()
         self.url = url
         self.credentials = credentials
-        self._git = Git(self.folder, {**credentials, **_GIVE_UP_WHEN_STALLED, "GIT_DIR": str(self.folder)})
-        if not (self.folder / "HEAD").exists() or self._git.ask("config", "remote.origin.url") != url:
+        self.git = Git(self.folder, {**(env or {}), **_GIVE_UP_WHEN_STALLED, "GIT_DIR": str(self.folder)})
+        if not (self.folder / "HEAD").exists() or self.git.ask("config", "remote.origin.url") != url:
             self.folder.mkdir(parents=True, exist_ok=True)
             self._remove_stale_locks()
-            self._git("init", "--quiet", "--bare", "--template=")
-            self._git("config", "--", "remote.origin.url", url)
+            self.git("init", "--quiet", "--bare", "--template=")
+            self.git("config", "--", "remote.origin.url", url)
 
     def default_branch(self) -> str:
         """Ask the remote for the name of its default branch."""
@@ -66,28 +88,35 @@ class BareClone:
         """Fetch refs by their full names, and return the commit that each has now."""
         self._remove_stale_locks()
         self._call_remote("fetch", "--quiet", "--no-tags", "origin", *(f"+{ref}:{ref}" for ref in refs))
-        return self._git("rev-parse", *refs).split()
+        return self.git("rev-parse", *refs).split()
 
     def fetch_commit(self, commit: str) -> None:
         """Fetch a commit by its id, unless it is here. No ref leads to one that a later push left behind."""
         if not self.has(commit):
             self._call_remote("fetch", "--quiet", "--no-tags", "origin", commit)
 
+    def fetch_pinned(self, commit: str) -> None:
+        """Fetch a submodule's commit as git does: with the branches, whose tags give a build its version."""
+        if not self.has(commit):
+            self._remove_stale_locks()
+            self._call_remote("fetch", "--quiet", "--prune", "origin", "+refs/heads/*:refs/remotes/origin/*")
+            self.fetch_commit(commit)
+
     def has(self, commit: str) -> bool:
         """Whether the commit has been fetched."""
-        return self._git.has(commit)
+        return self.git.has(commit)
 
     def is_on_branch(self, commit: str, branch: str) -> bool:
         """Whether the commit is the branch's tip or one of its ancestors."""
-        return self._git.ask("merge-base", "--is-ancestor", commit, f"refs/heads/{branch}") is not None
+        return self.git.ask("merge-base", "--is-ancestor", commit, f"refs/heads/{branch}") is not None
 
     def tree(self, commit: str) -> str:
         """The id of the commit's content."""
-        return self._git("rev-parse", f"{commit}^{{tree}}")
+        return self.git("rev-parse", f"{commit}^{{tree}}")
 
     def merge_base(self, commit: str, target: str) -> str:
         """The commit at which `commit` branched off `target`."""
-        base = self._git.ask("merge-base", commit, target)
+        base = self.git.ask("merge-base", commit, target)
         if base is None:
             raise UserError("the commit shares no history with the target branch", "rebase it")
         return base
@@ -98,7 +127,7 @@ class BareClone:
         Before 2.38, git cannot merge without a working tree.
         """
         try:
-            self._git("merge-tree", "--write-tree", "--no-messages", target, commit)
+            self.git("merge-tree", "--write-tree", "--no-messages", target, commit)
         except GitError as error:
             return None if error.said else True
         return False
@@ -106,7 +135,7 @@ class BareClone:
     def entries(self, commit: str) -> list[TreeEntry]:
         """All that a commit holds. A folder comes before its content."""
         entries = []
-        for line in self._git.fields("ls-tree", "-r", "-t", "--long", "-z", commit):
+        for line in self.git.fields("ls-tree", "-r", "-t", "--long", "-z", commit):
             details, path = line.split("\t", 1)
             mode, kind, _id, size = details.split()
             if kind != "blob":  # a submodule too is a folder, which stays empty
@@ -121,19 +150,45 @@ class BareClone:
         """git with a working tree and an index of its own. It writes files exactly as they are stored."""
         files.write_text(self.folder / "info" / "attributes", _NO_CONVERSIONS)
         places = {"GIT_WORK_TREE": str(folder), "GIT_INDEX_FILE": str(index)}
-        return Git(folder, {**self._git.env, **places})
+        return Git(folder, {**self.git.env, **places})
 
     def _call_remote(self, *words: str) -> str:
         try:
-            return self._git(*words)
+            return self._call_signed_in(words)
         except GitError as error:
-            without_credentials = re.sub(r"://[^/\s]*@", "://", error.said)
-            message = f"git {words[0]} failed: {without_credentials}"
-            if "couldn't find remote ref" in error.said or "not our ref" in error.said:
-                raise UserError(message) from None
-            raise InfrastructureError(message) from None
+            raise _explained(error, words[0]) from None
+
+    def _call_signed_in(self, words: Sequence[str]) -> str:
+        signed_in = Git(self.folder, {**self.git.env, **sign_in(self.credentials, self.url)})
+        try:
+            return signed_in(*words)
+        except GitError as error:
+            if not _REDIRECT.search(error.said):
+                raise
+        if not self.url.endswith(".git"):  # GitLab redirects to this spelling
+            with contextlib.suppress(GitError):
+                spelling = f"url.{self.url.rstrip('/')}.git.insteadOf={self.url}"
+                return replace(signed_in, settings=[spelling])(*words)
+        try:
+            return self.git(*words)  # a repository that has moved may be public
+        except GitError:
+            message = (
+                f"{_without_logins(self.url)} redirects to another address, which does not get the token"
+            )
+            raise UserError(message, "name the repository by its present address") from None
 
     def _remove_stale_locks(self) -> None:
         """One process at a time writes here, so any lock was left by one that was killed."""
         for lock in [*self.folder.glob("*.lock"), *self.folder.glob("refs/**/*.lock")]:
             lock.unlink(missing_ok=True)
+
+
+def _explained(error: GitError, command: str) -> UserError:
+    message = f"git {command} failed: {_without_logins(error.said)}"
+    if "couldn't find remote ref" in error.said or "not our ref" in error.said:
+        return UserError(message)
+    return InfrastructureError(message)
+
+
+def _without_logins(text: str) -> str:
+    return re.sub(r"://[^/\s]*@", "://", text)

@@ -2,41 +2,43 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
-import shutil
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
-import yaml
-
-from orchestrator import files
+from orchestrator.ci import conditions, second_user
 from orchestrator.ci.bare_clone import BareClone, git_credentials
 from orchestrator.ci.checkouts import DefinitionPaths
-from orchestrator.ci.order import COMPARISON_RUNS, RUN_COPY, BuildOrder, BuildOutcome, ComparisonSummary
+from orchestrator.ci.conditions import Conditions
+from orchestrator.ci.dependencies import DependencyFetcher
+from orchestrator.ci.edits import StageEdit
+from orchestrator.ci.order import RUN_COPY, BuildOrder, BuildOutcome, ComparisonSummary
 from orchestrator.ci.progress import ProgressRecorder
-from orchestrator.ci.selection import read_stages
+from orchestrator.ci.reach import CheckReach
+from orchestrator.ci.selection import StageSelector, read_stages
+from orchestrator.ci.subject import Subject
 from orchestrator.ci.trust import ComposedStage
-from orchestrator.errors import Exit, UserError
-from orchestrator.model import codec
-from orchestrator.model.result import Origin
-from orchestrator.model.stage import Stage
+from orchestrator.definitions.native.clusters import load_cluster
+from orchestrator.errors import Exit, Problem, UserError
+from orchestrator.model.stage import Source, Stage, with_source
+from orchestrator.redaction import redact
 from orchestrator.reports import text
 from orchestrator.reports.render import data as document_data
 from orchestrator.reports.render import markdown
-from orchestrator.service import cancelling, failures, runs, studies
+from orchestrator.service import cancelling, failures, routing, runs, studies
 from orchestrator.service.events import ProgressEvent
-from orchestrator.service.inputs import RunRequest, SourceChoice, StageChoice
 from orchestrator.service.request import Caller
 from orchestrator.service.routing import ClusterChoice
 from orchestrator.service.starting import StartOptions
 from orchestrator.service.watching import WorkResult
 
-_INPUTS = Path("stagectl-inputs")  # the composed stages, as files
+PULL_REQUEST_REF = "refs/pull/*/head"
 # Variables that the run must not see: what would apply a second time to stages that are composed already, the
 # secrets that it does not need, and the ids of credentials, which it would take for secrets and blank.
 _WITHHELD = re.compile(r"STAGECTL_(STAGES|OVERLAY|JENKINS_TOKEN|\w+_CREDENTIALS)|GIT_(USERNAME|PASSWORD)")
@@ -54,6 +56,8 @@ class CiSettings:
     # What the pipeline has built from the commit, in place of the stage's `build`.
     artifact: str | None = None
     image: str | None = None
+    pull_request_cluster: str | None = None  # the profile for all code that is not on the target branch
+    pull_request_ref: str = PULL_REQUEST_REF
 
 
 def open_clone(repo: str | None, folder: str) -> BareClone:
@@ -68,7 +72,7 @@ def open_clone(repo: str | None, folder: str) -> BareClone:
     return BareClone(Path(folder), repo, git_credentials(repo, user, password))
 
 
-def pin(order: BuildOrder, clone: BareClone) -> BuildOrder:
+def pin(order: BuildOrder, clone: BareClone, pull_request_ref: str = PULL_REQUEST_REF) -> BuildOrder:
     """Fill in the order's branch and both commits, and see that the clone has them."""
     branch = order.target_branch or clone.default_branch()
     commit = order.commit
@@ -76,15 +80,23 @@ def pin(order: BuildOrder, clone: BareClone) -> BuildOrder:
     is_fetched = commit and target and clone.has(commit) and clone.is_on_branch(target, branch)
     if not is_fetched:
         if order.pull_request and not commit:
-            tip, commit = clone.fetch(f"refs/heads/{branch}", f"refs/pull/{order.pull_request}/head")
+            tip, commit = clone.fetch(f"refs/heads/{branch}", _head_ref(pull_request_ref, order.pull_request))
         else:
             (tip,) = clone.fetch(f"refs/heads/{branch}")
         commit = commit or tip
-        target = target or tip
         clone.fetch_commit(commit)
+        if not target:  # a commit of the branch is measured as it defines its stages
+            target = commit if not order.pull_request and clone.is_on_branch(commit, branch) else tip
     if not clone.is_on_branch(target, branch):
         raise UserError(f"{target} is no commit of {branch}, so its gates are not trusted")
     return replace(order, commit=commit, target_branch=branch, target_commit=target)
+
+
+def _head_ref(pattern: str, pull_request: str) -> str:
+    if not re.fullmatch(r"refs/[\w./-]*\*[\w./-]*", pattern):
+        message = f"the ref of pull requests is {pattern!r}"
+        raise UserError(message, "write it with a * for the number, like refs/merge-requests/*/head")
+    return pattern.replace("*", pull_request)
 
 
 def failed(error: Exception) -> BuildOutcome:
@@ -94,9 +106,19 @@ def failed(error: Exception) -> BuildOutcome:
     return BuildOutcome(explained.exit_code, errors=tuple(map(str, explained.problems)))
 
 
-def cancel(cluster: str, tag: str, caller: Caller) -> tuple[str, ...]:
+def cancel(
+    cluster: str, tag: str, caller: Caller, pull_request_cluster: str | None = None
+) -> tuple[str, ...]:
     """Cancel the runs that have this tag, from any machine. Returns the ids of those that were live."""
-    return cancelling.cancel_tagged(tag, ClusterChoice(cluster), caller)
+    cancelled: list[str] = []
+    errors = []
+    for name in filter(None, (pull_request_cluster, cluster)):
+        try:
+            cancelled += cancelling.cancel_tagged(tag, ClusterChoice(name), caller)
+        except UserError as error:  # the run may well be the other user's
+            errors.append(error)
+    failures.raise_together(errors)
+    return tuple(cancelled)
 
 
 class CiBuild:
@@ -110,40 +132,123 @@ class CiBuild:
     ) -> None:
         self._settings = settings
         self._clone = open_clone(settings.repo, settings.clone)
-        self._order = pin(order, self._clone)
+        self._order = order = pin(order, self._clone, settings.pull_request_ref)
+        is_on_branch = self._clone.is_on_branch(order.commit, order.target_branch)
+        feeds_baseline = is_on_branch and not order.pull_request
+        cluster = settings.cluster if feeds_baseline else settings.pull_request_cluster or settings.cluster
+        self._subject = Subject(
+            order=order,
+            clone=str(self._clone.folder),
+            merge_base=self._clone.merge_base(order.commit, order.target_commit),
+            feeds_baseline=feeds_baseline,
+            cluster=cluster,
+            simulate=settings.simulate,
+            artifact=settings.artifact,
+            image=settings.image or None,
+        )
+        self._not_run: dict[str, str] = {}
         self._tag = tag
         self._start_options = StartOptions(out=RUN_COPY, run_id=run_id, tags=(tag,), resumes=True)
         self._caller = _unattended(caller, order)
 
     def run(self) -> BuildOutcome:
         """Choose the stages, and stay until they are measured."""
-        chosen = self._choose()
+        order = self._order
+        paths = self._settings.paths
+        with read_stages(self._clone, paths, order.target_commit, order.commit, order.approved) as selector:
+            chosen = self._choose(selector)
+            self._announce(chosen, selector.edits())
+            chosen = self._within_reach(chosen, selector)
+            now = self._conditions(chosen, selector)
+        passes = order.passes
+        reused = [name for name in _names(chosen) if name in now and now[name].are_same(passes.get(name))]
+        to_measure = [composed for composed in chosen if composed.stage.name not in reused]
+        outcome = self._measure(to_measure) if to_measure else BuildOutcome(Exit.PASSED)
+        is_verdict = not (order.is_comparison or outcome.errors or outcome.exit_code == Exit.CANCELLED)
+        if chosen and is_verdict and not any(composed.counts for composed in to_measure):
+            has_reused_pass = any(composed.counts for composed in chosen)
+            outcome = replace(outcome, exit_code=Exit.PASSED if has_reused_pass else Exit.INFRASTRUCTURE)
+        return replace(
+            outcome,
+            request=order.request,
+            commit=order.commit,
+            not_run=self._not_run,
+            conditions=now,
+            reused=tuple(reused),
+        )
+
+    def _choose(self, selector: StageSelector) -> list[ComposedStage]:
+        order = self._order
+        choose = selector.compared if order.is_comparison else selector.choose
+        stage_list = [word.strip() for word in order.stage_list.split(",") if word.strip()]
+        if order.is_from_bot:  # its list holds what its command selects, less what it reuses
+            return [composed for composed in choose(order.options) if composed.stage.name in stage_list]
+        return choose({"post_merge": not order.pull_request, "stage_list": stage_list, **order.options})
+
+    def _announce(self, chosen: Sequence[ComposedStage], edits: Sequence[StageEdit]) -> None:
         for composed in chosen:
             self._caller.notice("\n".join(composed.describe()))
-        outcome = self._measure(chosen) if chosen else BuildOutcome(Exit.PASSED)
-        return replace(outcome, request=self._order.request, commit=self._order.commit)
+        waiting = [edit for edit in edits if not edit.approved]
+        if waiting and not self._order.is_from_bot:
+            names = ", ".join(f"{edit.name} ({edit.kind})" for edit in waiting)
+            options = json.dumps({"approved": [edit.digest for edit in edits]})
+            self._caller.notice(f"not approved: {names}\n  a reviewer approves with PERF_OPTIONS={options}")
 
-    def _choose(self) -> list[ComposedStage]:
-        order = self._order
-        stage_list = [word.strip() for word in order.stage_list.split(",") if word.strip()]
-        with read_stages(self._clone, self._settings.paths, order.target_commit, order.commit) as selector:
-            if order.is_from_bot:
-                # Its list holds what its command selects, less what it reuses.
-                selected = selector.choose(order.options)
-                return [composed for composed in selected if composed.stage.name in stage_list]
-            defaults = {"post_merge": not order.pull_request, "stage_list": stage_list}
-            return selector.choose({**defaults, **order.options})
+    def _within_reach(self, chosen: list[ComposedStage], selector: StageSelector) -> list[ComposedStage]:
+        """The chosen stages, less those of the pull request that ask for more than is allowed."""
+        proposed = [composed.stage for composed in chosen if composed.is_proposed]
+        if not proposed:
+            return chosen
+        cluster = load_cluster(self._subject.cluster)
+        source = Source(image=self._subject.image)
+        check = CheckReach(
+            cluster,
+            tuple(with_source(stage, source) for stage in proposed),
+            tuple(with_source(stage, source) for stage in selector.trusted_stages()),
+        )
+        refused = routing.backend_of(cluster).ask(check, self._caller)
+        kept = [composed for composed in chosen if composed.stage.name not in refused]
+        if not kept or any(composed.counts for composed in chosen if composed.stage.name in refused):
+            fix = "first allow it in the profile, or in a stage of the target branch"
+            raise UserError(Problem(f"{name} is refused: {why}", fix) for name, why in refused.items())
+        self._leave_out(refused)
+        return kept
+
+    def _conditions(self, chosen: Sequence[ComposedStage], selector: StageSelector) -> dict[str, Conditions]:
+        """For the bot: the present cluster and images of the chosen stages, and of those it has passes of."""
+        if not self._order.is_from_bot or self._order.is_comparison:
+            return {}
+        passes = self._order.passes
+        required = selector.required() if passes else {}
+        stages = {name: composed.stage for name, composed in required.items() if composed and name in passes}
+        stages |= {composed.stage.name: composed.stage for composed in chosen}
+        subject = self._subject
+        return conditions.current(
+            list(stages.values()),
+            load_cluster(subject.cluster),
+            self._caller,
+            simulate=subject.simulate,
+            own_image=bool(subject.image),
+        )
+
+    def _leave_out(self, reasons: Mapping[str, str]) -> None:
+        for name, why in reasons.items():
+            self._not_run[name] = redact(why)
+            self._caller.notice(f"{name} does not run: {self._not_run[name]}")
 
     def _measure(self, chosen: Sequence[ComposedStage]) -> BuildOutcome:
-        stage_files = _write_stages([composed.stage for composed in chosen])
-        _restrict_environment(self._clone)
         # Until the service handles signals itself, SIGTERM interrupts as Ctrl-C does.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
+            self._fetch_what_builds_need([composed.stage for composed in chosen])
+            _restrict_environment()
+            caller = self._with_own_history(chosen)
             if self._order.is_comparison:
-                done = studies.experiment(self._experiment(stage_files), self._start_options, self._caller)
+                done = studies.experiment(
+                    self._subject.experiment_request(chosen), self._start_options, caller
+                )
             else:
-                done = runs.run(self._run_request(chosen, stage_files), self._start_options, self._caller)
+                done = self._run(chosen, caller)
             outcome = _outcome_of(done)
         except KeyboardInterrupt:
             outcome = _cancelled_early()
@@ -154,70 +259,43 @@ class CiBuild:
             self._cancel_unwatched_jobs()
         return outcome
 
+    def _fetch_what_builds_need(self, stages: Sequence[Stage]) -> None:
+        """Bring submodules and LFS files into the clone, since the run gets no login to fetch them with."""
+        if self._settings.artifact or not any(case.build for stage in stages for case in stage.cases):
+            return
+        fetcher = DependencyFetcher(self._clone, self._order.target_commit)
+        fetcher.fetch(self._order.commit)
+        if self._subject.merge_base != self._order.commit:
+            try:
+                fetcher.fetch(self._subject.merge_base)
+            except UserError as error:  # the records may decide without it
+                self._caller.notice(f"the merge base may not build: {error.problems[0].message}")
+
+    def _with_own_history(self, chosen: Sequence[ComposedStage]) -> Caller:
+        """The caller of the run. Another user gets a copy of the baselines, and never the history itself."""
+        if self._subject.cluster == self._settings.cluster:
+            return self._caller
+        selectors = [case.selector for composed in chosen for case in composed.stage.cases]
+        return second_user.prepare(self._settings.cluster, self._subject.cluster, selectors, self._caller)
+
+    def _run(self, chosen: Sequence[ComposedStage], caller: Caller) -> WorkResult:
+        """Run the stages. What does not count must not keep the others from running."""
+        counted = [composed for composed in chosen if composed.counts]
+        try:
+            return runs.run(self._subject.run_request(chosen), self._start_options, caller)
+        except UserError as error:
+            if error.exit_code != Exit.BAD_INPUT or len(counted) in (0, len(chosen)):
+                raise
+            why = error.problems[0].message
+        self._leave_out({composed.stage.name: why for composed in chosen if not composed.counts})
+        return runs.run(self._subject.run_request(counted), self._start_options, caller)
+
     def _cancel_unwatched_jobs(self) -> None:
         """The watching broke off, and with an outcome on disk nobody will attach again."""
         try:
-            cancel(self._settings.cluster, self._tag, self._caller)
+            cancel(self._subject.cluster, self._tag, self._caller)
         except Exception as error:  # noqa: BLE001 - the first error is the one to publish
             self._caller.notice(failures.explain(error))
-
-    def _run_request(self, chosen: Sequence[ComposedStage], stage_files: Sequence[Path]) -> RunRequest:
-        order = self._order
-        feeds_baseline = not order.pull_request and self._clone.is_on_branch(
-            order.commit, order.target_branch
-        )
-        # A branch needs every baseline, so by default it goes on after a stage has failed.
-        goes_on = order.options.get("disable_fail_fast", feeds_baseline)
-        return RunRequest(
-            stages=StageChoice(names=tuple(map(str, stage_files))),
-            source=self._source([composed.stage for composed in chosen], feeds_baseline),
-            cluster=self._settings.cluster,
-            simulate=self._settings.simulate,
-            origin=Origin(
-                branch=order.target_branch if feeds_baseline else None,
-                target_branch=order.target_branch,
-                pull_request=order.pull_request or None,
-            ),
-            fail_fast=not goes_on,
-            clean_env=True,
-            changed_workloads=tuple(composed.stage.name for composed in chosen if composed.changed_workload),
-        )
-
-    def _source(self, stages: Sequence[Stage], feeds_baseline: bool) -> SourceChoice:
-        """What is measured: the pipeline's artifact, a build of the commit, or else an image."""
-        commit = self._order.commit
-        image = self._settings.image or None
-        if self._settings.artifact:
-            return SourceChoice(commit=commit, artifact=self._settings.artifact, image=image)
-        if (feeds_baseline or image) and not any(map(_installs_commit, stages)):
-            return SourceChoice(image=image)
-        # Where nothing builds a pull request's commit, the planner refuses it.
-        return SourceChoice(repo=str(self._clone.folder), commit=commit, image=image)
-
-    def _experiment(self, stage_files: Sequence[Path]) -> studies.ExperimentRequest:
-        """Write the experiment that measures the commit against its merge base."""
-        order = self._order
-        if len(stage_files) != 1:
-            raise UserError(f"a comparison takes one stage, and {len(stage_files)} are selected")
-        experiment = {
-            "version": 1,
-            "name": f"pull-request-{order.pull_request}",
-            "question": "Does the pull request change the figure, against its merge base?",
-            "stage": str(stage_files[0].absolute()),
-            "control": {"commit": self._clone.merge_base(order.commit, order.target_commit)},
-            "treatment": {"commit": order.commit},
-            "only_changes": ["*"],
-            "budget": {"pairs": COMPARISON_RUNS // 2},
-        }
-        file = _INPUTS / "experiment.yaml"
-        files.write_text(file, yaml.safe_dump(experiment))
-        setup = studies.StudySetup(
-            str(self._clone.folder),
-            cluster=self._settings.cluster,
-            simulate=self._settings.simulate,
-            clean_env=True,
-        )
-        return studies.ExperimentRequest(str(file), setup)
 
 
 def _unattended(caller: Caller, order: BuildOrder) -> Caller:
@@ -232,26 +310,15 @@ def _unattended(caller: Caller, order: BuildOrder) -> Caller:
     return replace(caller, on_event=on_event, on_signal=lambda _: "cancel")
 
 
-def _write_stages(stages: Sequence[Stage]) -> list[Path]:
-    shutil.rmtree(_INPUTS, ignore_errors=True)
-    paths = []
-    for stage in stages:
-        path = _INPUTS / "stages" / f"{files.safe_name(stage.name)}.yaml"
-        files.write_text(path, yaml.safe_dump(codec.encode(stage.document), sort_keys=False))
-        paths.append(path)
-    return paths
+def _names(stages: Sequence[ComposedStage]) -> list[str]:
+    return [composed.stage.name for composed in stages]
 
 
-def _restrict_environment(clone: BareClone) -> None:
-    """Drop what the run must not see, and let its own git sign in to the repository's host."""
+def _restrict_environment() -> None:
+    """Drop what the run must not see."""
     for name in list(os.environ):
         if _WITHHELD.fullmatch(name):
             del os.environ[name]
-    os.environ.update(clone.credentials)
-
-
-def _installs_commit(stage: Stage) -> bool:
-    return any(case.build or "STAGECTL_COMMIT" in (case.setup or "") for case in stage.cases)
 
 
 def _outcome_of(done: WorkResult) -> BuildOutcome:

@@ -6,14 +6,14 @@ import contextlib
 import posixpath
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from orchestrator import places
 from orchestrator.ci.bare_clone import BareClone
 from orchestrator.ci.partial_checkout import PartialCheckout
-from orchestrator.ci.trust import Overlay
 from orchestrator.definitions.catalogue import SUFFIXES, Catalogue
 from orchestrator.definitions.native.drafts import Draft
 from orchestrator.definitions.native.parsing import confined
@@ -22,6 +22,8 @@ from orchestrator.definitions.selection import Selection, choose_drafts
 from orchestrator.errors import Problem, UserError
 
 DEFAULT_STAGES = "stages"
+
+Overlay = Sequence[Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,12 @@ class CommitStages(Catalogue):
     def resolve(self, word: str) -> list[Draft]:
         with self._reading():
             return super().resolve(word)
+
+    def find(self, name: str) -> Draft | None:
+        """The whole stage of that name, even one that is not listed."""
+        if name in self.by_name:
+            return self.by_name[name]
+        return next((draft for draft in self.resolve(name) if draft.name == name), None)
 
     def select(self, selection: Selection) -> list[Draft]:
         """The stages that `stagectl run` would select."""
@@ -79,7 +87,7 @@ class Checkouts:
         return CommitStages(places.shipped("stages"))
 
     def stages_of_head(self, commit: str) -> CommitStages | None:
-        """The stages that a pull request proposes, or None where it has no say in them."""
+        """The stages of a pull request or of its merge base. None where the commit has no say in them."""
         if posixpath.isabs(self._stages):
             return None
         return self._stages_in(commit)
@@ -100,12 +108,15 @@ class Checkouts:
 
     def as_in_repository(self, problem: Problem) -> Problem:
         """The problem with paths that start at the repository's root."""
-        checkout = re.compile(re.escape(str(self.scratch)) + "/[0-9a-f]+/?")
         return problem._replace(
-            message=checkout.sub("", problem.message),
-            fix=checkout.sub("", problem.fix),
-            file=checkout.sub("", problem.file or "") or None,
+            message=self.without_scratch(problem.message),
+            fix=self.without_scratch(problem.fix),
+            file=self.without_scratch(problem.file or "") or None,
         )
+
+    def without_scratch(self, text: str) -> str:
+        """The text with paths that start at the repository's root, whichever commit they lie in."""
+        return re.sub(re.escape(str(self.scratch)) + "/[0-9a-f]+/?", "", text)
 
     def _stages_in(self, commit: str) -> CommitStages | None:
         checkout = self._checkout_of(commit)

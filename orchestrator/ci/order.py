@@ -8,8 +8,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from orchestrator.ci.conditions import Conditions
 from orchestrator.errors import UserError
-from orchestrator.model import formats
+from orchestrator.model import codec, formats
 from orchestrator.model.result import FreeText, RunResult
 
 RESULTS = "stagectl-results"  # the folder that a build leaves in its working folder
@@ -39,7 +40,7 @@ class BuildOrder:
     target_branch: str = ""
     target_commit: str = ""  # the trusted side
     stage_list: str = ""
-    options: Mapping[str, Any] = field(default_factory=dict)  # "command", and the flags of the comment
+    options: Mapping[str, Any] = field(default_factory=dict)  # the comment's flags, and what is read below
 
     @property
     def is_from_bot(self) -> bool:
@@ -48,6 +49,24 @@ class BuildOrder:
     @property
     def is_comparison(self) -> bool:
         return self.options.get("command") == "compare"
+
+    @property
+    def approved(self) -> tuple[str, ...]:
+        """The digests of the pull request's edits that someone other than its author has accepted."""
+        return tuple(self.options.get("approved", ()))
+
+    @property
+    def passes(self) -> dict[str, Conditions]:
+        """The earlier passes that the bot offers for reuse: by stage, what each was measured under."""
+        try:
+            return codec.decode(dict[str, Conditions], self.options.get("passes", {}))
+        except (AttributeError, TypeError, ValueError):
+            return {}
+
+    @property
+    def losses(self) -> tuple[str, ...]:
+        """The stages that the bot has seen lose on this tree, which only a pair with the base can clear."""
+        return tuple(self.options.get("losses", ()))
 
     def parameters(self) -> dict[str, str]:
         """The order as build parameters, which are also environment variables."""
@@ -69,6 +88,10 @@ class BuildOrder:
             options = None
         if not isinstance(options, dict):
             raise UserError("PERF_OPTIONS is no JSON object", 'write it like {"disable_fail_fast": true}')
+        for key in ("approved", "losses"):
+            words = options.get(key, [])
+            if not isinstance(words, list) or not all(isinstance(word, str) for word in words):
+                raise UserError(f"`{key}` in PERF_OPTIONS is no list", f'write it like {{"{key}": ["..."]}}')
         return cls(**texts, options=options)
 
 
@@ -94,3 +117,6 @@ class BuildOutcome:
     errors: tuple[FreeText, ...] = ()  # why there is no result
     result: RunResult | None = None  # of a run
     comparison: ComparisonSummary | None = None  # of `/bot compare`
+    not_run: Mapping[str, FreeText] = field(default_factory=dict)  # why stages that do not count were refused
+    conditions: Mapping[str, Conditions] = field(default_factory=dict)  # by stage, in a build for the bot
+    reused: tuple[str, ...] = ()  # the stages that did not run, since their earlier pass stands

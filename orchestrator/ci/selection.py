@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from orchestrator.ci import trust
 from orchestrator.ci.bare_clone import BareClone
-from orchestrator.ci.checkouts import Checkouts, DefinitionPaths, temporary_checkouts
-from orchestrator.ci.trust import ComposedStage
+from orchestrator.ci.checkouts import Checkouts, CommitStages, DefinitionPaths, temporary_checkouts
+from orchestrator.ci.edits import StageEdit, find_edit
+from orchestrator.ci.trust import EDITED, ComposedStage
 from orchestrator.definitions.native.documents import raise_errors
 from orchestrator.definitions.native.drafts import Draft
 from orchestrator.definitions.native.names import backends
@@ -23,36 +25,56 @@ Flags = Mapping[str, Any]  # of `/bot run`, by names such as `stage_list`
 
 
 @contextlib.contextmanager
-def read_stages(clone: BareClone, paths: DefinitionPaths, target: str, head: str) -> Iterator[StageSelector]:
-    """Read the stages of the target commit and of the head, for use within the block."""
+def read_stages(
+    clone: BareClone, paths: DefinitionPaths, target: str, head: str, approved: Collection[str] = ()
+) -> Iterator[StageSelector]:
+    """Read the stages of the target commit and of the head, for use within the block.
+
+    `approved` holds the digests of the edits that someone other than their author has accepted.
+    """
     with temporary_checkouts(clone, paths) as checkouts:
-        yield StageSelector(checkouts, target, head)
+        yield StageSelector(checkouts, target, clone.merge_base(head, target), head, approved)
 
 
 class StageSelector:
     """Selects among the stages of the target commit, which are trusted, and those that the head proposes."""
 
-    def __init__(self, checkouts: Checkouts, target: str, head: str) -> None:
+    def __init__(
+        self, checkouts: Checkouts, target: str, base: str, head: str, approved: Collection[str]
+    ) -> None:
         self._checkouts = checkouts
+        self._approved = approved
         self._trusted = checkouts.stages_of_target(target)
         self._overlay = checkouts.overlay_of_target(target, self._trusted)
-        self._proposed = self._trusted
-        if head != target:
-            self._proposed = checkouts.stages_of_head(head) or self._trusted
+        self._base: CommitStages | None = None
+        self._head: CommitStages | None = None
+        if head != base:
+            self._base = checkouts.stages_of_head(base)
+            self._head = checkouts.stages_of_head(head)
+
+    def edits(self) -> list[StageEdit]:
+        """The stages that the pull request edits, adds or removes."""
+        names = {name for side in (self._base, self._head) if side for name in side.by_name}
+        return [edit for name in sorted(names) if (edit := self._edit(name))]
+
+    def trusted_stages(self) -> list[Stage]:
+        """All the stages of the target commit that have no errors."""
+        stages = (draft.unwaived().build(overlay=self._overlay)[0] for draft in self._trusted.drafts)
+        return [stage for stage in stages if stage]
 
     def required(self) -> dict[str, ComposedStage | None]:
         """The stages that must pass, by name. One that is broken is None, so that it cannot pass."""
         required: dict[str, ComposedStage | None] = {}
         for problem in self._trusted.problems:  # a broken file may hide a required stage
             required[f"the stages of {Path(problem.file or '').name}"] = None
-        for draft in self._trusted.drafts:
+        for draft in self._counting(self._trusted.drafts):
             if draft.when != "pre-merge":
                 continue
             try:
                 composed = self._compose(draft)
                 if not composed.stage.waived:
                     self._check_paths(composed.stage)
-                    required[draft.name] = composed
+                    required[composed.stage.name] = composed
             except UserError:
                 required[draft.name] = None
         return required
@@ -62,8 +84,8 @@ class StageSelector:
         return _distinct(self._named(patterns))
 
     def choose(self, flags: Flags) -> list[ComposedStage]:
-        """The stages that the flags of `/bot run` select."""
-        self._check_proposed_files()
+        """The stages that the flags of `/bot run` select. One that does not count runs only when named."""
+        raise_errors(self._new_problems())  # once merged, they would stop every other pull request
         if stage_list := _words(flags.get("stage_list")):
             chosen = self._named(stage_list)
         elif flags.get("skip_test"):
@@ -75,13 +97,31 @@ class StageSelector:
             raise UserError("the selection leaves no stage to run", "widen it")
         for composed in chosen:
             self._check_paths(composed.stage)
+            if edit := self._edit(composed.stage.name):
+                self._check_merged(edit)
         return _distinct(chosen)
 
-    def _check_proposed_files(self) -> None:
-        """Refuse a file that the pull request broke: its stages would quietly be the target branch's."""
+    def compared(self, flags: Flags) -> list[ComposedStage]:
+        """The stages of `/bot compare`, which sets no status: the pull request's version where it has one."""
+        chosen = self.choose(flags)
+        names = {composed.stage.name for composed in chosen}
+        return [composed for composed in chosen if composed.stage.name + EDITED not in names]
+
+    def _edit(self, name: str) -> StageEdit | None:
+        base = self._base.find(name) if self._base else None
+        head = self._head.find(name) if self._head else None
+        edit = find_edit(self._checkouts, base, head, self._trusted.find(name))
+        if edit is None or (head is None and self._new_problems()):  # it may be in the broken file
+            return None
+        return replace(edit, approved=edit.digest in self._approved)
+
+    def _new_problems(self) -> list[Problem]:
+        """What is wrong with the files that the pull request broke."""
+        if self._head is None:
+            return []
         relative = self._checkouts.as_in_repository
-        known = {relative(problem) for problem in self._trusted.problems}
-        raise_errors(problem for problem in self._proposed.problems if relative(problem) not in known)
+        known = {relative(problem) for problem in self._base.problems} if self._base else set()
+        return [problem for problem in self._head.problems if relative(problem) not in known]
 
     def _check_paths(self, stage: Stage) -> None:
         """Refuse a stage whose jobs would need a file of the checkout, which is gone before they start."""
@@ -90,38 +130,90 @@ class StageSelector:
             fix = "give a path on the cluster or an alias, or set `stages` to a checkout on shared storage"
             raise UserError([Problem(message, fix, stage.file)])
 
+    def _counting(self, trusted: Sequence[Draft]) -> list[Draft]:
+        """The target's stages, with the approved edits in their place."""
+        approved = {edit.name: edit.merged for edit in self.edits() if edit.approved}
+        kept = [draft for draft in trusted if draft.name not in approved]
+        return kept + [draft for draft in approved.values() if draft]
+
     def _by_default(self, flags: Flags) -> list[ComposedStage]:
-        selection = Selection(
-            gpu_type=_words(flags.get("gpu_type")), pre_merge=True, post_merge=bool(flags.get("post_merge"))
-        )
+        gpu_types = _words(flags.get("gpu_type"))
+        post_merge = bool(flags.get("post_merge"))
+        trusted = self._trusted.select(Selection(gpu_type=gpu_types, pre_merge=True, post_merge=post_merge))
+        stages = [
+            self._compose(draft)
+            for draft in self._counting(trusted)
+            if _fits_time_and_gpu(draft, post_merge, gpu_types)
+        ]
         return [
             composed
-            for composed in self._select(selection)
-            if _fits_multi_gpu_flags(composed.stage, flags) and _fits_backend_flag(composed.stage, flags)
+            for composed in stages
+            if not composed.stage.waived
+            and _fits_multi_gpu_flags(composed.stage, flags)
+            and _fits_backend_flag(composed.stage, flags)
         ]
 
     def _named(self, words: Sequence[str]) -> list[ComposedStage]:
-        """The target branch's stages that these words mean, and then those that only the pull request has."""
-        trusted = {word: self._trusted.resolve(word) for word in words}
-        known = {*self._trusted.by_name, *(draft.name for drafts in trusted.values() for draft in drafts)}
+        """The target's stages that these words mean, and then the pull request's versions and new stages."""
         trusted_words = []
-        new_drafts: list[Draft] = []
+        proposed: list[ComposedStage] = []
         for word in words:
-            new = [draft for draft in self._proposed.resolve(word) if draft.name not in known]
-            new_drafts += new
-            if trusted[word] or not new:  # selecting a word that means nothing says what is wrong with it
+            of_word = self._proposed(word)
+            proposed += of_word
+            if self._trusted.resolve(word) or not of_word:  # selecting a wrong word says what is wrong
                 trusted_words.append(word)
-        chosen = self._select(Selection(stage_list=trusted_words)) if trusted_words else []
-        return chosen + [trust.compose_new_stage(draft, self._overlay) for draft in new_drafts]
+        trusted = self._trusted.select(Selection(stage_list=trusted_words)) if trusted_words else []
+        stages = [self._compose(draft) for draft in trusted if not self._is_replaced(draft.name)]
+        return [composed for composed in stages + proposed if not composed.stage.waived]
 
-    def _select(self, selection: Selection) -> list[ComposedStage]:
-        stages = [self._compose(draft) for draft in self._trusted.select(selection)]
-        return [composed for composed in stages if not composed.stage.waived]
+    def _is_replaced(self, name: str) -> bool:
+        edit = self._edit(name)
+        return edit is not None and edit.approved
 
-    def _compose(self, selected: Draft) -> ComposedStage:
-        trusted = self._trusted.by_name.get(selected.name, selected)
-        proposed = self._proposed.by_name.get(selected.name, selected)
-        return trust.compose_stage(selected, trusted, proposed, self._overlay)
+    def _proposed(self, word: str) -> list[ComposedStage]:
+        """The pull request's versions of the stages that a word means."""
+        pattern = word.removesuffix(EDITED)
+        stages = []
+        for found in self._head.resolve(pattern) if self._head else ():
+            edit = self._edit(found.name)
+            draft = edit.merged.narrowed(pattern) if edit and edit.merged else None
+            if edit is None or draft is None:
+                continue
+            trusted = self._trusted.find(edit.name)
+            if pattern in draft.names:  # a stage that is named exactly loses its waive
+                draft = draft.unwaived()
+                trusted = trusted.unwaived() if trusted else None
+            self._check_merged(edit)
+            is_beside_trusted = trusted is not None and not edit.approved and pattern == word
+            if not is_beside_trusted or trust.is_worth_running(draft, trusted, self._overlay):
+                stages.append(trust.proposed_stage(edit, draft, trusted, self._overlay))
+        return stages
+
+    def _compose(self, draft: Draft) -> ComposedStage:
+        """The version that counts: `draft` is an approved edit, or else the target's."""
+        edit = self._edit(draft.name)
+        if edit is None:
+            return ComposedStage(trust.built(draft, self._overlay))
+        if edit.approved:
+            self._check_merged(edit)
+            return trust.proposed_stage(edit, draft, None, self._overlay)
+        note = "the target branch's version runs and counts, until the edit is approved"
+        return ComposedStage(trust.built(draft, self._overlay), (*edit.differences, note))
+
+    def _check_merged(self, edit: StageEdit) -> None:
+        """Refuse an edit that would leave the target branch with a stage that CI cannot run."""
+        if edit.merged is None:
+            return
+        stage = trust.built(edit.merged, self._overlay)
+        self._check_paths(stage)
+        if stage.name.endswith(EDITED):
+            message = f"the name {stage.name} ends in {EDITED}, which CI keeps for edited stages"
+            raise UserError([Problem(message, "rename the stage", stage.file)])
+
+
+def _fits_time_and_gpu(draft: Draft, post_merge: bool, gpu_types: Sequence[str]) -> bool:
+    is_due = draft.when == "pre-merge" or (post_merge and draft.when == "post-merge")
+    return is_due and (not gpu_types or any(gpu.upper() in draft.gpu_names for gpu in gpu_types))
 
 
 def _fits_multi_gpu_flags(stage: Stage, flags: Flags) -> bool:

@@ -1,22 +1,35 @@
-"""The trust rules: a pull request's workload runs under the target branch's gates, evidence and limits."""
+"""The trust rules: which version of a stage CI runs, and whether its verdict counts.
+
+The target branch's stage counts, whole. A pull request's version runs under the target's gates, evidence,
+limits and client, and counts for nothing, until that content is approved. `reach` bounds it either way.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from orchestrator import redaction
+from orchestrator import files
+from orchestrator.ci.checkouts import Overlay
+from orchestrator.ci.edits import StageEdit
 from orchestrator.definitions.native import compose
+from orchestrator.definitions.native.documents import errors_among
 from orchestrator.definitions.native.drafts import Draft
-from orchestrator.definitions.native.tree import Map, merge, only, without
+from orchestrator.definitions.native.tree import Map, Seq, listed, merge, only, without
 from orchestrator.errors import UserError
 from orchestrator.model.stage import WORKER_ROLES, Stage
-from orchestrator.reports import text
 
-# What a pull request may set. A key that is not listed is the target branch's, whatever it may come to mean.
-WORKLOAD_KEYS = {
+EDITED = "+edited"  # ends the name of the pull request's version of a stage that the target has too
+
+# What a pull request may set without approval. Any other key is the target's, whatever it may come to mean.
+_WORKLOAD_KEYS = {
     *WORKER_ROLES,
+    "version",
+    "name",
+    "selector",
+    "hardware",
+    "engine",
     "model",
     "image",
     "env",
@@ -26,100 +39,103 @@ WORKLOAD_KEYS = {
     "build",
     "setup",
     "simulator",
+    "unsupported",
 }
-_EVIDENCE_IN_A_ROLE = {"shutdown_log"}  # the target branch's, though the rest of a role is workload
-_NEW_STAGE_KEYS = {"version", "name", "selector", "hardware", "engine"}  # a new stage has no other source
-
-Overlay = Sequence[Mapping[str, Any]]
+_EVIDENCE_IN_A_ROLE = {"shutdown_log"}  # the target's, though the rest of a role is workload
+_CLIENT_IN_A_LOAD = {"image"}  # likewise
 
 
 @dataclass(frozen=True)
 class ComposedStage:
-    """A stage as CI runs it, and how the pull request's version differs from the target branch's."""
+    """A stage as CI runs it."""
 
     stage: Stage
-    differences: tuple[str, ...]
-    changed_workload: bool = False  # so the target branch's gates were set for another one
+    differences: tuple[str, ...] = ()  # what the pull request does to it, and what follows from that
+    is_proposed: bool = False  # the definition is the pull request's, so its run feeds nothing
+    counts: bool = True  # for the exit code and the commit status
+
+    @property
+    def definition(self) -> str:
+        """The digest of all that the stage measures and checks."""
+        return files.digest(without(self.stage.document, ["description"]))
+
+    @property
+    def changed_workload(self) -> bool:
+        return False
 
     def describe(self) -> list[str]:
         """The stage's name, and under it a line for each difference."""
         return [self.stage.name, *(f"  {line}" for line in self.differences)]
 
 
-def compose_stage(selected: Draft, trusted: Draft, proposed: Draft, overlay: Overlay) -> ComposedStage:
-    """Give a stage of the target branch the pull request's workload.
+def built(draft: Draft, overlay: Overlay) -> Stage:
+    """Check and build a stage. A UserError holds every error."""
+    stage, problems = draft.build(overlay=overlay)
+    if stage is None:
+        raise UserError(errors_among(problems))
+    return stage
 
-    `trusted` and `proposed` are the whole stage on the target branch and in the pull request. `selected` is
-    what was asked for of `trusted`: it may be narrowed to some cases, or freed of its waiver.
+
+def proposed_stage(edit: StageEdit, draft: Draft, trusted: Draft | None, overlay: Overlay) -> ComposedStage:
+    """The pull request's version of a stage.
+
+    `draft` is the part of the edit that was asked for, and `trusted` the target's stage, if it has one.
     """
-    trusted_cases = _cases_by_selector(trusted)
-    proposed_cases = _cases_by_selector(proposed)
-    if len(trusted_cases) == len(proposed_cases) == 1:  # the same case, even under another selector
-        proposed_cases = dict(zip(trusted_cases, proposed_cases.values(), strict=True))
-
-    cases = []
-    differences = []
-    changed_workload = False
-    for selector, selected_case in _cases_by_selector(selected).items():
-        trusted_case = trusted_cases.get(selector, selected_case)
-        proposed_case = proposed_cases.get(selector, trusted_case)
-        case = _with_workload(selected_case, proposed_case)
-        cases.append(case)
-        if text.flatten(case) != text.flatten(_with_workload(selected_case, trusted_case)):
-            changed_workload = True
-        prefix = f"{selector}: " if len(trusted_cases) > 1 else ""
-        differences += [prefix + line for line in _differences(trusted_case, proposed_case, case)]
-    differences += [f"{name}: a new case, not run" for name in proposed_cases if name not in trusted_cases]
-    return ComposedStage(_build(selected, cases, overlay), tuple(differences), changed_workload)
+    if edit.approved:
+        note = "approved, so it counts"
+    else:
+        draft = _under_trusted_rules(draft, trusted)
+        note = "not approved, so it does not count, and has the target's gates, evidence, limits and mounts"
+    stage = built(draft, overlay)  # under its own name, which the overlay's patterns are written for
+    if edit.kind == "edited":
+        name = stage.name + EDITED
+        stage = replace(stage, name=name, document={"selector": stage.name, **stage.document, "name": name})
+    return ComposedStage(stage, (*edit.differences, note), is_proposed=True, counts=edit.approved)
 
 
-def compose_new_stage(proposed: Draft, overlay: Overlay) -> ComposedStage:
-    """Give a stage that only the pull request has the default gate and limits, and the target's overlay."""
-    allowed = WORKLOAD_KEYS | _NEW_STAGE_KEYS
-    cases = [only(case, allowed) for case in _cases_by_selector(proposed).values()]
-    note = "a new stage; its own gate, evidence, limits and mounts apply once it is merged"
-    return ComposedStage(_build(proposed, cases, overlay), (note,))
+def is_worth_running(proposed: Draft, trusted: Draft | None, overlay: Overlay) -> bool:
+    """Whether an edit that is not approved can run under the target's rules, and measures anything else."""
+    stage, _ = _under_trusted_rules(proposed, trusted).build(overlay=overlay)
+    if stage is None or trusted is None:
+        return stage is not None
+    original, _ = trusted.build(overlay=overlay)
+    return original is None or not _measures_the_same(stage, original)
+
+
+def _measures_the_same(part: Stage, whole: Stage) -> bool:
+    has_same_nodes = (part.hardware, part.placement) == (whole.hardware, whole.placement)
+    return has_same_nodes and all(case in whole.cases for case in part.cases)
+
+
+def _under_trusted_rules(proposed: Draft, trusted: Draft | None) -> Draft:
+    """The proposed workload, with all else from the target's stage, or by default where there is none."""
+    trusted_cases = _cases_by_selector(trusted) if trusted else {}
+    first = next(iter(trusted_cases.values()), Map())  # which a new or renamed case goes by
+    cases = [
+        _with_workload(trusted_cases.get(selector, first), case)
+        for selector, case in _cases_by_selector(proposed).items()
+    ]
+    own_settings = [without(case, compose.STAGE_KEYS) for case in cases]
+    return replace(proposed, document=merge(only(cases[0], compose.STAGE_KEYS), {"cases": own_settings}))
 
 
 def _with_workload(trusted: Map, proposed: Map) -> Map:
     """The trusted case, with the workload of the proposed one."""
-    case = merge(without(trusted, WORKLOAD_KEYS), only(proposed, WORKLOAD_KEYS))
+    case = merge(without(trusted, _WORKLOAD_KEYS), only(proposed, _WORKLOAD_KEYS))
     for role in WORKER_ROLES:
         if isinstance(case.get(role), dict):
-            evidence = only(trusted.get(role) or {}, _EVIDENCE_IN_A_ROLE)
-            case[role] = merge(without(case[role], _EVIDENCE_IN_A_ROLE), evidence)
+            case[role] = _keeping(_EVIDENCE_IN_A_ROLE, trusted.get(role), case[role])
+    trusted_loads = listed(trusted.get("benchmark")) or [None]
+    loads = Seq(listed(case["benchmark"]))
+    for index, load in enumerate(loads):
+        loads[index] = _keeping(_CLIENT_IN_A_LOAD, trusted_loads[min(index, len(trusted_loads) - 1)], load)
+    case["benchmark"] = loads if isinstance(case["benchmark"], list) else loads[0]
     return case
 
 
-def _differences(trusted: Map, proposed: Map, composed: Map) -> Iterator[str]:
-    """A line for each setting in which the pull request differs, which says whether it was taken."""
-    old = text.flatten(trusted)
-    new = text.flatten(proposed)
-    used = text.flatten(composed)
-    redactor = redaction.Redactor([trusted, proposed])
-    shown_old = redaction.redacted_throughout(old, redactor)
-    shown_new = redaction.redacted_throughout(new, redactor)
-    for key in sorted((old.keys() | new.keys()) - {"description"}):
-        if old.get(key) == new.get(key):
-            continue
-        if used.get(key) == new.get(key):
-            yield f"{key}: {_shown(shown_old, key)} -> {_shown(shown_new, key)}"
-        else:
-            yield f"{key}: stays {_shown(shown_old, key)}; ignored: {_shown(shown_new, key)}"
-
-
-def _shown(settings: Mapping[str, Any], key: str) -> str:
-    return text.setting(settings[key]) if key in settings else "unset"
-
-
-def _build(draft: Draft, cases: Sequence[Map], overlay: Overlay) -> Stage:
-    """Check and build the stage that has these cases. Each holds the settings of the whole stage too."""
-    stage_settings = only(cases[0], compose.STAGE_KEYS)
-    document = merge(stage_settings, {"cases": [without(case, compose.STAGE_KEYS) for case in cases]})
-    stage, problems = replace(draft, document=document).build(overlay=overlay)
-    if stage is None:
-        raise UserError(problem for problem in problems if problem.severity == "error")
-    return stage
+def _keeping(keys: set[str], trusted: Any, proposed: Mapping[str, Any]) -> Map:
+    """The proposed settings, with these keys as the trusted ones have them."""
+    return merge(without(proposed, keys), only(trusted if isinstance(trusted, dict) else {}, keys))
 
 
 def _cases_by_selector(draft: Draft) -> dict[str, Map]:

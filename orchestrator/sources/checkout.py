@@ -67,10 +67,15 @@ def check_out(source: Source, into: Path, *, history: bool = True) -> None:
             _commit(git, tree, _date_of_head(git), "-p", "HEAD")
         _write_files(git, origin)
     except GitError as error:
-        if _NETWORK_FAULT.search(error.said) and not _REFUSED.search(error.said):
+        if is_network_fault(error.said):
             raise InfrastructureError(error.problems) from None
         raise
     _copy_hard_links(into)
+
+
+def is_network_fault(said: str) -> bool:
+    """Whether git's message is of a server that was not reached, so that another try may succeed."""
+    return bool(_NETWORK_FAULT.search(said)) and not _REFUSED.search(said)
 
 
 def _commit(git: Git, tree: str, date: str, *parent_options: str) -> None:

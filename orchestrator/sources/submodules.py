@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
+from orchestrator import files
 from orchestrator.sources.git import Git
 
 _MODE = "160000"
@@ -16,15 +18,21 @@ class Submodule:
 
     name: str
     path: str
+    url: str = ""  # as it is written, which may be relative to the repository's
 
     @property
     def has_safe_name(self) -> bool:
         """Whether the name stays within the folder of submodules. git uses it as a path."""
         return not self.name.startswith("/") and ".." not in PurePosixPath(self.name).parts
 
+    def store_in(self, clone: Git) -> Path:
+        """Where CI keeps its copy. It goes by the address, since a pull request chooses the name freely."""
+        return clone.path("modules") / files.digest(self.url)[:24]
+
     def fetched_in(self, clone: Git, commit: str) -> Git | None:
         """The clone's own repository of this submodule, if it has one with that commit."""
-        for store in (clone.path("modules") / self.name, clone.folder / self.path / ".git"):
+        of_git = (clone.path("modules") / self.name, clone.folder / self.path / ".git")
+        for store in (self.store_in(clone), *of_git):
             inner = Git(store, {"GIT_WORK_TREE": "."})  # its own working tree may be gone
             if (store / "HEAD").is_file() and inner.has(commit):
                 return inner
@@ -34,21 +42,37 @@ class Submodule:
 def declared(git: Git, commit: str = "") -> list[Submodule]:
     """Read the .gitmodules of a commit, or without one that of the index."""
     listed = git.ask(
-        "config", "-z", "--blob", f"{commit}:.gitmodules", "--get-regexp", r"^submodule\..*\.path$"
+        "config", "-z", "--blob", f"{commit}:.gitmodules", "--get-regexp", r"^submodule\..*\.(path|url)$"
     )
-    submodules = []
+    settings: dict[str, dict[str, str]] = {}
     for entry in (listed or "").split("\0")[:-1]:
-        key, _, path = entry.partition("\n")
-        submodules.append(Submodule(key.removeprefix("submodule.").removesuffix(".path"), path))
-    return submodules
+        key, _, value = entry.partition("\n")
+        name, _, setting = key.removeprefix("submodule.").rpartition(".")
+        settings.setdefault(name, {})[setting] = value
+    return [Submodule(name, **values) for name, values in settings.items() if "path" in values]
 
 
-def pins(git: Git) -> dict[str, str]:
-    """The commit that the index names for each submodule, by its path."""
+def pins(git: Git, commit: str = "") -> dict[str, str]:
+    """The commit of each submodule by its path, in a commit or without one in the index."""
+    if commit:
+        entries = git.fields("ls-tree", "-r", "-z", commit)
+    else:
+        entries = git.fields("ls-files", "--stage", "-z")
     commits = {}
-    for entry in git.fields("ls-files", "--stage", "-z"):
+    for entry in entries:
         about, _, path = entry.partition("\t")
-        mode, commit, _ = about.split()
-        if mode == _MODE:
-            commits[path] = commit
+        if about.startswith(_MODE):
+            commits[path] = max(about.split(), key=len)  # the two listings put the id in different places
     return commits
+
+
+def full_url(url: str, parent: str) -> str:
+    """A submodule's address. As in git, each leading ../ takes one name off the parent repository's."""
+    if not url.startswith(("./", "../")):
+        return url
+    base = parent.rstrip("/") + "/"
+    while url.startswith(("./", "../")):
+        step, _, url = url.partition("/")
+        if step == "..":
+            base = re.sub(r"[^/:]+/$", "", base)
+    return base + url

@@ -9,7 +9,7 @@ import pytest
 
 from orchestrator.ci import progress
 from orchestrator.ci.order import OUTCOME, BuildOrder
-from tests.ci.product import BUILD, ENDLESS, SMALL, plant_modules, small
+from tests.ci.product import ENDLESS, plant_modules, small
 from tests.support.command import until
 
 STAGECTL = Path(sys.executable).with_name("stagectl")
@@ -48,21 +48,18 @@ def is_measuring(tmp_path):
     return any(status.requests_planned for status in progress.read_records(console(tmp_path)))
 
 
-def test_a_changed_workload_is_decided_in_the_run_and_its_job_gets_no_secret(
-    step, product, tmp_path, monkeypatch
-):
+def test_an_edit_runs_beside_the_targets_stage_and_no_job_gets_a_secret(step, product, tmp_path, monkeypatch):
     secrets = {name: f"secret of {name}" for name in ("GIT_PASSWORD", "STAGECTL_JENKINS_TOKEN", "ANY_OTHER")}
     for name, value in secrets.items():
         monkeypatch.setenv(name, value)
     monkeypatch.setenv("STAGECTL_BRANCH", "main")  # of `stagectl run`: it must not make this feed a baseline
-    benchmark = SMALL["benchmark"] | {"input_tokens": 64}
-    product.propose(small("A", benchmark=benchmark, build=f"{BUILD}; env >{tmp_path}/environment"))
-    assert step("run", pull_request="1", stage_list="A,B").wait(180) == 0, console(tmp_path)
+    product.propose(small("A", build=f"env >{tmp_path}/environment; exit 1"))
+    assert step("run", pull_request="1", stage_list="A").wait(180) == 0, console(tmp_path)
 
     result = json.loads((tmp_path / "workspace/stagectl-results/run/result.json").read_text())
     assert result["stages"] == outcome(tmp_path)["result"]["stages"]
-    decisions = [stage["measurements"][0]["gates"][0]["decision"] for stage in result["stages"]]
-    assert decisions == ["inconclusive", "improved"]
+    outcomes = {stage["name"]: (stage["outcome"], stage.get("counts", True)) for stage in result["stages"]}
+    assert outcomes == {"A": ("passed", True), "A+edited": ("censored", False)}
     assert result["origin"] == {"target_branch": "main", "pull_request": "1"}
     assert "secret of" not in (tmp_path / "environment").read_text()
     assert progress.MARK not in console(tmp_path)  # no bot asked

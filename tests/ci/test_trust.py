@@ -5,70 +5,165 @@ import pytest
 from orchestrator.ci.bare_clone import BareClone
 from orchestrator.ci.checkouts import DefinitionPaths
 from orchestrator.ci.selection import read_stages
+from orchestrator.definitions.native.stages import build_stage
 from orchestrator.errors import UserError
 from tests.ci.product import SMALL, small
 from tests.support.command import REFERENCE
 
 RULE = {"name": "ready", "role": "agg", "log": "startup complete"}
+SLOWER = {"benchmark": SMALL["benchmark"] | {"rounds": 3}}
 
 
 @pytest.fixture
-def compose(product, tmp_path):
-    """The stages that the flags select for a pull request with these files, and the required ones."""
+def selector(product, tmp_path):
+    """Opens the selector for the pull request as it is now."""
 
-    def composed(files, paths=None, **flags):
-        product.propose(files)
+    def opened(paths=None, approved=()):
         clone = BareClone(tmp_path / "clone", str(product.folder), {})
         commits = clone.fetch("refs/heads/main", "refs/pull/1/head")
-        with read_stages(clone, paths or DefinitionPaths(), *commits) as selector:
-            return {item.stage.name: item for item in selector.choose(flags)}, selector.required()
+        return read_stages(clone, paths or DefinitionPaths(), *commits, approved)
+
+    return opened
+
+
+@pytest.fixture
+def edits(selector):
+    def found():
+        with selector() as opened:
+            return {edit.name: edit for edit in opened.edits()}
+
+    return found
+
+
+@pytest.fixture
+def compose(product, selector, edits):
+    """The stages that the flags select for a pull request with these files, and the required ones."""
+
+    def composed(files=None, paths=None, approved=(), **flags):
+        if files is not None:
+            product.propose(files)
+        if approved is True:
+            approved = [edit.digest for edit in edits().values()]
+        with selector(paths, approved) as opened:
+            return {item.stage.name: item for item in opened.choose(flags)}, opened.required()
 
     return composed
 
 
-def test_only_the_workload_is_the_pull_requests(product, compose):
-    product.commit(small("A", evidence=[RULE]))
-    lenient = {
-        "gate": False,
-        "when": "on-demand",
-        "waived": "no",
-        "limits": {"total": "99h"},
-        "mounts": ["/:/host"],
-    }
-    workload = {"benchmark": SMALL["benchmark"] | {"rounds": 3}, "agg": SMALL["agg"] | {"shutdown_log": "."}}
-    chosen, required = compose(small("A", **lenient, **workload) | {"stages/B.yaml": None})
-    stage = chosen["A"].stage
-    case = stage.cases[0]
+def test_the_required_stage_is_the_targets_whole(compose):
+    untouched = compose({})[1]["A"]
+    edit = small("A", **SLOWER, env={"X": "1"}, build="true", gate=False, when="on-demand", waived="no")
+    chosen, required = compose(edit | {"stages/B.yaml": None} | small("N"))
     assert list(chosen) == list(required) == ["A", "B"]
-    assert (case.loads[0].rounds, case.gates[0].reference, case.evidence[0].name) == (3, 100, "ready")
-    assert (stage.limits.total, stage.waived, case.mounts, case.roles["agg"].shutdown_log) == (
-        1800,
-        None,
-        (),
-        None,
-    )
-    assert (chosen["A"].changed_workload, chosen["B"].changed_workload) == (True, False)
-    assert not compose(small("A", **lenient))[0]["A"].changed_workload
+    assert chosen["A"].definition == required["A"].definition == untouched.definition
     assert "benchmark.rounds: unset -> 3" in chosen["A"].differences
-    assert 'limits.total: stays "30m"; ignored: "99h"' in chosen["A"].differences
+    assert all(item.counts and not item.is_proposed for item in chosen.values())
+
+
+def test_a_named_edit_runs_beside_it_under_the_targets_rules(product, compose):
+    product.commit(small("A", evidence=[RULE], benchmark=SMALL["benchmark"] | {"image": "client"}))
+    lenient = {"gate": False, "waived": "no", "limits": {"total": "99h"}, "mounts": ["/:/host"]}
+    load = SMALL["benchmark"] | {"rounds": 3, "image": "own"}
+    workload = {"benchmark": [load, load | {"name": "again"}]}
+    chosen, _ = compose(small("A", **lenient, **workload), stage_list=["A"])
+    assert [(name, item.counts) for name, item in chosen.items()] == [("A", True), ("A+edited", False)]
+    stage = chosen["A+edited"].stage
+    (case,) = stage.cases
+    assert [(load.rounds, load.image) for load in case.loads] == [(3, "client")] * 2
+    assert (case.selector, case.gates[0].reference, case.evidence[0].name) == ("A", 100, "ready")
+    assert (stage.limits.total, case.mounts) == (1800, ())
+    assert build_stage(stage.document).cases == stage.cases
+    assert list(compose(stage_list=["A+edited"])[0]) == ["A+edited"]
+
+
+def test_a_roles_proof_of_shutdown_is_the_targets(product, compose):
+    server = {"command": "serve --port {port}", "gpus": 1, "shutdown_log": "closed all"}
+    product.commit(small("A", engine="command", agg=server))
+    lenient = server | {"command": "other --port {port}", "shutdown_log": "."}
+    chosen, _ = compose(small("A", engine="command", agg=lenient), stage_list=["A+edited"])
+    role = chosen["A+edited"].stage.cases[0].roles["agg"]
+    assert (role.command, role.shutdown_log) == ("other --port {port}", "closed all")
+
+
+def test_an_edit_that_would_measure_the_same_does_not_run_twice(compose):
+    assert list(compose(small("A", gate=False), stage_list=["A"])[0]) == ["A"]
+
+
+def test_being_behind_is_no_edit(product, compose, edits):
+    product.propose()
+    product.commit(small("A", **SLOWER) | {"stages/B.yaml": None} | small("N"))
+    chosen, required = compose(stage_list=["A", "N"])
+    assert (edits(), list(chosen), list(required)) == ({}, ["A", "N"], ["A", "N"])
+    assert chosen["A"].stage.cases[0].loads[0].rounds == 3
+
+
+def test_an_edit_that_the_target_has_made_too_is_none(product, edits):
+    product.propose(small("A", **SLOWER) | small("B", description="only words"))
+    product.commit(small("A", **SLOWER))
+    assert edits() == {}
+
+
+def test_approved_edits_count_in_the_place_of_the_targets(compose):
+    files = small("A", **SLOWER, gate={"reference": 7}) | {"stages/B.yaml": None} | small("N")
+    chosen, required = compose(files | small("Later", when="post-merge"), approved=True)
+    assert list(chosen) == list(required) == ["A+edited", "N"]
+    assert all(item.counts and item.is_proposed for item in chosen.values())
+    assert chosen["A+edited"].stage.cases[0].gates[0].reference == 7
+    assert list(compose(approved=True, stage_list=["A"])[0]) == ["A+edited"]
+    assert list(compose(small("A", waived="a known bug"), approved=True)[1]) == ["B"]
+
+
+def test_an_approval_is_bound_to_the_content(product, compose, edits):
+    product.propose(small("A", **SLOWER))
+    approved = [edits()["A"].digest]
+    assert "A+edited" in compose(small("A", **SLOWER) | {"notes.txt": "more code"}, approved=approved)[1]
+    assert "A" in compose(small("A", **SLOWER, gate=False), approved=approved)[1]
+    product.propose(small("A", **SLOWER))
+    product.commit(small("A", env={"X": "1"}))
+    assert "A" in compose(approved=approved)[1]
+
+
+def test_an_approved_edit_takes_back_nothing_that_the_target_has_gained(product, compose):
+    product.commit(small("A", cases=[{"selector": "one"}]))
+    product.propose(small("A", **SLOWER, cases=[{"selector": "one", "env": {"X": "1"}}]))
+    product.commit(small("A", gate={"reference": 300}, cases=[{"selector": "one"}, {"selector": "two"}]))
+    cases = compose(approved=True)[1]["A+edited"].stage.cases
+    seen = [(case.selector, case.env, case.loads[0].rounds, case.gates[0].reference) for case in cases]
+    assert seen == [("one", {"X": "1"}, 3, 300), ("two", {}, 3, 300)]
 
 
 def test_a_case_cannot_be_dropped_or_lose_its_gate(product, compose):
     product.commit(small("A", cases=[{"selector": "one"}, {"selector": "two"}]))
     files = small("A", cases=[{"selector": "two", "gate": False, "env": {"X": "1"}}, {"selector": "three"}])
-    cases = compose(files)[0]["A"].stage.cases
-    assert [(c.selector, c.env, len(c.gates)) for c in cases] == [("one", {}, 1), ("two", {"X": "1"}, 1)]
     chosen, required = compose(files, stage_list=["two"])
-    assert (len(chosen["A"].stage.cases), len(required["A"].stage.cases)) == (1, 2)
+    assert [(case.selector, case.env) for case in required["A"].stage.cases] == [("one", {}), ("two", {})]
+    assert [case.selector for case in chosen["A"].stage.cases] == ["two"]
+    assert [(c.selector, c.env, len(c.gates)) for c in chosen["A+edited"].stage.cases] == [
+        ("two", {"X": "1"}, 1)
+    ]
 
 
-def test_a_new_stage_runs_by_name_under_the_targets_overlay(product, compose):
-    product.commit({"ci/overlay.yaml": {"version": 1, "overlays": [{"match": "*", "evidence": [RULE]}]}})
+def test_the_targets_overlay_reaches_an_edited_and_a_new_stage(product, compose):
+    overlays = [{"match": ["A", "N*"], "evidence": [RULE]}]
+    product.commit({"ci/overlay.yaml": {"version": 1, "overlays": overlays}} | small("N0", when="on-demand"))
     files = small("N", mounts=["/:/host"]) | {"ci/overlay.yaml": {"version": 1, "overlays": []}}
-    chosen, required = compose(files, DefinitionPaths(overlay="ci/overlay.yaml"), extra_stage=["N"])
+    paths = DefinitionPaths(overlay="ci/overlay.yaml")
+    chosen, required = compose(files | small("A", **SLOWER), paths, extra_stage=["N", "A"])
     case = chosen["N"].stage.cases[0]
-    assert (list(chosen), list(required)) == (["A", "B", "N"], ["A", "B"])
+    assert (list(chosen), list(required)) == (["A", "B", "N", "A+edited"], ["A", "B"])
     assert (case.mounts, case.gates[0].reference, case.evidence[0].name) == ((), None, "ready")
+    assert (chosen["N"].counts, chosen["A+edited"].stage.cases[0].evidence[0].name) == (False, "ready")
+
+
+def test_a_new_stage_cannot_pose_as_an_edit(compose):
+    with pytest.raises(UserError, match="keeps for edited stages"):
+        compose(small("B+edited"), stage_list=["B*"])
+
+
+def test_a_comparison_takes_the_pull_requests_version(product, selector):
+    product.propose(small("A", **SLOWER))
+    with selector() as opened:
+        assert [item.stage.name for item in opened.compared({"stage_list": ["A"]})] == ["A+edited"]
 
 
 def test_a_waived_stage_is_not_required_and_runs_by_name(product, compose):
@@ -88,10 +183,10 @@ def test_a_file_that_the_pull_request_broke_is_refused(compose):
         compose({"stages/B.yaml": "name: [\n"}, stage_list=["A"])
 
 
-def test_a_workload_is_the_pull_requests_wherever_its_file_lies(product, compose):
+def test_an_edit_is_found_wherever_its_file_lies(product, compose):
     product.commit({"common/env.inc": "env: {X: '1'}\n"} | small("A", extends="../common/env.inc"))
-    composed = compose({"common/env.inc": "env: {X: '2'}\n"})[0]["A"]
-    assert (composed.stage.cases[0].env, composed.changed_workload) == ({"X": "2"}, True)
+    chosen, _ = compose({"common/env.inc": "env: {X: '2'}\n"}, stage_list=["A"])
+    assert [item.stage.cases[0].env for item in chosen.values()] == [{"X": "1"}, {"X": "2"}]
 
 
 def test_the_overlay_must_match_stages_of_the_target_whatever_the_pull_request_holds(product, compose):
@@ -140,7 +235,8 @@ def test_the_flags_select(product, compose, flags, names):
 
 
 def test_the_stages_may_lie_at_the_root(compose):
-    assert compose(small("A", env={"X": "1"}), DefinitionPaths("."))[0]["A"].stage.cases[0].env == {"X": "1"}
+    chosen, _ = compose(small("A", env={"X": "1"}), DefinitionPaths("."), stage_list=["A"])
+    assert chosen["A+edited"].stage.cases[0].env == {"X": "1"}
 
 
 def test_a_changed_secret_is_reported_without_its_values(product, compose):

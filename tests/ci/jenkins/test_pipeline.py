@@ -83,8 +83,7 @@ def test_three_lines_measure_a_given_artifact_and_parameters_stay_text(start, pr
     assert record["result"] == "SUCCESS", good.console
     assert (record["agents"], steps(record, "plot")) == (1, [])
     gate = outcome(good)["result"]["stages"][0]["measurements"][0]["gates"][0]
-    assert (gate["decision"], "workload differs" in gate["note"]) == ("inconclusive", True)
-    assert "inconclusive" in record["description"]
+    assert gate["decision"] == "improved"
     assert (
         json.loads(good.archived("run/result.json").read_text())["stages"]
         == outcome(good)["result"]["stages"]

@@ -1,0 +1,152 @@
+"""How far a pull request's own stage may reach: no further than the target's stages or the profile allow.
+
+Plans are compared, not settings, so it does not matter which key names a path or an image.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from orchestrator.ci.trust import EDITED
+from orchestrator.errors import UserError
+from orchestrator.model.cluster import Cluster
+from orchestrator.model.placement import nodes_allocated
+from orchestrator.model.plan import Step
+from orchestrator.model.stage import Stage
+from orchestrator.planning import containers, planner
+from orchestrator.planning.host import Host
+from orchestrator.planning.locations import Locations, in_full
+from orchestrator.service.request import Caller, Request
+
+_PLACEHOLDER = "${"
+
+
+@dataclass(frozen=True)
+class CheckReach(Request[dict[str, str]]):
+    """Say why each proposed stage is refused, if it is. Only the cluster knows where its links lead."""
+
+    cluster: Cluster
+    proposed: tuple[Stage, ...]
+    trusted: tuple[Stage, ...]  # all the target's
+
+    def on_cluster(self, cluster: Cluster) -> CheckReach:
+        return replace(self, cluster=cluster)
+
+    def perform(self, caller: Caller) -> dict[str, str]:
+        allowed = _Allowed(self.trusted, Locations(self.cluster, Host.here()))
+        refused = {}
+        for stage in self.proposed:
+            if excesses := list(dict.fromkeys(allowed.excesses(stage))):
+                refused[stage.name] = "; ".join(excesses)
+        return refused
+
+
+class _HostPath(NamedTuple):
+    """What a mount shows of the host."""
+
+    path: str
+    writable: bool = False
+
+    @classmethod
+    def of(cls, mount: str) -> _HostPath:
+        path, _inside, *flags = in_full(mount).split(":")
+        words = "+".join(flags).split("+")
+        return cls(path, writable="ro" not in words or "rw" in words)
+
+    def holds(self, path: str) -> bool:
+        return self.path.startswith("/") and PurePosixPath(path).is_relative_to(os.path.realpath(self.path))
+
+
+class _Allowed:
+    """All that the target's stages and the profile give to a job."""
+
+    def __init__(self, trusted: Sequence[Stage], locations: Locations) -> None:
+        self._trusted = trusted
+        self._locations = locations
+        cluster = locations.cluster
+        self._paths = {_HostPath.of(mount) for mount in locations.declared_mounts()}
+        for model in cluster.models.values():
+            self._paths.add(_HostPath(locations.host.absolute(cluster.models_root or "", model)))
+        if cluster.models_root:
+            self._paths.add(_HostPath(locations.host.absolute(cluster.models_root)))
+        aliases = containers.settings_of(cluster).images
+        self._images = {locations.chosen_image(name) for name in (None, *aliases)}
+        self._without_container: set[str] = set()  # names of stages
+        for stage in trusted:
+            with contextlib.suppress(UserError):  # a stage that has no plan allows nothing
+                steps = self._steps(stage)
+                self._paths.update(_host_paths(stage, steps))
+                self._images.update(step.container.image for step in steps if step.container)
+                if any(step.container is None for step in steps):
+                    self._without_container.add(stage.name)
+
+    def excesses(self, stage: Stage) -> Iterator[str]:
+        """Each way in which the stage goes beyond that."""
+        if hardware := list(self._excess_hardware(stage)):
+            yield from hardware
+            return
+        steps = self._steps(stage)
+        peers = {trusted.name for trusted in self._trusted}
+        if stage.name.endswith(EDITED):
+            peers = {stage.name.removesuffix(EDITED)}
+        for step in steps:
+            if step.container is None and not (peers and peers <= self._without_container):
+                yield "it would run outside a container"
+            elif step.container and step.container.image not in self._images:
+                yield f"the image {step.container.image} is not one of the target branch or the profile"
+        for mounted in _host_paths(stage, steps):
+            if not self._may_mount(mounted):
+                access = "write" if mounted.writable else "read"
+                yield f"neither the target branch nor the profile lets a job {access} {mounted.path}"
+
+    def _steps(self, stage: Stage) -> list[Step]:
+        """The steps of a real run. A simulated one mounts less, and a build only adds its own folder."""
+        plan = planner.plan(stage, self._locations.cluster, self._locations.host)
+        return [step for case in plan.cases for step in case.steps]
+
+    def _may_mount(self, mounted: _HostPath) -> bool:
+        sufficient = [allowed for allowed in self._paths if allowed.writable or not mounted.writable]
+        if any(allowed.path == mounted.path for allowed in sufficient):
+            return True
+        if not mounted.path.startswith("/") or _PLACEHOLDER in mounted.path or "\0" in mounted.path:
+            return False
+        on_the_way = [os.path.realpath(parent) for parent in PurePosixPath(mounted.path).parents]
+        if any(
+            allowed.writable and allowed.holds(parent) for allowed in self._paths for parent in on_the_way
+        ):
+            return False  # a job could put a link there, between this check and the mount
+        return any(allowed.holds(os.path.realpath(mounted.path)) for allowed in sufficient)
+
+    def _excess_hardware(self, stage: Stage) -> Iterator[str]:
+        most_gpus = max([self._locations.cluster.limits.gpus or 0, *map(_gpus, self._trusted)])
+        most_nodes = max(map(nodes_allocated, self._trusted), default=0)
+        if self._locations.cluster.limits.gpus:
+            widest = max([1, *(other.hardware.gpus_per_node for other in (stage, *self._trusted))])
+            most_nodes = max(most_nodes, most_gpus // widest)
+        most_cpus = max((other.hardware.cpus_per_gpu or 0 for other in self._trusted), default=0)
+        for what, asked, most in (
+            ("nodes", nodes_allocated(stage), most_nodes),
+            ("GPUs", _gpus(stage), most_gpus),
+            ("CPUs for each GPU", stage.hardware.cpus_per_gpu or 0, most_cpus),
+        ):
+            if asked > most:
+                allowed = most or "only the default"
+                yield f"it takes {asked} {what}, and the target branch and the profile allow {allowed}"
+
+
+def _gpus(stage: Stage) -> int:
+    return nodes_allocated(stage) * stage.hardware.gpus_per_node
+
+
+def _host_paths(stage: Stage, steps: Iterable[Step]) -> list[_HostPath]:
+    """What the steps mount, less the folders of the run that the planner itself gives to each job."""
+    declared = {in_full(mount) for case in stage.cases for mount in case.mounts}
+    mounts = dict.fromkeys(mount for step in steps if step.container for mount in step.container.mounts)
+    return [
+        _HostPath.of(mount) for mount in mounts if mount in declared or not mount.startswith(_PLACEHOLDER)
+    ]

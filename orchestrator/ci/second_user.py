@@ -1,0 +1,74 @@
+"""Pull requests under a Unix user of their own, whom a profile's `login` reaches.
+
+A run's watcher has the same user as its jobs, so whatever it may write, they may. That user therefore never
+learns where the history is. It has one of its own, which gets a copy of the baselines before each run, and
+keeps the measurements of merge bases for later pull requests.
+"""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from orchestrator.definitions.native.clusters import load_cluster
+from orchestrator.errors import UserError
+from orchestrator.history import database, importing, store
+from orchestrator.model.cluster import Cluster
+from orchestrator.service import baselines, routing
+from orchestrator.service.request import Caller, Request
+
+
+@dataclass(frozen=True)
+class ExportCases(Request[tuple[str, ...]]):
+    """Give the records of all the series of these cases, each as a line of JSON."""
+
+    selectors: tuple[str, ...]
+    uses_history = True
+
+    def perform(self, caller: Caller) -> tuple[str, ...]:
+        with database.connect(caller.history) as connection:
+            series = [one for one in store.all_series(connection) if one.case in self.selectors]
+            return tuple(store.exported(connection, series))
+
+
+@dataclass(frozen=True)
+class ImportRecords(Request[int]):
+    """Add exported records to the history. Gives how many were new."""
+
+    lines: tuple[str, ...]
+    uses_history = True
+    must_finish = True
+
+    def perform(self, caller: Caller) -> int:
+        with tempfile.TemporaryDirectory(prefix="stagectl-") as scratch:
+            file = Path(scratch, "records.jsonl")
+            baselines.write_records(file, self.lines)
+            return importing.import_paths(caller.history, [file]).records
+
+
+def prepare(branch_profile: str, own_profile: str, selectors: Sequence[str], caller: Caller) -> Caller:
+    """Give the pull requests' user the baselines of these cases. Returns the caller for its run."""
+    of_branches = load_cluster(branch_profile)
+    own = load_cluster(own_profile)
+    _check_same_series(of_branches, own)
+    if own.login is None:  # the same user, on another partition perhaps
+        return caller
+    if own.workdir and own.workdir.startswith("/") and own.workdir == of_branches.workdir:
+        message = (
+            "the profile for pull requests shares its `workdir`, where it could change the branches' builds"
+        )
+        raise UserError(message, "give it a folder that belongs to its own user")
+    without_history = replace(caller, history=None)
+    if lines := routing.backend_of(of_branches).ask(ExportCases(tuple(selectors)), caller):
+        routing.backend_of(own).ask(ImportRecords(lines), without_history)
+    return without_history
+
+
+def _check_same_series(of_branches: Cluster, own: Cluster) -> None:
+    """Refuse a profile whose figures would not be compared with the branches'."""
+    for key in ("name", "env"):
+        if getattr(own, key) != getattr(of_branches, key):
+            message = f"the profile for pull requests has another `{key}`, so it would find no baseline"
+            raise UserError(message, f"give it the `{key}` of the profile {of_branches.name}")

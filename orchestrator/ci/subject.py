@@ -1,0 +1,113 @@
+"""What a CI build measures, and the requests for that to the service."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from orchestrator import files
+from orchestrator.ci.order import COMPARISON_RUNS, BuildOrder
+from orchestrator.ci.trust import ComposedStage
+from orchestrator.errors import UserError
+from orchestrator.model import codec
+from orchestrator.model.result import Origin
+from orchestrator.model.stage import Stage
+from orchestrator.service import studies
+from orchestrator.service.inputs import RunRequest, SourceChoice, StageChoice
+
+_INPUTS = Path("stagectl-inputs")  # the composed stages, as files
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The pinned commit of an order, and where and as what it is measured."""
+
+    order: BuildOrder
+    clone: str  # the folder of the repository
+    merge_base: str
+    feeds_baseline: bool
+    cluster: str
+    simulate: bool
+    artifact: str | None
+    image: str | None
+
+    def run_request(self, chosen: Sequence[ComposedStage]) -> RunRequest:
+        """Write the stages, and give the request that runs them."""
+        order = self.order
+        stages = [composed.stage for composed in chosen]
+        # A branch needs every baseline, so by default it goes on after a stage has failed.
+        goes_on = order.options.get("disable_fail_fast", self.feeds_baseline)
+        return RunRequest(
+            stages=StageChoice(names=tuple(map(str, _write_stages(stages)))),
+            source=self._source(stages),
+            cluster=self.cluster,
+            simulate=self.simulate,
+            origin=Origin(
+                branch=order.target_branch if self.feeds_baseline else None,
+                target_branch=order.target_branch,
+                pull_request=order.pull_request or None,
+            ),
+            fail_fast=not goes_on,
+            clean_env=True,
+            merge_base=self.merge_base if order.pull_request else None,
+            merge_base_repo=self.clone if order.pull_request else None,
+            edited_stages=tuple(composed.stage.name for composed in chosen if composed.is_proposed),
+            uncounted_stages=tuple(composed.stage.name for composed in chosen if not composed.counts),
+        )
+
+    def experiment_request(self, chosen: Sequence[ComposedStage]) -> studies.ExperimentRequest:
+        """Write the experiment that measures the commit against its merge base, and give its request."""
+        if len(chosen) != 1:
+            raise UserError(f"a comparison takes one stage, and {len(chosen)} are selected")
+        (stage_file,) = _write_stages([chosen[0].stage])
+        experiment = {
+            "version": 1,
+            "name": f"pull-request-{self.order.pull_request}",
+            "question": "Does the pull request change the figure, against its merge base?",
+            "stage": str(stage_file.absolute()),
+            "control": {"commit": self.merge_base},
+            "treatment": {"commit": self.order.commit},
+            "only_changes": ["*"],
+            "budget": {"pairs": COMPARISON_RUNS // 2},
+        }
+        file = _INPUTS / "experiment.yaml"
+        files.write_text(file, yaml.safe_dump(experiment))
+        setup = studies.StudySetup(self.clone, cluster=self.cluster, simulate=self.simulate, clean_env=True)
+        return studies.ExperimentRequest(str(file), setup)
+
+    def _source(self, stages: Sequence[Stage]) -> SourceChoice:
+        """What is measured: the pipeline's artifact, a build of the commit, or else an image."""
+        commit = self.order.commit
+        if self.artifact:
+            return SourceChoice(commit=commit, artifact=self.artifact, image=self.image)
+        if (self.feeds_baseline or self.image) and not any(map(_installs_commit, stages)):
+            return SourceChoice(image=self.image)
+        # Where nothing builds a pull request's commit, the planner refuses it.
+        return SourceChoice(repo=self.clone, commit=commit, image=self.image)
+
+
+def _installs_commit(stage: Stage) -> bool:
+    return any(case.build or "STAGECTL_COMMIT" in (case.setup or "") for case in stage.cases)
+
+
+def _write_stages(stages: Sequence[Stage]) -> list[Path]:
+    shutil.rmtree(_INPUTS, ignore_errors=True)
+    paths = []
+    for stage in stages:
+        path = _INPUTS / "stages" / f"{files.safe_name(stage.name)}.yaml"
+        files.write_text(path, yaml.safe_dump(codec.encode(_without_waived_cases(stage)), sort_keys=False))
+        paths.append(path)
+    return paths
+
+
+def _without_waived_cases(stage: Stage) -> dict[str, Any]:
+    """The stage's document. The run is given each file by name, which would lift its waives."""
+    document = dict(stage.document)
+    if "cases" in document:
+        document["cases"] = [case for case in document["cases"] if "waived" not in case]
+    return document
