@@ -77,7 +77,7 @@ class DependencyFetcher:
         return named
 
     def _open(self, parent: BareClone, submodule: Submodule, url: str, *, is_named: bool) -> BareClone:
-        folder = submodule.store_in(parent.git)
+        folder = parent.folder / "modules" / submodule.store_name
         if not is_named:
             return BareClone(folder, url, {}, _AS_A_STRANGER)
         return BareClone(folder, url, self._clone.credentials if self._is_on_forge(url) else {})

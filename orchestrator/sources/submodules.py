@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from orchestrator import files
 from orchestrator.sources.git import Git
@@ -25,14 +25,15 @@ class Submodule:
         """Whether the name stays within the folder of submodules. git uses it as a path."""
         return not self.name.startswith("/") and ".." not in PurePosixPath(self.name).parts
 
-    def store_in(self, clone: Git) -> Path:
-        """Where CI keeps its copy. It goes by the address, since a pull request chooses the name freely."""
-        return clone.path("modules") / files.digest(self.url)[:24]
+    @property
+    def store_name(self) -> str:
+        """The folder of stagectl's own copy. It goes by the address: a pull request chooses the name."""
+        return files.digest(self.url)[:24]
 
     def fetched_in(self, clone: Git, commit: str) -> Git | None:
         """The clone's own repository of this submodule, if it has one with that commit."""
-        of_git = (clone.path("modules") / self.name, clone.folder / self.path / ".git")
-        for store in (self.store_in(clone), *of_git):
+        modules = clone.path("modules")
+        for store in (modules / self.store_name, modules / self.name, clone.folder / self.path / ".git"):
             inner = Git(store, {"GIT_WORK_TREE": "."})  # its own working tree may be gone
             if (store / "HEAD").is_file() and inner.has(commit):
                 return inner
