@@ -25,6 +25,7 @@ NAMES = {
     "RunResult": "id command stagectl",
     "Origin": "branch target_branch pull_request",
     "StageResult": "name job_id cluster gpu nodes repeat bisect_arguments merge_base",
+    "OtherImage": "id",
     "SideJob": "commit folder",
     "BaseRecords": "branch",
     "PairFigures": "base head",

@@ -83,20 +83,29 @@ class PairFigures:
 
 
 @dataclass(frozen=True)
+class BranchLevel:
+    """Where a branch stands, by its runs since the latest step."""
+
+    value: float
+    runs: int
+    steady: bool  # the history is old and quiet enough to decide by
+
+
+@dataclass(frozen=True)
 class BaseRecords:
     """What the history holds, for one metric of one series, on a pull request and its merge base."""
 
     branch: str  # the target
-    level: float | None = None  # of the branch's runs up to the merge base
-    level_runs: int = 0  # those that it rests on, which are the runs since the latest step
-    earlier_level: float | None = None  # before that step, where the level rests on one run
-    steady: bool = False  # the history is old and quiet enough for the level to decide
+    level: BranchLevel | None = None  # at the merge base
+    earlier_level: BranchLevel | None = None  # before the latest run, where `level` rests on that alone
+    before_loss: float | None = None  # the level before the branch's open regression, where it has one
     noise: float | None = None  # between runs, of the logarithms; None where it has not been measured
     noise_dof: int = 0
-    base_runs: tuple[Point, ...] = ()  # of the merge base itself
+    base_runs: tuple[Point, ...] = ()  # the latest of the merge base itself
     base_job_ran: bool = False  # one of them was measured for a pull request
     earlier_heads: tuple[float, ...] = ()  # what earlier runs measured of the pull request's tree
     earlier_pairs: tuple[PairFigures, ...] = ()  # of that tree with this merge base
+    points: tuple[Point, ...] = ()  # the branch's latest runs up to the merge base, for the charts
     unreachable: FreeText | None = None  # why the history could not be read
 
 
@@ -202,6 +211,14 @@ class Projection:
 
 
 @dataclass(frozen=True)
+class OtherImage:
+    """The image of a client or a service, where that is not the servers' own."""
+
+    name: FreeText
+    id: str | None = None  # as `CaseResult.image_id`
+
+
+@dataclass(frozen=True)
 class CaseResult:
     """What was measured in one case, where, and how it went along."""
 
@@ -213,10 +230,12 @@ class CaseResult:
     image: FreeText | None = None
     artifact: FreeText | None = None
     commit: str | None = None
+    commit_order: int | None = None  # as in `Source`
     tree: str | None = None
     patch_id: str | None = None
     diff_sha256: str | None = None
     image_id: str | None = None  # its digest, or the id of this run's own import where it has none
+    other_images: tuple[OtherImage, ...] = ()
     artifact_digest: str | None = None
     uncommitted: bool = False  # it measured a work tree's edits, so it feeds no baseline
     untracked: tuple[FreeText, ...] = ()  # the work tree's files that were left out
@@ -340,6 +359,7 @@ class Origin:
     branch: str | None = None  # the history that the run feeds
     target_branch: str = "main"  # the history that it is compared with
     pull_request: str | None = None
+    base_job: bool = False  # it measures a merge base, for the pull requests on it
 
 
 @dataclass(frozen=True)
