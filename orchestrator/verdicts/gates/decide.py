@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from orchestrator.model.result import Decision, GateResult, Point
+from orchestrator.model.result import GateResult, Point
 from orchestrator.model.stage import Gate
 from orchestrator.statistics.baseline import Baseline, Scale
-from orchestrator.verdicts.gates import statistical
+from orchestrator.verdicts.gates import fixed, merge_base, statistical
+from orchestrator.verdicts.gates.merge_base import MergeBase
 
 # The notes of an advisory gate in place of `regressed` and after `unavailable`. Stored verdicts hold them.
 _ADVISED_LOSS = "It is beyond the limit, but this gate only advises."
@@ -32,8 +33,9 @@ class NoAnswer:
 
 
 # What is known of the history. A GateResult is the comparison with it that was stored when the run ended,
-# which stands because the history has moved on since. None means that nobody asked.
-History = BranchHistory | NoAnswer | GateResult | None
+# which stands because the history has moved on since. None means that nobody asked. A pull request
+# has a MergeBase, whatever became of the history.
+History = BranchHistory | MergeBase | NoAnswer | GateResult | None
 
 
 def decide(
@@ -42,25 +44,25 @@ def decide(
     history: History = None,
     *,
     first_run: GateResult | None = None,
-    changed_workload: bool = False,
 ) -> GateResult:
     """Decide whether `value` meets `gate`: against its fixed reference, or else against the history.
 
+    A pull request answers only for a loss that its merge base does not have.
+
     `value` is None where the load did not report the metric. Where it comes from a confirming run,
-    `first_run` is this gate's result in the run before. `changed_workload` says that a fixed reference was
-    set for another workload than the one that was measured.
+    `first_run` is this gate's result in the run before.
     """
     scale = Scale.of(gate.metric, gate.tolerance)
     if value is None:
         result = _not_measured(gate)
+    elif isinstance(history, MergeBase):
+        result = merge_base.compare(history, value, scale, gate.reference)
     elif gate.reference is None:
         result = _against_history(value, scale, history)
         if first_run is not None:
             result = statistical.confirm(first_run, result)
     else:
-        result = _against_reference(value, scale, gate.reference)
-        if changed_workload:
-            result = _without_pass(result)
+        result = fixed.compare(value, scale, gate.reference)
     if gate.advisory:
         result = _as_advice(result)
     return replace(
@@ -79,19 +81,6 @@ def _not_measured(gate: Gate) -> GateResult:
     return GateResult(gate.metric, "inconclusive", gate.reference, None, "fixed", note=note)
 
 
-def _against_reference(value: float, scale: Scale, reference: float) -> GateResult:
-    limit = scale.limit(reference)
-    decision: Decision
-    if scale.is_worse(value, than=limit):
-        decision = "regressed"
-    elif scale.is_worse(scale.gain_limit(reference), than=value):
-        decision = "improved"
-    else:
-        decision = "passed"
-    change_pct = round((value / reference - 1) * 100, 2)
-    return GateResult(scale.metric, decision, reference, change_pct, "fixed", limit=limit)
-
-
 def _against_history(value: float, scale: Scale, history: History) -> GateResult:
     if isinstance(history, BranchHistory):
         return statistical.compare(history.baseline, value, scale, history.branch, own_run=history.own_run)
@@ -104,16 +93,9 @@ def _against_history(value: float, scale: Scale, history: History) -> GateResult
     return GateResult(scale.metric, "no_baseline", None, None, "history", note=note)
 
 
-def _without_pass(result: GateResult) -> GateResult:
-    """A reference says nothing of another workload, so it gives no pass. A loss still fails."""
-    note = "The workload differs from the one that this reference was set for."
-    if result.decision == "regressed":
-        return replace(result, note=note)
-    return replace(result, decision="inconclusive", note=note)
-
-
 def _as_advice(result: GateResult) -> GateResult:
-    """Take out all that could change an exit code or cost a confirming run, so no reader has to."""
+    """Take out all that could change an exit code or cost another job, so no reader has to."""
+    result = replace(result, needs=None)
     if result.decision == "regressed" or result.marginal:
         return replace(result, decision="inconclusive", marginal=False, note=_ADVISED_LOSS)
     if result.decision == "unavailable":
@@ -136,4 +118,6 @@ def _points(history: History) -> tuple[Point, ...]:
         return history.points
     if isinstance(history, GateResult):
         return history.history
+    if isinstance(history, MergeBase):
+        return history.records.points
     return ()

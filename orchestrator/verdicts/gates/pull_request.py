@@ -6,9 +6,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from orchestrator.model.history import record_time
 from orchestrator.model.plan import Plan
-from orchestrator.model.result import BaseRecords, SideJobKind, StageResult
-from orchestrator.verdicts.gates.stage import GateKey, gate_stage
+from orchestrator.model.result import (
+    BaseRecords,
+    Measurement,
+    PairFigures,
+    Point,
+    Reason,
+    SideJobKind,
+    StageResult,
+)
+from orchestrator.verdicts.gates.merge_base import MOST_PAIRS, MergeBase
+from orchestrator.verdicts.gates.stage import GateKey, gate_stage, gates_of, stored_comparisons
 
 
 class Pair(NamedTuple):
@@ -34,7 +44,24 @@ def gate_pull_request(
     head: StageResult, plan: Plan, records: Mapping[GateKey, BaseRecords], sides: SideResults
 ) -> StageResult:
     """Decide the gates of a pull request's stage by all that is known so far, and give it its outcome."""
-    return replace(gate_stage(head, plan), merge_base=sides.merge_base)
+    measurements = tuple(replace(one, pairs=_pair_figures(one, sides.pairs)) for one in head.measurements)
+    reasons = head.reasons or _faults_of_head(sides.pairs)
+    head = replace(head, measurements=measurements, reasons=reasons, merge_base=sides.merge_base)
+    unread = BaseRecords("the target branch")
+    bases = {
+        key: _merge_base(key.gate.metric, measurement, records.get(key, unread), head, sides)
+        for key, measurement in gates_of(head, plan)
+    }
+    return gate_stage(head, plan, bases)
+
+
+def stored_records(stage: StageResult, plan: Plan) -> dict[GateKey, BaseRecords]:
+    """The records by which a pull request's stage was gated, for each of the plan's gates that has some."""
+    return {
+        key: replace(result.records, points=result.history)
+        for key, result in stored_comparisons(stage, plan).items()
+        if result.records
+    }
 
 
 def next_job(stage: StageResult) -> SideJobKind | None:
@@ -46,3 +73,70 @@ def next_job(stage: StageResult) -> SideJobKind | None:
     if "pair" in needed:  # it measures the base too, and so serves every gate
         return "pair"
     return "base" if "base" in needed else None
+
+
+def cases_in_need(stage: StageResult) -> list[str]:
+    """The selectors of the cases that the next job must measure."""
+    cases = (one.case for one in stage.measurements if any(gate.needs for gate in one.gates))
+    return list(dict.fromkeys(cases))
+
+
+def _merge_base(
+    metric: str, measurement: Measurement, records: BaseRecords, head: StageResult, sides: SideResults
+) -> MergeBase:
+    """Gather what the records and this run's jobs say of the base, for one metric of one load."""
+    base = MergeBase(
+        records,
+        sides.merge_base,
+        head_ended=head.ended or 0.0,
+        pairs=measurement.pairs,
+        no_base=sides.no_base,
+        no_pair=sides.no_pair,
+        loss_stands=sides.loss_stands,
+    )
+    if len(sides.pairs) >= MOST_PAIRS:
+        base = replace(base, no_pair=f"a run measures {MOST_PAIRS} pairs at most, and another adds to them")
+    for pair in sides.pairs:
+        if reasons := pair.base.reasons or pair.head.reasons:
+            base = replace(base, interrupted=f"a pair was censored ({_cause(reasons[0])})")
+    if sides.base is None:
+        return base
+    value = _metrics_like(measurement, sides.base).get(metric, 0)
+    if value > 0:
+        return replace(base, measured=Point(value, record_time(sides.base.ended or 0.0), sides.merge_base))
+    if not sides.base.reasons:
+        return replace(base, no_base=f"the merge base gave no figure for {metric}")
+    reason = sides.base.reasons[0]
+    why = f"the merge base was censored ({_cause(reason)})"
+    if reason.blame in ("infrastructure", "user"):  # it can be measured, so the level must not blame the head
+        return replace(base, interrupted=why)
+    return replace(base, no_base=why)
+
+
+def _pair_figures(measurement: Measurement, pairs: Sequence[Pair]) -> tuple[PairFigures, ...]:
+    """The figures of one load, from each pair in which both its halves are valid."""
+    found = (
+        PairFigures(_metrics_like(measurement, pair.base), _metrics_like(measurement, pair.head))
+        for pair in pairs
+    )
+    return tuple(figures for figures in found if figures.base and figures.head)
+
+
+def _metrics_like(measurement: Measurement, other: StageResult) -> Mapping[str, float]:
+    """What another job validly measured of the same load. Empty where it did not."""
+    for candidate in other.measurements:
+        if candidate.valid and (candidate.case, candidate.load) == (measurement.case, measurement.load):
+            return candidate.metrics
+    return {}
+
+
+def _faults_of_head(pairs: Sequence[Pair]) -> tuple[Reason, ...]:
+    """Why the head's code failed in a pair in which the base's worked. Its earlier figure is no excuse."""
+    for pair in pairs:
+        if pair.head.reasons and pair.head.reasons[0].blame == "product" and not pair.base.reasons:
+            return pair.head.reasons
+    return ()
+
+
+def _cause(reason: Reason) -> str:
+    return f"{reason.code}: {reason.message}"

@@ -51,7 +51,6 @@ def gate_stage(
                 _value(measurement, key.gate),
                 histories.get(key),
                 first_run=first_results.get(key),
-                changed_workload=changed_workload,
             )
             for key in _keys(measurement, plan)
         )
@@ -83,16 +82,18 @@ def stored_comparisons(stage: StageResult, plan: Plan) -> dict[GateKey, GateResu
 
 def _most_alike(gate: Gate, position: int, stored: Sequence[GateResult]) -> GateResult | None:
     """The position decides between equals: release 0.1.0 did not store which gates only advised."""
-    basis = "history" if gate.reference is None else "fixed"
     tolerance = Scale.of(gate.metric, gate.tolerance).tolerance
+
+    def fits(result: GateResult) -> bool:
+        """A pull request's records serve any rule on their metric."""
+        is_same_kind = (result.basis == "fixed") == (gate.reference is not None)
+        return result.metric == gate.metric and (is_same_kind or result.records is not None)
 
     def likeness(index: int) -> tuple[bool, bool, bool]:
         result = stored[index]
         return result.tolerance == tolerance, result.advisory == gate.advisory, index == position
 
-    candidates = [
-        index for index, one in enumerate(stored) if (one.metric, one.basis) == (gate.metric, basis)
-    ]
+    candidates = [index for index, result in enumerate(stored) if fits(result)]
     return stored[max(candidates, key=likeness)] if candidates else None
 
 
@@ -123,4 +124,6 @@ def _outcome(stage: StageResult) -> Outcome:
         return "censored"
     if any(gate.decision == "regressed" for gate in stage.gates):
         return "regressed"
+    if any(gate.records and not gate.advisory and not gate.can_tell for gate in stage.gates):
+        return "undecided"
     return "passed"

@@ -66,18 +66,6 @@ def test_a_fixed_gate_takes_only_its_chart_from_the_history():
     assert decide(gate, 100, HEALTHY) == replace(decide(gate, 100), history=HEALTHY.points)
 
 
-@pytest.mark.parametrize(
-    ("value", "decision"), [(100, "inconclusive"), (200, "inconclusive"), (50, "regressed")]
-)
-def test_a_reference_for_another_workload_gives_no_pass(value, decision):
-    result = decide(Gate(METRIC, 100), value, changed_workload=True)
-    assert (result.decision, "workload differs" in result.note) == (decision, True)
-
-
-def test_a_changed_workload_does_not_touch_a_history_gate():
-    assert decide(Gate(METRIC), 1550, HEALTHY, changed_workload=True).decision == "passed"
-
-
 def test_a_history_that_is_down_is_no_pass(plan_with):
     stage = gated(run(0, 1550), plan_with(Gate(METRIC)), DOWN)
     assert ([gate.decision for gate in stage.gates], stage.exit_code) == (
