@@ -2,13 +2,16 @@
 
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 from tests.support.command import Stagectl
+from tests.support.image import Image
 from tests.support.sandbox import Sandbox
 from tests.support.standins import Standins
+from tests.support.user import User
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.register_profile("fuzz", deadline=None, max_examples=20_000, database=None)
@@ -61,3 +64,18 @@ def slurm(shared_sandbox, monkeypatch):
     shared_sandbox.cancel_all()  # a failed test's processes may have submitted after its own clean-up
     yield shared_sandbox
     shared_sandbox.reset()
+
+
+@pytest.fixture(scope="session")
+def image(shared_sandbox):
+    """A small, real image that every user of the sandbox can read."""
+    return Image(Path(shared_sandbox.folder))
+
+
+@pytest.fixture
+def user(slurm, request):
+    """An ordinary user of that Slurm, for whom every container is real. A parameter may name the account."""
+    user = User(slurm, getattr(request, "param", "bash-user"))
+    yield user
+    slurm.cancel_all()
+    user.clean_up()

@@ -20,6 +20,14 @@ def program(name):
     return shutil.which(name) or missing(f"{name} on PATH")
 
 
+def installed(relative):
+    """A path in the folder that .ci/install fills."""
+    path = Path(os.environ.get("TOOLS", "/var/tmp/stagectl-ci"), relative)
+    if not path.exists():
+        missing(f"{path}, which .ci/install makes")
+    return path
+
+
 def corpus(relative):
     """A path in the outside data, which is read in place and is no part of the repository."""
     path = Path(os.environ.get("CORPUS_DIR", ROOT.parent / "shared" / "corpus")) / relative

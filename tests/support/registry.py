@@ -65,7 +65,10 @@ class Registry:
         self._process.wait()
 
     def push(self, name, text):
-        """Point REPOSITORY:TAG at an image that holds `text`, and give its digest."""
+        """Point REPOSITORY:TAG at an image that holds `text`, and give its digest.
+
+        With the bytes of a tar file in its place, the sandbox's enroot can import the image and start it.
+        """
         repository, tag = name.split(":")
         return self._image(repository, tag, text)["digest"]
 
@@ -81,7 +84,8 @@ class Registry:
 
     def _image(self, repository, tag, text):
         config = self._blob(repository, "application/vnd.oci.image.config.v1+json", b"{}")
-        layer = self._blob(repository, "application/vnd.oci.image.layer.v1.tar", text.encode())
+        content = text.encode() if isinstance(text, str) else text
+        layer = self._blob(repository, "application/vnd.oci.image.layer.v1.tar", content)
         return self._manifest(repository, tag, MANIFEST, config=config, layers=[layer])
 
     def _blob(self, repository, kind, data):

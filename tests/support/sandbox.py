@@ -12,7 +12,7 @@ from tests.support.needs import ROOT, missing
 
 class Sandbox:
     def __init__(self, *options):
-        self.options = options
+        self.options = ("--fake-images", *options)  # so that a test, as root, may name any file as its image
 
     def __enter__(self):
         installed = shutil.which("sbatch") and shutil.which(

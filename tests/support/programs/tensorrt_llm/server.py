@@ -11,7 +11,7 @@ from pathlib import Path
 
 import yaml
 
-from tensorrt_llm import has_traffic, misbehave, record
+from tensorrt_llm import has_traffic, misbehave, read_input, record
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -56,6 +56,7 @@ def main():
             while not is_healthy(worker):
                 time.sleep(0.05)
     else:
+        read_input(f"{args.model}/config.json")
         address = args.host, int(args.port)
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
     server = ThreadingHTTPServer(address, Handler)

@@ -7,14 +7,17 @@ import os
 import time
 from pathlib import Path
 
-from tensorrt_llm import misbehave, record
+from tensorrt_llm import misbehave, read_input, record
 
 parser = argparse.ArgumentParser(allow_abbrev=False)
 for flag in ("--host", "--result-dir", "--result-filename"):
     parser.add_argument(flag, required=True)
 for flag, default in {"--port": None, "--num-prompts": None, "--random-output-len": 8192}.items():
     parser.add_argument(flag, type=int, default=default)
+parser.add_argument("--dataset-path")
 args, _ = parser.parse_known_args()
+if args.dataset_path:
+    read_input(args.dataset_path)
 
 connection = http.client.HTTPConnection(args.host, args.port)
 connection.request("GET", "/health")
