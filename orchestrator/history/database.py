@@ -5,22 +5,49 @@ from __future__ import annotations
 import contextlib
 import functools
 import re
-from collections.abc import Iterator
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent import futures
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
 import sqlalchemy as sa
 
-from orchestrator import places
+from orchestrator import places, threads
 from orchestrator.errors import InfrastructureError, UserError
 from orchestrator.history import tables
+
+T = TypeVar("T")
 
 Location = str | Path | None  # a file or a URL, as --history gives it; None means the user's own file
 
 CONNECT_S = 5
 LOCK_S = 20
+IDLE_S = 15  # PostgreSQL ends a transaction whose client is silent for so long, before LOCK_S is over
+DEADLINE_S = 45.0  # for each answer
+_SLOW_S = 4.0  # a failure that took longer is remembered
+_REST_S = 30.0  # for so long
 _UNDEFINED_TABLE = "42P01"  # PostgreSQL's error code
 _WRITER_LOCK = int.from_bytes(b"stagectl", "big")
 _FORMS = "give --history an SQLite file, or postgresql://USER@HOST:PORT/DATABASE"
+
+
+@dataclass
+class _Wait:
+    """Since when a thread has waited for the history, on the monotonic clock. None while it computes."""
+
+    since: float | None
+
+
+class _SlowFailure(NamedTuple):
+    error: UserError
+    stands_until: float  # on the monotonic clock
+
+
+_this_thread = threading.local()  # has a `wait` within `within_deadline`
+_slow_failures: dict[Location, _SlowFailure] = {}
 
 
 def locate(location: Location) -> sa.URL:
@@ -48,10 +75,15 @@ def label(url: sa.URL) -> str:
 
 
 @contextlib.contextmanager
-def connect(location: Location, *, write: bool = False, atomic: bool = True) -> Iterator[sa.Connection]:
-    """Open one transaction, creating or upgrading the tables if needed. Writers take turns.
+def connect(
+    location: Location, *, write: bool = False, in_turn: bool = False, atomic: bool = True
+) -> Iterator[sa.Connection]:
+    """Open one transaction, creating or upgrading the tables if needed.
 
-    A long reader must not be `atomic`: in SQLite its transaction would keep every run from recording.
+    In PostgreSQL a writer waits only for one that writes the same rows, so a stopped client keeps no run out.
+    Writers that are `in_turn` also wait for each other. In SQLite all writers do.
+
+    A long reader must not be `atomic`: its transaction would keep others waiting.
     """
     url = locate(location)
     usable_revisions = (tables.REVISION,) if write else tables.READABLE_REVISIONS
@@ -61,14 +93,71 @@ def connect(location: Location, *, write: bool = False, atomic: bool = True) -> 
         if url.drivername == "sqlite":
             _create_file(Path(str(url.database)))
         with _engine(url).connect() as connection:
-            if _revision(connection) not in usable_revisions:
+            revision = _revision(connection)
+            connection.rollback()
+            if revision not in usable_revisions:
                 _migrate(connection, url)
+                revision = tables.REVISION
+            connection.info["revision"] = revision
+            _time_answers(connection, computes=not atomic)
             if atomic:
-                _begin(connection, write=write)
-            yield connection
+                _begin(connection, write=write, in_turn=in_turn)
+            elif url.drivername != "sqlite":
+                connection.execution_options(isolation_level="AUTOCOMMIT")
+            try:
+                yield connection
+            finally:
+                _start_waiting()
             connection.commit()
     except (sa.exc.SQLAlchemyError, FileExistsError, NotADirectoryError, PermissionError) as error:
         raise unreachable(url, str(getattr(error, "orig", None) or error)) from None
+
+
+def within_deadline(location: Location, work: Callable[[], T]) -> T:
+    """Do `work`, which connects to the history, and give up once that has been silent for DEADLINE_S.
+
+    It runs on a thread that can be left behind: a frozen server or file system never answers. A failure that
+    took long stands for a while, so that a sweep's many gates do not each wait for it.
+    """
+    started = time.monotonic()
+    failure = _slow_failures.get(location)
+    if failure and started < failure.stands_until:
+        raise failure.error
+    wait = _Wait(since=started)
+
+    def timed_work() -> T:
+        _this_thread.wait = wait
+        return work()
+
+    answer = threads.start(timed_work)
+    try:
+        while not futures.wait([answer], min(DEADLINE_S, 1)).done:
+            since = wait.since
+            if since is not None and time.monotonic() - since >= DEADLINE_S:
+                raise unreachable(locate(location), f"no answer in {DEADLINE_S:g} s")
+        return answer.result()
+    except InfrastructureError as error:
+        if time.monotonic() - started > _SLOW_S:
+            _slow_failures[location] = _SlowFailure(error, stands_until=time.monotonic() + _REST_S)
+        raise
+
+
+def _time_answers(connection: sa.Connection, *, computes: bool) -> None:
+    """Give each statement the whole deadline. Where the caller `computes` between them, that is not timed."""
+    _start_waiting()
+    sa.event.listen(connection, "before_cursor_execute", _start_waiting)
+    if computes:
+        sa.event.listen(connection, "after_cursor_execute", _stop_waiting)
+
+
+def _start_waiting(*_statement: Any) -> None:
+    if wait := getattr(_this_thread, "wait", None):
+        wait.since = time.monotonic()
+
+
+def _stop_waiting(*_statement: Any) -> None:
+    if wait := getattr(_this_thread, "wait", None):
+        wait.since = None
 
 
 def unreachable(url: sa.URL, cause: str) -> InfrastructureError:
@@ -108,13 +197,16 @@ def _engine(url: sa.URL) -> sa.Engine:
         raise InfrastructureError("a history in PostgreSQL needs psycopg", fix) from None
 
 
-def _begin(connection: sa.Connection, *, write: bool) -> None:
-    """Begin a transaction. A writer first takes the one lock that all writers share."""
+def _begin(connection: sa.Connection, *, write: bool, in_turn: bool) -> None:
+    """Begin a transaction, and take the lock that `connect` describes."""
     if connection.dialect.name == "sqlite":
         connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
         return
-    connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{LOCK_S}s'")
-    if write:
+    connection.exec_driver_sql(
+        f"SELECT set_config('lock_timeout', '{LOCK_S}s', true),"
+        f" set_config('idle_in_transaction_session_timeout', '{IDLE_S}s', true)"
+    )
+    if in_turn:
         connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_WRITER_LOCK})")
 
 
@@ -134,14 +226,13 @@ def _revision(connection: sa.Connection) -> str | None:
 
 
 def _migrate(connection: sa.Connection, url: sa.URL) -> None:
-    """Bring the tables up to the present revision, in one transaction under the writers' lock."""
+    """Bring the tables up to the present revision, in one transaction, and one writer at a time."""
     from alembic import command, config, util  # slow to import, and seldom needed
 
     scripts = Path(__file__).with_name("migrations")
     settings = config.Config(attributes={"connection": connection})
     settings.set_main_option("script_location", str(scripts).replace("%", "%%"))
-    connection.rollback()
-    _begin(connection, write=True)
+    _begin(connection, write=True, in_turn=True)
     try:
         command.upgrade(settings, tables.REVISION)
     except util.CommandError:

@@ -89,8 +89,10 @@ def _run_fields(
 def _own_fields(record: Record, stage: StageResult, measurement: Measurement) -> dict[str, Any]:
     """The fields that TensorRT-LLM's records do not have."""
     censored_by = None
-    if not record.valid:
-        censored_by = stage.reasons[0].code if stage.reasons else "profiled"
+    if not record.valid and stage.reasons:
+        censored_by = stage.reasons[0].code
+    elif not record.valid:
+        censored_by = "edited" if stage.edited else "profiled"
     return {
         "l_stagectl_format": formats.EXPORTED_RECORD_VERSION,
         "s_run_id": record.run_id,

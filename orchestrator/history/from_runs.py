@@ -5,16 +5,24 @@ from __future__ import annotations
 import math
 import shlex
 import time
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import sqlalchemy as sa
 
-from orchestrator.history import exporting, store
+from orchestrator.history import exporting, nearest, store
 from orchestrator.model import formats
-from orchestrator.model.history import Record, Series, case_of, fed_branch, record_key, record_time
-from orchestrator.model.result import Attempt, Measurement, Requests, RunResult, StageResult
+from orchestrator.model.history import (
+    AttemptRecord,
+    Record,
+    Series,
+    case_of,
+    fed_branch,
+    record_key,
+    record_time,
+)
+from orchestrator.model.result import Attempt, Measurement, PairFigures, Requests, RunResult, StageResult
 
 _BISECT_OPTIONS = ("--stages", "--overlay", "--set", "--cluster", "--image", "--repo")
 
@@ -30,7 +38,7 @@ def save(connection: sa.Connection, run: RunResult, folder: Path | None) -> tupl
         stated_end = stage.ended or max((span.end for span in stage.timeline), default=None)
         ended = stated_end or _publication_time(folder)
         records = [_record(run, stage, one, ended, folder) for one in _measurements(stage)]
-        attempts = _attempt_rows(run, stage, ended)
+        attempts = _attempt_records(run, stage, ended)
         saved += records
         if not stated_end and _is_stored_at_any_time(connection, attempts):
             continue
@@ -48,12 +56,12 @@ def _publication_time(folder: Path | None) -> float:
     return time.time()
 
 
-def _is_stored_at_any_time(connection: sa.Connection, attempts: list[dict[str, Any]]) -> bool:
+def _is_stored_at_any_time(connection: sa.Connection, attempts: list[AttemptRecord]) -> bool:
     """Recognise a stage without its time. Release 0.1.0 stored no end for a stage that never had a job."""
     if not attempts:
         return False
     names = ("run_id", "stage", "cluster", "number", "outcome", "code", "gpu_hours")
-    return store.has_attempt(connection, **{name: attempts[-1][name] for name in names})
+    return store.has_attempt(connection, **{name: getattr(attempts[-1], name) for name in names})
 
 
 def _measurements(stage: StageResult) -> list[Measurement]:
@@ -79,7 +87,7 @@ def _record(
 ) -> Record:
     case = case_of(stage, measurement)
     series = Series.of(stage, measurement)
-    valid = measurement.valid and case.valid and not stage.profiled
+    valid = measurement.valid and case.valid and not stage.profiled and not stage.edited
     advisory_first = sorted(measurement.gates, key=lambda gate: not gate.advisory)  # so that the others win
     record = Record(
         key=record_key(run.id, stage.name, series, ended),
@@ -88,7 +96,7 @@ def _record(
         valid=valid,
         feeds=fed_branch(run.origin, case) if valid else None,
         target_branch=run.origin.target_branch,
-        metrics={name: value for name, value in measurement.metrics.items() if math.isfinite(value)},
+        metrics=_finite(measurement.metrics),
         gated={gate.metric: gate.tolerance for gate in advisory_first},
         run_id=run.id,
         stage=stage.name,
@@ -99,8 +107,17 @@ def _record(
         artifact=case.artifact,
         folder=str(folder.absolute()) if folder else None,
         bisect_arguments=shlex.join(_bisect_arguments(stage, measurement)),
+        commit_order=case.commit_order,
+        base_job=run.origin.base_job,
+        merge_base=stage.merge_base,
+        pairs=tuple(PairFigures(_finite(pair.base), _finite(pair.head)) for pair in measurement.pairs),
+        settings=nearest.comparable(measurement.settings),
     )
     return replace(record, exported=exporting.perf_record_line(record, run.origin, stage, measurement))
+
+
+def _finite(metrics: Mapping[str, float]) -> dict[str, float]:
+    return {name: value for name, value in metrics.items() if math.isfinite(value)}
 
 
 def _bisect_arguments(stage: StageResult, measurement: Measurement) -> list[str]:
@@ -132,34 +149,37 @@ def _first_release_arguments(stage: StageResult) -> list[str]:
     return arguments
 
 
-def _attempt_rows(run: RunResult, stage: StageResult, ended: float) -> list[dict[str, Any]]:
-    """The stage's rows of the table `attempts`. Only the last attempt's nodes and signature are known."""
-    rows: list[dict[str, Any]] = [
-        {
-            "run_id": run.id,
-            "stage": stage.name,
-            "cluster": stage.cluster,
-            "time": ended,
-            "number": attempt.number,
-            "outcome": attempt.outcome,
-            "gpu_hours": attempt.gpu_hours,
-            "simulated": stage.simulated,
-            "code": attempt.code,
-            "blame": attempt.blame,
-            "signature": None,
-            "message": attempt.message,
-            "branch": run.origin.branch,
-            "pull_request": run.origin.pull_request,
-            "commit": next((case.commit for case in stage.cases if case.commit), None),
-            "image": next((case.image for case in stage.cases if case.image), None),
-            "nodes": None,
-        }
-        for attempt in _attempts(stage)
+def _attempt_records(run: RunResult, stage: StageResult, ended: float) -> list[AttemptRecord]:
+    """The stage's own attempts, and then those of its pairs. A base job is a run, and is counted as such."""
+    own = _attempts(stage)
+    of_pairs = [attempt for job in stage.side_jobs if job.kind == "pair" for attempt in job.attempts]
+    first_number = own[-1].number + 1 if own else 1
+    renumbered = [replace(attempt, number=number) for number, attempt in enumerate(of_pairs, first_number)]
+    records = [
+        AttemptRecord(
+            run_id=run.id,
+            stage=stage.name,
+            cluster=stage.cluster,
+            time=ended,
+            number=attempt.number,
+            outcome=attempt.outcome,
+            gpu_hours=attempt.gpu_hours,
+            simulated=stage.simulated,
+            code=attempt.code,
+            blame=attempt.blame,
+            message=attempt.message,
+            branch=run.origin.branch,
+            pull_request=run.origin.pull_request,
+            commit=next((case.commit for case in stage.cases if case.commit), None),
+            image=next((case.image for case in stage.cases if case.image), None),
+        )
+        for attempt in (*own, *renumbered)
     ]
-    if rows:
-        rows[-1]["nodes"] = ",".join(stage.nodes)
-        rows[-1]["signature"] = stage.reasons[0].signature if stage.reasons else None
-    return rows
+    if own:  # only the nodes and the signature of its last own attempt are known
+        last = len(own) - 1
+        signature = stage.reasons[0].signature if stage.reasons else None
+        records[last] = replace(records[last], nodes=",".join(stage.nodes), signature=signature)
+    return records
 
 
 def _attempts(stage: StageResult) -> tuple[Attempt, ...]:

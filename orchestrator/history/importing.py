@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import pickle
 import tempfile
@@ -12,6 +13,7 @@ from typing import NamedTuple
 from orchestrator import files
 from orchestrator.errors import Problem, UserError
 from orchestrator.history import database, from_runs, record_files, store
+from orchestrator.history.perf_records import Entry
 from orchestrator.model import formats
 from orchestrator.model.history import Record
 from orchestrator.model.result import RunResult
@@ -31,15 +33,15 @@ class Imported(NamedTuple):
 def import_paths(location: database.Location, paths: Sequence[Path]) -> Imported:
     """Import run folders, folders of them, and files of perf records.
 
-    Everything is read before anything is written, so bad input changes nothing. The writers' lock is given up
-    between batches, so runs can record meanwhile.
+    Everything is read before anything is written, so bad input changes nothing. Each batch is a
+    transaction of its own, so runs can record meanwhile.
     """
     run_paths = [path for path in paths if path.is_dir() or path.name == formats.RUN_RESULT.name]
     result_files = dict.fromkeys(found.resolve() for path in run_paths for found in _result_files(path))
     runs = [(_read_run(path), path.parent) for path in result_files]
-    perf_records = (record for path in paths if path not in run_paths for record in record_files.read(path))
+    entries = (entry for path in paths if path not in run_paths for entry in record_files.read(path))
     total = new = invalid = 0
-    for records, stored in _store(location, perf_records, runs):
+    for records, stored in _store(location, entries, runs):
         total += len(records)
         new += stored
         invalid += sum(not record.valid for record in records)
@@ -47,20 +49,33 @@ def import_paths(location: database.Location, paths: Sequence[Path]) -> Imported
 
 
 def _store(
-    location: database.Location, perf_records: Iterable[Record], runs: Iterable[tuple[RunResult, Path]]
+    location: database.Location, entries: Iterable[Entry], runs: Iterable[tuple[RunResult, Path]]
 ) -> Iterator[tuple[list[Record], int]]:
     """Store one batch or run in each transaction. Yields its records, and how many were new."""
-    for batch in _spooled_batches(perf_records):
-        with database.connect(location, write=True) as connection:
-            new = store.add_records(connection, batch)
-        yield batch, new
+    for batch in _spooled_batches(entries):
+        yield database.within_deadline(location, functools.partial(_store_batch, location, batch))
     for run, folder in runs:
-        with database.connect(location, write=True) as connection:
-            records, new = from_runs.save(connection, run, folder)
-        yield records, new
+        yield database.within_deadline(location, functools.partial(_store_run, location, run, folder))
 
 
-def _spooled_batches(records: Iterable[Record]) -> Iterator[list[Record]]:
+def _store_batch(location: database.Location, batch: Sequence[Entry]) -> tuple[list[Record], int]:
+    records = [entry.record for entry in batch if entry.record]
+    with database.connect(location, write=True, in_turn=True) as connection:
+        store.complete_records(connection, records)
+        new = store.add_records(connection, records)
+        store.replace_attempts(connection, [attempt for entry in batch for attempt in entry.attempts])
+        for entry in batch:
+            for acceptance in entry.accepted:
+                store.add_acceptance(connection, acceptance)
+    return records, new
+
+
+def _store_run(location: database.Location, run: RunResult, folder: Path) -> tuple[list[Record], int]:
+    with database.connect(location, write=True) as connection:
+        return from_runs.save(connection, run, folder)
+
+
+def _spooled_batches(records: Iterable[Entry]) -> Iterator[list[Entry]]:
     """Read all the records into a temporary file, and only then yield them in batches.
 
     So a bad record at the end of a large file stops the import in time, and memory holds only one batch.

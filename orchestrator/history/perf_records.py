@@ -13,11 +13,13 @@ import shlex
 import time
 import unicodedata
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import datetime, timezone
-from typing import Any
+from typing import Any, NamedTuple
 
+from orchestrator.history import supplements
 from orchestrator.model import formats
-from orchestrator.model.history import Record, Series, record_key
+from orchestrator.model.history import Acceptance, AttemptRecord, Record, Series, record_key
 from orchestrator.model.metrics import METRICS, main_metric
 
 Fields = Mapping[str, Any]
@@ -44,15 +46,37 @@ def _field_name(metric: str) -> str:
 FIELDS = {metric: _field_name(metric) for metric in METRICS}  # the field that holds each metric
 
 
+class Entry(NamedTuple):
+    """What one perf record adds to the history."""
+
+    record: Record | None  # None where it only carries attempts
+    attempts: tuple[AttemptRecord, ...] = ()
+    accepted: tuple[Acceptance, ...] = ()
+
+
 def is_measured(fields: Fields) -> bool:
     """False for a baseline record, whose figures TensorRT-LLM's harness worked out from others."""
     return not _flag(fields, "b_is_baseline", default=False)
 
 
-def record_of(fields: Fields, default_time: float) -> Record:
-    """The history's record for a perf record. One that states no time gets `default_time`."""
+def entry_of(fields: Fields, default_time: float) -> Entry:
+    """Read a perf record. One that states no time gets `default_time`."""
     if _number(fields, "l_stagectl_format") > formats.EXPORTED_RECORD_VERSION:
         raise ValueError("its l_stagectl_format says that a newer stagectl wrote it")
+    if supplements.FIELD not in fields:
+        return Entry(_record(fields, default_time))
+    plain = dict(fields)
+    supplement = supplements.read(plain.pop(supplements.FIELD))
+    if supplement.attempts and "s_test_case_name" not in plain:
+        return Entry(None, supplement.attempts)
+    if supplement.valid and _flag(plain, "b_is_simulated", default=False):
+        plain["b_is_valid"] = True
+    record = supplement.completed(_record(plain, supplement.time or default_time))
+    accepted = tuple(replace(acceptance, series=record.series.id) for acceptance in supplement.accepted)
+    return Entry(record, supplement.attempts, accepted)
+
+
+def _record(fields: Fields, default_time: float) -> Record:
     metrics = _metrics(fields)
     valid = _flag(fields, "b_is_valid", default=True) and any(value > 0 for value in metrics.values())
     series = _series(fields)

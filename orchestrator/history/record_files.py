@@ -15,7 +15,7 @@ from typing import Any
 
 from orchestrator.errors import Problem, UserError
 from orchestrator.history import perf_records
-from orchestrator.model.history import Record
+from orchestrator.history.perf_records import Entry
 
 MOST_BYTES = 2**30
 FORMS = "give a run folder, or perf records as a JSON array or as JSON Lines"
@@ -26,7 +26,7 @@ _ITEM_START = re.compile(r"[^\s,]")
 _UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
 
 
-def read(path: Path) -> Iterator[Record]:
+def read(path: Path) -> Iterator[Entry]:
     """Yield the file's records, and at the end raise UserError if any was bad.
 
     JSON Lines are read a line at a time. Any other file is one value, which must fit into memory.
@@ -40,7 +40,7 @@ def read(path: Path) -> Iterator[Record]:
         raise UserError([Problem("there is not enough memory to read this file", fix, str(path))]) from None
 
 
-def _records(path: Path) -> Iterator[Record]:
+def _records(path: Path) -> Iterator[Entry]:
     problems: list[Problem] = []
     undated: Counter[str] = Counter()
     now = time.time()
@@ -51,18 +51,21 @@ def _records(path: Path) -> Iterator[Record]:
                 raise ValueError("it is not a JSON object")
             if not perf_records.is_measured(fields):
                 continue
-            record = perf_records.record_of(fields, default_time=now + count * 1e-6)  # in the file's order
+            entry = perf_records.entry_of(fields, default_time=now + count * 1e-6)  # in the file's order
         except ValueError as error:
             fix = "mend or remove it; nothing was imported"
             problems.append(Problem(f"record {number}: {error}", fix, str(path), line))
             if len(problems) == _MOST_PROBLEMS:
                 break
             continue
-        if perf_records.stated_time(fields) is None:  # equal figures of two runs are two records
+        record = entry.record
+        if record and perf_records.stated_time(fields) is None:  # equal figures of two runs are two records
             undated[record.key] += 1
-            record = dataclasses.replace(record, key=f"{record.key}.{undated[record.key]}")
+            entry = entry._replace(
+                record=dataclasses.replace(record, key=f"{record.key}.{undated[record.key]}")
+            )
         count += 1
-        yield record
+        yield entry
     if problems:
         raise UserError(problems)
     if not count:

@@ -5,20 +5,30 @@ from __future__ import annotations
 import dataclasses
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from orchestrator.history import perf_records, tables
-from orchestrator.model.history import Acceptance, Record, Series
-from orchestrator.model.result import Point
+from orchestrator.history import ordering, perf_records, tables
+from orchestrator.model import codec
+from orchestrator.model.history import Acceptance, AttemptRecord, BranchRuns, CommitRef, Record, Series
+from orchestrator.model.result import PairFigures, Point
 
 BATCH = 900  # the oldest SQLite in use takes 999 parameters
 
 _RECORDS = tables.records.c
-_READ_FIELDS = [
-    field.name for field in dataclasses.fields(Record) if field.name not in ("series", "exported")
-]
+_FIELDS = [field.name for field in dataclasses.fields(Record) if field.name != "series"]
+_BULKY_FIELDS = ("settings", "exported")
+
+
+class _Run(NamedTuple):
+    """As much of a record as a gate reads."""
+
+    metrics: Mapping[str, float]
+    time: float
+    commit: str | None
+    commit_order: int | None
+    base_job: bool | None
 
 
 def add_records(connection: sa.Connection, records: Sequence[Record]) -> int:
@@ -27,8 +37,17 @@ def add_records(connection: sa.Connection, records: Sequence[Record]) -> int:
     known_keys = set(connection.scalars(sa.select(_RECORDS.key).where(_RECORDS.key.in_(by_key))))
     new = [record for key, record in by_key.items() if key not in known_keys]
     _add_series(connection, {record.series.id: record.series for record in new})
-    _insert(connection, tables.records, [{**vars(record), "series": record.series.id} for record in new])
+    _insert(connection, tables.records, [_row(record) for record in new])
     return len(new)
+
+
+def _row(record: Record) -> dict[str, Any]:
+    return {
+        **vars(record),
+        "series": record.series.id,
+        "pairs": codec.encode(record.pairs) or None,
+        "settings": record.settings or None,
+    }
 
 
 def _add_series(connection: sa.Connection, by_id: Mapping[str, Series]) -> None:
@@ -45,22 +64,40 @@ def replace_record(connection: sa.Connection, record: Record) -> bool:
     return replaced == 0
 
 
-def replace_attempts(connection: sa.Connection, attempts: Sequence[Mapping[str, Any]]) -> None:
-    """Store rows of the table `attempts`, each in the place of its own earlier copy."""
-    for attempt in attempts:
-        key = {column.name: attempt[column.name] for column in tables.attempts.primary_key}
-        connection.execute(tables.attempts.delete().filter_by(**key))
-    _insert(connection, tables.attempts, attempts)
+def complete_records(connection: sa.Connection, records: Sequence[Record]) -> None:
+    """Put whole records, at most BATCH, in the place of copies that an export of release 0.1.0 left bare."""
+    by_key = {record.key: record for record in records if record.folder}
+    bare = _RECORDS.key.in_(by_key), _RECORDS.folder.is_(None)
+    for key in connection.scalars(sa.select(_RECORDS.key).where(*bare)).all():
+        replace_record(connection, by_key[key])
+
+
+def replace_attempts(connection: sa.Connection, attempts: Sequence[AttemptRecord]) -> None:
+    """Store attempts, each in the place of its own earlier copy."""
+    names = [column.name for column in tables.attempts.primary_key]
+    by_key = {tuple(getattr(attempt, name) for name in names): vars(attempt) for attempt in attempts}
+    if by_key:
+        delete = tables.attempts.delete().filter_by(**{name: sa.bindparam(name) for name in names})
+        connection.execute(delete, [dict(zip(names, key, strict=True)) for key in by_key])
+        _insert(connection, tables.attempts, list(by_key.values()))
 
 
 def add_acceptance(connection: sa.Connection, acceptance: Acceptance) -> None:
-    """Store an accepted level."""
-    _insert(connection, tables.acceptances, [acceptance._asdict()])
+    """Store an accepted level, unless it is there already."""
+    if not connection.execute(tables.acceptances.select().filter_by(**vars(acceptance))).first():
+        _insert(connection, tables.acceptances, [vars(acceptance)])
 
 
 def _insert(connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:
-    if rows:
+    """Insert rows. In PostgreSQL another writer may have stored the same row meanwhile, which stays."""
+    if not rows:
+        return
+    if connection.dialect.name == "sqlite":
         connection.execute(table.insert(), rows)
+    else:
+        from sqlalchemy.dialects import postgresql  # slow to import
+
+        connection.execute(postgresql.insert(table).on_conflict_do_nothing(), rows)
 
 
 def has_attempt(connection: sa.Connection, **equal: Any) -> bool:
@@ -68,9 +105,14 @@ def has_attempt(connection: sa.Connection, **equal: Any) -> bool:
     return connection.execute(tables.attempts.select().filter_by(**equal).limit(1)).first() is not None
 
 
-def all_series(connection: sa.Connection) -> list[Series]:
-    """All series, in the order in which they are listed."""
-    rows = connection.execute(tables.series.select())
+def series_of_case(connection: sa.Connection, series: Series) -> list[Series]:
+    """All series of this one's case and cluster that are as real as it."""
+    return all_series(connection, case=series.case, cluster=series.cluster, simulated=series.simulated)
+
+
+def all_series(connection: sa.Connection, **equal: Any) -> list[Series]:
+    """All series with these values in their columns, in the order in which they are listed."""
+    rows = connection.execute(tables.series.select().filter_by(**equal))
     found = [Series(row.fingerprint, row.case, row.concurrency, row.cluster, row.simulated) for row in rows]
     return sorted(found, key=lambda series: (series.case, series.concurrency, series.cluster, series.id))
 
@@ -84,10 +126,75 @@ def stages_by_series(connection: sa.Connection) -> dict[str, list[str]]:
 
 
 def valid_records(connection: sa.Connection, series: Series) -> list[Record]:
-    """The series' valid records, oldest first, without the bulky `exported`."""
-    query = sa.select(*(_RECORDS[name] for name in _READ_FIELDS)).filter_by(series=series.id, valid=True)
-    rows = connection.execute(query.order_by(_RECORDS.time, _RECORDS.id))
-    return [Record(key, series, *rest) for key, *rest in rows]
+    """The series' valid records, oldest first, without the bulky `settings` and `exported`."""
+    return _records(connection, series, _RECORDS.valid)
+
+
+def tree_records(connection: sa.Connection, series: Series, tree: str, before: float) -> list[Record]:
+    """The valid records of pull requests that measured this tree and ended before a time, oldest first."""
+    of_pull_requests = _RECORDS.feeds.is_(None), _RECORDS.pull_request.is_not(None)
+    of_tree = _RECORDS.tree == tree, _RECORDS.time < before
+    return _records(connection, series, _RECORDS.valid, *of_pull_requests, *of_tree)
+
+
+def whole_records(connection: sa.Connection, series: Series) -> list[Record]:
+    """All the series' records with all their fields, oldest first."""
+    return _records(connection, series, without=())
+
+
+def _records(
+    connection: sa.Connection,
+    series: Series,
+    *conditions: sa.ColumnElement[bool],
+    without: Sequence[str] = _BULKY_FIELDS,
+) -> list[Record]:
+    names = [name for name in _FIELDS if name not in without]
+    query = sa.select(*(_column(connection, name) for name in names))
+    query = query.where(_RECORDS.series == series.id, *conditions).order_by(_RECORDS.time, _RECORDS.id)
+    records = []
+    for row in connection.execute(query):
+        fields = dict(zip(names, row, strict=True))
+        fields["base_job"] = bool(fields["base_job"])
+        fields["pairs"] = tuple(PairFigures(**pair) for pair in fields["pairs"] or ())
+        fields["settings"] = fields.get("settings") or {}
+        records.append(Record(series=series, **fields))
+    return records
+
+
+def _column(connection: sa.Connection, name: str) -> sa.ColumnElement[Any]:
+    """A column of `records`, or null where a reader has found tables that are older than it."""
+    if name in tables.LATER_COLUMNS and connection.info["revision"] != tables.REVISION:
+        return sa.null().label(name)
+    return _RECORDS[name]
+
+
+def branch_runs(
+    connection: sa.Connection,
+    series: Series,
+    branch: str,
+    metric: str,
+    before: float,
+    up_to: CommitRef | None = None,
+) -> BranchRuns:
+    """One metric in the branch's runs that ended before a time, up to and including a commit."""
+    query = (
+        sa.select(*(_column(connection, name) for name in _Run._fields))
+        .where(_RECORDS.series == series.id, _RECORDS.feeds == branch, _RECORDS.time < before)
+        .order_by(_RECORDS.time, _RECORDS.id)
+    )
+    runs = [_Run(*row) for row in connection.execute(query) if metric in row[0]]
+    # A level is accepted at its place among all the runs, which may lie beyond `up_to`.
+    ordered, count = ordering.branch_order(runs, up_to)
+    accepted = [
+        one for one in acceptances(connection, series, branch=branch, metric=metric) if one.after < before
+    ]
+    return BranchRuns(
+        points=[Point(run.metrics[metric], run.time, run.commit) for run in ordered[:count]],
+        accepted=[
+            position for position in ordering.accepted_positions(ordered, accepted) if position <= count
+        ],
+        base_job_ran=up_to is not None and any(run.base_job for run in runs if run.commit == up_to.commit),
+    )
 
 
 def points(connection: sa.Connection, series: Series, branch: str, metric: str, before: float) -> list[Point]:
@@ -100,6 +207,30 @@ def points(connection: sa.Connection, series: Series, branch: str, metric: str, 
     )
     rows = connection.execute(query)
     return [Point(metrics[metric], time, commit) for metrics, time, commit in rows if metric in metrics]
+
+
+def unordered_commits(connection: sa.Connection, series: Series) -> list[str]:
+    """The commits of the series' runs of branches that have no commit order."""
+    query = sa.select(_RECORDS.commit).distinct().where(_RECORDS.series == series.id)
+    query = query.where(_RECORDS.feeds.is_not(None), _column(connection, "commit_order").is_(None))
+    return [commit for commit in connection.scalars(query) if commit]
+
+
+def set_commit_orders(connection: sa.Connection, series: Series, orders: Mapping[str, int]) -> None:
+    """Give their commits' orders to those of the series' records that have none."""
+    query = sa.select(_RECORDS.id, _RECORDS.commit).filter_by(series=series.id, commit_order=None)
+    rows = connection.execute(query.order_by(_RECORDS.id))
+    changes = [{"record": number, "order": orders[commit]} for number, commit in rows if commit in orders]
+    if changes:
+        update = tables.records.update().where(_RECORDS.id == sa.bindparam("record"))
+        connection.execute(update.values(commit_order=sa.bindparam("order")), changes)
+
+
+def settings(connection: sa.Connection, series: Series) -> Mapping[str, str]:
+    """The series' settings, from any record that has them. Empty where none does."""
+    column = _column(connection, "settings")
+    query = sa.select(column).where(_RECORDS.series == series.id, column.is_not(None))
+    return connection.scalar(query.limit(1)) or {}
 
 
 def load_name(connection: sa.Connection, record: Record) -> str | None:
@@ -115,8 +246,16 @@ def exported(connection: sa.Connection, chosen: Iterable[Series]) -> list[str]:
     return [line for _, _, line in sorted(rows)]
 
 
+def attempts(connection: sa.Connection) -> list[AttemptRecord]:
+    """All attempts, oldest first."""
+    columns = tables.attempts.c
+    query = tables.attempts.select().order_by(columns.time, *tables.attempts.primary_key)
+    return [AttemptRecord(**row) for row in connection.execute(query).mappings()]
+
+
 def acceptances(connection: sa.Connection, series: Series, **equal: Any) -> list[Acceptance]:
     """The series' accepted levels with these values in their columns, oldest first."""
     columns = tables.acceptances.c
-    query = sa.select(*(columns[name] for name in Acceptance._fields)).filter_by(series=series.id, **equal)
-    return [Acceptance(*row) for row in connection.execute(query.order_by(columns.after))]
+    query = sa.select(*(columns[field.name] for field in dataclasses.fields(Acceptance)))
+    query = query.filter_by(series=series.id, **equal)
+    return [Acceptance(*row) for row in connection.execute(query.order_by(columns.after, columns.time))]

@@ -2,12 +2,25 @@
 
 from __future__ import annotations
 
-from sqlalchemy import JSON, Boolean, Column, Dialect, Double, Index, Integer, MetaData, Table, types
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Dialect,
+    Double,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    types,
+)
 
-REVISION = "2"
-# The revisions that hold every column below. A reader takes them as they are, since it may not be allowed to
-# upgrade them.
-READABLE_REVISIONS = ("1", REVISION)
+REVISION = "3"
+# A reader takes these revisions as they are, since it may not be allowed to upgrade them.
+READABLE_REVISIONS = ("1", "2", REVISION)
+# The columns of `records` that the earlier revisions lack. They are null in the rows from that time.
+LATER_COLUMNS = ("commit_order", "base_job", "merge_base", "pairs", "settings")
 VERSION_TABLE = "history_version"
 
 
@@ -26,7 +39,7 @@ class EscapedText(types.TypeDecorator[str]):
 
 metadata = MetaData()
 
-# The columns of `series`, `records` and `acceptances` are the fields of their classes in model/history.py.
+# The columns of each table are the fields of its class in model/history.py.
 series = Table(
     "series",
     metadata,
@@ -59,6 +72,11 @@ records = Table(
     Column("gated", JSON, nullable=False),
     Column("metrics", JSON, nullable=False),
     Column("exported", EscapedText, nullable=False),
+    Column("commit_order", BigInteger),
+    Column("base_job", Boolean),
+    Column("merge_base", EscapedText),
+    Column("pairs", JSON(none_as_null=True)),
+    Column("settings", JSON(none_as_null=True)),
     Index("records_by_series", "series", "feeds", "time"),
     Index("records_by_stage", "series", "stage"),
     Index("records_by_run", "run_id", "stage"),

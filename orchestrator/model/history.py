@@ -1,14 +1,14 @@
-"""What the history holds: series, their records, and accepted levels."""
+"""What the history holds: series, their records, attempts, and accepted levels."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from orchestrator import files
-from orchestrator.model.result import CaseResult, Measurement, Origin, StageResult
+from orchestrator.model.result import CaseResult, Measurement, Origin, PairFigures, Point, StageResult
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Record:
     key: str  # the same for the same record, however often it is imported
     series: Series
     time: float
-    valid: bool  # neither censored nor profiled
+    valid: bool  # not censored, not profiled, and not of a stage that a pull request edited
     feeds: str | None  # the branch whose baseline it enters
     target_branch: str
     metrics: Mapping[str, float]
@@ -72,10 +72,54 @@ class Record:
     artifact: str | None = None
     folder: str | None = None
     bisect_arguments: str | None = None  # for a shell: what makes `bisect` measure this series
-    exported: str = ""  # the line of JSON that `history export` writes
+    commit_order: int | None = None  # as in `Source`; None where no repository has told it
+    base_job: bool = False  # it was measured as the merge base of a pull request
+    merge_base: str | None = None  # of its pull request
+    pairs: tuple[PairFigures, ...] = ()  # those that its run measured for the pull request
+    settings: Mapping[str, str] = field(default_factory=dict)  # as `history.nearest` compares them
+    exported: str = ""  # its perf record, as a line of JSON
 
 
-class Acceptance(NamedTuple):
+class CommitRef(NamedTuple):
+    """A commit, as far as it is known."""
+
+    commit: str | None
+    order: int | None
+
+
+class BranchRuns(NamedTuple):
+    """One metric in the runs of one branch."""
+
+    points: list[Point]  # in commit order, so their times need not rise
+    accepted: list[int]  # for each accepted level, how many of the points it follows
+    base_job_ran: bool  # the commit at which they were asked to end was measured as a merge base
+
+
+@dataclass(frozen=True)
+class AttemptRecord:
+    """One job of a stage: what it cost, and why it was censored."""
+
+    run_id: str
+    stage: str
+    cluster: str
+    time: float  # when the stage ended
+    number: int
+    outcome: str
+    gpu_hours: float
+    simulated: bool
+    code: str | None = None
+    blame: str | None = None
+    signature: str | None = None
+    message: str | None = None
+    branch: str | None = None
+    pull_request: str | None = None
+    commit: str | None = None
+    image: str | None = None
+    nodes: str | None = None
+
+
+@dataclass(frozen=True)
+class Acceptance:
     """Someone's word that a branch's new level of one metric is the norm."""
 
     series: str  # its id
@@ -83,7 +127,7 @@ class Acceptance(NamedTuple):
     metric: str
     reason: str
     author: str
-    after: float  # the time of the latest record that it follows
+    after: float  # it follows the last, in commit order, of the runs that had ended by this time
     time: float
 
 

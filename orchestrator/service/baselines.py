@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from sqlalchemy import Connection
 
 from orchestrator import files
 from orchestrator.errors import UserError
-from orchestrator.history import database, store, tracks, usage
+from orchestrator.history import database, dumping, tracks, usage
 from orchestrator.service.request import Caller, Request
+
+T = TypeVar("T")
 
 Rows = tuple[dict[str, Any], ...]
 SeriesQuestion = Literal["status", "open", "changes", "backtest"]
@@ -59,9 +61,12 @@ class QuerySeries(Request[Rows]):
 
     def perform(self, caller: Caller) -> Rows:
         answer = _ANSWERS[self.question]
-        with _opened(caller.history) as connection:
-            chosen = tracks.read(connection, self.series.selection())
-            return tuple(row for track in chosen for row in answer(track))
+        selection = self.series.selection()
+
+        def rows(connection: Connection) -> Rows:
+            return tuple(row for track in tracks.read(connection, selection) for row in answer(track))
+
+        return _ask(caller.history, rows)
 
 
 @dataclass(frozen=True)
@@ -79,8 +84,12 @@ class AcceptRegressions(Request[Rows]):
         reason = self.reason.strip()
         if not reason:
             raise UserError("the reason is empty", "say with --reason why the new level is right")
-        with _opened(caller.history, write=True) as connection:
-            return tuple(tracks.accept(connection, self.series.selection(), reason, self.author))
+        selection = self.series.selection()
+
+        def accept(connection: Connection) -> Rows:
+            return tuple(tracks.accept(connection, selection, reason, self.author))
+
+        return _ask(caller.history, accept, write=True)
 
 
 @dataclass(frozen=True)
@@ -93,14 +102,16 @@ class SumUpUsage(Request[dict[str, Any]]):
 
     def perform(self, caller: Caller) -> dict[str, Any]:
         since = time.time() - self.days * 86400 if self.days else 0
-        with _opened(caller.history) as connection:
-            return usage.summary(connection, since=since, simulated=self.simulated)
+        return _ask(caller.history, functools.partial(usage.summary, since=since, simulated=self.simulated))
 
 
 def export(names: Sequence[str], history: str | None) -> list[str]:
     """The records of the named series, each as a line of JSON."""
-    with _opened(history) as connection:
-        return store.exported(connection, tracks.chosen_series(connection, names))
+
+    def lines(connection: Connection) -> list[str]:
+        return dumping.lines(connection, tracks.chosen_series(connection, names), everything=not names)
+
+    return _ask(history, lines)
 
 
 def write_records(path: Path, lines: Sequence[str]) -> None:
@@ -111,12 +122,15 @@ def write_records(path: Path, lines: Sequence[str]) -> None:
         files.write_text(path, "".join(f"{line}\n" for line in lines))
 
 
-@contextlib.contextmanager
-def _opened(location: str | None, *, write: bool = False) -> Iterator[Connection]:
-    """Connect to a history that exists: a mistyped file name must not read as an empty one."""
+def _ask(location: str | None, work: Callable[[Connection], T], *, write: bool = False) -> T:
+    """Do `work` on a history that exists: a mistyped file name must not read as an empty one."""
     url = database.locate(location)
-    if location and url.drivername == "sqlite" and not Path(str(url.database)).exists():
-        fix = "a run or `stagectl history import` makes one"
-        raise UserError(f"there is no history at {url.database}", fix)
-    with database.connect(location, write=write, atomic=write) as connection:
-        yield connection
+
+    def connected() -> T:
+        if location and url.drivername == "sqlite" and not Path(str(url.database)).exists():
+            fix = "a run or `stagectl history import` makes one"
+            raise UserError(f"there is no history at {url.database}", fix)
+        with database.connect(location, write=write, in_turn=write, atomic=write) as connection:
+            return work(connection)
+
+    return database.within_deadline(location, connected)

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator.errors import Problem, UserError
 from orchestrator.model.stage import Source
-from orchestrator.sources import work_tree
+from orchestrator.sources import ancestry, work_tree
 from orchestrator.sources.applying import apply
 from orchestrator.sources.git import Git, GitError, to_bytes
 from orchestrator.sources.patches import Fit, Patch, read_patch
+
+_COMMIT_ID = re.compile(r"[0-9a-f]{7,64}")
 
 
 @dataclass(frozen=True)
@@ -95,11 +98,31 @@ class Repository:
         """Whether `commit` is in the history of `of`."""
         return self._git.ask("merge-base", "--is-ancestor", commit, of) is not None
 
+    def merge_base(self, commit: str, target: str) -> str | None:
+        """Where `commit` left the branch `target`, which may be a remote's. None where that is not known."""
+        return ancestry.merge_base(self._git, commit, target)
+
+    def commit_orders(self, names: Iterable[str]) -> dict[str, int]:
+        """The commit order of each name that is the id of a commit here. A branch's name may have moved."""
+        ids = [name for name in names if _COMMIT_ID.fullmatch(name)]
+        described = self._git("cat-file", "--batch-check", stdin="".join(f"{name}\n" for name in ids))
+        commits = {}
+        for name, line in zip(ids, described.splitlines(), strict=True):
+            full_name, kind, *_ = line.split()
+            if kind == "commit" and full_name.startswith(name):
+                commits[name] = full_name
+        orders = ancestry.commit_orders(self._git, commits.values())
+        return {name: orders[commit] for name, commit in commits.items()}
+
+    def _with_order(self, source: Source) -> Source:
+        commit = str(source.commit)
+        return replace(source, commit_order=ancestry.commit_orders(self._git, [commit])[commit])
+
     def identify(self, rev: str, patches: Sequence[Patch] = ()) -> Source:
         """Resolve a revision with patches to its content. Raises UserError if one does not apply."""
         source, carried = self.carry(rev, patches)
         _refuse_conflicts(carried, rev)
-        return source
+        return self._with_order(source)
 
     def identify_work_tree(self, patches: Sequence[Patch] = ()) -> Source:
         """Resolve the tracked files as they are, as HEAD with a first patch, and apply these after it."""
@@ -107,7 +130,7 @@ class Repository:
         edits = work_tree.edits(self.root, commit)
         source, carried = self._patched(commit, edits.patch, patches)
         _refuse_conflicts(carried, "HEAD with its uncommitted edits" if edits.patch else "HEAD")
-        return replace(source, uncommitted=bool(edits.patch), untracked=edits.untracked)
+        return replace(self._with_order(source), uncommitted=bool(edits.patch), untracked=edits.untracked)
 
     def carry(self, rev: str, patches: Sequence[Patch]) -> tuple[Source, tuple[Carried, ...]]:
         """Resolve a revision with those of the patches that apply, and say what became of each."""

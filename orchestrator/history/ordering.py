@@ -1,0 +1,112 @@
+"""The order in which a branch's runs count: that of their commits, and within a commit that of time.
+
+A commit stands where its first run put it, so measuring it again moves nothing. That is at its commit order,
+which is a date. A commit without one stands at the time of that run, and after all that were run before it.
+A run without a commit is taken for a commit of its own.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Protocol, TypeVar
+
+from orchestrator.model.history import Acceptance, CommitRef, Record
+
+
+class Timed(Protocol):
+    """A record, a point or a row of the table."""
+
+    @property
+    def time(self) -> float: ...
+
+
+class Committed(Timed, Protocol):
+    """A record, or a row of the table."""
+
+    @property
+    def commit(self) -> str | None: ...
+
+    @property
+    def commit_order(self) -> int | None: ...
+
+
+R = TypeVar("R", bound=Committed)
+
+
+class _Place(NamedTuple):
+    """Where a commit stands. Places sort as their commits do."""
+
+    date: float
+    first_run: float  # its number among the runs, which tells equal dates apart
+
+
+def branch_order(runs: Sequence[R], up_to: CommitRef | None) -> tuple[list[R], int]:
+    """Put a branch's own runs, which come oldest first, into commit order, and count those up to a commit.
+
+    The commit's own runs count. All do where its place is not known.
+    """
+    places, by_commit = _places(runs)
+    ordered = [runs[number] for number in sorted(range(len(runs)), key=places.__getitem__)]
+    last = _place_of(up_to, by_commit) if up_to else None
+    if last is None:
+        return ordered, len(runs)
+    return ordered, sum(place <= last for place in places)
+
+
+def in_commit_order(records: Sequence[Record], branch: str) -> list[Record]:
+    """Order the records that feed a branch or are compared with it, which come oldest first.
+
+    A pull request's stands at its merge base, if that has run. Any other stands where the branch then stood.
+    """
+    own_places, by_commit = _places([record for record in records if record.feeds == branch])
+    unused = iter(own_places)
+    latest = _Place(-math.inf, 0)
+    places = []
+    for record in records:
+        if record.feeds == branch:
+            places.append(next(unused))
+            latest = max(latest, places[-1])
+        else:
+            places.append(by_commit.get(record.merge_base or "", latest))
+    return [records[number] for number in sorted(range(len(records)), key=places.__getitem__)]
+
+
+def accepted_positions(runs: Sequence[Timed], acceptances: Iterable[Acceptance]) -> list[int]:
+    """For each accepted level, how many of the branch's runs it follows. They come in commit order.
+
+    It follows all the runs that its author saw, and so any older commit that was measured since.
+    """
+    positions = []
+    for acceptance in acceptances:
+        seen = (number for number in range(len(runs), 0, -1) if runs[number - 1].time <= acceptance.after)
+        if position := next(seen, 0):
+            positions.append(position)
+    return sorted(positions)
+
+
+def _places(runs: Sequence[Committed]) -> tuple[list[_Place], dict[str, _Place]]:
+    """The place of each run, which come oldest first, and that of each commit."""
+    places = []
+    by_commit: dict[str, _Place] = {}
+    latest_date = -math.inf
+    for number, run in enumerate(runs):
+        commit = run.commit
+        place = by_commit.get(commit) if commit else None
+        if place is None:
+            date = max(run.time, latest_date) if run.commit_order is None else run.commit_order
+            latest_date = max(latest_date, date)
+            place = _Place(date, number)
+            if commit:
+                by_commit[commit] = place
+        places.append(place)
+    return places, by_commit
+
+
+def _place_of(ref: CommitRef, by_commit: dict[str, _Place]) -> _Place | None:
+    """The place that a commit has, or that it would get. None where neither can be told."""
+    if ref.commit and ref.commit in by_commit:
+        return by_commit[ref.commit]
+    if ref.order is None:
+        return None
+    return _Place(ref.order, math.inf)
