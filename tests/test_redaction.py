@@ -27,7 +27,7 @@ NAMES = {
     "StageResult": "name job_id cluster gpu nodes repeat bisect_arguments merge_base",
     "OtherImage": "id",
     "SideJob": "commit folder",
-    "BaseRecords": "branch",
+    "BaseRecords": "branch commit",
     "PairFigures": "base head",
     "Reason": "code case role worker node log signature rule",
     "Measurement": "case load metrics fingerprint",

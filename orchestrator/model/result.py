@@ -96,6 +96,7 @@ class BaseRecords:
     """What the history holds, for one metric of one series, on a pull request and its merge base."""
 
     branch: str  # the target
+    commit: str | None = None  # the merge base
     level: BranchLevel | None = None  # at the merge base
     earlier_level: BranchLevel | None = None  # before the latest run, where `level` rests on that alone
     before_loss: float | None = None  # the level before the branch's open regression, where it has one

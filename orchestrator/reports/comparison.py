@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from orchestrator import redaction
 from orchestrator.model.result import Measurement, RunResult, StageResult
-from orchestrator.reports import text, wording
+from orchestrator.reports import job_wording, text, wording
 
 # The fields of the public classes here are the keys of `compare --json`.
 
@@ -242,7 +242,7 @@ def _provenance(one: _Candidate) -> dict[str, Any]:
         "pull_request": one.run.origin.pull_request,
     }
     if case := next((case for case in stage.cases if one.side.case in (None, case.selector)), None):
-        facts |= wording.provenance(case)
+        facts |= job_wording.provenance(case)
     if stage.simulated:
         facts.pop("engine_location", None)  # each run has its own copy of the simulator
     return {**facts, "stagectl": one.run.stagectl}

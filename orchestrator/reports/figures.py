@@ -11,6 +11,7 @@ from orchestrator.reports import text
 UNTRUSTED = "censored, so untrusted: it enters no gate or baseline"
 _WORST_FIRST = ("regressed", "unavailable", "inconclusive", "no_baseline", "improved", "passed")
 _DECISION_WORDS = {"unavailable": "not gated", "no_baseline": "no baseline"}
+_BASIS_WORDS = {"fixed": "reference", "history": "baseline", "base": "merge base"}
 _MAIN_METRIC = "output_tokens_per_s"
 
 
@@ -41,12 +42,14 @@ class Figure:
             return "untrusted"
         if self.gate is None:
             return "no gate"
+        if self.gate.records and not self.gate.advisory and not self.gate.can_tell:
+            return "undecided"
         return _DECISION_WORDS.get(self.gate.decision, self.gate.decision)
 
     @property
     def basis(self) -> str:
         """What the value that the gate compares with is called."""
-        return "reference" if self.gate and self.gate.basis == "fixed" else "baseline"
+        return _BASIS_WORDS[self.gate.basis] if self.gate else "baseline"
 
     @property
     def against(self) -> str:
@@ -62,9 +65,26 @@ class Figure:
         if self.gate.reference is None or self.value is None:
             return "(not compared)"
         change = text.percent(self.gate.change_pct)
+        if self.gate.pairs:
+            change += f" in {text.count(self.gate.pairs, 'pair')}"
         if self.gate.decision == "inconclusive":
-            change += ", inconclusive"
-        return f"against a {self.basis} of {text.number(self.gate.reference)} ({change})"
+            change += f", {self.decision}"
+        told = f"against {self._compared_with(self.gate)} ({change})"
+        if self.gate.inherited and self.gate.records:
+            branch = self.gate.records.branch
+            if self.gate.decision == "regressed":
+                return f"{told}, on top of a loss on {branch}"
+            return f"{told}; {branch} has a loss there, which is not this pull request's"
+        return told
+
+    def _compared_with(self, gate: GateResult) -> str:
+        reference = text.number(gate.reference)
+        commit = gate.records.commit if gate.records else None
+        if gate.basis == "base":
+            return f"{reference} at the merge base {(commit or '')[:12]}".rstrip()
+        if gate.basis == "history" and commit:
+            return f"a baseline of {reference} at the merge base {commit[:12]}"
+        return f"a {self.basis} of {reference}"
 
     @property
     def remarks(self) -> str:
@@ -104,14 +124,14 @@ def of_stage(stage: StageResult) -> list[Figure]:
 
 
 def worst_first(measurements: Iterable[Measurement]) -> list[Figure]:
-    """The figures of these measurements, by their decision and then by their loss."""
+    """The figures of these measurements, by their decision, binding gates first, and then by their loss."""
     found = (figure for measurement in measurements for figure in of_measurement(measurement))
     return sorted(found, key=_rank)
 
 
-def _rank(figure: Figure) -> tuple[int, float]:
+def _rank(figure: Figure) -> tuple[int, bool, float]:
     if figure.gate is None:
-        return len(_WORST_FIRST), -(figure.value or 0)  # of an ungated sweep, the peak says most
+        return len(_WORST_FIRST), False, -(figure.value or 0)  # of an ungated sweep, the peak says most
     change = figure.gate.change_pct or 0
     gain = change if text.metric(figure.key).higher_is_better else -change
-    return _WORST_FIRST.index(figure.gate.decision), gain
+    return _WORST_FIRST.index(figure.gate.decision), figure.gate.advisory, gain

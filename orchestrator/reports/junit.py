@@ -8,18 +8,21 @@ from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from orchestrator.model.result import Measurement, RunResult, StageResult
-from orchestrator.reports import figures, stage_blocks, text, wording
+from orchestrator.reports import figures, job_wording, stage_blocks, text, wording
 from orchestrator.reports.blocks import SIMULATED, Block, Bullets, Document, Facts, Paragraph, ShellCommand
 from orchestrator.reports.render import terminal
 
 FURTHER_CAUSES = 9
-_TAG_OF_OUTCOME = {"censored": "error", "regressed": "failure"}
+_MEASURED = "MEASURED: the figures are valid, but no gate would have shown a loss."
+_TAG_OF_OUTCOME = {"censored": "error", "regressed": "failure", "undecided": "error"}
 
 
 def junit(result: RunResult) -> str:
     """The text of junit.xml."""
     root = Element("testsuites", name="stagectl")
     root.extend([_suite(stage) for stage in result.stages])
+    if result.unrecorded:
+        root.append(_unrecorded(result))
     root.attrib |= _counts(root)
     indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'
@@ -30,17 +33,27 @@ def _counts(element: Element) -> dict[str, str]:
     return {"tests": str(tags["testcase"]), "failures": str(tags["failure"]), "errors": str(tags["error"])}
 
 
+def _unrecorded(result: RunResult) -> Element:
+    """A suite that fails, for a run that is missing from the baseline that it should feed."""
+    suite = Element("testsuite", name="history")
+    test = SubElement(suite, "testcase", classname="stagectl.history", name="record the run")
+    SubElement(test, "error", type="not_recorded", message=text.clean(wording.unrecorded(result)))
+    suite.attrib |= _counts(suite) | {"skipped": "0", "time": "0.000"}
+    return suite
+
+
 def _suite(stage: StageResult) -> Element:
     suite = Element("testsuite", name=text.clean(stage.name))
     facts = {"simulated": str(stage.simulated).lower(), "job_id": stage.job_id, "attempts": stage.attempts}
-    facts |= _measured(stage)
+    facts |= {"verdict": wording.verdict(stage), "gated": str(stage.gated).lower()}
+    facts |= {"merge_base": stage.merge_base, **_measured(stage)}
     properties = SubElement(suite, "properties")
     for name, value in facts.items():
         if value:
             SubElement(properties, "property", name=name, value=text.clean(value))
     suite.extend(list(_tests(stage)))
     # Whatever its cases say, a stage that did not pass must not look as if it had.
-    tag = _TAG_OF_OUTCOME.get(stage.outcome)
+    tag = _TAG_OF_OUTCOME.get(stage.outcome) if stage.counts else None
     if suite.find("testcase") is None or (tag and suite.find(f"testcase/{tag}") is None):
         suite.append(_test_of_stage(stage))
     held = sum(span.end - span.start for span in stage.timeline if span.phase != "queue")
@@ -53,14 +66,14 @@ def _measured(stage: StageResult) -> dict[str, str]:
     """What the stage measured, as properties. Where its cases differ, a property lists the values."""
     values: dict[str, dict[str, None]] = {}
     for case in stage.cases:
-        for name, value in wording.provenance(case).items():
+        for name, value in job_wording.provenance(case).items():
             values.setdefault(name, {})[value] = None
     return {name: ", ".join(found) for name, found in values.items()}
 
 
 def _tests(stage: StageResult) -> Iterator[Element]:
     """A test for each measurement, and one for each censored case that no measurement shows to be so."""
-    if stage.outcome == "skipped":
+    if stage.outcome == "skipped" or not stage.counts:
         return
     measured = Counter(measurement.case for measurement in stage.measurements)
     # The planned loads count too, so that a test keeps its name when the loads after it are not reached.
@@ -91,6 +104,8 @@ def _test_of_measurement(stage: StageResult, measurement: Measurement, name: str
         test.insert(0, _censored(stage, measurement.case))
     elif worst and worst.decision == "regressed":
         test.insert(0, _outcome(stage, "failure", "regressed", str(worst), told))
+    elif worst and worst.decision == "undecided":
+        test.insert(0, _outcome(stage, "error", "undecided", str(worst), told))
     elif worst and worst.decision == "not gated":
         test.insert(0, _outcome(stage, "error", "history_unavailable", str(worst), told))
     return test
@@ -98,7 +113,9 @@ def _test_of_measurement(stage: StageResult, measurement: Measurement, name: str
 
 def _test_of_stage(stage: StageResult) -> Element:
     test = _test(stage, stage.name, None)
-    if stage.outcome == "censored":
+    if not stage.counts:
+        test.insert(0, _outcome(stage, "skipped", "not_counted", f"not counted: {wording.headline(stage)}"))
+    elif stage.outcome == "censored":
         test.insert(0, _censored(stage, None))
     else:
         tag = _TAG_OF_OUTCOME.get(stage.outcome, "skipped")
@@ -114,9 +131,10 @@ def _test(stage: StageResult, name: str, case: str | None, told: Sequence[Block]
     test.set("name", text.clean(name))
     content = [
         Paragraph(SIMULATED if stage.simulated else ""),
+        Paragraph(_MEASURED if wording.verdict(stage) == "measured" else ""),
         *told,
         stage_blocks.checklist(stage, (check for check in stage.checks if check.case in (None, case))),
-        Facts({"Note": Bullets(wording.notices(stage)), "Attempts": Bullets(wording.attempts(stage))}),
+        Facts({"Note": Bullets(wording.notices(stage)), "Attempts": Bullets(job_wording.attempts(stage))}),
         Facts(stage_blocks.source(stage)),
     ]
     if output := terminal.render(Document(content)):

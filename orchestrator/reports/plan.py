@@ -75,8 +75,11 @@ def _plan(plan: Plan) -> Section:
 
 def _case(case: CasePlan) -> Section:
     facts: dict[str, Text | Bullets | ShellCommand] = {}
-    if case.image_file:
-        facts["image"] = (Code(str(case.image)), " is imported once, to ", Code(case.image_file))
+    imported = [
+        (Code(image.name), " is imported once, to ", Code(image.file)) for image in case.images if image.file
+    ]
+    if imported:
+        facts["image"] = Bullets(imported) if len(imported) > 1 else imported[0]
     if case.build:
         facts["build"] = ("before any GPU is held, in ", Code(case.build.folder))
         if setup := case.build.job.cases[0].setup:

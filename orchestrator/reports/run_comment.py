@@ -15,6 +15,7 @@ from orchestrator.reports.blocks import (
     Facts,
     Headline,
     ListedVerdict,
+    Notice,
     Paragraph,
     Section,
     ShellCommand,
@@ -43,13 +44,17 @@ class _Length(enum.IntEnum):
     FULL = 3
 
 
-def summary(result: RunResult, *, limit: int | None = None) -> str:
-    """The run's Markdown. To fit `limit` characters, detail goes first from the stages with least to tell."""
+def summary(result: RunResult, *, limit: int | None = None, headline: bool = True) -> str:
+    """The run's Markdown. To fit `limit` characters, detail goes first from the stages with least to tell.
+
+    `headline` is False where the run's verdict is not the whole answer, and so must not stand on top.
+    """
     stages = wording.by_severity(result.stages)
-    headline = _headline(result)
+    top = _headline(result) if headline else None
+    unrecorded = Notice(wording.unrecorded(result))
     source = stage_blocks.common_source(stages)
     # All that may be needed beside the stages themselves
-    frame = Document([Section(_OTHERS, [_not_listed(stages)]), source, _SHORTENED], headline)
+    frame = Document([unrecorded, Section(_OTHERS, [_not_listed(stages)]), source, _SHORTENED], top)
     room = math.inf if limit is None else limit - len(markdown.render(frame))
     lengths = _lengths(stages, room)
 
@@ -57,7 +62,7 @@ def summary(result: RunResult, *, limit: int | None = None) -> str:
     detailed = [_entry(stage, length) for stage, length in chosen if length > _Length.LINE]
     lines = [_entry(stage, length) for stage, length in chosen if length == _Length.LINE]
     absent = [stage for stage, length in chosen if length == _Length.NOTHING]
-    content: list[Block] = [VerdictList(detailed)]
+    content: list[Block] = [unrecorded, VerdictList(detailed)]
     content.append(Section(_OTHERS, [VerdictList(lines)]) if detailed else VerdictList(lines))
     if absent:
         content.append(_not_listed(absent))
@@ -65,7 +70,7 @@ def summary(result: RunResult, *, limit: int | None = None) -> str:
         content.append(source)
     if absent or any(lengths[index] < _Length.FULL for index in _worth_telling_in_full(stages)):
         content.append(_SHORTENED)
-    return markdown.render(Document(content, headline), limit=limit)
+    return markdown.render(Document(content, top), limit=limit)
 
 
 def _headline(result: RunResult) -> Headline:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from orchestrator.model.result import CaseResult, Measurement, Rank, RunResult, StageResult
-from orchestrator.reports import figures, run_charts, stage_blocks, text, wording
+from dataclasses import replace
+
+from orchestrator.model.result import Attempt, CaseResult, Measurement, Rank, RunResult, SideJob, StageResult
+from orchestrator.reports import figures, job_wording, run_charts, stage_blocks, text, wording
 from orchestrator.reports.blocks import (
     Badge,
     Bar,
@@ -39,24 +41,28 @@ from orchestrator.reports.figures import Figure
 
 IN_FULL = 25  # stages, worst first, that get charts, placement and every figure
 FURTHER_CAUSES = 19
+_ORIGINS = {"fixed": "fixed in the stage", "history": "from history", "base": "as measured"}
 _FILES = ("result.json", "junit.xml", "summary.md", "metrics.csv")
 
 
 def document(result: RunResult) -> Document:
     """The run's report.html. Several stages are listed worst first, and each opens on a click."""
     stages = wording.by_severity(result.stages)
+    verdict = wording.run_verdict(result)
+    unrecorded = Notice(wording.unrecorded(result))
     if len(stages) == 1:
-        return Document(_in_full(stages[0]), _headline(stages[0]), footer=_footer(result))
+        headline = replace(_headline(stages[0]), word=verdict, tone=wording.tone(verdict))
+        return Document([unrecorded, *_in_full(stages[0])], headline, footer=_footer(result))
 
     entries = [ListedVerdict(_headline(stage), _in_full(stage)) for stage in stages[:IN_FULL]]
     entries += [ListedVerdict(_headline(stage), _in_brief(stage)) for stage in stages[IN_FULL:]]
     content: list[Block] = [
+        unrecorded,
         VerdictList(entries),
         stage_blocks.common_source(stages),
         Charts(run_charts.of_run(stages)),
         Section("The run was started with", [ShellCommand(result.command or "")]),
     ]
-    verdict = wording.run_verdict(result)
     simulated = wording.simulated(result)
     tally = wording.tally(stages)
     reason = f"{text.count(len(stages), 'stage')}: {tally}"
@@ -140,7 +146,7 @@ def _tiles(figure: Figure) -> Tiles:
     value = stage_blocks.trusted_if(measurement.valid, text.number(figure.value))
     tiles = [Tile(text.capital(figure.label), value, unit)]
     if figure.gate and figure.gate.reference is not None:
-        origin = "fixed in the stage" if figure.gate.basis == "fixed" else "from history"
+        origin = _ORIGINS[figure.gate.basis]
         change = Strong(text.percent(figure.gate.change_pct), wording.tone(figure.decision))
         tiles.append(Tile(text.capital(figure.basis), text.number(figure.gate.reference), origin))
         tiles.append(Tile("Change", change, figure.decision))
@@ -200,31 +206,44 @@ def _worker_tone(worker: str) -> Tone:
 
 
 def _attempts(stage: StageResult) -> list[Block]:
-    if len(stage.attempt_list) < 2:
+    if len(stage.attempt_list) + len(stage.side_jobs) < 2:
         return []
-    rows: list[list[Text]] = []
-    for attempt in stage.attempt_list:
-        code = (Code(attempt.code), f" ({attempt.blame})") if attempt.code else ""
-        rows.append(
-            [
-                FileLink(f"{attempt.folder}/", label=str(attempt.number)),
-                attempt.job_id or "",
-                stage_blocks.badge(attempt.outcome),
-                joined(" ", [code, text.clip(attempt.message or "")]),
-                text.number(attempt.gpu_hours),
-            ]
-        )
+    rows = [_attempt_row(attempt) for attempt in stage.attempt_list] + list(
+        map(_side_job_row, stage.side_jobs)
+    )
     table = Table(["No.", "Job", "Outcome", "Why", "GPU-hours"], rows, numeric=("No.", "GPU-hours"))
     return [Section("Attempts", [table])]
 
 
+def _attempt_row(attempt: Attempt) -> list[Text]:
+    code = (Code(attempt.code), f" ({attempt.blame})") if attempt.code else ""
+    return [
+        FileLink(f"{attempt.folder}/", label=str(attempt.number)),
+        attempt.job_id or "",
+        stage_blocks.badge(attempt.outcome),
+        joined(" ", [code, text.clip(attempt.message or "")]),
+        text.number(attempt.gpu_hours),
+    ]
+
+
+def _side_job_row(job: SideJob) -> list[Text]:
+    why = [job_wording.side_job_name(job), *map(wording.cause, job.reasons[:1])]
+    return [
+        FileLink(f"{job.folder}/", label=job.kind),
+        ", ".join(attempt.job_id for attempt in job.attempts if attempt.job_id),
+        stage_blocks.badge(job_wording.side_job_outcome(job)),
+        ": ".join(why),
+        text.number(job.gpu_hours),
+    ]
+
+
 def _provenance(stage: StageResult) -> Section:
     job = {
-        "ran as": wording.allocation(stage),
+        "ran as": job_wording.allocation(stage),
         "nodes": ", ".join(stage.nodes),
         "ended": text.moment(stage.ended) if stage.ended else "",
     }
-    cases = (Facts({"case": case.selector, **wording.provenance(case)}) for case in stage.cases)
+    cases = (Facts({"case": case.selector, **job_wording.provenance(case)}) for case in stage.cases)
     measurements = (_every_figure(stage, measurement) for measurement in stage.measurements)
     return Section("Provenance", [Facts(job), *cases, *measurements])
 

@@ -46,6 +46,8 @@ def for_terminal(result: RunResult) -> Document:
 
     verdict = wording.run_verdict(result)
     reason = text.clip(reason, stage_blocks.ONE_LINE)
+    if result.unrecorded:
+        reason = f"{reason}. {wording.unrecorded(result)}"
     return Document(content, Headline(verdict, wording.tone(verdict), reason, "", wording.simulated(result)))
 
 
@@ -68,11 +70,12 @@ def _in_full(stage: StageResult) -> list[Block]:
     content += stage_blocks.evidence(stage)
     if stage.reasons:
         content += stage_blocks.cause(stage, stage.reasons[0], with_message=True)
+    is_loss_of_branch = stage.outcome == "regressed" and not any(gate.records for gate in stage.gates)
     closing = Facts(
         {
             "Also": stage_blocks.further_causes(stage, stage.reasons[1:], FURTHER_CAUSES),
             "Why": wording.standing(stage),
-            "Next": with_commands(_LOCATE) if stage.outcome == "regressed" else "",
+            "Next": with_commands(_LOCATE) if is_loss_of_branch else "",
             **stage_blocks.circumstances(stage),
             "Repeat": ShellCommand(stage.repeat or ""),
         }

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from orchestrator.model.result import Check, Measurement, Reason, StageResult
-from orchestrator.reports import figures, text, wording
+from orchestrator.reports import figures, job_wording, text, wording
 from orchestrator.reports.blocks import (
     Badge,
     Block,
@@ -151,24 +151,24 @@ def circumstances(stage: StageResult) -> dict[str, Text | Bullets]:
     return {
         "Pace": Bullets(wording.projections(stage)),
         "Note": Bullets([with_commands(notice) for notice in wording.notices(stage)]),
-        "Attempts": Bullets(wording.attempts(stage)),
+        "Attempts": Bullets(job_wording.attempts(stage)),
         **source(stage),
-        "Ran as": wording.allocation(stage),
+        "Ran as": job_wording.allocation(stage),
     }
 
 
 def source(stage: StageResult) -> dict[str, Text | Bullets]:
     """The facts of what the stage measured, by their labels."""
-    return {"Source": Bullets(wording.sources(stage)), "Left out": wording.left_out([stage])}
+    return {"Source": Bullets(job_wording.sources(stage)), "Left out": job_wording.left_out([stage])}
 
 
 def common_source(stages: Sequence[StageResult]) -> Facts:
     """What was measured by stages that are not told in full."""
-    contents = wording.contents(stages)
+    contents = job_wording.contents(stages)
     lines = [text.clip(content, 2 * ONE_LINE) for content in contents[:_LISTED_SOURCES]]
     if len(contents) > _LISTED_SOURCES:
         lines.append(f"and {len(contents) - _LISTED_SOURCES} more, in result.json")
-    return Facts({"Source": Bullets(lines), "Left out": wording.left_out(stages)})
+    return Facts({"Source": Bullets(lines), "Left out": job_wording.left_out(stages)})
 
 
 def loads(stage: StageResult) -> Bullets:

@@ -6,8 +6,6 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from orchestrator.model.result import (
-    Attempt,
-    CaseResult,
     Measurement,
     Projection,
     Reason,
@@ -17,10 +15,11 @@ from orchestrator.model.result import (
 from orchestrator.reports import figures, text
 from orchestrator.reports.blocks import Tone
 
-# Worst first. "not gated" is a valid stage whose history could not be reached, which is no pass.
-VERDICTS = ("censored", "regressed", "undecided", "not gated", "passed", "skipped")
-_BY_SEVERITY = ("censored", "regressed", "undecided", "not gated", "cancelled", "passed", "skipped")
-_NAMED_FILES = 5  # of those that were left out
+# Worst first. "not gated" is a valid stage whose history could not be reached, which is no pass. A stage is
+# "measured" where no gate would have shown a loss, and "not counted" where a pull request edited it.
+_TROUBLE = ("censored", "regressed", "undecided", "not gated")
+VERDICTS = (*_TROUBLE, "not counted", "measured", "passed", "skipped")
+_BY_SEVERITY = (*_TROUBLE, "not counted", "cancelled", "measured", "passed", "skipped")
 _TONES: Mapping[str, Tone] = {
     "passed": "good",
     "improved": "good",
@@ -32,6 +31,9 @@ _TONES: Mapping[str, Tone] = {
     "untrusted": "warn",
     "undecided": "warn",
     "not gated": "warn",
+    "not recorded": "warn",
+    "measured": "info",
+    "not counted": "unknown",
     "inconclusive": "unknown",
     "unknown": "unknown",
     "skipped": "skipped",
@@ -54,17 +56,35 @@ _RATE_UNITS = {
 
 def verdict(stage: StageResult) -> str:
     """The stage's outcome, as one of `VERDICTS`."""
-    gates = (gate for measurement in stage.measurements for gate in measurement.gates)
-    if stage.outcome == "passed" and any(gate.decision == "unavailable" for gate in gates):
+    return own_verdict(stage) if stage.counts else "not counted"
+
+
+def own_verdict(stage: StageResult) -> str:
+    """The stage's outcome, whether or not it counts for the run."""
+    if stage.outcome != "passed":
+        return stage.outcome
+    if any(gate.decision == "unavailable" for gate in stage.gates):
         return "not gated"
-    return stage.outcome
+    return "passed" if stage.gated else "measured"
 
 
 def run_verdict(result: RunResult) -> str:
-    """The run's outcome, as one of `VERDICTS`."""
-    if result.outcome == "passed" and any(verdict(stage) == "not gated" for stage in result.stages):
+    """The run's outcome, as one of `VERDICTS` or "not recorded"."""
+    if result.outcome != "passed":
+        return result.outcome
+    verdicts = {verdict(stage) for stage in result.stages}
+    if "not gated" in verdicts:
         return "not gated"
-    return result.outcome
+    if result.unrecorded:
+        return "not recorded"
+    return "measured" if "measured" in verdicts else "passed"
+
+
+def unrecorded(result: RunResult) -> str:
+    """Why the run is missing from a baseline that it should feed, and what to do. Empty where it is not."""
+    if not result.unrecorded:
+        return ""
+    return f"Not recorded: {result.unrecorded}. Repeat the command to record it; nothing is measured again."
 
 
 def tone(word: str) -> Tone:
@@ -74,7 +94,7 @@ def tone(word: str) -> Tone:
 
 def in_trouble(stage: StageResult) -> bool:
     """Whether the stage needs someone's attention."""
-    return verdict(stage) not in ("passed", "skipped")
+    return own_verdict(stage) in _TROUBLE
 
 
 def by_severity(stages: Iterable[StageResult], *, reverse: bool = False) -> list[StageResult]:
@@ -101,6 +121,12 @@ def simulated(result: RunResult) -> bool:
 
 def headline(stage: StageResult) -> str:
     """The reason for the verdict, in one line."""
+    if not stage.counts:
+        return f"{own_verdict(stage)} as the pull request defines it: {_own_headline(stage)}"
+    return _own_headline(stage)
+
+
+def _own_headline(stage: StageResult) -> str:
     if stage.outcome == "censored" and stage.reasons:
         return cause(stage.reasons[0])
     if stage.outcome == "skipped":
@@ -116,9 +142,11 @@ def standing(stage: StageResult) -> str:
     """Whose fault it is, where the stage is in trouble although nothing censored it."""
     if stage.reasons:
         return ""
-    if verdict(stage) == "regressed":
+    if stage.outcome == "undecided":
+        return "The measurement is valid, but a gate could not tell. That is neither a pass nor a loss."
+    if stage.outcome == "regressed":
         return "The measurement is valid, so the only failure is the performance gate."
-    if verdict(stage) == "not gated":
+    if own_verdict(stage) == "not gated":
         return f"The measurement is valid. At fault is {_BLAME['infrastructure']}."
     return ""
 
@@ -126,6 +154,8 @@ def standing(stage: StageResult) -> str:
 def notices(stage: StageResult) -> list[str]:
     """The stage's notices, apart from the one that is a skipped stage's headline."""
     told = list(stage.notices[1:] if stage.outcome == "skipped" else stage.notices)
+    if not stage.counts:
+        told.append("The pull request defines this stage, so it counts only once someone else approves it.")
     if stage.profiled:
         told.append("It ran under a profiler, so it enters no baseline.")
     return told
@@ -239,111 +269,3 @@ def projections(stage: StageResult) -> list[str]:
         for case in stage.cases
         if case.projection
     ]
-
-
-# How and where the stage ran
-
-
-def attempts(stage: StageResult) -> list[str]:
-    """A line for each attempt, or nothing where there was just one."""
-    if len(stage.attempt_list) < 2:
-        return []
-    return [_attempt(attempt) for attempt in stage.attempt_list]
-
-
-def _attempt(attempt: Attempt) -> str:
-    job = f" (job {attempt.job_id})" if attempt.job_id else ""
-    why = f", {attempt.code} ({attempt.blame})" if attempt.code else ""
-    message = f": {text.clip(attempt.message)}" if attempt.message else ""
-    return f"Attempt {attempt.number}{job}: {attempt.outcome}{why}{message}"
-
-
-def allocation(stage: StageResult) -> str:
-    """The job, its GPUs, and what all attempts cost."""
-    parts = []
-    if stage.job_id:
-        parts.append(f"job {stage.job_id}")
-    if stage.cluster:
-        parts.append(f"cluster {stage.cluster}")
-    if stage.gpus:
-        parts.append(_gpus(stage))
-    if gpu_hours := sum(attempt.gpu_hours for attempt in stage.attempt_list) or stage.gpu_hours:
-        parts.append(f"{text.number(gpu_hours)} GPU-hours")
-    return ", ".join(parts)
-
-
-def _gpus(stage: StageResult) -> str:
-    noun = f"{stage.gpu} GPU".lstrip()
-    gpus = text.count(stage.gpus, f"simulated {noun}" if stage.simulated else noun)
-    return f"{gpus} on {text.count(len(stage.nodes), 'node')}" if stage.nodes else gpus
-
-
-def provenance(case: CaseResult) -> dict[str, str]:
-    """What was measured, by the names that result.json gives."""
-    values = {
-        "engine": case.engine,
-        "engine_version": case.engine_version,
-        "engine_location": case.engine_location,
-        "image": case.image,
-        "image_id": case.image_id,
-        "artifact": case.artifact,
-        "artifact_digest": case.artifact_digest,
-        "commit": case.commit,
-        "tree": case.tree,
-        "patch_id": case.patch_id,
-        "diff_sha256": case.diff_sha256,
-        "uncommitted": "yes" if case.uncommitted else None,
-        "untracked": _untracked(case),
-    }
-    return {key: value for key, value in values.items() if value}
-
-
-def sources(stage: StageResult) -> list[str]:
-    """What the cases measured, in short, and each source once."""
-    return [source for source in dict.fromkeys(map(_source, stage.cases)) if source]
-
-
-def contents(stages: Iterable[StageResult]) -> list[str]:
-    """The code and the images that several stages measured, each once."""
-    found = dict.fromkeys(_content(case) for stage in stages for case in stage.cases)
-    return [content for content in found if content]
-
-
-def left_out(stages: Iterable[StageResult]) -> str:
-    """The work tree's untracked files, which were not measured."""
-    names = next((_untracked(case) for stage in stages for case in stage.cases if case.untracked), "")
-    return f"untracked, so not measured: {names}" if names else ""
-
-
-def _untracked(case: CaseResult) -> str:
-    names = ", ".join(text.clip(name, 80) for name in case.untracked[:_NAMED_FILES])
-    further = len(case.untracked) - _NAMED_FILES
-    return f"{names} and {further} more" if further > 0 else names
-
-
-def _source(case: CaseResult) -> str:
-    engine = f"{case.engine} {case.engine_version or ''}".strip()
-    return ", ".join(part for part in (engine, _content(case)) if part)
-
-
-def _content(case: CaseResult) -> str:
-    parts = []
-    if case.commit:
-        parts.append(f"commit {case.commit[:12]}")
-    if case.patch_id:
-        parts.append(f"patch {case.patch_id[:12]}")
-    if case.uncommitted:
-        parts.append("with uncommitted edits (feeds no baseline)")
-    if case.artifact_digest:
-        parts.append(f"artifact {_short_id(case.artifact_digest)}")
-    if case.image and case.image_id and case.image_id not in case.image:
-        parts.append(f"image {case.image} ({_short_id(case.image_id)})")
-    elif case.image:
-        parts.append(f"image {case.image}")
-    return ", ".join(parts)
-
-
-def _short_id(content_id: str) -> str:
-    """An id such as sha256:HEX, cut to 12 digits."""
-    kind, colon, digits = content_id.rpartition(":")
-    return kind + colon + digits[:12]

@@ -8,6 +8,7 @@ from tests.support.command import REFERENCE
 SELECTOR = "disagg_upload-e2e-gb300_deepseek-r1-fp4_128k8k_con256_ctx1_pp4_gen1_dep8_eplb0_mtp1_ccb-NIXL"
 START = 1_790_000_000.0
 LOGS = "stage/attempt-1"
+MERGE_BASE = "5b1c0de4a7f3098853e9c0224ad60ae6900e8dc2"
 HEALTHY = 1550.25
 
 
@@ -155,6 +156,23 @@ def ungated(**changes):
     """Valid, but the history could not be reached."""
     lost = model.GateResult("output_tokens_per_s", "unavailable", None, None, "history")
     return passed(**{"measurements": (measurement(gates=(lost,)),)} | changes)
+
+
+def _of_pull_request(gate_changes, **changes):
+    records = model.BaseRecords("main", MERGE_BASE)
+    compared = gate(1548.1, **{"basis": "base", "records": records, "limit": None} | gate_changes)
+    return passed(**{"measurements": (measurement(gates=(compared,)),), "merge_base": MERGE_BASE} | changes)
+
+
+def paired(**changes):
+    """A pull request's stage that a pair has passed."""
+    return _of_pull_request({"pairs": 1}, **changes)
+
+
+def undecided(**changes):
+    """A pull request's stage that is too close to call."""
+    gate_changes = {"decision": "inconclusive", "note": "Too close to call."}
+    return _of_pull_request(gate_changes, **{"outcome": "undecided"} | changes)
 
 
 def skipped(**changes):

@@ -26,7 +26,6 @@ class MergeBase:
     """All that is known of a pull request's merge base, for one metric of one load."""
 
     records: BaseRecords
-    commit: str | None = None
     head_ended: float = 0.0
     measured: Point | None = None  # by the base job that this run waited for
     pairs: Sequence[PairFigures] = ()  # of this run
@@ -114,7 +113,7 @@ class _HeadComparison:
         error = self._sigma * math.sqrt(1 + 1 / level.runs)
         difference = self._difference(self.scale.cost(level.value), self.scale.cost(value), error)
         runs = "1 run" if level.runs == 1 else f"{level.runs} runs"
-        place = f" at the merge base {self.base.commit[:12]}" if self.base.commit else ""
+        place = f" at {self._the_base}" if self.base.records.commit else ""
         return self._result(difference, "history", f"the level of {self.base.records.branch}{place} ({runs})")
 
     def _against_runs(self, value: float, runs: Sequence[Point]) -> GateResult:
@@ -195,7 +194,8 @@ class _HeadComparison:
 
     @property
     def _the_base(self) -> str:
-        return f"the merge base {self.base.commit[:12]}" if self.base.commit else "the merge base"
+        commit = self.base.records.commit
+        return f"the merge base {commit[:12]}" if commit else "the merge base"
 
     @property
     def _base_job_ran(self) -> bool:

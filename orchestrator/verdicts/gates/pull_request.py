@@ -86,8 +86,7 @@ def _merge_base(
 ) -> MergeBase:
     """Gather what the records and this run's jobs say of the base, for one metric of one load."""
     base = MergeBase(
-        records,
-        sides.merge_base,
+        replace(records, commit=sides.merge_base),
         head_ended=head.ended or 0.0,
         pairs=measurement.pairs,
         no_base=sides.no_base,
