@@ -140,6 +140,19 @@ class AttemptFolder:
     def end(self) -> JobEnd | None:
         return formats.END.load(JobEnd, self.path)
 
+    def has_measured_all(self) -> bool:
+        """Whether the job is past the last load of its last case, as far as its status shows."""
+        if formats.END.exists(self.path):
+            return True
+        status = self.status()
+        plan = self.plan() if status and status.phase in ("benchmark", "shutdown") else None
+        if status is None or plan is None or status.case != plan.cases[-1].selector:
+            return False
+        has_one_load = len(plan.cases[-1].loads) == 1  # the status does not say which load it is of
+        return status.phase == "shutdown" or (
+            has_one_load and status.requests_done >= status.requests_planned > 0
+        )
+
     def save_job(self, job: JobRecord) -> None:
         formats.JOB.save(self.path, job)
 

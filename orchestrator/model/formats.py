@@ -81,6 +81,9 @@ STAGE = Format("stage.json", 1)
 PLAN = Format("plan.json", 1)
 STAGE_STOP = Format("stop.json", 1)  # why the stage did not get a job that it needed
 STAGE_RESULT = Format("result.json", 1)  # present once the stage is over
+SIDE_PLANS = Format("sides.json", 1)  # of a pull request: the plans of its base and of a pair
+HEAD_RESULT = Format("head.json", 1)  # of a pull request: its own job's result, before the gates
+BASE_JOINED = Format("joined.json", 1)  # in stages/NAME@base: the run in the cache that measures it
 
 # In stages/NAME/attempt-N
 JOB = Format("job.json", 1)  # the watcher's record of the submission, and of how the scheduler saw it end

@@ -27,6 +27,12 @@ def check_run(run: Run, stages: Sequence[Stage], settings: Settings) -> None:
         refuse(run.path, list(dict.fromkeys(_moved_sources(run, stages))))
         return  # it is another command altogether, which setting up the folder refuses
 
+    before, base = run.settings.merge_base, settings.merge_base
+    if before and base and before.commit != base.commit:
+        refuse(
+            run.path, [f"the merge base was {str(before.commit)[:12]}, and is now {str(base.commit)[:12]}"]
+        )
+
     now = contents.resolve(stages, settings.cluster)
     moves = contents.moves(run.manifest.contents, now)
     # A run that is not over goes on with its own import of an image, and its result names that.

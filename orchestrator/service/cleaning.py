@@ -4,7 +4,7 @@ A working folder may be any scratch folder, with the user's own `runs` or `build
 proves nothing, and no link is followed or removed. These are the proofs:
 
     runs/ID          its manifest or result says that it was made under this name, and it holds only our names
-    builds/KEY       it holds our lock, and only our names
+    builds/KEY       it holds our lock, and only our names; so does bases/KEY
     repos/KEY        it holds stagectl.lock
     artifacts/KEY    .KEY.lock lies beside it, or KEY is the digest of the one file that it holds
     images/KEY.*     KEY.lock lies beside it
@@ -13,6 +13,7 @@ proves nothing, and no link is followed or removed. These are the proofs:
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import os
 import re
@@ -28,10 +29,9 @@ from orchestrator.model import formats
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.plan import RUNTIME
 from orchestrator.planning import containers
-from orchestrator.runs.folder import index, work
+from orchestrator.runs.folder import index, tries, work
 from orchestrator.runs.folder.run import Outline
 from orchestrator.runs.folder.work import WorkFolder
-from orchestrator.runs.prepare import builds
 from orchestrator.sources import artifacts, manifests
 
 
@@ -108,9 +108,10 @@ def _reason(error: _Unproved | OSError) -> str:
 
 def _candidates(workdir: Path) -> Iterator[tuple[Path, Callable[[Path], _Owned | None]]]:
     """Each entry of the folders that stagectl writes in, with the function that can prove it ours."""
-    proofs = {
+    proofs: Mapping[str, Callable[[Path], _Owned | None]] = {
         "artifacts": _prove_artifact,
-        "builds": _prove_build,
+        "bases": functools.partial(_prove_tries, layout=_BASE),
+        "builds": functools.partial(_prove_tries, layout=_BUILD),
         "images": _prove_image,
         "repos": _prove_repository,
         "runs": _prove_work,
@@ -176,8 +177,9 @@ def _remove_if_unused(lock: Path) -> None:
 def _in_use(workdir: Path) -> set[Path]:
     """The real paths that must stay, with all the folders above them."""
     indexed = [entry.path for entry in index.entries()]
-    tries = [path for build in _entries(workdir / "builds") for path in _entries(build)]
-    live = [path for path in {*indexed, *_entries(workdir / "runs"), *tries} if _is_live(path)]
+    shared = [*_entries(workdir / "builds"), *_entries(workdir / "bases")]
+    jobs = [path for entry in shared for path in _entries(entry)]
+    live = [path for path in {*indexed, *_entries(workdir / "runs"), *jobs} if _is_live(path)]
     used = {*live, *(_real(path).parent for path in indexed)}  # an --out folder may lie within a run's
     for folder in live:
         used.update(_inputs_of(folder))
@@ -206,8 +208,7 @@ def _inputs_of(folder: Path) -> Iterator[Path]:
 
 def _inputs_in(outline: Outline) -> Iterator[Path]:
     for case in outline.cases:
-        if case.image_file:
-            yield Path(case.image_file)
+        yield from map(Path, case.image_files)
         if case.artifact:
             yield Path(case.artifact)
         if case.build:
@@ -227,7 +228,11 @@ def _files(*names: str) -> _Layout:
 # The drafts that a killed write leaves, what a removal has set aside, and NFS's name for a deleted open file.
 _LITTER = re.compile(rf"\..+\.[0-9a-f]{{12}}|{files.DISCARDED}|\.nfs[0-9a-f]+")
 _STAGE_FILES = (formats.STAGE, formats.PLAN, formats.STAGE_STOP, formats.STAGE_RESULT)
-_STAGE: _Layout = {**_files(*(file.name for file in _STAGE_FILES)), r"attempt-\d+": "anything"}
+_PULL_REQUEST_FILES = (formats.SIDE_PLANS, formats.HEAD_RESULT, formats.BASE_JOINED)
+_STAGE: _Layout = {
+    **_files(*(file.name for file in (*_STAGE_FILES, *_PULL_REQUEST_FILES))),
+    r"attempt-\d+": "anything",
+}
 _RUN: _Layout = {
     **_files(*work.RUN.names, locks.WATCHER, formats.FULL_DISK.name, ".probe"),
     re.escape(RUNTIME): "anything",
@@ -237,8 +242,9 @@ _RUN: _Layout = {
     "confirmations": {r"\d+": "file"},
 }
 _STUDY: _Layout = {**_files(*work.STUDY.names, locks.WATCHER), "rounds": {r"\d+": _RUN}}
-_BUILD_FILES = (builds.LOCK, manifests.file_of(Path("artifact")).name)
+_BUILD_FILES = (tries.LOCK, manifests.file_of(Path("artifact")).name)
 _BUILD: _Layout = {**_files(*_BUILD_FILES), r"source|artifact|job-\d{4}": "anything"}
+_BASE: _Layout = {**_files(tries.LOCK), r"job-\d{4}": "anything"}
 
 
 def _check_layout(folder: Path, layout: _Layout) -> None:
@@ -291,11 +297,11 @@ def _has_its_own_name(folder: WorkFolder) -> bool:
     return place is not None and _real(place.folder) == _real(folder.path)
 
 
-def _prove_build(path: Path) -> _Owned | None:
-    lock = path / builds.LOCK
+def _prove_tries(path: Path, layout: _Layout) -> _Owned | None:
+    lock = path / tries.LOCK
     if not (re.fullmatch(files.KEY, path.name) and _is_lock(lock)):
         return None
-    _check_layout(path, _BUILD)
+    _check_layout(path, layout)
     return _Owned(path, lock)
 
 

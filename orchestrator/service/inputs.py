@@ -112,13 +112,13 @@ class RunRequest:
     clean_env: bool = False
     definitions: Definitions = field(default_factory=Definitions)
     nsys: tuple[str, ...] = ()
-    changed_workloads: tuple[str, ...] = ()
     has_default_target: bool = False  # nobody named the origin's target branch
     # Of a pull request. Its merge base is looked for in the source's repository, unless it is given here.
     merge_base: str | None = None
     merge_base_repo: str | None = None  # the clone that has it, where the source names none
     edited_stages: tuple[str, ...] = ()  # it has edited or added them, so their bases feed no baseline
     uncounted_stages: tuple[str, ...] = ()  # those of them that nobody has approved, which decide nothing
+    standing_losses: tuple[str, ...] = ()  # the stages that the caller knows to have lost on this tree
 
 
 def load_cluster(name: str | None, *, simulate: bool = False) -> Cluster:

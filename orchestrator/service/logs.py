@@ -66,14 +66,12 @@ class _Tail:
 
     def events(self) -> Iterator[LogLines]:
         stages = self._stages()
-        may_grow = self._folder.kind is work.STUDY  # each round brings new stages
-        if not stages and not may_grow:
+        if not stages and self._folder.kind is work.RUN:
             message = f"no stage of the run matches {self._request.stage!r}"
             raise UserError(message, "`stagectl status` lists them")
         while True:
             state = self._folder.state()
-            if may_grow:
-                stages = self._stages()
+            stages = self._stages()  # each round of a study brings new ones, and so do side jobs
             is_idle = state == "over" or (state == "unwatched" and all(map(_is_idle, stages)))
             is_last = is_idle or not self._request.follow
             for stage in stages:
@@ -87,7 +85,14 @@ class _Tail:
     def _stages(self) -> list[StageFolder]:
         pattern = self._request.stage
         every = (stage for run in self._folder.runs() for stage in run.stages)
-        return [stage for stage in every if stage.name == pattern or fnmatch.fnmatchcase(stage.name, pattern)]
+        return [
+            folder
+            for stage in every
+            for folder in _with_side_jobs(stage)
+            if any(
+                name == pattern or fnmatch.fnmatchcase(name, pattern) for name in (stage.name, folder.name)
+            )
+        ]
 
     def _of_stage(self, stage: StageFolder, *, named: bool, is_last: bool) -> Iterator[LogLines]:
         was_over = stage.is_over()
@@ -134,6 +139,14 @@ class _Tail:
         for offset, block in logs.blocks(path, self._offsets.setdefault(path, 0), growing=not complete):
             self._offsets[path] = offset + len(block)
             yield from (line for line in logs.text(block).split("\n") if line)
+
+
+def _with_side_jobs(stage: StageFolder) -> list[StageFolder]:
+    """The stage, and those jobs of a pull request whose logs lie in this run. The base's come at its end."""
+    if not formats.HEAD_RESULT.exists(stage.path):
+        return [stage]
+    base = [stage.base] if stage.base.is_over() else []
+    return [stage, *base, *stage.pairs()]
 
 
 def _next_chunk(lines: Iterator[str]) -> tuple[str, ...]:

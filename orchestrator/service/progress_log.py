@@ -13,6 +13,7 @@ from orchestrator.runs.folder.status import StageStatus
 from orchestrator.service.events import NoticeEvent, ProgressEvent, StageProgress
 
 _HEARTBEAT = 600.0  # seconds after which a line is repeated, so that a CI log shows a long phase to be alive
+_SIDE_JOBS = {"base": "merge base: ", "pair": "merge base and head in one job: "}
 
 
 def describe(stage: StageStatus) -> str:
@@ -29,7 +30,8 @@ def describe(stage: StageStatus) -> str:
         parts.append(f"attempt {stage.attempts} after {stage.retried_after}")
     elif stage.attempts > 1:
         parts.append(f"attempt {stage.attempts}")
-    return text.clean(", ".join(parts))
+    subject = _SIDE_JOBS[stage.job] if stage.job else ""
+    return text.clean(subject + ", ".join(parts))
 
 
 def describe_outage(outage: Outage) -> str:
@@ -91,7 +93,7 @@ class ProgressLog:
 def milestone(stage: StageStatus) -> object:
     """What must change for a new line: the phase, the attempt, or a tenth of the requests."""
     tenths = 10 * stage.requests_done // stage.requests_planned if stage.requests_planned else None
-    return stage.state, stage.detail, stage.attempts, tenths
+    return stage.job, stage.state, stage.detail, stage.attempts, tenths
 
 
 def _print_line(line: str) -> None:

@@ -7,7 +7,7 @@ import dataclasses
 from orchestrator import redaction
 from orchestrator.runs.folder import index, mirror
 from orchestrator.runs.folder.run import Settings
-from orchestrator.service import inputs, repeating, routing
+from orchestrator.service import inputs, merge_base, repeating, routing
 from orchestrator.service.inputs import RunRequest
 from orchestrator.service.request import Caller
 from orchestrator.service.routing import ClusterChoice, SshBackend
@@ -36,6 +36,8 @@ def run(request: RunRequest, options: StartOptions, caller: Caller) -> WorkResul
         repeat_arguments=repeating.repeat_arguments(request, cluster, stages, caller.history, redactor),
         bisect_arguments=repeating.bisect_arguments(request, stages, redactor),
     )
+    if request.origin.pull_request:
+        settings = merge_base.added_to(settings, request, stages)
     start = StartRun(options, settings, tuple(stages), request.has_default_target)
     if cluster.login:
         return over_ssh.start(start, caller, artifact)

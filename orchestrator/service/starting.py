@@ -13,7 +13,7 @@ from typing import ClassVar
 from orchestrator import places
 from orchestrator.errors import Exit, UserError
 from orchestrator.model.cluster import Cluster
-from orchestrator.model.stage import Stage
+from orchestrator.model.stage import Stage, with_source
 from orchestrator.runs.folder import index, mirror, work
 from orchestrator.runs.folder.index import IndexEntry
 from orchestrator.runs.folder.run import Run, Settings, new_id
@@ -154,7 +154,10 @@ class StartRun(Start):
         return "run"
 
     def measured_stages(self) -> tuple[Stage, ...]:
-        return self.stages
+        base = self.settings.measured_base
+        if base is None:
+            return self.stages
+        return (*self.stages, with_source(self.stages[0], base))
 
     def identity(self) -> str:
         return create.identity_of(self.stages, self.settings)

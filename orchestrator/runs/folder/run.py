@@ -17,9 +17,9 @@ from orchestrator.model import formats
 from orchestrator.model.attempt import AttemptFolder
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.contents import Contents
-from orchestrator.model.plan import Plan
+from orchestrator.model.plan import Image, Plan
 from orchestrator.model.result import Origin, Reason, RunResult, StageResult
-from orchestrator.model.stage import Stage
+from orchestrator.model.stage import Source, Stage
 
 T = TypeVar("T")
 
@@ -38,8 +38,19 @@ class Settings:
     repeat: Mapping[str, str] = field(default_factory=dict)  # each stage's command, as 0.1.0 stored it
     bisect_arguments: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # for `bisect`, by stage
     parent: str | None = None  # a folder whose cancel.json cancels this run too
-    changed_workloads: tuple[str, ...] = ()  # the stages whose fixed references are for another workload
+    changed_workloads: tuple[str, ...] = ()  # only 0.1.0 had such stages, with another workload's references
     repeat_arguments: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # for `run`, by stage
+    # The rest is for a pull request. Each tuple holds names of stages.
+    merge_base: Source | None = None
+    no_base: str | None = None  # why it cannot be measured
+    edited_stages: tuple[str, ...] = ()  # it has edited or added them, so their bases feed no baseline
+    uncounted_stages: tuple[str, ...] = ()  # those of them that nobody has approved, which decide nothing
+    standing_losses: tuple[str, ...] = ()  # they have lost on this tree before, whatever the history says
+
+    @property
+    def measured_base(self) -> Source | None:
+        """The merge base, if it can be measured."""
+        return None if self.no_base else self.merge_base
 
     @property
     def has_clean_env(self) -> bool:
@@ -87,6 +98,12 @@ class _CaseOutline:
     image_file: str | None = None
     artifact: str | None = None
     build: _BuildOutline | None = None
+    other_images: tuple[Image, ...] = ()
+
+    @property
+    def image_files(self) -> list[str]:
+        """Where the case's images are cached."""
+        return [file for file in (self.image_file, *(image.file for image in self.other_images)) if file]
 
 
 @dataclass(frozen=True)
@@ -97,6 +114,10 @@ class Outline:
     gpus_per_node: int
     cases: tuple[_CaseOutline, ...]
     waived: str | None = None
+
+    @property
+    def gpus(self) -> int:
+        return self.nodes * self.gpus_per_node
 
 
 @dataclass(frozen=True)
@@ -140,6 +161,24 @@ class StageFolder:
         """The attempts that have been begun, in order."""
         numbered = map(self.attempt, itertools.count(1))
         return list(itertools.takewhile(lambda attempt: formats.JOB.exists(attempt.path), numbered))
+
+    @property
+    def base(self) -> StageFolder:
+        """Where a pull request's stage keeps the logs and the result of its merge base."""
+        return self._beside("base")
+
+    def pair(self, number: int) -> StageFolder:
+        """The folder of a job that measures a pull request's stage on its merge base and on its head."""
+        return self._beside(f"pair-{number}")
+
+    def pairs(self) -> list[StageFolder]:
+        """The pairs that have been planned, in order."""
+        numbered = map(self.pair, itertools.count(1))
+        return list(itertools.takewhile(lambda pair: formats.PLAN.exists(pair.path), numbered))
+
+    def _beside(self, job: str) -> StageFolder:
+        """No stage has such a folder: `files.safe_name` leaves no @."""
+        return StageFolder(f"{self.name}@{job}", self.path.with_name(f"{self.path.name}@{job}"))
 
 
 class Run:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
 
+from orchestrator.errors import UserError
 from orchestrator.model import formats
 from orchestrator.model.attempt import AttemptFolder
-from orchestrator.model.result import Outcome, StageResult
+from orchestrator.model.result import Outcome, SideJobKind, StageResult
+from orchestrator.runs.folder import bases
 from orchestrator.runs.folder.index import IndexEntry
 from orchestrator.runs.folder.run import StageFolder
 from orchestrator.runs.folder.work import WorkState
@@ -42,6 +45,7 @@ class StageStatus:
     requests_planned: int = 0
     expected_end: float | None = None  # of the present load
     retried_after: str | None = None  # the code that ended the attempt before, or `marginal_loss`
+    job: SideJobKind | None = None  # of a pull request, whose own job is over: all else is then of this one
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,28 @@ def of_stage(stage: StageFolder) -> StageStatus:
     """Read the status of a stage."""
     if result := stage.result():
         return _of_result(stage.name, result)
+    if formats.HEAD_RESULT.exists(stage.path):
+        return _of_side_job(stage) or _of_attempts(stage)
+    return _of_attempts(stage)
+
+
+def _of_side_job(stage: StageFolder) -> StageStatus | None:
+    """The status of the base or the pair that a pull request's stage waits for, else of its latest."""
+    pairs = stage.pairs()
+    wants_base = stage.base.path.exists() and not stage.base.is_over()
+    if pairs and not wants_base:
+        return dataclasses.replace(_of_attempts(pairs[-1]), name=stage.name, job="pair")
+    if not stage.base.path.exists():
+        return None
+    status = StageStatus(stage.name, "waiting", job="base")
+    if link := bases.joined(stage):
+        with contextlib.suppress(UserError):  # the cache may have been cleaned
+            shared = StageFolder(stage.name, Path(link.folder, "stages", stage.path.name))
+            status = dataclasses.replace(_of_attempts(shared), job="base")
+    return status
+
+
+def _of_attempts(stage: StageFolder) -> StageStatus:
     attempts = stage.attempts()
     job = attempts[-1].job() if attempts else None
     if job is None:
@@ -106,7 +132,7 @@ def _of_result(name: str, result: StageResult) -> StageStatus:
 
 def _waits_for(stage: StageFolder) -> str:
     cases = stage.outline.cases
-    if any(case.image_file and not Path(case.image_file).exists() for case in cases):
+    if any(not Path(file).exists() for case in cases for file in case.image_files):
         return "for its image"
     if any(case.build for case in cases):
         return "for its build"

@@ -14,7 +14,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
-import shutil
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -25,13 +24,13 @@ from orchestrator.model import codes, formats
 from orchestrator.model.plan import CasePlan
 from orchestrator.model.result import Reason, RunResult, StageResult
 from orchestrator.model.stage import Source
+from orchestrator.runs.folder import tries
 from orchestrator.runs.folder.run import Run, Settings, request_cancel
 from orchestrator.runs.prepare import built, create
 from orchestrator.sources import manifests
 
 Watch = Callable[[Run], RunResult]  # takes a run to its end
 
-LOCK = ".lock"  # in the folder of a build; held while a try is chosen or set up
 _MOST_PASSES = 3  # of a build whose artifact is never whole afterwards
 _CHECKOUT_TRIES = 3
 
@@ -84,8 +83,8 @@ class Builder:
 
     def _take_artifact(self, case: CasePlan, passed_try: Path) -> bool:
         """Take the artifact of a try that has just passed, unless a later try has taken its place."""
-        with locks.holding(passed_try.parent / LOCK, wait=True):
-            return _tries(passed_try.parent)[-1:] == [passed_try] and self._accept(case, passed_try)
+        with locks.holding(passed_try.parent / tries.LOCK, wait=True):
+            return tries.of(passed_try.parent)[-1:] == [passed_try] and self._accept(case, passed_try)
 
     def _accept(self, case: CasePlan, passed_try: Path) -> bool:
         """Note the artifact's digest for this run, if it is whole. Gives whether it is."""
@@ -98,19 +97,18 @@ class Builder:
         """Give the try that this run joined before, else an unfinished or a new one. None if it is built."""
         assert case.build
         cache = Path(case.build.folder)
-        with locks.holding(cache / LOCK, wait=True):
+        with locks.holding(cache / tries.LOCK, wait=True):
             with contextlib.suppress(PermissionError):  # another user's
                 os.utime(cache)  # `clean` keeps what is in use
-            tries = _tries(cache)
+            earlier = tries.of(cache)
             build_run = None
-            if tries and _has_passed(tries[-1]):
-                if self._accept(case, tries[-1]):
+            if earlier and _has_passed(earlier[-1]):
+                if self._accept(case, earlier[-1]):
                     return None
-            elif tries:
-                build_run = _open_try(tries[-1])
+            elif earlier:
+                build_run = tries.open_unless_spoilt(earlier[-1], "build")
             if build_run is None or self._needs_new_try(build_run):
-                number = int(tries[-1].name.removeprefix("job-")) + 1 if tries else 1
-                build_run = self._set_up(case, cache / f"job-{number:04}")
+                build_run = self._set_up(case, tries.next_folder(cache))
             self._joined.add(build_run.path)
             if not self._closed.is_set():
                 files.write_text(self._links / f"{cache.name}.job", str(build_run.path))
@@ -138,7 +136,8 @@ class Builder:
         artifact.mkdir()
         ours = self._run.settings
         settings = Settings(ours.cluster, ours.simulate, clean_env=True, recorded=False)
-        return create.from_plans(folder, [case.build.job], settings)
+        job = dataclasses.replace(case.build.job, protected=(str(self._run.path),))
+        return create.from_plans(folder, [job], settings)
 
     def _check_out(self, source: Source, into: Path, *, history: bool) -> None:
         """Check the source out, and try again after a fault of the network."""
@@ -157,21 +156,13 @@ class Builder:
 
     def _as_own_reason(self, reason: Reason, build_run: Run, case: CasePlan) -> Reason:
         """Restate a build's failure for this run, with a copy of its log, since the cache may be cleaned."""
-        log = None
-        if reason.log and (build_run.path / reason.log).exists():
-            log = f"builds/{build_run.path.parent.name}.log"
-            shutil.copyfile(build_run.path / reason.log, self._run.path / log)
+        copy = f"builds/{build_run.path.parent.name}.log"
+        log = copy if reason.log and tries.copy_log(build_run, reason.log, self._run.path / copy) else None
         code = codes.SETUP_FAILED if reason.blame in ("product", "definition") else reason.code
         message = f"the build of {(case.source.commit or '')[:12]} failed: {reason.message}"
         return dataclasses.replace(
             reason, code=code, message=message, case=case.selector, log=log, role=None, rank=None
         )
-
-
-def _tries(cache: Path) -> list[Path]:
-    """The tries of a build that are fully set up, in order."""
-    plans = cache.glob(f"job-{'[0-9]' * 4}/stages/*/{formats.PLAN.name}")
-    return sorted(plan.parents[2] for plan in plans)
 
 
 def _clear(leftover: Path) -> None:
@@ -182,12 +173,12 @@ def _clear(leftover: Path) -> None:
 
 def _linked_tries(links: Path) -> set[Path]:
     """The tries that a run's links name. A damaged link is passed over, or another run would be cancelled."""
-    tries = set()
+    linked = set()
     for link in links.glob(f"{'[0-9a-f]' * 24}.job"):
         folder = Path(link.read_text(errors="replace"))
         if folder.match(f"builds/{link.stem}/job-*"):
-            tries.add(folder)
-    return tries
+            linked.add(folder)
+    return linked
 
 
 def _has_passed(folder: Path) -> bool:
@@ -201,17 +192,3 @@ def _has_passed(folder: Path) -> bool:
     except UserError:
         stages = (formats.STAGE_RESULT.load(StageResult, stage) for stage in folder.glob("stages/*"))
         return any(stage and stage.outcome == "passed" for stage in stages)
-
-
-def _open_try(folder: Path) -> Run | None:
-    """Open a try that has not passed. Gives None for one that is over and damaged: it is replaced."""
-    try:
-        build_run = Run.open(folder)
-        build_run.result()
-        build_run.cancellation()
-    except UserError as error:
-        if formats.RUN_RESULT.exists(folder):
-            return None
-        message = f"the build in {folder} cannot be joined: {error.problems[0].message}"
-        raise InfrastructureError(f"{message}. Remove that folder once its job has ended") from None
-    return build_run

@@ -53,8 +53,7 @@ def refuse_unresolved(stages: Sequence[Stage], contents: Contents, cluster: Clus
 def _images(stages: Sequence[Stage], cluster: Cluster) -> list[str]:
     """The images that the stages would use on this cluster, each once."""
     locations = Locations(cluster, Host.here())
-    named = dict.fromkeys(locations.image_of(case) for case in _measured_cases(stages))
-    return [image for image in named if image]
+    return list(dict.fromkeys(image for case in _measured_cases(stages) for image in locations.images(case)))
 
 
 def _measured_cases(stages: Sequence[Stage]) -> list[Case]:
@@ -69,7 +68,9 @@ def pinned(stages: Iterable[Stage], contents: Contents | None, cluster: Cluster)
     def pin(case: Case) -> Case:
         image_id = known.images.get(locations.image_of(case) or "")
         digest = known.artifacts.get(case.source.artifact or "")
-        return replace(case, source=replace(case.source, image_id=image_id, artifact_digest=digest))
+        others = {name: known.images[name] for name in locations.other_images(case) if name in known.images}
+        source = replace(case.source, image_id=image_id, artifact_digest=digest, other_image_ids=others)
+        return replace(case, source=source)
 
     return [replace(stage, cases=tuple(map(pin, stage.cases))) for stage in stages]
 

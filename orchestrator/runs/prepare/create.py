@@ -12,19 +12,21 @@ from typing import NamedTuple
 from orchestrator.model import formats, identity
 from orchestrator.model.contents import Contents
 from orchestrator.model.plan import Plan
-from orchestrator.model.stage import Stage
+from orchestrator.model.stage import Stage, with_source
 from orchestrator.planning import planner
 from orchestrator.planning.host import Host
 from orchestrator.runs.folder import full_disk, work
 from orchestrator.runs.folder.run import Manifest, Run, Settings, new_id
 from orchestrator.runs.folder.work import WorkFolder
-from orchestrator.runs.prepare import contents, preflight
+from orchestrator.runs.prepare import contents, preflight, side_plans
+from orchestrator.runs.prepare.side_plans import SidePlans
 from orchestrator.runs.schedulers import runtime, scheduler_of
 
 
 class _Jobs(NamedTuple):
     stages: Sequence[Stage]
     plans: Sequence[Plan]
+    side_plans: Sequence[SidePlans | None] = ()  # of a pull request's stages
 
 
 def from_stages(
@@ -45,7 +47,7 @@ def from_stages(
         contents.refuse_unresolved(stages, known, settings.cluster)
         pinned = contents.pinned(stages, known, settings.cluster)
         plans = [planner.plan(stage, settings.cluster, host, simulate=settings.simulate) for stage in pinned]
-        return _Jobs(pinned, plans)
+        return _Jobs(pinned, plans, [_side_plans(stage, known, settings, host) for stage in pinned])
 
     manifest = _manifest(stages, identity_of(stages, settings), settings, run_id)
     if not WorkFolder(folder, work.RUN).holds(manifest.identity):
@@ -53,6 +55,15 @@ def from_stages(
             manifest, contents=resolved or contents.resolve(stages, settings.cluster)
         )
     return _set_up(folder, manifest, prepare)
+
+
+def _side_plans(head: Stage, known: Contents, settings: Settings, host: Host) -> SidePlans | None:
+    """Plan the stage's base and its pair, if it may need them. The base gets the very images of the head."""
+    if not settings.measured_base or head.waived or not any(case.gates for case in head.cases):
+        return None
+    (base,) = contents.pinned([with_source(head, settings.measured_base)], known, settings.cluster)
+    base_identity = identity_of([base], side_plans.base_settings(settings, head.name))
+    return side_plans.plan(head, base, base_identity, settings, host)
 
 
 def from_plans(folder: Path, plans: Sequence[Plan], settings: Settings, run_id: str | None = None) -> Run:
@@ -90,13 +101,14 @@ def _set_up(folder: Path, manifest: Manifest, prepare: Callable[[Contents | None
             if jobs is None or run.manifest.contents != manifest.contents:  # an equal command was first
                 jobs = prepare(run.manifest.contents)
             _save_in_each_stage(run, formats.STAGE, jobs.stages)
+            _save_in_each_stage(run, formats.SIDE_PLANS, jobs.side_plans)
             _save_in_each_stage(run, formats.PLAN, jobs.plans)
     return run
 
 
 def _save_in_each_stage(run: Run, file: formats.Format, values: Sequence[object]) -> None:
     for value, stage in zip(values, run.stages, strict=False):
-        if not file.exists(stage.path):
+        if value is not None and not file.exists(stage.path):
             file.save(stage.path, value, exclusive=True)
 
 
@@ -116,7 +128,7 @@ def _as_asked(stage: Stage) -> Stage:
     cases = []
     for case in stage.cases:
         source = dataclasses.replace(
-            case.source, repo=None, untracked=(), image_id=None, artifact_digest=None
+            case.source, repo=None, untracked=(), image_id=None, artifact_digest=None, other_image_ids={}
         )
         cases.append(dataclasses.replace(case, source=source))
     return dataclasses.replace(stage, file=None, document={}, cases=tuple(cases))

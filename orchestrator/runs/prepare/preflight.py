@@ -54,7 +54,7 @@ def _problems(plan: Plan, folder: Path, cluster: Cluster) -> Iterator[Problem]:
                 yield Problem(
                     f"the {item.what} {item.path} {flaw}", _FIXES.get(item.what, "correct its path")
                 )
-        if case.image and (why := containers.runtime_of(cluster).why_unmountable(f"{folder}:{folder}")):
+        if case.images and (why := containers.runtime_of(cluster).why_unmountable(f"{folder}:{folder}")):
             message = f"the run folder {folder} cannot be used: {why}"
             yield Problem(message, "choose another --out or `workdir`")
         if case.source.artifact:
@@ -73,8 +73,9 @@ def _writes_into(artifact: str, folder: Path, cluster: Cluster) -> Iterator[Prob
 def _inputs(case: CasePlan) -> Iterator[Input]:
     """The files that must be there already."""
     yield from case.inputs
-    if case.image and case.image.startswith("/"):
-        yield Input("image", case.image)
+    for image in case.images:
+        if image.name.startswith("/"):
+            yield Input("image", image.name)
     if case.artifact and not case.build:
         yield Input("artifact", case.artifact)
 

@@ -66,11 +66,12 @@ class Preparation:
 
     def _start(self, stage: StageFolder) -> None:
         for case in stage.plan.cases:
-            if case.image and case.image_file and case.image_file not in self._work:
-                fetch = functools.partial(
-                    images.fetch, self._run, case.image, case.image_file, self._closed, case.source.image_id
-                )
-                self._work[case.image_file] = threads.start(fetch)
+            for image in case.images:
+                if image.file and image.file not in self._work:
+                    fetch = functools.partial(
+                        images.fetch, self._run, image.name, image.file, self._closed, image.id
+                    )
+                    self._work[image.file] = threads.start(fetch)
             if case.build and case.build.folder not in self._work:
                 self._work[case.build.folder] = threads.start(functools.partial(self._builder.build, case))
 
@@ -79,8 +80,7 @@ def _cache_paths(stage: StageFolder) -> list[str]:
     """The images and builds that the stage needs."""
     paths = []
     for case in stage.outline.cases:
-        if case.image_file:
-            paths.append(case.image_file)
+        paths += case.image_files
         if case.build:
             paths.append(case.build.folder)
     return paths

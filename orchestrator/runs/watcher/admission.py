@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 
 from orchestrator.runs.folder.run import Settings
+from orchestrator.runs.watcher.shared_base import SharedBase
 
 
 def fits(gpus_by_job: Sequence[int], settings: Settings) -> bool:
@@ -17,6 +18,21 @@ def fits(gpus_by_job: Sequence[int], settings: Settings) -> bool:
         return False
     most_gpus = settings.cluster.limits.gpus
     return not most_gpus or sum(gpus_by_job) <= most_gpus
+
+
+def start_bases(bases: Sequence[SharedBase], gpus_by_job: Sequence[int], settings: Settings) -> bool:
+    """Start the merge bases that fit beside these jobs, in order. Gives whether all are under way.
+
+    A base counts as a job of every run that waits for it, since any of them may be the one to submit it.
+    """
+    in_flight = [*gpus_by_job, *(base.gpus for base in bases if base.has_joined)]
+    for base in bases:
+        if not base.has_joined:
+            in_flight.append(base.gpus)
+            if not fits(in_flight, settings):
+                return False
+            base.start()
+    return True
 
 
 def _most_jobs(settings: Settings) -> int | None:

@@ -5,9 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
-import signal
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from orchestrator import locks, threads
 from orchestrator.errors import Exit, UserError
@@ -20,13 +18,14 @@ from orchestrator.runs.prepare import changes
 from orchestrator.runs.prepare.preparation import Preparation
 from orchestrator.runs.schedulers import scheduler_of
 from orchestrator.runs.schedulers.api import Scheduler
-from orchestrator.runs.watcher import admission, results, stopping
+from orchestrator.runs.watcher import admission, alarm, recording, results, stopping
 from orchestrator.runs.watcher.clock import Clock
 from orchestrator.runs.watcher.dispatcher import Dispatcher
+from orchestrator.runs.watcher.pull_requests import PullRequestStage
+from orchestrator.runs.watcher.shared_base import SharedBase
 from orchestrator.runs.watcher.tracker import SBATCH_LAG, Tracker, queue_timeout
 
 _JUDGING_SLICE = 0.5  # seconds of judging, after which signals and the scheduler get their turn
-_ALARM_INTERVAL = 0.5  # within one long verdict, signals get their turn so often
 _CANCEL_HEAD_START = 1.5  # after a cancellation, the verdicts that it cut off wait so long, for scancel
 _VERDICT_WAIT = 8.0  # after a cancellation, verdicts may take until then
 _REMOVAL_WAIT = 1.0  # for `rm -r` to get from the file that was missed to one that shows the removal
@@ -51,7 +50,7 @@ def watch(
     with full_disk.explained(run.path):
         while not is_removed():
             if result := run.result():
-                return result
+                return recording.publish_again(run, result, history) if result.unrecorded else result
             with locks.holding(run.path / locks.WATCHER, wait=False) as ours:
                 if ours:
                     return run.result() or _lead(run, history, on_tick, scheduler, clock)
@@ -99,32 +98,6 @@ class _VerdictInterrupted(BaseException):
     """A cancellation cuts a verdict off."""
 
 
-@contextlib.contextmanager
-def _calling_periodically(callback: Callable[[], None]) -> Iterator[None]:
-    """Call `callback`, which may raise, again and again in the middle of long work.
-
-    The judge cannot have a thread instead: only the main one can stop a pattern that backtracks for ever.
-    """
-    if threading.current_thread() is not threading.main_thread():  # a build, which is quick to judge
-        yield
-        return
-
-    def on_alarm(*_: object) -> None:
-        if working:
-            callback()
-            signal.setitimer(signal.ITIMER_REAL, _ALARM_INTERVAL)
-
-    working = True
-    previous = signal.signal(signal.SIGALRM, on_alarm)
-    signal.setitimer(signal.ITIMER_REAL, _ALARM_INTERVAL)
-    try:
-        yield
-    finally:
-        working = False  # or a last alarm could set the timer again
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, previous)
-
-
 class _Watcher:
     """Steps a run along until every stage has a result, and then publishes the run's."""
 
@@ -139,8 +112,17 @@ class _Watcher:
         self._limits = run.settings.cluster.limits
         self._dispatcher = Dispatcher(run, scheduler, clock)
         self._preparation = Preparation(run, watch)
-        self._trackers = [Tracker(run, stage, clock) for stage in run.stages]
-        self._open = list(self._trackers)  # those without a result, and those that got one in this step
+        self._pulls: list[PullRequestStage] = []  # the stages, if they are a pull request's
+        if run.settings.origin.pull_request:
+            self._pulls = [PullRequestStage(run, stage, history, clock, watch) for stage in run.stages]
+            self._stages: Sequence[Tracker | PullRequestStage] = self._pulls
+            self._trackers = [tracker for pull in self._pulls for tracker in (*pull.pairs, pull.head)]
+        else:
+            self._trackers = [Tracker(run, stage, clock) for stage in run.stages]
+            self._stages = self._trackers
+        # Those without a result, and those that got one in this step. Only a stage's own result is final.
+        self._open = list(self._trackers)
+        self._open_stages: list[Tracker | PullRequestStage] = list(self._stages)
         self._stop: Reason | None = None  # why every stage is being stopped
         self._cancelled_at: float | None = None  # when this watcher acted on a cancellation
         self._postponed: set[Tracker] = set()  # their verdicts were cut off by it
@@ -154,17 +136,19 @@ class _Watcher:
             raise self._abandon() from None
         finally:
             self._dispatcher.interrupt()
+            for base in self._bases():
+                base.stop_watching()
 
     def _run_to_the_end(self) -> RunResult:
         for tracker in self._trackers:
             if tracker.result is None and (why := tracker.stage.outline.waived):
                 tracker.stop(Reason(codes.SKIPPED, "user", f"waived: {why}"))
-        while self._open:
+        while self._open_stages:
             self._step()
         self._preparation.close()
         self._dispatcher.drain()
-        stages = [tracker.result for tracker in self._trackers if tracker.result]
-        return results.publish(self._run, stages, self._history)
+        stages = [stage.result for stage in self._stages if stage.result]
+        return recording.publish(self._run, stages, self._history)
 
     def _step(self) -> None:
         """Judge what has ended, stop what must stop, query, submit, and wait a little."""
@@ -175,12 +159,16 @@ class _Watcher:
         self._preparation.changes.look_again()
         self._check_begun_jobs()
         self._on_tick()
+        self._advance_pull_request()
         self._apply_stops()
         self._open = [tracker for tracker in self._open if tracker.result is None]
-        if not self._open:
+        self._open_stages = [stage for stage in self._open_stages if stage.result is None]
+        if not self._open_stages:
             return
         self._dispatcher.poll(self._open)
-        self._dispatcher.submit(self._admitted() if caught_up else ())
+        # A verdict that is on its way may stop the run, so no job is submitted before it.
+        may_submit = caught_up and not any(pull.is_gating for pull in self._pulls)
+        self._dispatcher.submit(self._admitted() if may_submit else ())
         self._preload_history()
         self._dispatcher.wait(self._pause() if caught_up else 0)
 
@@ -195,6 +183,18 @@ class _Watcher:
         if self._must_preload_history and not self._dispatcher.is_submitting:
             self._must_preload_history = False
             threads.start(lambda: importlib.import_module(_HISTORY_MODULE))
+
+    # A pull request's side jobs
+
+    def _advance_pull_request(self) -> None:
+        """Gate the stages whose jobs have ended. A pair that one needs goes before the stages that wait."""
+        for pull in self._pulls:
+            if pair := pull.advance(self._stop):
+                self._trackers.append(pair)
+                self._open.insert(0, pair)
+
+    def _bases(self) -> list[SharedBase]:
+        return [pull.base for pull in self._pulls if pull.base]
 
     # Judging
 
@@ -215,7 +215,7 @@ class _Watcher:
             return None
         plan = tracker.stage.plan
         try:
-            with _calling_periodically(self._while_judging):
+            with alarm.calling_periodically(self._while_judging):
                 return results.judged(self._run, attempt, plan, self._history)
         except _VerdictInterrupted:
             if self._cancelled_at is not None and self._stop:
@@ -282,9 +282,9 @@ class _Watcher:
         """Why to stop the other stages, if one has failed. An infrastructure fault says nothing of them."""
         if not self._run.settings.fail_fast:
             return None
-        for tracker in self._open:
-            result = tracker.result
-            if result and result.exit_code in (Exit.REGRESSED, Exit.CENSORED):
+        for stage in self._open_stages:
+            result = stage.result
+            if result and result.counts and result.exit_code in (Exit.REGRESSED, Exit.CENSORED):
                 message = f"stopped by fail-fast: {result.name} is {result.outcome}"
                 return Reason(codes.SKIPPED, "user", message)
         return None
@@ -306,6 +306,8 @@ class _Watcher:
             self._clock.sleep(SBATCH_LAG)
         jobs = [tracker.live.job for tracker in self._trackers if tracker.live]
         error = stopping.abandon(self._run, self._scheduler, jobs + self._dispatcher.exiting_jobs())
+        for base in self._bases():
+            base.abandon()
         self._preparation.close()
         return error
 
@@ -316,6 +318,9 @@ class _Watcher:
         gpus_by_job = [tracker.gpus for tracker in self._open if tracker.live and not tracker.needs_job]
         if self._limits.jobs or self._limits.gpus:
             gpus_by_job += self._dispatcher.gpus_being_released()
+        if not self._stop and not admission.start_bases(self._bases(), gpus_by_job, self._run.settings):
+            return
+        gpus_by_job += [base.gpus for base in self._bases()]
         for tracker in self._open:
             if tracker.needs_job and self._prepare(tracker):
                 if not admission.fits([*gpus_by_job, tracker.gpus], self._run.settings):

@@ -7,14 +7,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from orchestrator import __version__, redaction
-from orchestrator.errors import InfrastructureError
 from orchestrator.model import codes, formats
 from orchestrator.model.attempt import AttemptFolder
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.plan import Plan
 from orchestrator.model.result import Attempt, CaseResult, Reason, RunResult, StageResult, overall
 from orchestrator.planning import containers
-from orchestrator.reports.write import write_reports
 from orchestrator.runs.folder import full_disk
 from orchestrator.runs.folder.run import Run, Settings, StageFolder
 from orchestrator.runs.prepare import built
@@ -23,19 +21,26 @@ from orchestrator.verdicts.gates.stage import gate_stage, gates_of, needs_confir
 
 
 def judged(run: Run, attempt: AttemptFolder, plan: Plan, history: str | None) -> StageResult:
-    """The verdict on an ended attempt: first its validity, then its gates.
+    """The verdict on an ended attempt: first its validity, then its gates, unless those are a pull request's.
 
     It reads every log, which can take minutes. It writes nothing, so it may be cut off anywhere.
     """
     settings = run.settings
     verdict = judge.judge_attempt(attempt, plan, settings.cluster.signatures)
+    if not settings.origin.pull_request:
+        verdict = gated(run, verdict, plan, history)
+    return redaction.redacted(verdict, [settings.cluster, plan])
+
+
+def gated(run: Run, verdict: StageResult, plan: Plan, history: str | None) -> StageResult:
+    """The verdict with its gates decided, by the history as it was when the attempt ended."""
     histories = {}
     if gates := list(gates_of(verdict, plan)):  # fixed gates too, whose charts show the history
-        from orchestrator.history import service  # SQLAlchemy is slow to import
+        from orchestrator.history import ordering_from_git, service  # SQLAlchemy is slow to import
 
-        histories = service.read_histories(history, verdict, settings.origin, gates)
-    verdict = gate_stage(verdict, plan, histories, changed_workload=plan.name in settings.changed_workloads)
-    return redaction.redacted(verdict, [settings.cluster, plan])
+        ordering_from_git.fill_in(history, verdict, plan.cases[0].source.repo)
+        histories = service.read_histories(history, verdict, run.settings.origin, gates)
+    return gate_stage(verdict, plan, histories)
 
 
 def unjudged(attempt: AttemptFolder, plan: Plan, cancellation: Reason) -> StageResult:
@@ -75,7 +80,7 @@ def _with_watchers_findings(attempt: AttemptFolder, verdict: StageResult) -> Sta
     if verdict.reasons and stop == full_disk.REASON:  # its logs are cut short, so they prove nothing
         verdict = replace(verdict, reasons=(full_disk.REASON,))
     if stop and job and job.id and not (job.ended or attempt.end()):
-        verdict = _with_notice(
+        verdict = with_notice(
             verdict,
             f"the scheduler did not confirm the end of job {job.id}. The job stops by itself as soon as "
             "it runs, and `stagectl cancel` tries again",
@@ -122,6 +127,8 @@ def of_stage(
         cases=tuple(_with_source(case, run, planned) for case in result.cases),
         repeat=_repeat_command(run.settings, planned),
         bisect_arguments=_with_pinned_image(bisect_arguments, run.settings.cluster, planned),
+        edited=planned.name in run.settings.edited_stages,
+        counts=planned.name not in run.settings.uncounted_stages,
     )
     return redaction.redacted(result, [run.settings.cluster, planned])
 
@@ -162,23 +169,17 @@ def _with_pinned_image(arguments: tuple[str, ...], cluster: Cluster, plan: Plan)
 
 def _confirmed(run: Run, plan: Plan, *, first: StageResult, second: StageResult) -> StageResult:
     """Gate the confirming run in the light of the first."""
-    return gate_stage(
-        second,
-        plan,
-        stored_comparisons(second, plan),
-        first_run=first,
-        changed_workload=plan.name in run.settings.changed_workloads,
-    )
+    return gate_stage(second, plan, stored_comparisons(second, plan), first_run=first)
 
 
 def _unconfirmed(valid: StageResult, *, last: StageResult) -> StageResult:
     """The only valid verdict stands where the infrastructure, or the budget, denied it a confirming run."""
     if last.reasons and last.reasons[0].blame == "infrastructure":
         cause = last.reasons[0].message
-        return _with_notice(valid, f"the loss is marginal, and the confirming run gave no figure: {cause}")
+        return with_notice(valid, f"the loss is marginal, and the confirming run gave no figure: {cause}")
     if needs_confirmation(last):
         notice = "the loss is marginal and not confirmed: the run had used up limits.confirmations"
-        return _with_notice(valid, notice)
+        return with_notice(valid, notice)
     return last
 
 
@@ -195,7 +196,8 @@ def _attempt(folder: AttemptFolder, verdict: StageResult) -> Attempt:
     return replace(attempt, code=reason.code, blame=reason.blame, message=reason.message)
 
 
-def _with_notice(stage: StageResult, notice: str) -> StageResult:
+def with_notice(stage: StageResult, notice: str) -> StageResult:
+    """The result with one more notice."""
     return replace(stage, notices=(*stage.notices, notice))
 
 
@@ -209,23 +211,3 @@ def of_run(run: Run, stages: Sequence[StageResult]) -> RunResult:
         command=run.settings.command,
         stagectl=__version__,
     )
-
-
-def publish(run: Run, stages: Sequence[StageResult], history: str | None) -> RunResult:
-    """Record the run in the history, and write its reports and its result.
-
-    result.json comes last, because it marks the run as over.
-    """
-    result = of_run(run, stages)
-    if run.settings.recorded:
-        from orchestrator.history import service  # SQLAlchemy is slow to import
-
-        try:
-            service.record(history, result, run.path)
-        except InfrastructureError as error:
-            cause = error.problems[0].message
-            notice = f"not recorded: {cause}; `stagectl history import` adds the run later"
-            result = of_run(run, [_with_notice(stage, notice) for stage in stages])
-    write_reports(run.path, result)
-    formats.RUN_RESULT.save(run.path, result)
-    return result

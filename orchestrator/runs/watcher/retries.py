@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from orchestrator import files
 from orchestrator.model import codes
@@ -24,7 +25,7 @@ def needs_another(run: Run, verdicts: Sequence[StageResult]) -> bool:
         may_succeed = all(cause.retry for cause in _root_causes(last))
         return may_succeed and len(counted) <= run.settings.cluster.limits.retries
     is_first_figure = all(verdict.reasons for verdict in earlier)
-    return is_first_figure and needs_confirmation(last) and _reserve_confirmation(run, last.name)
+    return is_first_figure and needs_confirmation(last) and reserve_confirmation(run, last.name)
 
 
 def unsuitable_nodes(verdicts: Sequence[StageResult]) -> set[str]:
@@ -49,13 +50,26 @@ def _root_causes(verdict: StageResult) -> list[Reason]:
     return list(by_case.values())
 
 
-def _reserve_confirmation(run: Run, stage: str) -> bool:
+def has_confirmation_for(run: Run, stage: str) -> bool:
+    """Whether `stage` has one of the run's confirming runs, or could take one."""
+    return any(not path.exists() or _holder(path) == stage for path in _slots(run))
+
+
+def reserve_confirmation(run: Run, stage: str) -> bool:
     """Take one of the run's confirming runs for `stage`. False where none is left.
 
     The budget is kept as files, so that a watcher that takes over neither loses nor doubles a place.
     """
-    for slot in range(1, run.settings.cluster.limits.confirmations + 1):
-        path = run.path / "confirmations" / str(slot)
-        if files.write_text(path, stage, exclusive=True) or path.read_text("utf-8", "replace") == stage:
+    for path in _slots(run):
+        if files.write_text(path, stage, exclusive=True) or _holder(path) == stage:
             return True
     return False
+
+
+def _slots(run: Run) -> Iterator[Path]:
+    for slot in range(1, run.settings.cluster.limits.confirmations + 1):
+        yield run.path / "confirmations" / str(slot)
+
+
+def _holder(slot: Path) -> str:
+    return slot.read_text("utf-8", "replace")

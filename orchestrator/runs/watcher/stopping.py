@@ -15,7 +15,7 @@ from orchestrator.model import codes, formats
 from orchestrator.model.attempt import AttemptFolder, JobRecord
 from orchestrator.model.result import Reason
 from orchestrator.runs import schedulers
-from orchestrator.runs.folder import full_disk
+from orchestrator.runs.folder import bases, full_disk
 from orchestrator.runs.folder.run import Run, request_cancel
 from orchestrator.runs.schedulers.api import JobHandle, JobState, ListedJob, Scheduler, Unreachable
 from orchestrator.runs.watcher.clock import Clock
@@ -36,7 +36,19 @@ def cancel_run(run: Run, message: str) -> bool:
                 attempt.save_stop(Reason(codes.CANCELLED, "user", message))
     finally:  # even where nothing can be written
         states = _cancel_jobs(attempts, schedulers.scheduler_of(run.settings.cluster))
-    return any(state.cancellable for state in states)
+    had_base_jobs = [cancel_run(base_run, message) for base_run in _leave_bases(run)]
+    return any(had_base_jobs) or any(state.cancellable for state in states)
+
+
+def _leave_bases(run: Run) -> list[Run]:
+    """Give up the merge bases that the run waits for. Gives those that nobody else waits for."""
+    unwanted = []
+    for stage in run.stages:
+        with contextlib.suppress(UserError):  # a damaged file must not keep the other jobs alive
+            link = bases.joined(stage)
+            if link and (base_run := bases.leave(stage, Path(link.folder))):
+                unwanted.append(base_run)
+    return unwanted
 
 
 def release_on_full_disk(run: Run, scheduler: Scheduler, clock: Clock) -> None:
@@ -53,7 +65,8 @@ def release_on_full_disk(run: Run, scheduler: Scheduler, clock: Clock) -> None:
 
 
 def _attempts_without(file: formats.Format, run: Run) -> list[AttemptFolder]:
-    attempts = (attempt for stage in run.stages for attempt in stage.attempts())
+    folders = (folder for stage in run.stages for folder in (stage, *stage.pairs()))
+    attempts = (attempt for folder in folders for attempt in folder.attempts())
     return [attempt for attempt in attempts if not file.exists(attempt.path)]
 
 

@@ -107,9 +107,12 @@ class LiveAttempt:
 class Tracker:
     """Follows one stage until it has a result. A new one takes up whatever the stage's folder holds."""
 
-    def __init__(self, run: Run, stage: StageFolder, clock: Clock) -> None:
+    def __init__(
+        self, run: Run, stage: StageFolder, clock: Clock, result_file: formats.Format = formats.STAGE_RESULT
+    ) -> None:
         self.stage = stage
-        self.result = stage.result()
+        self.result = stage.result() or result_file.load(StageResult, stage.path)
+        self._result_file = result_file
         self.live: LiveAttempt | None = None
         self.judged: list[JobHandle] = []  # attempts whose jobs may not have left the queue
         self._verdicts: list[StageResult] = []
@@ -138,7 +141,7 @@ class Tracker:
 
     @property
     def gpus(self) -> int:
-        return self.stage.outline.nodes * self.stage.outline.gpus_per_node
+        return self.stage.outline.gpus
 
     @property
     def needs_job(self) -> bool:
@@ -158,9 +161,13 @@ class Tracker:
         return lookup_due or overdue or live.signalled or live.is_stopping
 
     def stop(self, reason: Reason) -> None:
-        """Stop the live attempt. A stage without one is finished at once."""
+        """Stop the live attempt. A stage without one is finished at once.
+
+        Fail-fast spares a job that has done its last load: that would save nothing, and cost its verdict.
+        """
         if self.live:
-            self.live.stop(reason)
+            if reason.code != codes.SKIPPED or not self.live.handle.attempt.has_measured_all():
+                self.live.stop(reason)
         elif self.result is None:
             formats.STAGE_STOP.save(self.stage.path, reason)
             self._finish(reason)
@@ -338,7 +345,7 @@ class Tracker:
 
     def _finish(self, stop: Reason | None) -> None:
         result = results.of_stage(self._run, self.stage, self._verdicts, stop)
-        formats.STAGE_RESULT.save(self.stage.path, result)
+        self._result_file.save(self.stage.path, result)
         self.result = result
 
 

@@ -233,10 +233,10 @@ def _fetched_submodules(git: Git, needed: _Needed) -> Iterator[tuple[str, Git, _
                 built = {pin}
                 if len(needed.built) > 1:
                     built.update(_existing(inner, "commit", _pins(git, needed.built, submodule.path)))
-                yield submodule.name, inner, _Needed({pin}, built)
+                yield submodule.store_name, inner, _Needed({pin}, built)
             for moved_to in needed.patch_pins:
                 if submodule.has_safe_name and (inner := submodule.fetched_in(git, moved_to)):
-                    yield submodule.name, inner, _Needed({moved_to}, {moved_to})
+                    yield submodule.store_name, inner, _Needed({moved_to}, {moved_to})
 
 
 def _pins(git: Git, commits: Iterable[str], path: str) -> list[str]:

@@ -427,3 +427,13 @@ def test_a_removal_in_an_outage_says_how_to_cancel_later(cluster):
     cluster.clock.after(10, lambda: remove_all(cluster))
     with pytest.raises(InfrastructureError, match=r"(?s)could not be cancelled.*stagectl cancel"):
         cluster.watch()
+
+
+def test_fail_fast_spares_a_job_that_is_only_shutting_down(cluster):
+    cluster.stage("a", Course(runs=10, ends="fail"))
+    cluster.stage("b", Course(runs=30))
+    cluster.stage("c", Course(runs=30))
+    attempt = AttemptFolder(cluster.folder / "stages/b/attempt-1")
+    cluster.clock.after(5, lambda: attempt.save_status(AttemptStatus("shutdown", "b")))
+    stages = cluster.watch()
+    assert [stage.outcome for stage in stages.values()] == ["censored", "passed", "skipped"]
