@@ -107,6 +107,7 @@ class BaseRecords:
     earlier_heads: tuple[float, ...] = ()  # what earlier runs measured of the pull request's tree
     earlier_pairs: tuple[PairFigures, ...] = ()  # of that tree with this merge base
     points: tuple[Point, ...] = ()  # the branch's latest runs up to the merge base, for the charts
+    nearest: FreeText | None = None  # a sentence on the most similar series, where this one has no run
     unreachable: FreeText | None = None  # why the history could not be read
 
 

@@ -23,6 +23,7 @@ class BranchHistory:
     baseline: Baseline
     own_run: bool  # the judged run is of this branch, and so answers for the branch's losses
     points: tuple[Point, ...] = ()  # the latest runs, oldest first, for the charts
+    nearest: str | None = None  # a sentence on the most similar series, where this one has no run
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,8 @@ def _not_measured(gate: Gate) -> GateResult:
 
 def _against_history(value: float, scale: Scale, history: History) -> GateResult:
     if isinstance(history, BranchHistory):
-        return statistical.compare(history.baseline, value, scale, history.branch, own_run=history.own_run)
+        result = statistical.compare(history.baseline, value, scale, history.branch, own_run=history.own_run)
+        return replace(result, note=f"{result.note} {history.nearest}") if history.nearest else result
     if isinstance(history, GateResult):
         return _without_advice(history)
     if isinstance(history, NoAnswer):

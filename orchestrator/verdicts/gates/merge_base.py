@@ -172,7 +172,9 @@ class _HeadComparison:
         if records.unreachable:
             why = f"The history is out of reach: {records.unreachable}."
         elif records.level is None:
-            why = f"The history has no run of {records.branch} to compare with."
+            why = (
+                f"The history has no run of {records.branch} to compare with. {records.nearest or ''}".strip()
+            )
         elif self._steady_levels:
             why = f"It falls short of the level of {records.branch}, but so may its merge base."
         else:
