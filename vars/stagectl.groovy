@@ -2,21 +2,30 @@
 // Values reach the shell through the environment only, so no `sh` here takes an interpolated string.
 
 def call(Map options = [:]) {
-    def run = [started: false, pins: [], code: 0]
+    // `live` says that jobs may be running, and `unpublished` what could not be published.
+    def run = [live: false, pins: [], code: 0, unpublished: []]
     stage('stagectl') {
         try {
-            retry(count: 3, conditions: [agent(), nonresumable()]) {
-                onAgent(options) { measure(run) }
+            retry(count: 3, conditions: agentLoss()) {
+                onAgent(options) { measure(options, run) }
             }
         } catch (failure) {
             // Not inside `retry`: the jobs must outlive a lost agent, for the next one to attach to.
-            if (run.started) {
-                cancel(options, run)
+            if (run.live) {
+                cancel(run) { body -> onAgent(options, body) }
             }
-            throw failure
+            if (!isAgentLoss(failure)) {
+                throw failure
+            }
+            run.code = 4
         }
-        conclude(run.code)
+        conclude(run)
     }
+}
+
+// Keeps a year of builds, and a month of their logs. The history and the plots keep the figures.
+def discarder() {
+    return buildDiscarder(logRotator(daysToKeepStr: '365', artifactDaysToKeepStr: '30'))
 }
 
 // The parameters that the bot sets. Jenkins drops any that the job does not declare.
@@ -29,78 +38,171 @@ def descriptions() {
         PERF_STAGE_LIST: 'Stage names or patterns, separated by commas. Empty: the pre-merge stages of a pull request, and all but the on-demand stages of a branch.',
         PERF_PULL_REQUEST: 'The number of the pull request. Empty: measure the target branch, and feed its baselines.',
         PERF_COMMIT: 'The full id of the commit to measure. Empty: the newest.',
-        PERF_TARGET_BRANCH: 'The branch that gives gates, evidence and baselines. Empty: the default branch.',
+        PERF_TARGET_BRANCH: 'The branch that gives the stages and the baselines. Empty: the default branch.',
         PERF_TARGET_COMMIT: 'The commit of that branch. Empty: the newest.',
-        PERF_OPTIONS: 'The flags of the comment as JSON, such as {"disable_fail_fast": true}.',
+        PERF_OPTIONS: 'The flags of the comment as JSON, such as {"disable_fail_fast": true}, and {"approved": [DIGEST]} for edited stages.',
         PERF_REQUEST: 'Set by the bot. Builds with the same value share one run.',
     ]
 }
 
-def measure(Map run) {
-    dir('stagectl-results') { deleteDir() }
+def agentLoss() {
+    return [agent(), nonresumable()]
+}
+
+// Only `retry` can say whether its conditions hold. Jenkins reports an abort and a removed pod with one class.
+def isAgentLoss(failure) {
+    int tries = 0
     try {
-        // A later agent must measure the same commits, even if the branches have moved.
-        if (!run.pins) {
-            run.code = sh(script: 'stagectl jenkins pin', returnStatus: true)
-            if (run.code != 0) {
-                return
+        retry(count: 2, conditions: agentLoss()) {
+            tries += 1
+            if (tries == 1) {
+                throw failure
             }
-            run.pins = lines('stagectl-results/pins.txt')
         }
-        withEnv(run.pins) {
-            sh(script: 'stagectl jenkins sweep', returnStatus: true)
-            run.started = true
-            // A negative code or 137 means that the watcher was lost, not the jobs: attach again.
-            for (int attempt = 0; attempt < 3; attempt++) {
-                run.code = sh(script: 'stagectl jenkins run', returnStatus: true)
-                if (run.code >= 0 && run.code != 137) {
-                    return
-                }
-            }
-            sh(script: 'stagectl jenkins cancel', returnStatus: true)
+    } catch (ignored) {
+        return false
+    }
+    return true
+}
+
+// The first failure is the one that counts. An abort must not turn into the loss of the agent, which is retried.
+def measure(Map options, Map run) {
+    def first = null
+    try {
+        attach(options, run)
+    } catch (failure) {
+        first = failure
+        if (run.live && !isAgentLoss(failure)) {
+            cancel(run) { body -> body() }
         }
-    } finally {
-        publish()
+    }
+    try {
+        publish(options, run)
+    } catch (second) {
+        if (first == null) {
+            throw second
+        }
+        echo "The results could not be published: ${second}"
+    }
+    if (first != null) {
+        throw first
     }
 }
 
-def cancel(Map options, Map run) {
+def attach(Map options, Map run) {
+    dir('stagectl-results') { deleteDir() }
+    // A later agent must measure the same commits, even if the branches have moved.
+    if (!run.pins) {
+        withEnv(revision(options)) { run.code = sh(script: 'stagectl jenkins pin', returnStatus: true) }
+        if (run.code != 0) {
+            return
+        }
+        run.pins = lines('stagectl-results/pins.txt')
+    }
+    withEnv(run.pins) {
+        sh(script: 'stagectl jenkins sweep', returnStatus: true)
+        run.live = true
+        // A negative code or 137 means that the watcher was lost, not the jobs: attach again.
+        for (int attempt = 0; attempt < 3 && run.live; attempt++) {
+            run.code = sh(script: 'stagectl jenkins run', returnStatus: true)
+            run.live = run.code < 0 || run.code == 137
+        }
+    }
+    if (run.live) {
+        cancel(run) { body -> body() }
+    }
+}
+
+// In a multibranch job, the commit that Jenkins will post the result on. The branch may have moved since.
+def revision(Map options) {
+    boolean isNamed = options.commit || params.PERF_COMMIT || params.PERF_PULL_REQUEST || params.PERF_TARGET_BRANCH
+    if (isNamed || !env.BRANCH_NAME || (!env.CHANGE_ID && env.STAGECTL_REPO != ownRepository())) {
+        return []
+    }
+    String commit = checkOut().GIT_COMMIT
+    if (env.CHANGE_ID) {
+        // Jenkins may have merged the target branch in. That commit is the only one that no fetched ref holds.
+        commit = sh(returnStdout: true, script: '''cd stagectl-source
+            refs=$(git for-each-ref --contains HEAD refs/remotes)
+            if [ -n "$refs" ]; then git rev-parse HEAD; else git rev-parse HEAD^1; fi''').trim()
+    }
+    return ["PERF_COMMIT=${commit}"]
+}
+
+// `onSomeAgent` runs a closure on an agent.
+def cancel(Map run, Closure onSomeAgent) {
     try {
         timeout(time: 10, unit: 'MINUTES') {
-            onAgent(options) {
+            onSomeAgent.call {
                 withEnv(run.pins) { sh 'stagectl jenkins cancel' }
             }
         }
+        run.live = false
     } catch (failure) {
-        echo "The Slurm jobs could not be cancelled, and are left to the next sweep: ${failure}"
+        echo "The Slurm jobs could not be cancelled. If nothing else does, the next sweep will: ${failure}"
     }
 }
 
-def publish() {
-    archiveArtifacts(artifacts: 'stagectl-results/**', allowEmptyArchive: true, followSymlinks: false)
-    junit(testResults: 'stagectl-results/run/junit.xml', allowEmptyResults: true, keepProperties: true,
-          skipMarkingBuildUnstable: true)
-    publishHTML(target: [reportName: 'stagectl', reportDir: 'stagectl-results/run', reportFiles: 'report.html',
-                         keepAll: true, allowMissing: true, alwaysLinkToLastBuild: true])
-    for (String line : lines('stagectl-results/plots.txt')) {
-        def cells = line.tokenize('\t')
-        plot(csvFileName: cells[0], group: cells[1], title: cells[2], yaxis: cells[3], style: 'line',
-             keepRecords: true, csvSeries: [[file: 'stagectl-results/plots/' + cells[0]]])
+def publish(Map options, Map run) {
+    run.unpublished = []
+    publishing(run, 'the artifacts') {
+        archiveArtifacts(artifacts: 'stagectl-results/**', allowEmptyArchive: true, followSymlinks: false)
     }
+    publishing(run, 'the JUnit report') {
+        junit(testResults: 'stagectl-results/run/junit.xml', allowEmptyResults: true, keepProperties: true,
+              skipMarkingBuildUnstable: true)
+    }
+    publishing(run, 'the HTML report') {
+        publishHTML(target: [reportName: 'stagectl', reportDir: 'stagectl-results/html', reportFiles: 'report.html',
+                             keepAll: true, allowMissing: true, alwaysLinkToLastBuild: true])
+    }
+    publishing(run, 'the plots') { plots() }
     def description = lines('stagectl-results/description.txt')
     if (description) {
         currentBuild.description = description.join('\n')
     }
 }
 
-def conclude(int code) {
+// A publisher that fails keeps no other from running, and changes no verdict. A missing plugin throws an Error.
+def publishing(Map run, String what, Closure body) {
+    try {
+        body()
+    } catch (InterruptedException interruption) {
+        throw interruption
+    } catch (Throwable failure) {
+        echo "Could not publish ${what}: ${failure}"
+        run.unpublished.add(what)
+    }
+}
+
+// A job shows only the plots of its last successful build. So a build that measures part of them, or none as
+// a pull request does, names the earlier ones again, without a new point.
+def plots() {
+    def own = lines('stagectl-results/plots.txt')
+    def all = own
+    if (!own || env.PERF_STAGE_LIST) {
+        def earlier = (currentBuild.previousSuccessfulBuild?.buildVariables?.STAGECTL_PLOTS ?: '').tokenize('\n')
+        all = own + earlier.findAll { line -> !own.contains(line) }
+    }
+    env.STAGECTL_PLOTS = all.join('\n')
+    for (String line : all) {
+        def cells = line.tokenize('\t')
+        plot(csvFileName: cells[0], group: cells[1], title: cells[2], yaxis: cells[3], style: 'line', keepRecords: true,
+             csvSeries: own.contains(line) ? [[file: 'stagectl-results/plots/' + cells[0]]] : [])
+    }
+}
+
+def conclude(Map run) {
+    int code = run.code
     if (code == 130) {
         currentBuild.result = 'ABORTED'
         error 'The run was cancelled.'
     } else if (code == 4 || code < 0 || code == 137) {
-        unstable 'The infrastructure failed, so this is no verdict on the code.'
+        unstable "There is no verdict on the code. The build's description or its console says why."
     } else if (code != 0) {
         error "stagectl exited with ${code}. The build's description or its console says why."
+    } else if (run.unpublished) {
+        unstable "The stages passed, but Jenkins could not publish ${run.unpublished.join(', ')}."
     }
 }
 
@@ -134,19 +236,34 @@ def install() {
     return ["PATH+STAGECTL=${pwd()}/stagectl-venv/bin"]
 }
 
-// Returns the address of the job's repository. Asking `scm` for it may need a script approval.
+// Checks out the job's own revision afresh, and returns the variables that describe it.
 def checkOut() {
-    def url = null
-    dir('stagectl-source') { url = checkout(scm).GIT_URL }
-    return url
+    def described = null
+    dir('stagectl-source') {
+        deleteDir()
+        described = checkout(scm)
+    }
+    return described
+}
+
+// The address of the job's own repository, or null for a job whose script is typed into Jenkins.
+def ownRepository() {
+    try {
+        return scm.userRemoteConfigs[0].url
+    } catch (ignored) {
+        return null
+    }
 }
 
 def variables(Map options) {
     def values = [
-        STAGECTL_REPO: options.repo ?: env.STAGECTL_REPO ?: checkOut(),
+        STAGECTL_REPO: options.repo ?: env.STAGECTL_REPO ?: ownRepository(),
         STAGECTL_STAGES: options.stages ?: env.STAGECTL_STAGES,
         STAGECTL_OVERLAY: options.overlay ?: env.STAGECTL_OVERLAY,
         STAGECTL_CLUSTER: options.cluster ?: env.STAGECTL_CLUSTER,
+        STAGECTL_PULL_REQUEST_CLUSTER: options.pullRequestCluster ?: env.STAGECTL_PULL_REQUEST_CLUSTER,
+        STAGECTL_PULL_REQUEST_REF: options.pullRequestRef ?: env.STAGECTL_PULL_REQUEST_REF,
+        STAGECTL_STARTED_BY: currentBuild.getBuildCauses('hudson.model.Cause$UserIdCause').collect { it.userId }.join(','),
         STAGECTL_HISTORY: options.history ?: env.STAGECTL_HISTORY,
         STAGECTL_SIMULATE: options.simulate ?: env.STAGECTL_SIMULATE,
         PERF_ARTIFACT: options.artifact,

@@ -30,6 +30,7 @@ _AS_A_STRANGER = {
     "GIT_CONFIG_PARAMETERS": "",
     "GIT_ASKPASS": "false",
 }
+_USES_LFS = "^[[:space:]]*[^#[:space:]].*filter=lfs"  # a line of .gitattributes that is no comment
 _ALL_LARGE_FILES = ("lfs.fetchinclude=", "lfs.fetchexclude=", "lfs.skipdownloaderrors=false")
 
 
@@ -89,7 +90,7 @@ class DependencyFetcher:
     def _fetch_large_files(self, clone: BareClone, commit: str, trusted_commit: str | None) -> None:
         """Fetch from the repository's own server, or the one in the trusted commit's .lfsconfig."""
         attributes = (".gitattributes", "*/.gitattributes")
-        if clone.git.ask("grep", "--quiet", "-E", "^[^#]*filter=lfs", commit, "--", *attributes) is None:
+        if clone.git.ask("grep", "--quiet", "-E", _USES_LFS, commit, "--", *attributes) is None:
             return
         if clone.git.ask("lfs", "version") is None:
             raise UserError("the source has files in Git LFS, and git-lfs is not installed", "install it")

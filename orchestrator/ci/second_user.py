@@ -14,7 +14,7 @@ from pathlib import Path
 
 from orchestrator.definitions.native.clusters import load_cluster
 from orchestrator.errors import UserError
-from orchestrator.history import database, importing, store
+from orchestrator.history import database, dumping, importing, store
 from orchestrator.model.cluster import Cluster
 from orchestrator.service import baselines, routing
 from orchestrator.service.request import Caller, Request
@@ -28,9 +28,12 @@ class ExportCases(Request[tuple[str, ...]]):
     uses_history = True
 
     def perform(self, caller: Caller) -> tuple[str, ...]:
-        with database.connect(caller.history) as connection:
-            series = [one for one in store.all_series(connection) if one.case in self.selectors]
-            return tuple(store.exported(connection, series))
+        def lines() -> tuple[str, ...]:
+            with database.connect(caller.history, atomic=False) as connection:
+                series = [one for one in store.all_series(connection) if one.case in self.selectors]
+                return tuple(dumping.lines(connection, series, everything=False))
+
+        return database.within_deadline(caller.history, lines)
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,19 @@ _repository = options.together(
         default="stagectl-clone.git",
         help="Where a bare clone of it is kept.",
     ),
+    click.option(
+        "--pull-request-ref",
+        metavar="REF",
+        envvar="STAGECTL_PULL_REQUEST_REF",
+        default="refs/pull/*/head",
+        help="The ref of a pull request, with * for its number.",
+    ),
+)
+_pull_request_cluster = click.option(
+    "--pull-request-cluster",
+    metavar="PROFILE",
+    envvar="STAGECTL_PULL_REQUEST_CLUSTER",
+    help="The profile for pull requests, whose `login` has a user of its own.",
 )
 
 
@@ -50,11 +63,11 @@ def jenkins() -> None:
 
 @jenkins.command(epilog=options.examples("export PERF_PULL_REQUEST=12", "stagectl jenkins pin --repo ."))
 @_repository
-def pin(repo: str | None, clone: str) -> int:
+def pin(repo: str | None, clone: str, pull_request_ref: str) -> int:
     """Fix the commit to measure and the commit to trust, in pins.txt."""
     from orchestrator.ci.jenkins import steps
 
-    return steps.pin(repo, clone)
+    return steps.pin(repo, clone, pull_request_ref)
 
 
 @jenkins.command(
@@ -66,18 +79,32 @@ def pin(repo: str | None, clone: str) -> int:
 )
 @click.option("--overlay", metavar="FILE", envvar="STAGECTL_OVERLAY", help="An overlay on its target branch.")
 @options.cluster
+@_pull_request_cluster
 @options.simulate
 def run(
-    repo: str | None, clone: str, stages: str, overlay: str | None, cluster: str | None, simulate: bool
+    repo: str | None,
+    clone: str,
+    pull_request_ref: str,
+    stages: str,
+    overlay: str | None,
+    cluster: str | None,
+    pull_request_cluster: str | None,
+    simulate: bool,
 ) -> int:
-    """Measure the commit under the target branch's gates, or attach to the run that does."""
+    """Measure the target branch's stages on the commit, or attach to the run that does."""
     from orchestrator.ci.build import CiSettings
     from orchestrator.ci.checkouts import DefinitionPaths
     from orchestrator.ci.jenkins import steps
     from orchestrator.cli import session
 
     settings = CiSettings(
-        cluster or _DEFAULT_CLUSTER, repo, clone, DefinitionPaths(stages, overlay), simulate
+        cluster or _DEFAULT_CLUSTER,
+        repo,
+        clone,
+        DefinitionPaths(stages, overlay),
+        simulate,
+        pull_request_cluster=pull_request_cluster,
+        pull_request_ref=pull_request_ref,
     )
     # The history is no option, since it may hold a password.
     with session.caller(os.environ.get("STAGECTL_HISTORY") or None) as caller:
@@ -88,20 +115,22 @@ def run(
     epilog=options.examples("export PERF_REQUEST=try1", "stagectl jenkins cancel --cluster gb300")
 )
 @options.cluster
-def cancel(cluster: str | None) -> None:
+@_pull_request_cluster
+def cancel(cluster: str | None, pull_request_cluster: str | None) -> None:
     """Cancel the run of this build, from any agent."""
     from orchestrator.ci.jenkins import steps
     from orchestrator.cli import session
 
     with session.caller() as caller:
-        for run_id in steps.cancel(cluster or _DEFAULT_CLUSTER, caller):
+        for run_id in steps.cancel(cluster or _DEFAULT_CLUSTER, pull_request_cluster, caller):
             options.notice(f"cancelled {run_id}")
 
 
 @jenkins.command(epilog=options.examples("stagectl jenkins sweep --url https://jenkins.example.com/"))
 @click.option("--url", metavar="URL", envvar="JENKINS_URL", required=True, help="Jenkins's own address.")
 @options.cluster
-def sweep(url: str, cluster: str | None) -> None:
+@_pull_request_cluster
+def sweep(url: str, cluster: str | None, pull_request_cluster: str | None) -> None:
     """Cancel the runs of builds that have ended.
 
     The account on Jenkins is in STAGECTL_JENKINS_USER and STAGECTL_JENKINS_TOKEN.
@@ -110,5 +139,6 @@ def sweep(url: str, cluster: str | None) -> None:
     from orchestrator.cli import session
 
     with session.caller() as caller:
-        for line in cancel_orphaned_runs(url, cluster or _DEFAULT_CLUSTER, caller):
-            click.echo(line)
+        for profile in filter(None, (cluster or _DEFAULT_CLUSTER, pull_request_cluster)):
+            for line in cancel_orphaned_runs(url, profile, caller):
+                click.echo(line)

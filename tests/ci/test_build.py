@@ -1,6 +1,8 @@
 """A build without Jenkins and Slurm: the installed command, with this machine for a cluster."""
 
 import json
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,7 +11,7 @@ import pytest
 
 from orchestrator.ci import progress
 from orchestrator.ci.order import OUTCOME, BuildOrder
-from tests.ci.product import ENDLESS, plant_modules, small
+from tests.ci.product import BUILD, ENDLESS, FAST, SMALL, plant_modules, small
 from tests.support.command import until
 
 STAGECTL = Path(sys.executable).with_name("stagectl")
@@ -25,7 +27,7 @@ def step(product, tmp_path, monkeypatch, stagectl):
         monkeypatch.setenv(f"STAGECTL_{name}", str(value))
 
     def start(*words, **order):
-        for name, value in BuildOrder(request="r1", **order).parameters().items():
+        for name, value in BuildOrder(**{"request": "r1", **order}).parameters().items():
             monkeypatch.setenv(name, value)
         with (workspace / f"{words[0]}.log").open("w") as log:
             process = subprocess.Popen([STAGECTL, "jenkins", *words], cwd=workspace, stdout=log, stderr=log)
@@ -63,6 +65,27 @@ def test_an_edit_runs_beside_the_targets_stage_and_no_job_gets_a_secret(step, pr
     assert result["origin"] == {"target_branch": "main", "pull_request": "1"}
     assert "secret of" not in (tmp_path / "environment").read_text()
     assert progress.MARK not in console(tmp_path)  # no bot asked
+
+
+def test_code_and_stage_change_together_once_that_is_approved(step, product, tmp_path):
+    moved = {"engine.json": None, "settings.json": FAST}
+    product.propose(moved | small("A", build=BUILD.replace("engine", "settings")) | {"stages/B.yaml": None})
+    assert step("run", pull_request="1").wait(180) == 3, console(tmp_path)
+    options = json.loads(re.search("PERF_OPTIONS=(.*)", console(tmp_path))[1])
+    shutil.rmtree(tmp_path / "workspace/stagectl-results")
+    assert step("run", request="r2", pull_request="1", options=options).wait(180) == 0, console(tmp_path)
+    assert [stage["name"] for stage in outcome(tmp_path)["result"]["stages"]] == ["A+edited"]
+
+
+def test_what_is_not_approved_is_neither_green_nor_red(step, product, tmp_path):
+    product.propose(small("N") | small("Huge", agg=SMALL["agg"] | {"workers": 64}))
+    assert step("run", pull_request="1", stage_list="N,Huge").wait(180) == 4, console(tmp_path)
+    results = tmp_path / "workspace/stagectl-results"
+    description = (results / "description.txt").read_text()
+    assert "Huge did not run: it takes 64 nodes" in description
+    assert "not counted" in description
+    assert "not counted" in (results / "run/summary.md").read_text().lower()
+    assert "<skipped" in (results / "run/junit.xml").read_text()
 
 
 @pytest.mark.parametrize("how", ["SIGTERM", "the step `cancel`"])

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import csv
+import html
 import io
 import os
+import re
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -13,8 +16,10 @@ from orchestrator.ci.order import RESULTS, RUN_COPY, BuildOrder, BuildOutcome
 from orchestrator.model import formats
 from orchestrator.model.result import RunResult, StageResult
 from orchestrator.reports import text, wording
+from orchestrator.reports.render.html import STYLESHEET
 
 _PINNED = ("PERF_COMMIT", "PERF_TARGET_BRANCH", "PERF_TARGET_COMMIT")
+_LINK_TO_FILE = re.compile(r'<a href="(?!#|https?://)')
 _STAGES_DESCRIBED = 5
 _LONGEST_LINE = 300
 
@@ -29,6 +34,7 @@ def write_outcome(outcome: BuildOutcome) -> int:
     """Write the build's description, its plots and its outcome. Returns its exit code."""
     remove_links()
     files.write_text(Path(RESULTS, "description.txt"), "\n".join(map(_inert, _description(outcome))))
+    _write_page()
     if outcome.result:
         _write_plots(outcome.result)
     formats.BUILD_OUTCOME.save(Path(RESULTS), outcome)  # last, since it says that the build is over
@@ -44,6 +50,17 @@ def remove_links() -> None:
                 path.unlink()
 
 
+def _write_page() -> None:
+    """Copy the HTML report, with its links led to the archive. Jenkins then stores each log only once."""
+    page = Path(RUN_COPY, "report.html")
+    if not page.is_file():
+        return
+    archive = html.escape(f"{os.environ.get('BUILD_URL', '../')}artifact/{RUN_COPY}/")
+    linked = _LINK_TO_FILE.sub(lambda start: start[0] + archive, page.read_text(encoding="utf-8"))
+    files.write_text(Path(RESULTS, "html", page.name), linked)
+    shutil.copyfile(STYLESHEET, Path(RESULTS, "html", STYLESHEET.name))
+
+
 def _description(outcome: BuildOutcome) -> list[str]:
     """A line on the whole build, and one on each of its worst stages."""
     subject = outcome.commit[:7]
@@ -54,7 +71,7 @@ def _description(outcome: BuildOutcome) -> list[str]:
     if outcome.result:
         for stage in wording.by_severity(outcome.result.stages)[:_STAGES_DESCRIBED]:
             lines.append(f"{stage.name} {wording.verdict(stage)}: {wording.headline(stage)}")
-    return lines
+    return lines + [f"{name} did not run: {why}" for name, why in outcome.not_run.items()]
 
 
 def _summary(outcome: BuildOutcome) -> str:
@@ -65,6 +82,8 @@ def _summary(outcome: BuildOutcome) -> str:
         return outcome.errors[0]
     if outcome.comparison:
         return outcome.comparison.headline
+    if outcome.reused:
+        return f"reused the earlier pass of {', '.join(outcome.reused)}"
     return "no stage was selected"
 
 

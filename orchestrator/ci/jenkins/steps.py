@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,11 +19,11 @@ from orchestrator.service.request import Caller
 TAG_PREFIX = "jenkins:"  # the address of the build follows
 
 
-def pin(repo: str | None, clone: str) -> int:
+def pin(repo: str | None, clone: str, pull_request_ref: str) -> int:
     """Fix the commits, so that a later agent measures the same ones. Returns the exit code."""
     try:
         order = BuildOrder.from_parameters(os.environ)
-        publish.write_pins(build.pin(order, build.open_clone(repo, clone)))
+        publish.write_pins(build.pin(order, build.open_clone(repo, clone), pull_request_ref))
     except Exception as error:  # noqa: BLE001 - whatever happens, the build has an outcome
         return publish.write_outcome(build.failed(error))
     return Exit.PASSED
@@ -34,17 +35,22 @@ def run(settings: CiSettings, caller: Caller) -> int:
     try:
         if os.environ.get("BUILD_URL"):
             _check_history(caller.history or "", settings.cluster)
+            for profile in filter(None, (settings.cluster, settings.pull_request_cluster)):
+                _check_python(profile)
         order = BuildOrder.from_parameters(os.environ)
+        _check_approver(order)
         outcome = CiBuild(settings, order, _run_id(order), _tag(order), caller).run()
     except Exception as error:  # noqa: BLE001 - whatever happens, the build has an outcome
         outcome = build.failed(error)
     return publish.write_outcome(outcome)
 
 
-def cancel(cluster: str, caller: Caller) -> tuple[str, ...]:
+def cancel(cluster: str, pull_request_cluster: str | None, caller: Caller) -> tuple[str, ...]:
     """Cancel the run of this build. Returns its id if it was live."""
     try:
-        return build.cancel(cluster, _tag(BuildOrder.from_parameters(os.environ)), caller)
+        return build.cancel(
+            cluster, _tag(BuildOrder.from_parameters(os.environ)), caller, pull_request_cluster
+        )
     finally:
         publish.remove_links()  # the pipeline publishes what a lost watcher left
 
@@ -72,6 +78,24 @@ def _built(variable: str) -> str | None:
         return None
     path = Path(os.environ.get("WORKSPACE", ""), value)
     return str(path) if os.access(path, os.F_OK) else value  # Path.exists raises on a long name
+
+
+def _check_approver(order: BuildOrder) -> None:
+    """Refuse an approval in a build that the pull request's author has started."""
+    author = os.environ.get("CHANGE_AUTHOR", "").casefold()
+    started_by = os.environ.get("STAGECTL_STARTED_BY", "").casefold().split(",")
+    if order.approved and author and author in started_by:
+        raise UserError("an author cannot approve their own stages", "have a reviewer start the build")
+
+
+def _check_python(profile: str) -> None:
+    """Refuse to start jobs with an interpreter that lies in the agent's workspace."""
+    if not _is_in_workspace(Path(sys.prefix)):
+        return
+    cluster = load_cluster(profile)
+    if cluster.scheduler == "slurm" and not (cluster.python or cluster.login):
+        message = "stagectl lies in the workspace, which the nodes may not see and the next build clears"
+        raise UserError(message, f"set `python` in the profile {cluster.name}, such as /usr/bin/python3")
 
 
 def _check_history(history: str, cluster: str) -> None:

@@ -2,7 +2,9 @@
 //
 // BUILD_DIR/build.json gives jenkinsfile, scm, url, params, env and credentials. `sh` really runs, and every `node`
 // gets an empty workspace, and with HARNESS_PODS an empty home too.
-// A file BUILD_DIR/stop aborts the build, and BUILD_DIR/lose takes its agent away.
+// A file BUILD_DIR/stop aborts the build, BUILD_DIR/lose takes its agent away, and BUILD_DIR/stop-offline does both.
+// HARNESS_BROKEN names steps that fail, HARNESS_PLOTS is what the last successful build left, HARNESS_USER started this
+// one, HARNESS_CHECKOUT is a script in the place of `checkout`, and with HARNESS_INLINE the job has no `scm`.
 // BUILD_DIR/record.json tells what happened. CPS, the sandbox and the plugins themselves are not imitated.
 import groovy.json.JsonOutput
 import groovy.json.JsonSlurperClassic
@@ -13,8 +15,11 @@ class AgentLost extends IOException {}
 def home = new File(args[0])
 def build = new JsonSlurperClassic().parse(new File(home, 'build.json'))
 def record = [steps: [], declared: [], agents: 0]
-def current = [result: null, description: null]
 def env = new HashMap(build.env)
+def current = [result: null, description: null]
+def earlier = env.HARNESS_PLOTS ? [buildVariables: [STAGECTL_PLOTS: env.HARNESS_PLOTS]] : null
+current.previousSuccessfulBuild = earlier
+current.getBuildCauses = { String kind -> env.HARNESS_USER ? [[userId: env.HARNESS_USER]] : [] }
 File cwd = null
 boolean lost = false
 
@@ -27,12 +32,14 @@ def signatures = [
     plot: [['csvFileName', 'group', 'style'], ['title', 'yaxis', 'keepRecords', 'csvSeries']],
     retry: [['count'], ['conditions']],
     timeout: [['time'], ['unit']],
+    logRotator: [[], ['daysToKeepStr', 'numToKeepStr', 'artifactDaysToKeepStr', 'artifactNumToKeepStr']],
     readFile: [['file'], ['encoding']],
     sshagent: [['credentials'], []],
 ]
 def check = { String step, Map given ->
     def (required, optional) = signatures[step]
     assert given.keySet().containsAll(required) && (required + optional).containsAll(given.keySet()): step
+    if (step in env.HARNESS_BROKEN?.tokenize(',')) throw new NoSuchMethodError("No such DSL method '$step'")
 }
 def here = { String path ->
     if (lost) throw new AgentLost()
@@ -48,7 +55,11 @@ def withEnv = { List pairs, Closure body ->
         else if (value) env[name] = value
         else env.remove(name)
     }
-    try { body() } finally { env.clear(); env.putAll(before) }
+    try { body() } finally {
+        before += env.subMap(['STAGECTL_PLOTS'])  // what the script assigns lasts for the whole build
+        env.clear()
+        env.putAll(before)
+    }
 }
 def inside = { File folder, Closure body ->
     def before = cwd
@@ -58,7 +69,8 @@ def inside = { File folder, Closure body ->
 }
 def family = { Process process -> process.descendants().toArray().toList().reverse() + process.toHandle() }
 
-def steps = [params: build.params, env: env, currentBuild: current, scm: 'scm']
+def steps = [params: build.params, env: env, currentBuild: current]
+if (!env.HARNESS_INLINE) steps.scm = [userRemoteConfigs: [[url: build.url]]]
 steps.sh = { given ->
     Map call = given instanceof Map ? given : [script: given]
     check('sh', call)
@@ -66,12 +78,18 @@ steps.sh = { given ->
     def builder = new ProcessBuilder('sh', '-xe', '-c', call.script).directory(here('')).inheritIO()
     builder.environment().clear()
     builder.environment().putAll(env)
+    if (call.returnStdout) builder.redirectOutput(ProcessBuilder.Redirect.PIPE)
     def process = builder.start()
     while (!process.waitFor(50, java.util.concurrent.TimeUnit.MILLISECONDS)) {
         if (taken('lose')) {
             family(process).reverse()*.destroyForcibly()
             lost = true
             throw new AgentLost()
+        }
+        if (taken('stop-offline')) {
+            family(process).reverse()*.destroyForcibly()
+            lost = true
+            throw new Aborted()
         }
         if (taken('stop')) {  // as Jenkins does it: SIGTERM, children first, and at most 20 s of patience
             def all = family(process)
@@ -82,6 +100,7 @@ steps.sh = { given ->
     }
     if (call.returnStatus) return process.exitValue()
     if (process.exitValue()) throw new RuntimeException("script returned exit code ${process.exitValue()}")
+    if (call.returnStdout) return process.inputStream.text
 }
 steps.node = { String label, Closure body ->
     def workspace = new File(home, "workspace-${++record.agents}")
@@ -126,7 +145,7 @@ steps.publishHTML = { Map call ->
 }
 steps.plot = { Map call ->
     check('plot', call)
-    record.steps << [step: 'plot', title: call.title, rows: here(call.csvSeries[0].file).readLines()]
+    record.steps << [step: 'plot', title: call.title, rows: call.csvSeries.collectMany { here(it.file).readLines() }]
 }
 steps.withCredentials = { List bindings, Closure body ->
     withEnv(bindings.collectMany { binding ->
@@ -141,9 +160,10 @@ steps.dir = { String path, Closure body -> inside(here(path), body) }
 steps.deleteDir = { -> here('').deleteDir() }
 steps.pwd = { Map call -> here('').path + (call?.tmp ? '@tmp' : '') }
 steps.checkout = { scm ->
-    here('').deleteDir()
-    assert ['git', 'clone', '-q', build.scm, here('')].execute().waitFor() == 0
-    [GIT_URL: build.url]
+    record.steps << [step: 'checkout']
+    here('').mkdirs()
+    assert ['sh', '-ec', env.HARNESS_CHECKOUT ?: 'git clone -q "$0" .', build.scm].execute(null, here('')).waitFor() == 0
+    [GIT_URL: build.url, GIT_COMMIT: ['git', 'rev-parse', 'HEAD'].execute(null, here('')).text.trim()]
 }
 steps.fileExists = { String path -> here(path).exists() }
 steps.readFile = { Map call -> check('readFile', call); here(call.file).getText(call.encoding) }
@@ -155,6 +175,8 @@ steps.agent = { -> 'agent' }
 steps.nonresumable = { -> 'nonresumable' }
 steps.string = steps.usernamePassword = { Map call -> call }
 steps.parameters = { List definitions -> record.declared = definitions*.name }
+steps.logRotator = { Map call -> check('logRotator', call); call }
+steps.buildDiscarder = { Map rotator -> record.discarder = rotator }
 steps.properties = { List all -> }
 steps.echo = { println it }
 steps.unstable = { String message -> println message; current.result = current.result ?: 'UNSTABLE' }
@@ -174,4 +196,5 @@ try {
     record.error = error.toString()
     current.result = current.result == 'ABORTED' ? 'ABORTED' : 'FAILURE'
 }
-new File(home, 'record.json').text = JsonOutput.toJson(record + current + [result: current.result ?: 'SUCCESS'])
+new File(home, 'record.json').text = JsonOutput.toJson(record + [
+    description: current.description, result: current.result ?: 'SUCCESS', plots: env.STAGECTL_PLOTS])

@@ -51,7 +51,13 @@ def test_a_branch_feeds_the_baselines_and_publishes_everything(start, product, s
     assert sorted(record["declared"]) == sorted(BuildOrder().parameters())
     assert record["description"].startswith(f"{product.first[:7]}: 1 passed (simulated)")
     assert steps(record, "junit")[0]["cases"] >= 1
-    assert {"report.html", "report.css"} <= set(steps(record, "publishHTML")[0]["files"])
+    assert steps(record, "publishHTML")[0]["files"] == ["report.css", "report.html"]  # no log is stored twice
+    links = re.findall(r'<a href="([^"#]+)', build.archived("html/report.html").read_text())
+    archive = f"{build.url}artifact/stagectl-results/"
+    assert any(link.endswith(".log") for link in links)
+    assert [link for link in links if not build.archived(link.removeprefix(archive)).exists()] == []
+    assert record["discarder"]["artifactDaysToKeepStr"]
+    assert not steps(record, "checkout")
     figure = outcome(build)["result"]["stages"][0]["measurements"][0]["metrics"]["output_tokens_per_s"]
     assert steps(record, "plot")[0]["rows"] == ["concurrency 4", str(figure)]
     assert outcome(build)["result"]["origin"]["branch"] == "main"
@@ -149,7 +155,7 @@ def test_a_new_agent_attaches_and_an_abort_leaves_no_job(start, product, slurm, 
 
     build.signal("stop")
     record = build.wait()
-    assert (record["result"], record["agents"]) == ("ABORTED", 3), build.console
+    assert (record["result"], record["agents"]) == ("ABORTED", 2), build.console
     until(lambda: not slurm.jobs())
     stage = outcome(build)["result"]["stages"][0]
     assert (stage["job_id"], stage["attempts"], stage["reasons"][0]["code"]) == (jobs[0], 1, "cancelled")
@@ -183,9 +189,11 @@ def test_the_sweep_cancels_only_what_an_ended_build_left(
 
 
 @pytest.mark.soak  # it installs from the package index
-def test_the_jenkinsfile_works_as_it_is_on_an_agent_without_stagectl(start, tmp_path):
+def test_the_jenkinsfile_works_as_it_is_on_an_agent_without_stagectl(start, site, tmp_path):
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/python3").symlink_to(Path(sys.executable).resolve())
+    profile = Path(site["STAGECTL_CLUSTER"])
+    profile.write_text(f"{profile.read_text()}python: {Path(sys.executable).resolve()}\n")
     bare = {"PATH": f"{tmp_path}/bin:/usr/bin:/bin", "STAGECTL_REPO": str(ROOT)}
     build = start(bare, PERF_STAGE_LIST=REFERENCE)
     assert build.wait()["result"] == "SUCCESS", build.console
