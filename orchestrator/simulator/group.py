@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from .output import refuse, say
-from .rank import COLLECTIVE, STOP
+from .rank import COLLECTIVE, JOIN_MPI, RAISE, STOP, traceback_of
 from .web import Unavailable, family, publish
 
 
@@ -50,6 +50,25 @@ class RankGroup:
             if not all(answers):
                 self.check()
                 threading.Event().wait()
+
+    def join_mpi(self) -> None:
+        """Have the launcher's ranks call MPI_Init. They answer no collective until all have."""
+        for connection in self.connections.values():
+            with suppress(ConnectionError):
+                connection.sendall(JOIN_MPI + f"{self.size}\n".encode())
+
+    def fail(self, exceptions: Callable[[int], list[str]]) -> None:
+        """Each rank that has an exception prints its traceback. It then neither answers nor exits."""
+        with self.lock:
+            for rank in range(self.size):
+                if not (raised := exceptions(rank)):
+                    continue
+                exception = " ".join(raised[0].splitlines())
+                if not self.connections:
+                    say(traceback_of(exception), end="", stream=2)
+                    threading.Event().wait()
+                with suppress(ConnectionError):
+                    self.connections[rank].sendall(RAISE + f"{exception}\n".encode(errors="replace"))
 
     def stop(self) -> None:
         for connection in self.connections.values():

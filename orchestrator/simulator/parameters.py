@@ -30,15 +30,24 @@ class Parameters(NamedTuple):
     input_tokens: int = 1024
     output_tokens: int = 1024
     markers: tuple[dict[str, Any], ...] = ()
+    mpi: bool = False
+    rank_errors: tuple[dict[str, Any], ...] = ()
 
     def marker_lines(self, role: str, at: str, rank: int = 0) -> list[str]:
         """The lines that one rank of a role prints at `startup` or under `traffic`."""
-        return [
-            marker["line"]
-            for marker in self.markers
-            if (marker["role"], marker.get("at", "startup")) == (role, at)
-            and rank in marker.get("ranks", [rank])
-        ]
+        return _lines_for(self.markers, role, at, rank)
+
+    def exceptions(self, role: str, at: str, rank: int) -> list[str]:
+        """What one rank of a role raises at `startup` or under `traffic`."""
+        return _lines_for(self.rank_errors, role, at, rank)
+
+
+def _lines_for(entries: tuple[dict[str, Any], ...], role: str, at: str, rank: int) -> list[str]:
+    return [
+        entry["line"]
+        for entry in entries
+        if (entry["role"], entry.get("at", "startup")) == (role, at) and rank in entry.get("ranks", [rank])
+    ]
 
 
 def read_parameters() -> Parameters:
@@ -74,7 +83,9 @@ def _is_usable(name: str, value: Any) -> bool:
     """Whether the model can run with a value. A build writes simulator.json, so no schema has seen it."""
     if name == "fill":
         return value in ("gate", "blocking")
-    if name == "markers":
+    if name == "mpi":
+        return isinstance(value, bool)
+    if name in ("markers", "rank_errors"):
         return isinstance(value, list) and all(
             isinstance(m, dict) and {"role", "line"} <= set(m) for m in value
         )

@@ -6,6 +6,8 @@ import time
 
 COLLECTIVE = b"\0collective\n"
 STOP = b"\0stop\n"
+JOIN_MPI = b"\0mpi "  # followed by the number of ranks
+RAISE = b"\0raise "  # followed by the exception's line
 
 
 def main(arguments: list[str]) -> None:
@@ -32,6 +34,7 @@ def join(group: str) -> socket.socket | None:
 def executor_loop(connection: socket.socket, rank: str) -> bool:
     """Serve until the server is gone, and say whether it told this rank to stop."""
     stopped = False
+    world = None
     try:
         connection.sendall(f"{rank}\n".encode())
         for line in connection.makefile("rb"):
@@ -39,11 +42,31 @@ def executor_loop(connection: socket.socket, rank: str) -> bool:
                 connection.sendall(b"\n")
             elif line.endswith(STOP):
                 stopped = True
+            elif line.startswith(JOIN_MPI):
+                from .mpi import World  # ctypes is a slow import
+
+                world = World(int(line.removeprefix(JOIN_MPI)))
+            elif line.startswith(RAISE):
+                os.write(2, traceback_of(line.removeprefix(RAISE).decode().rstrip()).encode())
+                # mpi4py calls MPI_Finalize as Python exits, and that waits for the ranks that did not raise.
+                while not world:
+                    time.sleep(3600)
+                world.finalize()
+                raise SystemExit(1)
             else:
                 os.write(1, line)
     except ConnectionError:
         pass
+    if world and stopped:
+        world.finalize()
     return stopped
+
+
+def traceback_of(exception: str) -> str:
+    """What Python would print if the caller raised that exception."""
+    import traceback  # a slow import
+
+    return f"Traceback (most recent call last):\n{''.join(traceback.format_stack()[:-1])}{exception}\n"
 
 
 def wait_for_command(group: str, seconds: float) -> bool:

@@ -22,6 +22,9 @@ def load(host: str, config: dict[str, Any], parameters: Parameters) -> "Simulate
     loaded = time.monotonic() + parameters.load_s
     shape = read_shape(config, parameters)
     group = RankGroup(host, shape.ranks)
+    if parameters.mpi:
+        group.join_mpi()
+    group.fail(lambda rank: parameters.exceptions(shape.role, "startup", rank))
     worker = SimulatedWorker(shape, group, bool(config.get("print_iter_log")))
     time.sleep(max(0, loaded - time.monotonic()))
     consensus = consensus_lines(config, shape)
@@ -110,6 +113,8 @@ class SimulatedWorker:
         """Print one tick's work on the ranks."""
         first = work.fetched > 0 and not self.had_traffic
         self.had_traffic |= first
+        if first:
+            self.group.fail(lambda rank: self.shape.parameters.exceptions(self.shape.role, "traffic", rank))
         leader = [line for iteration in work.iterations for line in self._lines(work, iteration)]
 
         def lines(rank: int) -> list[str]:

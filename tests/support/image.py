@@ -14,11 +14,12 @@ import yaml
 from tests.support.needs import missing
 
 PROGRAMS = """bash sh python3 cat chmod cp cut date dirname echo env find grep head hostname id ln ls mkdir
-mount mv pgrep printenv readlink rm sed setpriv sleep sort stat tail tee test touch tr true false umount wc"""
+mount mv printenv readlink rm sed setpriv sleep sort stat tail tee test touch tr true false umount wc"""
 MPI_PARTS = """allocator_b* bml_r2 btl_self btl_tcp btl_vader coll_basic coll_libnbc coll_self
 errmgr_default_app ess_pmi ess_singleton grpcomm_direct oob_tcp patcher_* pmix_ext3x pml_ob1
 reachable_weighted rml_oob routed_* schizo_ompi schizo_orte schizo_slurm shmem_mmap state_app"""
-UNUSED_PYTHON = "config-* test distutils lib2to3 pydoc_data unittest venv *.opt-?.pyc _test* _codecs_*"
+UNUSED_PYTHON = """config-* test distutils lib2to3 pydoc* unittest venv xml* multiprocessing sqlite3 curses
+turtle* *.opt-?.pyc _test* _codecs_* _ssl* _hashlib* cp[0-9]* iso[0-9]* mac_*"""
 VARIABLES = {
     "PATH": "/opt/engine/bin:/usr/bin",
     "BASH_ENV": "/etc/bash.bashrc",
@@ -62,7 +63,7 @@ class Image:
         unused = shutil.ignore_patterns(*UNUSED_PYTHON.split())
         shutil.copytree(python, self._inside(python), ignore=unused, ignore_dangling_symlinks=True)
         binaries = [Path("/usr/bin", name) for name in PROGRAMS.split()]
-        binaries += [libmpi, *python.glob("lib-dynload/_[cs]*.so")]
+        binaries += [libmpi, *python.glob("lib-dynload/_ctypes.*.so")]
         for part in MPI_PARTS.split():
             binaries += libmpi.parent.glob(f"openmpi/lib/openmpi3/mca_{part}.so")
         linked = subprocess.run(["ldd", *binaries], text=True, capture_output=True, check=True).stdout
