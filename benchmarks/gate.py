@@ -1,7 +1,8 @@
 """False alarms and detection of the history gate, beside TensorRT-LLM's rule: python -m benchmarks gate
 
 $CORPUS_DIR/series holds public benchmark series (mozilla/, mongodb/, tigerbeetle/, changes.tsv).
-Without it, only the synthetic series are scored.
+Without it, only the made-up series are scored. The first half of each real series is for tuning the rule, and
+the second is held out: `python -m benchmarks.gate --tuning` leaves the second alone.
 """
 
 import csv
@@ -10,6 +11,7 @@ import math
 import os
 import random
 import statistics
+import sys
 from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
@@ -23,6 +25,7 @@ from orchestrator.verdicts.gates.decide import BranchHistory, decide
 EARLIER = 20
 DAY = 86400
 THROUGHPUT, LATENCY = "output_tokens_per_s", "mean_e2el_ms"
+QUIET = 0.03
 
 
 class Series(NamedTuple):
@@ -31,9 +34,27 @@ class Series(NamedTuple):
     points: list
     changes: tuple = ()
 
-    @property
-    def noise(self):
-        return statistics.stdev(math.log(point.value) for point in self.points)
+    def half(self, number):
+        middle = len(self.points) // 2
+        if number == 0:
+            return self._replace(points=self.points[:middle])
+        return self._replace(points=self.points[middle:], changes=[at - middle for at in self.changes])
+
+    def windows(self):
+        """The earlier runs, the judged one and the next, wherever no listed change lies among them."""
+        for index in range(EARLIER, len(self.points) - 1):
+            if not any(index - EARLIER < change <= index + 1 for change in self.changes):
+                yield self.points[index - EARLIER : index], *self.points[index : index + 2]
+
+
+class Score(NamedTuple):
+    """Shares of windows. Those of losses count only windows with less than 3% of noise, and may be None."""
+
+    alarms: float
+    confirmed_alarms: float
+    caught_10: float | None
+    confirmed_10: float | None
+    caught_5: float | None
 
 
 def daily(values):
@@ -53,7 +74,7 @@ def real_series(folder):
             yield Series(name, LATENCY, [Point(run[3], run[2]) for run in runs], changes)
 
 
-def synthetic_series(length=400):
+def steady_series(length=400):
     """Shapes that the real series have few of. None of them changes."""
     draw = random.Random(1)
     shapes = {
@@ -67,13 +88,24 @@ def synthetic_series(length=400):
         yield Series(name, THROUGHPUT, daily(1000 * math.exp(log()) for _ in range(length)))
 
 
+def worse(value, loss, metric):
+    return value * (1 - loss if METRICS[metric].higher_is_better else 1 + loss)
+
+
 def ours(earlier, metric):
+    """Whether a run is red, and whether it stays so. As in a run, only a marginal loss is measured again."""
     history = BranchHistory("main", replayed(earlier, Scale(metric)), own_run=True)
-    return lambda value: decide(Gate(metric), value, history).decision == "regressed"
+
+    def judge(value, next_value):
+        first = decide(Gate(metric), value, history)
+        final = decide(Gate(metric), next_value, history, first_run=first) if first.marginal else first
+        return first.decision == "regressed", final.decision == "regressed"
+
+    return judge
 
 
 def theirs(threshold):
-    """The 95th percentile of the best side, of daily means smoothed over three days."""
+    """The 95th percentile of the best side, of daily means smoothed over three days. It confirms nothing."""
 
     def rule(earlier, metric):
         days = defaultdict(list)
@@ -82,9 +114,9 @@ def theirs(threshold):
         means = [statistics.fmean(values) for values in days.values()]
         smooth = [statistics.fmean(means[max(0, day - 2) : day + 1]) for day in range(len(means))]
         cuts = statistics.quantiles(smooth, n=20, method="inclusive") if len(smooth) > 1 else smooth
-        if METRICS[metric].higher_is_better:
-            return lambda value: value < cuts[-1] * (1 - threshold)
-        return lambda value: value > cuts[0] * (1 + threshold)
+        best = cuts[-1] if METRICS[metric].higher_is_better else cuts[0]
+        limit = worse(best, threshold, metric)
+        return lambda value, _: (Scale(metric).is_worse(value, than=limit),) * 2
 
     return rule
 
@@ -92,41 +124,95 @@ def theirs(threshold):
 RULES = {"stagectl": ours, "TensorRT-LLM 5%": theirs(0.05), "TensorRT-LLM 10%": theirs(0.10)}
 
 
-def score(series, rule):
-    """Shares of false alarms and of 10% losses caught, where no listed change lies among the 21 points."""
-    worse = 0.9 if METRICS[series.metric].higher_is_better else 1.1
-    alarms, caught = [], []
-    for index in range(EARLIER, len(series.points)):
-        if not any(index - EARLIER < change <= index for change in series.changes):
-            regressed = rule(series.points[index - EARLIER : index], series.metric)
-            alarms.append(regressed(series.points[index].value))
-            caught.append(regressed(series.points[index].value * worse))
-    return statistics.fmean(alarms), statistics.fmean(caught)
+def outcomes(series, rule):
+    """For each window, a Score of ones and zeros. Its noise is the plain deviation of the earlier runs."""
+    for earlier, judged, following in series.windows():
+        judge = rule(earlier, series.metric)
+        alarm = judge(judged.value, following.value)
+        if statistics.stdev(math.log(point.value) for point in earlier) >= QUIET:
+            yield Score(*alarm, None, None, None)
+            continue
+        large, small = (
+            judge(worse(judged.value, loss, series.metric), worse(following.value, loss, series.metric))
+            for loss in (0.10, 0.05)
+        )
+        yield Score(*alarm, *large, small[0])
 
 
-def means(all_series, scores):
-    """Alarms over every series, and detection over those with less than 3% of noise."""
-    quiet = [caught for series, (_, caught) in zip(all_series, scores, strict=True) if series.noise < 0.03]
-    return statistics.fmean(alarms for alarms, _ in scores), statistics.fmean(quiet)
+def mean(scores):
+    columns = ([one for one in column if one is not None] for column in zip(*scores, strict=True))
+    return Score(*(statistics.fmean(column) if column else None for column in columns))
 
 
 def accuracy(title, all_series):
-    scores = [[score(series, rule) for series in all_series] for rule in RULES.values()]
-    rows = [
-        (f"{one.name:30}{one.noise:7.1%}", [its[i] for its in scores]) for i, one in enumerate(all_series)
-    ]
-    rows.append(("mean (caught: noise under 3%)", [means(all_series, its) for its in scores]))
-    print(f"{title:30}{'noise':>7}" + "".join(f"{name:>19}" for name in RULES))
-    print(" " * 37 + f"{'alarms':>11}{'caught':>8}" * len(RULES))
-    for name, pairs in rows:
-        print(f"{name:37}" + "".join(f"{alarms:11.2%}{caught:8.1%}" for alarms, caught in pairs))
+    heads = ("alarms", "confirmed", "10% caught", "confirmed", "5% caught")
+    print(f"{title:44}{'windows':>8}" + "".join(f"{head:>12}" for head in heads))
+    for name, rule in RULES.items():
+        by_series = {series.name: list(outcomes(series, rule)) for series in all_series}
+        rows = {f"  {series}": its for series, its in by_series.items()} if rule is ours else {}
+        rows[f"{name}, over all windows"] = [one for its in by_series.values() for one in its]
+        for label, its in rows.items():
+            print_row(label, len(its), mean(its))
+        print_row(f"{name}, mean of the series", "", mean(map(mean, by_series.values())))
     print()
+
+
+def print_row(label, windows, score):
+    shares = ("-" if share is None else f"{share:.2%}" for share in score)
+    print(f"{label:44}{windows:>8}" + "".join(f"{share:>12}" for share in shares))
+
+
+class Story(NamedTuple):
+    """A made-up history, as losses against its first level, and what the gate must make of it."""
+
+    losses: list
+    red_from: int | None = None  # every run from this one on must be red; None means that the last is not
+    green: range = range(0)  # none of these runs may be red
+
+
+STEADY = [0.0] * 20
+DIPS = [0.0] * 9 + [0.5, 0, 0, 0] * 3
+STORIES = {
+    "a drift of 0.4% a run": Story([*STEADY, *(1 - 0.996**run for run in range(1, 41))], 45, range(25)),
+    "three 3% steps": Story([*STEADY, *[0.03] * 10, *[1 - 0.97**2] * 10, *[1 - 0.97**3] * 10], 42, range(20)),
+    "a loss after reverted dips": Story([*DIPS, *[0.1] * 3], len(DIPS), range(18, len(DIPS))),
+    "a loss in a young series": Story([0.0] * 3 + [0.1] * 11, 8, range(3)),
+    "a brief gain": Story([*STEADY, *[-0.08] * 3, *STEADY], None, range(43)),
+    "a recovery": Story([*STEADY, *[0.2] * 10, *[0.0] * 10], None, range(30, 40)),
+    "120 steady runs": Story([0.0] * 120, None, range(120)),
+}
+
+
+def is_right(story, seed, metric=THROUGHPUT, noise=0.01):
+    """Whether the gate is right on each run that the story is sure of, and on what is open at its end."""
+    draw = random.Random(seed)
+    points = daily(worse(1000, loss, metric) * draw.lognormvariate(0, noise) for loss in story.losses)
+    for index, point in enumerate(points):
+        is_red, _ = ours(points[:index], metric)(point.value, point.value)
+        must_be_red = story.red_from is not None and index >= story.red_from
+        if (must_be_red and not is_red) or (is_red and index in story.green):
+            return False
+    is_open = replayed(points, Scale(metric)).regression is not None
+    return is_open == (story.red_from is not None)
+
+
+def stories(trials=100):
+    print(f"{f'Made-up series at 1% noise, right of {trials}':44}{'throughput':>12}{'latency':>12}")
+    for name, story in STORIES.items():
+        right = [
+            sum(is_right(story, f"{name} {metric} {trial}", metric) for trial in range(trials))
+            for metric in (THROUGHPUT, LATENCY)
+        ]
+        print(f"  {name:42}" + "".join(f"{count:12}" for count in right))
 
 
 if __name__ == "__main__":
     real = Path(os.environ.get("CORPUS_DIR", "corpus")) / "series"
     if real.is_dir():
-        accuracy("Real series", list(real_series(real)))
+        accuracy("Real series, the half for tuning", [series.half(0) for series in real_series(real)])
+        if "--tuning" not in sys.argv:
+            accuracy("Real series, the half held out", [series.half(1) for series in real_series(real)])
     else:
         print(f"No real series in {real}.\n")
-    accuracy("Synthetic series", list(synthetic_series()))
+    accuracy("Made-up steady series", list(steady_series()))
+    stories()

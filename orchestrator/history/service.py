@@ -1,40 +1,40 @@
-"""What runs and studies ask of the history. No query is waited for longer than DEADLINE_S."""
+"""What runs and studies ask of the history. No query is waited for longer than `database.DEADLINE_S`."""
 
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Callable, Iterable
-from concurrent import futures
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
-from orchestrator import threads
+import sqlalchemy as sa
+
 from orchestrator.errors import UserError
-from orchestrator.history import database, from_runs, store
+from orchestrator.history import database, from_runs, nearest, store
 from orchestrator.history.database import Location
-from orchestrator.model.history import Acceptance, Series, case_of, fed_branch, record_time
+from orchestrator.model.history import BranchRuns, CommitRef, Series, case_of, fed_branch, record_time
 from orchestrator.model.plan import Plan
-from orchestrator.model.result import BaseRecords, Measurement, Origin, Point, RunResult, StageResult
+from orchestrator.model.result import (
+    BaseRecords,
+    BranchLevel,
+    Measurement,
+    Origin,
+    Point,
+    RunResult,
+    StageResult,
+)
 from orchestrator.model.stage import Source
-from orchestrator.statistics.baseline import ENOUGH_RUNS, Band, Baseline, Scale, band, replayed
+from orchestrator.statistics.baseline import Baseline, Replay, Scale, replayed
+from orchestrator.statistics.noise import Noise
 from orchestrator.verdicts.gates.decide import BranchHistory, History, NoAnswer
 from orchestrator.verdicts.gates.stage import GateKey, gates_of
 
 T = TypeVar("T")
 
-DEADLINE_S = 45.0
-_SLOW_S = 4.0  # a failure that took longer is remembered
-_REST_S = 30.0  # for so long
 _CHARTED_RUNS = 50  # the latest runs that a gate's result keeps
-
-
-class _SlowFailure(NamedTuple):
-    error: UserError
-    stands_until: float  # on the monotonic clock
-
-
-_slow_failures: dict[Location, _SlowFailure] = {}
+_BASE_RUNS = 4  # the latest runs of a merge base that stand for it
 
 
 def check(location: Location) -> None:
@@ -47,28 +47,34 @@ def read_histories(
 ) -> dict[GateKey, History]:
     """For each gate, what the target branch's runs of its series say, of those that ended before the stage.
 
-    Later runs are left out, and so is the stage's own record, so asking again gives the same answer.
+    Later runs are left out, and so is the stage's own record, so asking again gives the same answer. A run of
+    the branch itself is not compared with later commits either.
     """
-    branch = origin.target_branch
-    before = record_time(stage.ended) if stage.ended else math.inf
     histories: dict[GateKey, History] = {}
     for key, measurement in gates:
-        scale = Scale.of(key.gate.metric, key.gate.tolerance)
         try:
-            baseline, points = _read_baseline(location, Series.of(stage, measurement), branch, scale, before)
+            histories[key] = _read(location, partial(_branch_history, stage, origin, key, measurement))
         except UserError as error:
             histories[key] = NoAnswer(error.problems[0].message)
-        else:
-            own_run = fed_branch(origin, case_of(stage, measurement)) == branch
-            histories[key] = BranchHistory(branch, baseline, own_run, tuple(points[-_CHARTED_RUNS:]))
     return histories
 
 
 def read_base_records(
     location: Location, head: StageResult, plan: Plan, origin: Origin, merge_base: Source | None
 ) -> dict[GateKey, BaseRecords]:
-    """For each gate of a pull request's stage, what the history holds on it and on its merge base."""
-    return {key: BaseRecords(origin.target_branch) for key, _ in gates_of(head, plan)}
+    """For each gate of a pull request's stage, what the history holds on it and on its merge base.
+
+    Runs that ended after the head count too: the base is measured only then.
+    """
+    branch = origin.target_branch
+    base = CommitRef(merge_base.commit, merge_base.commit_order) if merge_base else None
+    found = {}
+    for key, measurement in gates_of(head, plan):
+        try:
+            found[key] = _read(location, partial(_base_records, head, branch, base, key, measurement))
+        except UserError as error:
+            found[key] = BaseRecords(branch, unreachable=error.problems[0].message)
+    return found
 
 
 def record(location: Location, run: RunResult, folder: Path | None = None) -> None:
@@ -78,50 +84,125 @@ def record(location: Location, run: RunResult, folder: Path | None = None) -> No
         with database.connect(location, write=True) as connection:
             from_runs.save(connection, run, folder)
 
-    _within_deadline(location, save)
+    database.within_deadline(location, save)
 
 
-def baseline_band(location: Location, series: Series, branch: str, metric: str) -> Band | None:
-    """The branch's level and noise, or None where its history is short or out of reach."""
-    scale = Scale(metric)
+def read_baseline(location: Location, series: Series, branch: str, metric: str) -> Baseline | None:
+    """How the branch stands after all its runs, or None where the history is out of reach."""
     try:
-        baseline, _ = _read_baseline(location, series, branch, scale, before=math.inf)
+        runs = _read(
+            location, lambda connection: store.branch_runs(connection, series, branch, metric, math.inf)
+        )
     except UserError:
         return None
-    if len(baseline.costs) < ENOUGH_RUNS:
-        return None
-    return band(baseline.costs, scale)
+    return replayed(runs.points, Scale(metric), runs.accepted)
 
 
-def _read_baseline(
-    location: Location, series: Series, branch: str, scale: Scale, before: float
-) -> tuple[Baseline, list[Point]]:
-    """The baseline that the branch's runs before a time give, and those runs."""
-
-    def read() -> tuple[list[Point], list[Acceptance]]:
+def _read(location: Location, query: Callable[[sa.Connection], T]) -> T:
+    def read() -> T:
         with database.connect(location) as connection:
-            points = store.points(connection, series, branch, scale.metric, before)
-            return points, store.acceptances(connection, series, branch=branch, metric=scale.metric)
+            return query(connection)
 
-    points, accepted = _within_deadline(location, read)
-    return replayed(points, scale, [acceptance.after for acceptance in accepted], at=before), points
+    return database.within_deadline(location, read)
 
 
-def _within_deadline(location: Location, work: Callable[[], T]) -> T:
-    """Wait for `work` on a thread that can be left behind: a frozen server or file system never answers.
+def _branch_history(
+    stage: StageResult, origin: Origin, key: GateKey, measurement: Measurement, connection: sa.Connection
+) -> BranchHistory:
+    branch = origin.target_branch
+    series = Series.of(stage, measurement)
+    scale = Scale.of(key.gate.metric, key.gate.tolerance)
+    case = case_of(stage, measurement)
+    own_run = fed_branch(origin, case) == branch
+    before = record_time(stage.ended) if stage.ended else math.inf
+    up_to = CommitRef(case.commit, case.commit_order) if own_run else None
+    runs = store.branch_runs(connection, series, branch, scale.metric, before, up_to)
+    baseline = replayed(runs.points, scale, runs.accepted)
+    other = None if runs.points else _nearest(connection, series, branch, key, measurement, before)
+    return BranchHistory(branch, baseline, own_run, tuple(runs.points[-_CHARTED_RUNS:]), other)
 
-    A failure that took long stands for a while, so that a sweep's many gates do not each wait for it.
-    """
-    started = time.monotonic()
-    failure = _slow_failures.get(location)
-    if failure and started < failure.stands_until:
-        raise failure.error
-    answer = threads.start(work)
-    try:
-        if not futures.wait([answer], DEADLINE_S).done:
-            raise database.unreachable(database.locate(location), f"no answer in {DEADLINE_S:g} s")
-        return answer.result()
-    except UserError as error:
-        if time.monotonic() - started > _SLOW_S:
-            _slow_failures[location] = _SlowFailure(error, stands_until=time.monotonic() + _REST_S)
-        raise
+
+def _nearest(
+    connection: sa.Connection,
+    series: Series,
+    branch: str,
+    key: GateKey,
+    measurement: Measurement,
+    before: float,
+) -> str | None:
+    """A sentence on the series that is most like a new one, for a gate that needs a baseline."""
+    value = measurement.metrics.get(key.gate.metric)
+    if key.gate.reference is not None or not value:
+        return None
+    return nearest.sentence(connection, series, measurement.settings, branch, key.gate.metric, value, before)
+
+
+def _base_records(
+    head: StageResult,
+    branch: str,
+    base: CommitRef | None,
+    key: GateKey,
+    measurement: Measurement,
+    connection: sa.Connection,
+) -> BaseRecords:
+    series = Series.of(head, measurement)
+    metric = key.gate.metric
+    case = case_of(head, measurement)
+    runs = store.branch_runs(connection, series, branch, metric, math.inf, base)
+    records = _levels(branch, runs, Scale.of(metric, key.gate.tolerance))
+    if not runs.points:
+        records = replace(records, nearest=_nearest(connection, series, branch, key, measurement, math.inf))
+    if head.edited:  # other runs of its base or its tree may have had another build or setup
+        return records
+    if base and base.commit and any(point.commit == base.commit for point in runs.points):
+        # A run in another image would charge the pull request with that image's loss or gain.
+        base_runs = [
+            Point(one.metrics[metric], one.time, one.commit)
+            for one in store.valid_records(connection, series)
+            if (one.feeds, one.commit, one.image) == (branch, base.commit, case.image)
+            and one.metrics.get(metric, 0) > 0
+        ]
+        records = replace(records, base_runs=tuple(base_runs[-_BASE_RUNS:]), base_job_ran=runs.base_job_ran)
+    if case.tree is None:
+        return records
+    own_time = record_time(head.ended) if head.ended else None
+    earlier = [
+        one for one in store.tree_records(connection, series, case.tree, math.inf) if one.time != own_time
+    ]
+    on_this_base = [one for one in earlier if base and one.merge_base == base.commit]
+    return replace(
+        records,
+        earlier_heads=tuple(one.metrics[metric] for one in earlier if one.metrics.get(metric, 0) > 0),
+        earlier_pairs=tuple(pair for one in on_this_base for pair in one.pairs),
+    )
+
+
+def _levels(branch: str, runs: BranchRuns, scale: Scale) -> BaseRecords:
+    """Where the branch stands after these runs, and how noisy it is."""
+    replay = Replay(scale, runs.accepted)
+    before_latest = replay.baseline
+    for point in runs.points:
+        before_latest = replay.baseline
+        replay.add(point)
+    baseline = replay.baseline
+    level = _level(baseline)
+    anchor = baseline.anchor
+    noise = baseline.noise
+    # A young series' noise is mostly a guess, and says something only where its runs have raised that.
+    is_measured = noise.known or noise.sigma > Noise().sigma
+    return BaseRecords(
+        branch,
+        level=level,
+        earlier_level=_level(before_latest) if level and level.runs == 1 else None,
+        before_loss=scale.value(anchor.centre) if anchor and baseline.regression else None,
+        noise=noise.sigma if is_measured else None,
+        noise_dof=noise.dof if is_measured else 0,
+        points=tuple(runs.points[-_CHARTED_RUNS:]),
+    )
+
+
+def _level(baseline: Baseline) -> BranchLevel | None:
+    present = baseline.present
+    if present is None:
+        return None
+    return BranchLevel(baseline.scale.value(present.centre), present.runs, present.can_decide)

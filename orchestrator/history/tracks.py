@@ -5,7 +5,6 @@ They all work on tracks. A track is one metric of one series on one branch.
 
 from __future__ import annotations
 
-import bisect
 import fnmatch
 import shlex
 import time
@@ -17,13 +16,13 @@ import sqlalchemy as sa
 
 from orchestrator import redaction, spelling
 from orchestrator.errors import UserError
-from orchestrator.history import store
+from orchestrator.history import ordering, store
 from orchestrator.model.history import Acceptance, Record, Series
 from orchestrator.model.metrics import METRICS
 from orchestrator.model.result import GateResult, Point
 from orchestrator.model.stage import Gate
 from orchestrator.statistics import change_points
-from orchestrator.statistics.baseline import FEWEST_RUNS, Baseline, Replay, Scale, band, replayed
+from orchestrator.statistics.baseline import FEWEST_RUNS, Baseline, Replay, Scale, replayed
 from orchestrator.statistics.change_points import ChangePoint
 from orchestrator.verdicts.gates.decide import BranchHistory, decide
 
@@ -53,7 +52,7 @@ class Track:
     load: str | None  # its name in the latest record, where that states one
     branch: str
     scale: Scale
-    records: Sequence[Record]  # valid ones that feed the branch or are compared with it, oldest first
+    records: Sequence[Record]  # valid ones that feed the branch or are compared with it, in commit order
     accepted: Sequence[Acceptance]
 
     @property
@@ -78,9 +77,14 @@ class Track:
         return [self.point(record) for record in self.records if record.feeds == self.branch]
 
     @property
-    def accepted_after(self) -> list[float]:
-        """For each accepted level, the time of the latest run that it follows."""
-        return [acceptance.after for acceptance in self.accepted]
+    def accepted_positions(self) -> list[int]:
+        """For each accepted level, the number of the branch's runs that it follows."""
+        return ordering.accepted_positions(self.points, self.accepted)
+
+    @property
+    def baseline(self) -> Baseline:
+        """How the branch stands after all its runs."""
+        return replayed(self.points, self.scale, self.accepted_positions)
 
     def point(self, record: Record) -> Point:
         """A record's value of the track's metric."""
@@ -124,25 +128,30 @@ def read(connection: sa.Connection, selection: TrackFilter) -> Iterator[Track]:
             continue
         load = store.load_name(connection, records[-1])
         acceptances = store.acceptances(connection, series)
-        scales = _scales(records, selection)
         for branch in _branches(records, selection):
-            on_branch = [record for record in records if branch in (record.feeds, record.target_branch)]
-            for scale in scales:
-                measured = [record for record in on_branch if scale.metric in record.metrics]
+            its_records = [record for record in records if _judging_branch(record) == branch]
+            ordered = ordering.in_commit_order(its_records, branch)
+            for scale in _scales(ordered, selection):
+                measured = [record for record in ordered if scale.metric in record.metrics]
                 accepted = [one for one in acceptances if (one.branch, one.metric) == (branch, scale.metric)]
                 yield Track(series, load, branch, scale, measured, accepted)
 
 
+def _judging_branch(record: Record) -> str:
+    """The branch that a record feeds, or else the one that it is compared with."""
+    return record.feeds or record.target_branch
+
+
 def _branches(records: Sequence[Record], selection: TrackFilter) -> list[str]:
     """The selected ones of the branches that the records feed or are compared with."""
-    branches = {branch for record in records for branch in (record.feeds, record.target_branch) if branch}
+    branches = {_judging_branch(record) for record in records}
     return sorted(branch for branch in branches if selection.branch in (None, branch))
 
 
 def _scales(records: Sequence[Record], selection: TrackFilter) -> list[Scale]:
     """The selected metrics that the records hold, each with its tolerance.
 
-    A branch's own rules win over those of pull requests, and later ones over earlier.
+    A branch's own rules win over those of pull requests, and those of later commits over earlier.
     """
     tolerances: dict[str, float | None] = {}
     for record in sorted(records, key=lambda record: record.feeds is not None):
@@ -157,26 +166,25 @@ def _scales(records: Sequence[Record], selection: TrackFilter) -> list[Scale]:
 
 def backtest(track: Track) -> Iterator[Row]:
     """What the gate says of each record, given only the earlier ones."""
-    replay = Replay(track.scale, track.accepted_after)
+    replay = Replay(track.scale, track.accepted_positions)
     names = track.names
     for record in track.records:
         point = track.point(record)
         own_run = record.feeds == track.branch
-        if record.target_branch == track.branch:
-            result = track.gate(point.value, replay.baseline_at(point.time), own_run=own_run)
-            yield {
-                **names,
-                "commit": point.commit,
-                "time": point.time,
-                "pull_request": record.pull_request,
-                "value": point.value,
-                "decision": result.decision,
-                "reference": result.reference,
-                "change_pct": result.change_pct,
-                "detectable_pct": result.detectable_pct,
-                "marginal": result.marginal,
-                "note": result.note,
-            }
+        result = track.gate(point.value, replay.baseline, own_run=own_run)
+        yield {
+            **names,
+            "commit": point.commit,
+            "time": point.time,
+            "pull_request": record.pull_request,
+            "value": point.value,
+            "decision": result.decision,
+            "reference": result.reference,
+            "change_pct": result.change_pct,
+            "detectable_pct": result.detectable_pct,
+            "marginal": result.marginal,
+            "note": result.note,
+        }
         if own_run:
             replay.add(point)
 
@@ -196,32 +204,24 @@ def status(track: Track) -> Row:
         "detectable_pct": None,
         "regression": None,
     }
-    baseline = replayed(points, track.scale, track.accepted_after)
-    if baseline.latest is None:
+    baseline = track.baseline
+    if baseline.anchor is None:
         return row
-    expected = band(baseline.costs, track.scale)
-    next_run = track.gate(baseline.latest.value, baseline, own_run=True)
-    row["latest"] = baseline.latest.value
+    latest = next(point.value for point in reversed(points) if point.value > 0)
+    next_run = track.gate(latest, baseline, own_run=True)
+    row["latest"] = latest
     row["baseline"] = next_run.reference
-    row["noise_pct"] = round(expected.noise * 100, 2)
-    if expected.runs >= FEWEST_RUNS:
+    row["noise_pct"] = round(baseline.noise.sigma * 100, 2)
+    if len(baseline.costs) >= FEWEST_RUNS:
         row["detectable_pct"] = next_run.detectable_pct
-    if regression := baseline.regression:
-        step = ChangePoint(
-            last_before=regression.before,
-            first_after=regression.first,
-            before=track.scale.value(expected.centre),
-            after=track.scale.value(regression.level),
-            runs_after=regression.runs,
-            worse=True,
-        )
-        row["regression"] = _step_row(track, step)
+    if regression := change_points.open_regression(points, baseline):
+        row["regression"] = _step_row(track, regression)
     return row
 
 
 def changes(track: Track) -> Iterator[Row]:
-    """The lasting steps in the branch's runs, oldest first."""
-    for step in change_points.find(track.points, track.scale):
+    """The changes of level in the branch's runs, oldest first."""
+    for step in change_points.find(track.points, track.baseline):
         direction = "regressed" if step.worse else "improved"
         yield {**track.names, "direction": direction, **_step_row(track, step)}
 
@@ -233,9 +233,9 @@ def _step_row(track: Track, step: ChangePoint) -> Row:
         "change_pct": round((step.after / step.before - 1) * 100, 2),
         "time": step.first_after.time,
         "runs": step.runs_after,
-        "good": step.last_before.commit,
-        "bad": step.first_after.commit,
-        "bisect": _bisect_command(track, good=step.last_before, bad=step.first_after),
+        "good": step.good.commit,
+        "bad": step.bad.commit,
+        "bisect": _bisect_command(track, good=step.good, bad=step.bad),
     }
 
 
@@ -243,7 +243,7 @@ def _bisect_command(track: Track, good: Point, bad: Point) -> str | None:
     """The command that hunts a step as its first bad run was measured. None where it spans no commits."""
     if not good.commit or not bad.commit or good.commit == bad.commit:
         return None
-    record = track.records[bisect.bisect_left(track.records, bad.time, key=lambda record: record.time)]
+    record = next(one for one in track.records if one.feeds and track.point(one) == bad)
     words = shlex.split(record.bisect_arguments) if record.bisect_arguments else [record.stage]
     if "--repo" not in words:
         words += ["--repo", "."]
@@ -270,7 +270,7 @@ def accept(connection: sa.Connection, selection: TrackFilter, reason: str, autho
             metric=track.scale.metric,
             reason=reason,
             author=author,
-            after=track.records[-1].time,
+            after=max(point.time for point in track.points),
             time=time.time(),
         )
         store.add_acceptance(connection, acceptance)

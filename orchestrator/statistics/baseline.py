@@ -1,33 +1,35 @@
-"""What is normal for one metric on one branch, worked out run by run.
+"""What is normal for one metric on one branch: its noise, its present level, and the anchor it is held to.
 
 All sums are on costs. A cost is the logarithm of a value, signed so that more is worse. A difference of two
 costs is therefore a relative loss, whichever way the metric points.
+
+The anchor is the branch's first level. It moves only for a gain that lasts, or when someone accepts a loss. A
+regression is open while the present level is worse than the anchor, by whatever steps it came there.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from statistics import median
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from statistics import fmean, median
 from typing import NamedTuple
 
 from orchestrator.model.metrics import METRICS
-from orchestrator.model.result import Point
-from orchestrator.statistics import student_t
+from orchestrator.model.result import LARGE_LOSS, Point
+from orchestrator.statistics import levels, modes
+from orchestrator.statistics.levels import LASTING_RUNS, Level, Scatter
+from orchestrator.statistics.modes import Dip, SecondMode
+from orchestrator.statistics.noise import Noise
 
 TOLERANCE = 0.05  # the least loss that counts, where the rule names none
-CONFIDENCE = 0.998  # one-sided, of the prediction limit
-WINDOW = 20  # runs in a baseline
-FEWEST_RUNS = 3  # with fewer, one value is never called regressed
-ENOUGH_RUNS = 5  # from so many on, the measured noise is believed
-ASSUMED_NOISE = 0.03  # the least noise until then
-CLEAR_LOSS = 1.5  # a loss of so many times the band's width is not marginal
-LASTING_RUNS = 3  # so many in a row make a level
+WINDOW = 20  # the most runs that a level rests on
+NOISE_WINDOW = 40  # the runs that tell the noise and a second mode
+FEWEST_RUNS = 3  # with fewer before it, a value is never called regressed
+CLEAR_LOSS = 1.5  # a loss of so many times its limit needs no further proof
 
-_MAD_TO_SIGMA = 1.4826  # from a median absolute deviation to a normal standard deviation
-_OUTLIER_SIGMAS = 6
+_FEW_RUNS = 4  # so many in a row show a clear loss that came in small steps
 
 
 @dataclass(frozen=True)
@@ -76,160 +78,199 @@ class Scale:
         """The size of a change in cost, in percent of the value."""
         return abs(self.value(loss) - 1) * 100
 
+    def shows_large_loss(self, width: float) -> bool:
+        """Whether a limit this far from a level catches a loss beyond both 10% and the tolerance."""
+        return round(self.percent(width), 2) <= round(100 * max(LARGE_LOSS, self.tolerance), 2)
+
 
 class Band(NamedTuple):
-    """Where the next run of unchanged code is expected, in costs."""
+    """A level, and how far from it the next run of the same code is expected, in costs."""
 
     centre: float
-    noise: float  # the standard deviation of a run
+    runs: int  # that the centre rests on
     width: float  # from the centre to either edge: beyond both the noise and the tolerance
-    runs: int
+    can_decide: bool  # the noise is known, and would hide no large loss
 
-
-@dataclass(frozen=True)
-class Excursion:
-    """The runs in a row, up to the latest, that lie outside the band on one side."""
-
-    before: Point  # the run before it began
-    first: Point
-    costs: tuple[float, ...]  # of its latest runs
-    worse: bool
-    runs: int = 1
-
-    @property
-    def level(self) -> float:
-        """The cost at which the branch now stands."""
-        return median(self.costs[-ENOUGH_RUNS:])
-
-    def continues_with(self, cost: float, expected: Band) -> bool:
-        """Whether a further run belongs to it. A confirmed loss does not end by grazing the band's edge."""
-        side = 1 if self.worse else -1
-        distance = side * (cost - expected.centre)
-        if distance > expected.width:
-            return True
-        depth = side * (self.level - expected.centre)
-        is_confirmed_loss = self.worse and self.runs > 1 and depth > expected.width / 2
-        return is_confirmed_loss and distance > max(depth / 4, depth - 2 * expected.width)
-
-    def extended(self, cost: float) -> Excursion:
-        """This excursion with one more run."""
-        return Excursion(self.before, self.first, (*self.costs, cost)[-WINDOW:], self.worse, self.runs + 1)
+    @classmethod
+    def around(cls, centre: float, runs: int, noise: Noise, scale: Scale) -> Band:
+        """The band around the mean of so many runs: a t prediction limit, or the tolerance if wider."""
+        width = max(levels.limit(noise, runs), scale.least)
+        return cls(centre, runs, width, noise.known and scale.shows_large_loss(width))
 
 
 @dataclass(frozen=True)
 class Baseline:
-    """A branch's usual runs, and the excursion from them that is under way.
+    """How a branch stands after some of its runs. Its figures are worked out only when they are asked for."""
 
-    An excursion is kept out of `costs`, so a loss never turns into the norm by lasting.
-    """
-
-    costs: tuple[float, ...] = ()
-    latest: Point | None = None
-    excursion: Excursion | None = None
+    scale: Scale
+    costs: tuple[float, ...] = ()  # of the latest runs, oldest first
+    runs_since_anchor: int = 0  # counted from the anchor's first run
+    settled_anchor: Level | None = None  # None while its first WINDOW runs still refine it
+    regressed_runs: int = 0  # the latest runs that the open regression holds, if there is one
 
     @property
-    def regression(self) -> Excursion | None:
-        """The open regression: an excursion to the worse side."""
-        if self.excursion and self.excursion.worse:
-            return self.excursion
-        return None
+    def noise(self) -> Noise:
+        """The scatter between runs of the same code, a second mode included."""
+        noise = self.scatter.noise
+        if mode := self.second_mode:
+            variance = noise.sigma**2 + mode.share * (1 - mode.share) * mode.depth**2
+            return replace(noise, sigma=math.sqrt(variance))
+        return noise
 
+    @property
+    def present(self) -> Band | None:
+        """Where the branch stands now: the level of its runs since the latest step."""
+        if not self.costs:
+            return None
+        return Band.around(self._present.centre, self._present.runs, self.noise, self.scale)
 
-@lru_cache(1)  # a backtest asks twice: to judge a run, and to move on
-def band(costs: tuple[float, ...], scale: Scale) -> Band:
-    """The band around these runs: a t prediction limit, or the tolerance where that is wider."""
-    usual = _without_outliers(costs, scale)
-    centre = sum(usual) / len(usual)
-    noise = math.sqrt(sum([(cost - centre) ** 2 for cost in usual]) / max(len(usual) - 1, 1))
-    believed_noise = noise if len(costs) >= ENOUGH_RUNS else max(noise, ASSUMED_NOISE)
-    count = max(len(usual), FEWEST_RUNS)
-    prediction_limit = student_t.quantile(CONFIDENCE, count - 1) * believed_noise * math.sqrt(1 + 1 / count)
-    return Band(centre, noise, max(prediction_limit, scale.least), len(costs))
+    @property
+    def regression(self) -> Level | None:
+        """The present level, where it is an open regression."""
+        return self._present if self.regressed_runs else None
 
+    @cached_property
+    def anchor(self) -> Band | None:
+        """What the branch is held to. The band reaches to the limit for its next run."""
+        if not self.costs:
+            return None
+        edge = self._edge(runs=1)
+        sag = median(self.costs[-_FEW_RUNS:]) - self._anchor.centre
+        if sag > 1.5 * self.scatter.noise.sigma and not self.regressed_runs:
+            # From a level a little below the anchor, noise alone would carry single runs over that edge.
+            doubt = levels.limit(self.scatter.noise, self._anchor.runs)
+            edge = max(edge, self._anchor.centre + self.scale.least + min(sag, doubt))
+        width = edge - self._anchor.centre
+        can_decide = self.scatter.noise.known and self.scale.shows_large_loss(width)
+        return Band(self._anchor.centre, self._anchor.runs, width, can_decide)
 
-def _without_outliers(costs: Sequence[float], scale: Scale) -> Sequence[float]:
-    """Leave out one or two wild runs, which would blind the gate. More of them are how the series behaves."""
-    least_distance = CLEAR_LOSS * scale.least
-    if len(costs) < ENOUGH_RUNS or max(costs) - min(costs) <= least_distance:
-        return costs
-    middle = median(costs)
-    deviation = median([abs(cost - middle) for cost in costs])
-    outlier_distance = max(least_distance, _OUTLIER_SIGMAS * _MAD_TO_SIGMA * deviation)
-    usual = [cost for cost in costs if abs(cost - middle) <= outlier_distance]
-    most_outliers = max(1, len(costs) // 10)
-    return usual if len(costs) - len(usual) <= most_outliers else costs
+    @cached_property
+    def scatter(self) -> Scatter:
+        """The noise within one mode."""
+        return Scatter.of(self.costs, self.scale.least)
 
+    @cached_property
+    def dips(self) -> list[Dip]:
+        """The short losses among the latest runs, from which the branch came back."""
+        return modes.dips(self.costs, self.scatter)
 
-def advance(baseline: Baseline, point: Point, scale: Scale) -> Baseline:
-    """The baseline after one more valid run of the branch."""
-    cost = scale.cost(point.value)
-    costs = baseline.costs
-    if baseline.latest is None or len(costs) < 2:
-        return Baseline((*costs, cost), point)
-    expected = band(costs, scale)
-    excursion = baseline.excursion
-    if excursion and excursion.continues_with(cost, expected):
-        excursion = excursion.extended(cost)
-        continued = Baseline(costs, point, excursion)
-        is_lasting_gain = not excursion.worse and excursion.runs >= LASTING_RUNS
-        return accept(continued, scale) if is_lasting_gain else continued
-    if excursion:
-        costs = (*costs, *_noise_in(excursion, expected))[-WINDOW:]
-    if abs(cost - expected.centre) > expected.width:
-        begun = Excursion(baseline.latest, point, (cost,), worse=cost > expected.centre)
-        return Baseline(costs, point, begun)
-    return Baseline((*costs, cost)[-WINDOW:], point)
+    @cached_property
+    def second_mode(self) -> SecondMode | None:
+        """The slower level that the branch keeps visiting, if it has one."""
+        return modes.second_mode(self.dips, len(self.costs), self.scatter)
 
+    def advanced(self, cost: float) -> Baseline:
+        """The baseline after one more valid run of the branch."""
+        settled = self._anchor if self.runs_since_anchor >= WINDOW else None
+        costs = (*self.costs[1 - NOISE_WINDOW :], cost)
+        later = Baseline(
+            self.scale, costs, self.runs_since_anchor + 1, settled, self._regressed_runs_in(costs)
+        )
+        worst_of_late = max(costs[-LASTING_RUNS:])
+        if settled is None or worst_of_late >= settled.centre - self.scale.least / 10:
+            return later
+        if later._present.runs >= LASTING_RUNS:
+            return later._anchored_at_present()
+        if worst_of_late < settled.centre - later.scatter.jump:
+            # The branch is still gaining, so only what all these runs have reached has lasted.
+            return replace(later, settled_anchor=settled._replace(centre=worst_of_late))
+        return later
 
-def _noise_in(ended: Excursion, expected: Band) -> tuple[float, ...]:
-    """The costs of an ended excursion that count as noise. A regression that was fixed gives none."""
-    if abs(ended.level - expected.centre) <= CLEAR_LOSS * expected.width:
-        return ended.costs
-    if ended.runs >= LASTING_RUNS and expected.runs >= WINDOW // 2:
-        return ()
-    return ended.costs[-1:]
+    def accepted(self) -> Baseline:
+        """The baseline in which an open regression has become the norm."""
+        return self._anchored_at_present() if self.regressed_runs else self
 
+    def _anchored_at_present(self) -> Baseline:
+        return Baseline(self.scale, self.costs, self._present.last - self._present.first + 1)
 
-def accept(baseline: Baseline, scale: Scale) -> Baseline:
-    """Make the branch's present level the norm. The earlier runs move along, since they know the noise."""
-    excursion = baseline.excursion
-    if excursion is None:
-        return baseline
-    expected = band(baseline.costs, scale)
-    latest = excursion.costs[-1]
-    present = [cost for cost in excursion.costs[-ENOUGH_RUNS:] if abs(cost - latest) <= expected.width]
-    shift = median(present) - expected.centre
-    shifted = [cost + shift for cost in baseline.costs]
-    return Baseline((*shifted, *present)[-WINDOW:], baseline.latest)
+    def _regressed_runs_in(self, costs: tuple[float, ...]) -> int:
+        """How many runs are in an open regression, where the last of `costs` is a new one.
+
+        That run is no part of the noise that judges it.
+        """
+        if len(self.costs) < FEWEST_RUNS:
+            return 0
+        if self.regressed_runs:
+            return self.regressed_runs + 1 if self._stays_open(costs) else 0
+        loss = costs[-1] - self._anchor.centre
+        if loss <= self.scale.least:
+            return 0
+        if self.anchor and loss > self.anchor.width:
+            return 1
+        few = costs[-_FEW_RUNS:]
+        clear_edge = self._anchor.centre + CLEAR_LOSS * self.scale.least
+        if self._are_all_slow(few) and fmean(few) > max(clear_edge, self._edge(_FEW_RUNS)):
+            return _FEW_RUNS
+        return LASTING_RUNS if self._has_lasted(costs) else 0
+
+    def _stays_open(self, costs: tuple[float, ...]) -> bool:
+        """Whether the open regression goes on. A narrow one does not end by one run that grazes the limit."""
+        if self._has_lasted(costs):
+            return True
+        regressed = costs[-min(self.regressed_runs + 1, LASTING_RUNS) :]
+        loss = costs[-1] - self._anchor.centre
+        if loss < min(self.scale.least, (fmean(regressed[:-1]) - self._anchor.centre) / 2):
+            return False
+        return fmean(regressed) > self._edge(len(regressed))
+
+    def _has_lasted(self, costs: tuple[float, ...]) -> bool:
+        """Whether a loss beyond the tolerance and the noise has gone on for too long to be a second mode."""
+        latest = costs[-LASTING_RUNS:]
+        doubt = levels.limit(self.scatter.noise, self._anchor.runs, LASTING_RUNS)
+        is_long = len(latest) == LASTING_RUNS and self._are_all_slow(latest)
+        return is_long and fmean(latest) > self._anchor.centre + doubt
+
+    def _are_all_slow(self, costs: tuple[float, ...]) -> bool:
+        return min(costs) > self._anchor.centre + self.scale.least
+
+    @cached_property
+    def _present(self) -> Level:
+        runs = min(self.regressed_runs or WINDOW, WINDOW)
+        return levels.find(self.costs[-runs:], self.scatter)[-1]
+
+    @cached_property
+    def _anchor(self) -> Level:
+        """The first level since the anchor last moved, or a better one that lasted.
+
+        A lone first run may be a slow start, so the first level of two runs counts as well.
+        """
+        if self.settled_anchor:
+            return self.settled_anchor
+        found = levels.find(self.costs[-self.runs_since_anchor :], self.scatter)
+        repeated = [level for level in found if level.runs > 1]
+        lasting = [level for level in found if level.runs >= LASTING_RUNS]
+        return min([found[0], *repeated[:1], *lasting])
+
+    def _edge(self, runs: int) -> float:
+        """The cost beyond which the mean of so many runs is neither the anchor nor the second mode."""
+        doubt = levels.limit(self.scatter.noise, self._anchor.runs, runs)
+        edge = self._anchor.centre + max(doubt, self.scale.least)
+        if mode := self.second_mode:
+            return max(edge, mode.centre + self.scatter.jump)
+        return edge
 
 
 class Replay:
-    """Follows one branch through its runs and its accepted levels, oldest first."""
+    """Follows one branch through its runs and its accepted levels, in the order of its commits."""
 
-    def __init__(self, scale: Scale, accepted_after: Iterable[float] = ()) -> None:
-        """`accepted_after` holds, for each accepted level, the time of the latest run that it follows."""
-        self._scale = scale
-        self._accepted_after = sorted(accepted_after)
-        self._baseline = Baseline()
+    def __init__(self, scale: Scale, accepted: Iterable[int] = ()) -> None:
+        """`accepted` holds, for each accepted level, the number of runs that come before it."""
+        self.baseline = Baseline(scale)
+        self._accepted = set(accepted)
+        self._added = 0
 
     def add(self, point: Point) -> None:
         """Take in the branch's next run. A value that is not positive has no cost, and is passed over."""
         if point.value > 0:
-            self._baseline = advance(self.baseline_at(point.time), point, self._scale)
-
-    def baseline_at(self, time: float) -> Baseline:
-        """The baseline for a run that ends at `time`, which must not lie before a run that was added."""
-        while self._accepted_after and self._accepted_after[0] < time:
-            self._baseline = accept(self._baseline, self._scale)
-            del self._accepted_after[0]
-        return self._baseline
+            self.baseline = self.baseline.advanced(self.baseline.scale.cost(point.value))
+        self._added += 1
+        if self._added in self._accepted:
+            self.baseline = self.baseline.accepted()
 
 
-def replayed(
-    points: Iterable[Point], scale: Scale, accepted_after: Iterable[float] = (), at: float = math.inf
-) -> Baseline:
-    """The baseline that these runs, oldest first, give a run that ends at the time `at`."""
-    replay = Replay(scale, accepted_after)
+def replayed(points: Iterable[Point], scale: Scale, accepted: Iterable[int] = ()) -> Baseline:
+    """The baseline after these runs."""
+    replay = Replay(scale, accepted)
     for point in points:
         replay.add(point)
-    return replay.baseline_at(at)
+    return replay.baseline

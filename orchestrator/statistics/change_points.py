@@ -1,107 +1,189 @@
-"""The lasting changes of level in a series, found after the fact.
-
-Every run starts as a segment of its own. Neighbouring segments are then merged, the most alike first, until
-each merge that is left would cost more than the noise explains.
-"""
+"""The changes of level in a series, found after the fact, and the runs between which each lies."""
 
 from __future__ import annotations
 
-import heapq
 import itertools
-import math
 from collections.abc import Sequence
-from statistics import median
 from typing import NamedTuple
 
 from orchestrator.model.result import Point
-from orchestrator.statistics.baseline import WINDOW, Scale
+from orchestrator.statistics import levels, modes
+from orchestrator.statistics.baseline import FEWEST_RUNS, WINDOW, Baseline
+from orchestrator.statistics.levels import Level, Scatter
 
-_FEWEST_RUNS = 4  # with fewer, a step cannot be told from the noise
-_TRIMMED_SHARE = 0.62  # of a normal variance, once the largest tenth of its squares is gone
-
-Segment = list[int]  # the indexes of runs at one level
+_SURE = 3.0  # the logarithm of the odds at which one explanation rules another out
 
 
 class ChangePoint(NamedTuple):
-    """A step from one level to the next."""
+    """A change from one level to another, in one step or in several."""
 
-    last_before: Point
-    first_after: Point
+    good: Point  # the last run that is surely before it
+    first_after: Point  # the run at which it most likely began
+    bad: Point  # the first run that surely has all of it
     before: float
     after: float
     runs_after: int  # 1 means that the latest run alone shows it
     worse: bool
 
 
-def find(points: Sequence[Point], scale: Scale) -> list[ChangePoint]:
-    """The steps that stand out from the noise and exceed the tolerance. A lone run between others is none."""
-    points = [point for point in points if point.value > 0]
-    costs = [scale.cost(point.value) for point in points]
-    if len(costs) < _FEWEST_RUNS:
+class _Step(NamedTuple):
+    """From one level to the next."""
+
+    earlier: Level
+    later: Level
+
+    @property
+    def loss(self) -> float:
+        return self.later.centre - self.earlier.centre
+
+    @property
+    def variance(self) -> float:
+        """That of its size, in variances of one run."""
+        return 1 / self.earlier.runs + 1 / self.later.runs
+
+
+def find(points: Sequence[Point], baseline: Baseline) -> list[ChangePoint]:
+    """The changes beyond the noise and the tolerance, in the runs that led to `baseline`.
+
+    Small steps are one change once they add up to more than the tolerance. A stray run is none.
+    """
+    if len(baseline.costs) <= FEWEST_RUNS:
         return []
-    found = []
-    for earlier, later in itertools.pairwise(_segments(costs, scale)):
-        before = median(costs[index] for index in earlier[-WINDOW:])
-        after = median(costs[index] for index in later[:WINDOW])
-        if abs(after - before) > scale.least:
-            step = ChangePoint(
-                last_before=points[earlier[-1]],
-                first_after=points[later[0]],
-                before=scale.value(before),
-                after=scale.value(after),
-                runs_after=len(later),
-                worse=after > before,
-            )
-            found.append(step)
-    return found
+    series = _SteppedSeries(points, baseline)
+    least = baseline.scale.least
+    changes: list[list[_Step]] = []
+    small: list[_Step] = []  # the steps since the latest change
+    for step in series.steps:
+        if abs(step.loss) > least:
+            changes.append([step])
+            small = []
+        elif not small and changes and len(changes[-1]) > 1 and changes[-1][-1].loss * step.loss > 0:
+            changes[-1].append(step)
+        else:
+            small.append(step)
+            starts = [
+                at for at, one in enumerate(small) if abs(step.later.centre - one.earlier.centre) > least
+            ]
+            if starts:
+                changes.append(small[starts[-1] :])
+                small = []
+    return [series.change(steps[0], steps[-1]) for steps in changes]
 
 
-def _segments(costs: Sequence[float], scale: Scale) -> list[Segment]:
-    """The series as segments of one level each. Lone runs are dropped, except the latest."""
-    # In a very quiet series, runs that differ by far less than the tolerance would each pass for a lone one.
-    variance = max(_noise_variance(costs), (scale.least / 10) ** 2)
-    penalty = variance * (4 * math.log(len(costs)) + 8)
-    *earlier, latest = _merge([[index] for index in range(len(costs))], costs, penalty)
-    lasting = [segment for segment in earlier if len(segment) > 1]
-    return _merge([*lasting, latest], costs, penalty)
+def open_regression(points: Sequence[Point], baseline: Baseline) -> ChangePoint | None:
+    """Today's loss against the anchor, between the runs that hold those of its steps that still stand."""
+    if baseline.regression is None or baseline.anchor is None:
+        return None
+    scale = baseline.scale
+    series = _SteppedSeries(points, baseline)
+    at_anchor = max(baseline.anchor.centre + scale.least / 4, min(one.earlier.centre for one in series.steps))
+    start = max(at for at, step in enumerate(series.steps) if step.earlier.centre <= at_anchor)
+    standing = _standing(series.steps[start:], series.scatter, scale.least)
+    return series.change(standing[0], standing[-1])._replace(
+        before=scale.value(baseline.anchor.centre),
+        after=scale.value(baseline.regression.centre),
+        runs_after=sum(
+            step.later.runs for step in series.steps if step.later.first >= standing[0].later.first
+        ),
+        worse=True,
+    )
 
 
-def _noise_variance(costs: Sequence[float]) -> float:
-    """The variance of a run, from neighbours' differences. The largest are left out: they are the steps."""
-    squares = sorted((later - earlier) ** 2 for earlier, later in itertools.pairwise(costs))
-    left_out = min(max(2, len(squares) // 10), len(squares) // 2)
-    usual = squares[:-left_out]
-    return max(sum(usual) / len(usual) / 2 / _TRIMMED_SHARE, 1e-12)
+def _standing(steps: Sequence[_Step], scatter: Scatter, least: float) -> list[_Step]:
+    """The steps of a loss, without those that were reverted, and without slight ones that explain nothing.
 
-
-def _merge(segments: list[Segment], costs: Sequence[float], penalty: float) -> list[Segment]:
-    """Merge neighbours, the most alike first, while that adds less than `penalty` to the sum of squares."""
-    remaining = dict(enumerate(segments))
-    sums = [sum(costs[index] for index in segment) for segment in segments]
-    # A doubly linked list over the keys of `remaining`.
-    following = list(range(1, len(segments) + 1))
-    preceding = list(range(-1, len(segments)))
-
-    def added_squares(left: int) -> float:
-        """What merging this segment with the next adds to the sum of squares."""
-        right = following[left]
-        if left not in remaining or right not in remaining:
-            return math.inf
-        left_runs = len(remaining[left])
-        right_runs = len(remaining[right])
-        gap = sums[left] / left_runs - sums[right] / right_runs
-        return left_runs * right_runs / (left_runs + right_runs) * gap**2
-
-    heap = sorted((added_squares(left), left) for left in remaining)
-    while heap and heap[0][0] < penalty:
-        squares, left = heapq.heappop(heap)
-        if squares != added_squares(left):  # one of the two has been merged since
+    Where a gain may have reverted either of two losses, all three stay. The ends of their range then differ
+    by what is left, and by nothing else.
+    """
+    standing: list[_Step] = []
+    for step in steps:
+        if step.loss > 0:
+            standing.append(step)
             continue
-        right = following[left]
-        remaining[left] += remaining.pop(right)
-        sums[left] += sums[right]
-        following[left] = following[right]
-        preceding[following[right]] = left
-        for changed in (left, preceding[left]):
-            heapq.heappush(heap, (added_squares(changed), changed))
-    return list(remaining.values())
+        misfits = {loss: _misfit(loss, step, scatter) for loss in standing if loss.loss > 0}
+        best = min(misfits.values(), default=0)
+        reverted = [loss for loss, misfit in misfits.items() if misfit <= min(best + _SURE, 2 * _SURE)]
+        if len(reverted) > 1:
+            standing.append(step)
+        elif reverted and len(misfits) > 1:
+            standing.remove(reverted[0])
+    if not standing:
+        return list(steps)
+    largest = max(abs(step.loss) for step in standing)
+    large = [step for step in standing if abs(step.loss) > min(largest / 4, least)]
+    rest = sum(step.loss for step in standing if step not in large)
+    return standing if rest > least else large
+
+
+def _misfit(loss: _Step, gain: _Step, scatter: Scatter) -> float:
+    """The logarithm of the odds against a gain being the exact revert of a loss, by their sizes."""
+    variance = scatter.noise.sigma**2 * (loss.variance + gain.variance)
+    return (loss.loss + gain.loss) ** 2 / variance / 2
+
+
+class _SteppedSeries:
+    """A branch's runs without its visits to a second mode, and the steps between their levels."""
+
+    def __init__(self, points: Sequence[Point], baseline: Baseline) -> None:
+        self._scale = baseline.scale
+        points = [point for point in points if point.value > 0]
+        costs = [self._scale.cost(point.value) for point in points]
+        self.scatter = Scatter.of(costs, self._scale.least)
+        first_regressed = len(costs) - baseline.regressed_runs
+        visits = {index for index in _mode_visits(costs, self.scatter) if index < first_regressed}
+        kept = [index for index in range(len(costs)) if index not in visits or index == 0]
+        self._points = [points[index] for index in kept]
+        self._costs = [costs[index] for index in kept]
+        found = levels.find(self._costs, self.scatter)
+        if baseline.regression and baseline.anchor:
+            # The gate goes by the latest noise, and may see a loss that the whole series' noise hides.
+            is_hidden = found[-1].centre - baseline.anchor.centre < self._scale.least / 2
+            if is_hidden or len(found) == 1:
+                start = max(len(kept) - baseline.regressed_runs, 1)
+                found = [
+                    *levels.find(self._costs[:start], self.scatter),
+                    levels.between(self._costs, start, len(kept)),
+                ]
+        self.steps = list(itertools.starmap(_Step, itertools.pairwise(found)))
+
+    def change(self, first: _Step, last: _Step) -> ChangePoint:
+        """The change from before one step to after another."""
+        good = self._surely_in(
+            first.earlier, first.later, range(first.earlier.last, first.earlier.first - 1, -1)
+        )
+        bad = self._surely_in(last.later, last.earlier, range(last.later.first, last.later.last + 1))
+        return ChangePoint(
+            good=good,
+            first_after=self._points[first.later.first],
+            bad=bad,
+            before=self._scale.value(first.earlier.centre),
+            after=self._scale.value(last.later.centre),
+            runs_after=last.later.first - first.later.first + last.later.runs,
+            worse=last.later.centre > first.earlier.centre,
+        )
+
+    def _surely_in(self, level: Level, other: Level, inwards: range) -> Point:
+        """The first of a level's runs, from a step inwards, that cannot lie on the step's other side."""
+        odds = 0.0
+        for index in inwards:
+            cost = self._costs[index]
+            odds += (
+                ((cost - other.centre) ** 2 - (cost - level.centre) ** 2) / self.scatter.noise.sigma**2 / 2
+            )
+            if odds > _SURE:
+                break
+        return self._points[index]
+
+
+def _mode_visits(costs: Sequence[float], scatter: Scatter) -> list[int]:
+    """The indexes of the runs that are in a second mode of the runs around them."""
+    visits: list[int] = []
+    for stay in levels.stays(costs, scatter.jump):
+        if stay.runs >= levels.LASTING_RUNS:
+            continue
+        start = max(min(stay.first - WINDOW, len(costs) - 2 * WINDOW), 0)
+        around = costs[start : start + 2 * WINDOW]
+        mode = modes.second_mode(modes.dips(around, scatter), len(around), scatter)
+        if mode and abs(stay.centre - mode.centre) < scatter.jump:
+            visits += range(stay.first, stay.last + 1)
+    return visits

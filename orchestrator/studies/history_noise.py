@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from orchestrator.history import service
 from orchestrator.model.history import Series
 from orchestrator.model.stage import Stage
@@ -16,7 +18,8 @@ def noise(study: Study, stage: Stage, criterion: Criterion) -> Noise:
     case = plan.cases[0]
     load = next(load for load in case.loads if criterion.judges(load.name, load.concurrency))
     series = Series(load.fingerprint, case.selector, load.concurrency, plan.cluster, plan.simulated)
-    band = service.baseline_band(study.history, series, study.settings.origin.target_branch, criterion.metric)
-    if band is None:
+    branch = study.settings.origin.target_branch
+    baseline = service.read_baseline(study.history, series, branch, criterion.metric)
+    if baseline is None or not baseline.noise.known:
         return Noise()
-    return Noise(max(band.noise, QUIETEST), band.runs - 1, known=True)
+    return replace(baseline.noise, sigma=max(baseline.noise.sigma, QUIETEST))

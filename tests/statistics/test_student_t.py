@@ -1,7 +1,7 @@
 import pytest
 
 from orchestrator.statistics import student_t
-from orchestrator.statistics.baseline import CONFIDENCE
+from orchestrator.statistics.levels import CONFIDENCE
 
 
 @pytest.mark.parametrize("probability", [0.5, 0.9, 0.975, 0.99, 0.996875, CONFIDENCE, 0.9999])

@@ -7,21 +7,11 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from statistics import median
 
 from orchestrator.model.result import Decision, GateResult
-from orchestrator.statistics.baseline import (
-    CLEAR_LOSS,
-    ENOUGH_RUNS,
-    FEWEST_RUNS,
-    Band,
-    Baseline,
-    Excursion,
-    Scale,
-    band,
-)
-
-_WIDEST_PASS = 0.105  # as a cost: a band that would let a 10% loss through makes no pass
+from orchestrator.statistics import modes
+from orchestrator.statistics.baseline import CLEAR_LOSS, FEWEST_RUNS, Band, Baseline, Scale
+from orchestrator.statistics.levels import ENOUGH_RUNS, Level
 
 
 def compare(baseline: Baseline, value: float, scale: Scale, branch: str, *, own_run: bool) -> GateResult:
@@ -29,21 +19,21 @@ def compare(baseline: Baseline, value: float, scale: Scale, branch: str, *, own_
 
     `own_run` means that the run is of that branch itself, and so answers for the branch's losses.
     """
-    if not baseline.costs:
+    if baseline.anchor is None or baseline.present is None:
         note = (
             f"No valid run of {branch} has this configuration on this cluster. "
             f"Build a baseline with {ENOUGH_RUNS} runs of `stagectl run --branch {branch}`."
         )
         return GateResult(scale.metric, "no_baseline", None, None, "history", note=note)
-    comparison = _BandComparison(baseline, band(baseline.costs, scale), scale, branch, value)
+    comparison = _BandComparison(baseline, baseline.anchor, scale, branch, value)
     is_impossible_latency = value <= 0 and scale.sign > 0  # a throughput may be 0
     if is_impossible_latency or not math.isfinite(value):
         return comparison.result("inconclusive", f"A value of {value} cannot be compared.")
-    if baseline.regression is None:
-        return comparison.against_usual_level()
     if own_run:
-        return comparison.on_regressed_branch(baseline.regression)
-    return comparison.against_regressed_branch(baseline.regression)
+        return comparison.for_own_run()
+    if baseline.regression:
+        return comparison.beside_regression(baseline.regression, baseline.present)
+    return comparison.for_single_run()
 
 
 def confirm(first: GateResult, second: GateResult) -> GateResult:
@@ -87,6 +77,12 @@ class _BandComparison:
         """The smallest loss that the band can show, as text."""
         return f"{self.scale.percent(self.band.width):.1f}%"
 
+    @property
+    def usual_runs(self) -> str:
+        """What the band rests on, as text."""
+        runs = "1 run" if self.band.runs == 1 else f"{self.band.runs} runs"
+        return f"{runs} of {self.branch} (noise {self.baseline.noise.sigma:.1%})"
+
     def result(self, decision: Decision, note: str, *, marginal: bool = False) -> GateResult:
         """A decision, with the band's figures."""
         reference = float(f"{self.scale.value(self.band.centre):.12g}")  # without the logarithm's rounding
@@ -103,78 +99,76 @@ class _BandComparison:
             marginal=marginal,
         )
 
-    def against_usual_level(self) -> GateResult:
-        """The result where the branch has no open regression, or the run does not share it."""
-        if self.band.runs < FEWEST_RUNS:
-            return replace(self._too_little_history(), limit=None)
-        width = self.band.width
-        runs = f"{self.band.runs} runs of {self.branch} (noise {self.band.noise:.1%})"
-        if self.loss > width and self._matches_recent_dip():
-            note = f"Beyond the limit, but {self.branch} had a similar dip recently, and recovered."
-            return self.result("inconclusive", note, marginal=True)
-        if self.loss > width:
-            return self._regressed(f"Worse than {runs} by more than the limit of {self.detectable}.")
-        if self.loss < -width:
-            return self.result("improved", f"Better than {runs} by more than their noise and the tolerance.")
-        if self.band.runs < ENOUGH_RUNS:
-            return self._too_little_history()
-        if self.loss > self.scale.least or width > max(_WIDEST_PASS, CLEAR_LOSS * self.scale.least):
-            note = f"Too noisy to tell: the smallest loss that {runs} can show is {self.detectable}."
-            return self.result("inconclusive", note)
-        return self.result("passed", f"In line with {runs}; a loss above {self.detectable} would show.")
-
-    def on_regressed_branch(self, regression: Excursion) -> GateResult:
-        """The result for a run of the branch itself, which stays red until it recovers."""
-        if not regression.continues_with(self.cost, self.band):
-            result = self.against_usual_level()
-            return replace(result, note=f"{self.branch} has recovered. {result.note}")
-        width = self.band.width
+    def for_own_run(self) -> GateResult:
+        """The result for a run of the branch itself: red exactly where it leaves a regression open."""
+        later = self.baseline.advanced(self.cost)
+        regression = later.regression
+        was_open = self.baseline.regression is not None
+        if regression is None:
+            result = self._without_loss()
+            if was_open and self.loss <= self.scale.least:
+                return replace(result, note=f"{self.branch} has recovered. {result.note}")
+            return result
+        if later.regressed_runs == 1:
+            return self._new_loss()
         note = f"{self._describe(regression)} Only a recovery or `stagectl history accept` closes it."
-        if self.cost - regression.level > width:
-            return self.result("regressed", f"{note} This run is worse again.")
-        depth = max(median(regression.costs), regression.level - width / 2) - self.band.centre
-        is_clear = depth > CLEAR_LOSS * width or self.band.runs < ENOUGH_RUNS  # a young band is wide enough
-        if self.loss > width and (regression.runs == 1 or is_clear):
-            return self.result("regressed", note)
-        # A level this near the limit would turn the branch red and green by turns.
-        return self.result("inconclusive", note)
+        return self.result("regressed", note)
 
-    def against_regressed_branch(self, regression: Excursion) -> GateResult:
-        """The result for another run, such as a pull request's, which answers only for a further loss."""
+    def for_single_run(self) -> GateResult:
+        """The result for a run that is not the branch's, and so is judged by its own figure alone."""
+        if len(self.baseline.costs) >= FEWEST_RUNS and self.loss > self.band.width:
+            return self._new_loss()
+        return self._without_loss()
+
+    def beside_regression(self, regression: Level, present: Band) -> GateResult:
+        """The result for a run that is not the branch's, and answers only for a loss that the branch lacks.
+
+        One slow run of the branch may be a stray, so it excuses only a run that gives the same figure.
+        """
         described = self._describe(regression)
-        present_level = max(regression.level, regression.costs[-1])
-        present = replace(self, band=self.band._replace(centre=present_level))
-        if present.loss > self.band.width:
-            note = f"{described} This run is worse than that by more than {self.detectable}."
-            return present._regressed(note)
-        if not regression.continues_with(self.cost, self.band):
-            result = self.against_usual_level()
-            return replace(result, note=f"{described} This run does not have that loss. {result.note}")
-        note = f"{described} The loss is already there, so this run is not to blame."
-        limit = self.scale.value(present_level + self.band.width)
-        return replace(self.result("inconclusive", note), limit=limit)
+        against_present = replace(self, band=present)
+        if against_present.loss > present.width:
+            result = against_present._new_loss()
+        elif self.loss <= self.scale.least or (
+            regression.runs == 1 and against_present.loss < -present.width
+        ):
+            result = self.for_single_run()
+        else:
+            note = "The loss is already there, so this run is not to blame."
+            result = replace(
+                self.result("inconclusive", note), limit=self.scale.value(present.centre + present.width)
+            )
+        return replace(result, note=f"{described} {result.note}")
 
-    def _too_little_history(self) -> GateResult:
-        runs = self.band.runs
-        note = (
-            f"Too little history: {runs} of the {ENOUGH_RUNS} runs of {self.branch} that a pass needs. "
-            f"The smallest loss that {max(runs, FEWEST_RUNS)} such runs can show is {self.detectable}."
-        )
-        return self.result("inconclusive", note)
-
-    def _regressed(self, note: str) -> GateResult:
+    def _new_loss(self) -> GateResult:
+        note = f"Worse than {self.usual_runs} by more than the limit of {self.detectable}."
+        if modes.dips_to(self.cost, self.baseline.dips, self.baseline.scatter):
+            note += f" {self.branch} had a similar dip recently, and recovered."
+            return self.result("regressed", note, marginal=True)
         return self.result("regressed", note, marginal=self.loss <= CLEAR_LOSS * self.band.width)
 
-    def _matches_recent_dip(self) -> bool:
-        """Whether the baseline holds a run beyond the limit with about this value."""
-        dips = [cost for cost in self.baseline.costs if cost - self.band.centre > self.band.width]
-        return any(abs(self.cost - dip) < self.band.width / 2 for dip in dips)
+    def _without_loss(self) -> GateResult:
+        """The result where no loss is shown, which is a pass only if one would have been."""
+        runs = len(self.baseline.costs)
+        if runs >= FEWEST_RUNS and self.loss < -self.band.width:
+            note = f"Better than {self.usual_runs} by more than their noise and the tolerance."
+            return self.result("improved", note)
+        if runs < ENOUGH_RUNS:
+            note = f"Too little history: {runs} of the {ENOUGH_RUNS} runs of {self.branch} that a pass needs."
+            if runs >= FEWEST_RUNS:
+                note += f" The smallest loss that they can show is {self.detectable}."
+            return replace(self.result("inconclusive", note), limit=None)
+        if self.band.can_decide and self.loss <= self.scale.least:
+            note = f"In line with {self.usual_runs}; a loss above {self.detectable} would show."
+            return self.result("passed", note)
+        note = f"Too noisy to tell: the smallest loss that {self.usual_runs} can show is {self.detectable}."
+        if mode := self.baseline.second_mode:
+            slow = self.scale.value(mode.centre)
+            note += f" {mode.share:.0%} of the latest runs were in a second mode, at {slow:.5g}."
+        return self.result("inconclusive", note)
 
-    def _describe(self, regression: Excursion) -> str:
-        level = self.scale.value(regression.level)
+    def _describe(self, regression: Level) -> str:
+        level = self.scale.value(regression.centre)
         usual = self.scale.value(self.band.centre)
-        since = f" since {regression.first.commit[:12]}" if regression.first.commit else ""
         runs = "its latest run" if regression.runs == 1 else f"its last {regression.runs} runs"
-        return (
-            f"{self.branch} has an open regression{since}: {level:.5g} in {runs}, against {usual:.5g} before."
-        )
+        return f"{self.branch} has an open regression: {level:.5g} in {runs}, against {usual:.5g} before."

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from benchmarks import gate as benchmark
 from orchestrator.model.stage import Gate
-from orchestrator.statistics.baseline import Scale, accept, replayed
+from orchestrator.statistics.baseline import Scale, replayed
 from orchestrator.verdicts.gates.decide import BranchHistory, decide
 from tests.history.examples import METRIC, near, points
 from tests.support.needs import corpus
@@ -149,7 +149,7 @@ def test_a_narrow_loss_fails_twice_and_then_stays_open_without_flapping():
 
 
 def test_an_accepted_level_is_gated_at_once():
-    baseline = accept(after([*HEALTHY, 800]), SCALE)
+    baseline = after([*HEALTHY, 800]).accepted()
     said = [against(baseline, value, own=True).decision for value in (802, 720)]
     assert said == ["passed", "regressed"]
 

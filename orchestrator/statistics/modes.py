@@ -1,0 +1,63 @@
+"""Dips, and when they are a second mode of a series rather than losses that were reverted.
+
+The figures alone cannot tell the two apart. So the deeper the dips are, the more of them it takes.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from orchestrator.statistics import levels
+from orchestrator.statistics.levels import LASTING_RUNS, Level, Scatter
+
+_DEPTH_PER_RUN = 0.03  # a mode needs one run in it for each so much of its depth
+_MANY_DIPS = 4  # so many make a mode of any depth,
+_MANY_RUNS = 6  # if they hold so many runs
+_LARGE_SHARE = 1 / 3  # and so does this share of the runs
+
+
+class Dip(NamedTuple):
+    """A few runs in a row that ended with a jump for the better."""
+
+    level: Level
+    depth: float  # the size of that jump
+
+
+class SecondMode(NamedTuple):
+    """A slower level that a series keeps visiting for a few runs."""
+
+    centre: float
+    depth: float
+    share: float  # of the runs
+
+
+def dips(costs: Sequence[float], scatter: Scatter) -> list[Dip]:
+    """The dips among these runs, oldest first."""
+    if not costs:
+        return []
+    return [
+        Dip(stay, stay.centre - following.centre)
+        for stay, following in itertools.pairwise(levels.stays(costs, scatter.jump))
+        if stay.runs < LASTING_RUNS and following.centre < stay.centre
+    ]
+
+
+def dips_to(cost: float, all_dips: Sequence[Dip], scatter: Scatter) -> list[Dip]:
+    """Those of the dips that went to about this cost."""
+    return [dip for dip in all_dips if abs(dip.level.centre - cost) < scatter.jump]
+
+
+def second_mode(all_dips: Sequence[Dip], runs: int, scatter: Scatter) -> SecondMode | None:
+    """The slowest mode that the dips among so many runs make."""
+    for dip in sorted(all_dips, reverse=True):
+        alike = dips_to(dip.level.centre, all_dips, scatter)
+        level = functools.reduce(Level.joined, [one.level for one in alike])
+        share = level.runs / runs
+        is_shallow = dip.depth <= level.runs * _DEPTH_PER_RUN
+        is_frequent = share >= _LARGE_SHARE or (len(alike) >= _MANY_DIPS and level.runs >= _MANY_RUNS)
+        if len(alike) > 1 and (is_shallow or is_frequent):
+            return SecondMode(level.centre, dip.depth, share)
+    return None
