@@ -20,7 +20,8 @@ from orchestrator.model.stage import Gate, Load, Stage
 from orchestrator.planning import planner
 from orchestrator.planning.host import Host
 from orchestrator.runs.folder.run import Run, StageFolder
-from orchestrator.runs.watcher import results
+from orchestrator.runs.watcher import results, side_jobs
+from orchestrator.verdicts.gates.pull_request import stored_records
 from orchestrator.verdicts.gates.stage import gate_stage, gates_of, stored_comparisons
 from orchestrator.verdicts.harness_logs.judge import judge_harness_logs
 from orchestrator.verdicts.harness_logs.layout import HarnessLogs
@@ -84,8 +85,27 @@ def _rejudge_stage(run: Run, stage: StageFolder, changed: Stage | None) -> Stage
     if not recorded and not (attempts and attempts[-1].end()):
         raise UserError(f"{stage.name} has not ended", "`stagectl watch` the run first")
     plan = _with_rules(stage, changed) if changed else stage.plan
+    if run.settings.origin.pull_request and not _is_gated_as_a_branch(recorded):
+        return _rejudge_pull_request(run, stage, plan)
     verdicts = [_rejudge_attempt(run, attempt, plan) for attempt in attempts]
     return results.of_stage(run, stage, verdicts, stage.stop(), plan=plan)
+
+
+def _is_gated_as_a_branch(recorded: StageResult | None) -> bool:
+    """Whether a pull request's stage was gated without its merge base, as release 0.1.0 did."""
+    return bool(recorded and recorded.gates and not any(gate.records for gate in recorded.gates))
+
+
+def _rejudge_pull_request(run: Run, stage: StageFolder, plan: Plan) -> StageResult:
+    """Judge the head again, and gate it by the side jobs and by the records as they were at the time."""
+    recorded = stage.result()
+    if recorded is None:
+        raise UserError(f"{stage.name} may still need its merge base", "`stagectl watch` the run first")
+    verdicts = [judge_attempt(attempt, plan, run.settings.cluster.signatures) for attempt in stage.attempts()]
+    head = results.of_stage(run, stage, verdicts, stage.stop(), plan=plan)
+    if head.outcome == "skipped":
+        return head
+    return side_jobs.gated(run, stage, head, plan, stored_records(recorded, plan))
 
 
 def _with_rules(stage: StageFolder, changed: Stage) -> Plan:

@@ -130,11 +130,18 @@ def _metrics_like(measurement: Measurement, other: StageResult) -> Mapping[str, 
 
 
 def _faults_of_head(pairs: Sequence[Pair]) -> tuple[Reason, ...]:
-    """Why the head's code failed in a pair in which the base's worked. Its earlier figure is no excuse."""
+    """Why the head's code failed in a pair, where the base's did not. Its earlier figure is no excuse."""
     for pair in pairs:
-        if pair.head.reasons and pair.head.reasons[0].blame == "product" and not pair.base.reasons:
-            return pair.head.reasons
+        faults = _own_reasons(pair.head)
+        if faults and faults[0].blame == "product" and not _own_reasons(pair.base):
+            return faults
     return ()
+
+
+def _own_reasons(half: StageResult) -> tuple[Reason, ...]:
+    """The reasons that lie in one half of a pair, and not in the whole job or in the other half."""
+    selectors = {case.selector for case in half.cases}
+    return tuple(reason for reason in half.reasons if reason.case in selectors)
 
 
 def _cause(reason: Reason) -> str:

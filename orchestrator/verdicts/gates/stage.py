@@ -35,7 +35,6 @@ def gate_stage(
     histories: Mapping[GateKey, History] | None = None,
     *,
     first_run: StageResult | None = None,
-    changed_workload: bool = False,
 ) -> StageResult:
     """Decide the gates of a stage whose validity is judged, and give it its outcome.
 
