@@ -66,7 +66,9 @@ class IdentifyImages(Request[Mapping[str, str]]):
         resolved = contents.resolve(self.stages, self.cluster)
         digests = {}
         for stage in contents.pinned(self.stages, resolved, self.cluster):
-            ids = [case.source.image_id for case in stage.cases if case.source.image_id]
+            sources = [case.source for case in stage.cases]
+            ids = [source.image_id for source in sources if source.image_id]
+            ids += [image_id for source in sources for image_id in source.other_image_ids.values()]
             if all(map(images.is_content, ids)):
                 digests[stage.name] = files.digest(ids)
         return digests

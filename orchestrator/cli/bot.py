@@ -51,7 +51,7 @@ def parse(text: str, as_json: bool) -> None:
 @click.argument("event", type=click.Path(path_type=Path), envvar="GITHUB_EVENT_PATH")
 @_config
 def handle(event: Path, config: Path) -> None:
-    """Take one issue_comment event from a file, and stay until it is answered."""
+    """Take one issue_comment or pull_request event from a file, and stay until it is answered."""
     from orchestrator.ci.bot import loop
 
     bot = loop.open_bot(config)

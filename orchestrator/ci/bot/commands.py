@@ -52,6 +52,7 @@ FLAGS = {
     "run": tuple(name for name in _FIELDS if name not in ("command", "comment", "number")),
     "compare": ("stage_list", "commit"),
     "kill": (),
+    "approve": ("commit",),
     "skip": ("comment", "commit"),
     "reuse-pipeline": ("number", "commit"),
     "list": ("stage_list",),
@@ -60,6 +61,7 @@ FLAGS = {
 }
 # The field that a command takes without its flag.
 POSITIONAL = {"compare": "stage_list", "list": "stage_list", "reuse-pipeline": "number"}
+SETS_STATUS = ("run", "approve", "skip", "reuse-pipeline")
 _STOPS = {"run": ("run",), "compare": ("compare",), "reuse-pipeline": ("run",), "kill": ("run", "compare")}
 
 

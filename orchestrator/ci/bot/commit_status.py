@@ -1,143 +1,85 @@
-"""The commit status that the verdicts on a pull request add up to. Requests are given oldest first."""
+"""The commit status that a pull request has earned, and the one that several on the same commit share."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 
-from orchestrator.ci.bot.state import BotRequest, Head, StageRef, StageVerdict, VerdictState
+from orchestrator.ci.bot.commands import SETS_STATUS
+from orchestrator.ci.bot.standing import Standing
+from orchestrator.ci.bot.state import BotRequest, Head
 from orchestrator.ci.forge.client import CommitStatus
-from orchestrator.ci.order import BuildOutcome
-from orchestrator.errors import Exit
 from orchestrator.redaction import redact
 from orchestrator.reports.text import count
 
-SETS_STATUS = ("run", "skip", "reuse-pipeline")
-_STATE_OF_EXIT_CODE: dict[Exit, VerdictState] = {
-    Exit.PASSED: "passed",
-    Exit.REGRESSED: "failed",
-    Exit.CENSORED: "failed",
-    Exit.INFRASTRUCTURE: "error",
-}
+_WORST_FIRST = ("failure", "error", "pending", "success")
 
 
-def verdicts_of(outcome: BuildOutcome, request: BotRequest, commit: str) -> tuple[StageVerdict, ...]:
-    """The verdicts that a build gives the stages of its request.
-
-    A stage that was skipped or cancelled gets none. Where a run measured nothing, each gets an error.
-    """
-    results = outcome.result.stages if outcome.result else ()
-    states: dict[str, VerdictState] = {}
-    for result in results:
-        if result.outcome != "skipped" and result.exit_code in _STATE_OF_EXIT_CODE:
-            states[result.name] = _STATE_OF_EXIT_CODE[result.exit_code]
-    if not results and request.verb == "run" and outcome.exit_code != Exit.CANCELLED:
-        states = {stage.name: "error" for stage in request.stages}
-    simulated = any(result.simulated for result in results)
-    return tuple(
-        StageVerdict(
-            stage=stage.name,
-            definition=stage.definition,
-            state=states[stage.name],
-            run=request.number,
-            commit=commit,
-            simulated=simulated,
-            changed_workload=stage.changed_workload,
-        )
-        for stage in request.stages
-        if stage.name in states
-    )
-
-
-def latest_verdicts(requests: Iterable[BotRequest], tree: str) -> list[StageVerdict]:
-    """The last verdict on each definition for a tree, oldest first. An error takes no other verdict back."""
-    latest: dict[str, StageVerdict] = {}
-    for request in requests:
-        if request.head is None or request.head.tree != tree:
-            continue
-        for verdict in request.verdicts:
-            earlier = latest.get(verdict.definition)
-            if verdict.state == "error" and earlier and earlier.state != "error":
-                continue
-            latest.pop(verdict.definition, None)  # so that it moves to the end
-            latest[verdict.definition] = verdict
-    return list(latest.values())
-
-
-def passes(verdicts: Iterable[StageVerdict], stages: Iterable[StageRef]) -> tuple[StageVerdict, ...]:
-    """The verdicts that pass one of these stages, as it is defined now."""
-    definitions = {stage.definition for stage in stages}
-    return tuple(
-        verdict for verdict in verdicts if verdict.state == "passed" and verdict.definition in definitions
-    )
-
-
-def still_required(verdicts: Iterable[StageVerdict], head: Head) -> list[str]:
-    """The names of the required stages that have not passed."""
-    passed = {verdict.stage for verdict in passes(verdicts, head.required)}
-    return [stage.name for stage in head.required if stage.name not in passed]
-
-
-def latest_head(requests: Iterable[BotRequest], commit: str) -> Head | None:
-    """The commit as the last command that set its status saw it, with the stages that were required then."""
-    on_commit = _on_commit(requests, commit)
-    return on_commit[-1].head if on_commit else None
-
-
-def status(requests: Sequence[BotRequest], head: Head) -> CommitStatus:
-    """The status of the head, given all requests on its pull request."""
-    head = latest_head(requests, head.commit) or head
-    state, description = _state_and_description(requests, head)
-    if head.conflict:
-        description = f"Conflicts with {head.target_branch}. {description}"
-        if state == "success":
-            state = "pending"
-    url = None
-    if on_commit := _on_commit(requests, head.commit):
-        url = on_commit[-1].build_url or on_commit[-1].comment.url
-    return CommitStatus(state, description, url)
-
-
-def _on_commit(requests: Iterable[BotRequest], commit: str) -> list[BotRequest]:
+def on_commit(requests: Sequence[BotRequest], commit: str) -> list[tuple[BotRequest, Head]]:
+    """The requests that set this commit's status, each with its head."""
     return [
-        request
+        (request, request.head)
         for request in requests
         if request.verb in SETS_STATUS and request.head and request.head.commit == commit
     ]
 
 
-def _state_and_description(requests: Sequence[BotRequest], head: Head) -> tuple[str, str]:
-    skips = [request for request in _on_commit(requests, head.commit) if request.verb == "skip"]
-    skip = skips[-1] if skips else None
-    if skip:  # it overrules all that came before it
-        requests = [request for request in requests if request.comment.id > skip.comment.id]
-    if running := [request for request in _on_commit(requests, head.commit) if request.in_flight]:
-        return "pending", f"Running {count(len(running[-1].stages), 'stage')}"
+def latest_head(requests: Sequence[BotRequest], pull: int, commit: str, target_branch: str) -> Head | None:
+    """The commit as the pull request's last command saw it, with the stages that were required then."""
+    for request, head in reversed(on_commit(requests, commit)):
+        if request.comment.pull == pull and head.target_branch == target_branch:
+            return head
+    return None
 
-    verdicts = latest_verdicts(requests, head.tree)
-    simulated = " (simulated)" if any(verdict.simulated for verdict in verdicts) else ""
-    last_of_each_stage = list({verdict.stage: verdict for verdict in verdicts}.values())
-    if failed := [verdict.stage for verdict in last_of_each_stage if verdict.state == "failed"]:
+
+def of_pull(standing: Standing) -> CommitStatus:
+    """The status of one pull request."""
+    state, description = _state_and_description(standing)
+    if standing.head.conflict:
+        description = f"Conflicts with {standing.head.target_branch}. {description}"
+        if state == "success":
+            state = "pending"
+    last = standing.last_request
+    return CommitStatus(state, description, (last.build_url or last.comment.url) if last else None)
+
+
+def untested(target_branch: str) -> CommitStatus:
+    """The status of a pull request whose target branch has changed since its last command."""
+    return CommitStatus("pending", f"Not tested against {target_branch}")
+
+
+def shared(by_pull: Mapping[int, CommitStatus]) -> CommitStatus:
+    """The worst status of these pull requests, since a forge shows one for the commit in all of them."""
+    pull = min(sorted(by_pull), key=lambda pull: _WORST_FIRST.index(by_pull[pull].state))
+    status = by_pull[pull]
+    if len(by_pull) == 1:
+        return status
+    return status._replace(description=f"#{pull}: {status.description}")
+
+
+def _state_and_description(standing: Standing) -> tuple[str, str]:
+    if standing.running:
+        return "pending", f"Running {count(len(standing.running[-1].stages), 'stage')}"
+    simulated = " (simulated)" if standing.simulated else ""
+    if failed := [verdict.stage for verdict in standing.failures]:
         return "failure", f"{count(len(failed), 'stage')} failed{simulated}: {', '.join(failed)}"
+    skip = standing.skip
     if skip and skip.command:
         return "success", f"Skipped by {skip.comment.author}: {redact(skip.command.comment or '')}"
 
-    missing = still_required(verdicts, head)
-    required = len(head.required)
+    missing = standing.missing
+    required = len(standing.head.required)
     tally = f"{required - len(missing)} of {count(required, 'required stage')} passed{simulated}"
-    if not missing and any(verdict.state == "passed" for verdict in verdicts):
-        passed = tally if required else f"Passed{simulated}"
-        return "success", "; ".join([passed, *_caveats(last_of_each_stage, head)])
-    errors = [verdict.stage for verdict in last_of_each_stage if verdict.state == "error"]
-    if any(stage in missing or not required for stage in errors):
+    verdicts = [verdict for verdict in standing.verdicts if standing.counts(verdict)]
+    passes = [verdict for verdict in verdicts if verdict.state == "passed"]
+    if passes and not missing:
+        description = tally if required else f"Passed{simulated}"
+        if other_commits := [verdict.commit for verdict in passes if verdict.commit != standing.head.commit]:
+            description += f"; reused from {other_commits[0][:7]}"
+        return "success", description
+
+    states = {verdict.state for verdict in verdicts if verdict.stage in missing or not required}
+    if "error" in states:
         return "error", f"No verdict: the CI failed, not the code. {tally}"
+    if "undecided" in states:
+        return "error", f"Undecided: a gate could not tell. {tally}"
     return "pending", f"Partly Tested: {tally}"
-
-
-def _caveats(verdicts: Sequence[StageVerdict], head: Head) -> list[str]:
-    """What keeps a green status from being a plain pass."""
-    caveats = []
-    if changed := sum(verdict.changed_workload for verdict in verdicts if verdict.state == "passed"):
-        caveats.append(f"{changed} with a changed workload, so speed is unproven")
-    if other_commits := [verdict.commit for verdict in verdicts if verdict.commit != head.commit]:
-        caveats.append(f"reused from {other_commits[0][:7]}")
-    return caveats

@@ -45,6 +45,7 @@ class DirectConfig:
     cluster: str
     history: str | None = None
     simulate: bool = False
+    pull_request_cluster: str | None = None
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,10 @@ class BotConfig:
     @property
     def definition_paths(self) -> DefinitionPaths:
         return DefinitionPaths(self.stages, self.overlay)
+
+    @property
+    def has_several_targets(self) -> bool:
+        return len(self.target_branches) > 1 or any("*" in pattern for pattern in self.target_branches)
 
 
 def load_config(path: Path) -> BotConfig:
@@ -118,9 +123,14 @@ def _problems(config: BotConfig, document: CheckedDocument) -> Iterator[Problem]
 def _with_absolute_paths(direct: DirectConfig, folder: Path) -> DirectConfig:
     if direct.history and "://" not in direct.history:
         direct = replace(direct, history=str(folder / Path(direct.history).expanduser()))
-    if (folder / direct.cluster).is_file():  # otherwise it is the name of a profile
-        direct = replace(direct, cluster=str(folder / direct.cluster))
-    return direct
+    if direct.pull_request_cluster:
+        direct = replace(direct, pull_request_cluster=_profile(direct.pull_request_cluster, folder))
+    return replace(direct, cluster=_profile(direct.cluster, folder))
+
+
+def _profile(word: str, folder: Path) -> str:
+    """The absolute path, if the word names a file. Otherwise it is the name of a profile."""
+    return str(folder / word) if (folder / word).is_file() else word
 
 
 def secret(variable: str) -> str:

@@ -58,9 +58,10 @@ class CancelDirectBuild(Request[int]):
 
     cluster: str
     tag: str
+    pull_request_cluster: str | None
 
     def perform(self, caller: Caller) -> int:
-        build.cancel(self.cluster, self.tag, caller)
+        build.cancel(self.cluster, self.tag, caller, self.pull_request_cluster)
         return Exit.PASSED
 
 
@@ -100,9 +101,10 @@ class DirectRunner:
                 self._spawn(self._run_build(order), folder / _RUN_LOG.format(starts + 1), lock)
                 return None
             if starts and not (folder / _CANCEL_LOG).exists():
-                self._spawn(
-                    CancelDirectBuild(self._config.cluster, order.request), folder / _CANCEL_LOG, lock
+                cancel = CancelDirectBuild(
+                    self._config.cluster, order.request, self._config.pull_request_cluster
                 )
+                self._spawn(cancel, folder / _CANCEL_LOG, lock)
                 return None
         return BuildEnd(remark="" if request.stopped_by else "The run's watcher died again and again.")
 
@@ -113,7 +115,12 @@ class DirectRunner:
     def _run_build(self, order: BuildOrder) -> RunDirectBuild:
         clone = self._open_clone()
         settings = CiSettings(
-            self._config.cluster, clone.url, str(clone.folder), self._paths, self._config.simulate
+            self._config.cluster,
+            clone.url,
+            str(clone.folder),
+            self._paths,
+            self._config.simulate,
+            pull_request_cluster=self._config.pull_request_cluster,
         )
         return RunDirectBuild(
             settings, order, self._config.history or os.environ.get("STAGECTL_HISTORY") or None

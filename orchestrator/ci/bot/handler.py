@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import Any
 
 from orchestrator import files
 from orchestrator.ci.bare_clone import BareClone
@@ -12,26 +12,18 @@ from orchestrator.ci.bot import commit_status, permissions, replies
 from orchestrator.ci.bot.commands import BotCommand, stops
 from orchestrator.ci.bot.config import BotConfig
 from orchestrator.ci.bot.grammar import WrongComment, parse
+from orchestrator.ci.bot.heads import FetchedPull, describe_edits, stage_ref, with_parts_marked
 from orchestrator.ci.bot.permissions import CommandRefused
-from orchestrator.ci.bot.state import BotRequest, Head, StageRef, StageVerdict
+from orchestrator.ci.bot.standing import Standing
+from orchestrator.ci.bot.state import BotRequest, Head, PullState, StageVerdict
+from orchestrator.ci.bot.store import Store
 from orchestrator.ci.forge.client import Forge, PullRequest
 from orchestrator.ci.order import COMPARISON_RUNS, BuildOrder
-from orchestrator.ci.selection import StageSelector, read_stages
 from orchestrator.ci.trust import ComposedStage
 from orchestrator.errors import InfrastructureError, UserError
-from orchestrator.model.placement import nodes_allocated
-from orchestrator.redaction import redact
+from orchestrator.model.codec import encode
 
 _STAGES_OFFERED = 20  # in a command that a refusal offers
-
-
-@dataclass(frozen=True)
-class _Fetched:
-    """A pull request whose head and target branch are in the clone."""
-
-    pull: PullRequest
-    clone: BareClone
-    target_commit: str
 
 
 class CommandHandler:
@@ -44,12 +36,14 @@ class CommandHandler:
         self,
         config: BotConfig,
         forge: Forge,
+        store: Store,
         open_clone: Callable[[str], BareClone],
         request: BotRequest,
         related: list[BotRequest],
     ) -> None:
         self._config = config
         self._forge = forge
+        self._store = store
         self._open_clone = open_clone
         self._request = request
         self._comment = request.comment
@@ -72,8 +66,9 @@ class CommandHandler:
     def _dispatch(self, command: BotCommand) -> None:
         for_anyone = {"help": self._help, "list": self._list, "status": self._status}
         for_writers = {
-            "run": self._measure,
-            "compare": self._measure,
+            "run": self._run,
+            "compare": self._compare,
+            "approve": self._approve,
             "kill": self._kill,
             "skip": self._skip,
             "reuse-pipeline": self._reuse_pipeline,
@@ -94,75 +89,111 @@ class CommandHandler:
 
     def _list(self, command: BotCommand) -> None:
         fetched = self._fetch(self._forge.pull_request(self._comment.pull))
-        with self._read_stages(fetched, fetched.target_commit) as selector:
+        with fetched.stages_of_target() as selector:
             stages = selector.matching(command.stage_list or ["*"])
-        rows = [(_stage_ref(composed), composed.stage.when) for composed in stages]
+        rows = [(stage_ref(composed), composed.stage.when) for composed in stages]
         self._request.set_answer(replies.listing(rows, fetched.pull.target_branch))
 
     def _status(self, _command: BotCommand) -> None:
         fetched = self._fetch(self._forge.pull_request(self._comment.pull))
-        head = commit_status.latest_head(self._related, fetched.pull.head)
+        pull = fetched.pull
+        head = commit_status.latest_head(self._related, pull.number, pull.head, pull.target_branch)
         if head is None:
-            with self._read_stages(fetched, fetched.target_commit) as selector:
-                head = _head(fetched, selector)
-        self._request.set_answer(replies.status(self._related, head))
+            with fetched.stages_of_target() as selector:
+                head = fetched.head(selector)
+        self._request.set_answer(replies.status(self._related, self._standing(head)))
 
     # Commands for those who may write.
 
     def _kill(self, command: BotCommand) -> None:
-        self._accept(command, None)
+        self._accept(command)
         self._request.phase = "killing"
 
+    def _approve(self, command: BotCommand) -> None:
+        fetched = self._fetch_vouched(command)
+        permissions.check_not_own(fetched.pull, self._comment, command)
+        with fetched.stages() as selector:
+            edits = selector.edits()
+        if not edits:
+            raise CommandRefused("this pull request edits no stage, so there is nothing to approve")
+        digests = tuple(edit.digest for edit in edits)
+        with replace(fetched, approved=digests).stages() as selector:
+            head = fetched.head(selector)
+        self._request.approves = digests
+        self._request.differences = describe_edits(edits)
+        self._accept_for(command, fetched, head)
+        self._request.set_answer(replies.approved(self._request, self._standing(head)))
+
     def _skip(self, command: BotCommand) -> None:
-        head = self._vouched_head(command)
-        self._accept(command, head)
-        self._request.set_answer(replies.skipped(self._request, head, self._related))
+        fetched = self._fetch_vouched(command)
+        permissions.check_not_own(fetched.pull, self._comment, command)
+        with fetched.stages() as selector:
+            head = fetched.head(selector)
+        self._accept_for(command, fetched, head)
+        self._request.simulated = False  # it is a person's word, whatever the runs are
+        self._request.set_answer(replies.skipped(self._request, self._standing(head, simulated=False)))
 
     def _reuse_pipeline(self, command: BotCommand) -> None:
-        head = self._vouched_head(command)
-        runs = [self._run(command.number)] if command.number else self._runs()
-        with_results = [run for run in runs if run.verdicts or run.reused]
-        source = with_results[-1].head if with_results else None
-        if source is None:
+        """Give the head the passes of an earlier run. For other content, that takes a reviewer's word."""
+        fetched = self._fetch_vouched(command)
+        with fetched.stages() as selector:
+            head = fetched.head(selector)
+        runs = [self._numbered_run(command.number)] if command.number else self._runs()
+        sources = [run.head for run in runs if run.head and (run.verdicts or run.reused)]
+        if not sources:
             message = "no run of this pull request has a result to reuse"
             raise CommandRefused(message, "start one:", BotCommand("run"))
-        verdicts = commit_status.latest_verdicts(self._runs(), source.tree)
-        passes = commit_status.passes(verdicts, head.required)
-        if not passes or any(verdict.state == "failed" for verdict in verdicts):
+        source = sources[-1]
+        earlier = self._standing(replace(head, commit=source.commit, tree=source.tree, base=source.base))
+        passes = earlier.passes(head.required)
+        if not passes or earlier.failures:
             message = f"commit {source.commit[:7]} failed, or passed no required stage as it is defined now"
             raise CommandRefused(message, "measure the head:", BotCommand("run"))
-        self._request.verdicts = passes
-        self._accept(command, head)
-        self._request.set_answer(replies.reused_pipeline(self._request, head, source, self._related))
+        if (source.tree, source.base) == (head.tree, head.base):
+            # Only a build can tell whether the cluster and the image are still the same too.
+            self._start_run(BotCommand("run", stage_list=tuple(one.stage for one in passes)), fetched)
+            return
+        permissions.check_not_own(fetched.pull, self._comment, command)
+        self._request.verdicts = tuple(
+            replace(verdict, base=head.base, conditions=None, clears=False) for verdict in passes
+        )
+        self._accept_for(command, fetched, head)
+        self._request.set_answer(replies.reused_pipeline(self._request, source, self._standing(head)))
 
-    def _measure(self, command: BotCommand) -> None:
-        """Accept `run` or `compare`, and write the order for its build."""
-        request = self._request
+    def _compare(self, command: BotCommand) -> None:
         fetched = self._fetch_vouched(command)
-        with self._read_stages(fetched, fetched.pull.head) as selector:
-            head = _head(fetched, selector)
+        with fetched.stages() as selector:
+            head = fetched.head(selector)
+            chosen = selector.compared(command.flags())
+        if len(chosen) != 1:
+            message = f"compare takes one stage, and {len(chosen)} match"
+            raise CommandRefused(message, "look one up:", BotCommand("list"))
+        self._request.stages = (stage_ref(chosen[0], runs=COMPARISON_RUNS),)
+        self._order_build(command, fetched, head, {})
+
+    def _run(self, command: BotCommand) -> None:
+        self._start_run(command, self._fetch_vouched(command))
+
+    def _start_run(self, command: BotCommand, fetched: FetchedPull) -> None:
+        request = self._request
+        with fetched.stages() as selector:
+            head = fetched.head(selector)
             chosen = selector.choose(command.flags())
+            request.stages = tuple(stage_ref(composed) for composed in chosen)
+            if command.stage_list or command.extra_stage:
+                request.stages = with_parts_marked(request.stages, selector)
+            request.differences = describe_edits([edit for edit in selector.edits() if not edit.approved])
         self._check_selection(command, head, chosen)
 
-        if command.command == "compare":
-            request.stages = (_stage_ref(chosen[0], runs=COMPARISON_RUNS),)
-        else:
-            stages = [_stage_ref(composed) for composed in chosen]
-            request.reused = self._reusable(command, head, stages)
-            reused = {verdict.stage for verdict in request.reused}
-            request.stages = tuple(stage for stage in stages if stage.name not in reused)
-        request.differences = _differences(chosen)
-        gpu_hours = sum(stage.gpu_hours for stage in request.stages)
-        permissions.check_labels(self._config, fetched.pull, command, gpu_hours)
-
-        self._accept(command, head)
-        if chosen and not request.stages:
-            request.progress = "nothing is left to measure"
-            request.set_answer(replies.answer(request, head, None, "", self._related))
-        else:
-            request.phase = "accepted"
-            request.progress = "accepted"
-            request.order = self._order(command, fetched)
+        standing = self._standing(head)
+        names = [stage.name for stage in request.stages]
+        request.reusable = self._reusable(command, standing)
+        # The build also tells whether the passes of the other required stages still hold.
+        others = standing.passes([stage for stage in head.required if stage.name not in names])
+        passes = {one.stage: encode(one.conditions) for one in (*others, *request.reusable) if one.conditions}
+        lost = {*standing.losses, *self._standing(head, simulated=False).losses}
+        losses = [name for name in names if name in lost]
+        self._order_build(command, fetched, head, {"passes": passes, "losses": losses})
 
     def _check_selection(self, command: BotCommand, head: Head, chosen: Sequence[ComposedStage]) -> None:
         if head.conflict and not command.stage_list:
@@ -170,105 +201,97 @@ class CommandHandler:
             names = tuple(composed.stage.name for composed in chosen[:_STAGES_OFFERED])
             naming_them = replace(command, stage_list=names or ("STAGE",))
             raise CommandRefused(f"the commit conflicts with {head.target_branch}", fix, naming_them)
-        if command.command == "compare" and len(chosen) != 1:
-            message = f"compare takes one stage, and {len(chosen)} match"
-            raise CommandRefused(message, "look one up:", BotCommand("list"))
         if not chosen and self._config.direct:
             raise CommandRefused(
                 "--skip-test leaves nothing to do, since no Jenkins pipeline is started here"
             )
 
-    def _reusable(
-        self, command: BotCommand, head: Head, stages: Sequence[StageRef]
-    ) -> tuple[StageVerdict, ...]:
-        """The earlier passes of these stages on the same tree, as far as the command allows them."""
+    def _reusable(self, command: BotCommand, standing: Standing) -> tuple[StageVerdict, ...]:
+        """The earlier passes of the chosen stages on the same content, as far as the command allows them."""
         if command.disable_reuse_test:
             return ()
-        passes = commit_status.passes(commit_status.latest_verdicts(self._runs(), head.tree), stages)
+        passes = [verdict for verdict in standing.passes(self._request.stages) if verdict.conditions]
         if isinstance(command.reuse_test, bool):
-            return passes
-        named_run = self._run(command.reuse_test)
+            return tuple(passes)
+        named_run = self._numbered_run(command.reuse_test)
         return tuple(verdict for verdict in passes if verdict.run == named_run.number)
 
-    def _order(self, command: BotCommand, fetched: _Fetched) -> BuildOrder:
+    def _order_build(
+        self, command: BotCommand, fetched: FetchedPull, head: Head, known: dict[str, Any]
+    ) -> None:
+        """Accept `run` or `compare`, if its cost is approved. `known` is what the build must know besides."""
+        request = self._request
         pull = fetched.pull
+        gpu_hours = sum(stage.gpu_hours for stage in request.stages)
+        permissions.check_labels(self._config, self._forge, pull, command, gpu_hours)
+        self._accept_for(command, fetched, head)
+        request.phase = "accepted"
+        request.progress = "accepted"
         repository_id = files.digest([self._config.forge.api, self._config.repository])[:6]
-        return BuildOrder(
+        options = {"command": command.command, **command.flags(), "approved": list(fetched.approved), **known}
+        request.order = BuildOrder(
             request=f"pr{pull.number}-{self._comment.id}-{repository_id}",
             pull_request=str(pull.number),
             commit=pull.head,
             target_branch=pull.target_branch,
             target_commit=fetched.target_commit,
-            stage_list=",".join(stage.name for stage in self._request.stages),
-            options={"command": command.command, **command.flags()},
+            stage_list=",".join(stage.name for stage in request.stages),
+            options={name: value for name, value in options.items() if value},
         )
 
-    def _accept(self, command: BotCommand, head: Head | None) -> None:
+    def _accept(self, command: BotCommand) -> None:
         """Record the command, and mark the earlier requests that it stops."""
         self._request.command = command
-        self._request.head = head
         for other in self._related:
             is_earlier = other.comment.id < self._comment.id
             if is_earlier and other.in_flight and not other.stopped_by and stops(command.command, other.verb):
                 other.stopped_by = self._comment
 
+    def _accept_for(self, command: BotCommand, fetched: FetchedPull, head: Head) -> None:
+        """Accept a command that is about the head."""
+        self._request.simulated = self._simulates()
+        self._request.head = head
+        self._store.save_pull(PullState.of(fetched.pull))
+        self._accept(command)
+
+    def _simulates(self) -> bool:
+        """Whether runs are simulated. Of Jenkins, only the last result tells."""
+        if self._config.direct:
+            return self._config.direct.simulate
+        verdicts = [verdict for run in self._runs() for verdict in run.verdicts]
+        return bool(verdicts) and verdicts[-1].simulated
+
+    def _standing(self, head: Head, simulated: bool | None = None) -> Standing:
+        if simulated is None:
+            simulated = self._simulates()
+        on_tree = self._store.on_tree(head.tree, self._request)
+        return Standing(on_tree, self._comment.pull, head, simulated=simulated)
+
     def _runs(self) -> list[BotRequest]:
         return [request for request in self._related if request.verb == "run"]
 
-    def _run(self, number: int) -> BotRequest:
+    def _numbered_run(self, number: int) -> BotRequest:
         for run in self._runs():
             if run.number == number:
                 return run
         fix = "each reply of the bot opens with the number"
         raise CommandRefused(f"this pull request has no run {number}", fix)
 
-    def _vouched_head(self, command: BotCommand) -> Head:
-        fetched = self._fetch_vouched(command)
-        with self._read_stages(fetched, fetched.pull.head) as selector:
-            return _head(fetched, selector)
-
-    def _fetch_vouched(self, command: BotCommand) -> _Fetched:
+    def _fetch_vouched(self, command: BotCommand) -> FetchedPull:
         """Fetch the pull request, if the comment vouches for its head."""
         pull = self._forge.pull_request(self._comment.pull)
         permissions.check_head(self._forge, pull, self._comment, command)
         return self._fetch(pull)
 
-    def _fetch(self, pull: PullRequest) -> _Fetched:
+    def _fetch(self, pull: PullRequest) -> FetchedPull:
         permissions.check_target(self._config, pull)
         clone = self._open_clone(pull.clone_url)
         target_commit, _ = clone.fetch(f"refs/heads/{pull.target_branch}", f"refs/pull/{pull.number}/head")
         clone.fetch_commit(pull.head)
-        return _Fetched(pull, clone, target_commit)
-
-    def _read_stages(self, fetched: _Fetched, head: str) -> AbstractContextManager[StageSelector]:
-        return read_stages(fetched.clone, self._config.definition_paths, fetched.target_commit, head)
-
-
-def _head(fetched: _Fetched, selector: StageSelector) -> Head:
-    pull = fetched.pull
-    # Git is asked first: GitHub says null while it works, and Gitea says no then, and for any draft.
-    conflict = fetched.clone.conflicts(pull.head, fetched.target_commit)
-    if conflict is None:
-        conflict = pull.mergeable is False
-    required = tuple(
-        _stage_ref(composed) if composed else StageRef(name, definition="")
-        for name, composed in selector.required().items()
-    )
-    return Head(pull.head, fetched.clone.tree(pull.head), pull.target_branch, required, conflict)
-
-
-def _differences(chosen: Sequence[ComposedStage]) -> tuple[str, ...]:
-    lines = []
-    for composed in chosen:
-        if composed.differences:
-            name, *differences = composed.describe()
-            lines += [name, *map(redact, differences)]
-    return tuple(lines)
-
-
-def _stage_ref(composed: ComposedStage, runs: int = 1) -> StageRef:
-    stage = composed.stage
-    gpus = nodes_allocated(stage) * stage.hardware.gpus_per_node
-    definition = files.digest({key: value for key, value in stage.document.items() if key != "description"})
-    gpu_hours = runs * gpus * stage.limits.total / 3600
-    return StageRef(stage.name, definition, gpus, gpu_hours, composed.changed_workload)
+        approved = {
+            digest
+            for request in self._related
+            if request.head and request.head.target_branch == pull.target_branch
+            for digest in request.approves
+        }
+        return FetchedPull(pull, clone, target_commit, self._config.definition_paths, tuple(sorted(approved)))

@@ -21,6 +21,7 @@ from orchestrator.ci.bot.jenkins_runner import JenkinsRunner
 from orchestrator.ci.bot.publisher import MARK, Publisher
 from orchestrator.ci.bot.runner import BuildRunner
 from orchestrator.ci.bot.state import BotRequest
+from orchestrator.ci.bot.status_writer import StatusWriter
 from orchestrator.ci.bot.store import Store
 from orchestrator.ci.bot.tracker import BuildTracker
 from orchestrator.ci.forge.client import Forge
@@ -35,6 +36,7 @@ from orchestrator.errors import InfrastructureError, UserError
 TRIES_TO_DECIDE = 5  # then the doubt refuses the command
 _TRIES_OF_OTHER_STEPS = 1000  # which last about three days
 _LONGEST_PAUSE = 300  # seconds between two tries
+_PULLS_PER_CHECK = 3  # at the default interval, a fifth of the requests that GitHub allows
 _FORGES: dict[str, type[Forge]] = {"github": GitHub, "gitea": Gitea}
 log = logging.getLogger("stagectl.bot")
 
@@ -57,7 +59,8 @@ class Bot:
         self.forge = _FORGES[config.forge.kind](config.forge.api, config.repository, self._token, limiter)
         self.runner = self._make_runner()
         self._tracker = BuildTracker(self.runner, self.store, self._open_clone, config.interval)
-        self._publisher = Publisher(config, self.forge, self.store)
+        self._statuses = StatusWriter(config, self.forge, self.store)
+        self._publisher = Publisher(config, self.forge, self.store, self._statuses)
         self.retries: dict[tuple[int, str], StepRetry] = {}  # by the comment's id and the step's name
         self.comment_arrived = threading.Event()
 
@@ -109,6 +112,24 @@ class Bot:
                     moved = True
         return moved
 
+    def recheck_pulls(self) -> None:
+        """Check the next few pull requests for a change that no comment tells of, such as a new target."""
+        began = time.time()
+        try:
+            for _ in range(_PULLS_PER_CHECK):
+                if pull := self.store.take_pull_to_check(began):
+                    self.recheck(pull)
+        except RateLimited as error:
+            log.debug("%s", error)
+        except Exception as error:
+            is_bug = not isinstance(error, (UserError, OSError))
+            log.warning("%s", error, exc_info=is_bug)
+
+    def recheck(self, pull: int) -> None:
+        """Correct the statuses of one pull request."""
+        with self.store.exclusive():
+            self._statuses.recheck(pull)
+
     def _try(
         self, step: Callable[[BotRequest], None], comment_id: int, most_tries: int = _TRIES_OF_OTHER_STEPS
     ) -> None:
@@ -154,7 +175,7 @@ class Bot:
         if self._publisher.posted_replies(request):  # by a bot whose state is lost, or lies elsewhere
             request.phase = "done"
         else:
-            CommandHandler(self.config, self.forge, self._open_clone, request, related).handle()
+            CommandHandler(self.config, self.forge, self.store, self._open_clone, request, related).handle()
         comment = request.comment
         self.store.save(request, *(other for other in related if other.stopped_by == comment))
         log.info("comment %s of %s on #%s: %s", comment.id, comment.author, comment.pull, request.phase)

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from orchestrator.ci.bot.config import load_config
 from orchestrator.ci.bot.lifecycle import TRIES_TO_DECIDE, Bot
-from orchestrator.ci.forge.comments import comment_in_event
+from orchestrator.ci.forge.comments import comment_in_event, pull_in_event
 from orchestrator.errors import InfrastructureError, UserError
 from orchestrator.redaction import redact
 
@@ -35,8 +35,9 @@ def open_bot(config_file: Path) -> Bot:
 
 
 def work_forever(bot: Bot, poll_interval: float) -> NoReturn:
-    """Work on the requests, and poll the forge for new comments."""
+    """Work on the requests, and poll the forge for new comments and for changed pull requests."""
     next_poll = 0.0
+    next_check = 0.0
     while True:
         if time.monotonic() >= next_poll:
             next_poll = time.monotonic() + poll_interval
@@ -44,13 +45,23 @@ def work_forever(bot: Bot, poll_interval: float) -> NoReturn:
                 poll(bot)
             except InfrastructureError as error:
                 log.warning("%s", error)
+        if time.monotonic() >= next_check:
+            next_check = time.monotonic() + bot.config.interval
+            bot.recheck_pulls()
         _work_or_wait(bot)
 
 
 def handle_event(bot: Bot, event_file: Path) -> bool:
-    """Take the comment in a webhook's body, and work until it is answered. False if it is not for the bot."""
+    """Take the comment in a webhook's body, and work until it is answered. False if it is not for the bot.
+
+    For the event of a pull request, its statuses are corrected.
+    """
+    body = event_file.read_bytes()
+    if pull := pull_in_event(body, bot.config.repository):
+        bot.recheck(pull)
+        return True
     try:
-        comment = comment_in_event(event_file.read_bytes(), bot.config.repository)
+        comment = comment_in_event(body, bot.config.repository)
     except UserError as error:
         raise UserError(problem._replace(file=str(event_file)) for problem in error.problems) from None
     if comment is None or not bot.receive(comment):

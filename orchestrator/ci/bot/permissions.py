@@ -36,6 +36,13 @@ def check_author(config: BotConfig, forge: Forge, comment: Comment, command: Bot
         raise CommandRefused(message, "ask a maintainer to post the command")
 
 
+def check_not_own(pull: PullRequest, comment: Comment, command: BotCommand) -> None:
+    """Refuse an approval from the pull request's own author."""
+    if comment.author.lower() == pull.author.lower():
+        message = f"this {command.command} counts only from someone other than the pull request's author"
+        raise CommandRefused(message, "ask a reviewer to post:", command)
+
+
 def check_head(forge: Forge, pull: PullRequest, comment: Comment, command: BotCommand) -> None:
     """Refuse a head that the comment does not vouch for: one that it does not name, nor could have seen."""
     if not pull.is_open:
@@ -64,17 +71,28 @@ def check_target(config: BotConfig, pull: PullRequest) -> None:
         raise CommandRefused(message, f"open the pull request against {' or '.join(trusted)}")
 
 
-def check_labels(config: BotConfig, pull: PullRequest, command: BotCommand, gpu_hours: float) -> None:
-    """Refuse a command that needs a label which the pull request lacks. Case and spacing do not count."""
-    present = [label.lower().split() for label in pull.labels]
+def check_labels(
+    config: BotConfig, forge: Forge, pull: PullRequest, command: BotCommand, gpu_hours: float
+) -> None:
+    """Refuse a command that needs a label, unless someone other than the author has added it."""
+    needed = [(rule.label, why) for rule in config.labels if (why := _why_needed(rule, command, gpu_hours))]
+    present = {_plain(label): label for label in pull.labels}
+    added_by = forge.who_labelled(pull.number) if needed and present else {}
     problems = []
-    for rule in config.labels:
-        reason = _why_needed(rule, command, gpu_hours)
-        if reason and rule.label.lower().split() not in present:
-            fix = "have it added, and post the command again"
-            problems.append(Problem(f"{reason} needs the label '{rule.label}'", fix))
+    for label, why in needed:
+        message = f"{why} needs the label '{label}'"
+        if _plain(label) not in present:
+            problems.append(Problem(message, "have a reviewer add it, and post the command again"))
+        elif added_by.get(present[_plain(label)], "").lower() in ("", pull.author.lower()):
+            fix = "have a reviewer remove and add it, and post the command again"
+            problems.append(Problem(f"{message} from someone other than the author", fix))
     if problems:
         raise UserError(problems)
+
+
+def _plain(label: str) -> str:
+    """A label's name, in which case and spacing do not count."""
+    return " ".join(label.lower().split())
 
 
 def _why_needed(rule: LabelRule, command: BotCommand, gpu_hours: float) -> str | None:

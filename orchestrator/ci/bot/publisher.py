@@ -6,9 +6,11 @@ from dataclasses import replace
 from typing import Literal
 
 from orchestrator import files
-from orchestrator.ci.bot import commit_status, replies
+from orchestrator.ci.bot import replies
+from orchestrator.ci.bot.commands import SETS_STATUS
 from orchestrator.ci.bot.config import BotConfig
 from orchestrator.ci.bot.state import BotRequest, Head
+from orchestrator.ci.bot.status_writer import StatusWriter
 from orchestrator.ci.bot.store import Store
 from orchestrator.ci.forge.client import Forge
 from orchestrator.ci.web import HttpRefused
@@ -20,12 +22,12 @@ ReplyKind = Literal["progress", "answer"]
 
 
 class Publisher:
-    """Writes the bot's comments and commit statuses. Every step is safe to repeat."""
+    """Writes the bot's comments, and has its commit statuses written. Every step is safe to repeat."""
 
-    def __init__(self, config: BotConfig, forge: Forge, store: Store) -> None:
+    def __init__(self, config: BotConfig, forge: Forge, store: Store, statuses: StatusWriter) -> None:
         self._forge = forge
         self._store = store
-        self._context = config.context
+        self._statuses = statuses
         self._login = config.forge.login
 
     def login(self) -> str:
@@ -38,14 +40,18 @@ class Publisher:
         """Bring the forge up to date. An answered request is then done."""
         if request.phase == "new":
             return
+        if request.phase == "answered" and request.head:
+            self._statuses.look_up_pulls(request, request.head)
         try:
             if request.order and request.head:
                 self._acknowledge(request, request.head)
             if request.answer and "answer" not in self.posted_replies(request):
-                self._forge.post_comment(request.comment.pull, _marked(request, "answer", request.answer))
+                self._forge.post_comment(request.comment.pull, self._body(request, "answer", request.answer))
         finally:  # a locked conversation must not keep the status back
-            if request.head and request.verb in commit_status.SETS_STATUS:
-                self._set_status(request, request.head)
+            if request.head and request.verb in SETS_STATUS:
+                self._statuses.write(request.head)
+            elif request.phase == "answered":
+                self._statuses.recheck(request.comment.pull)
         if request.phase == "answered":
             self._store.save(replace(request, phase="done", answer=None))
 
@@ -64,7 +70,7 @@ class Publisher:
 
     def _acknowledge(self, request: BotRequest, head: Head) -> None:
         """Post the acknowledgement, or edit it if its text has changed."""
-        body = _marked(request, "progress", replies.acknowledgement(request, head))
+        body = self._body(request, "progress", replies.acknowledgement(request, head))
         if request.acknowledgement_digest == files.digest(body):
             return
         if request.acknowledgement_id is None:
@@ -83,18 +89,13 @@ class Publisher:
             if refusal.status != 404:  # a deleted acknowledgement must not hold the answer back
                 raise
 
-    def _set_status(self, request: BotRequest, head: Head) -> None:
-        status = commit_status.status(self._store.related_to(request), head)
-        note = f"status of {head.commit}"
-        if self._store.recall(note) != list(status):
-            self._store.remember(note, None)  # if the answer is lost, what the forge shows is not known
-            self._forge.set_status(head.commit, self._context, status)
-            self._store.remember(note, status)
+    def _body(self, request: BotRequest, kind: ReplyKind, markdown: str) -> str:
+        """A comment's text, under its mark. It opens with a warning if the pull request has moved on."""
+        pull = self._store.pull(request.comment.pull)
+        if request.head and pull and (warning := replies.outdated(request.head, pull)):
+            markdown = f"{warning}\n\n{markdown}"
+        return f"{_mark(request, kind)}\n{markdown}"[:COMMENT_LIMIT]
 
 
 def _mark(request: BotRequest, kind: ReplyKind) -> str:
     return f"{MARK}: {kind} for {request.comment.id} -->"
-
-
-def _marked(request: BotRequest, kind: ReplyKind, markdown: str) -> str:
-    return f"{_mark(request, kind)}\n{markdown}"[:COMMENT_LIMIT]

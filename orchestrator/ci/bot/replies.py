@@ -11,7 +11,8 @@ from orchestrator.ci.bot import commit_status
 from orchestrator.ci.bot.commands import BotCommand
 from orchestrator.ci.bot.grammar import WrongComment
 from orchestrator.ci.bot.permissions import CommandRefused
-from orchestrator.ci.bot.state import BotRequest, Head, StageRef, StageVerdict
+from orchestrator.ci.bot.standing import Standing
+from orchestrator.ci.bot.state import BotRequest, Head, PullState, StageRef, StageVerdict
 from orchestrator.ci.order import BuildOutcome
 from orchestrator.errors import Exit, Problem, UserError
 from orchestrator.model.result import RunResult
@@ -38,7 +39,7 @@ T = TypeVar("T")
 _MOST_ROWS = 25  # of any list, which keeps the parts around a run's summary within half a comment
 _MOST_LISTED = 200  # stages of `/bot list`
 _LONGEST_COMMAND = 5000  # characters
-_SPARE = 200  # characters for the mark that opens each comment, and for the gaps between the parts
+_SPARE = 700  # characters for the mark and the warning that open a comment, and for the gaps
 _COST_HEADER = ("GPUs", "GPU-hours at most")
 
 
@@ -81,15 +82,15 @@ def listing(stages: Sequence[tuple[StageRef, str]], branch: str) -> str:
     return _render(*blocks)
 
 
-def status(related: Sequence[BotRequest], head: Head) -> str:
+def status(related: Sequence[BotRequest], standing: Standing) -> str:
     """The answer to `/bot status`."""
     running = [
         _state_line(request, request.head) for request in related if request.in_flight and request.head
     ]
     return _render(
         _bullets(running) if running else Paragraph("Nothing is running."),
-        _verdicts(commit_status.latest_verdicts(related, head.tree)),
-        *_commit_status(related, head),
+        _verdicts(standing.verdicts, standing),
+        *_commit_status(standing),
     )
 
 
@@ -99,26 +100,40 @@ def killed(stopped: Sequence[BotRequest]) -> str:
     return _render(_bullets(lines) if lines else Paragraph("Nothing was running."))
 
 
-def skipped(request: BotRequest, head: Head, related: Sequence[BotRequest]) -> str:
+def approved(request: BotRequest, standing: Standing) -> str:
+    """The answer to `/bot approve`."""
+    sentence = (Code(request.comment.author), " approves these stages. That holds until they change again.")
+    return _render(Paragraph(sentence), _differences(request), *_commit_status(standing))
+
+
+def skipped(request: BotRequest, standing: Standing) -> str:
     """The answer to `/bot skip`."""
     author = Code(request.comment.author)
-    sentence = ("Commit ", _commit(head.commit), " passes untested, on the word of ", author, ".")
-    return _render(Paragraph(sentence), *_commit_status(related, head))
+    sentence = ("Commit ", _commit(standing.head.commit), " passes untested, on the word of ", author, ".")
+    return _render(Paragraph(sentence), *_commit_status(standing))
 
 
-def reused_pipeline(request: BotRequest, head: Head, source: Head, related: Sequence[BotRequest]) -> str:
-    """The answer to `/bot reuse-pipeline`."""
+def reused_pipeline(request: BotRequest, source: Head, standing: Standing) -> str:
+    """The answer to `/bot reuse-pipeline`, where the content differs."""
     sentence = (
-        "Commit ",
-        _commit(head.commit),
-        " takes over these results of ",
-        _commit(source.commit),
-        ". ",
+        ("Commit ", _commit(standing.head.commit), " takes over these results of ", _commit(source.commit)),
+        (", on the word of ", Code(request.comment.author), ". "),
+        Strong("Its code or its merge base differs, and was not measured."),
     )
-    remark: Text = "The tree is the same."
-    if source.tree != head.tree:
-        remark = Strong("Its code differs, and was not measured.")
-    return _render(Paragraph((sentence, remark)), _verdicts(request.verdicts), *_commit_status(related, head))
+    return _render(Paragraph(sentence), _verdicts(request.verdicts, standing), *_commit_status(standing))
+
+
+def outdated(head: Head, pull: PullState) -> str:
+    """A warning for a reply about this head, if the pull request has another head or target by now."""
+    if not pull.head:
+        return ""
+    if pull.head != head.commit:
+        warning = Strong(("Commit ", _commit(head.commit), " is no longer the head."))
+        return _render(Paragraph(("⚠️ ", warning, " This says nothing of ", _commit(pull.head), ".")))
+    if pull.target_branch != head.target_branch:
+        warning = Strong(("The target is no longer ", _name(head.target_branch), "."))
+        return _render(Paragraph(("⚠️ ", warning, " This says nothing of ", _name(pull.target_branch), ".")))
+    return ""
 
 
 # Runs and comparisons
@@ -127,29 +142,54 @@ def reused_pipeline(request: BotRequest, head: Head, source: Head, related: Sequ
 def acknowledgement(request: BotRequest, head: Head) -> str:
     """The comment that says what is being measured, and that is edited as the build goes on."""
     stages = request.stages
-    gpu_hours = number(sum(stage.gpu_hours for stage in stages))
-    blocks: list[Block] = [
-        Paragraph((_title(request, head), ": ", Strong(_progress(request)))),
-        Paragraph(f"{count(len(stages), 'stage')}, at most {gpu_hours} GPU-hours."),
-        _stage_table(stages[:_MOST_ROWS], request.in_flight),
-    ]
+    blocks: list[Block] = [Paragraph((_title(request, head), ": ", Strong(_progress(request))))]
+    if stages:
+        blocks += [Paragraph(_total_cost(request)), _stage_table(stages[:_MOST_ROWS], request.in_flight)]
     if len(stages) > _MOST_ROWS:
         blocks.append(Paragraph(f"And {len(stages) - _MOST_ROWS} more."))
+    if request.in_flight and request.reusable:
+        blocks.append(Paragraph("Reused, unless the cluster or the image has changed:"))
+        blocks.append(_bullets([_verdict(verdict) for verdict in request.reusable]))
     return _render(*blocks, *_notes(request, head))
 
 
 def answer(
-    request: BotRequest, head: Head, outcome: BuildOutcome | None, remark: str, related: Sequence[BotRequest]
+    request: BotRequest, head: Head, outcome: BuildOutcome | None, remark: str, standing: Standing
 ) -> str:
     """The comment that ends a run or a comparison. The findings get the room that the rest leaves."""
-    opening = _render(Paragraph((_state_line(request, head), ".")), *_workload_warning(request))
-    closing_blocks = [Paragraph(remark), *_notes(request, head)]
+    opening_blocks: list[Block] = [Paragraph((_state_line(request, head), "."))]
     if request.verb == "run":
-        closing_blocks += _commit_status(related, head)
-    closing = _render(*closing_blocks)
+        opening_blocks += _commit_status(standing)
+        opening_blocks += _earlier_failures(request, standing)
+    closing_blocks: list[Block] = [Paragraph(remark)]
+    if outcome and outcome.not_run:
+        refusals = [(_name(name), f": {clip(why, 500)}") for name, why in outcome.not_run.items()]
+        closing_blocks += [Paragraph("Not run:"), _bullets(refusals)]
+    if request.reused:
+        way_out = (" (", Code("--disable-reuse-test"), " measures again):")
+        closing_blocks += [Paragraph((Strong("Reused"), way_out)), _verdicts(request.reused, standing)]
+    opening = _render(*opening_blocks)
+    closing = _render(*closing_blocks, *_notes(request, head))
     room = markdown.COMMENT_LIMIT - _SPARE - len(opening) - len(closing)
-    findings = _findings(request, outcome, room) if outcome else ""
+    findings = _findings(request, outcome, standing, room) if outcome else ""
     return _joined(opening, findings, closing)
+
+
+def _total_cost(request: BotRequest) -> str:
+    gpu_hours = number(sum(stage.gpu_hours for stage in request.stages))
+    cost = f"{count(len(request.stages), 'stage')}, at most {gpu_hours} GPU-hours"
+    if request.verb == "compare":
+        return f"{cost}."
+    return f"{cost} for the head. Where needed, the merge base is measured too, which costs more."
+
+
+def _earlier_failures(request: BotRequest, standing: Standing) -> list[Block]:
+    """Why the status is red for a stage that did not fail in this run."""
+    earlier = [verdict for verdict in standing.failures if verdict.run != request.number]
+    if not earlier:
+        return []
+    sentence = "These stand until the whole stage passes, which after a loss takes a pair with the base:"
+    return [Paragraph(sentence), _verdicts(earlier, standing)]
 
 
 def _stage_table(stages: Sequence[StageRef], in_flight: bool) -> Table:
@@ -162,20 +202,14 @@ def _stage_table(stages: Sequence[StageRef], in_flight: bool) -> Table:
     return Table(header, rows, numeric=_COST_HEADER)
 
 
-def _workload_warning(request: BotRequest) -> list[Block]:
-    verdicts = (*request.verdicts, *request.reused)
-    changed = sum(verdict.changed_workload for verdict in verdicts if verdict.state == "passed")
-    if not changed:
-        return []
-    warning = Strong(f"This pull request changes the workload of {count(changed, 'stage')} that passed.")
-    reason = "Gates that were set for another workload do not show that the speed was kept."
-    return [Paragraph(("⚠️ ", warning, " ", reason))]
-
-
-def _findings(request: BotRequest, outcome: BuildOutcome, room: int) -> str:
+def _findings(request: BotRequest, outcome: BuildOutcome, standing: Standing, room: int) -> str:
     """What the build found, or why it found nothing, as Markdown within `room` characters."""
     if outcome.result:
-        return run_comment.summary(_with_bot_commands(outcome.result), limit=room).strip()
+        # The status is the headline. The run's own is left out where the two would disagree.
+        passed = outcome.result.exit_code == Exit.PASSED
+        disagrees = commit_status.of_pull(standing).state == ("failure" if passed else "success")
+        result = _with_bot_commands(outcome.result)
+        return run_comment.summary(result, limit=room, headline=not disagrees).strip()
     repeat = _render(Paragraph("To repeat it:"), _to_copy(request.command)) if request.command else ""
     if outcome.comparison:
         whole = _joined(outcome.comparison.markdown.strip(), repeat)
@@ -202,33 +236,32 @@ def _with_bot_commands(result: RunResult) -> RunResult:
 
 
 def _notes(request: BotRequest, head: Head) -> list[Block]:
-    """What a reader must know to weigh the result: a conflict, reused passes, and changed settings."""
+    """What a reader must know to weigh the result: a conflict, and edits that are not approved."""
     target = Code(head.target_branch)
     blocks: list[Block] = []
     if head.conflict:
         consequence = ". It is measured as it is, and cannot turn green."
         blocks.append(Paragraph(("⚠️ This commit conflicts with ", target, consequence)))
-    if request.reused:
-        way_out = ("(", Code("--disable-reuse-test"), " measures again):")
-        blocks.append(Paragraph((Strong("Reused"), " for the same tree and definition ", way_out)))
-        blocks.append(_verdicts(request.reused))
     if request.differences:
-        heading = Strong(("Stage settings that differ from ", target, "."))
-        workload = " The workload is this pull request's."
-        gates = (" Gates, evidence and limits are those of ", target, ", and were set for its workload.")
-        blocks.append(Paragraph((heading, workload, gates)))
-        blocks.append(Excerpt([clip(line) for line in _first_rows(request.differences)]))
+        heading = Strong(("Stages that differ from ", target, "."))
+        rule = (" The edits count only after ", Code("/bot approve"), " from someone other than the author.")
+        blocks += [Paragraph((heading, rule)), _differences(request)]
     return blocks
 
 
 # Parts of several replies
 
 
-def _commit_status(related: Sequence[BotRequest], head: Head) -> list[Block]:
-    shown = commit_status.status(related, head)
-    label = Strong(("Status of ", _commit(head.commit), ":"))
-    blocks: list[Block] = [Paragraph((label, f" {shown.state}. {clip(shown.description)}"))]
-    missing = commit_status.still_required(commit_status.latest_verdicts(related, head.tree), head)
+def _differences(request: BotRequest) -> Excerpt:
+    return Excerpt([clip(line) for line in _first_rows(request.differences)])
+
+
+def _commit_status(standing: Standing) -> list[Block]:
+    shown = commit_status.of_pull(standing)
+    label = Strong(("Status of ", _commit(standing.head.commit), f": {shown.state}."))
+    blocks: list[Block] = [Paragraph((label, f" {clip(shown.description)}"))]
+    failed = {verdict.stage for verdict in standing.failures}
+    missing = [name for name in standing.missing if name not in failed]
     if missing and shown.state != "success":
         blocks += [Paragraph("Required, and not passed yet:"), _bullets([_name(name) for name in missing])]
     return blocks
@@ -252,17 +285,13 @@ def _progress(request: BotRequest) -> Text:
     return request.progress
 
 
-def _verdicts(verdicts: Sequence[StageVerdict]) -> Bullets:
-    return _bullets([_verdict(verdict) for verdict in verdicts])
+def _verdicts(verdicts: Sequence[StageVerdict], standing: Standing) -> Bullets:
+    return _bullets([(_verdict(one), "" if standing.counts(one) else " (not counted)") for one in verdicts])
 
 
 def _verdict(verdict: StageVerdict) -> Text:
-    words: list[Text] = [
-        _name(verdict.stage),
-        "had no verdict" if verdict.state == "error" else verdict.state,
-    ]
-    if verdict.changed_workload:
-        words.append("with a changed workload")
+    state = {"error": "had no verdict", "undecided": "was undecided"}.get(verdict.state, verdict.state)
+    words: list[Text] = [_name(verdict.stage), state]
     if verdict.simulated:
         words.append("(simulated)")
     return joined(" ", [*words, f"in run {verdict.run}, on", _commit(verdict.commit)])

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
 from orchestrator.ci.bot.commands import BotCommand
+from orchestrator.ci.conditions import Conditions
+from orchestrator.ci.forge.client import PullRequest
 from orchestrator.ci.forge.comments import Comment
 from orchestrator.ci.jenkins.api import BuildLocation
 from orchestrator.ci.order import BuildOrder
 
-VerdictState = Literal["passed", "failed", "error"]  # an error is the CI's fault
+VerdictState = Literal["passed", "failed", "undecided", "error"]  # an error is the CI's fault
 
 
 @dataclass(frozen=True)
@@ -21,8 +24,10 @@ class StageRef:
     definition: str  # a digest; empty for a stage that is broken, and so cannot pass
     gpus: int = 0
     gpu_hours: float = 0.0  # at most
-    changed_workload: bool = False  # against the target branch's
+    changed_workload: bool = False  # only release 0.1.0 measured the pull request's in the target's place
     progress: str = ""  # in words, as the build last reported it
+    is_proposed: bool = False  # the definition is the pull request's
+    is_part: bool = False  # it is narrowed to some of its cases
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,15 @@ class StageVerdict:
     run: int
     commit: str  # that was measured
     simulated: bool = False
-    changed_workload: bool = False
+    changed_workload: bool = False  # only release 0.1.0 set it
+    # Release 0.1.0 stored none of the rest. Its passes may have been undecided, and match no head's `base`.
+    # Its failures may have been losses, and stand as such.
+    base: str | None = None  # the tree of the merge base
+    conditions: Conditions | None = None  # without them, it is never reused
+    censored: bool = False  # it failed, and showed no loss
+    clears: bool = False  # it passed in pairs, or has no gate any more, so it ends an earlier loss
+    is_proposed: bool = False
+    is_part: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,6 +60,22 @@ class Head:
     target_branch: str
     required: tuple[StageRef, ...] = ()
     conflict: bool = False
+    base: str = ""  # the tree of the merge base
+    approved: tuple[str, ...] = ()  # the names of the stages whose edits are approved
+
+
+@dataclass(frozen=True)
+class PullState:
+    """A pull request as the forge last showed it."""
+
+    number: int
+    head: str  # empty where it is not known
+    target_branch: str
+    is_open: bool
+
+    @classmethod
+    def of(cls, pull: PullRequest) -> PullState:
+        return cls(pull.number, pull.head, pull.target_branch, pull.is_open)
 
 
 @dataclass
@@ -64,8 +93,10 @@ class BotRequest:
     head: Head | None = None
     order: BuildOrder | None = None
     stages: tuple[StageRef, ...] = ()
-    reused: tuple[StageVerdict, ...] = ()
+    reusable: tuple[StageVerdict, ...] = ()  # earlier passes of `stages`, which the build may reuse
     differences: tuple[str, ...] = ()
+    approves: tuple[str, ...] = ()  # the digests of the edits that `/bot approve` accepted
+    simulated: bool = False  # as far as it is known; only a result tells whether Jenkins simulates
     # Its build.
     start_requested: bool = False  # saved before Jenkins is asked, since the answer may be lost
     jenkins: BuildLocation | None = None
@@ -75,6 +106,8 @@ class BotRequest:
     stopped_by: Comment | None = None
     stop_times: tuple[float, ...] = ()
     verdicts: tuple[StageVerdict, ...] = ()
+    reused: tuple[StageVerdict, ...] = ()
+    conditions: Mapping[str, Conditions] = field(default_factory=dict)  # by stage, as the build found them
     # The bot's comments.
     acknowledgement_id: int | None = None
     acknowledgement_digest: str = ""  # of the text that it shows

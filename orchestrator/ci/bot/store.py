@@ -6,18 +6,21 @@ import contextlib
 import json
 import sqlite3
 import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from orchestrator import locks
-from orchestrator.ci.bot.state import BotRequest
+from orchestrator.ci.bot.state import BotRequest, PullState
 from orchestrator.ci.forge.comments import Comment
 from orchestrator.errors import InfrastructureError, Problem, UserError
 from orchestrator.model.codec import decode, encode
 
 # The names of tables, columns and notes are a stored format. A row of `tickets` is a BotRequest.
-VERSION = 1
+# The script also upgrades version 1, which had no `pulls`.
+VERSION = 2
+_TREE = "json_extract(data, '$.head.tree')"
 _CREATE_TABLES = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS tickets (
@@ -26,6 +29,11 @@ CREATE TABLE IF NOT EXISTS tickets (
 CREATE INDEX IF NOT EXISTS by_pull ON tickets (pull);
 CREATE INDEX IF NOT EXISTS unfinished ON tickets (comment) WHERE phase != 'done';
 CREATE TABLE IF NOT EXISTS notes (key TEXT PRIMARY KEY, value TEXT NOT NULL);
+CREATE INDEX IF NOT EXISTS by_tree ON tickets ({_TREE});
+CREATE TABLE IF NOT EXISTS pulls (
+    number INTEGER PRIMARY KEY, head TEXT NOT NULL, target TEXT NOT NULL,
+    open INTEGER NOT NULL, checked REAL NOT NULL);
+INSERT OR IGNORE INTO pulls SELECT DISTINCT pull, '', '', 1, 1 FROM tickets WHERE {_TREE} IS NOT NULL;
 PRAGMA user_version = {VERSION};
 COMMIT;
 """
@@ -77,6 +85,42 @@ class Store:
         """The requests on the same pull request, among them this one with its unsaved changes."""
         stored = self.of_pull(request.comment.pull)
         return [request if other.number == request.number else other for other in stored]
+
+    def on_tree(self, tree: str, unsaved: BotRequest | None = None) -> list[BotRequest]:
+        """The requests of all pull requests that were accepted for this tree, and among them `unsaved`."""
+        by_comment = {request.comment.id: request for request in self._requests(f"{_TREE} = ?", tree)}
+        if unsaved and unsaved.head and unsaved.head.tree == tree:
+            by_comment[unsaved.comment.id] = unsaved
+        return [by_comment[comment_id] for comment_id in sorted(by_comment)]
+
+    def pull(self, number: int) -> PullState | None:
+        """A pull request as it was last seen, if a command was ever accepted on it."""
+        rows = self._execute("SELECT head, target, open FROM pulls WHERE number = ?", (number,))
+        if not rows:
+            return None
+        head, target_branch, is_open = rows[0]
+        return PullState(number, head, target_branch, bool(is_open))
+
+    def save_pull(self, pull: PullState) -> None:
+        """Record what the forge has just shown of a pull request."""
+        values = (pull.number, pull.head, pull.target_branch, pull.is_open, time.time())
+        self._execute("INSERT OR REPLACE INTO pulls VALUES (?, ?, ?, ?, ?)", values)
+
+    def mark_changed(self, pull: int) -> None:
+        """Put a pull request first among those to check."""
+        self._execute("UPDATE pulls SET checked = 0 WHERE number = ?", (pull,))
+
+    def take_pull_to_check(self, checked_before: float) -> int | None:
+        """The pull request whose turn it is. A closed one takes turns while an open one has its head."""
+        statement = """SELECT number FROM pulls WHERE checked < ?
+            AND (checked = 0 OR open OR head IN (SELECT head FROM pulls WHERE open AND head != ''))
+            ORDER BY checked, number DESC LIMIT 1"""
+        rows = self._execute(statement, (checked_before,))
+        if not rows:
+            return None
+        number: int = rows[0][0]
+        self._execute("UPDATE pulls SET checked = ? WHERE number = ?", (time.time(), number))
+        return number
 
     def recall(self, key: str, default: Any = None) -> Any:
         """Read a note."""

@@ -13,6 +13,7 @@ from orchestrator.ci.bare_clone import BareClone
 from orchestrator.ci.bot import commit_status, replies
 from orchestrator.ci.bot.commands import stops
 from orchestrator.ci.bot.runner import BuildEnd, BuildRunner
+from orchestrator.ci.bot.standing import Standing, verdicts_of
 from orchestrator.ci.bot.state import BotRequest, Head, StageRef
 from orchestrator.ci.bot.store import Store
 from orchestrator.ci.order import BuildOrder, BuildOutcome
@@ -82,15 +83,21 @@ class BuildTracker:
         if outcome is None and not request.stopped_by:
             outcome = BuildOutcome(Exit.INFRASTRUCTURE, errors=("the build left no result",))
         if outcome:
-            request.verdicts = commit_status.verdicts_of(outcome, request, head.commit)
+            _take_outcome(request, head, outcome)
         request.head = self._with_current_conflict(head)
         request.phase = "answered"
-        request.progress = "stopped" if request.stopped_by else "finished"
+        request.progress = "finished"
+        if request.stopped_by:
+            request.progress = "stopped"
+        elif request.reused and not request.stages:
+            request.progress = "nothing is left to measure"
         if request.stopped_by and not request.verdicts:
             return  # the acknowledgement says all that there is to say
-        request.answer = replies.answer(
-            request, request.head, outcome, remark, self._store.related_to(request)
-        )
+        on_tree = self._store.on_tree(head.tree, request)
+        pull = request.comment.pull
+        latest = commit_status.latest_head(on_tree, pull, head.commit, head.target_branch) or request.head
+        standing = Standing(on_tree, pull, latest, simulated=request.simulated)
+        request.answer = replies.answer(request, request.head, outcome, remark, standing)
         log.info("comment %s: %s", request.comment.id, request.progress)
 
     def _with_current_conflict(self, head: Head) -> Head:
@@ -112,6 +119,19 @@ class BuildTracker:
         ]
         if not any(other.in_flight for other in earlier):
             kill.set_answer(replies.killed([other for other in earlier if other.stopped_by == kill.comment]))
+
+
+def _take_outcome(request: BotRequest, head: Head, outcome: BuildOutcome) -> None:
+    """Record what a build has reused, and its verdicts on the other stages."""
+    request.conditions = outcome.conditions
+    request.reused += tuple(verdict for verdict in request.reusable if verdict.stage in outcome.reused)
+    reused = {verdict.stage for verdict in request.reused}
+    request.stages = tuple(stage for stage in request.stages if stage.name not in reused)
+    if outcome.result:
+        request.simulated = any(stage.simulated for stage in outcome.result.stages)
+    elif request.reused:
+        request.simulated = any(verdict.simulated for verdict in request.reused)
+    request.verdicts = verdicts_of(outcome, request, head)
 
 
 def _with_progress(stages: tuple[StageRef, ...], console: str) -> tuple[StageRef, ...]:

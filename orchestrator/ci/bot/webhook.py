@@ -12,7 +12,7 @@ import flask
 from waitress.server import create_server
 
 from orchestrator.ci.bot.lifecycle import Bot
-from orchestrator.ci.forge.comments import comment_in_event
+from orchestrator.ci.forge.comments import comment_in_event, pull_in_event
 from orchestrator.errors import InfrastructureError, UserError
 
 MAX_BYTES = 2**20  # an event holds a comment and a description, of at most 65,536 characters each
@@ -33,9 +33,12 @@ def application(bot: Bot, secret: str) -> flask.Flask:
         expected = "sha256=" + hmac.new(secret.encode(), body, hashlib.sha256).hexdigest()
         if not hmac.compare_digest(headers.get("X-Hub-Signature-256", "").encode(), expected.encode()):
             return "the signature is missing or wrong\n", 401
-        if headers.get("X-GitHub-Event") != "issue_comment":
+        if headers.get("X-GitHub-Event") not in ("issue_comment", "pull_request"):
             return "ignored\n", 200
         try:
+            if pull := pull_in_event(body, bot.config.repository):
+                bot.store.mark_changed(pull)
+                return "stored\n", 202
             comment = comment_in_event(body, bot.config.repository)
             if comment and bot.receive(comment):
                 return "stored\n", 202

@@ -31,6 +31,7 @@ class PullRequest:
     """A pull request as the forge shows it now."""
 
     number: int
+    author: str  # empty where the account is gone
     is_open: bool
     head: str
     target_branch: str
@@ -57,7 +58,7 @@ class RecentComments(NamedTuple):
 
 
 class Forge(abc.ABC):
-    """One repository on a forge. A subclass says how its lists are paged, and when a commit was pushed."""
+    """One repository on a forge. A subclass says how its lists are paged, and who did what when."""
 
     page_size: int
 
@@ -74,6 +75,10 @@ class Forge(abc.ABC):
 
         A commit's own dates prove nothing, since its author sets them.
         """
+
+    @abc.abstractmethod
+    def who_labelled(self, pull: int) -> dict[str, str]:
+        """The account that last added each label to a pull request, by the label's name."""
 
     @abc.abstractmethod
     def _first_page(self) -> Query:
@@ -99,6 +104,7 @@ class Forge(abc.ABC):
         base = data["base"]
         return PullRequest(
             number=number,
+            author=login_of(data["user"]),
             is_open=data["state"] == "open",
             head=data["head"]["sha"],
             target_branch=base["ref"],
@@ -188,6 +194,11 @@ class Forge(abc.ABC):
         response = self._http.send(method, path, **options)
         self._limiter.after_response(response)
         return response
+
+
+def login_of(user: Any) -> str:
+    """The name of an account in a forge's JSON. It is empty for one that is gone."""
+    return str(user["login"]) if user else ""
 
 
 def _timestamp(when: float) -> str:

@@ -37,6 +37,17 @@ def comment_in_event(body: bytes, repository: str) -> Comment | None:
         raise UserError("this is no issue_comment event", "give the webhook's JSON body as it is") from None
 
 
+def pull_in_event(body: bytes, repository: str) -> int | None:
+    """The number of this repository's pull request, if a webhook's body is a `pull_request` event."""
+    try:
+        event = json.loads(body)
+        is_ours = event["repository"]["full_name"].lower() == repository.lower()
+        number = event["number"] if "pull_request" in event and "comment" not in event else None
+    except (AttributeError, KeyError, TypeError, ValueError, RecursionError):
+        return None
+    return number if is_ours and type(number) is int and 0 < number < 2**63 else None
+
+
 def comment_from(data: Any) -> Comment | None:
     """Read a comment from the forge's JSON. Gives None for one on an issue, or of an account that is gone."""
     pull = re.search(r"/pulls?/([0-9]{1,10})#", data["html_url"])

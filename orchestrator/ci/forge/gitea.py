@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import json
+from typing import Any
 from urllib.parse import urlsplit
 
 import requests
 
-from orchestrator.ci.forge.client import Forge, PullRequest, Query
+from orchestrator.ci.forge.client import Forge, PullRequest, Query, login_of
 from orchestrator.ci.forge.comments import Comment
 
 
@@ -18,15 +19,25 @@ class Gitea(Forge):
 
     def head_precedes(self, pull: PullRequest, comment: Comment) -> bool | None:
         """Ask the pull request's timeline, which numbers pushes and comments in one sequence."""
-        events = self._list(f"{self._repo}/issues/{pull.number}/timeline")
-        pushes = [event for event in events if event and event["type"] == "pull_push"]
+        pushes = self._timeline(pull.number, "pull_push")
         if not pushes:
             return None
-        last_push = max(pushes, key=lambda event: int(event["id"]))
+        last_push = pushes[-1]
         commits = json.loads(last_push["body"])["commit_ids"]
         if not commits or commits[-1] != pull.head:
             return None
         return bool(last_push["id"] < comment.id)
+
+    def who_labelled(self, pull: int) -> dict[str, str]:
+        # The body is "1" where the label was added, and empty where it was removed.
+        added = [event for event in self._timeline(pull, "label") if event["body"] and event["label"]]
+        return {event["label"]["name"]: login_of(event["user"]) for event in added}
+
+    def _timeline(self, pull: int, kind: str) -> list[Any]:
+        """A pull request's events of one kind, oldest first."""
+        events = self._list(f"{self._repo}/issues/{pull}/timeline")
+        of_kind = [event for event in events if event and event["type"] == kind]
+        return sorted(of_kind, key=lambda event: int(event["id"]))
 
     def _first_page(self) -> Query:
         return {"page": 1, "limit": self.page_size}  # without a page, the limit is ignored

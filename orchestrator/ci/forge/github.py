@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import requests
 
-from orchestrator.ci.forge.client import Forge, PullRequest, Query
+from orchestrator.ci.forge.client import Forge, PullRequest, Query, login_of
 from orchestrator.ci.forge.comments import Comment, unix_time
 
 
@@ -28,6 +28,11 @@ class GitHub(Forge):
         if repository["pushed_at"] and unix_time(repository["pushed_at"]) < comment.created:
             return True
         return None  # the later push may have been to another branch
+
+    def who_labelled(self, pull: int) -> dict[str, str]:
+        events = self._list(f"{self._repo}/issues/{pull}/events")
+        added = sorted((one for one in events if one["event"] == "labeled"), key=lambda one: int(one["id"]))
+        return {event["label"]["name"]: login_of(event["actor"]) for event in added}
 
     def _last_push(self, repository: str, branch: str) -> Any:
         query = {"ref": f"refs/heads/{branch}", "per_page": 1}

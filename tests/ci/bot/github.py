@@ -38,7 +38,7 @@ class GitHub(Server):
     def __init__(self, clone_url):
         self.clone_url = str(clone_url)
         self.pulls, self.comments, self.statuses = {}, [], []
-        self.permissions = {"dev": "write", "reader": "read"}
+        self.permissions = {"dev": "write", "reviewer": "write", "reader": "read"}
         self.requests = []  # method, path, query, body, status, answer
         self.upsets = []  # (method or None, response): answers for the next requests
         self.loses_answers = 0  # so many new comments are stored and answered with 502
@@ -54,14 +54,21 @@ class GitHub(Server):
         app.get(f"{REPO}/collaborators/<user>/permission")(self._permission)
         app.get(f"{REPO}/issues/comments", endpoint="all")(self._list)
         app.get(f"{REPO}/issues/<int:number>/comments")(self._list)
+        app.get(f"{REPO}/issues/<int:number>/events")(self._events)
         app.post(f"{REPO}/issues/<int:number>/comments")(self._post)
         app.patch(f"{REPO}/issues/comments/<int:number>")(self._edit)
         app.post(f"{REPO}/statuses/<commit>")(self._status)
 
     def open(self, number, head, pushed=None, **more):
         """Open a pull request, or push to it."""
-        plain = {"state": "open", "labels": [], "mergeable": True, "target": "main"}
+        plain = {"state": "open", "labels": [], "events": [], "mergeable": True, "target": "main"}
         self.pulls[number] = plain | {"head": head, "pushed": pushed or time.time() - 60} | more
+
+    def label(self, number, name, by):
+        pull = self.pulls[number]
+        pull["labels"] = [*{*pull["labels"], name}]
+        added = {"event": "labeled", "actor": {"login": by}, "label": {"name": name}}
+        pull["events"].append({"id": len(pull["events"]) + 1} | added)
 
     def say(self, number, body, author="dev", kind="pull"):
         with self._lock:
@@ -77,9 +84,11 @@ class GitHub(Server):
     def replies(self, number=1):
         return [c["body"] for c in self.comments if (c["number"], c["user"]["login"]) == (number, "perf-bot")]
 
-    def status(self, commit):
-        last = next((status for sha, status in reversed(self.statuses) if sha == commit), None)
-        return last and (last["state"], last["description"])
+    def status(self, commit, context="stagectl"):
+        for sha, status in reversed(self.statuses):
+            if (sha, status["context"]) == (commit, context):
+                return status["state"], status["description"]
+        return None
 
     def _before(self):
         if flask.request.headers.get("Authorization") != f"Bearer {TOKEN}":
@@ -113,11 +122,15 @@ class GitHub(Server):
         source = pull.get("source", {"full_name": "fork/engine", "pushed_at": stamp(pull["pushed"])})
         return {
             "state": pull["state"],
+            "user": {"login": "dev"},
             "mergeable": pull["mergeable"],
             "labels": [{"name": name} for name in pull["labels"]],
             "head": {"sha": pull["head"], "ref": f"topic-{number}", "repo": source},
             "base": {"ref": pull["target"], "repo": {"default_branch": "main", "clone_url": self.clone_url}},
         }
+
+    def _events(self, number):
+        return self.pulls[number]["events"]
 
     def _activity(self):
         if not self.shows_activity:

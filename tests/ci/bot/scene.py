@@ -1,13 +1,15 @@
 """The bot between the stand-ins of GitHub and Jenkins, with one open pull request."""
 
 import re
+from dataclasses import replace
 
 import yaml
 
 from orchestrator.ci.bot.config import load_config
 from orchestrator.ci.bot.lifecycle import Bot
+from orchestrator.ci.conditions import Conditions
 from orchestrator.ci.forge.comments import comment_from
-from orchestrator.ci.order import BuildOutcome
+from orchestrator.ci.order import BuildOrder, BuildOutcome
 from orchestrator.model.codec import encode
 from tests.ci.bot.github import REPOSITORY
 from tests.ci.jenkins.standin import JOB
@@ -25,8 +27,12 @@ def serve(stagectl, log, *options):
 
 
 class Scene:
+    _pull = 1  # of the last comment
+
     def __init__(self, folder, github, jenkins, product):
         self.folder, self.github, self.jenkins, self.product = folder, github, jenkins, product
+        self.conditions = Conditions("a cluster", "an image")  # as the builds find them
+        self.measured = []  # by each build that was finished
         self.push()
         self.configure()
 
@@ -52,24 +58,41 @@ class Scene:
         self.bot.receive(comment_from(comment))
         return self.settle()
 
-    def say(self, body, author="dev"):
-        return self.deliver(self.github.say(1, body, author))
+    def say(self, body, author="dev", pull=1):
+        self._pull = pull
+        return self.deliver(self.github.say(pull, body, author))
 
     def settle(self):
         """Let the bot do all that it can, and return its last comment."""
         until(lambda: not self.bot.work() and not self.bot.work() and not self.bot.retries)
-        return (self.github.replies() or [None])[-1]
+        return (self.github.replies(self._pull) or [None])[-1]
 
-    def finish(self, result="SUCCESS", **outcomes):
+    def finish(self, result="SUCCESS", simulated=False, **outcomes):
         """End the last build. A stage passes unless it is named, with a function of tests.support.results."""
-        build = self.jenkins.builds[-1]
-        names = build.params["PERF_STAGE_LIST"].split(",")
-        run = results.run(*(outcomes.get(name, results.passed)(name=name) for name in names))
+        order = self.order
+        names = order.stage_list.split(",")
+        reused = tuple(name for name in names if self.conditions.are_same(order.passes.get(name)))
+        stages = [outcomes.get(name, results.passed)(name=name) for name in names if name not in reused]
+        run = results.run(*(replace(stage, simulated=simulated) for stage in stages))
         outcome = BuildOutcome(
-            run.exit_code, build.params["PERF_REQUEST"], build.params["PERF_COMMIT"], result=run
+            run.exit_code,
+            order.request,
+            order.commit,
+            result=run if stages else None,
+            conditions=dict.fromkeys([*names, *order.passes], self.conditions),
+            reused=reused,
         )
-        build.end(result, encode(outcome))
+        self.measured.append(",".join(stage.name for stage in stages))
+        self.jenkins.builds[-1].end(result, encode(outcome))
         return self.settle()
+
+    def run(self, flags="", pull=1, **outcomes):
+        self.say(f"/bot run {flags}", pull=pull)
+        return self.finish(**outcomes)
+
+    @property
+    def order(self):
+        return BuildOrder.from_parameters(self.jenkins.builds[-1].params)
 
     @property
     def status(self):

@@ -11,7 +11,7 @@ from orchestrator.ci import progress
 from orchestrator.ci.bot.commands import FLAGS, flag
 from orchestrator.runs.folder.status import StageStatus
 from tests.ci.bot.github import TOKEN, stamp
-from tests.ci.product import SMALL, small
+from tests.ci.product import small
 from tests.support import results
 from tests.support.command import REFERENCE, until
 
@@ -23,7 +23,7 @@ node_failure = partial(
 def test_a_run_is_acknowledged_kept_current_and_answered(scene):
     scene.jenkins.holds = True
     acknowledgement = scene.say(f'/bot run --disable-fail-fast --high-priority --stage-list "{REFERENCE}"')
-    for part in (scene.head[:7], REFERENCE, "at most 36 GPU-hours", "queue"):
+    for part in (scene.head[:7], REFERENCE, "at most 36 GPU-hours", "merge base is measured too", "queue"):
         assert part in acknowledgement
     assert scene.status[0] == "pending"
     scene.jenkins.release()
@@ -53,14 +53,14 @@ def test_partial_runs_add_up(scene):
     assert "`A` passed" in scene.say("/bot status", "reader")
     assert "Reused" in scene.say("/bot run")
     scene.finish()
-    assert (scene.started, scene.status[0]) == (["A,C", "B"], "success")
+    assert (scene.measured, scene.status[0]) == (["A,C", "B"], "success")
 
 
 def test_passes_are_reused_for_the_same_tree_and_definition_only(scene):
     scene.say("/bot run")
     scene.finish()
     scene.push({}, on=scene.head)
-    assert "nothing is left to measure" in scene.say("/bot run")
+    assert "nothing is left to measure" in scene.run()
     assert scene.status[0] == "success"
     scene.product.commit(small("A", gate={"reference": 200}))
     scene.say("/bot run")
@@ -69,10 +69,10 @@ def test_passes_are_reused_for_the_same_tree_and_definition_only(scene):
     scene.finish("FAILURE", B=results.regressed)
     assert scene.status[0] == "failure"
     assert "no run 99" in scene.say("/bot run --reuse-test 99")
-    scene.say("/bot run --reuse-test 1")
+    scene.run("--reuse-test 1")
     scene.push({"notes.txt": "other"})
-    scene.say("/bot run")
-    assert scene.started == ["A,B", "A", "A,B", "A,B", "A,B"]
+    scene.run()
+    assert scene.measured == ["A,B", "", "A", "A,B", "A,B", "A,B"]
 
 
 @pytest.mark.parametrize("fault", [node_failure, results.ungated])
@@ -84,7 +84,7 @@ def test_an_infrastructure_fault_is_no_verdict(scene, fault):
     scene.finish()
     scene.say("/bot run --disable-reuse-test")
     scene.finish("UNSTABLE", A=fault)
-    assert (scene.started[1], scene.status[0]) == ("A", "success")
+    assert (scene.measured[1], scene.status[0]) == ("A", "success")
 
 
 def test_a_build_without_the_right_result_never_passes(scene):
@@ -125,22 +125,12 @@ def test_kill_reaches_the_queue_and_a_build_that_does_not_listen(scene):
     assert scene.status == ("pending", "Partly Tested: 0 of 2 required stages passed")
 
 
-def test_a_pass_with_a_changed_workload_is_no_plain_pass(scene):
-    scene.push(small("A", benchmark=SMALL["benchmark"] | {"input_tokens": 1}) | small("B", gate=False))
-    scene.say("/bot run")
-    assert "changes the workload of 1 stage" in scene.finish()[:400]
-    assert scene.status[1].endswith("passed; 1 with a changed workload, so speed is unproven")
-    assert "changes the workload of 1 stage" in scene.say("/bot run")
-    assert "`A` passed with a changed workload" in scene.say("/bot status")
-    scene.push({"notes.txt": "a typo"}, on=scene.head)
-    scene.say("/bot reuse-pipeline")
-    assert "changed workload" in scene.status[1]
-
-
 def test_skip_passes_only_that_commit_and_until_a_run_fails(scene):
-    scene.say(f'/bot skip --comment "{"only docs " * 30}"')
+    assert "other than the pull request's author" in scene.say("/bot skip --comment mine")
+    assert scene.status is None
+    scene.say(f'/bot skip --comment "{"only docs " * 30}"', "reviewer")
     assert scene.status[0] == "success"
-    assert scene.status[1].startswith("Skipped by dev: only docs")
+    assert scene.status[1].startswith("Skipped by reviewer: only docs")
     scene.say("/bot run")
     scene.finish("FAILURE", A=results.regressed)
     assert scene.status[0] == "failure"
@@ -154,13 +144,14 @@ def test_reuse_pipeline_carries_passes_and_says_so(scene):
     scene.finish()
     measured = scene.head
     scene.push({"notes.txt": "a typo"})
-    assert "was not measured" in scene.say("/bot reuse-pipeline")
+    assert "other than the pull request's author" in scene.say("/bot reuse-pipeline")
+    assert "was not measured" in scene.say("/bot reuse-pipeline", "reviewer")
     assert scene.status[0] == "success"
     assert f"reused from {measured[:7]}" in scene.status[1]
     scene.say("/bot run")
     scene.finish("FAILURE", A=results.regressed)
     scene.push({"notes.txt": "no fix"})
-    assert "Nothing was started" in scene.say("/bot reuse-pipeline")
+    assert "Nothing was started" in scene.say("/bot reuse-pipeline", "reviewer")
     assert (scene.started, scene.status) == (["A,B", "A,B"], None)
 
 
@@ -225,7 +216,13 @@ def test_costly_selections_need_their_label(scene):
     for selection in ("--post-merge", r'--stage-list "A, \*\*"', "--extra-stage GB300*"):
         assert "needs the label 'ci: approved'" in scene.say(f"/bot run {selection}")
     scene.say("/bot run --extra-stage C")
-    scene.github.pulls[1]["labels"] = ["CI: Approved"]
+    scene.github.pulls[1]["labels"] = ["CI: Approved"]  # and the forge does not say from whom
+    assert "other than the author" in scene.say("/bot run --post-merge")
+    scene.github.label(1, "CI: Approved", by="reviewer")
+    scene.github.label(1, "CI: Approved", by="DEV")
+    scene.github.label(1, "another", by="reviewer")
+    assert "other than the author" in scene.say("/bot run --post-merge")
+    scene.github.label(1, "CI: Approved", by="reviewer")
     scene.say("/bot run --post-merge")
     assert [set(names.split(",")) for names in scene.started] == [set("ABC"), {*"ABC", REFERENCE}]
 

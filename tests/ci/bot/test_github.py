@@ -27,7 +27,8 @@ def test_every_request_and_answer_fits_the_published_description(openapi_file, s
     api = json.loads(openapi_file.read_text())
     scene.bot.check_access()
     loop.poll(scene.bot)
-    scene.github.pulls[1]["labels"] = ["ready"]
+    scene.configure(labels=[{"label": "ready", "gpu_hours": 0}])
+    scene.github.label(1, "ready", by="reviewer")
     scene.say("/bot run")
     scene.finish()
     loop.poll(scene.bot)
@@ -68,6 +69,9 @@ def check_answer(api, schema, value, where):
         for choice in schema["oneOf"]:
             yield from check_answer(api, choice, value, where)
         return
+    if "anyOf" in schema:  # the kinds of event
+        (labeled,) = (choice for choice in schema["anyOf"] if choice["$ref"].endswith("/labeled-issue-event"))
+        schema = resolved(api, labeled)
     jsonschema.validate(value, {key: schema[key] for key in ("type", "enum") if key in schema})
     if schema.get("nullable"):
         yield where
