@@ -4,9 +4,13 @@ import base64
 import contextlib
 import json
 import os
+import re
 import shutil
 import signal
+import subprocess
+import sys
 import time
+from pathlib import Path
 
 import pytest
 import yaml
@@ -20,9 +24,9 @@ from tests.ci.bot.github import REPOSITORY, SECRET, event
 from tests.ci.bot.scene import serve
 from tests.ci.jenkins.fixtures import serving
 from tests.ci.jenkins.standin import JOB, TOKEN
-from tests.ci.product import BUILD, ENDLESS, SLOW, plant_modules, reference, small
+from tests.ci.product import BUILD, ENDLESS, SLOW, SMALL, plant_modules, reference, small
 from tests.support.command import REFERENCE, until
-from tests.support.needs import missing
+from tests.support.needs import ROOT, missing
 
 COMMENT = f'/bot run --disable-fail-fast --stage-list "{REFERENCE}"'
 
@@ -41,8 +45,17 @@ class PullRequest:
 
     def connect(self, url):
         settings = {"url": url, "content_type": "json", "secret": SECRET}
-        hook = {"type": "gitea", "active": True, "events": ["pull_request_comment"], "config": settings}
+        hook = {
+            "type": "gitea",
+            "active": True,
+            "events": ["pull_request_comment", "pull_request"],
+            "config": settings,
+        }
         self.gitea("POST", f"{self.api}/hooks", hook)
+
+    def merge(self, changes):
+        self.product.commit(changes)
+        self.product.git("push", "-q", self.remote, "main")
 
     def push(self, changes, force=False):
         opened = self.head is not None
@@ -66,10 +79,9 @@ class PullRequest:
 
         return until(found, timeout, f"the {kind}")
 
-    @property
-    def status(self):
-        latest = self.gitea("GET", f"{self.api}/commits/{self.head}/status")["statuses"][0]
-        return latest["status"], latest["description"]
+    def status(self, context="stagectl"):
+        statuses = self.gitea("GET", f"{self.api}/commits/{self.head}/status")["statuses"]
+        return next((status["status"] for status in statuses if status["context"] == context), None)
 
 
 @pytest.fixture(scope="session")
@@ -115,14 +127,15 @@ def test_gitea_jenkins_and_slurm(groovy, gitea, pull, jenkins, site, slurm, stag
 
     # The pull request slows the engine, and loosens its own gate.
     build = f"{BUILD}; env >{tmp_path}/environment"
+    pull.merge(reference(build=build) | small("A", benchmark=SMALL["benchmark"] | {"rounds": 1000}))
     pull.push({"engine.json": SLOW} | reference(build=build, gate={"reference": 700, "tolerance": "90%"}))
     assert "write access" in pull.reply("answer", pull.say(COMMENT, "outsider"))
     comment = pull.say(COMMENT)
     assert pull.head[:7] in pull.reply("progress", comment)
     answer = pull.reply("answer", comment)
-    for part in ("Regressed (simulated)", "1550.25", "512", "consensus", "gate.reference: stays 1550.25"):
+    for part in ("Regressed (simulated)", "1550.25", "512", "consensus", "gate.reference: 1550.25 -> 700"):
         assert part in answer, jenkins.builds[0].console
-    until(lambda: pull.status[0] == "failure" or time.sleep(0.3))
+    until(lambda: pull.status("stagectl (simulated)") == "failure" or time.sleep(0.3))
     assert jenkins.builds[0].record["result"] == "FAILURE"
     stage = json.loads(jenkins.builds[0].archived("run/result.json").read_text())["stages"][0]
     assert (stage["job_id"] in slurm.jobs("all"), stage["cases"][0]["commit"]) == (True, pull.head)
@@ -138,7 +151,7 @@ def test_gitea_jenkins_and_slurm(groovy, gitea, pull, jenkins, site, slurm, stag
     assert "stopped by" in pull.reply("answer", pull.say("/bot kill"))
     until(lambda: not slurm.jobs(), 10)
     assert [build.record["result"] for build in jenkins.builds] == ["FAILURE", "ABORTED"]
-    assert pull.status[0] == "pending"
+    assert pull.status() == "pending"
 
     stores = [tmp_path / "bot.log", *tmp_path.glob("home/state/stagectl/bot/*/*")]
     published = [path for build in jenkins.builds for path in (build.folder / "archive").rglob("*")]
@@ -177,6 +190,53 @@ def test_gitea_is_polled_over_pages_and_shows_a_push_after_a_comment(gitea, pull
     assert [build.params["PERF_COMMIT"] for build in jenkins.builds] == [pull.head]
 
 
+def test_gitea_shows_who_added_a_label_and_a_new_target_branch(gitea, pull, jenkins, stagectl, tmp_path):
+    settings = yaml.safe_load((tmp_path / "bot.yaml").read_text())
+    settings |= {"labels": [{"label": "costly", "gpu_hours": 1}], "target_branches": ["main", "release"]}
+    (tmp_path / "bot.yaml").write_text(yaml.safe_dump(settings))
+    pull.connect(serve(stagectl, tmp_path / "bot.log")[1])
+    pull.push({"notes.txt": "a change"})
+    label = gitea("POST", f"{pull.api}/labels", {"name": "costly", "color": "#ff0000"})["id"]
+    labels = f"{pull.api}/issues/1/labels"
+    gitea("POST", labels, {"labels": [label]}, "dev")
+    assert "other than the author" in pull.reply("answer", pull.say("/bot run"))
+    gitea("DELETE", f"{labels}/{label}")
+    gitea("POST", labels, {"labels": [label]})
+    assert "2 stages" in pull.reply("progress", pull.say("/bot run"))
+
+    assert "other than" in pull.reply("answer", pull.say("/bot skip --comment mine"))
+    pull.say("/bot skip --comment harmless", "perf-bot")
+    until(lambda: pull.status() == "success" or time.sleep(0.2))
+    gitea("POST", f"{pull.api}/branches", {"new_branch_name": "release", "old_branch_name": "main"})
+    gitea("PATCH", f"{pull.api}/pulls/1", {"base": "release"}, "dev")
+    until(lambda: pull.status() == "pending" or time.sleep(0.2))
+    assert pull.status("stagectl/release") == "pending"
+
+
+def test_the_manuals_timer_feeds_the_bots_history_from_a_private_repository(
+    gitea, pull, stagectl, home, tmp_path
+):
+    section = (ROOT / "docs/bot.md").read_text().partition("### Without Jenkins")[2]
+    settings, script = re.findall(r"(?ms)^```(?:yaml|sh)\n(.*?)^```", section)[:2]
+    direct = yaml.safe_load(settings)["direct"]
+    history = tmp_path / "history.db"
+    script = script.replace(direct["history"], str(history))
+    script = script.replace("https://git.example.com/acme/engine", f"{gitea.url}/perf-bot/engine")
+    profile = home / f"config/stagectl/clusters/{direct['cluster']}.yaml"
+    files.write_text(profile, yaml.safe_dump({"version": 1, "name": direct["cluster"], "scheduler": "local"}))
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    env = os.environ | {"HOME": str(home), "PATH": path, "STAGECTL_SIMULATE": "1"}
+
+    commits = []
+    for changes in (dict.fromkeys([*small("B"), *small("C"), *reference()]), {"notes.txt": "the same day"}):
+        pull.merge(changes)
+        commits.append(pull.product.git("rev-parse", "main"))
+        done = subprocess.run(["sh", "-c", script], env=env, capture_output=True, text=True, timeout=180)
+        assert done.returncode == 0, done.stderr
+    points = stagectl.json("history", "backtest", "--history", history)["points"]
+    assert [point["commit"] for point in points] == commits
+
+
 @pytest.fixture
 def direct(scene, site, stagectl, tmp_path):
     settings = {"cluster": site["STAGECTL_CLUSTER"], "history": site["STAGECTL_HISTORY"], "simulate": True}
@@ -203,10 +263,16 @@ def test_without_jenkins_a_run_outlives_the_bot_and_can_be_killed(direct, stagec
     until(lambda: "**running**" in "".join(direct.github.replies()))
     first.kill()
     stagectl(*command)
-    assert direct.status == ("success", "2 of 2 required stages passed (simulated)"), direct.github.replies()
+    status = direct.github.status(direct.head, "stagectl (simulated)")
+    assert status == ("success", "2 of 2 required stages passed (simulated)"), direct.github.replies()
+    assert direct.status is None
     assert list(tmp_path.glob("state/builds/*/run-*.log")) == [folder / "run-1.log"]
     assert not (folder / "marker").exists()
 
+    stagectl(*handle("/bot run"))
+    assert "nothing is left to measure" in direct.github.replies()[-1]
+
+    direct.product.commit(small("A", benchmark=SMALL["benchmark"] | {"rounds": 1000}))
     direct.push(ENDLESS)
     waiting = stagectl.start(*handle("/bot run --stage-list A"))
     until(lambda: serving(slurm) or waiting.poll() is not None, 180)
