@@ -126,9 +126,8 @@ class Standing:
         """False once a later build has found the stage's cluster or image changed."""
         for request in reversed(self._own):
             if request.simulated == self.simulated and verdict.stage in request.conditions:
-                return not (
-                    verdict.conditions and verdict.conditions.differ(request.conditions[verdict.stage])
-                )
+                now = request.conditions[verdict.stage]
+                return verdict.conditions is None or not verdict.conditions.differ(now)
         return True
 
     def counts(self, verdict: StageVerdict) -> bool:
