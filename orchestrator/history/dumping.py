@@ -69,6 +69,7 @@ def _line(record: Record, supplement: Supplement, secrets: _Secrets) -> str:
             gated=record.gated,
             folder=record.folder,
             bisect_arguments=record.bisect_arguments and secrets.out_of_arguments(record.bisect_arguments),
+            image_id=record.image_id,
             base_job=record.base_job,
             merge_base=record.merge_base,
             pairs=record.pairs,

@@ -108,6 +108,7 @@ def _record(
         folder=str(folder.absolute()) if folder else None,
         bisect_arguments=shlex.join(_bisect_arguments(stage, measurement)),
         commit_order=case.commit_order,
+        image_id=case.image_id,
         base_job=run.origin.base_job,
         merge_base=stage.merge_base,
         pairs=tuple(PairFigures(_finite(pair.base), _finite(pair.head)) for pair in measurement.pairs),

@@ -35,8 +35,9 @@ def comparable(settings: Mapping[str, Any]) -> dict[str, str]:
     kept = {}
     for path, value in _leaves(settings, ()):
         name = ".".join(path).removeprefix("roles.")
-        is_plain = isinstance(value, (int, float)) and "env" not in path
-        if is_plain and not redaction.is_secret(path[-1], value):
+        if redaction.is_secret(path[-1], value):
+            kept[name] = _HIDDEN
+        elif isinstance(value, (int, float)) and "env" not in path:
             kept[name] = json.dumps(value)
         else:
             kept[name] = _HIDDEN + files.digest(value)[:3]

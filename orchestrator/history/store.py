@@ -59,6 +59,9 @@ def _add_series(connection: sa.Connection, by_id: Mapping[str, Series]) -> None:
 
 def replace_record(connection: sa.Connection, record: Record) -> bool:
     """Store a record in the place of its own earlier copy, which has its key. True if there was none."""
+    if record.commit_order is None:  # a repository may have told it since
+        known = connection.scalar(sa.select(_RECORDS.commit_order).filter_by(key=record.key))
+        record = dataclasses.replace(record, commit_order=known)
     replaced = connection.execute(tables.records.delete().filter_by(key=record.key)).rowcount
     add_records(connection, [record])
     return replaced == 0
@@ -195,18 +198,6 @@ def branch_runs(
         ],
         base_job_ran=up_to is not None and any(run.base_job for run in runs if run.commit == up_to.commit),
     )
-
-
-def points(connection: sa.Connection, series: Series, branch: str, metric: str, before: float) -> list[Point]:
-    """The values of one metric in the branch's runs that ended before a time, oldest first."""
-    query = (
-        sa.select(_RECORDS.metrics, _RECORDS.time, _RECORDS.commit)
-        .filter_by(series=series.id, feeds=branch)
-        .where(_RECORDS.time < before)
-        .order_by(_RECORDS.time, _RECORDS.id)
-    )
-    rows = connection.execute(query)
-    return [Point(metrics[metric], time, commit) for metrics, time, commit in rows if metric in metrics]
 
 
 def unordered_commits(connection: sa.Connection, series: Series) -> list[str]:

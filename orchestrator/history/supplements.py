@@ -26,6 +26,7 @@ class Supplement:
     commit_orders: Mapping[str, int] = field(default_factory=dict)  # by commit, so it fits no other
     folder: str | None = None
     bisect_arguments: str | None = None
+    image_id: str | None = None
     base_job: bool = False
     merge_base: str | None = None
     pairs: tuple[PairFigures, ...] = ()
@@ -41,6 +42,7 @@ class Supplement:
             commit_order=self.commit_orders.get(record.commit or ""),
             folder=self.folder,
             bisect_arguments=self.bisect_arguments or record.bisect_arguments,
+            image_id=self.image_id,
             base_job=self.base_job,
             merge_base=self.merge_base,
             pairs=self.pairs,

@@ -20,7 +20,7 @@ REVISION = "3"
 # A reader takes these revisions as they are, since it may not be allowed to upgrade them.
 READABLE_REVISIONS = ("1", "2", REVISION)
 # The columns of `records` that the earlier revisions lack. They are null in the rows from that time.
-LATER_COLUMNS = ("commit_order", "base_job", "merge_base", "pairs", "settings")
+LATER_COLUMNS = ("commit_order", "image_id", "base_job", "merge_base", "pairs", "settings")
 VERSION_TABLE = "history_version"
 
 
@@ -73,6 +73,7 @@ records = Table(
     Column("metrics", JSON, nullable=False),
     Column("exported", EscapedText, nullable=False),
     Column("commit_order", BigInteger),
+    Column("image_id", EscapedText),
     Column("base_job", Boolean),
     Column("merge_base", EscapedText),
     Column("pairs", JSON(none_as_null=True)),

@@ -73,6 +73,7 @@ class Record:
     folder: str | None = None
     bisect_arguments: str | None = None  # for a shell: what makes `bisect` measure this series
     commit_order: int | None = None  # as in `Source`; None where no repository has told it
+    image_id: str | None = None  # as in `CaseResult`
     base_job: bool = False  # it was measured as the merge base of a pull request
     merge_base: str | None = None  # of its pull request
     pairs: tuple[PairFigures, ...] = ()  # those that its run measured for the pull request

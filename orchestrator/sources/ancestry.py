@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 from orchestrator.sources.git import Git
 
+_BRANCH_FOLDERS = ("refs/heads", "refs/remotes/origin", "refs/remotes/upstream")
 _LATEST = 2**52  # a commit may state any time, and the history must be able to store its number
 
 
@@ -31,10 +32,12 @@ def commit_orders(git: Git, commits: Collection[str]) -> dict[str, int]:
 def merge_base(git: Git, commit: str, target: str) -> str | None:
     """The latest commit that `commit` shares with the branch `target`, or None where none can be found.
 
-    A clone may have the branch as its own and from several remotes, and some are stale. The latest shared
-    commit of any counts, since an earlier one would make the branch's own commits look like `commit`'s.
+    A clone may have its own copy of the branch and its remotes', and some are stale. The latest shared
+    commit of any counts, since an earlier one would make the branch's commits look like `commit`'s. But a
+    copy on which `commit` itself was made, such as a fork's, would hide all that it changes.
     """
-    tips = _tips(git, target)
+    copies = _tips(git, target)
+    tips = [tip for tip in copies if git.ask("merge-base", "--is-ancestor", commit, tip) is None] or copies
     if not tips:
         return None
     found = git.ask("merge-base", "--end-of-options", commit, *tips)
@@ -45,20 +48,18 @@ def merge_base(git: Git, commit: str, target: str) -> str | None:
 
 def _tips(git: Git, target: str) -> list[str]:
     """The commits at which the clone has the branch. Where it has none, `target` may be any revision."""
-    remotes = git("remote").split()
-    names = [f"refs/heads/{target}", *(f"refs/remotes/{remote}/{target}" for remote in {"origin", *remotes})]
-    tips = [git.ask("show-ref", "--verify", "--hash", name) for name in names]
+    tips = [git.ask("show-ref", "--verify", "--hash", f"{folder}/{target}") for folder in _BRANCH_FOLDERS]
     if not any(tips):
         tips = [git.ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{target}^{{commit}}")]
     return sorted({tip for tip in tips if tip})
 
 
 def _is_cut_off_before(git: Git, base: str, tips: Collection[str]) -> bool:
-    """Whether a shallow clone lacks commits that are younger than `base`, and may hold a later merge base."""
+    """Whether a shallow clone is cut off after `base`, and so may not show a later merge base."""
     shallow = git.path("shallow")
     if not shallow.exists():
         return False
     cuts = set(shallow.read_text().split())
     base_time = int(git("rev-list", "--timestamp", "--no-walk", base).split()[0])
     above = git("rev-list", "--timestamp", *tips, f"^{base}").splitlines()
-    return any(commit in cuts and int(committed) > base_time for committed, commit in map(str.split, above))
+    return any(commit in cuts and int(committed) >= base_time for committed, commit in map(str.split, above))

@@ -7,6 +7,7 @@ from dataclasses import replace
 import sqlalchemy as sa
 
 from orchestrator.history import database, service, tracks
+from orchestrator.model.history import Series
 from orchestrator.model.result import (
     Attempt,
     CaseResult,
@@ -70,7 +71,7 @@ def run(number, value, *, branch="main", pull_request=None, fingerprint="f", val
         outcome,
         reasons=() if valid else (Reason("timeout", "product", "the limit was reached"),),
         measurements=(measurement,),
-        cases=(CaseResult(CASE, valid, commit=sha(number), image="trtllm.sqsh", **case or {}),),
+        cases=(CaseResult(CASE, valid, **{"commit": sha(number), "image": "trtllm.sqsh", **(case or {})}),),
         cluster="north",
         gpu="GB300",
         nodes=("n1", "n2", "n3"),
@@ -86,6 +87,10 @@ def with_loads(result, *loads):
     (stage,) = result.stages
     measurements = tuple(replace(stage.measurements[0], **load) for load in loads)
     return replace(result, stages=(replace(stage, measurements=measurements),))
+
+
+def series_of(result):
+    return Series.of(result.stages[0], result.stages[0].measurements[0])
 
 
 def count(location, table):

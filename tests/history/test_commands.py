@@ -76,7 +76,7 @@ def test_the_history_is_rebuilt_from_run_folders(stagectl, tmp_path, file):
         run(5, 1, valid=False, case={"fingerprints": {"f": 256}}, **died),
     ]
     for result in runs:
-        service.record(file, result)
+        service.record(file, result, tmp_path / "runs" / "july" / result.id)
         formats.RUN_RESULT.save(tmp_path / "runs" / "july" / result.id, result)
         (tmp_path / "runs" / "july" / f"{result.id}-unfinished").mkdir()
     counts = [stagectl.json("history", "import", "runs", "runs/july/run-0") for _ in range(2)]
@@ -100,7 +100,7 @@ def test_an_export_has_tensorrt_llms_fields_and_gives_the_same_history(stagectl,
     stagectl("history", "export", "--history", location, "--out", "all.json")
     text = (tmp_path / "all.json").read_text()
     records = json.loads(text)
-    assert [one["b_is_valid"] for one in records] == [True] * 5 + [False] + [True] * 3
+    assert [one["b_is_valid"] for one in records] == [True] * 5 + [False] * 2 + [True] * 2
     assert [one["b_is_post_merge"] for one in records] == [True] * 7 + [False] * 2
     assert [one["b_is_simulated"] for one in records].index(True) == 6
     name = "e2e-gb300_deepseek-r1-fp4_128k8k_con256_ctx1_pp4_gen1_dep8_eplb0_mtp1_ccb-NIXL"

@@ -9,7 +9,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from orchestrator.errors import UserError
-from orchestrator.history import database, importing, store, tracks
+from orchestrator.history import database, dumping, importing, store, tracks
 from orchestrator.history.perf_records import FIELDS
 from orchestrator.reports import history as report
 from orchestrator.reports.render import terminal
@@ -21,6 +21,7 @@ KEYS = [
     *list(FIELDS.values())[:8],
     *("l_concurrency", "@timestamp", "s_run_id", "s_fingerprint", "s_test_list", "s_benchmark_mode"),
     *("s_trigger_mr_id", "s_target_branch", "b_is_baseline", "l_stagectl_format", "hits", "records", "other"),
+    *("s_stagectl", "b_is_simulated"),
 ]
 EDGES = ["", "nan", "1e999", "-0", "0001-01-01", "9999-12-31T23:59-23:59", "\udcff", 1e308, 5e-324, 10**400]
 scalars = (
@@ -32,7 +33,7 @@ splices = st.tuples(st.integers(0, 1500), st.integers(0, 3), st.sampled_from([*b
 
 def use(location):
     with database.connect(location) as connection:
-        lines = store.exported(connection, store.all_series(connection))
+        lines = dumping.lines(connection, store.all_series(connection), everything=True)
         found = list(tracks.read(connection, tracks.TrackFilter()))
     rows = {
         report.status_document: [tracks.status(track) for track in found],

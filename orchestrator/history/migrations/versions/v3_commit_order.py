@@ -12,6 +12,7 @@ down_revision = "2"
 def upgrade() -> None:
     """Alembic calls this once, on tables of revision 2. No row is rewritten, so it is quick at any size."""
     op.add_column("records", sa.Column("commit_order", sa.BigInteger))
+    op.add_column("records", sa.Column("image_id", sa.Text))
     op.add_column("records", sa.Column("base_job", sa.Boolean))
     op.add_column("records", sa.Column("merge_base", sa.Text))
     op.add_column("records", sa.Column("pairs", sa.JSON))
