@@ -1,6 +1,5 @@
 """The sandbox's containers behave as those of pyxis and enroot do, at their worst."""
 
-import os
 import subprocess
 from pathlib import Path
 
@@ -45,14 +44,15 @@ def test_it_shows_only_the_image_the_mounts_and_the_kernels_folders(job, user):
     blob = user.write("blobs/weights", "weights")
     model = user.write("model/config.json", "config").parent
     (model / "link").symlink_to("../blobs/weights")
-    shared = Path(f"/dev/shm/sandbox-test-{os.getpid()}")
-    shared.touch()
-    paths = [f"{model}/config.json", "/opt/engine", "/proc/1", "/sys/kernel", "/dev/null", str(shared)]
-    hidden = [f"{model}/link", str(blob), "/usr/bin/srun", user.sandbox.conf]
-    try:
-        done = job(f"step --container-mounts={model}:{model} ls -dLU {' '.join(paths + hidden)}", code=2)
-    finally:
-        shared.unlink()
+    paths = [f"{model}/config.json", "/opt/engine", "/proc/1", "/sys/kernel", "/dev/null", "/dev/shm/node1"]
+    hidden = [f"{model}/link", str(blob), "/usr/bin/srun", user.sandbox.conf, "/dev/shm/node2"]
+    done = job(
+        f"""
+        srun -N2 -n2 --ntasks-per-node=1 sh -c 'touch /dev/shm/$(hostname)'
+        step --container-mounts={model}:{model} ls -dLU {" ".join(paths + hidden)}
+        """,
+        code=2,
+    )
     assert done.stdout.split() == paths
 
 

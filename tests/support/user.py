@@ -79,6 +79,12 @@ class User:
         found = Path(self.sandbox.folder, "state/enroot").glob(f"*.{self.uid}/*")
         return sorted(f"{path.parent.stem}/{path.name}" for path in found)
 
+    def shared_memory(self):
+        """What lies in the nodes' /dev/shm, each as NODE/NAME."""
+        found = Path(self.sandbox.folder, "state/shm").glob("*/*")
+        return sorted(f"{path.parent.name}/{path.name}" for path in found if path.stat().st_uid == self.uid)
+
     def clean_up(self):
-        for folder in (self.folder, *Path(self.sandbox.folder, "state/enroot").glob(f"*.{self.uid}")):
-            shutil.rmtree(folder)
+        state = Path(self.sandbox.folder, "state")
+        left = (self.folder, *state.glob(f"enroot/*.{self.uid}"), *state.glob("shm/*/*"))
+        subprocess.run(["rm", "-rf", *left], check=True)

@@ -10,10 +10,13 @@ anchor() {
 
 start_host() {
     anchor "$1" >/dev/null && return
+    rm -rf "$dir/state/shm/$1"
+    install -d -m 1777 "$dir/state/shm/$1"
     # shellcheck disable=SC2016  # expanded by the inner shell
     setsid -f env -i -C / PATH="$PATH" unshare --uts --mount --propagation slave bash -ec '
         hostname "$2"
         for file in hosts passwd group; do mount --no-mtab --bind "$1/etc/$file" "/etc/$file"; done
+        mount --no-mtab --bind "$1/state/shm/$2" /dev/shm
         echo $$ >"$1/run/$2.host"
         exec -a "slurm-sandbox:$1:$2" sleep infinity' - "$dir" "$1" \
         </dev/null >>"$dir/log/$1.out" 2>&1 9>&-
