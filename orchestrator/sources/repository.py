@@ -59,6 +59,14 @@ def identify(repo: Path, rev: str | None, patches: Sequence[Path] = ()) -> Sourc
     return repository.identify(rev, read)
 
 
+def named_only(commit: str | None, folder: Path) -> Source:
+    """The source of an artifact that was built from `commit`, with its order if `folder` knows that."""
+    if commit:
+        with contextlib.suppress(UserError):  # it need not be a clone
+            return Source(commit=commit, commit_order=Repository(folder).commit_orders([commit]).get(commit))
+    return Source(commit=commit)
+
+
 class Repository:
     """The user's clone, which is only read."""
 

@@ -42,6 +42,10 @@ def test_only_the_ids_of_known_commits_get_an_order(tmp_path, commit_at):
     names = [commit, commit[:9], "main", "deadbeef", tree, "1" * 40, "--all", "a b"]
     assert Repository(repo.path).commit_orders(names) == {commit: DATE, commit[:9]: DATE}
     assert Repository(repo.path).commit_orders(["main"]) == {}
+    assert [sources.named_only(commit, folder).commit_order for folder in (repo.path, tmp_path)] == [
+        DATE,
+        None,
+    ]
 
 
 def test_a_shallow_clone_asks_for_the_same_run(tmp_path, commit_at):
