@@ -29,6 +29,15 @@ def state_home() -> Path:
     return _xdg_folder("XDG_STATE_HOME")
 
 
+def homes() -> list[Path]:
+    """Those of the three folders above that this user has a place for."""
+    found = []
+    for variable in _DEFAULTS:
+        with contextlib.suppress(UserError):
+            found.append(_xdg_folder(variable))
+    return found
+
+
 def _xdg_folder(variable: str) -> Path:
     if named := os.environ.get(variable):
         return Path(named).absolute() / "stagectl"

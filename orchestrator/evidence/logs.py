@@ -1,4 +1,7 @@
-"""Reading logs of any size and content in bounded memory, each byte once."""
+"""Reading logs of any size and content in bounded memory, each byte once.
+
+A job writes them, so a link or a FIFO under a log's name counts as no log.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +9,8 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
+
+from orchestrator import files
 
 BLOCK = 1 << 18  # small enough to stay in the processor's cache
 _OVERLAP = 4096  # a line longer than a block is cut into pieces that overlap by this much
@@ -19,7 +24,7 @@ def size(path: Path) -> int:
     It opens the file, because NFS answers `stat` from its cache.
     """
     try:
-        with path.open("rb", buffering=0) as file:
+        with files.open_plain(path) as file:
             return os.fstat(file.fileno()).st_size
     except FileNotFoundError:
         return 0
@@ -33,7 +38,7 @@ def blocks(
     A log that does not exist is empty. The unfinished last line of a `growing` log is left for later.
     """
     try:
-        file = path.open("rb", buffering=0)
+        file = files.open_plain(path)
     except FileNotFoundError:
         return
     with file:
@@ -74,7 +79,11 @@ def quote(line: str, around: int = 0, width: int = 400) -> str:
 
 def line_number(path: Path, offset: int) -> int:
     """The number of the line at `offset`. It reads all before it, so it is for lines that a result cites."""
-    with path.open("rb", buffering=0) as file:
+    try:
+        file = files.open_plain(path)
+    except FileNotFoundError:  # a live job has just removed it
+        return 1
+    with file:
         pieces = (file.read(min(BLOCK, offset - start)) for start in range(0, offset, BLOCK))
         # `replace` finds line breaks twice as fast as `count` does.
         return 1 + sum(len(data) - len(data.replace(b"\n", b"")) for data in pieces)

@@ -119,7 +119,7 @@ class Source:
     # What the names stood for when the run began. `runs.prepare.contents` fills them in, on the cluster.
     image_id: str | None = None  # of the image that the case runs in, whoever names it: see `contents`
     artifact_digest: str | None = None  # of `artifact`
-    other_image_ids: Mapping[str, str] = field(default_factory=dict)  # a client's or a service's, by name
+    other_image_ids: Mapping[str, str] = field(default_factory=dict, hash=False)  # of clients and services
     # Where the commit stands in its branch: see `sources.ancestry`. A shallow clone may give another number,
     # so it enters no identity.
     commit_order: int | None = field(default=None, compare=False)

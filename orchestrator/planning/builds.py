@@ -10,6 +10,7 @@ from orchestrator.model.cluster import Flags
 from orchestrator.model.plan import Build, CasePlan, Program, Step
 from orchestrator.model.stage import Case, Hardware, Limits, Source
 from orchestrator.planning import build_key, jobs
+from orchestrator.planning.confinement import CaseContainers
 from orchestrator.planning.locations import Locations
 from orchestrator.planning.steps import StepBuilder, setup_task, shell
 
@@ -19,13 +20,19 @@ _OF_THE_STAGE = ("STAGECTL_COMMIT", "STAGECTL_SIMULATOR")
 
 
 def plan(
-    case: Case, folder: Path, steps: StepBuilder, version: Program | None, locations: Locations
+    case: Case,
+    folder: Path,
+    steps: StepBuilder,
+    containers: CaseContainers,
+    version: Program | None,
+    locations: Locations,
 ) -> Build:
     """The build, and then what can be proved without a GPU: that the artifact installs and imports."""
-    tasks = [_build_step(case, folder, steps, locations)]
-    steps = _with_artifact_read_only(steps, folder)
+    protected = containers.protected_from_build()
+    steps = dataclasses.replace(steps, container=containers.after_build(folder), protected=protected)
+    tasks = [_build_step(case, folder, steps.within(containers.of_build(folder)))]
     if case.setup and case.image:  # without a container it would change the machine, not a copy
-        tasks.append(steps.step(setup_task("setup", shell(case.setup), (0,))))
+        tasks.append(steps.as_root().step(setup_task("setup", shell(case.setup), (0,))))
     if version and (case.image or not case.setup):
         imports = dataclasses.replace(version, command=(*_FAILS_ONLY_ON_IMPORT, *version.command))
         tasks.append(steps.step(setup_task("import", imports, (0,))))
@@ -48,6 +55,7 @@ def plan(
         source=keyed_source,
         image=case.image,
         image_file=image_file,
+        protected=protected,
     )
     limits = Limits(total=cluster.build.time, startup=cluster.build.time)
     job = jobs.job("build", (only_case,), cluster, locations.host, Hardware("", 0), limits, sbatch)
@@ -56,7 +64,7 @@ def plan(
     return Build(str(folder), dataclasses.replace(job, build_environment=inherited, build_paths=paths))
 
 
-def _build_step(case: Case, folder: Path, steps: StepBuilder, locations: Locations) -> Step:
+def _build_step(case: Case, folder: Path, steps: StepBuilder) -> Step:
     """The stage's `build`. It gets nothing that its key lacks, such as the stage's `env` or its model."""
     lines = [
         f"cd {shlex.quote(str(folder / 'source'))}",
@@ -64,18 +72,5 @@ def _build_step(case: Case, folder: Path, steps: StepBuilder, locations: Locatio
         str(case.build),
     ]
     forced = {name: value for name, value in steps.forced_env.items() if name not in _OF_THE_STAGE}
-    container = steps.container
-    if container:
-        mounts = locations.mounts(case.mounts, ["${run.dir}", str(folder)], [])
-        container = dataclasses.replace(container, mounts=mounts)
-    keyed = dataclasses.replace(steps, container=container, env={}, forced_env=forced)
+    keyed = dataclasses.replace(steps.as_root(), env={}, forced_env=forced)
     return keyed.step(setup_task("build", shell("\n".join(lines)), (0,)))
-
-
-def _with_artifact_read_only(steps: StepBuilder, folder: Path) -> StepBuilder:
-    """For the steps after the build. They get the stage's `env`, so they must leave no trace of it."""
-    if steps.container is None:
-        return steps
-    own = f"{folder}:{folder}"
-    mounts = tuple(f"{mount}:ro" if mount == own else mount for mount in steps.container.mounts)
-    return dataclasses.replace(steps, container=dataclasses.replace(steps.container, mounts=mounts))

@@ -6,15 +6,14 @@ import dataclasses
 import json
 from collections.abc import Iterator, Sequence
 
-from orchestrator import files
 from orchestrator.definitions.native.stages import simulator_parameters
 from orchestrator.engines import CLIENTS, ENGINES, frontend_of
 from orchestrator.engines.api import MPI_VARIABLES, PlacedProgram
 from orchestrator.engines.objections import Refusal
-from orchestrator.model import codec, identity, loads, placement
-from orchestrator.model.plan import Build, CasePlan, LoadPlan, Program, Step, StepContainer
+from orchestrator.model import codec, identity, loads, mounts, placement
+from orchestrator.model.plan import Build, CasePlan, Image, LoadPlan, Program, Step
 from orchestrator.model.stage import Case, Gate, Load, Stage
-from orchestrator.planning import builds, jobs, nsys, refusals, series
+from orchestrator.planning import builds, confinement, jobs, nsys, refusals, series
 from orchestrator.planning.locations import Locations
 from orchestrator.planning.steps import StepBuilder, setup_task, shell
 
@@ -27,7 +26,11 @@ _NO_DEADLOCK_DETECTION = (
 class CasePlanner:
     """Plans one case of a stage, and says what is refused in it and what its user must know."""
 
-    def __init__(self, stage: Stage, written: Case, locations: Locations, simulate: bool) -> None:
+    def __init__(
+        self, stage: Stage, written: Case, folder: str, locations: Locations, simulate: bool
+    ) -> None:
+        """The case runs in `folder`, within the attempt's."""
+        self._folder = folder
         self._stage = stage
         self._written = written
         self._locations = locations
@@ -41,15 +44,24 @@ class CasePlanner:
         self._inputs = () if simulate else locations.inputs(written, self._case)
         self._artifact = locations.artifact(self._case, simulate=simulate)
         self._build_folder = locations.build_folder(self._case, simulate=simulate)
-        self._steps = self._step_builder(readable=[self._artifact] if self._artifact else [])
+        self._images = locations.images(self._case)
+        paths = [item.path for item in self._inputs]
+        self._containers = confinement.CaseContainers(self._case, folder, paths, self._artifact, locations)
+        self._steps = StepBuilder(
+            locations.cluster,
+            self._containers.of_product(),
+            self._case.env,
+            self._forced_env(self._case.loads[0]),
+            self._containers.protected() if self._images else (),
+        )
 
-    def plan(self, folder: str) -> CasePlan:
-        """The plan of the case, which runs in `folder` within the attempt's."""
+    def plan(self) -> CasePlan:
+        """The plan of the case."""
         case = self._case
         servers = tuple(self._server(placed) for placed in self._deployment.programs)
         return CasePlan(
             selector=case.selector,
-            folder=folder,
+            folder=self._folder,
             engine=case.engine,
             mode=case.mode,
             setup=self._setup(servers),
@@ -65,17 +77,18 @@ class CasePlanner:
             image_file=self._locations.image_file(case.image, case.source.image_id),
             artifact=self._artifact,
             build=self._build(),
+            other_images=tuple(self._other_images()),
+            unpack=tuple(self._unpack()),
+            protected=self._steps.protected,
         )
 
     def refusals(self, stage_nodes: int) -> list[Refusal]:
         """Why the case cannot run."""
         case = self._case
         found: list[Refusal] = []
-        if self._steps.container:
-            mounts = list(self._steps.container.mounts)
-            if self._build_folder:
-                mounts.append(f"{self._build_folder}:{self._build_folder}")
-            found += refusals.of_mounts(case, mounts, self._locations.runtime)
+        if self._images:
+            found += refusals.of_mounts(case, self._mounts(), self._locations.runtime)
+            found += refusals.of_too_many_loads(case, confinement.MOST_LOADS)
         found += self._deployment.refusals
         found += self._engine.refusals(case)
         found += refusals.of_servers(case, self._deployment.programs, stage_nodes)
@@ -97,22 +110,36 @@ class CasePlanner:
             yield "`build` does not run, because no --commit names a source"
         if (self._written.source.image or self._written.image) and not planned.image:
             yield "the image is not used: this cluster runs no containers"
-        if planned.image and not planned.image.startswith("/") and not planned.image_file:
+        if any(load.image and not self._image_of(load) for load in self._case.loads):
+            yield "`benchmark.image` is not used: this cluster runs no containers"
+        if any(not image.name.startswith("/") and not image.file for image in planned.images):
             tool = self._locations.runtime.tool
             yield f"the image is pulled while GPUs are held: caching needs {tool} on the submitting host"
 
-    def _step_builder(self, writable: Sequence[str] = (), readable: Sequence[str] = ()) -> StepBuilder:
-        """The builder of steps that see the run folder, the case's inputs and these further paths."""
-        case = self._case
-        container = None
-        if case.image:
-            inputs = [item.path for item in self._inputs]
-            container = StepContainer(
-                image=self._locations.image_to_start(case.image, case.source.image_id),
-                name=files.digest([case.source.image_id or case.image, self._artifact, case.setup])[:8],
-                mounts=self._locations.mounts(case.mounts, ["${run.dir}", *writable], [*inputs, *readable]),
+    def _mounts(self) -> list[str]:
+        """The mounts of the case's steps and of its build, besides those within the run folder."""
+        read = [item.path for item in self._inputs] + ([self._artifact] if self._artifact else [])
+        built = [mounts.writable(str(self._build_folder))] if self._build_folder else []
+        return list(self._locations.mounts(self._case.mounts, built, read, with_home=False))
+
+    def _image_of(self, load: Load) -> str | None:
+        """The image that a load's client has of its own."""
+        return self._locations.chosen_image(load.image) if load.image else None
+
+    def _other_images(self) -> Iterator[Image]:
+        for name in self._locations.other_images(self._case):
+            image_id = self._case.source.other_image_ids.get(name)
+            yield Image(name, image_id, self._locations.image_file(name, image_id))
+
+    def _unpack(self) -> Iterator[Step]:
+        """A task for each client's image, so that the loaded servers do not wait for it to be unpacked."""
+        images = dict.fromkeys(filter(None, map(self._image_of, self._case.loads)))
+        node = self._deployment.endpoint.node
+        for number, image in enumerate(images, 1):
+            placed = PlacedProgram(
+                f"unpack-{number}", "setup", Program(("true",)), (node,), kind="task", blame="definition"
             )
-        return StepBuilder(self._locations.cluster, container, case.env, self._forced_env(case.loads[0]))
+            yield self._steps.within(self._containers.to_unpack(image)).step(placed)
 
     def _forced_env(self, load: Load) -> dict[str, str]:
         """The variables that no stage can change."""
@@ -139,7 +166,8 @@ class CasePlanner:
         nodes = sorted({node for step in servers for node in step.nodes})
         if self._locations.cluster.scheduler == "local":
             nodes = nodes[:1]  # they are all this machine
-        return (self._steps.step(setup_task("setup", shell(self._case.setup or "true"), tuple(nodes))),)
+        steps = self._steps.as_root() if self._case.setup else self._steps
+        return (steps.step(setup_task("setup", shell(self._case.setup or "true"), tuple(nodes))),)
 
     def _version_program(self) -> Program | None:
         if not self._engine.package:
@@ -160,8 +188,7 @@ class CasePlanner:
         steps = self._steps
         if placed.image and self._case.image:
             image = self._locations.chosen_image(placed.image) or placed.image
-            container = StepContainer(image, placed.name, ("${run.dir}:${run.dir}",))
-            steps = dataclasses.replace(steps, container=container)
+            steps = steps.within(self._containers.of_service(image, placed.name))
         own_envs = {name: role.env for name, role in self._case.roles.items()}
         own_envs["frontend"] = self._case.frontend.env
         return nsys.wrapped(steps.step(placed, own_envs.get(placed.role)), self._case.nsys)
@@ -178,11 +205,11 @@ class CasePlanner:
         load = self._loads[name]
         client = CLIENTS[load.client]
         endpoint = self._deployment.endpoint
-        step_name = f"client-{index + 1}"
+        step_name = confinement.client_name(index)
         program = client.program(self._case, load, endpoint, f"${{case.dir}}/{step_name}")
         # A client ends badly when the servers fail its requests.
         placed = PlacedProgram(step_name, "client", program, (endpoint.node,), kind="task", blame="product")
-        steps = dataclasses.replace(self._steps, forced_env=self._forced_env(load))
+        steps = self._client_steps(load, step_name)
         settings = series.settings(
             self._stage, self._written, self._written.loads[index], self._case.env, simulate=self._simulate
         )
@@ -200,6 +227,15 @@ class CasePlanner:
             settings=codec.encode(settings),
         )
 
+    def _client_steps(self, load: Load, name: str) -> StepBuilder:
+        """The builder of a client's step: in an image of its own, or else beside the servers."""
+        forced_env = self._forced_env(load)
+        container = self._containers.of_product(client=name)
+        if image := self._image_of(load):
+            container = self._containers.of_client(image, name)
+            forced_env.pop("STAGECTL_ARTIFACT", None)
+        return dataclasses.replace(self._steps, container=container, forced_env=forced_env)
+
     def _gates(self) -> Iterator[Gate]:
         """The case's gates. One that names loads becomes a gate for each of them, under its unique name."""
         for gate in self._case.gates:
@@ -212,5 +248,7 @@ class CasePlanner:
     def _build(self) -> Build | None:
         if self._build_folder is None:
             return None
-        steps = self._step_builder(writable=[str(self._build_folder)])
-        return builds.plan(self._case, self._build_folder, steps, self._version_program(), self._locations)
+        version = self._version_program()
+        return builds.plan(
+            self._case, self._build_folder, self._steps, self._containers, version, self._locations
+        )

@@ -27,6 +27,7 @@ class Host:
     image_tools: frozenset[str]  # of the container runtimes; without its tool, none can cache an image
     is_guess: bool = False  # it stands in for a login node, which was not asked
     environ: Mapping[str, str] = field(default_factory=dict, repr=False)  # it may hold secrets
+    own_folders: tuple[str, ...] = ()  # of stagectl itself: its code, its profiles and its history
 
     @classmethod
     def here(cls) -> Host:
@@ -39,6 +40,7 @@ class Host:
             sys.executable,
             tools,
             environ=dict(os.environ),
+            own_folders=(str(places.PACKAGE), sys.prefix, *map(str, places.homes())),
         )
 
     @classmethod

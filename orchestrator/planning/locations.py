@@ -11,6 +11,7 @@ from typing import Any
 from orchestrator import files
 from orchestrator.engines import CLIENTS
 from orchestrator.engines.frontends import nginx
+from orchestrator.model import mounts
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.plan import Input
 from orchestrator.model.stage import Case, Load, Role
@@ -19,6 +20,7 @@ from orchestrator.planning.host import Host
 
 _HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
 _UNDER_ROOT = re.compile(r'\$\{models_root\}/([^"\\]+)')
+_IN_WORKDIR = ("runs", "builds", "images", "artifacts")
 
 
 class Locations:
@@ -29,6 +31,7 @@ class Locations:
         self.host = host
         self.runtime = containers.runtime_of(cluster)
         self._container = containers.settings_of(cluster)
+        self.mounts_home = self._container.mount_home
 
     def resolve(self, case: Case) -> Case:
         """The case with its model, tokenizers, datasets and image resolved, and with the profile's `env`."""
@@ -72,7 +75,7 @@ class Locations:
         return self.chosen_image(case.source.image or case.image)
 
     def other_images(self, case: Case) -> list[str]:
-        """The images that a case's clients and its nginx have of their own. `case` is as it is written."""
+        """The images that a case's clients and its nginx have of their own."""
         named = [load.image for load in case.loads]
         if self.image_of(case):
             named.append(nginx.image_of(case))
@@ -137,7 +140,7 @@ class Locations:
                 folder = load.env.get(variable, case.env.get(variable, ""))
                 if "${" not in folder:
                     named.append(Input(f"folder {variable}", folder))
-        declared = self.declared_mounts(case.mounts) if case.image else []
+        declared = self.declared_mounts(case.mounts) if self.images(case) else []
         on_host = [
             Input(item.what, _host_path(item.path, declared) or item.path)
             for item in dict.fromkeys(named)
@@ -150,13 +153,27 @@ class Locations:
         return [in_full(mount) for mount in (*self._container.mounts, *of_stage)]
 
     def mounts(
-        self, of_stage: Sequence[str], writable: Sequence[str], readable: Sequence[str]
+        self,
+        of_stage: Sequence[str],
+        own: Sequence[str],
+        inputs: Sequence[str] = (),
+        *,
+        with_home: bool = True,
     ) -> tuple[str, ...]:
-        """The declared mounts, and the given paths at their own place unless a declared one covers them."""
+        """The declared mounts, a step's `own`, and each input at its place unless a declared one shows it."""
         declared = self.declared_mounts(of_stage)
-        added = [f"{path}:{path}" for path in writable]
-        added += [f"{path}:{path}:ro" for path in readable if not _host_path(path, declared)]
-        return tuple(dict.fromkeys(declared + added))
+        home = [mounts.writable("${user.home}")] if self.mounts_home and with_home else []
+        unseen = [mounts.readable(path) for path in inputs if not _host_path(path, declared)]
+        return tuple(dict.fromkeys([*home, *declared, *own, *unseen]))
+
+    def protected(self, of_case: Sequence[str]) -> tuple[str, ...]:
+        """The host's paths that no container may write: stagectl's own, the models, and those of a case."""
+        workdir = self.host.workdir_for(self.cluster)
+        own = [workdir, *(workdir / name for name in _IN_WORKDIR), *self.host.own_folders]
+        declared = self.declared_mounts()
+        named = [self.cluster.models_root or "", *self.cluster.models.values()]
+        models = [_host_path(path, declared) or path for path in named if path.startswith("/")]
+        return tuple(dict.fromkeys(self.host.absolute(str(path)) for path in (*own, *models, *of_case)))
 
 
 def in_full(mount: str) -> str:
@@ -164,13 +181,12 @@ def in_full(mount: str) -> str:
     return mount if ":" in mount else f"{mount}:{mount}"
 
 
-def _host_path(path: str, mounts: Sequence[str]) -> str | None:
-    """The host's path behind one in the container. A later mount covers an earlier one."""
-    for mount in reversed(mounts):
-        outside, inside = mount.split(":")[:2]
-        if PurePosixPath(path).is_relative_to(inside):
-            return str(outside / PurePosixPath(path).relative_to(inside))
-    return None
+def _host_path(path: str, declared: Sequence[str]) -> str | None:
+    """The host's path behind one in the container."""
+    mount = mounts.showing(path, map(mounts.Mount.parse, declared))
+    if mount is None:
+        return None
+    return str(mount.source / PurePosixPath(path).relative_to(mount.target))
 
 
 def _map_texts(value: Any, change: Callable[[str], str]) -> Any:

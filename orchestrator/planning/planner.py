@@ -29,8 +29,8 @@ def plan(stage: Stage, cluster: Cluster, host: Host, *, simulate: bool = False) 
     refused: list[str] = []
     notices: list[str] = []
     for number, case in enumerate(stage.cases, 1):
-        planner = CasePlanner(stage, case, locations, simulate)
-        planned = planner.plan(f"case-{number}")
+        planner = CasePlanner(stage, case, f"case-{number}", locations, simulate)
+        planned = planner.plan()
         cases.append(planned)
         refused += map(str, planner.refusals(stage_nodes))
         notices += planner.notices(planned)
@@ -58,6 +58,7 @@ def refusals(stage: Stage, cluster: Cluster, host: Host) -> Iterator[tuple[str, 
     """The refusals that `plan` puts into `unsupported`, each with its case's selector. No step is built."""
     stage_nodes = placement.nodes_allocated(stage)
     locations = Locations(cluster, host)
-    for case in stage.cases:
-        for refusal in CasePlanner(stage, case, locations, simulate=False).refusals(stage_nodes):
+    for number, case in enumerate(stage.cases, 1):
+        planner = CasePlanner(stage, case, f"case-{number}", locations, simulate=False)
+        for refusal in planner.refusals(stage_nodes):
             yield case.selector, refusal

@@ -26,6 +26,13 @@ def of_mounts(case: Case, mounts: Sequence[str], runtime: ContainerRuntime) -> I
             yield Refusal(setting, why, f"the mount {mount!r}", depends_on_site=mount not in of_stage)
 
 
+def of_too_many_loads(case: Case, most: int) -> Iterator[Refusal]:
+    """More loads than a container can keep apart."""
+    if len(case.loads) > most:
+        why = f"in a container a case has at most {most}; divide them among `cases`"
+        yield Refusal("benchmark", why, f"{len(case.loads)} loads")
+
+
 def of_servers(case: Case, servers: Sequence[PlacedProgram], stage_nodes: int) -> Iterator[Refusal]:
     """Servers that lie outside the allocation, and evidence rules for ranks that do not run."""
     for server in servers:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from orchestrator.engines.api import PlacedProgram
+from orchestrator.model import mounts
 from orchestrator.model.cluster import Cluster, Flags
 from orchestrator.model.plan import Program, Step, StepContainer
 from orchestrator.planning import containers
@@ -49,6 +50,15 @@ class StepBuilder:
     container: StepContainer | None = None
     env: Mapping[str, str] = field(default_factory=dict)  # a step's own wins over it
     forced_env: Mapping[str, str] = field(default_factory=dict)  # wins over everything
+    protected: tuple[str, ...] = ()  # the case's
+
+    def within(self, container: StepContainer | None) -> StepBuilder:
+        """The builder of steps in another container."""
+        return dataclasses.replace(self, container=container)
+
+    def as_root(self) -> StepBuilder:
+        """The builder of a step that is root, to install packages. It must be its container's first."""
+        return self.within(dataclasses.replace(self.container, as_root=True)) if self.container else self
 
     def step(self, placed: PlacedProgram, own_env: Mapping[str, str] | None = None) -> Step:
         """The step that runs a program. `own_env` is what the stage sets for its role or load."""
@@ -61,7 +71,7 @@ class StepBuilder:
             **self.forced_env,
         }
         unset = (*self.cluster.unset_env, *placed.program.unset)
-        return Step(
+        step = Step(
             name=placed.name,
             role=placed.role,
             kind=placed.kind,
@@ -70,17 +80,22 @@ class StepBuilder:
             tasks=placed.tasks,
             gpus=placed.gpus,
             program=dataclasses.replace(placed.program, env=env, unset=unset),
-            srun=self._srun(placed),
-            prefix=self._prefix(),
-            container=self.container,
+        )
+        if self.container is None:
+            return dataclasses.replace(step, srun=self._srun(placed, {}))
+        runtime = containers.runtime_of(self.cluster)
+        guarded = dataclasses.replace(
+            self.container, mounts=mounts.guarded(self.container.mounts, self.protected)
+        )
+        removal = runtime.removal(self.container, self.cluster)
+        return dataclasses.replace(
+            step,
+            srun=self._srun(placed, runtime.srun_flags(guarded, self.cluster)),
+            prefix=runtime.prefix(guarded, self.cluster),
+            container=dataclasses.replace(self.container, busy_log=runtime.busy_log, removal=removal),
         )
 
-    def _prefix(self) -> tuple[str, ...]:
-        if self.container is None:
-            return ()
-        return containers.runtime_of(self.cluster).prefix(self.container, self.cluster)
-
-    def _srun(self, placed: PlacedProgram) -> tuple[str, ...]:
+    def _srun(self, placed: PlacedProgram, of_container: Flags) -> tuple[str, ...]:
         if self.cluster.scheduler != "slurm":
             return ()
         flags = {
@@ -94,6 +109,4 @@ class StepBuilder:
             "kill-on-bad-exit": 1,
             **EVERY_STEP,
         }
-        if self.container is not None:
-            flags.update(containers.runtime_of(self.cluster).srun_flags(self.container, self.cluster))
-        return as_arguments({**flags, **self.cluster.srun})
+        return as_arguments({**flags, **of_container, **self.cluster.srun})

@@ -2,9 +2,10 @@
 
 It reports what the node has, holds the ports that the case needs there, and answers every ping, which
 is the only timely sign that the node lives: srun does not notice one that has died. When its input
-ends, because the case is over or the supervisor is dead, it kills what the case left behind.
+ends, because the case is over or the supervisor is dead, it kills what the case left behind, and
+removes its containers. No later step could: after a cancel, Slurm starts none.
 
-It starts in the case's folder, where REQUEST says what to look at and which ports to hold.
+It starts beside the steps' scripts, where REQUEST says what to look at and which ports to hold.
 """
 
 from __future__ import annotations
@@ -13,15 +14,16 @@ import contextlib
 import json
 import os
 import random
+import shutil
 import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-REQUEST = "state/agent.json"
+REQUEST = "agent.json"
 PORTS = range(20000, 32000)  # below the range from which Linux gives ports to outgoing connections
 _PART = 900  # srun cuts a line after 1,024 bytes, and may put another node's in between
 _MEMORY_TIMEOUT = 20
@@ -114,7 +116,17 @@ def describe(index: str, request: dict[str, Any]) -> dict[str, Any]:
         **describe_gpus(visible, positions, with_memory=request["gpu_memory"]),
         "missing": [path for path in request["paths"] if not Path(path).exists()],
         "ports": {name: lease(count) for name, count in request["ports"].get(index, {}).items()},
+        "shared_memory": make_private_folder(request["shared_memory"]),
     }
+
+
+def make_private_folder(path: str | None) -> bool:
+    """Make a folder that only this user can enter. Gives whether it is there."""
+    if path is None:
+        return False
+    with contextlib.suppress(OSError):
+        Path(path).mkdir(0o700, exist_ok=True)
+    return Path(path).is_dir()
 
 
 def marked_processes(mark: str) -> Iterator[int]:
@@ -135,8 +147,18 @@ def kill_marked(mark: str) -> None:
                 os.kill(pid, signal.SIGKILL)
 
 
+def clear_up(removals: Iterable[Sequence[str]], shared_memory: str | None) -> None:
+    """Remove the case's containers, all at once, and its shared memory. A node may lack any of them."""
+    quiet = subprocess.DEVNULL
+    running = [subprocess.Popen(command, stdout=quiet, stderr=quiet) for command in removals if command]
+    if shared_memory:
+        shutil.rmtree(shared_memory, ignore_errors=True)
+    for process in running:
+        process.wait()
+
+
 def main() -> None:
-    """Report the node, answer pings until the input ends, and clean up."""
+    """Report the node, obey orders until the input ends, and clean up."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # so that a cancel is not taken for a lost node
     index = os.environ["SLURM_PROCID"]
     request = json.loads(Path(REQUEST).read_bytes())
@@ -145,10 +167,17 @@ def main() -> None:
         for start in range(0, len(report), _PART):
             print(index, "part", report[start : start + _PART], flush=True)
         print(index, "node", flush=True)
-        for _ in sys.stdin:
-            print(index, "pong", flush=True)
+        for line in sys.stdin:
+            order, _, name = line.strip().partition(" ")
+            if order == "kill":
+                kill_marked(request["mark"])
+            elif order == "keep":
+                del request["removals"][name]
+            else:
+                print(index, "pong", flush=True)
     finally:
         kill_marked(request["mark"])
+        clear_up(request["removals"].values(), request["shared_memory"])
 
 
 if __name__ == "__main__":

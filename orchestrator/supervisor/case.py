@@ -68,8 +68,8 @@ class CaseRun:
         self._enter_phase("launch")
         self._steps = CaseSteps(job.plan, case, self._folder, self._values, job.journal)
 
-    def run(self) -> Reason | None:
-        """Run the case and leave no process behind. Gives the fault that ended it, if one did."""
+    def run(self, next_case: CasePlan | None) -> Reason | None:
+        """Run the case and leave nothing behind. Gives the fault that ended it, if one did."""
         try:
             self._measure()
         except Fault as fault:
@@ -80,9 +80,12 @@ class CaseRun:
         else:
             log_sizes = self._begin_shutdown()
             self._steps.stop_servers(self._job.plan.limits.shutdown, log_sizes, self._job.interrupted)
+            if next_case and not self._job.interrupted():
+                self._steps.keep_containers_for(next_case)
         finally:
             self._steps.kill_all()
-            self._journal.note("done")
+            self._journal.note("done")  # the result stands, however long the nodes take to clear up
+            self._steps.release_nodes()
         return None
 
     # The phases
@@ -102,6 +105,7 @@ class CaseRun:
 
     def _set_up(self, step: Step) -> None:
         self._enter_phase("setup")
+        self._watch_until(lambda: not self._steps.container_is_busy(step))
         running = self._start(step)
         self._watch_until(lambda: self._is_ready(running))
         if step.kind == "task":
@@ -110,22 +114,25 @@ class CaseRun:
 
     def _start_servers(self) -> None:
         self._enter_phase("startup")
-        version = self._start(self._case.version) if self._case.version else None
+        version = self._case.version
+        required = (*self._case.servers, *self._case.unpack)
+        in_order = (*required, version) if version else required  # those that hold GPUs first
         started: dict[str, RunningStep] = {}
         ready = {step.name for step in self._case.setup}
 
         def start_those_due() -> bool:
             """Start each step whose predecessors are ready. Gives whether all are ready."""
             ready.update(name for name, running in started.items() if self._is_ready(running))
-            for step in self._case.servers:
-                if step.name not in started and ready.issuperset(step.program.after):
+            for step in in_order:
+                is_due = step.name not in started and ready.issuperset(step.program.after)
+                if is_due and not self._steps.container_is_busy(step):
                     started[step.name] = self._start(step)
-            return all(step.name in ready for step in self._case.servers)
+            return all(step.name in ready for step in in_order)
 
         self._watch_until(start_those_due)
         self._startup_deadline = math.inf
         if version:
-            self._watch_until(lambda: version.any_exit, _VERSION_WAIT)
+            self._watch_until(lambda: started[version.name].any_exit, _VERSION_WAIT)
         self._require_startup_lines()
 
     def _start(self, step: Step) -> RunningStep:
@@ -161,7 +168,8 @@ class CaseRun:
 
     def _run_load(self, load: LoadPlan) -> None:
         step = load.step
-        (self._folder / step.name).mkdir()
+        (self._folder / step.name).mkdir(exist_ok=True)
+        self._watch_until(lambda: not self._steps.container_is_busy(step))
         self._journal.note("load", step=step.name, data=self._monitor.sizes())
         self._monitor.begin_load(load)
         tokens_before = self._tokens()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import itertools
 import math
 import os
 import signal
@@ -57,15 +58,20 @@ def _run_cases(
     journal.note("job", data={"id": job_id, **shape})
     if shape != {"nodes": plan.nodes, "tasks": plan.tasks}:
         return False
-    names = {"run.dir": str(attempt.run), "run.secret": os.urandom(32).hex(), "job.id": job_id}
+    names = {
+        "run.dir": str(attempt.run),
+        "run.secret": os.urandom(32).hex(),
+        "job.id": job_id,
+        "user.home": os.path.expanduser("~"),  # noqa: PTH111 - Path.home raises for a user without one
+    }
     deadline = time.monotonic() + _time_allowed(plan)
     job = JobContext(plan, attempt.path, journal, names, deadline, stop.requested)
     healthy = True
-    for case in plan.cases:
+    for case, next_case in itertools.zip_longest(plan.cases, plan.cases[1:]):
         if stop.requested():
             return False
         journal.case = case.folder
-        fault = CaseRun(case, job).run()
+        fault = CaseRun(case, job).run(next_case)
         journal.case = None  # what follows takes nothing from a finished case
         if fault:
             concerns_every_case = fault.blame == "infrastructure" or fault.code == codes.WRONG_ALLOCATION

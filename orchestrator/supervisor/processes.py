@@ -11,13 +11,15 @@ import os
 import re
 import selectors
 import signal
+import stat
 import subprocess
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
+from orchestrator import files
 from orchestrator.evidence import logs
 from orchestrator.model.plan import Step
 
@@ -36,6 +38,7 @@ _NO_CONTROLLER = re.compile(
 _QUEUED = re.compile(rb"step creation \w+ disabled(?!.*Step created)", re.DOTALL)
 _OUTAGE = 600.0  # for so long, a step that the controller does not answer for is started again
 _RECOVERY = 30.0  # a controller that is just back refuses steps until its nodes have reported to it
+_MOST_LAUNCHES = 4  # of a step that finds its container busy
 _AFTER_A_PAUSE = ("sh", "-c", 'sleep 2; exec "$@"', "sh")
 _REAP_WAIT = 0.005  # a process that has closed its output is about to end
 EXIT_WORDS = ("server-exited", "exited")  # of the server behind a launcher, and of the wrapper's command
@@ -44,6 +47,7 @@ EXIT_WORDS = ("server-exited", "exited")  # of the server behind a launcher, and
 class _ProcessSpec(NamedTuple):
     argv: Sequence[str]
     env: Mapping[str, str]
+    cwd: Path
 
 
 @dataclass(eq=False)
@@ -55,6 +59,7 @@ class RunningStep:
     processes: list[subprocess.Popen[bytes]] = field(default_factory=list)
     open_pipes: int = 0
     requested_at: float = field(default_factory=time.monotonic)
+    launches: int = 0
     launched_at: float = 0.0  # the latest launch
     srun_log_offset: int = 0  # where the latest launch begins in srun's log
     relaunch_until: float = 0.0  # before then, a failure to launch is put down to an outage
@@ -138,13 +143,15 @@ class Processes:
         self._selector = selectors.DefaultSelector()
         self._partial_lines: dict[int, bytes] = {}  # by file descriptor
 
-    def start(self, step: Step, srun: Sequence[str], command: Sequence[str]) -> RunningStep:
+    def start(self, step: Step, srun: Sequence[str], command: Sequence[str], cwd: Path) -> RunningStep:
         """Run `command` once for each rank: through srun with these flags, or directly if there are none."""
         env = {name: value for name, value in os.environ.items() if not name.startswith(_JOB_OPTIONS)}
         if srun:
-            specs = [_ProcessSpec(["srun", *srun, *command], env)]
+            specs = [_ProcessSpec(["srun", *srun, *command], env, cwd)]
         else:
-            specs = [_ProcessSpec(command, env | _task_variables(step, rank)) for rank in range(step.tasks)]
+            specs = [
+                _ProcessSpec(command, env | _task_variables(step, rank), cwd) for rank in range(step.tasks)
+            ]
         running = self.running[step.name] = RunningStep(step, specs)
         self._launch(running)
         return running
@@ -166,7 +173,7 @@ class Processes:
             if running.ended:
                 continue
             returncodes = [process.poll() for process in running.processes]
-            if None not in returncodes and not running.open_pipes and self._met_an_outage(running):
+            if None not in returncodes and not running.open_pipes and self._deserves_another_launch(running):
                 self._launch(running, _AFTER_A_PAUSE)
             else:
                 yield from _reap(running, returncodes)
@@ -181,14 +188,15 @@ class Processes:
     def _launch(self, running: RunningStep, prefix: Sequence[str] = ()) -> None:
         running.processes = []
         running.open_pipes = len(running.specs)
+        running.launches += 1
         running.launched_at = time.monotonic()
-        with (self._folder / running.step.log("srun")).open("ab") as srun_log:
+        with _open_to_append(self._folder / running.step.log("srun")) as srun_log:
             running.srun_log_offset = srun_log.tell()
             for spec in running.specs:
                 # Its own session keeps it from the signals that are meant for the supervisor.
                 process = subprocess.Popen(
                     [*prefix, *spec.argv],
-                    cwd=self._folder,
+                    cwd=spec.cwd,
                     env=spec.env,
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
@@ -219,17 +227,29 @@ class Processes:
         blocks = logs.blocks(self._folder / running.step.log("srun"), running.srun_log_offset)
         return any(pattern.search(block) for _, block in blocks)
 
-    def _met_an_outage(self, running: RunningStep) -> bool:
-        """Whether a step failed to launch because the controller is away, and should be launched again.
+    def _deserves_another_launch(self, running: RunningStep) -> bool:
+        """Whether a step failed to launch only because its container was busy or the controller is away.
 
         Servers that have loaded for an hour are worth waiting for the controller.
         """
         ranks_ran = any(running.reports.values())
         if running.killed or ranks_ran or time.monotonic() > running.requested_at + _OUTAGE:
             return False
+        busy_log = running.step.container.busy_log if running.step.container else None
+        if busy_log and self._srun_says(running, re.compile(busy_log.encode())):
+            return running.launches < _MOST_LAUNCHES
         if self._srun_says(running, _NO_CONTROLLER):
             running.relaunch_until = time.monotonic() + _RECOVERY
         return time.monotonic() < running.relaunch_until
+
+
+def _open_to_append(log: Path) -> BinaryIO:
+    """Open a log in a folder that the job can write. A link or a FIFO under its name is moved aside."""
+    with contextlib.suppress(FileNotFoundError):
+        if not stat.S_ISREG(log.lstat().st_mode):
+            files.discard(log)
+    flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
+    return os.fdopen(os.open(log, flags, 0o666), "ab")
 
 
 def _accept(running: RunningStep, rank: int, word: str, text: str) -> Iterator[RankReport]:

@@ -1,11 +1,12 @@
-# Runs one rank and speaks for it. A step's script sets "$@" to the command, and reads this file.
+# Runs one rank and speaks for it. A step's script sets "$@" to the command and $stagectl_log to the
+# path of its log without the suffix, and reads this file.
 #
 # Reports go to standard output and orders come from standard input. srun carries both, so neither
 # depends on the shared file system or on the controller. The command's own output goes to its log.
 
 STAGECTL_STATE=$PWD/state/$STAGECTL_STEP.$STAGECTL_RANK STAGECTL_WRAPPER=$$
 export STAGECTL_STATE STAGECTL_WRAPPER
-exec 3>&1 4<&0 >>"logs/$STAGECTL_STEP.$STAGECTL_RANK.log" 2>&1 </dev/null
+exec 3>&1 4<&0 >>"$stagectl_log.log" 2>&1 </dev/null
 
 say() { echo "$STAGECTL_RANK $*" >&3; }
 
@@ -15,7 +16,7 @@ stacks() {
 }
 
 save_stacks() {
-    if command -v py-spy; then stacks "$rank" >"logs/$STAGECTL_STEP.$STAGECTL_RANK.stacks.txt"; fi
+    if command -v py-spy; then stacks "$rank" >"$stagectl_log.stacks.txt"; fi
     say stacks
 }
 

@@ -1,11 +1,13 @@
 """Fills in a plan's placeholders, and writes the shell scripts that start a step's ranks.
 
 Each task of a step runs steps/NAME.sh, which sets the environment and hands over to rank.sh. That starts the
-launcher, if there is one, and through it steps/NAME.command.sh, which hands over to server.sh.
+launcher, if there is one, and through it steps/NAME.command.sh, which hands over to server.sh. In a
+container, enter.sh goes before them all.
 """
 
 from __future__ import annotations
 
+import os
 import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
@@ -49,8 +51,11 @@ def write(step: Step, values: Placeholders, folder: Path) -> tuple[str, ...]:
     """Write the step's files and scripts into the case's folder. Returns what each task must run there."""
     task_script = f"steps/{step.name}.sh"
     command_script = f"steps/{step.name}.command.sh"
+    start_in = Path(values.fill(step.container.folder)) if step.container else folder
+    if start_in != folder:
+        (start_in / "state").mkdir()
     contents = {
-        task_script: _task_script(step, values, command_script),
+        task_script: _task_script(step, values, start_in, os.path.relpath(folder / command_script, start_in)),
         command_script: _command_script(step, values),
         **{name: values.fill(text) for name, text in step.program.files.items()},
     }
@@ -59,12 +64,21 @@ def write(step: Step, values: Placeholders, folder: Path) -> tuple[str, ...]:
         if not path.exists():  # workers of one role share a config, and one of them may be reading it
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text, encoding="utf-8", errors="surrogateescape")
-    return (*map(values.fill, step.prefix), "sh", task_script)
+    prefix = tuple(map(values.fill, step.prefix))
+    if step.container is None:
+        return (*prefix, "sh", task_script)
+    as_root = ("--root", values.names["user.home"]) if step.container.as_root else ()
+    enter = ("sh", str(Path(__file__).with_name("enter.sh")), *as_root)
+    return (*prefix, *enter, str(folder / task_script))
 
 
-def _task_script(step: Step, values: Placeholders, command_script: str) -> str:
+def _task_script(step: Step, values: Placeholders, start_in: Path, command_script: str) -> str:
     program = step.program
-    lines = [f'export STAGECTL_STEP={step.name} STAGECTL_RANK="$SLURM_PROCID"']
+    lines = [
+        f'export STAGECTL_STEP={step.name} STAGECTL_RANK="$SLURM_PROCID"',
+        f"cd {shlex.quote(str(start_in))} || exit",
+        f"stagectl_log={values.shell_word('${case.dir}/logs/')}{step.name}.$STAGECTL_RANK",
+    ]
     if step.gpus:
         devices = [shlex.quote(_visible_devices(step, rank, values)) for rank in range(step.tasks)]
         lines.append(_by_rank([f"export CUDA_VISIBLE_DEVICES={own}" for own in devices]))

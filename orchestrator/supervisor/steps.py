@@ -10,7 +10,7 @@ from pathlib import Path
 from orchestrator import files
 from orchestrator.evidence import patterns
 from orchestrator.model.plan import CasePlan, Plan, Step, StepKind
-from orchestrator.supervisor import agent, orphans, scripts
+from orchestrator.supervisor import agent, containers, orphans, scripts
 from orchestrator.supervisor.journal import Journal
 from orchestrator.supervisor.nodes import Nodes, agent_request
 from orchestrator.supervisor.processes import EXIT_WORDS, Processes, RankReport, RunningStep
@@ -23,6 +23,7 @@ _RANKS_FOLLOW = 1.0  # how long ranks get to end by themselves, once their serve
 _EXIT_WAIT = 3.0  # and a server, once it has confirmed its shutdown
 _CONFIRMATION_POLL = 1.0
 _KILL_WAIT = 5.0
+_REMOVAL_WAIT = 120.0  # an unpacked image is tens of gigabytes in small files
 _STACKS_WAIT = 4.0
 _PING_WAIT = 5.0
 
@@ -44,9 +45,20 @@ class CaseSteps:
         self._without_slurm = not plan.agent.srun
         if self._without_slurm:
             orphans.adopt()
-        files.write_json(folder / agent.REQUEST, agent_request(plan, case, values.names["case.mark"]))
+        self._mounts = containers.CaseMounts(plan, case, folder, values)
+        # What runs outside a container starts where no container can write. An empty entry in PATH or
+        # LD_LIBRARY_PATH stands for the working folder.
+        self._safe_folder = folder / "steps"
+        self._removals = {
+            name: [values.fill(word) for word in command]
+            for name, command in containers.removals(case).items()
+        }
+        request = agent_request(plan, case, values.names["case.mark"])
+        request |= {"removals": self._removals, "shared_memory": self._mounts.shared_memory}
+        files.write_json(self._safe_folder / agent.REQUEST, request)
         command = [values.fill(word) for word in plan.agent.program.command]
-        self.nodes = Nodes(plan, case, self._processes.start(plan.agent, plan.agent.srun, command))
+        agents = self._processes.start(plan.agent, plan.agent.srun, command, self._safe_folder)
+        self.nodes = Nodes(plan, case, agents)
 
     @property
     def started(self) -> list[RunningStep]:
@@ -64,8 +76,29 @@ class CaseSteps:
 
     def start(self, step: Step) -> RunningStep:
         """Write a step's scripts and launch its ranks."""
-        command = scripts.write(step, self._values, self._folder)
-        return self._processes.start(step, [self._values.fill(flag) for flag in step.srun], command)
+        all_have_it = all(report.get("shared_memory") for report in self.nodes.reports.values())
+        completed = self._mounts.completed(step, with_shared_memory=all_have_it)
+        command = scripts.write(completed, self._values, self._folder)
+        srun = [self._values.fill(flag) for flag in completed.srun]
+        return self._processes.start(
+            step, srun, command, self._safe_folder if step.container else self._folder
+        )
+
+    def container_is_busy(self, step: Step) -> bool:
+        """Whether another step is still entering this step's container on one of its nodes.
+
+        enroot takes them one at a time, and fails those that have waited for 30 s.
+        """
+        if step.container is None or step.container.busy_log is None:
+            return False
+        for running in self.started:
+            other = running.step
+            shares_it = other.container is not None and other.container.name == step.container.name
+            if shares_it and not running.ended and time.monotonic() - running.launched_at < _LAUNCH_LIMIT:
+                entered = {other.node_of(rank) for rank in running.reported("started")}
+                if (set(other.nodes) - entered).intersection(step.nodes):
+                    return True
+        return False
 
     def overdue(self) -> RunningStep | None:
         """A step whose ranks should have started by now."""
@@ -80,7 +113,7 @@ class CaseSteps:
         if step.kind == "observer" or running.ended or len(ranks_begun) == step.tasks:
             return False
         waited = time.monotonic() - running.launched_at
-        if waited > _LAUNCH_LIMIT and step not in self._case.setup:  # set-up may be pulling an image
+        if waited > _LAUNCH_LIMIT and step not in (*self._case.setup, *self._case.unpack):  # they pull images
             return True
         return waited > _QUEUE_LIMIT and not is_agent and self._processes.is_queued(running)
 
@@ -150,19 +183,36 @@ class CaseSteps:
             running.send("stop")
         self._wait_for(self._reachable(self.long_lived), _is_down, seconds)
 
+    def keep_containers_for(self, next_case: CasePlan) -> None:
+        """Have the agents leave the containers that the next case uses too."""
+        for name in containers.removals(next_case).keys() & self._removals.keys():
+            self.nodes.agent.send(f"keep {name}")
+
     def kill_all(self) -> None:
-        """Leave no process. A step on a lost node cannot end, and is Slurm's to clear."""
+        """Leave no process of a step."""
         for running in self.started:
             running.kill()
+        self.nodes.agent.send("kill")
+        self._await_end(self.started, _KILL_WAIT)
+
+    def release_nodes(self) -> None:
+        """End the agents, which first remove the case's containers and their shared memory."""
         self.nodes.agent.close_input()
-        reachable = self._reachable(self._processes.running.values())
-        self._wait_for(reachable, _has_ended, _KILL_WAIT)
-        for running in reachable:
-            if not running.ended:
-                self._journal.note("stuck", step=running.step.name)
+        if self._removals and self._lost_nodes:  # srun never ends, and the other nodes need a moment
+            self.wait(lambda: self.nodes.agent.ended, _KILL_WAIT)
+        self._await_end([self.nodes.agent], _REMOVAL_WAIT if self._removals else _KILL_WAIT)
         self._processes.close()
         if self._without_slurm:
             orphans.kill(_KILL_WAIT)
+        self._mounts.remove_unused(self._processes.running)
+
+    def _await_end(self, steps: Iterable[RunningStep], seconds: float) -> None:
+        """Wait for steps, and record those that stay. One on a lost node is Slurm's to clear."""
+        reachable = self._reachable(steps)
+        self._wait_for(reachable, _has_ended, seconds)
+        for running in reachable:
+            if not running.ended:
+                self._journal.note("stuck", step=running.step.name)
 
     def _reachable(self, steps: Iterable[RunningStep]) -> list[RunningStep]:
         return [running for running in steps if set(running.step.nodes).isdisjoint(self._lost_nodes)]

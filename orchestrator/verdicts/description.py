@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from orchestrator.evidence import patterns
 from orchestrator.model import codes
 from orchestrator.model.attempt import Event, JobRecord
-from orchestrator.model.plan import CasePlan, LoadPlan
-from orchestrator.model.result import CaseResult, Projection, Rank, Sample, Span
+from orchestrator.model.plan import CasePlan, Image, LoadPlan
+from orchestrator.model.result import CaseResult, OtherImage, Projection, Rank, Sample, Span
 from orchestrator.sources.images import is_content
 from orchestrator.verdicts.record import CaseRecord
 
@@ -30,7 +30,9 @@ def of_plan(case: CasePlan, *, valid: bool) -> CaseResult:
         tree=source.tree,
         patch_id=source.patch_id,
         diff_sha256=source.diff_sha256,
-        image_id=None if pulls_unknown_image(case) else source.image_id,
+        commit_order=source.commit_order,
+        image_id=_known_id(case.images[0]) if case.image else None,
+        other_images=tuple(OtherImage(image.name, _known_id(image)) for image in case.other_images),
         artifact_digest=source.artifact_digest,
         uncommitted=source.uncommitted,
         fingerprints={load.fingerprint: load.concurrency for load in case.loads},
@@ -38,10 +40,19 @@ def of_plan(case: CasePlan, *, valid: bool) -> CaseResult:
     )
 
 
-def pulls_unknown_image(case: CasePlan) -> bool:
+def _is_unknown_pull(image: Image) -> bool:
     """Whether the job itself pulls a tag that has no digest. Nothing then tells what content it gets."""
-    is_pulled = case.image is not None and not case.image.startswith("/") and case.image_file is None
-    return is_pulled and not is_content(case.source.image_id)
+    is_pulled = not image.name.startswith("/") and image.file is None
+    return is_pulled and not is_content(image.id)
+
+
+def pulls_unknown_image(case: CasePlan) -> Image | None:
+    """An image of the case whose content nothing tells, if it has one."""
+    return next(filter(_is_unknown_pull, case.images), None)
+
+
+def _known_id(image: Image) -> str | None:
+    return None if _is_unknown_pull(image) else image.id
 
 
 def of_record(record: CaseRecord, *, valid: bool, simulated: bool) -> CaseResult:

@@ -52,7 +52,7 @@ def test_what_pyxis_cannot_mount_is_refused(standins, path):
 
 def without_image_keys(plan):
     """A plan less the two names that come from the image's content, which `plan` does not resolve."""
-    return json.loads(re.sub(r'/images/[^/"]+\.sqsh|[0-9a-f]{8}:no_exec', "", json.dumps(plan)))
+    return json.loads(re.sub(r'/images/[^/"]+\.sqsh|(?<=-|")[0-9a-f]{8}(?=:no_exec|")', "", json.dumps(plan)))
 
 
 @pytest.mark.parametrize("has_enroot", [True, False])
@@ -87,7 +87,7 @@ def test_plan_shows_what_run_submits(stagectl, standins, tmp_path, monkeypatch, 
 def test_an_unknown_runtime_is_refused_with_the_choices(stagectl, standins):
     profile = standins.profile(container={"runtime": "docker"})
     assert (
-        "set container.runtime to pyxis"
+        "set container.runtime to pyxis or apptainer"
         in stagectl("plan", standins.stage(), "--cluster", profile, code=2).stderr
     )
     [error] = stagectl.json("validate", profile, code=2)["errors"]
@@ -112,7 +112,8 @@ def test_a_new_runtime_fetches_its_image_and_runs_every_step(tmp_path, monkeypat
     toybox = """
 case $1 in
 pull) echo "$2" >"$3" ;;
-exec) echo "$(cat "$2") $3 $6" >>"$4/inside.txt"; shift 4; exec "$@" ;;
+exec) run=$(echo "$3" | grep -o '/[^,]*/run:ro')
+    echo "$(cat "$2") $run ${7##*/}" >>"$4/inside.txt"; shift 4; exec "$@" ;;
 esac"""
     install(tmp_path, monkeypatch, toybox=toybox)
     container = {"runtime": "toy", "image": "engine:1"}
@@ -124,5 +125,5 @@ esac"""
     assert stages.stagectl_with(REGISTER_TOY, tmp_path, *words)["outcome"] == "passed"
     [inside] = tmp_path.rglob("inside.txt")
     run = tmp_path / "run"
-    expected = [f"engine:1 {run}:{run} steps/{name}.sh" for name in ("agg0", "client-1", "setup", "version")]
+    expected = [f"engine:1 {run}:{run}:ro {name}.sh" for name in ("agg0", "client-1", "setup", "version")]
     assert sorted(inside.read_text().splitlines()) == expected

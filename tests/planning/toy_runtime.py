@@ -1,10 +1,10 @@
-"""A whole container runtime that, as Apptainer does, goes before each task's command."""
+"""A whole container runtime that, like Apptainer, goes before each task's command."""
 
 from orchestrator.planning.containers.api import ContainerRuntime
 
 
 def _prefix(container, cluster):
-    return ("toybox", "exec", container.image, "+".join(container.mounts), "${case.dir}")
+    return ("toybox", "exec", container.image, ",".join(container.mounts), container.folder)
 
 
 RUNTIME = ContainerRuntime(

@@ -12,7 +12,9 @@ from orchestrator.supervisor import agent
 def test_a_long_report_comes_in_lines_that_srun_does_not_cut(tmp_path):
     paths = [f"/no such/modèle {number}" for number in range(200)]
     request = {"host": "127.0.0.1", "gpu_memory": False, "paths": paths, "ports": {}, "mark": str(tmp_path)}
-    files.write_json(tmp_path / agent.REQUEST, request | {"gpus_to_name": {}})
+    files.write_json(
+        tmp_path / agent.REQUEST, request | {"gpus_to_name": {}, "removals": {}, "shared_memory": None}
+    )
     env = {**os.environ, "SLURM_PROCID": "17"}
     said = subprocess.check_output([sys.executable, agent.__file__], input=b"ping\n", cwd=tmp_path, env=env)
     *parts, end, pong = said.splitlines()

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from orchestrator import files
 from orchestrator.engines import arguments
 from orchestrator.engines.api import (
     CLIENT_UNSET,
@@ -100,7 +101,8 @@ def _provides(case: Case, load: Load) -> Provided:
 
 
 def _read(folder: Path) -> ClientReport:
-    data = json.loads((folder / _RESULT).read_bytes())
+    with files.open_plain(folder / _RESULT) as file:
+        data = json.load(file)
     answered = count(_value(data, "request_count", "avg"))
     if answered is None:
         raise ValueError("it has no count of requests")

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from orchestrator import files
 from orchestrator.engines import arguments
 from orchestrator.engines.api import CLIENT_UNSET, Address, Client, ClientReport, Provided, count, figure
 from orchestrator.engines.clients import common
@@ -152,7 +153,7 @@ def usable(stated: Mapping[str, object]) -> dict[str, float]:
 
 def _load(path: Path) -> dict[str, Any]:
     """A result file, without every token's latency and text, which take gigabytes in a large run."""
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
+    with files.open_plain(path) as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
         start = text.find(b'"itls": [')
         end = text.rfind(b'"errors": [', start) if start >= 0 else -1
         data = json.loads(text[:start] + text[end:] if end >= 0 else text[:])

@@ -10,6 +10,7 @@ from orchestrator.planning.containers.api import ContainerRuntime
 RUNTIMES: Registry[ContainerRuntime] = Registry(
     {
         "pyxis": "orchestrator.planning.containers.pyxis:RUNTIME",
+        "apptainer": "orchestrator.planning.containers.apptainer:RUNTIME",
     }
 )
 

@@ -22,7 +22,11 @@ class DigestSupport:
 
 @dataclass(frozen=True)
 class ContainerRuntime:
-    """A way to run steps in containers: through flags of srun, a prefix to each task's command, or both."""
+    """A way to run steps in containers: through flags of srun, a prefix to each task's command, or both.
+
+    It passes a container's mounts on in one word, in their order and joined by commas. The supervisor looks
+    for that text, to add the mounts that only the job can know.
+    """
 
     tool: str  # the program that fetches images; without it on the submitting host, none is cached
     image_suffix: str  # of an image file
@@ -30,6 +34,8 @@ class ContainerRuntime:
     missing_log: str  # a pattern for what a step prints where the runtime is not installed
     srun_flags: Callable[[StepContainer, Cluster], Flags] = lambda container, cluster: {}
     prefix: Callable[[StepContainer, Cluster], tuple[str, ...]] = lambda container, cluster: ()
+    removal: Callable[[StepContainer, Cluster], tuple[str, ...]] = lambda container, cluster: ()  # on a node
+    busy_log: str | None = None  # a pattern for a start that failed only because another was under way
     reference: Callable[[str], str] = lambda name: name  # a registry's name for an image, in its own syntax
     digests: DigestSupport | None = None  # without it, each run fetches its image again
     why_unmountable: Callable[[str], str | None] = lambda mount: None

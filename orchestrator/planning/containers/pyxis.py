@@ -11,6 +11,11 @@ from orchestrator.planning.containers.api import ContainerRuntime, DigestSupport
 
 _READ_BY_HOOKS = re.compile(r"(?:NVIDIA|MELLANOX|ENROOT)_\w+=[^,$'\"]*")  # --export cannot carry a comma
 _MOUNT = re.compile(r'[^\s,:"$`\\]+(:[^\s,:"$`\\]+){1,2}')
+# pyxis hides these variables from enroot. Its `container_scope` decides whether a name holds the job's id.
+_REMOVE = (
+    "unset ENROOT_LIBRARY_PATH ENROOT_SYSCONF_PATH ENROOT_RUNTIME_PATH ENROOT_DATA_PATH; "
+    'enroot remove -f "pyxis_$1" || enroot remove -f "pyxis_$2_$1"'
+)
 
 
 def _srun_flags(container: StepContainer, cluster: Cluster) -> Flags:
@@ -21,20 +26,35 @@ def _srun_flags(container: StepContainer, cluster: Cluster) -> Flags:
 
     enroot's hooks choose devices before a step's script sets any variable, so srun sets those that they
     read. Only the profile's count: a stage may come from a pull request.
+
+    A site may remap every step to root, which breaks MPI_Init and could undo the read-only mounts. So each
+    step says whether it is root, unless the profile does.
     """
     variables = [f"{name}={value}" for name, value in cluster.env.items()]
     for_hooks = [variable for variable in variables if _READ_BY_HOOKS.fullmatch(variable)]
-    mounts_home = cluster.container is not None and cluster.container.mount_home
+    mounts_home = container.mount_home and not container.as_root  # enroot would put it at /root, unguarded
+    chooses_root = cluster.srun.keys().isdisjoint(("container-remap-root", "no-container-remap-root"))
     return {
         "export": ",".join(("ALL", *for_hooks)),
         "container-image": container.image,
-        "container-name": f"stagectl-${{job.id}}-{container.name}:no_exec",
+        "container-name": f"{_name(container)}:no_exec",
         "container-writable": True,
         "container-mounts": ",".join(container.mounts),
-        "container-workdir": "${case.dir}",
+        "container-workdir": container.folder,
         "container-mount-home": mounts_home,
         "no-container-mount-home": not mounts_home,
+        "container-remap-root": chooses_root and container.as_root,
+        "no-container-remap-root": chooses_root and not container.as_root,
     }
+
+
+def _name(container: StepContainer) -> str:
+    return f"stagectl-${{job.id}}-{container.name}"
+
+
+def _removal(container: StepContainer, cluster: Cluster) -> tuple[str, ...]:
+    """pyxis keeps a named container on its node for ever."""
+    return ("sh", "-c", _REMOVE, "remove", _name(container), "${job.id}")
 
 
 def _why_unmountable(mount: str) -> str | None:
@@ -50,6 +70,8 @@ RUNTIME = ContainerRuntime(
     fetch_command=enroot.fetch_command,
     missing_log=r"unrecognized option '--(no-)?container",
     srun_flags=_srun_flags,
+    removal=_removal,
+    busy_log="Could not acquire rootfs lock",
     reference=enroot.reference,
     digests=DigestSupport(enroot.locate, enroot.access, enroot.pinned),
     why_unmountable=_why_unmountable,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import threading
 from pathlib import Path
@@ -11,7 +10,7 @@ from orchestrator import files
 from orchestrator.errors import UserError
 from orchestrator.model import codes
 from orchestrator.model.cluster import Cluster
-from orchestrator.model.plan import CasePlan
+from orchestrator.model.plan import CasePlan, Image
 from orchestrator.model.result import Reason
 from orchestrator.planning import containers
 from orchestrator.planning.host import Host
@@ -38,14 +37,19 @@ def identify(image: str, cluster: Cluster, host: Host) -> str:
 
 
 def changed(case: CasePlan) -> Reason | None:
-    """Why a case may not be measured, if its image is a file that is no longer the one resolved."""
-    if not (case.image and case.image.startswith("/") and is_content(case.source.image_id)):
-        return None
-    with contextlib.suppress(UserError):
-        if _digest_of_file(case.image) == case.source.image_id:
-            return None
-    message = f"the image {case.image} has changed since the run began; start a new run to measure it"
-    return Reason(codes.SETUP_FAILED, "infrastructure", message)
+    """Why a case may not be measured, if one of its images is a file that is no longer the one resolved."""
+    for image in case.images:
+        if image.name.startswith("/") and is_content(image.id) and not _still_holds(image):
+            message = f"the image {image.name} has changed since the run began; start a new run to measure it"
+            return Reason(codes.SETUP_FAILED, "infrastructure", message)
+    return None
+
+
+def _still_holds(image: Image) -> bool:
+    try:
+        return _digest_of_file(image.name) == image.id
+    except UserError:
+        return False
 
 
 def _digest_of_file(image: str) -> str | None:

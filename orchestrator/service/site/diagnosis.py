@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from orchestrator import files
 from orchestrator.errors import Exit
 from orchestrator.model import codes
 from orchestrator.model.result import StageResult
@@ -244,10 +245,9 @@ class Diagnosis:
         """The lines that are not blank, of the attempt's files that match a glob."""
         lines: list[str] = []
         for path in sorted(self._attempt.path.glob(pattern)):
-            with contextlib.suppress(OSError):
-                lines += [
-                    line.strip() for line in path.read_text(errors="replace").splitlines() if line.strip()
-                ]
+            with contextlib.suppress(OSError), files.open_plain(path) as file:
+                text = file.readall().decode(errors="replace")
+                lines += [line.strip() for line in text.splitlines() if line.strip()]
         return lines
 
 

@@ -6,9 +6,9 @@ import dataclasses
 from pathlib import Path
 
 from orchestrator.model.cluster import Cluster
-from orchestrator.model.plan import CasePlan, Plan, Program, StepContainer
+from orchestrator.model.plan import CasePlan, Plan, Program
 from orchestrator.model.stage import Hardware, Limits, Source
-from orchestrator.planning import containers, jobs
+from orchestrator.planning import confinement, containers, jobs
 from orchestrator.planning.host import Host
 from orchestrator.planning.locations import Locations
 from orchestrator.planning.steps import StepBuilder, setup_task, shell
@@ -39,10 +39,8 @@ def plan(cluster: Cluster, nodes: int, gpus: int, image: str | None) -> Plan:
 
     in_container = []
     if image:
-        mounts = locations.mounts((), writable=["${run.dir}"], readable=())
-        steps = StepBuilder(
-            cluster, StepContainer(locations.image_to_start(image, image_id), "doctor", mounts)
-        )
+        container = confinement.alone(locations, locations.image_to_start(image, image_id), "doctor")
+        steps = StepBuilder(cluster, container, protected=locations.protected(()))
         in_container.append(setup_task("container", shell(_IN_CONTAINER), everywhere))
     if cluster.scheduler == "slurm" and cluster.mpi != "none":
         ranks = setup_task("mpi", dataclasses.replace(shell(_RANKS), mpi=True), everywhere)
@@ -56,6 +54,7 @@ def plan(cluster: Cluster, nodes: int, gpus: int, image: str | None) -> Plan:
                 source=Source(image_id=image_id),
                 image=image,
                 image_file=locations.image_file(image, image_id),
+                protected=steps.protected,
             )
         )
     return jobs.job("doctor", tuple(cases), cluster, host, Hardware("", gpus, nodes), _LIMITS)

@@ -15,6 +15,7 @@ from orchestrator.verdicts.record import CaseRecord
 _THREAD = re.compile(r"(?m)^Thread .*\n((?:[ \t]+\S.*\n?)+)")  # as py-spy prints it: innermost first
 _PARKED = re.compile(r"\((\S*/)?(threading|queue|selectors|socket|socketserver|thread)\.py:\d+\)$")
 _FRAMES_SHOWN = 12
+_LARGEST_DUMP = 1 << 22
 _NO_STACKS = "no stacks: py-spy is not on the ranks' PATH, or may not trace them"
 
 
@@ -50,9 +51,9 @@ def _ranks_by_frame(record: CaseRecord) -> list[str]:
     by_frame: dict[str, list[RankLog]] = {}
     for log in rules.rank_logs(record.case):
         path = (record.folder / log.path).with_suffix(".stacks.txt")
-        if path.exists():
-            for frame in dict.fromkeys(_innermost_frames(path.read_text(errors="replace"))):
-                by_frame.setdefault(frame, []).append(log)
+        dump = "".join(logs.text(block) for _, block in logs.blocks(path, 0, _LARGEST_DUMP))
+        for frame in dict.fromkeys(_innermost_frames(dump)):
+            by_frame.setdefault(frame, []).append(log)
     rarest = sorted(by_frame, key=lambda frame: len(by_frame[frame]))[:_FRAMES_SHOWN]
     return [f"stack: {logs.quote(frame)} on {rules.describe_ranks(by_frame[frame])}" for frame in rarest]
 

@@ -44,10 +44,11 @@ class CaseLogs:
     servers: Mapping[str, ServerLogs]  # by the plan's name for the step
     clients: Mapping[str, Path]  # likewise
     job: Sequence[Path]  # what the batch script printed
+    found_as: Mapping[Path, Path]  # the path in the folder of each of those, which may be a link to it
 
     def log(self, path: Path) -> LogRange:
         """The whole of one of these logs."""
-        return LogRange(path, path.relative_to(self.folder).as_posix())
+        return LogRange(path, self.found_as[path].relative_to(self.folder).as_posix())
 
 
 class _HarnessTest(NamedTuple):
@@ -116,8 +117,18 @@ class HarnessLogs:
             # On one node its ranks are its children. On several they print to the job's output.
             spans_nodes = any(len(step.nodes) > 1 for step in case.servers)
             ranks["agg0"] = job[0] if spans_nodes and job else http["agg0"]
+        found_as: dict[Path, Path] = {}
+
+        def followed(path: Path) -> Path:
+            """No reader of logs follows a link, and here they are the user's own."""
+            found_as[path.resolve()] = path
+            return path.resolve()
+
+        ranks = {name: followed(path) for name, path in ranks.items()}
+        http = {name: followed(path) for name, path in http.items()}
+        clients = {name: followed(path) for name, path in self._client_logs(case, test, job).items()}
         servers = {name: ServerLogs(ranks.get(name), http.get(name)) for name in sorted({*ranks, *http})}
-        return CaseLogs(self._folder, servers, self._client_logs(case, test, job), job)
+        return CaseLogs(self._folder, servers, clients, list(map(followed, job)), found_as)
 
     def _client_logs(self, case: CasePlan, test: _HarnessTest, job: Sequence[Path]) -> dict[str, Path]:
         """The log of each load's client. The harness numbers its clients from 0, or gives them names."""

@@ -1,0 +1,142 @@
+"""The container of each step of a case, and what the step may write from it.
+
+The job is not trusted. Every step sees the run folder read-only, and within that:
+
+    CASE/             writable: the working folder, for whatever the stage's commands leave
+         logs/        writable, but for the clients' logs
+         steps/       read-only, and so is config/
+         client-N/    writable for that client alone, and so is its log
+
+A client with an image of its own writes only its folder and its log. It also starts in that folder, because
+Python would import from the case's whatever the servers had put there.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from orchestrator import files
+from orchestrator.model import mounts
+from orchestrator.model.plan import StepContainer
+from orchestrator.model.stage import Case
+from orchestrator.planning.locations import Locations
+
+# Each load adds two mounts to every step, and the kernel takes 128 KiB for the argument that lists them.
+MOST_LOADS = 200
+
+_RUN_FOLDER = mounts.readable("${run.dir}")
+_CASE_FOLDER = (
+    _RUN_FOLDER,
+    mounts.writable("${case.dir}"),
+    mounts.writable("${case.dir}/logs"),  # as a mount point it cannot be swapped for a link
+    mounts.readable("${case.dir}/steps"),
+    mounts.readable("${case.dir}/config"),
+)
+
+
+def client_name(index: int) -> str:
+    """The name of the step that runs a load, and of its folder."""
+    return f"client-{index + 1}"
+
+
+def alone(locations: Locations, image: str, name: str) -> StepContainer:
+    """A container for a case that has no stage: it sees the profile's mounts and the case's folder."""
+    return StepContainer(image, name, locations.mounts((), _CASE_FOLDER), mount_home=locations.mounts_home)
+
+
+class CaseContainers:
+    """Makes the containers of a resolved case. `inputs` are the paths that its steps read."""
+
+    def __init__(
+        self, case: Case, folder: str, inputs: Sequence[str], artifact: str | None, locations: Locations
+    ) -> None:
+        self._case = case
+        self._folder = folder
+        self._inputs = inputs
+        self._artifact = [artifact] if artifact else []
+        self._locations = locations
+
+    def protected(self) -> tuple[str, ...]:
+        """The paths that no step may write, even where the profile or the stage mounts their disk."""
+        return self._locations.protected([*self._inputs, *self._artifact, *self._image_files()])
+
+    def protected_from_build(self) -> tuple[str, ...]:
+        """The same, less the artifact that the build is to make."""
+        return self._locations.protected([*self._inputs, *self._image_files()])
+
+    def of_product(self, client: str | None = None) -> StepContainer | None:
+        """The container of `setup`, of the servers, and of a `client` that has no image of its own."""
+        case = self._case
+        source = case.source
+        # `setup` is root, and root must never start in a file system that the product has written to.
+        own_case = self._folder if case.setup else None
+        key = [source.image_id or case.image, self._artifact, source.commit, source.tree, own_case]
+        return self._in_case_image(key, self._case_folder(client), [*self._inputs, *self._artifact])
+
+    def of_build(self, folder: Path) -> StepContainer | None:
+        """The container of `build`. The rest of the build's folder holds what judges it."""
+        outputs = [mounts.writable(str(folder / name)) for name in ("source", "artifact")]
+        return self._in_case_image("build", [*_CASE_FOLDER, *outputs], [])
+
+    def after_build(self, folder: Path) -> StepContainer | None:
+        """The container in which a new artifact is tried. It gets the stage's `env`, and leaves no trace."""
+        outputs = [str(folder / name) for name in ("source", "artifact")]
+        return self._in_case_image("trial", _CASE_FOLDER, [*self._inputs, *outputs])
+
+    def of_service(self, image: str, name: str) -> StepContainer:
+        """The container of a service that has an image of its own. It needs nothing but the case's folder."""
+        key = [name, self._content_of(image)]
+        return StepContainer(self._to_start(image), _name(key), self._case_folder(None))
+
+    def of_client(self, image: str, client: str) -> StepContainer:
+        """A client's own container. `setup` never runs there, and it gets neither artifact nor home."""
+        own = [_RUN_FOLDER, *map(mounts.writable, _outputs(client))]
+        shown = self._locations.mounts(self._case.mounts, own, self._inputs, with_home=False)
+        return StepContainer(self._to_start(image), self._client_key(image), shown, f"${{case.dir}}/{client}")
+
+    def to_unpack(self, image: str) -> StepContainer:
+        """The same container, for a step that only has it made."""
+        return StepContainer(self._to_start(image), self._client_key(image), self._case_folder(None))
+
+    def _client_key(self, image: str) -> str:
+        source = self._case.source
+        return _name(["client", self._content_of(image), source.commit, source.tree])
+
+    def _in_case_image(self, key: object, own: Sequence[str], inputs: Sequence[str]) -> StepContainer | None:
+        case, locations = self._case, self._locations
+        if not case.image:
+            return None
+        return StepContainer(
+            image=locations.image_to_start(case.image, case.source.image_id),
+            name=_name(key),
+            mounts=locations.mounts(case.mounts, own, inputs),
+            mount_home=locations.mounts_home,
+        )
+
+    def _case_folder(self, client: str | None) -> tuple[str, ...]:
+        """The mounts of the case's folder, in which only `client` can write its own results."""
+        loads = range(min(len(self._case.loads), MOST_LOADS))  # a case with more is refused
+        results = [
+            mounts.writable(path) if name == client else mounts.readable(path)
+            for name in map(client_name, loads)
+            for path in _outputs(name)
+        ]
+        return (*_CASE_FOLDER, *results)
+
+    def _content_of(self, image: str) -> str:
+        return self._case.source.other_image_ids.get(image, image)
+
+    def _to_start(self, image: str) -> str:
+        return self._locations.image_to_start(image, self._case.source.other_image_ids.get(image))
+
+    def _image_files(self) -> list[str]:
+        return [image for image in self._locations.images(self._case) if image.startswith("/")]
+
+
+def _outputs(client: str) -> tuple[str, str]:
+    return f"${{case.dir}}/{client}", f"${{case.dir}}/logs/{client}.0.log"
+
+
+def _name(key: object) -> str:
+    return files.digest(key)[:8]

@@ -1,0 +1,70 @@
+"""The links that lead out of a model's folder, and the mounts that keep them whole in a container."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from orchestrator.model import mounts
+from orchestrator.model.mounts import Mount
+
+_MOST_ENTRIES = 10_000  # of one folder: a dataset may hold millions
+
+
+class Link(NamedTuple):
+    """What must be mounted for one link."""
+
+    path: str  # of the link on the host, under the name of its folder as the plan has it
+    text: str  # the way from the link's folder to the place of the mount
+    real: str  # what is mounted there
+
+
+def leaving(folders: Iterable[str], written_by_jobs: Sequence[str]) -> list[Link]:
+    """The links that leave these folders and may be followed.
+
+    A job could aim a link at a secret for the next job to mount. So where jobs write, only the links of a
+    Hugging Face snapshot into its own `blobs` count.
+    """
+    untrusted = [os.path.realpath(folder) for folder in written_by_jobs]
+    found = []
+    for folder in folders:
+        real_folder = os.path.realpath(folder)
+        for link in _links_under(Path(folder)):
+            real = os.path.realpath(link)
+            if mounts.lies_in(real, real_folder) or not link.exists():
+                continue
+            text = link.readlink()
+            place = Path(os.path.realpath(link.parent))
+            first_hop = os.path.normpath(place / text)
+            if real == first_hop and _is_own_blob(Path(real), place):
+                found.append(Link(str(link), str(text.parent), str(Path(real).parent)))
+            elif not any(mounts.lies_in(path, top) for path in (str(place), first_hop) for top in untrusted):
+                found.append(Link(str(link), str(text), real))
+    return found
+
+
+def _links_under(folder: Path) -> Iterator[Path]:
+    entries = (Path(parent, name) for parent, folders, names in os.walk(folder) for name in names + folders)
+    return (entry for entry in itertools.islice(entries, _MOST_ENTRIES) if entry.is_symlink())
+
+
+def _is_own_blob(file: Path, link_folder: Path) -> bool:
+    """Whether a file lies in REPOSITORY/blobs, and its link under REPOSITORY/snapshots."""
+    return file.parent.name == "blobs" and link_folder.is_relative_to(file.parent.with_name("snapshots"))
+
+
+def mounts_for(links: Iterable[Link], given: Sequence[Mount]) -> list[str]:
+    """A read-only mount for each link that a container with the `given` mounts sees, and could not follow."""
+    added = []
+    for link in links:
+        for mount in given:
+            if mounts.lies_in(link.path, mount.source):
+                inside = mount.target / PurePosixPath(link.path).relative_to(mount.source)
+                target = os.path.normpath(inside.parent / link.text)
+                is_free = mounts.showing(target, given) is None and target != "/"
+                if is_free and mounts.is_plain(link.real) and mounts.is_plain(target):
+                    added.append(f"{link.real}:{target}:ro")
+    return list(dict.fromkeys(added))
