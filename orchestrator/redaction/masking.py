@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import IO, Any
 
+from orchestrator import files
 from orchestrator.redaction import finding
 from orchestrator.redaction.redactor import any_of, spellings
 
@@ -27,19 +28,14 @@ class Mask:
         self._pattern = re.compile(b"(?:" + choices + b")" + not_a_json_key)
         self._margin = len(choices)  # longer than any match
 
-    @property
-    def hides_any(self) -> bool:
-        return bool(self._secrets)
-
     def alters(self, data: bytes) -> bool:
         """Whether the data holds a secret."""
         return self._pattern.sub(self._masked, data) != data
 
-    def open(self, path: Path) -> IO[bytes]:
-        """Open a file for reading, with its secrets masked."""
-        if not self.hides_any:
-            return path.open("rb")
-        return io.BufferedReader(_MaskedFile(path, self))
+    def open(self, path: Path, below: Path | None = None) -> IO[bytes]:
+        """Open a regular file for reading, with its secrets masked. No link under `below` is followed."""
+        descriptor = files.plain_descriptor(path, below)
+        return io.BufferedReader(_MaskedFile(descriptor, self) if self._secrets else io.FileIO(descriptor))
 
     def read(self, descriptor: int, start: int, size: int) -> bytes:
         """A part of a file. More is read on both sides, since a secret may lie across either end."""
@@ -55,8 +51,8 @@ class Mask:
 
 
 class _MaskedFile(io.FileIO):
-    def __init__(self, path: Path, mask: Mask) -> None:
-        super().__init__(path)
+    def __init__(self, descriptor: int, mask: Mask) -> None:
+        super().__init__(descriptor)
         self._mask = mask
 
     def readinto(self, buffer: Any, /) -> int:

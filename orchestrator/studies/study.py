@@ -82,8 +82,8 @@ def is_concluded(folder: Path) -> bool:
 def _refuse_unknown_image(plan: Plan) -> None:
     """A tag that moved between two measurements would be taken for a change in the code."""
     for case in plan.cases:
-        if description.pulls_unknown_image(case):
-            message = f"each job would pull the image {case.image}, and its registry gives no digest"
+        if image := description.pulls_unknown_image(case):
+            message = f"each job would pull the image {image.name}, and its registry gives no digest"
             raise UserError(message, "name it as IMAGE@sha256:DIGEST, or import it to a file and name that")
 
 

@@ -12,6 +12,7 @@ import shutil
 import stat
 from collections.abc import Collection
 from pathlib import Path
+from typing import IO
 
 from orchestrator import files, places
 from orchestrator.errors import Problem, UserError
@@ -112,17 +113,26 @@ def copy(source: WorkFolder, mirror: Path, run_id: str) -> list[str]:
         files.write_text(mirror / _MASKED, "")
     unreadable = []
     for name in contents(source.path, source.kind.names):
-        if not os.access(source.path / name, os.R_OK):
+        try:
+            original = mask.open(source.path / name, below=source.path)
+        except FileNotFoundError:  # a live job has just removed it, or put a link in its place
+            continue
+        except PermissionError:
             unreadable.append(name)
             continue
-        target = mirror / name
-        target.parent.mkdir(parents=True, exist_ok=True)
-        if target.is_symlink():  # or the copy would be written to wherever it leads
-            target.unlink()
-        with mask.open(source.path / name) as original, target.open("wb") as copied:
-            shutil.copyfileobj(original, copied)
-        shutil.copystat(source.path / name, target)
+        with original:
+            _write_copy(original, mirror / name)
     return unreadable
+
+
+def _write_copy(original: IO[bytes], target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target.unlink(missing_ok=True)  # or the copy would be written to wherever a link leads
+    with target.open("wb") as copied:
+        shutil.copyfileobj(original, copied)
+    status = os.fstat(original.fileno())
+    target.chmod(stat.S_IMODE(status.st_mode) & 0o777)
+    os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
 def warning_about(unreadable_file: Path) -> Problem:

@@ -12,8 +12,9 @@ from orchestrator.definitions.native.experiments import Arm, Experiment
 from orchestrator.definitions.native.stages import build_stage
 from orchestrator.errors import Problem, UserError
 from orchestrator.model import codec, identity
+from orchestrator.model.arms import in_one_job, selector
 from orchestrator.model.cluster import Cluster
-from orchestrator.model.stage import Limits, Source, Stage
+from orchestrator.model.stage import Source, Stage
 from orchestrator.planning import planner
 from orchestrator.planning.host import Host
 from orchestrator.sources import Repository, identify
@@ -71,21 +72,11 @@ class Design:
 
     def selector(self, arm: str) -> str:
         """The name of the arm's case within a job."""
-        return f"{self.stages[arm].cases[0].selector}@{arm}"
+        return selector(self.stages[arm].cases[0].selector, arm)
 
     def job(self, arms: Sequence[str]) -> Stage:
         """One stage that runs the arms in turn, and so on the same nodes."""
-        limits = [self.stages[arm].limits for arm in arms]
-        return replace(
-            self.stages[arms[0]],
-            cases=tuple(replace(self.stages[arm].cases[0], selector=self.selector(arm)) for arm in arms),
-            limits=Limits(
-                total=sum(limit.total for limit in limits),
-                startup=max(limit.startup for limit in limits),
-                stall=max(limit.stall or 0 for limit in limits) or None,
-                shutdown=max(limit.shutdown for limit in limits),
-            ),
-        )
+        return in_one_job({arm: self.stages[arm] for arm in arms})
 
 
 def freeze(
