@@ -58,6 +58,7 @@ class Subject:
             merge_base_repo=self.clone if order.pull_request else None,
             edited_stages=tuple(composed.stage.name for composed in chosen if composed.is_proposed),
             uncounted_stages=tuple(composed.stage.name for composed in chosen if not composed.counts),
+            standing_losses=order.losses,
         )
 
     def experiment_request(self, chosen: Sequence[ComposedStage]) -> studies.ExperimentRequest:
