@@ -59,7 +59,8 @@ class BuildOrder:
     def passes(self) -> dict[str, Conditions]:
         """The earlier passes that the bot offers for reuse: by stage, what each was measured under."""
         try:
-            return codec.decode(dict[str, Conditions], self.options.get("passes", {}))
+            offered = self.options.get("passes", {})
+            return {name: codec.decode(Conditions, data) for name, data in offered.items()}
         except (AttributeError, TypeError, ValueError):
             return {}
 

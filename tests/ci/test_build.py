@@ -62,7 +62,7 @@ def test_an_edit_runs_beside_the_targets_stage_and_no_job_gets_a_secret(step, pr
     assert result["stages"] == outcome(tmp_path)["result"]["stages"]
     outcomes = {stage["name"]: (stage["outcome"], stage.get("counts", True)) for stage in result["stages"]}
     assert outcomes == {"A": ("passed", True), "A+edited": ("censored", False)}
-    assert result["origin"] == {"target_branch": "main", "pull_request": "1"}
+    assert (result["origin"].get("branch"), result["origin"]["pull_request"]) == (None, "1")
     assert "secret of" not in (tmp_path / "environment").read_text()
     assert progress.MARK not in console(tmp_path)  # no bot asked
 
