@@ -15,13 +15,15 @@ from typing import NamedTuple
 from orchestrator.ci.trust import EDITED
 from orchestrator.errors import UserError
 from orchestrator.model.cluster import Cluster
+from orchestrator.model.mounts import Mount
 from orchestrator.model.placement import nodes_allocated
-from orchestrator.model.plan import Step
+from orchestrator.model.plan import CasePlan, Step
 from orchestrator.model.stage import Stage
 from orchestrator.planning import containers, planner
 from orchestrator.planning.host import Host
 from orchestrator.planning.locations import Locations, in_full
 from orchestrator.service.request import Caller, Request
+from orchestrator.supervisor import links
 
 _PLACEHOLDER = "${"
 
@@ -41,7 +43,11 @@ class CheckReach(Request[dict[str, str]]):
         allowed = _Allowed(self.trusted, Locations(self.cluster, Host.here()))
         refused = {}
         for stage in self.proposed:
-            if excesses := list(dict.fromkeys(allowed.excesses(stage))):
+            try:
+                excesses = list(dict.fromkeys(allowed.excesses(stage)))
+            except (UserError, ValueError) as error:  # it has no plan, or a path that no file can have
+                excesses = [str(error)]
+            if excesses:
                 refused[stage.name] = "; ".join(excesses)
         return refused
 
@@ -54,9 +60,8 @@ class _HostPath(NamedTuple):
 
     @classmethod
     def of(cls, mount: str) -> _HostPath:
-        path, _inside, *flags = in_full(mount).split(":")
-        words = "+".join(flags).split("+")
-        return cls(path, writable="ro" not in words or "rw" in words)
+        parsed = Mount.parse(mount)
+        return cls(parsed.source, parsed.is_writable)
 
     def holds(self, path: str) -> bool:
         return self.path.startswith("/") and PurePosixPath(path).is_relative_to(os.path.realpath(self.path))
@@ -70,8 +75,12 @@ class _Allowed:
         self._locations = locations
         cluster = locations.cluster
         self._paths = {_HostPath.of(mount) for mount in locations.declared_mounts()}
-        for model in cluster.models.values():
-            self._paths.add(_HostPath(locations.host.absolute(cluster.models_root or "", model)))
+        # What the target's jobs read whole, with whatever its links lead to.
+        self._inputs = {
+            _HostPath(locations.host.absolute(cluster.models_root or "", model))
+            for model in cluster.models.values()
+        }
+        self._paths.update(self._inputs)
         if cluster.models_root:
             self._paths.add(_HostPath(locations.host.absolute(cluster.models_root)))
         aliases = containers.settings_of(cluster).images
@@ -79,7 +88,9 @@ class _Allowed:
         self._without_container: set[str] = set()  # names of stages
         for stage in trusted:
             with contextlib.suppress(UserError):  # a stage that has no plan allows nothing
-                steps = self._steps(stage)
+                cases = self._cases(stage)
+                steps = [step for case in cases for step in case.steps]
+                self._inputs.update(_HostPath(item.path) for case in cases for item in case.inputs)
                 self._paths.update(_host_paths(stage, steps))
                 self._images.update(step.container.image for step in steps if step.container)
                 if any(step.container is None for step in steps):
@@ -90,7 +101,8 @@ class _Allowed:
         if hardware := list(self._excess_hardware(stage)):
             yield from hardware
             return
-        steps = self._steps(stage)
+        cases = self._cases(stage)
+        steps = [step for case in cases for step in case.steps]
         peers = {trusted.name for trusted in self._trusted}
         if stage.name.endswith(EDITED):
             peers = {stage.name.removesuffix(EDITED)}
@@ -99,21 +111,39 @@ class _Allowed:
                 yield "it would run outside a container"
             elif step.container and step.container.image not in self._images:
                 yield f"the image {step.container.image} is not one of the target branch or the profile"
-        for mounted in _host_paths(stage, steps):
-            if not self._may_mount(mounted):
-                access = "write" if mounted.writable else "read"
-                yield f"neither the target branch nor the profile lets a job {access} {mounted.path}"
+        mounted = _host_paths(stage, steps)
+        refused = [item for item in mounted if not self._may_mount(item)]
+        named = {item.path for case in cases if case.image for item in case.inputs}
+        for path in sorted(named - {known.path for known in self._inputs}):
+            refused += self._refused_of_input(path, mounted)
+        for item in refused:
+            access = "write" if item.writable else "read"
+            yield f"neither the target branch nor the profile lets a job {access} {item.path}"
 
-    def _steps(self, stage: Stage) -> list[Step]:
-        """The steps of a real run. A simulated one mounts less, and a build only adds its own folder."""
-        plan = planner.plan(stage, self._locations.cluster, self._locations.host)
-        return [step for case in plan.cases for step in case.steps]
+    def _cases(self, stage: Stage) -> tuple[CasePlan, ...]:
+        """The cases of a real run. A simulated one mounts less, and a build only adds its own folder."""
+        return planner.plan(stage, self._locations.cluster, self._locations.host).cases
+
+    def _refused_of_input(self, path: str, mounted: Sequence[_HostPath]) -> list[_HostPath]:
+        """The job also mounts what the links in a model or a dataset lead to. Give what it must not."""
+        whole = _HostPath(path)
+        real = os.path.realpath(path)
+        if any(known.holds(real) for known in self._inputs):
+            return []
+        if not any(allowed.holds(real) for allowed in self._paths):
+            return [whole]
+        # A job distrusts links only where it can write itself, so none may come from another stage's job.
+        for other in self._paths.difference(mounted):
+            if other.writable and (other.holds(real) or whole.holds(os.path.realpath(other.path))):
+                return [whole]
+        targets = [_HostPath(link.real) for link in links.leaving([path], ())]
+        return [target for target in targets if not self._may_mount(target)]
 
     def _may_mount(self, mounted: _HostPath) -> bool:
         sufficient = [allowed for allowed in self._paths if allowed.writable or not mounted.writable]
         if any(allowed.path == mounted.path for allowed in sufficient):
             return True
-        if not mounted.path.startswith("/") or _PLACEHOLDER in mounted.path or "\0" in mounted.path:
+        if not mounted.path.startswith("/") or _PLACEHOLDER in mounted.path:
             return False
         on_the_way = [os.path.realpath(parent) for parent in PurePosixPath(mounted.path).parents]
         if any(

@@ -59,10 +59,6 @@ class ComposedStage:
         """The digest of all that the stage measures and checks."""
         return files.digest(without(self.stage.document, ["description"]))
 
-    @property
-    def changed_workload(self) -> bool:
-        return False
-
     def describe(self) -> list[str]:
         """The stage's name, and under it a line for each difference."""
         return [self.stage.name, *(f"  {line}" for line in self.differences)]
