@@ -37,8 +37,8 @@ class Image:
     def __init__(self, place):
         self.folder, self.file = place / "image", place / "image.sqsh"
         libmpi = next(Path("/usr/lib").glob("*/libmpi.so.40"), None)
-        if not (libmpi and shutil.which("mksquashfs") and Path("/usr/bin/python3").exists()):
-            missing("Debian's libopenmpi3, squashfs-tools and python3")
+        if not (libmpi and Path("/usr/share/openmpi").exists()):
+            missing("Debian's libopenmpi3 and openmpi-common")
         for name in (
             "usr/bin",
             "usr/lib",
