@@ -107,10 +107,10 @@ def test_a_case_of_a_named_file_can_be_found_by_its_arguments_for_bisect(here):
 def test_a_pull_request_s_jobs_get_a_clean_environment_and_so_do_its_repetitions(here, tmp_path):
     here.stage("a", setup='test -z "$AMBIENT"', **REGRESSES)
     env = os.environ | {"AMBIENT": "1"}
-    stage = here.run("a", "--pull-request", "7", env=env, code=1)["a"]
-    here.stagectl("rerun", here.out, env=env, code=1)
+    stage = here.run("a", "--pull-request", "7", env=env, code=4)["a"]  # its base may miss the reference too
+    here.stagectl("rerun", here.out, env=env, code=4)
     code, again = paste(stage["repeat"], tmp_path / "elsewhere", AMBIENT="1")
-    assert (code, again["origin"]["pull_request"]) == (1, "7")
+    assert (code, again["origin"]["pull_request"]) == (4, "7")
 
 
 def test_reports_name_a_work_tree_s_edits_and_a_pasted_command_measures_them_again(here, tmp_path):

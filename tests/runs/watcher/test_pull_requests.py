@@ -117,8 +117,8 @@ def test_one_base_job_outlives_its_askers_and_serves_all(project):
     (later,) = project.run("3", heads[2])
     assert (later["outcome"], later["side_jobs"]) == ("passed", [])
     assert project.starts().count(project.base) == 1
-    assert project.stagectl.json("clean", "--older-than", "0s", "--cluster", "cluster.yaml")["kept"] == []
-    assert not list(project.scene.folder.parent.glob("**/bases/*"))
+    cleaned = project.stagectl.json("clean", "--older-than", "0s", "--cluster", "cluster.yaml")
+    assert (sum("/bases/" in path for path in cleaned["removed"]), cleaned["kept"]) == (1, [])
 
 
 def test_the_base_goes_with_its_last_asker_even_without_a_watcher(project):
@@ -153,6 +153,7 @@ def test_a_patch_is_not_on_the_base_and_only_pairs_answer_its_loss(project):
     (pair,) = again["measurements"][0]["pairs"]
     assert pair["head"]["output_tokens_per_s"] < pair["base"]["output_tokens_per_s"] / 2
     assert "a@pair-1/" in project.stagectl("logs", "2", "--step", "agg0", "-n", "1").stdout
+    assert project.stagectl.json("judge", "2", code=1)["stages"][0]["measurements"] == again["measurements"]
 
 
 @pytest.mark.soak
@@ -177,11 +178,13 @@ def test_a_base_that_does_not_build_gives_exit_4_and_its_log(project):
     assert "engine.json" in (project.scene.folder / "1" / reason["log"]).read_text()
 
 
-def test_the_base_of_a_stage_that_the_pull_request_edited_feeds_no_baseline(project):
+@pytest.mark.soak
+def test_the_base_of_a_stage_that_the_pull_request_edited_serves_no_other_stage(project):
     stage_file = project.repo / "a.yaml"
     stage_file.write_text((project.scene.folder / "stages/a.yaml").read_text())
     arguments = list(project.arguments("1", project.branch(FAST, "1")))
     arguments[1] = stage_file
     (stage,) = project.stagectl.json(*arguments)["stages"]
     assert (stage["edited"], kinds(stage)[0]) == (True, "base")
-    assert project.base not in project.stagectl("history", "status", "--json").stdout
+    (unedited,) = project.run("2", project.base)
+    assert (unedited["side_jobs"][0]["kind"], unedited["side_jobs"][0]["shared"]) == ("base", False)

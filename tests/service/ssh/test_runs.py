@@ -15,6 +15,7 @@ from orchestrator.model.cluster import Login
 from orchestrator.service.ssh import ssh
 from tests.runs import secrets
 from tests.runs.scene import ODD, REGRESSES
+from tests.studies import engine
 from tests.support.command import until
 from tests.support.needs import program
 
@@ -229,3 +230,27 @@ def test_new_xdg_folders_on_a_login_node_find_the_runs_in_the_workdir(stagectl, 
     site.new_machine()
     assert stagectl.json("cancel", "a", "--cluster", "near.yaml")["cancelled"] == ["a"]
     until(lambda: not site.slurm.jobs(), 15)
+
+
+@pytest.mark.soak
+def test_a_pull_request_has_its_merge_base_measured_on_the_cluster(laptop, site, tmp_path):
+    repo, (base, _) = engine.history(tmp_path / "repo", {}, 2)
+    repo.git("checkout", "--detach", base)
+    repo.commit({"src/slow": engine.code({"decode_step_ms": 30})})
+    engine.write_stage(tmp_path)
+    (stage,) = laptop.json(*RUN, "--repo", "repo", "--pull-request", "1", "--out", "out", code=1)["stages"]
+    (job,) = stage["side_jobs"]
+    assert (job["kind"], job["commit"]) == ("base", base)
+    assert (tmp_path / "out" / job["attempts"][0]["folder"] / "case-1/logs/agg0.0.log").exists()
+
+
+@pytest.mark.soak
+def test_watch_records_a_run_that_the_login_node_could_not(laptop, site, tmp_path):
+    blocked = tmp_path / "db"
+    blocked.write_text("a file where the history's folder should be")
+    laptop(*RUN, "--branch", "main", "--history", blocked / "h.sqlite", "--out", "out", code=4)
+    blocked.unlink()
+    blocked.mkdir()
+    laptop("watch", "out")
+    assert not json.loads((tmp_path / "out/result.json").read_text()).get("unrecorded")
+    assert (blocked / "h.sqlite").exists()
