@@ -65,6 +65,7 @@ class SourceChoice:
     patches: tuple[str, ...] = ()
     artifact: str | None = None
     image: str | None = None
+    clone: str | None = None  # where an artifact's commit can be looked up, if `repo` is not given
 
     def identify(self) -> Source:
         """Resolve the commit, or else the work tree, and the patches."""
@@ -72,7 +73,8 @@ class SourceChoice:
         if not (self.repo or self.commit or self.patches):
             return Source()
         if self.artifact and not self.repo:
-            return Source(commit=self.commit)  # it only says what the artifact was built from
+            # The commit only says what the artifact was built from.
+            return sources.named_only(self.commit, Path(self.clone or "."))
         source = sources.identify(
             Path(self.repo or "."), self.commit, [Path(patch) for patch in self.patches]
         )

@@ -168,6 +168,7 @@ def test_a_loss_that_the_base_shares_stops_no_other_stage_and_side_jobs_keep_the
     assert all(end < start for (_, end), (start, _) in itertools.pairwise(spans))
 
 
+@pytest.mark.soak
 def test_a_base_that_does_not_build_gives_exit_4_and_its_log(project):
     project.git("rm", "-q", "engine.json")
     project.git("commit", "-qm", "break the build")

@@ -246,11 +246,10 @@ def test_a_pull_request_has_its_merge_base_measured_on_the_cluster(laptop, site,
 
 @pytest.mark.soak
 def test_watch_records_a_run_that_the_login_node_could_not(laptop, site, tmp_path):
-    blocked = tmp_path / "db"
-    blocked.write_text("a file where the history's folder should be")
-    laptop(*RUN, "--branch", "main", "--history", blocked / "h.sqlite", "--out", "out", code=4)
-    blocked.unlink()
-    blocked.mkdir()
+    history = tmp_path / "h.sqlite"
+    history.mkdir()  # so that it cannot be opened
+    laptop(*RUN, "--branch", "main", "--history", history, "--out", "out", code=4)
+    history.rmdir()
     laptop("watch", "out")
     assert not json.loads((tmp_path / "out/result.json").read_text()).get("unrecorded")
-    assert (blocked / "h.sqlite").exists()
+    assert history.is_file()
