@@ -21,6 +21,7 @@ from orchestrator.runs.folder.run import Settings, StageFolder
 
 BASE = "base"
 HEAD = "head"
+_AMPLE = 4  # times the head's time: for two arms, of which the base may be much the slower
 
 
 @dataclass(frozen=True)
@@ -36,12 +37,19 @@ class SidePlans:
         """None where the stage's base cannot be measured."""
         return formats.SIDE_PLANS.load(SidePlans, stage.path)
 
-    def pair_of(self, selectors: Iterable[str], *, base_first: bool) -> Plan:
-        """The pair on these cases alone. The two arms of a case follow each other."""
+    def pair_of(self, selectors: Iterable[str], *, base_first: bool, head_seconds: float) -> Plan:
+        """The pair on these cases alone. The two arms of a case follow each other.
+
+        It keeps the stage's own time limit where the head's time shows that to be ample, since twice the
+        limit may be more than the partition allows.
+        """
         order = (BASE, HEAD) if base_first else (HEAD, BASE)
         by_selector = {case.selector: case for case in self.pair.cases}
         cases = [by_selector[arms.selector(selector, arm)] for selector in selectors for arm in order]
-        return replace(self.pair, cases=tuple(cases))
+        pair = replace(self.pair, cases=tuple(cases))
+        if _AMPLE * head_seconds > self.base.limits.total:
+            return pair
+        return replace(pair, limits=self.base.limits, sbatch=self.base.sbatch, gpu_hours=self.base.gpu_hours)
 
 
 def base_settings(asker: Settings, stage: str) -> Settings:

@@ -120,7 +120,9 @@ class PullRequestStage:
         chance = int(files.digest([self._run.manifest.created, self.stage.name]), 16)
         number = len(self.pairs) + 1
         folder = self.stage.pair(number)
-        plan = plans.pair_of(cases_in_need(gated), base_first=(chance + number) % 2 == 0)
+        base_first = (chance + number) % 2 == 0
+        seconds = sum(span.end - span.start for span in gated.timeline if span.phase != "queue")
+        plan = plans.pair_of(cases_in_need(gated), base_first=base_first, head_seconds=seconds)
         formats.PLAN.save(folder.path, plan, exclusive=True)
         self.pairs.append(Tracker(self._run, folder, self._clock))
         return self.pairs[-1]
