@@ -35,14 +35,16 @@ def from_stages(
     settings: Settings,
     run_id: str | None = None,
     resolved: Contents | None = None,
+    host: Host | None = None,
 ) -> Run:
     """Plan the stages into the folder, or attach to the same run if it is there already.
 
-    A new run resolves its images and artifacts now, unless its study has `resolved` them.
+    A new run resolves its images and artifacts now, unless its study has `resolved` them. A study also gives
+    the `host` as it was at its start.
     """
+    host = host or Host.here()
 
     def prepare(known: Contents | None) -> _Jobs:
-        host = Host.here()
         known = known or contents.resolve(stages, settings.cluster)  # release 0.1.0 began the folder
         contents.refuse_unresolved(stages, known, settings.cluster)
         pinned = contents.pinned(stages, known, settings.cluster)

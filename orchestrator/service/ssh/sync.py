@@ -59,7 +59,7 @@ def send(
     unreadable = []
     for name in names:
         try:
-            _send_one(wire, folder / name, name, theirs, mask)
+            _send_one(wire, folder, name, theirs, mask)
         except FileNotFoundError:  # a live run has just removed it
             continue
         except OSError:
@@ -67,14 +67,16 @@ def send(
     return unreadable
 
 
-def _send_one(wire: Wire, path: Path, name: str, theirs: Stock, mask: Mask | None) -> None:
+def _send_one(wire: Wire, folder: Path, name: str, theirs: Stock, mask: Mask | None) -> None:
+    path = folder / name
     mode = path.lstat().st_mode
     if stat.S_ISLNK(mode):
         wire.send("link", name=name, target=str(path.readlink()))
     elif stat.S_ISDIR(mode):
         wire.send("folder", name=name)
     elif stat.S_ISREG(mode):
-        with mask.open(path) if mask else path.open("rb") as file:
+        # A mask comes with a run's folder, in which a live job may have put a link in the file's place since.
+        with mask.open(path, below=folder) if mask else path.open("rb") as file:
             _send_file(wire, name, file, theirs)
 
 

@@ -121,6 +121,7 @@ def test_one_base_job_outlives_its_askers_and_serves_all(project):
     assert (sum("/bases/" in path for path in cleaned["removed"]), cleaned["kept"]) == (1, [])
 
 
+@pytest.mark.soak
 def test_the_base_goes_with_its_last_asker_even_without_a_watcher(project):
     project.hold(project.base)
     watcher = project.start("1", project.branch(FAST, "1"))
