@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Protocol, TypeVar
 
@@ -66,11 +66,27 @@ class _Resolved:
     """The part of design.json that is the same for every kind of study."""
 
     contents: Contents | None = None  # release 0.1.0 stored none, so each of its rounds resolves its own
+    build_paths: Mapping[str, str | None] = field(default_factory=dict)  # as `Plan.build_paths`
+    build_environment: str | None = None  # likewise
+
+    def host(self) -> Host:
+        """This machine, with the search paths that the study's builds began with."""
+        here = Host.here()
+        environ = {**here.environ, **self.build_paths}
+        return replace(here, environ={name: value for name, value in environ.items() if value is not None})
+
+
+def _resolved(folder: Path) -> _Resolved:
+    return formats.DESIGN.load(_Resolved, folder) or _Resolved()
+
+
+def _build_job(plan: Plan) -> Plan | None:
+    return next((case.build.job for case in plan.cases if case.build), None)
 
 
 def stored_contents(folder: Path) -> Contents | None:
     """What the names of the study in that folder stood for at its start."""
-    return (formats.DESIGN.load(_Resolved, folder) or _Resolved()).contents
+    return _resolved(folder).contents
 
 
 def is_concluded(folder: Path) -> bool:
@@ -122,19 +138,29 @@ class Study:
 
     def plan(self, stage: Stage) -> Plan:
         """The plan of a stage as a round of this study would run it."""
-        return self._plan(stage, stored_contents(self.folder))
+        return self._plan(stage, _resolved(self.folder))
 
-    def _plan(self, stage: Stage, resolved: Contents | None) -> Plan:
-        (pinned,) = contents.pinned([stage], resolved, self.settings.cluster)
-        return planner.plan(pinned, self.settings.cluster, Host.here(), simulate=self.settings.simulate)
+    def _plan(self, stage: Stage, resolved: _Resolved) -> Plan:
+        (pinned,) = contents.pinned([stage], resolved.contents, self.settings.cluster)
+        return planner.plan(pinned, self.settings.cluster, resolved.host(), simulate=self.settings.simulate)
 
     def create(self, identity: str, design: object, sample: Stage) -> None:
         """Give a new folder its design. `sample` is a stage like those that the study will run."""
-        resolved = contents.resolve([sample], self.settings.cluster)
+        resolved = _Resolved(contents.resolve([sample], self.settings.cluster))
         plan = self._plan(sample, resolved)
         create.check(self.folder, [plan], self.settings)
         _refuse_unknown_image(plan)
-        self._work.claim({"asked": identity, "contents": resolved, **codec.encode(design)}, identity)
+        if build := _build_job(plan):
+            resolved = _Resolved(resolved.contents, build.build_paths, build.build_environment)
+        self._work.claim({"asked": identity, **codec.encode(resolved), **codec.encode(design)}, identity)
+
+    def _refuse_other_builds(self, stage: Stage, resolved: _Resolved) -> None:
+        """Refuse to go on where a variable would make later builds differ from the earlier ones."""
+        began_with = resolved.build_environment
+        build = _build_job(self._plan(stage, resolved))
+        if began_with and build and build.build_environment != began_with:
+            message = f"a variable of the profile's pass_env has changed since this {self.options.kind} began"
+            raise UserError([Problem(message, "set it as it was, or choose another --out", str(self.folder))])
 
     def resume(self) -> None:
         """Store the options, and take up what was cancelled, or stopped by a fault or a budget."""
@@ -204,9 +230,11 @@ class Study:
     def run_round(self, log: TrialLog, stages: Sequence[Stage]) -> tuple[StageResult, ...]:
         """Run the next round to its end. One that was begun already is attached to."""
         settings = replace(self.settings, fail_fast=False, parent=str(self.folder))
-        run = create.from_stages(
-            self.folder / self.next_round(log), stages, settings, resolved=stored_contents(self.folder)
-        )
+        resolved = _resolved(self.folder)
+        if not self.in_flight(log):
+            self._refuse_other_builds(stages[0], resolved)
+        folder = self.folder / self.next_round(log)
+        run = create.from_stages(folder, stages, settings, resolved=resolved.contents, host=resolved.host())
         was_live = not run.is_over() and run.cancellation() is None
         results = self.watcher.watch(run, self.history, self.folder).stages
         cancelled = [result for result in results if result.exit_code == Exit.CANCELLED]

@@ -1,6 +1,7 @@
 """`bisect`, on real repositories and with real, simulated runs."""
 
 import json
+import os
 import random
 
 import pytest
@@ -154,3 +155,17 @@ def test_two_regressions_that_mask_each_other_among_512_commits(stagectl, tmp_pa
 def test_an_image_that_no_probe_would_use_is_refused(stagectl, tmp_path):
     history(tmp_path / "repo", {}, 2)
     assert "would have no effect" in stagectl(*BISECT, "--image", "./engine.sqsh", code=2).stderr
+
+
+def test_a_resumed_hunt_builds_as_it_began(stagectl, tmp_path):
+    seen = tmp_path / "seen"
+    write_stage(tmp_path, build=f'echo "$PATH $OPT" >>{seen}\n{BUILD}')
+    (tmp_path / "site.yaml").write_text("version: 1\nname: site\nscheduler: local\npass_env: [OPT]\n")
+    history(tmp_path / "repo", {2: LOSS}, 4)
+    command = (*BISECT, "--cluster", "site.yaml", "--max-runs")
+    first = os.environ | {"OPT": "-O3"}
+    stagectl(*command, 2, env=first, code=3)
+    assert "pass_env" in stagectl(*command, 3, env=first | {"OPT": "-O0"}, code=2).stderr
+    stagectl(*command, 3, env=first | {"PATH": f"/elsewhere:{first['PATH']}"}, code=None)
+    builds = seen.read_text().splitlines()
+    assert len(builds) == 3 and len(set(builds)) == 1
