@@ -43,7 +43,7 @@ def of_pull(standing: Standing) -> CommitStatus:
 
 
 def untested(target_branch: str) -> CommitStatus:
-    """The status of a pull request whose target branch has changed since its last command."""
+    """The status of a pull request that has had no command for its head and its present target branch."""
     return CommitStatus("pending", f"Not tested against {target_branch}")
 
 

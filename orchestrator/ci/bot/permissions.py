@@ -39,7 +39,7 @@ def check_author(config: BotConfig, forge: Forge, comment: Comment, command: Bot
 def check_not_own(pull: PullRequest, comment: Comment, command: BotCommand) -> None:
     """Refuse an approval from the pull request's own author."""
     if comment.author.lower() == pull.author.lower():
-        message = f"this {command.command} counts only from someone other than the pull request's author"
+        message = "that counts only from someone other than the pull request's author"
         raise CommandRefused(message, "ask a reviewer to post:", command)
 
 

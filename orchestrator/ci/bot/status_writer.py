@@ -15,6 +15,7 @@ from orchestrator.ci.bot.state import BotRequest, Head, PullState
 from orchestrator.ci.bot.store import Store
 from orchestrator.ci.forge.client import CommitStatus, Forge
 from orchestrator.ci.web import HttpRefused
+from orchestrator.definitions.native.names import matches
 
 
 class StatusWriter:
@@ -28,12 +29,10 @@ class StatusWriter:
     def recheck(self, pull: int) -> None:
         """Ask the forge about a pull request, and correct the statuses that its changes bear on."""
         before = self._store.pull(pull)
-        if before is None:
-            return
-        commits = {before.head, self._look_up(pull).head}
-        heads = {request.head.commit: request.head for request in self._store.of_pull(pull) if request.head}
-        for commit in commits & heads.keys():
-            self.write(heads[commit])
+        now = self._look_up(pull)
+        for commit in {now.head, before.head} if before else {now.head}:
+            if head := self._store.head(commit):
+                self.write(head)
 
     def look_up_pulls(self, request: BotRequest, head: Head) -> None:
         """Ask the forge about the request's pull request, and about the others on its commit."""
@@ -68,10 +67,14 @@ class StatusWriter:
 
     def _targets(self, on_commit: Sequence[tuple[BotRequest, Head]], commit: str) -> dict[int, str]:
         """The target branch of each open pull request whose head this is. With none, of those that were."""
-        earlier = {request.comment.pull: head.target_branch for request, head in on_commit}
-        states = filter(None, map(self._store.pull, earlier))
-        now = {pull.number: pull.target_branch for pull in states if pull.is_open and pull.head == commit}
-        return now or earlier
+        asked = {request.comment.pull: head.target_branch for request, head in on_commit}
+        pulls = self._store.open_pulls(commit)
+        targets = {pull.number: pull.target_branch for pull in pulls if pull.number in asked}
+        for pull in pulls:  # one that has not asked must not show the answer for another branch
+            is_gated = any(matches(pattern, pull.target_branch) for pattern in self._config.target_branches)
+            if is_gated and pull.target_branch not in (targets or asked).values():
+                targets[pull.number] = pull.target_branch
+        return targets or asked
 
     def _named(
         self, by_pull: Mapping[int, CommitStatus], targets: Mapping[int, str]

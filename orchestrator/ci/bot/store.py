@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator import locks
-from orchestrator.ci.bot.state import BotRequest, PullState
+from orchestrator.ci.bot.state import BotRequest, Head, PullState
 from orchestrator.ci.forge.comments import Comment
 from orchestrator.errors import InfrastructureError, Problem, UserError
 from orchestrator.model.codec import decode, encode
@@ -21,6 +21,7 @@ from orchestrator.model.codec import decode, encode
 # The script also upgrades version 1, which had no `pulls`.
 VERSION = 2
 _TREE = "json_extract(data, '$.head.tree')"
+_COMMIT = "json_extract(data, '$.head.commit')"
 _CREATE_TABLES = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS tickets (
@@ -30,6 +31,7 @@ CREATE INDEX IF NOT EXISTS by_pull ON tickets (pull);
 CREATE INDEX IF NOT EXISTS unfinished ON tickets (comment) WHERE phase != 'done';
 CREATE TABLE IF NOT EXISTS notes (key TEXT PRIMARY KEY, value TEXT NOT NULL);
 CREATE INDEX IF NOT EXISTS by_tree ON tickets ({_TREE});
+CREATE INDEX IF NOT EXISTS by_commit ON tickets ({_COMMIT});
 CREATE TABLE IF NOT EXISTS pulls (
     number INTEGER PRIMARY KEY, head TEXT NOT NULL, target TEXT NOT NULL,
     open INTEGER NOT NULL, checked REAL NOT NULL);
@@ -93,8 +95,18 @@ class Store:
             by_comment[unsaved.comment.id] = unsaved
         return [by_comment[comment_id] for comment_id in sorted(by_comment)]
 
+    def head(self, commit: str) -> Head | None:
+        """The commit as some command saw it, if any was accepted for it."""
+        requests = self._requests(f"{_COMMIT} = ?", commit)
+        return requests[-1].head if requests else None
+
+    def open_pulls(self, commit: str) -> list[PullState]:
+        """The pull requests that were last seen open, with this commit as their head."""
+        rows = self._execute("SELECT number, target FROM pulls WHERE open AND head = ?", (commit,))
+        return [PullState(number, commit, target_branch, is_open=True) for number, target_branch in rows]
+
     def pull(self, number: int) -> PullState | None:
-        """A pull request as it was last seen, if a command was ever accepted on it."""
+        """A pull request as it was last seen."""
         rows = self._execute("SELECT head, target, open FROM pulls WHERE number = ?", (number,))
         if not rows:
             return None
@@ -108,6 +120,7 @@ class Store:
 
     def mark_changed(self, pull: int) -> None:
         """Put a pull request first among those to check."""
+        self._execute("INSERT OR IGNORE INTO pulls VALUES (?, '', '', 1, 0)", (pull,))
         self._execute("UPDATE pulls SET checked = 0 WHERE number = ?", (pull,))
 
     def take_pull_to_check(self, checked_before: float) -> int | None:

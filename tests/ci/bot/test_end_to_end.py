@@ -240,6 +240,10 @@ def test_the_manuals_timer_feeds_the_bots_history_from_a_private_repository(
 @pytest.fixture
 def direct(scene, site, stagectl, tmp_path):
     settings = {"cluster": site["STAGECTL_CLUSTER"], "history": site["STAGECTL_HISTORY"], "simulate": True}
+    shutil.copy(site["STAGECTL_CLUSTER"], tmp_path / "pulls.yaml")
+    with (tmp_path / "pulls.yaml").open("a") as profile:
+        profile.write("sbatch: {comment: of-a-pull-request}\n")
+    settings["pull_request_cluster"] = "pulls.yaml"
     scene.configure(jenkins=None, direct=settings, interval="0.3s")
     yield scene
     stagectl.stop_started()
@@ -277,6 +281,7 @@ def test_without_jenkins_a_run_outlives_the_bot_and_can_be_killed(direct, stagec
     waiting = stagectl.start(*handle("/bot run --stage-list A"))
     until(lambda: serving(slurm) or waiting.poll() is not None, 180)
     assert slurm.jobs()
+    assert "of-a-pull-request" in slurm.ask("squeue", "-h", "-o", "%k")
     until(lambda: "/4000 requests" in direct.github.replies()[-1])
     stagectl(*handle("/bot kill"))
     assert waiting.wait(60) == 0

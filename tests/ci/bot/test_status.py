@@ -191,6 +191,17 @@ def test_one_head_in_two_pull_requests_keeps_both_answers(scene):
 
 
 @pytest.mark.usefixtures("release")
+def test_a_second_pull_request_does_not_inherit_the_pass_for_another_branch(scene):
+    scene.run()
+    for target, status in (("main", "success"), ("not-gated", "success"), ("release", "pending")):
+        open_second(scene, target)
+        scene.bot.store.mark_changed(2)
+        scene.bot.recheck_pulls()
+        assert scene.status[0] == status
+    assert scene.github.status(scene.head, "stagectl/main")[0] == "success"
+
+
+@pytest.mark.usefixtures("release")
 @pytest.mark.parametrize("way", ["poll", "webhook", "event file", "comment"])
 def test_green_does_not_survive_a_new_target_branch(scene, way, tmp_path):
     scene.run()
