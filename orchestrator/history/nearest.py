@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import statistics
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -12,35 +11,36 @@ import sqlalchemy as sa
 from orchestrator import files, redaction
 from orchestrator.history import store
 from orchestrator.model.history import Series
+from orchestrator.redaction.finding import HIDDEN
+from orchestrator.statistics.baseline import Scale, replayed
 
-_LEVEL_RUNS = 5  # the latest runs, whose median is a series' level
 _NAMED_SETTINGS = 3
-_HIDDEN = "#"  # begins what stands for a value that is not shown
+_DIGEST = "#"  # begins what stands for a value that is not shown
 
 
 class _Candidate(NamedTuple):
     series: Series
     settings: Mapping[str, str]  # empty where its records are older than the keeping of them
-    values: list[float]  # of its latest runs
-    time: float  # of the last of them
+    level: float  # at which its branch now stands
+    time: float  # of its last run
 
 
 def comparable(settings: Mapping[str, Any]) -> dict[str, str]:
-    """A measurement's settings as the history keeps them: each under its dotted name, and none readable text.
+    """A measurement's settings as the history keeps them: each under its dotted name.
 
     Any text or variable may be a secret that nobody recognised, and a pull request's report names the
     branch's settings. So only numbers and flags are kept. The rest have a digest that is too short to tell
-    which value it stands for.
+    which value it stands for, and a known secret has not even that.
     """
     kept = {}
     for path, value in _leaves(settings, ()):
         name = ".".join(path).removeprefix("roles.")
-        if redaction.is_secret(path[-1], value):
-            kept[name] = _HIDDEN
+        if redaction.is_secret(path[-1], value) or HIDDEN in str(value):
+            kept[name] = HIDDEN
         elif isinstance(value, (int, float)) and "env" not in path:
             kept[name] = json.dumps(value)
         else:
-            kept[name] = _HIDDEN + files.digest(value)[:3]
+            kept[name] = _DIGEST + files.digest(value)[:3]
     return kept
 
 
@@ -75,29 +75,30 @@ def sentence(
         return other.series.concurrency != series.concurrency, not other.settings, differing, -other.time
 
     nearest = min(candidates, key=distance)
-    level = statistics.median(nearest.values)
-    runs = "run" if len(nearest.values) == 1 else f"{len(nearest.values)} runs"
     return (
         f"The nearest series is {nearest.series.name}, {_difference(nearest.settings, ours)}. "
-        f"Against its last {runs} ({level:.5g}), this is {value / level - 1:+.1%}."
+        f"Against its level of {nearest.level:.5g}, this is {value / nearest.level - 1:+.1%}."
     )
 
 
 def _candidates(
     connection: sa.Connection, series: Series, branch: str, metric: str, before: float
 ) -> Iterator[_Candidate]:
+    scale = Scale(metric)
     for other in store.series_of_case(connection, series):
         if other == series:
             continue
         runs = store.branch_runs(connection, other, branch, metric, before)
-        points = [point for point in runs.points if point.value > 0][-_LEVEL_RUNS:]
-        if points:
-            values = [point.value for point in points]
-            yield _Candidate(other, store.settings(connection, other), values, points[-1].time)
+        if present := replayed(runs.points, scale, runs.accepted).present:
+            level = scale.value(present.centre)
+            yield _Candidate(other, store.settings(connection, other), level, runs.points[-1].time)
 
 
 def _differing(theirs: Mapping[str, str], ours: Mapping[str, str]) -> list[str]:
-    return sorted(name for name in theirs.keys() | ours.keys() if theirs.get(name) != ours.get(name))
+    """The names of the settings that differ. Of two values, one of which is hidden, that cannot be told."""
+    one_sided = theirs.keys() ^ ours.keys()
+    known = [name for name in theirs.keys() & ours.keys() if HIDDEN not in (theirs[name], ours[name])]
+    return sorted([*one_sided, *(name for name in known if theirs[name] != ours[name])])
 
 
 def _difference(theirs: Mapping[str, str], ours: Mapping[str, str]) -> str:
@@ -117,6 +118,6 @@ def _setting(name: str, theirs: str | None, ours: str | None) -> str:
         return f"{name} (set only here)"
     if ours is None:
         return f"{name} (set only there)"
-    if theirs.startswith(_HIDDEN) or ours.startswith(_HIDDEN):
+    if theirs.startswith(_DIGEST) or ours.startswith(_DIGEST):
         return name
     return f"{name} ({theirs} there, {ours} here)"

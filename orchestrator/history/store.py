@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -228,13 +228,6 @@ def load_name(connection: sa.Connection, record: Record) -> str | None:
     """The name of the load that a stored record measured. Old and foreign records give none."""
     line = connection.execute(sa.select(_RECORDS.exported).filter_by(key=record.key)).scalar()
     return perf_records.load_name(json.loads(line or "{}"))
-
-
-def exported(connection: sa.Connection, chosen: Iterable[Series]) -> list[str]:
-    """The records of these series as lines of JSON, oldest first."""
-    query = sa.select(_RECORDS.time, _RECORDS.id, _RECORDS.exported)
-    rows = [tuple(row) for series in chosen for row in connection.execute(query.filter_by(series=series.id))]
-    return [line for _, _, line in sorted(rows)]
 
 
 def attempts(connection: sa.Connection) -> list[AttemptRecord]:

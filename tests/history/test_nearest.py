@@ -3,7 +3,7 @@
 import math
 
 from orchestrator.history import database, nearest, service, tables
-from tests.history.examples import METRIC, SETTINGS, run, series_of, with_loads
+from tests.history.examples import METRIC, SETTINGS, near, run, series_of, with_loads
 
 
 def configured(number, value, fingerprint, changes, **options):
@@ -20,7 +20,7 @@ def sentence(location, changes):
 
 def test_the_series_with_the_fewest_differences_is_named(location):
     assert sentence(location, {}) is None
-    for number, value in enumerate([1500, 1550, 1600]):
+    for number, value in enumerate([1550, 1550, 1550]):
         service.record(location, run(number, value))
     service.record(location, configured(4, 100, "far", {"model": "other", "mode": "gen_only"}))
     verbose = {"env": SETTINGS["env"] | {"LOG_LEVEL": "INFO"}}
@@ -28,7 +28,7 @@ def test_the_series_with_the_fewest_differences_is_named(location):
     service.record(location, configured(6, 100, "elsewhere", verbose, cluster="south"))
     assert sentence(location, verbose) == (
         f"The nearest series is {series_of(run(0, 1)).name}, which differs in env.LOG_LEVEL (set only here). "
-        "Against its last 3 runs (1550), this is -50.0%."
+        "Against its level of 1550, this is -50.0%."
     )
     assert "load.rounds (2 there, 4 here)" in sentence(location, {"load": SETTINGS["load"] | {"rounds": 4}})
 
@@ -45,6 +45,14 @@ def test_no_value_that_may_be_a_secret_is_kept_or_shown(file):
     assert not any(secret in told for secret in ("hunter2", "swordfish", "73311337", "42424242"))
 
 
+def test_a_setting_is_blamed_neither_for_a_hidden_secret_nor_for_the_branchs_own_loss(file):
+    stored = {"env": {"HF_TOKEN": "***", "INDEX": "https://ci:***@pypi.example"}}
+    for number, value in enumerate([*near(1550, 8), 775, 775]):
+        service.record(file, configured(number, value, "f", stored))
+    said = sentence(file, {"env": {"HF_TOKEN": "hf_secret", "INDEX": "https://ci:a@pypi.example", "A": "1"}})
+    assert "differs in env.A (set only here). Against its level of 775, this is" in said
+
+
 def test_a_series_from_before_settings_were_kept_is_still_compared(file):
     service.record(file, with_loads(run(0, 1550), {"settings": {}}))
-    assert "not on record. Against its last run (1550), this is -50.0%" in sentence(file, {})
+    assert "not on record. Against its level of 1550, this is -50.0%" in sentence(file, {})
