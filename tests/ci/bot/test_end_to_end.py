@@ -151,7 +151,7 @@ def test_gitea_jenkins_and_slurm(groovy, gitea, pull, jenkins, site, slurm, stag
     assert "stopped by" in pull.reply("answer", pull.say("/bot kill"))
     until(lambda: not slurm.jobs(), 10)
     assert [build.record["result"] for build in jenkins.builds] == ["FAILURE", "ABORTED"]
-    assert pull.status() == "pending"
+    assert pull.status("stagectl (simulated)") == "pending"
 
     stores = [tmp_path / "bot.log", *tmp_path.glob("home/state/stagectl/bot/*/*")]
     published = [path for build in jenkins.builds for path in (build.folder / "archive").rglob("*")]
