@@ -84,9 +84,10 @@ def import_(paths: tuple[Path, ...], history: str | None, as_json: bool) -> None
 )
 @_common
 def export(names: tuple[str, ...], out: Path | None, history: str | None, as_json: bool) -> None:
-    """Write TensorRT-LLM's perf records, as JSON Lines.
+    """Write the history as TensorRT-LLM's perf records, in JSON Lines.
 
-    A FILE that ends in .json gets one array. A censored or profiled run has b_is_valid false.
+    An import restores all of it. A FILE that ends in .json gets one array. A censored, profiled or simulated
+    run has b_is_valid false.
     """
     from orchestrator.service import baselines
 
