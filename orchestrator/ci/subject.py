@@ -55,7 +55,6 @@ class Subject:
             fail_fast=not goes_on,
             clean_env=True,
             merge_base=self.merge_base if order.pull_request else None,
-            merge_base_repo=self.clone if order.pull_request else None,
             edited_stages=tuple(composed.stage.name for composed in chosen if composed.is_proposed),
             uncounted_stages=tuple(composed.stage.name for composed in chosen if not composed.counts),
             standing_losses=order.losses,
@@ -85,9 +84,9 @@ class Subject:
         """What is measured: the pipeline's artifact, a build of the commit, or else an image."""
         commit = self.order.commit
         if self.artifact:
-            return SourceChoice(commit=commit, artifact=self.artifact, image=self.image)
+            return SourceChoice(commit=commit, artifact=self.artifact, image=self.image, clone=self.clone)
         if (self.feeds_baseline or self.image) and not any(map(_installs_commit, stages)):
-            return SourceChoice(image=self.image)
+            return SourceChoice(image=self.image, clone=self.clone)
         # Where nothing builds a pull request's commit, the planner refuses it.
         return SourceChoice(repo=self.clone, commit=commit, image=self.image)
 
