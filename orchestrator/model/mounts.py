@@ -94,19 +94,27 @@ def _with_guards(
     outermost = [path for path in held if not any(path != other and lies_in(path, other) for other in held)]
     if source in held or not all(map(is_plain, outermost)):
         return [mount.read_only()]
-    guards = [guard for path in outermost for guard in _guards(mount._replace(source=source), path)]
+    outer = mount._replace(source=source)
+    guards = []
+    for path in outermost:
+        *on_the_way, last = _down_to(path, outer)
+        guards += [*on_the_way, last.read_only()]
+    # Another mount's source could be swapped for a link, which the next step's start would follow.
+    for path in (real(other.source) for other in given):
+        if lies_in(path, source) and is_plain(path) and not any(lies_in(path, top) for top in outermost):
+            guards += _down_to(path, outer)
     return [mount, *(guard for guard in guards if showing(guard.target, given) is mount)]
 
 
-def _guards(mount: Mount, path: str) -> Iterator[Mount]:
-    """The read-only mount of a path, and a writable one for each folder on the way to it.
+def _down_to(path: str, mount: Mount) -> Iterator[Mount]:
+    """A mount for each folder on the way to a path within a mount, and for the path itself.
 
     A mount point cannot be renamed. Any other folder could be moved aside, and a forgery put in its place.
     """
-    within = PurePosixPath(path).relative_to(mount.source)
-    for folder in reversed(list(within.parents)[:-1]):
-        yield Mount(str(mount.source / folder), str(mount.target / folder), mount.flags)
-    yield Mount(path, str(mount.target / within), "ro")
+    within = PurePosixPath()
+    for name in PurePosixPath(path).relative_to(mount.source).parts:
+        within /= name
+        yield Mount(str(mount.source / within), str(mount.target / within), mount.flags)
 
 
 def _depth(mount: Mount) -> int:

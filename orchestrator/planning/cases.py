@@ -133,13 +133,16 @@ class CasePlanner:
 
     def _unpack(self) -> Iterator[Step]:
         """A task for each client's image, so that the loaded servers do not wait for it to be unpacked."""
-        images = dict.fromkeys(filter(None, map(self._image_of, self._case.loads)))
-        node = self._deployment.endpoint.node
-        for number, image in enumerate(images, 1):
-            placed = PlacedProgram(
-                f"unpack-{number}", "setup", Program(("true",)), (node,), kind="task", blame="definition"
-            )
-            yield self._steps.within(self._containers.to_unpack(image)).step(placed)
+        first_clients: dict[str, str] = {}  # by image
+        for index, load in enumerate(self._case.loads):
+            if image := self._image_of(load):
+                first_clients.setdefault(image, confinement.client_name(index))
+        nodes = (self._deployment.endpoint.node,)
+        for number, (image, client) in enumerate(first_clients.items(), 1):
+            container = self._containers.to_unpack(image, client)
+            steps = dataclasses.replace(self._steps, container=container, env={}, forced_env={})
+            task = setup_task(f"unpack-{number}", Program(("true",)), nodes)
+            yield steps.step(dataclasses.replace(task, blame="definition"))
 
     def _forced_env(self, load: Load) -> dict[str, str]:
         """The variables that no stage can change."""

@@ -13,6 +13,7 @@ Python would import from the case's whatever the servers had put there.
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -75,9 +76,13 @@ class CaseContainers:
         return self._in_case_image(key, self._case_folder(client), [*self._inputs, *self._artifact])
 
     def of_build(self, folder: Path) -> StepContainer | None:
-        """The container of `build`. The rest of the build's folder holds what judges it."""
-        outputs = [mounts.writable(str(folder / name)) for name in ("source", "artifact")]
-        return self._in_case_image("build", [*_CASE_FOLDER, *outputs], [])
+        """The container of `build`.
+
+        The rest of the build's folder holds what judges it. It cannot write the case's folder either,
+        since `setup` then starts there as root.
+        """
+        outputs = ["${case.dir}/logs", "${case.dir}/state", str(folder / "source"), str(folder / "artifact")]
+        return self._in_case_image("build", [_RUN_FOLDER, *map(mounts.writable, outputs)], [])
 
     def after_build(self, folder: Path) -> StepContainer | None:
         """The container in which a new artifact is tried. It gets the stage's `env`, and leaves no trace."""
@@ -93,15 +98,15 @@ class CaseContainers:
         """A client's own container. `setup` never runs there, and it gets neither artifact nor home."""
         own = [_RUN_FOLDER, *map(mounts.writable, _outputs(client))]
         shown = self._locations.mounts(self._case.mounts, own, self._inputs, with_home=False)
-        return StepContainer(self._to_start(image), self._client_key(image), shown, f"${{case.dir}}/{client}")
-
-    def to_unpack(self, image: str) -> StepContainer:
-        """The same container, for a step that only has it made."""
-        return StepContainer(self._to_start(image), self._client_key(image), self._case_folder(None))
-
-    def _client_key(self, image: str) -> str:
         source = self._case.source
-        return _name(["client", self._content_of(image), source.commit, source.tree])
+        key = ["client", self._content_of(image), source.commit, source.tree]
+        return StepContainer(self._to_start(image), _name(key), shown, f"${{case.dir}}/{client}")
+
+    def to_unpack(self, image: str, client: str) -> StepContainer:
+        """The same container, for a step that only has it made."""
+        container = self.of_client(image, client)
+        own = (_RUN_FOLDER, mounts.writable("${case.dir}/logs"), mounts.writable(container.folder))
+        return dataclasses.replace(container, mounts=own)
 
     def _in_case_image(self, key: object, own: Sequence[str], inputs: Sequence[str]) -> StepContainer | None:
         case, locations = self._case, self._locations

@@ -1,28 +1,33 @@
-# The first thing that a task runs in its container: sh enter.sh [--root HOME] SCRIPT
+# The first thing that a task runs in its container: sh enter.sh SCRIPT [USER HOME]
+# The last two are given to a step that is root, and say who it is outside.
 
-shell=sh
-# An image sets its library paths in $BASH_ENV, which only bash reads. The runtime goes by the user's shell.
-if command -v bash >/dev/null; then shell=bash; fi
+script=$1 user=${2-} home=${3-}
 
 may_mount() {
     while read -r key value; do
-        [ "$key" != CapEff: ] || return $((!(0x$value >> 21 & 1))) # CAP_SYS_ADMIN
+        if [ "$key" = CapEff: ]; then return $((1 - (0x$value >> 21 & 1))); fi # CAP_SYS_ADMIN
     done </proc/self/status
 }
 
-if [ "$1" = --root ]; then
-    # What it leaves in its home is meant for the later steps, which are not root.
-    if [ "${HOME-}" = /root ] && mkdir -p "$2" 2>/dev/null; then export HOME="$2"; fi
-    set -- "$shell" -c 'exec "$@"' enter sh "$3"
-    # Root could make every read-only mount writable. Nothing of the stage has run in this container yet,
-    # so setpriv is still the image's own.
-    if may_mount; then
-        if ! command -v setpriv >/dev/null; then
-            echo "stagectl: the image lacks setpriv, without which root could undo its read-only mounts" >&2
-            exit 127
-        fi
-        exec setpriv --bounding-set=-sys_admin,-sys_ptrace --inh-caps=-sys_admin,-sys_ptrace "$@"
-    fi
-    exec "$@"
+# What root leaves in its home is meant for the later steps, which get the user's.
+use_users_home() {
+    while IFS=: read -r name _ _ _ _ folder _; do
+        if [ "$name" = "$user" ]; then home=$folder && break; fi
+    done </etc/passwd
+    mkdir -p "$home" && export HOME="$home"
+}
+
+set -- sh "$script"
+# An image sets its library paths in $BASH_ENV, which only bash reads. The runtime goes by the user's shell.
+if command -v bash >/dev/null; then set -- bash -c 'exec "$@"' enter "$@"; fi
+[ -n "$user" ] || exec "$@"
+
+if [ "${HOME-}" = /root ]; then use_users_home; fi
+may_mount || exec "$@"
+# Root could make every read-only mount writable. Nothing of the stage has run in this container yet, so
+# setpriv is still the image's own.
+if ! command -v setpriv >/dev/null; then
+    echo "stagectl: the image lacks setpriv" >&2
+    exit 127
 fi
-exec "$shell" -c 'exec "$@"' enter sh "$1"
+exec setpriv --bounding-set=-sys_admin,-sys_ptrace --inh-caps=-sys_admin,-sys_ptrace "$@"

@@ -32,6 +32,9 @@ def leaving(folders: Iterable[str], written_by_jobs: Sequence[str]) -> list[Link
     found = []
     for folder in folders:
         real_folder = os.path.realpath(folder)
+        may_be_aimed = any(mounts.lies_in(folder, top) for top in (*written_by_jobs, *untrusted))
+        if may_be_aimed and not any(mounts.lies_in(real_folder, top) for top in untrusted):
+            continue  # the folder itself is such a link
         for link in _links_under(Path(folder)):
             real = os.path.realpath(link)
             if mounts.lies_in(real, real_folder) or not link.exists():

@@ -8,6 +8,7 @@ container, enter.sh goes before them all.
 from __future__ import annotations
 
 import os
+import pwd
 import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
@@ -53,7 +54,7 @@ def write(step: Step, values: Placeholders, folder: Path) -> tuple[str, ...]:
     command_script = f"steps/{step.name}.command.sh"
     start_in = Path(values.fill(step.container.folder)) if step.container else folder
     if start_in != folder:
-        (start_in / "state").mkdir()
+        (start_in / "state").mkdir(exist_ok=True)
     contents = {
         task_script: _task_script(step, values, start_in, os.path.relpath(folder / command_script, start_in)),
         command_script: _command_script(step, values),
@@ -67,9 +68,15 @@ def write(step: Step, values: Placeholders, folder: Path) -> tuple[str, ...]:
     prefix = tuple(map(values.fill, step.prefix))
     if step.container is None:
         return (*prefix, "sh", task_script)
-    as_root = ("--root", values.names["user.home"]) if step.container.as_root else ()
-    enter = ("sh", str(Path(__file__).with_name("enter.sh")), *as_root)
-    return (*prefix, *enter, str(folder / task_script))
+    user = (_user_name(), values.names["user.home"]) if step.container.as_root else ()
+    return (*prefix, "sh", str(Path(__file__).with_name("enter.sh")), str(folder / task_script), *user)
+
+
+def _user_name() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:  # a node need not know its users
+        return str(os.getuid())
 
 
 def _task_script(step: Step, values: Placeholders, start_in: Path, command_script: str) -> str:

@@ -1,5 +1,6 @@
 """The container runtimes: pyxis, and one that a test adds."""
 
+import base64
 import json
 import os
 import re
@@ -82,6 +83,21 @@ def test_plan_shows_what_run_submits(stagectl, standins, tmp_path, monkeypatch, 
     assert ("@<digest>.sqsh" in json.dumps(shown)) == has_enroot
     assert ("image_file" in shown["cases"][0]) == has_enroot
     assert any("pulled while GPUs are held" in notice for notice in shown["notices"]) != has_enroot
+
+
+@pytest.mark.parametrize("name", ["example.com:5000/team/a:1", "docker://example.com:5000#team/a:1"])
+def test_apptainer_resolves_a_tag_with_its_own_login_and_pulls_the_digest(name, tmp_path, monkeypatch):
+    runtime = containers.RUNTIMES["apptainer"]
+    login = {"auth": base64.b64encode(b"me:a:b").decode()}
+    (tmp_path / "docker-config.json").write_text(json.dumps({"auths": {"example.com:5000": login}}))
+    monkeypatch.setenv("APPTAINER_CONFIGDIR", str(tmp_path))
+    reference = runtime.reference(name)
+    image = runtime.digests.locate(reference)
+    assert (image.registry, image.repository, image.version) == ("example.com:5000", "team/a", "1")
+    credentials_for = runtime.digests.access(image).credentials_for
+    assert (credentials_for("example.com"), credentials_for("other.example.com")) == (("me", "a:b"), None)
+    command = runtime.fetch_command(runtime.exact_reference(reference, "sha256:1"), "aarch64", "file")
+    assert command[2:] == ["--arch=arm64", "--", "file", "docker://example.com:5000/team/a@sha256:1"]
 
 
 def test_an_unknown_runtime_is_refused_with_the_choices(stagectl, standins):

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from orchestrator.model.plan import Program, Step
+from orchestrator.model.plan import Program, Step, StepContainer
 from orchestrator.verdicts.judge import judge_attempt
 from tests.faults.drills import HANG, dies_of, is_running
 from tests.supervisor import jobs
@@ -106,6 +106,20 @@ def test_a_dead_observer_does_not_hide_the_dead_server(standins, judged):
     plan = jobs.plan_of(standins.stage(**AGGREGATED, env={"STANDIN_FAULTS": faults}))
     sampler = step("sampler", "observer", "echo 'GPU has fallen off the bus'; exit 1", "infrastructure")
     assert gist(judged(plan, beside=[sampler])) == ("worker_died", "product", False, "agg0")
+
+
+@pytest.mark.parametrize(
+    ("busy_for", "outcome"), [(1, "passed"), pytest.param(9, "censored", marks=pytest.mark.soak)]
+)
+def test_a_step_that_finds_its_container_busy_is_launched_again(plan, judged, tmp_path, busy_for, outcome):
+    tries = tmp_path / "tries"
+    runtime = f'echo >>{tries}; [ $(wc -l <{tries}) -le {busy_for} ] || exec "$@"; echo no lock >&2; exit 1'
+    container = StepContainer("image", "name", ("/a:/a",), busy_log="no lock")
+    task = dataclasses.replace(
+        step("inside", "task", "true"), prefix=("sh", "-c", runtime, "-"), container=container
+    )
+    assert judged(plan, [task]).outcome == outcome
+    assert len(tries.read_text()) == min(busy_for + 1, 4)
 
 
 def test_a_steps_prefix_runs_its_task(plan, judged):

@@ -28,21 +28,24 @@ _FIND_FOLDER = "top=${APPTAINER_TMPDIR:-${TMPDIR:-/tmp}}/$1${SLURM_JOB_ID:+.$SLU
 # Arguments: NAME IMAGE MOUNTS FOLDER FLAG... -- COMMAND...
 # The site's own binds are left out: they would be writable, and unguarded. With --writable, Apptainer makes
 # no mount point. Those are made from inside, where a link in the image leads nowhere else.
+# It also skips a bind from one place in /dev to another, unless the source goes by another name.
 _START = (
     _FIND_FOLDER
     + """\
 set -ef; image=$2 mounts=/etc/hosts:/etc/hosts:ro,$3 folder=$4; shift 4
 unset APPTAINER_BIND APPTAINER_BINDPATH APPTAINER_MOUNT
 unset SINGULARITY_BIND SINGULARITY_BINDPATH SINGULARITY_MOUNT
-[ -O "$top" ] || mkdir -m 700 "$top"
+[ -O "$top" ] || { mkdir -m 700 "$top"; ln -s /dev "$top/dev"; }
 [ -d "$top/root" ] || apptainer --quiet build --fix-perms --sandbox "$top/root" "$image" >&2 </dev/null
 if [ -d "${PMIX_SERVER_TMPDIR-}" ]; then
     mounts=$PMIX_SERVER_TMPDIR:$PMIX_SERVER_TMPDIR,$mounts
     export PMIX_MCA_psec="${PMIX_MCA_psec:-${PMIX_SECURITY_MODE-}}" PMIX_MCA_gds="${PMIX_MCA_gds:-hash}"
 fi
 flags='--quiet exec --writable --no-eval --no-mount=home,cwd,tmp,hostfs,bind-paths'
-folders= files= IFS=,
+binds= folders= files= IFS=,
 for mount in $mounts; do
+    case $mount in /dev/shm/*) mount=$top$mount ;; esac
+    binds=${binds:+$binds,}$mount
     target=${mount#*:}; target=${target%%:*}
     [ ! -e "$top/root$target" ] || continue
     if [ -d "${mount%%:*}" ]; then folders=$folders$target,; else files=$files$target,; fi
@@ -53,7 +56,7 @@ make='set -f; IFS=,; for f in $1; do mkdir -p "$f"; done; for f in $2; do mkdir 
     apptainer $flags --pwd=/ "$top/root" sh -c "$make" make "$folders" "$files" </dev/null
 [ ! -e /dev/nvidiactl ] || flags="$flags --nv"
 while [ "$1" != -- ]; do flags="$flags $1"; shift; done; shift
-exec apptainer $flags --pwd="$folder" --bind="$mounts" "$top/root" "$@"
+exec apptainer $flags --pwd="$folder" --bind="$binds" "$top/root" "$@"
 """
 )
 _REMOVE = _FIND_FOLDER + 'rm -rf "$top" || { chmod -R u+rwx "$top"; rm -rf "$top"; }'

@@ -229,6 +229,12 @@ signatures:
     echo: true
     message: the container did not start
     advice: read the lines that pyxis relays from enroot
+  - name: no-setpriv
+    log: '^stagectl: the image lacks setpriv'
+    blame: definition
+    code: setup_failed
+    message: the image lacks setpriv, without which root could undo its read-only mounts
+    advice: "add util-linux to the image, or set `srun: {no-container-remap-root: true}` in the profile"
   - name: client-errors
     log: '^Error type: .*, Count: \d+'
     echo: true
