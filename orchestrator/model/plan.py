@@ -86,7 +86,8 @@ class StepContainer:
     mounts: tuple[str, ...]  # each is HOST:CONTAINER[:FLAGS]; `model.mounts` adds their guards
     folder: str = "${case.dir}"  # in which the step starts
     mount_home: bool = False
-    as_root: bool = False  # only for the first step of a container: see supervisor/enter.sh
+    is_first: bool = False  # the step comes before the product's others, and may find the container new
+    as_root: bool = False  # only where it is sure to find it new: see supervisor/enter.sh
     # From the runtime:
     busy_log: str | None = None  # a pattern for a start that failed only because another was under way
     removal: tuple[str, ...] = ()  # the command that removes the container from a node

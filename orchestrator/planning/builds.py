@@ -32,7 +32,7 @@ def plan(
     steps = dataclasses.replace(steps, container=containers.after_build(folder), protected=protected)
     tasks = [_build_step(case, folder, steps.within(containers.of_build(folder)))]
     if case.setup and case.image:  # without a container it would change the machine, not a copy
-        tasks.append(steps.as_root().step(setup_task("setup", shell(case.setup), (0,))))
+        tasks.append(steps.first(as_root=True).step(setup_task("setup", shell(case.setup), (0,))))
     if version and (case.image or not case.setup):
         imports = dataclasses.replace(version, command=(*_FAILS_ONLY_ON_IMPORT, *version.command))
         tasks.append(steps.step(setup_task("import", imports, (0,))))
@@ -72,5 +72,5 @@ def _build_step(case: Case, folder: Path, steps: StepBuilder) -> Step:
         str(case.build),
     ]
     forced = {name: value for name, value in steps.forced_env.items() if name not in _OF_THE_STAGE}
-    keyed = dataclasses.replace(steps.as_root(), env={}, forced_env=forced)
+    keyed = dataclasses.replace(steps.first(as_root=True), env={}, forced_env=forced)
     return keyed.step(setup_task("build", shell("\n".join(lines)), (0,)))

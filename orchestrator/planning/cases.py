@@ -169,7 +169,7 @@ class CasePlanner:
         nodes = sorted({node for step in servers for node in step.nodes})
         if self._locations.cluster.scheduler == "local":
             nodes = nodes[:1]  # they are all this machine
-        steps = self._steps.as_root() if self._case.setup else self._steps
+        steps = self._steps.first(as_root=bool(self._case.setup))
         return (steps.step(setup_task("setup", shell(self._case.setup or "true"), tuple(nodes))),)
 
     def _version_program(self) -> Program | None:

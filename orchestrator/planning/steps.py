@@ -56,9 +56,11 @@ class StepBuilder:
         """The builder of steps in another container."""
         return dataclasses.replace(self, container=container)
 
-    def as_root(self) -> StepBuilder:
-        """The builder of a step that is root, to install packages. It must be its container's first."""
-        return self.within(dataclasses.replace(self.container, as_root=True)) if self.container else self
+    def first(self, *, as_root: bool) -> StepBuilder:
+        """The builder of a container's first step. Installing packages needs root."""
+        if self.container is None:
+            return self
+        return self.within(dataclasses.replace(self.container, is_first=True, as_root=as_root))
 
     def step(self, placed: PlacedProgram, own_env: Mapping[str, str] | None = None) -> Step:
         """The step that runs a program. `own_env` is what the stage sets for its role or load."""

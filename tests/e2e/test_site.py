@@ -23,7 +23,8 @@ def test_every_step_shares_one_writable_container_with_the_inputs_mounted(
 ):
     (image := tmp_path / "engine.sqsh").write_text("squashfs")
     (artifact := tmp_path / "wheels").mkdir()
-    profile = standins.profile(container={"image": str(image), "mounts": ["/var/tmp:/scratch"]})
+    (tmp_path / "scratch").mkdir()
+    profile = standins.profile(container={"image": str(image), "mounts": [f"{tmp_path}/scratch:/scratch"]})
     setup = f'echo "$SANDBOX_CONTAINER_NAME $STAGECTL_ARTIFACT" >> {tmp_path}/setup.$SLURMD_NODENAME'
     stagectl("run", standins.stage(setup=setup), "--cluster", profile, "--artifact", artifact, "--out", "out")
     envs = [standins.seen(name)["env"] for name in ("ctx0.1", "gen0.0", "frontend.server", "client-1")]
@@ -33,8 +34,10 @@ def test_every_step_shares_one_writable_container_with_the_inputs_mounted(
         assert env["SANDBOX_CONTAINER_IMAGE"] == str(image)
         assert env["SANDBOX_CONTAINER_WRITABLE"] == env["SANDBOX_NO_CONTAINER_MOUNT_HOME"] == "1"
         assert env["STAGECTL_ARTIFACT"] == str(artifact)
-        hosts = {mount.split(":")[0] for mount in env["SANDBOX_CONTAINER_MOUNTS"].split(",")}
-        assert hosts == {"/var/tmp", str(tmp_path / "out"), str(standins.model), str(artifact)}
+        mounts = env["SANDBOX_CONTAINER_MOUNTS"].split(",")
+        outer = {mount for mount in mounts if "/case-1" not in mount and ":/dev/shm" not in mount}
+        read = {f"{path}:{path}:ro" for path in (tmp_path / "out", standins.model, artifact)}
+        assert outer == {f"{tmp_path}/scratch:/scratch", *read}
 
 
 def test_a_registry_image_is_imported_once_and_before_the_job(
@@ -48,7 +51,7 @@ def test_a_registry_image_is_imported_once_and_before_the_job(
     profile = standins.profile(container={"image": image}, arch="aarch64")
     for _ in range(2):
         stagectl("run", standins.stage(), "--cluster", profile)
-    (call,) = calls.read_text().splitlines()
+    (call,) = [line for line in calls.read_text().splitlines() if not line.startswith("remove ")]
     assert call.startswith("import --arch aarch64 ")
     assert call.endswith(f"docker://{image} jobs=0")
     assert standins.seen("gen0.0")["env"]["SANDBOX_CONTAINER_IMAGE"].endswith(".sqsh")

@@ -34,6 +34,8 @@ for name in ("client-1/result.json", "client-2/result.json", "logs/client-1.0.lo
         print("WROTE", name)
     except OSError:
         pass
+if Path("/.lock").exists() and os.access("/etc/fstab", os.W_OK):  # enroot would mount what it lists
+    print("WROTE /etc/fstab")
 """
 
 
@@ -97,6 +99,7 @@ def test_setup_is_root_and_takes_effect_and_no_step_writes_more_than_its_output(
         try {own} {by_the_mount} {snapshot} {blob} "$STAGECTL_ARTIFACT"
         if mv /disk/me /disk/aside; then echo "WROTE /disk/me"; fi
         echo 1 | tee /opt/installed ~/installed left-by-setup /disk/cache/kept
+        if [ -f /.lock ]; then try /etc/fstab /etc/login.defs; ! mv /etc /aside || echo WROTE; fi
         ln -s {site.folder}/dataset.json logs/agg0.srun.log
         mkdir -p tensorrt_llm
     """
@@ -149,8 +152,12 @@ def test_steps_enter_a_container_in_turn_and_cases_without_setup_share_it(site):
     site.user.env |= {"SANDBOX_HOOK_SECONDS": "0.4", "SANDBOX_LOCK_SECONDS": "0.2"}
     mark = "print('found' if Path('/opt/mark').exists() else 'fresh'); Path('/opt/mark').touch()"
     cases = [{"selector": "first"}, {"selector": "second"}]
-    site.run(**ONE_NODE, cases=cases, env={"STANDIN_FAULTS": json.dumps({"agg0.server@start": mark})})
-    assert "rootfs lock" not in site.logs()
+    site.run(
+        **ONE_NODE,
+        cases=cases,
+        env={"STANDIN_FAULTS": json.dumps({"agg0.server@start": HOSTILE_SERVER + mark})},
+    )
+    assert "rootfs lock" not in site.logs() and "WROTE" not in site.logs()
     assert "found" in (site.case(2) / "logs/agg0.0.log").read_text()
     assert not site.leftovers()
 

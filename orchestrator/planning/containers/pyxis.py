@@ -16,6 +16,22 @@ _REMOVE = (
     "unset ENROOT_LIBRARY_PATH ENROOT_SYSCONF_PATH ENROOT_RUNTIME_PATH ENROOT_DATA_PATH; "
     'enroot remove -f "pyxis_$1" || enroot remove -f "pyxis_$2_$1"'
 )
+# At each start, and outside the container, enroot mounts what the container's /etc/fstab lists, and its hook
+# for users evaluates two more files. So the first step has them mounted read-only: now, and at later starts.
+# Their folders become mount points, which cannot be moved aside. Only enroot's containers have /.lock.
+_SEAL = """\
+seal() {
+    [ -f /.lock ] && ! grep -qs ENROOT_ROOTFS /etc/fstab || return
+    mkdir -p /etc/default && touch /etc/fstab /etc/login.defs /etc/default/useradd || return
+    echo >>/etc/fstab
+    for path in /etc /etc/default /etc/login.defs /etc/default/useradd /etc/fstab; do
+        if [ -d $path ]; then flags=rbind; else flags=bind,ro; fi
+        echo "\\${ENROOT_ROOTFS}$path $path none $flags,nofail 0 0" >>/etc/fstab
+        mount -o $flags $path $path
+    done
+}
+seal 2>/dev/null; exec "$@"
+"""
 
 
 def _srun_flags(container: StepContainer, cluster: Cluster) -> Flags:
@@ -48,6 +64,10 @@ def _srun_flags(container: StepContainer, cluster: Cluster) -> Flags:
     }
 
 
+def _prefix(container: StepContainer, cluster: Cluster) -> tuple[str, ...]:
+    return ("sh", "-c", _SEAL, "seal") if container.is_first else ()
+
+
 def _name(container: StepContainer) -> str:
     return f"stagectl-${{job.id}}-{container.name}"
 
@@ -70,6 +90,7 @@ RUNTIME = ContainerRuntime(
     fetch_command=enroot.fetch_command,
     missing_log=r"unrecognized option '--(no-)?container",
     srun_flags=_srun_flags,
+    prefix=_prefix,
     removal=_removal,
     busy_log="Could not acquire rootfs lock",
     reference=enroot.reference,
