@@ -159,7 +159,7 @@ def test_an_image_that_no_probe_would_use_is_refused(stagectl, tmp_path):
 
 def test_a_resumed_hunt_builds_as_it_began(stagectl, tmp_path):
     seen = tmp_path / "seen"
-    write_stage(tmp_path, build=f'echo "$PATH $OPT" >>{seen}\n{BUILD}')
+    write_stage(tmp_path, build=f'echo "${{PATH#*:}} $OPT" >>{seen}\n{BUILD}')  # the first entry is its own
     (tmp_path / "site.yaml").write_text("version: 1\nname: site\nscheduler: local\npass_env: [OPT]\n")
     history(tmp_path / "repo", {2: LOSS}, 4)
     command = (*BISECT, "--cluster", "site.yaml", "--max-runs")
