@@ -65,7 +65,7 @@ class SourceChoice:
     patches: tuple[str, ...] = ()
     artifact: str | None = None
     image: str | None = None
-    clone: str | None = None  # where an artifact's commit can be looked up, if `repo` is not given
+    clone: str | None = None  # where commits can be looked up, if `repo` is not given
 
     def identify(self) -> Source:
         """Resolve the commit, or else the work tree, and the patches."""
@@ -117,7 +117,6 @@ class RunRequest:
     has_default_target: bool = False  # nobody named the origin's target branch
     # Of a pull request. Its merge base is looked for in the source's repository, unless it is given here.
     merge_base: str | None = None
-    merge_base_repo: str | None = None  # the clone that has it, where the source names none
     edited_stages: tuple[str, ...] = ()  # it has edited or added them, so their bases feed no baseline
     uncounted_stages: tuple[str, ...] = ()  # those of them that nobody has approved, which decide nothing
     standing_losses: tuple[str, ...] = ()  # the stages that the caller knows to have lost on this tree

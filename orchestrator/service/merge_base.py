@@ -36,7 +36,7 @@ def added_to(settings: Settings, request: RunRequest, stages: Sequence[Stage]) -
 
 def _find(request: RunRequest, head: Source) -> Source | None:
     """The merge base as it was committed: it gets none of the head's patches or edits."""
-    folder = head.repo or request.source.clone or request.merge_base_repo
+    folder = head.repo or request.source.clone
     if folder is None:
         return Source(commit=request.merge_base) if request.merge_base else None
     repository = Repository(Path(folder))
