@@ -34,9 +34,9 @@ JUDGES = [
 SOURCE = Source(commit="c" * 40, tree="d" * 40, image_id="sha256:1")
 
 
-def planned(folder, cluster=SITE, source=SOURCE, **keys):
+def planned(folder, cluster=SITE, source=SOURCE, host=stages.HOST, **keys):
     (stage,) = select(Selection((str(stages.write(folder, "trtllm", build="make", **keys)),))).stages
-    return planner.plan(with_source(stage, source), cluster, stages.HOST)
+    return planner.plan(with_source(stage, source), cluster, host)
 
 
 def flags(step):
@@ -104,3 +104,14 @@ def test_root_is_only_the_first_step_of_a_container(tmp_path):
 def test_a_case_with_more_loads_than_mounts_can_keep_apart_is_refused(tmp_path, loads, is_refused):
     plan = planned(tmp_path, benchmark={"concurrency": list(range(1, loads + 1))})
     assert bool(plan.unsupported) == is_refused
+
+
+def test_nginx_starts_from_its_cached_image_and_writes_no_result(tmp_path):
+    source = dataclasses.replace(SOURCE, other_image_ids={"nginx:1": "sha256:2"})
+    frontend = {"kind": "dynamo", "config": {"replicas": 2, "nginx-image": "nginx:1"}}
+    host = dataclasses.replace(stages.HOST, image_tools=frozenset({"enroot"}))
+    case = planned(tmp_path, source=source, host=host, frontend=frontend).cases[0]
+    [image] = case.other_images
+    [nginx] = [step for step in case.servers if step.name == "nginx"]
+    assert image.file.startswith("/disk/work/images/") and flags(nginx)["--container-image"] == image.file
+    assert not any(can_write(nginx, path) for path in (*JUDGES, f"{ATTEMPT}/case-1/client-1/result.json"))
