@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -26,7 +26,15 @@ from orchestrator.model.result import (
     StageResult,
 )
 from orchestrator.model.stage import Source
-from orchestrator.statistics.baseline import Baseline, Replay, Scale, replayed
+from orchestrator.statistics.baseline import (
+    FEWEST_RUNS,
+    NOISE_WINDOW,
+    Band,
+    Baseline,
+    Replay,
+    Scale,
+    replayed,
+)
 from orchestrator.statistics.noise import Noise
 from orchestrator.verdicts.gates.decide import BranchHistory, History, NoAnswer
 from orchestrator.verdicts.gates.stage import GateKey, gates_of
@@ -34,6 +42,7 @@ from orchestrator.verdicts.gates.stage import GateKey, gates_of
 T = TypeVar("T")
 
 _CHARTED_RUNS = 50  # the latest runs that a gate's result keeps
+_NOISE_RUNS = 100  # the latest runs that tell a pull request the noise: each doubt about it costs jobs
 _BASE_RUNS = 4  # the latest runs of a merge base that stand for it
 
 
@@ -149,7 +158,10 @@ def _base_records(
     metric = key.gate.metric
     case = case_of(head, measurement)
     runs = store.branch_runs(connection, series, branch, metric, math.inf, base)
-    records = _levels(branch, runs, Scale.of(metric, key.gate.tolerance))
+    scale = Scale.of(metric, key.gate.tolerance)
+    # The head is measured today, so later runs tell the noise too. Their level does not count.
+    all_runs = store.branch_runs(connection, series, branch, metric, math.inf)
+    records = _levels(branch, runs, scale, all_runs.points)
     if not runs.points:
         records = replace(records, nearest=_nearest(connection, series, branch, key, measurement, math.inf))
     if head.edited:  # other runs of its base or its tree may have had another build or setup
@@ -160,6 +172,7 @@ def _base_records(
             Point(one.metrics[metric], one.time, one.commit)
             for one in store.valid_records(connection, series)
             if (one.feeds, one.commit, one.image) == (branch, base.commit, case.image)
+            and one.image_id in (None, case.image_id)
             and one.metrics.get(metric, 0) > 0
         ]
         records = replace(records, base_runs=tuple(base_runs[-_BASE_RUNS:]), base_job_ran=runs.base_job_ran)
@@ -177,32 +190,37 @@ def _base_records(
     )
 
 
-def _levels(branch: str, runs: BranchRuns, scale: Scale) -> BaseRecords:
-    """Where the branch stands after these runs, and how noisy it is."""
+def _levels(branch: str, runs: BranchRuns, scale: Scale, all_points: Sequence[Point]) -> BaseRecords:
+    """Where the branch stands after `runs`, with the noise that it has after all its points."""
+    costs = tuple(scale.cost(point.value) for point in all_points[-_NOISE_RUNS:] if point.value > 0)
+    noise = Baseline(scale, costs).scatter.noise
+    today = Baseline(scale, costs[-NOISE_WINDOW:])
     replay = Replay(scale, runs.accepted)
     before_latest = replay.baseline
     for point in runs.points:
         before_latest = replay.baseline
         replay.add(point)
     baseline = replay.baseline
-    level = _level(baseline)
+    level = _level(baseline.present, noise, scale)
     anchor = baseline.anchor
-    noise = baseline.noise
-    # A young series' noise is mostly a guess, and says something only where its runs have raised that.
-    is_measured = noise.known or noise.sigma > Noise().sigma
+    if level and anchor and today.second_mode and anchor.centre < scale.cost(level.value):
+        level = _level(anchor, noise, scale)  # the latest runs may merely have been in the slower mode
+    # A young series' noise is mostly a guess. It counts where several runs, and not one step, have raised it.
+    is_measured = noise.known or (len(costs) > FEWEST_RUNS and noise.sigma > Noise().sigma)
     return BaseRecords(
         branch,
         level=level,
-        earlier_level=_level(before_latest) if level and level.runs == 1 else None,
+        earlier_level=_level(before_latest.present, noise, scale) if level and level.runs == 1 else None,
         before_loss=scale.value(anchor.centre) if anchor and baseline.regression else None,
         noise=noise.sigma if is_measured else None,
         noise_dof=noise.dof if is_measured else 0,
+        mode_noise=math.sqrt(today.noise.sigma**2 - today.scatter.noise.sigma**2),
         points=tuple(runs.points[-_CHARTED_RUNS:]),
     )
 
 
-def _level(baseline: Baseline) -> BranchLevel | None:
-    present = baseline.present
-    if present is None:
+def _level(band: Band | None, noise: Noise, scale: Scale) -> BranchLevel | None:
+    if band is None:
         return None
-    return BranchLevel(baseline.scale.value(present.centre), present.runs, present.can_decide)
+    can_decide = Band.around(band.centre, band.runs, noise, scale).can_decide
+    return BranchLevel(scale.value(band.centre), band.runs, steady=can_decide and band.runs > 1)

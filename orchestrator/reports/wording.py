@@ -84,7 +84,10 @@ def unrecorded(result: RunResult) -> str:
     """Why the run is missing from a baseline that it should feed, and what to do. Empty where it is not."""
     if not result.unrecorded:
         return ""
-    return f"Not recorded: {result.unrecorded}. Repeat the command to record it; nothing is measured again."
+    return (
+        f"Not recorded: {result.unrecorded}. `stagectl watch {result.id}` records it without measuring "
+        "again, and so does the same command with the same --out or --run-id."
+    )
 
 
 def tone(word: str) -> Tone:

@@ -1,8 +1,8 @@
 """Whether a valid measurement is fast enough.
 
 `decide.py` decides one gate: by `fixed.py` against a reference, by `statistical.py` against a history's
-baseline, or by `merge_base.py` for a pull request. `stage.py` applies it to every measurement of a stage, and
-`pull_request.py` says which further job a pull request needs.
+baseline, or by `standing_loss.py` and `head_comparison.py` for a pull request. `stage.py` applies it to every
+measurement of a stage, and `pull_request.py` says which further job a pull request needs.
 
 All are pure: the caller reads the history and passes it in.
 """

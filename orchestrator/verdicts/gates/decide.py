@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from orchestrator.model.result import GateResult, Point
 from orchestrator.model.stage import Gate
 from orchestrator.statistics.baseline import Baseline, Scale
-from orchestrator.verdicts.gates import fixed, merge_base, statistical
+from orchestrator.verdicts.gates import fixed, standing_loss, statistical
 from orchestrator.verdicts.gates.merge_base import MergeBase
 
 # The notes of an advisory gate in place of `regressed` and after `unavailable`. Stored verdicts hold them.
@@ -57,7 +57,7 @@ def decide(
     if value is None:
         result = _not_measured(gate)
     elif isinstance(history, MergeBase):
-        result = merge_base.compare(history, value, scale, gate.reference)
+        result = standing_loss.compare(history, value, scale, gate.reference)
     elif gate.reference is None:
         result = _against_history(value, scale, history)
         if first_run is not None:

@@ -5,28 +5,52 @@ All sums are on costs, as in `statistics.baseline`.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import NormalDist, pvariance
 
 from orchestrator.model.result import LARGE_LOSS, BaseRecords, Decision
 from orchestrator.statistics import student_t
 from orchestrator.statistics.baseline import Scale
+from orchestrator.statistics.levels import CONFIDENCE
 from orchestrator.statistics.noise import QUIETEST, Noise
 
-SURE = 3.4  # standard errors that noise does not explain
+SURE = 3.3  # standard errors that noise does not explain
 _NEAR = 0.75  # so near the tolerance, in standard errors, a figure is worth another job
 _NO_SIGN = 1.5  # a loss of fewer standard errors is worth none, however small the tolerance
-_CONFIDENCE = 0.9997  # one-sided, of SURE
 _USUAL_NOISE = Noise(sigma=0.02, dof=2)  # most real series are quieter
 
 
-def believed_noise(records: BaseRecords) -> Noise:
+def noise_within_mode(records: BaseRecords) -> Noise:
     """The noise to reckon with. Few runs may look quiet by luck, so they count as noisier than they look."""
     if records.noise is None:
         return _USUAL_NOISE
     measured = max(records.noise, QUIETEST)
     dof = max(records.noise_dof, 1)
-    at_worst = measured * student_t.quantile(_CONFIDENCE, dof) / SURE
+    at_worst = measured * student_t.quantile(NormalDist().cdf(SURE), dof) / SURE
     return Noise(max(measured, min(at_worst, _USUAL_NOISE.sigma)), dof, known=True)
+
+
+def whole_noise(records: BaseRecords) -> Noise:
+    """The noise of a run that may be in either mode, where the series has two."""
+    within = noise_within_mode(records)
+    return replace(within, sigma=math.hypot(within.sigma, records.mode_noise))
+
+
+def error_of_pairs(losses: Sequence[float], noise: Noise) -> float:
+    """The standard error of the pairs' mean loss.
+
+    The noise between runs tells it, unless the pairs scatter more, or prove to be quieter: what differs
+    between nodes or commits does not differ within a pair.
+    """
+    count = len(losses)
+    squares = count * pvariance(losses) / 2  # each loss holds the noise of two runs
+    sigma = max(noise.sigma, noise.pooled(squares, count - 1)[0])
+    if count > 2:
+        own = max(math.sqrt(squares / (count - 1)), QUIETEST)
+        sigma = min(sigma, own * student_t.quantile(CONFIDENCE, count - 1) / SURE)
+    return sigma * math.sqrt(2 / count)
 
 
 @dataclass(frozen=True)

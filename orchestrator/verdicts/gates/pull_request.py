@@ -17,8 +17,10 @@ from orchestrator.model.result import (
     SideJobKind,
     StageResult,
 )
-from orchestrator.verdicts.gates.merge_base import MOST_PAIRS, MergeBase
+from orchestrator.verdicts.gates.merge_base import MergeBase
 from orchestrator.verdicts.gates.stage import GateKey, gate_stage, gates_of, stored_comparisons
+
+MOST_PAIRS = 5  # in one run of a stage
 
 
 class Pair(NamedTuple):
