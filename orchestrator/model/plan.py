@@ -75,6 +75,8 @@ class Program:
     shutdown_log: str | None = None  # pattern of the line that confirms a clean shutdown
     kills_itself: bool = False  # with SIGKILL, once it has printed that line
     lingers: bool = False  # the ranks have work to finish after the server has ended
+    prelude: str | None = None  # one of `files`, which each rank's shell reads once `env` is applied
+    before_command: str | None = None  # another, read where the command starts. It may change "$@"
 
 
 @dataclass(frozen=True)

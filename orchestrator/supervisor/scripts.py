@@ -94,8 +94,11 @@ def _task_script(step: Step, values: Placeholders, start_in: Path, command_scrip
         lines.append(
             f'for name in $({_LIST_VARIABLES}); do case $name in {globs}) unset "$name" ;; esac; done'
         )
-    env = {**program.env, "STAGECTL_MARK": "${case.mark}"}
+    # vLLM and SGLang rename their processes, which without SPT_NOENV overwrites the mark.
+    env = {**program.env, "STAGECTL_MARK": "${case.mark}", "SPT_NOENV": "1"}
     lines += [f"export {shlex.quote(name)}={values.shell_word(value)}" for name, value in env.items()]
+    if program.prelude:
+        lines.append(_source_file(program.prelude, values))
     # A launcher may split its command on white space again, so it gets words that have none.
     start = values.shell_line((*program.launcher, "sh", command_script))
     return "\n".join([*lines, f"set -- {start}", _source("rank.sh")])
@@ -110,7 +113,8 @@ def _visible_devices(step: Step, rank: int, values: Placeholders) -> str:
 def _command_script(step: Step, values: Placeholders) -> str:
     commands = (step.program.command, *step.program.rank_commands)
     choice = _by_rank([f"set -- {values.shell_line(command)}" for command in commands])
-    return "\n".join([choice, _source("server.sh")])
+    own = [_source_file(step.program.before_command, values)] if step.program.before_command else []
+    return "\n".join([choice, *own, _source("server.sh")])
 
 
 def _by_rank(lines: list[str]) -> str:
@@ -119,6 +123,11 @@ def _by_rank(lines: list[str]) -> str:
         return lines[0]
     branches = [f"{rank}) {line} ;;" for rank, line in enumerate(lines)]
     return "\n".join(["case $STAGECTL_RANK in", *branches, "esac"])
+
+
+def _source_file(name: str, values: Placeholders) -> str:
+    """The shell line that reads one of a program's files."""
+    return ". " + values.shell_word("${case.dir}/" + name)
 
 
 def _source(wrapper: str) -> str:
