@@ -36,6 +36,8 @@ _HASHED_AT_DEFAULT: Mapping[type, str] = {
     Source: "patches",
     Stage: "when placement limits description unsupported document",
 }
+# Keys of a config that a reader supplies where release 0.1.0 did not. The user's file is still the same.
+_SUPPLIED_KEYS = ("nginx-before-one",)
 
 
 def of_request(request: Any) -> str:
@@ -57,7 +59,7 @@ def _as_data(value: Any, kept: Mapping[type, str]) -> Any:
     if isinstance(value, (str, int, float)) or value is None:
         return value
     if isinstance(value, Mapping):
-        return {key: _as_data(item, kept) for key, item in value.items()}
+        return {key: _as_data(item, kept) for key, item in _as_written(value).items()}
     if isinstance(value, (tuple, list)):
         return [_as_data(item, kept) for item in value]
     always = kept.get(type(value), "").split()
@@ -65,9 +67,15 @@ def _as_data(value: Any, kept: Mapping[type, str]) -> Any:
     for field in dataclasses.fields(value):
         item = getattr(value, field.name)
         # A field that is not compared follows from the others, and so tells no two requests apart.
-        if field.compare and (field.name in always or item != _default(field)):
+        if field.compare and (field.name in always or _as_written(item) != _default(field)):
             data[field.name] = _as_data(item, kept)
     return data
+
+
+def _as_written(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: item for key, item in value.items() if key not in _SUPPLIED_KEYS}
+    return value
 
 
 def _default(field: dataclasses.Field[Any]) -> Any:

@@ -196,8 +196,10 @@ class RecipeServers:
         count = min(frontend.get("num_additional_frontends", COUNT, 9) + 1, worker_nodes - 1)
         image = frontend.get("nginx_container", TEXT, "nginx:1.27.4")
         frontend.ignore(*(key for key in frontend.data if key.startswith("nginx_")))
-        if not enabled or count < 2 or self.frontend_type in ("trtllm_serve", "vllm"):
+        if not enabled or count < 1 or self.frontend_type in ("trtllm_serve", "vllm"):
             return {}
+        if count == 1:
+            return {"nginx-before-one": image}
         frontend.refuse_if_set("nginx only takes turns here", "nginx_session_affinity")
         return {"replicas": count, "nginx-image": image}
 

@@ -10,21 +10,18 @@ from orchestrator.model.placement import WorkerPlacement
 from orchestrator.model.plan import Program
 from orchestrator.model.stage import Case
 
+_OWN_KEYS = ("replicas", "nginx-image", "nginx-before-one")  # in the frontend's config, but not its settings
 _BUFFERS = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")  # each has a default that only root may write
 
 
 def replicated(router: RouterProgram, case: Case, workers: tuple[WorkerPlacement, ...]) -> Deployment:
-    """The frontends of a case, with nginx before them where there are several.
-
-    `replicas` and `nginx-image` stand in their config, but are no settings of theirs.
-    """
-    config = dict(case.frontend.config)
-    replicas = config.pop("replicas", 1)
+    """The frontends of a case, with nginx before them where there are several or the case asks for it."""
+    replicas = case.frontend.config.get("replicas", 1)
     image = image_of(case)
-    config.pop("nginx-image", None)
+    config = {key: value for key, value in case.frontend.config.items() if key not in _OWN_KEYS}
     case = dataclasses.replace(case, frontend=dataclasses.replace(case.frontend, config=config))
     entry = Address(workers[-1].nodes[0], "frontend")
-    if replicas == 1:
+    if replicas == 1 and not image:
         return Deployment((PlacedProgram.frontend(entry, router(case, workers, entry)),), entry)
     other_nodes = sorted({node for worker in workers for node in worker.nodes} - {entry.node})
     nodes = itertools.islice(itertools.cycle(other_nodes or [entry.node]), replicas)
@@ -37,9 +34,8 @@ def replicated(router: RouterProgram, case: Case, workers: tuple[WorkerPlacement
 def image_of(case: Case) -> str | None:
     """The image that a case names for its nginx, if it has an nginx."""
     config = case.frontend.config
-    if config.get("replicas", 1) == 1 or not config.get("nginx-image"):
-        return None
-    return str(config["nginx-image"])
+    key = "nginx-before-one" if config.get("replicas", 1) == 1 else "nginx-image"
+    return str(config[key]) if config.get(key) else None
 
 
 def _program(listen: Address, fronts: list[Address]) -> Program:

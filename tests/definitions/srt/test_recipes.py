@@ -105,6 +105,17 @@ def test_several_frontends_are_the_default(folder):
     assert (config["replicas"], config["nginx-image"]) == (2, "nginx:1.27.4")
 
 
+def test_two_worker_nodes_have_nginx_before_their_one_frontend_in_the_same_series(folder):
+    two_nodes = V1.replace("decode_nodes: 2", "decode_nodes: 1").replace("tp-size: 8", "tp-size: 4")
+    direct, proxied = (
+        plan(folder.one(folder.write("job.yaml", text)), Cluster("slurm"), Host.here()).cases[0]
+        for text in (two_nodes, two_nodes.replace("frontends: false", "frontends: true"))
+    )
+    assert [step.name for step in proxied.servers][-2:] == ["frontend0", "nginx"]
+    assert direct.servers[-1].name == "frontend"
+    assert proxied.loads[0].fingerprint == direct.loads[0].fingerprint
+
+
 def test_the_client_comes_from_the_checkout(folder):
     scripts = folder.write("src/srtctl/benchmarks/scripts/sa-bench/benchmark_serving.py", "").parent
     (case,) = folder.one(folder.write("recipes/job.yaml", V1)).cases
