@@ -1,4 +1,7 @@
 # yaml-language-server: $schema=../../schemas/stage.schema.json
+# The servers follow this selector's workload at TensorRT-LLM's commit 9bb41814, with 2 rounds in place of 5.
+# Later commits measure another configuration under it: a GEN batch of 32, forced acceptance, and the Python
+# transceiver, which prints no consensus line. To measure that, run the workload from a checkout.
 version: 1
 name: GB300-12_GPUs-3_Nodes-PyTorch-Disagg-PerfSanity-CTX1-NODE1-GPU4-GEN1-NODE2-GPU8-Post-Merge-1
 selector: disagg_upload-e2e-gb300_deepseek-r1-fp4_128k8k_con256_ctx1_pp4_gen1_dep8_eplb0_mtp1_ccb-NIXL

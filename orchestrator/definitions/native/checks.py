@@ -76,7 +76,7 @@ def _problems_without_gpus(document: CheckedDocument, roles: set[str]) -> Iterat
     data = document.data
     if engines.ENGINES[data["engine"]].needs_gpus or any("gpus" in data[name] for name in roles):
         able = [name for name, engine in engines.ENGINES.items() if not engine.needs_gpus]
-        fix = f"give the GPUs of a node; only {' and '.join(sorted(able))} run without, and state no gpus"
+        fix = f"give the GPUs of a node; only {', '.join(sorted(able))} run without, and state no gpus"
         yield document.problem("hardware.gpus_per_node", "gpus_per_node is 0, but the workers need GPUs", fix)
     if "cpus_per_gpu" in data["hardware"]:
         yield document.problem("hardware.cpus_per_gpu", "cpus_per_gpu needs GPUs", "remove it")

@@ -6,9 +6,9 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
-from orchestrator.engines import arguments
+from orchestrator.engines import arguments, capacity
 from orchestrator.engines.api import NO_TIMEOUT, PROXY_VARIABLES, Address, Engine, address
-from orchestrator.engines.objections import Refusal, role_key
+from orchestrator.engines.objections import Refusal, SettingProblem, role_key
 from orchestrator.engines.sizes import Parallelism
 from orchestrator.model.placement import WorkerPlacement
 from orchestrator.model.plan import Counter, Program
@@ -141,11 +141,24 @@ def _refusals(case: Case) -> Iterator[Refusal]:
             yield Refusal(f"{role_key(case, name)}.config.grpc-mode", why)
 
 
+def _check(case: Case) -> Iterator[SettingProblem]:
+    """The settings with which SGLang rejects the loads' requests, or cannot hand them from CTX to GEN."""
+    for name, role in case.roles.items():
+        longest = capacity.stated(case, name, "context-length")
+        if longest and not arguments.setting(role, "allow-auto-truncate"):
+            yield from capacity.RequestLimit(name, longest).problems(case)
+    if "ctx" in case.roles and "gen" in case.roles:
+        key = "disaggregation-transfer-backend"
+        ctx, gen = (arguments.setting(case.roles[name], key) for name in ("ctx", "gen"))
+        yield from capacity.mismatch(key, ctx, gen, ("mooncake", "nixl", "mori", "ascend"))
+
+
 ENGINE = Engine(
     _worker,
     _router,
     routes_agg=True,
     parallelism=_PARALLELISM,
+    check=_check,
     refusals=_refusals,
     simulated=True,
     package="sglang",

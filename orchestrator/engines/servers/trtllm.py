@@ -3,34 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from orchestrator.engines import arguments
 from orchestrator.engines.api import MPI_VARIABLES, NO_TIMEOUT, UVICORN_SHUTDOWN, Address, Engine, address
-from orchestrator.engines.objections import SettingProblem
-from orchestrator.engines.servers import trtllm_log
-from orchestrator.engines.sizes import Parallelism
+from orchestrator.engines.servers import trtllm_config, trtllm_environment, trtllm_log
 from orchestrator.model.placement import WorkerPlacement
 from orchestrator.model.plan import Program
 from orchestrator.model.stage import Case
-
-_PARALLELISM = Parallelism(
-    {
-        "tensor": ("tensor_parallel_size",),
-        "pipeline": ("pipeline_parallel_size",),
-        "context": ("context_parallel_size",),
-        "expert": ("moe_expert_parallel_size",),
-        "world": ("world_size",),
-        "expert_tensor": ("moe_tensor_parallel_size",),
-    },
-    only_flags={
-        "tensor": ("tp_size",),
-        "pipeline": ("pp_size",),
-        "context": ("cp_size",),
-        "expert": ("ep_size", "expert_parallel_size"),  # the last is Dynamo's
-    },
-)
 
 
 def _worker(case: Case, worker: WorkerPlacement) -> Program:
@@ -39,8 +20,9 @@ def _worker(case: Case, worker: WorkerPlacement) -> Program:
         *("trtllm-serve", case.model, "--backend", "pytorch", "--config", config_path(worker)),
         *("--host", listen.host, "--port", listen.port),
     )
+    program = under_launcher(case, worker, command)
     return dataclasses.replace(
-        under_launcher(case, worker, command, _mode_env(case, worker.role)),
+        trtllm_environment.with_auth_key(case, program, config_path(worker)),
         ready=(listen.probe("/health"),),
         health=listen.probe("/health"),
         shutdown_log=UVICORN_SHUTDOWN,
@@ -52,19 +34,19 @@ def config_path(worker: WorkerPlacement) -> str:
     return f"${{case.dir}}/config/{worker.role}.yaml"
 
 
-def under_launcher(
-    case: Case, worker: WorkerPlacement, command: tuple[str, ...], env: Mapping[str, str]
-) -> Program:
+def under_launcher(case: Case, worker: WorkerPlacement, command: tuple[str, ...]) -> Program:
     """A worker with one MPI rank for each GPU, whose launcher starts `command` on rank 0."""
     role = case.roles[worker.role]
-    return Program(
+    config = trtllm_config.completed(case, worker.role)
+    program = Program(
         launcher=("trtllm-llmapi-launch",),
         command=(*arguments.numa(role), *command, *role.args),
-        env=env,
-        files={f"config/{worker.role}.yaml": arguments.config_text(role.config)},
+        env=_mode_env(case, worker.role),
+        files={f"config/{worker.role}.yaml": arguments.config_text(config)},
         mpi=True,
         progress=trtllm_log.progress(case, worker.role),
     )
+    return trtllm_environment.of_worker(case, worker, program)
 
 
 def _router(case: Case, workers: tuple[WorkerPlacement, ...], listen: Address) -> Program:
@@ -74,9 +56,10 @@ def _router(case: Case, workers: tuple[WorkerPlacement, ...], listen: Address) -
         stated = config[key] if isinstance(config.get(key), Mapping) else {}
         config[key] = {**stated, "num_instances": len(urls), "urls": urls}
     config |= {"hostname": listen.host, "port": listen.port}
-    return Program(
+    path = "${case.dir}/config/frontend.yaml"
+    program = Program(
         command=(
-            *("trtllm-serve", "disaggregated", "-c", "${case.dir}/config/frontend.yaml"),
+            *("trtllm-serve", "disaggregated", "-c", path),
             *("-t", NO_TIMEOUT, "-r", NO_TIMEOUT, *case.frontend.args),
         ),
         env=_mode_env(case, "frontend"),
@@ -84,8 +67,9 @@ def _router(case: Case, workers: tuple[WorkerPlacement, ...], listen: Address) -
         files={"config/frontend.yaml": arguments.config_text(config)},
         ready=(listen.probe("/health"),),
         health=listen.probe("/health"),
-        shutdown_log=UVICORN_SHUTDOWN,
+        shutdown_log=UVICORN_SHUTDOWN if _frontend_logs_info(case) else None,
     )
+    return trtllm_environment.with_auth_key(case, trtllm_environment.of_frontend(program), path)
 
 
 def _mode_env(case: Case, role: str) -> dict[str, str]:
@@ -96,42 +80,22 @@ def _mode_env(case: Case, role: str) -> dict[str, str]:
         return {}
     env = {"TRTLLM_DISABLE_KV_CACHE_TRANSFER_OVERLAP": "1"}
     if role == "gen":
-        env["TLLM_BENCHMARK_REQ_QUEUES_SIZE"] = str(_fill_target(case))
+        env["TLLM_BENCHMARK_REQ_QUEUES_SIZE"] = str(trtllm_config.fill_target(case))
     return env
 
 
-def _fill_target(case: Case) -> int:
-    """In gen_only, a GEN worker decodes nothing until it holds this many requests: its share of them."""
-    return max(1, case.loads[0].concurrency // case.roles["gen"].workers)
-
-
-def _check_fill(case: Case) -> Iterator[SettingProblem]:
-    """Warn of a gen_only load whose requests a GEN worker cannot all hold."""
-    if case.mode != "gen_only":
-        return
-    gen = case.roles["gen"]
-    batch = arguments.whole_number(arguments.setting(gen, "max-batch-size"))
-    replicas = 1
-    if arguments.setting(gen, "enable-attention-dp"):
-        replicas = _PARALLELISM.sizes(gen.config, gen.args).ranks("tensor")
-    if batch is None or _fill_target(case) <= batch * replicas:
-        return
-    how = f"max_batch_size {batch}"
-    if replicas > 1:
-        how += f" x {replicas} attention replicas"
-    message = (
-        f"the gen_only fill target is {_fill_target(case)} requests for each GEN worker, "
-        f"but one holds at most {batch * replicas} ({how}), so the fill cannot complete"
-    )
-    fix = f"lower the concurrency to {batch * replicas * gen.workers}, or raise gen.config.max_batch_size"
-    yield SettingProblem("benchmark.concurrency", message, fix, "warning")
+def _frontend_logs_info(case: Case) -> bool:
+    """Whether the frontend prints uvicorn's lines. Unlike a worker, it gives uvicorn its own log level."""
+    flags = arguments.given(case.frontend.args)
+    from_variable = arguments.variable(case, "frontend", "TLLM_LOG_LEVEL")
+    return arguments.logs_info(from_variable or flags.get("log-level") or flags.get("-l"))
 
 
 ENGINE = Engine(
     _worker,
     _router,
-    parallelism=_PARALLELISM,
-    check=_check_fill,
+    parallelism=trtllm_config.PARALLELISM,
+    check=trtllm_config.check,
     metric_sources=(trtllm_log.STEP_TIMES,),
     simulated=True,
     python="python",

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Iterator
 from typing import Any
 
-from orchestrator.engines import arguments
+from orchestrator.engines import arguments, capacity
 from orchestrator.engines.api import NO_TIMEOUT, UVICORN_SHUTDOWN, Engine, address
+from orchestrator.engines.objections import SettingProblem, role_key
 from orchestrator.engines.sizes import Parallelism, WorkerSizes
 from orchestrator.model.placement import WorkerPlacement
 from orchestrator.model.plan import Counter, Program
@@ -70,6 +72,11 @@ def sizes(case: Case, worker: WorkerPlacement) -> WorkerSizes:
     return _PARALLELISM.sizes(role.config, role.args)
 
 
+def _ranks(case: Case, worker: WorkerPlacement) -> int:
+    """One for each GPU, or on the CPU as many as the parallel sizes say."""
+    return case.roles[worker.role].gpus or sizes(case, worker).gpus
+
+
 def engine_flags(case: Case, worker: WorkerPlacement, node_rank: int) -> dict[str, Any]:
     """The role's config as flags, without those that the placement decides.
 
@@ -83,7 +90,7 @@ def engine_flags(case: Case, worker: WorkerPlacement, node_rank: int) -> dict[st
     return {
         **config,
         **{f"no-{key}": True for key in off},
-        **arguments.kv_events(config, address(worker, node_rank).other_port("events", role.gpus)),
+        **arguments.kv_events(config, address(worker, node_rank).other_port("events", _ranks(case, worker))),
         "served-model-name": arguments.served_name(case),
     }
 
@@ -112,17 +119,40 @@ def coordinator_flags(worker: WorkerPlacement) -> dict[str, Any]:
 
 def node_envs(case: Case, worker: WorkerPlacement) -> list[dict[str, str]]:
     """The variables of each node of a worker. vLLM adds a replica's rank to a port, so each is a block."""
-    gpus = case.roles[worker.role].gpus
+    ranks = _ranks(case, worker)
     addresses = [address(worker, node_rank) for node_rank in range(len(worker.nodes))]
     return [
         {
             "VLLM_ENGINE_READY_TIMEOUT_S": NO_TIMEOUT,
+            "VLLM_HOST_IP": listen.ip,
             "VLLM_NIXL_SIDE_CHANNEL_HOST": listen.ip,
-            "VLLM_NIXL_SIDE_CHANNEL_PORT": listen.other_port("nixl", gpus),
-            "DYN_VLLM_KV_EVENT_PORT": listen.other_port("events", gpus),
+            "VLLM_NIXL_SIDE_CHANNEL_PORT": listen.other_port("nixl", ranks),
+            "DYN_VLLM_KV_EVENT_PORT": listen.other_port("events", ranks),
         }
         for listen in addresses
     ]
 
 
-ENGINE = Engine(_worker, parallelism=_PARALLELISM, simulated=True, package="vllm")
+def _check(case: Case) -> Iterator[SettingProblem]:
+    """The settings with which vLLM does not start, or rejects the loads' requests."""
+    for name, role in case.roles.items():
+        longest = capacity.stated(case, name, "max-model-len")
+        if longest:
+            yield from capacity.RequestLimit(name, longest).problems(case)
+        step = capacity.stated(case, name, "max-num-batched-tokens")
+        within_a_step = [capacity.stated(case, name, "max-num-seqs")]
+        is_off = arguments.setting(role, "enable-chunked-prefill") is False
+        if is_off or arguments.setting(role, "no-enable-chunked-prefill"):
+            within_a_step.append(longest)
+        for least in within_a_step:
+            if step and least and step.value < least.value:
+                message = f"{role_key(case, name)}: vLLM does not start with {step} below {least}"
+                fix = f"raise it to {least.value}"
+                if least is longest:
+                    fix += ", or turn chunked prefill on"
+                yield SettingProblem(step.setting, message, fix)
+
+
+ENGINE = Engine(
+    _worker, parallelism=_PARALLELISM, needs_gpus=False, check=_check, simulated=True, package="vllm"
+)

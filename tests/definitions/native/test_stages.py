@@ -157,7 +157,7 @@ def test_a_gen_only_fill_that_gen_cannot_hold_is_a_warning(folder):
     (warning,) = folder.problems(file, sets=sets)
     assert warning.severity == "warning"
     assert "64 requests" in warning.message
-    assert "at most 32" in warning.message
+    assert "at most 32, so gen_only times a batch of 32" in warning.message
     assert folder.problems(file, sets=[*sets, "gen.config.enable_attention_dp=true"]) == []
     assert folder.problems(file, sets=[*sets, "gen.workers=2"]) == []
 

@@ -31,10 +31,8 @@ def _trtllm(case: Case, worker: WorkerPlacement) -> Program:
         "disaggregation-mode": arguments.PHASES.get(worker.role),
         "extra-engine-args": trtllm.config_path(worker),
     }
-    # Workers on one node would otherwise share the expert balancer's memory.
-    env = {"TRTLLM_EPLB_SHM_NAME": f"moe_shared_${{job.id}}_{worker.name}"}
     words = ("python3", "-m", "dynamo.trtllm", *arguments.flags(flags))
-    return trtllm.under_launcher(case, worker, words, env)
+    return trtllm.under_launcher(case, worker, words)
 
 
 def _sglang(case: Case, worker: WorkerPlacement) -> Program:

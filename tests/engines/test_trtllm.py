@@ -1,0 +1,135 @@
+"""What stagectl supplies so that TensorRT-LLM can serve: settings, and the ranks' environment."""
+
+import json
+import os
+import subprocess
+
+import pytest
+
+from orchestrator.model.cluster import Cluster
+from tests.engines import stages
+
+TRANSCEIVER = "cache_transceiver_config"
+KEY = "internal_request_auth_key"
+
+
+def servers(planned):
+    return {step.name: step.program for step in planned.cases[0].servers}
+
+
+def config(planned, role):
+    return json.loads(servers(planned)[f"{role}0"].files[f"config/{role}.yaml"])
+
+
+@pytest.mark.parametrize("frontend", ["engine", "dynamo"])
+def test_the_default_transceiver_is_supplied_outside_the_fingerprint(plan, frontend):
+    planned = plan("trtllm", frontend)
+    assert config(planned, "ctx") == config(planned, "gen") == {TRANSCEIVER: {"backend": "DEFAULT"}}
+    settings = json.dumps(planned.cases[0].loads[0].settings)
+    assert TRANSCEIVER not in settings and "PMIX" not in settings
+
+
+def test_a_role_that_names_no_backend_gets_the_other_s(plan):
+    named = {"backend": "UCX", "transceiver_runtime": "CPP", "max_tokens_in_buffer": 64}
+    roles = {
+        "ctx": {"config": {TRANSCEIVER: named}},
+        "gen": {"config": {TRANSCEIVER: {"max_tokens_in_buffer": 9}}},
+    }
+    planned = plan("trtllm", **roles)
+    assert config(planned, "ctx")[TRANSCEIVER] == named
+    assert config(planned, "gen")[TRANSCEIVER] == {**named, "max_tokens_in_buffer": 9}
+
+
+@pytest.mark.parametrize(
+    ("tokens", "written", "supplied"),
+    [(8192, {}, {}), (8193, {}, {"enable_chunked_prefill": True}), (8193, {"max_num_tokens": 9000}, {})],
+)
+def test_prompts_beyond_the_default_step_are_chunked(plan, tokens, written, supplied):
+    planned = plan("trtllm", "engine", {"input_tokens": tokens}, agg={"config": written})
+    assert config(planned, "agg") == written | supplied
+
+
+def test_gen_waits_for_no_more_requests_than_it_can_hold(plan):
+    gen = {"config": {"max_batch_size": 4, "print_iter_log": True}}
+    planned = plan("trtllm", "engine", {"mode": "gen_only", "concurrency": 16}, ctx={}, gen=gen)
+    assert servers(planned)["gen0"].env["TLLM_BENCHMARK_REQ_QUEUES_SIZE"] == "4"
+
+
+@pytest.mark.parametrize(
+    ("frontend", "awaited"),
+    [
+        ({}, True),
+        ({"env": {"TLLM_LOG_LEVEL": "WARNING"}}, False),
+        ({"args": ["-l", "error"]}, False),
+        ({"args": ["--log_level=warning"]}, False),
+        ({"args": ["--log_level=warning"], "env": {"TLLM_LOG_LEVEL": "INFO"}}, True),
+    ],
+)
+def test_the_frontend_s_last_line_is_awaited_only_where_it_is_printed(plan, frontend, awaited):
+    programs = servers(plan("trtllm", frontend))
+    assert bool(programs["frontend"].shutdown_log) == awaited
+    assert programs["gen0"].shutdown_log
+
+
+def test_a_profile_wins_over_the_harness_s_variables(plan):
+    site = Cluster("site", env={"PMIX_MCA_gds": "ds21", "FLASHINFER_JIT_DIR": "/jit"})
+    env = servers(plan("trtllm", cluster=site))["gen0"].env
+    assert (env["PMIX_MCA_gds"], env["FLASHINFER_JIT_DIR"]) == ("ds21", "/jit")
+
+
+def in_shell(program, script, **env):
+    """What a script prints after the program's prelude."""
+    command = ["/bin/sh", "-c", program.files[program.prelude] + script]
+    done = subprocess.run(
+        command, env={"PATH": os.defpath, **env}, capture_output=True, text=True, check=True
+    )
+    return done.stdout.strip()
+
+
+@pytest.mark.parametrize(
+    ("stated", "inherited", "left"),
+    [({}, "tcp", ""), ({}, "rc,tcp", "rc,tcp"), ({"UCX_TLS": "tcp"}, "tcp", "tcp")],
+)
+def test_only_a_tcp_that_nobody_asked_for_is_removed(plan, stated, inherited, left):
+    gen = servers(plan("trtllm", env=stated))["gen0"]
+    assert in_shell(gen, 'echo "$UCX_TLS"', UCX_TLS=inherited) == left
+
+
+def test_downloads_and_the_token_are_found_where_they_were(plan):
+    gen = servers(plan("trtllm"))["gen0"]
+    script = 'echo "$HF_HOME" $HF_HUB_CACHE $HF_TOKEN_PATH'
+    moved = in_shell(gen, script, HOME="/h", STAGECTL_HF_HOME="/own")
+    assert moved == "/own /h/.cache/huggingface/hub /h/.cache/huggingface/token"
+    assert in_shell(gen, script, HF_HOME="/mine", STAGECTL_HF_HOME="/own") == "/mine"
+
+
+def test_the_libraries_of_an_installed_package_come_first(plan, tmp_path):
+    package = tmp_path / "lib/python3.12/dist-packages/tensorrt_llm"
+    package.mkdir(parents=True)
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/trtllm-llmapi-launch").touch(0o755)
+    gen = servers(plan("trtllm"))["gen0"]
+    printed = in_shell(gen, 'echo "$LD_LIBRARY_PATH"', PATH=f"{tmp_path}/bin", LD_LIBRARY_PATH="/cuda")
+    assert printed == f"{package}/libs:/cuda"
+
+
+def test_an_older_build_gets_no_key(plan, tmp_path):
+    (tmp_path / "hook").write_text(servers(plan("trtllm"))["gen0"].files["config/auth-key.sh"])
+    command = ["/bin/sh", "-c", '. ./hook; echo "$@"', "gen0", "gen.yaml"]
+    env = {"STAGECTL_TRTLLM": str(tmp_path), "STAGECTL_CONFIG": "gen.yaml"}
+    assert subprocess.check_output(command, env=env, cwd=tmp_path, text=True) == "gen.yaml\n"
+
+
+@pytest.mark.parametrize("gen", [{"config": {KEY: "mine"}}, {"env": {"PYTHONPATH": "/other/build"}}])
+def test_no_server_gets_a_key_unless_all_can(plan, gen):
+    assert not any(program.before_command for program in servers(plan("trtllm", ctx={}, gen=gen)).values())
+
+
+def test_a_quiet_run_of_a_newer_build_passes_with_one_key_for_all(stagectl, tmp_path):
+    marker = tmp_path / "build/tensorrt_llm/serve/disagg_auth.py"
+    marker.parent.mkdir(parents=True)
+    marker.touch()
+    env = {"PYTHONPATH": str(tmp_path / "build"), "TLLM_LOG_LEVEL": "WARNING"}
+    stagectl("run", stages.write(tmp_path, "trtllm", env=env), "--simulate", "--out", "run")
+    keys = [json.loads(path.read_text())[KEY] for path in (tmp_path / "run").rglob("state/*.yaml")]
+    assert len(keys) == 3 and len(set(keys)) == 1 and len(keys[0]) == 64
