@@ -163,30 +163,36 @@ def print_row(label, windows, score):
 
 
 class Story(NamedTuple):
-    """A made-up history, as losses against its first level, and what the gate must make of it."""
+    """A made-up history, as speeds against its first level, and what the gate must make of it."""
 
-    losses: list
+    speeds: list
     red_from: int | None = None  # every run from this one on must be red; None means that the last is not
     green: range = range(0)  # none of these runs may be red
 
 
-STEADY = [0.0] * 20
-DIPS = [0.0] * 9 + [0.5, 0, 0, 0] * 3
+STEADY = [1] * 20
+DIPS = [1] * 9 + [0.5, 1, 1, 1] * 3
 STORIES = {
-    "a drift of 0.4% a run": Story([*STEADY, *(1 - 0.996**run for run in range(1, 41))], 45, range(25)),
-    "three 3% steps": Story([*STEADY, *[0.03] * 10, *[1 - 0.97**2] * 10, *[1 - 0.97**3] * 10], 42, range(20)),
-    "a loss after reverted dips": Story([*DIPS, *[0.1] * 3], len(DIPS), range(18, len(DIPS))),
-    "a loss in a young series": Story([0.0] * 3 + [0.1] * 11, 8, range(3)),
-    "a brief gain": Story([*STEADY, *[-0.08] * 3, *STEADY], None, range(43)),
-    "a recovery": Story([*STEADY, *[0.2] * 10, *[0.0] * 10], None, range(30, 40)),
-    "120 steady runs": Story([0.0] * 120, None, range(120)),
+    "a drift of 0.4% a run": Story([*STEADY, *(0.996**run for run in range(1, 41))], 45, range(25)),
+    "three 3% steps": Story([*STEADY, *[0.97] * 10, *[0.97**2] * 10, *[0.97**3] * 10], 42, range(20)),
+    "a loss after reverted dips": Story([*DIPS, *[0.9] * 3], len(DIPS), range(18, len(DIPS))),
+    "a loss in a young series": Story([1] * 3 + [0.9] * 11, 8, range(3)),
+    "a brief gain": Story([*STEADY, *[1.08] * 3, *STEADY], None, range(43)),
+    "a recovery": Story([*STEADY, *[0.8] * 10, *[1] * 10], None, range(30, 40)),
+    "120 steady runs": Story([1] * 120, None, range(120)),
 }
+
+
+def told(speeds, seed, metric=THROUGHPUT, noise=0.01):
+    """The runs of a made-up history. A latency is the inverse of the speed."""
+    draw = random.Random(seed)
+    power = 1 if METRICS[metric].higher_is_better else -1
+    return daily(1000 * speed**power * draw.lognormvariate(0, noise) for speed in speeds)
 
 
 def is_right(story, seed, metric=THROUGHPUT, noise=0.01):
     """Whether the gate is right on each run that the story is sure of, and on what is open at its end."""
-    draw = random.Random(seed)
-    points = daily(worse(1000, loss, metric) * draw.lognormvariate(0, noise) for loss in story.losses)
+    points = told(story.speeds, seed, metric, noise)
     for index, point in enumerate(points):
         is_red, _ = ours(points[:index], metric)(point.value, point.value)
         must_be_red = story.red_from is not None and index >= story.red_from
@@ -196,7 +202,7 @@ def is_right(story, seed, metric=THROUGHPUT, noise=0.01):
     return is_open == (story.red_from is not None)
 
 
-def stories(trials=100):
+def stories(trials=200):
     print(f"{f'Made-up series at 1% noise, right of {trials}':44}{'throughput':>12}{'latency':>12}")
     for name, story in STORIES.items():
         right = [

@@ -6,6 +6,7 @@ They all work on tracks. A track is one metric of one series on one branch.
 from __future__ import annotations
 
 import fnmatch
+import math
 import shlex
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -168,10 +169,12 @@ def backtest(track: Track) -> Iterator[Row]:
     """What the gate says of each record, given only the earlier ones."""
     replay = Replay(track.scale, track.accepted_positions)
     names = track.names
+    next_accept = -math.inf  # the time of the first accept that saw the branch's latest run
     for record in track.records:
         point = track.point(record)
         own_run = record.feeds == track.branch
-        result = track.gate(point.value, replay.baseline, own_run=own_run)
+        baseline = replay.baseline if own_run or record.time > next_accept else replay.before_accept
+        result = track.gate(point.value, baseline, own_run=own_run)
         yield {
             **names,
             "commit": point.commit,
@@ -187,6 +190,9 @@ def backtest(track: Track) -> Iterator[Row]:
         }
         if own_run:
             replay.add(point)
+            next_accept = min(
+                (one.after for one in track.accepted if one.after >= point.time), default=-math.inf
+            )
 
 
 def status(track: Track) -> Row:
@@ -270,7 +276,7 @@ def accept(connection: sa.Connection, selection: TrackFilter, reason: str, autho
             metric=track.scale.metric,
             reason=reason,
             author=author,
-            after=max(point.time for point in track.points),
+            after=max(record.time for record in track.records),
             time=time.time(),
         )
         store.add_acceptance(connection, acceptance)

@@ -30,6 +30,7 @@ FEWEST_RUNS = 3  # with fewer before it, a value is never called regressed
 CLEAR_LOSS = 1.5  # a loss of so many times its limit needs no further proof
 
 _FEW_RUNS = 4  # so many in a row show a clear loss that came in small steps
+_REAL_SAG = 1.5  # so many times the noise is more than the median of those few runs strays
 
 
 @dataclass(frozen=True)
@@ -134,13 +135,9 @@ class Baseline:
         """What the branch is held to. The band reaches to the limit for its next run."""
         if not self.costs:
             return None
-        edge = self._edge(runs=1)
-        sag = median(self.costs[-_FEW_RUNS:]) - self._anchor.centre
-        if sag > 1.5 * self.scatter.noise.sigma and not self.regressed_runs:
-            # From a level a little below the anchor, noise alone would carry single runs over that edge.
-            doubt = levels.limit(self.scatter.noise, self._anchor.runs)
-            edge = max(edge, self._anchor.centre + self.scale.least + min(sag, doubt))
-        width = edge - self._anchor.centre
+        width = self._limit_of_one_run
+        if mode := self.second_mode:
+            width = max(width, mode.centre + mode.reach - self._anchor.centre)
         can_decide = self.scatter.noise.known and self.scale.shows_large_loss(width)
         return Band(self._anchor.centre, self._anchor.runs, width, can_decide)
 
@@ -158,6 +155,12 @@ class Baseline:
     def second_mode(self) -> SecondMode | None:
         """The slower level that the branch keeps visiting, if it has one."""
         return modes.second_mode(self.dips, len(self.costs), self.scatter)
+
+    def is_new_loss(self, cost: float) -> bool:
+        """Whether one more run is a loss against the anchor by itself."""
+        if len(self.costs) < FEWEST_RUNS:
+            return False
+        return cost - self._anchor.centre > self._limit_of_one_run and not self._is_in_mode(cost)
 
     def advanced(self, cost: float) -> Baseline:
         """The baseline after one more valid run of the branch."""
@@ -192,14 +195,13 @@ class Baseline:
             return 0
         if self.regressed_runs:
             return self.regressed_runs + 1 if self._stays_open(costs) else 0
-        loss = costs[-1] - self._anchor.centre
-        if loss <= self.scale.least:
+        if not self._are_all_slow(costs[-1:]):
             return 0
-        if self.anchor and loss > self.anchor.width:
+        if self.is_new_loss(costs[-1]):
             return 1
         few = costs[-_FEW_RUNS:]
-        clear_edge = self._anchor.centre + CLEAR_LOSS * self.scale.least
-        if self._are_all_slow(few) and fmean(few) > max(clear_edge, self._edge(_FEW_RUNS)):
+        is_clear = fmean(few) - self._anchor.centre > CLEAR_LOSS * self.scale.least
+        if is_clear and self._are_all_slow(few) and self._is_loss(few):
             return _FEW_RUNS
         return LASTING_RUNS if self._has_lasted(costs) else 0
 
@@ -211,7 +213,7 @@ class Baseline:
         loss = costs[-1] - self._anchor.centre
         if loss < min(self.scale.least, (fmean(regressed[:-1]) - self._anchor.centre) / 2):
             return False
-        return fmean(regressed) > self._edge(len(regressed))
+        return self._is_loss(regressed)
 
     def _has_lasted(self, costs: tuple[float, ...]) -> bool:
         """Whether a loss beyond the tolerance and the noise has gone on for too long to be a second mode."""
@@ -220,7 +222,17 @@ class Baseline:
         is_long = len(latest) == LASTING_RUNS and self._are_all_slow(latest)
         return is_long and fmean(latest) > self._anchor.centre + doubt
 
+    def _is_loss(self, costs: tuple[float, ...]) -> bool:
+        """Whether these runs' mean is beyond the tolerance and the noise, and not the second mode's doing."""
+        doubt = levels.limit(self.scatter.noise, self._anchor.runs, len(costs))
+        is_beyond = fmean(costs) - self._anchor.centre > max(doubt, self.scale.least)
+        return is_beyond and not self._is_in_mode(max(costs))
+
+    def _is_in_mode(self, cost: float) -> bool:
+        return self.second_mode is not None and self.second_mode.explains(cost)
+
     def _are_all_slow(self, costs: tuple[float, ...]) -> bool:
+        """Whether each of these runs is beyond the tolerance."""
         return min(costs) > self._anchor.centre + self.scale.least
 
     @cached_property
@@ -230,24 +242,24 @@ class Baseline:
 
     @cached_property
     def _anchor(self) -> Level:
-        """The first level since the anchor last moved, or a better one that lasted.
-
-        A lone first run may be a slow start, so the first level of two runs counts as well.
-        """
+        """The first level since the anchor last moved, or a better one that lasted."""
         if self.settled_anchor:
             return self.settled_anchor
-        found = levels.find(self.costs[-self.runs_since_anchor :], self.scatter)
-        repeated = [level for level in found if level.runs > 1]
-        lasting = [level for level in found if level.runs >= LASTING_RUNS]
-        return min([found[0], *repeated[:1], *lasting])
+        first, *later = levels.find(self.costs[-self.runs_since_anchor :], self.scatter)
+        if first.runs == 1:
+            # A lone first run may be a slow start or a lucky one. It stands only against a clear loss.
+            clear_loss = first.centre + CLEAR_LOSS * self.scale.least
+            first = next((level for level in later if level.runs > 1 and level.centre < clear_loss), first)
+        return min([first, *(level for level in later if level.runs >= LASTING_RUNS)])
 
-    def _edge(self, runs: int) -> float:
-        """The cost beyond which the mean of so many runs is neither the anchor nor the second mode."""
-        doubt = levels.limit(self.scatter.noise, self._anchor.runs, runs)
-        edge = self._anchor.centre + max(doubt, self.scale.least)
-        if mode := self.second_mode:
-            return max(edge, mode.centre + self.scatter.jump)
-        return edge
+    @cached_property
+    def _limit_of_one_run(self) -> float:
+        doubt = levels.limit(self.scatter.noise, self._anchor.runs)
+        sag = median(self.costs[-_FEW_RUNS:]) - self._anchor.centre
+        if sag > _REAL_SAG * self.scatter.noise.sigma and not self.regressed_runs:
+            # From a level a little below the anchor, noise alone would carry single runs over the tolerance.
+            return max(doubt, self.scale.least + min(sag, doubt))
+        return max(doubt, self.scale.least)
 
 
 class Replay:
@@ -256,6 +268,7 @@ class Replay:
     def __init__(self, scale: Scale, accepted: Iterable[int] = ()) -> None:
         """`accepted` holds, for each accepted level, the number of runs that come before it."""
         self.baseline = Baseline(scale)
+        self.before_accept = self.baseline  # the same, but without a level accepted after the latest run
         self._accepted = set(accepted)
         self._added = 0
 
@@ -264,6 +277,7 @@ class Replay:
         if point.value > 0:
             self.baseline = self.baseline.advanced(self.baseline.scale.cost(point.value))
         self._added += 1
+        self.before_accept = self.baseline
         if self._added in self._accepted:
             self.baseline = self.baseline.accepted()
 

@@ -12,6 +12,8 @@ from orchestrator.statistics.baseline import FEWEST_RUNS, WINDOW, Baseline
 from orchestrator.statistics.levels import Level, Scatter
 
 _SURE = 3.0  # the logarithm of the odds at which one explanation rules another out
+_INEXACT = 0.1  # by this share, a change may cost more or less once another lies on top of it
+_MARGIN_RUNS = 4  # so far a gradual change may reach into the level on either side
 
 
 class ChangePoint(NamedTuple):
@@ -117,7 +119,10 @@ def _standing(steps: Sequence[_Step], scatter: Scatter, least: float) -> list[_S
 
 def _misfit(loss: _Step, gain: _Step, scatter: Scatter) -> float:
     """The logarithm of the odds against a gain being the exact revert of a loss, by their sizes."""
-    variance = scatter.noise.sigma**2 * (loss.variance + gain.variance)
+    if loss.later == gain.earlier:  # then a revert leads back to the very level before it
+        variance = scatter.noise.sigma**2 * _Step(loss.earlier, gain.later).variance
+    else:
+        variance = scatter.noise.sigma**2 * (loss.variance + gain.variance) + (_INEXACT * gain.loss) ** 2
     return (loss.loss + gain.loss) ** 2 / variance / 2
 
 
@@ -148,22 +153,29 @@ class _SteppedSeries:
 
     def change(self, first: _Step, last: _Step) -> ChangePoint:
         """The change from before one step to after another."""
-        good = self._surely_in(
-            first.earlier, first.later, range(first.earlier.last, first.earlier.first - 1, -1)
-        )
-        bad = self._surely_in(last.later, last.earlier, range(last.later.first, last.later.last + 1))
+        backwards = range(first.earlier.last, first.earlier.first - 1, -1)
+        forwards = range(last.later.first, last.later.last + 1)
         return ChangePoint(
-            good=good,
+            good=self._surely_in(first.earlier, first, backwards),
             first_after=self._points[first.later.first],
-            bad=bad,
+            bad=self._surely_in(last.later, last, forwards),
             before=self._scale.value(first.earlier.centre),
             after=self._scale.value(last.later.centre),
             runs_after=last.later.first - first.later.first + last.later.runs,
             worse=last.later.centre > first.earlier.centre,
         )
 
-    def _surely_in(self, level: Level, other: Level, inwards: range) -> Point:
+    def _is_gradual(self, step: _Step) -> bool:
+        """Whether a step may be a stretch of a drift, or several smaller ones, for it shows in no one run."""
+        leap = abs(self._costs[step.later.first] - self._costs[step.earlier.last])
+        is_blurred = abs(step.loss) <= self._scale.least or leap < abs(step.loss) * 2 / 3
+        return is_blurred and leap <= levels.limit(self.scatter.noise, 1)
+
+    def _surely_in(self, level: Level, step: _Step, inwards: range) -> Point:
         """The first of a level's runs, from a step inwards, that cannot lie on the step's other side."""
+        other = step.later if level == step.earlier else step.earlier
+        if self._is_gradual(step):
+            inwards = inwards[min(_MARGIN_RUNS, len(inwards) - 1) :]
         odds = 0.0
         for index in inwards:
             cost = self._costs[index]
@@ -184,6 +196,6 @@ def _mode_visits(costs: Sequence[float], scatter: Scatter) -> list[int]:
         start = max(min(stay.first - WINDOW, len(costs) - 2 * WINDOW), 0)
         around = costs[start : start + 2 * WINDOW]
         mode = modes.second_mode(modes.dips(around, scatter), len(around), scatter)
-        if mode and abs(stay.centre - mode.centre) < scatter.jump:
+        if mode and abs(stay.centre - mode.centre) <= mode.reach:
             visits += range(stay.first, stay.last + 1)
     return visits

@@ -19,6 +19,7 @@ ENOUGH_RUNS = 5  # from so many on, the measured noise is believed
 LASTING_RUNS = 8  # so many in a row are neither a brief gain nor a visit to a second mode
 
 _LEAST_JUMP = 0.03  # a smaller difference between neighbours is noise, unless the tolerance is smaller still
+_QUIETEST = 0.0025  # below it, differences far under the tolerance would each pass for a step
 _SURE_JUMP = 6  # so many times the usual difference is a jump, however few runs tell what is usual
 _MOST_DOF = 60  # more would hardly change a quantile
 
@@ -49,13 +50,13 @@ class Scatter(NamedTuple):
         """The scatter of these runs. Where they are few, their noise is pooled with a guess."""
         least_jump = min(_LEAST_JUMP, tolerance)
         noise = Noise()
-        if len(costs) >= ENOUGH_RUNS:
-            measured = _measure_noise(costs, least_jump)
-            # In a very quiet series, differences far below the tolerance would each pass for a step.
-            noise = Noise(max(measured.sigma, least_jump / 12), measured.dof, known=True)
-        elif len(costs) > 1:
+        if len(costs) > 1:
             measured = _measure_noise(costs, least_jump)
             noise = Noise(*noise.pooled(measured.dof * measured.sigma**2, measured.dof))
+            # A jump among the first runs leaves so few differences that the guess may still say more.
+            is_believed = measured.dof > Noise().dof or limit(measured, 1) < limit(noise, 1)
+            if len(costs) >= ENOUGH_RUNS and is_believed:
+                noise = Noise(max(measured.sigma, min(_QUIETEST, tolerance / 12)), measured.dof, known=True)
         return cls(noise, max(limit(noise, 1), least_jump))
 
 

@@ -13,10 +13,11 @@ from typing import NamedTuple
 from orchestrator.statistics import levels
 from orchestrator.statistics.levels import LASTING_RUNS, Level, Scatter
 
-_DEPTH_PER_RUN = 0.03  # a mode needs one run in it for each so much of its depth
-_MANY_DIPS = 4  # so many make a mode of any depth,
-_MANY_RUNS = 6  # if they hold so many runs
-_LARGE_SHARE = 1 / 3  # and so does this share of the runs
+_DEPTH_PER_RUN = 0.025  # shallow dips are a mode once they hold one run for each so much of their depth
+_SHALLOW = 0.125
+_MANY_DIPS = 4  # so many are a mode at any depth, if they hold _MANY_RUNS
+_MANY_RUNS = 6
+_LARGE_SHARE = 1 / 3  # so is this share of the runs
 
 
 class Dip(NamedTuple):
@@ -32,6 +33,12 @@ class SecondMode(NamedTuple):
     centre: float
     depth: float
     share: float  # of the runs
+    reach: float  # a run so near the centre is in the mode
+
+    def explains(self, cost: float) -> bool:
+        """Whether a slow run may be the mode's doing. One with a large share explains any smaller loss too."""
+        is_smaller = cost < self.centre and self.share >= _LARGE_SHARE
+        return is_smaller or abs(cost - self.centre) <= self.reach
 
 
 def dips(costs: Sequence[float], scatter: Scatter) -> list[Dip]:
@@ -56,8 +63,8 @@ def second_mode(all_dips: Sequence[Dip], runs: int, scatter: Scatter) -> SecondM
         alike = dips_to(dip.level.centre, all_dips, scatter)
         level = functools.reduce(Level.joined, [one.level for one in alike])
         share = level.runs / runs
-        is_shallow = dip.depth <= level.runs * _DEPTH_PER_RUN
+        is_shallow = dip.depth <= min(level.runs * _DEPTH_PER_RUN, _SHALLOW)
         is_frequent = share >= _LARGE_SHARE or (len(alike) >= _MANY_DIPS and level.runs >= _MANY_RUNS)
         if len(alike) > 1 and (is_shallow or is_frequent):
-            return SecondMode(level.centre, dip.depth, share)
+            return SecondMode(level.centre, dip.depth, share, scatter.jump)
     return None

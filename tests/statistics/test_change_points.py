@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks import gate as benchmark
 from orchestrator.statistics import change_points
-from orchestrator.statistics.baseline import Scale
+from orchestrator.statistics.baseline import Scale, replayed
 from tests.history.examples import METRIC, near, points
 from tests.support.needs import corpus
 
@@ -28,7 +28,8 @@ SCALE = Scale(METRIC)
 )
 def test_steps(values, found):
     assert [
-        (step.first_after.time, step.worse) for step in change_points.find(points(values), SCALE)
+        (step.first_after.time, step.worse)
+        for step in change_points.find(points(values), replayed(points(values), SCALE))
     ] == found
 
 

@@ -111,12 +111,15 @@ class _BandComparison:
             return result
         if later.regressed_runs == 1:
             return self._new_loss()
-        note = f"{self._describe(regression)} Only a recovery or `stagectl history accept` closes it."
+        note = (
+            f"{self._describe(regression)} `stagectl history status` names its commits. "
+            "Only a recovery or `stagectl history accept` closes it."
+        )
         return self.result("regressed", note)
 
     def for_single_run(self) -> GateResult:
         """The result for a run that is not the branch's, and so is judged by its own figure alone."""
-        if len(self.baseline.costs) >= FEWEST_RUNS and self.loss > self.band.width:
+        if self.baseline.is_new_loss(self.cost):
             return self._new_loss()
         return self._without_loss()
 
@@ -142,6 +145,8 @@ class _BandComparison:
 
     def _new_loss(self) -> GateResult:
         note = f"Worse than {self.usual_runs} by more than the limit of {self.detectable}."
+        if self.loss <= self.band.width:
+            note = f"Worse than {self.usual_runs}, and not at the level of its second mode."
         if modes.dips_to(self.cost, self.baseline.dips, self.baseline.scatter):
             note += f" {self.branch} had a similar dip recently, and recovered."
             return self.result("regressed", note, marginal=True)
@@ -157,7 +162,10 @@ class _BandComparison:
             note = f"Too little history: {runs} of the {ENOUGH_RUNS} runs of {self.branch} that a pass needs."
             if runs >= FEWEST_RUNS:
                 note += f" The smallest loss that they can show is {self.detectable}."
-            return replace(self.result("inconclusive", note), limit=None)
+            result = self.result("inconclusive", note)
+            # A limit that is narrow enough would read as a gate that can tell.
+            has_limit = runs >= FEWEST_RUNS and not result.can_tell
+            return result if has_limit else replace(result, limit=None)
         if self.band.can_decide and self.loss <= self.scale.least:
             note = f"In line with {self.usual_runs}; a loss above {self.detectable} would show."
             return self.result("passed", note)
