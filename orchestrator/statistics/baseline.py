@@ -30,6 +30,7 @@ FEWEST_RUNS = 3  # with fewer before it, a value is never called regressed
 CLEAR_LOSS = 1.5  # a loss of so many times its limit needs no further proof
 
 _FEW_RUNS = 4  # so many in a row show a clear loss that came in small steps
+_COMMON_MODE = 0.25  # with this share of the runs, a second mode counts as noise
 _REAL_SAG = 1.5  # so many times the noise is more than the median of those few runs strays
 
 
@@ -148,7 +149,7 @@ class Baseline:
 
     @cached_property
     def dips(self) -> list[Dip]:
-        """The short losses among the latest runs, from which the branch came back."""
+        """The losses among the latest runs, from which the branch came back."""
         return modes.dips(self.costs, self.scatter)
 
     @cached_property
@@ -218,18 +219,27 @@ class Baseline:
     def _has_lasted(self, costs: tuple[float, ...]) -> bool:
         """Whether a loss beyond the tolerance and the noise has gone on for too long to be a second mode."""
         latest = costs[-LASTING_RUNS:]
-        doubt = levels.limit(self.scatter.noise, self._anchor.runs, LASTING_RUNS)
+        doubt = self._doubt(LASTING_RUNS)
         is_long = len(latest) == LASTING_RUNS and self._are_all_slow(latest)
         return is_long and fmean(latest) > self._anchor.centre + doubt
 
     def _is_loss(self, costs: tuple[float, ...]) -> bool:
         """Whether these runs' mean is beyond the tolerance and the noise, and not the second mode's doing."""
-        doubt = levels.limit(self.scatter.noise, self._anchor.runs, len(costs))
+        doubt = self._doubt(len(costs))
         is_beyond = fmean(costs) - self._anchor.centre > max(doubt, self.scale.least)
         return is_beyond and not self._is_in_mode(max(costs))
 
+    def _doubt(self, runs: int) -> float:
+        """How far from the anchor noise alone may put the mean of so many runs.
+
+        A rare second mode excuses only the runs that are in it, or it would hide every smaller loss.
+        """
+        mode = self.second_mode
+        is_common = mode is not None and mode.share >= _COMMON_MODE and self._are_all_slow((mode.centre,))
+        return levels.limit(self.noise if is_common else self.scatter.noise, self._anchor.runs, runs)
+
     def _is_in_mode(self, cost: float) -> bool:
-        return self.second_mode is not None and self.second_mode.explains(cost)
+        return self.second_mode is not None and self.second_mode.holds(cost)
 
     def _are_all_slow(self, costs: tuple[float, ...]) -> bool:
         """Whether each of these runs is beyond the tolerance."""
@@ -254,7 +264,7 @@ class Baseline:
 
     @cached_property
     def _limit_of_one_run(self) -> float:
-        doubt = levels.limit(self.scatter.noise, self._anchor.runs)
+        doubt = self._doubt(1)
         sag = median(self.costs[-_FEW_RUNS:]) - self._anchor.centre
         if sag > _REAL_SAG * self.scatter.noise.sigma and not self.regressed_runs:
             # From a level a little below the anchor, noise alone would carry single runs over the tolerance.

@@ -196,6 +196,6 @@ def _mode_visits(costs: Sequence[float], scatter: Scatter) -> list[int]:
         start = max(min(stay.first - WINDOW, len(costs) - 2 * WINDOW), 0)
         around = costs[start : start + 2 * WINDOW]
         mode = modes.second_mode(modes.dips(around, scatter), len(around), scatter)
-        if mode and abs(stay.centre - mode.centre) <= mode.reach:
+        if mode and mode.holds(stay.centre):
             visits += range(stay.first, stay.last + 1)
     return visits

@@ -21,7 +21,7 @@ _LARGE_SHARE = 1 / 3  # so is this share of the runs
 
 
 class Dip(NamedTuple):
-    """A few runs in a row that ended with a jump for the better."""
+    """Runs in a row that ended with a jump for the better."""
 
     level: Level
     depth: float  # the size of that jump
@@ -35,10 +35,9 @@ class SecondMode(NamedTuple):
     share: float  # of the runs
     reach: float  # a run so near the centre is in the mode
 
-    def explains(self, cost: float) -> bool:
-        """Whether a slow run may be the mode's doing. One with a large share explains any smaller loss too."""
-        is_smaller = cost < self.centre and self.share >= _LARGE_SHARE
-        return is_smaller or abs(cost - self.centre) <= self.reach
+    def holds(self, cost: float) -> bool:
+        """Whether a run with this cost is in the mode."""
+        return abs(cost - self.centre) <= self.reach
 
 
 def dips(costs: Sequence[float], scatter: Scatter) -> list[Dip]:
@@ -48,7 +47,7 @@ def dips(costs: Sequence[float], scatter: Scatter) -> list[Dip]:
     return [
         Dip(stay, stay.centre - following.centre)
         for stay, following in itertools.pairwise(levels.stays(costs, scatter.jump))
-        if stay.runs < LASTING_RUNS and following.centre < stay.centre
+        if following.centre < stay.centre
     ]
 
 
@@ -61,10 +60,14 @@ def second_mode(all_dips: Sequence[Dip], runs: int, scatter: Scatter) -> SecondM
     """The slowest mode that the dips among so many runs make."""
     for dip in sorted(all_dips, reverse=True):
         alike = dips_to(dip.level.centre, all_dips, scatter)
-        level = functools.reduce(Level.joined, [one.level for one in alike])
-        share = level.runs / runs
-        is_shallow = dip.depth <= min(level.runs * _DEPTH_PER_RUN, _SHALLOW)
-        is_frequent = share >= _LARGE_SHARE or (len(alike) >= _MANY_DIPS and level.runs >= _MANY_RUNS)
-        if len(alike) > 1 and (is_shallow or is_frequent):
-            return SecondMode(level.centre, dip.depth, share, scatter.jump)
+        short = [one.level for one in alike if one.level.runs < LASTING_RUNS]
+        if len(short) < 2:
+            continue
+        # A long stay was most likely a loss, so it weighs no more than a visit can.
+        dipped_runs = sum(min(one.level.runs, LASTING_RUNS) for one in alike)
+        share = dipped_runs / runs
+        is_shallow = dip.depth <= min(dipped_runs * _DEPTH_PER_RUN, _SHALLOW)
+        is_frequent = share >= _LARGE_SHARE or (len(alike) >= _MANY_DIPS and dipped_runs >= _MANY_RUNS)
+        if is_shallow or is_frequent:
+            return SecondMode(functools.reduce(Level.joined, short).centre, dip.depth, share, scatter.jump)
     return None

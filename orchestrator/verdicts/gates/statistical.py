@@ -11,7 +11,8 @@ from dataclasses import dataclass, replace
 from orchestrator.model.result import Decision, GateResult
 from orchestrator.statistics import modes
 from orchestrator.statistics.baseline import CLEAR_LOSS, FEWEST_RUNS, Band, Baseline, Scale
-from orchestrator.statistics.levels import ENOUGH_RUNS, Level
+from orchestrator.statistics.levels import ENOUGH_RUNS, LASTING_RUNS, Level
+from orchestrator.statistics.modes import Dip
 
 
 def compare(baseline: Baseline, value: float, scale: Scale, branch: str, *, own_run: bool) -> GateResult:
@@ -115,7 +116,8 @@ class _BandComparison:
             f"{self._describe(regression)} `stagectl history status` names its commits. "
             "Only a recovery or `stagectl history accept` closes it."
         )
-        return self.result("regressed", note)
+        may_be_dip = later.regressed_runs < LASTING_RUNS and len(self._similar_dips) > 1
+        return self.result("regressed", note, marginal=may_be_dip)
 
     def for_single_run(self) -> GateResult:
         """The result for a run that is not the branch's, and so is judged by its own figure alone."""
@@ -143,11 +145,16 @@ class _BandComparison:
             )
         return replace(result, note=f"{described} {result.note}")
 
+    @property
+    def _similar_dips(self) -> list[Dip]:
+        """The branch's recent dips to about this value, which a confirming run tells from a loss."""
+        return modes.dips_to(self.cost, self.baseline.dips, self.baseline.scatter)
+
     def _new_loss(self) -> GateResult:
         note = f"Worse than {self.usual_runs} by more than the limit of {self.detectable}."
         if self.loss <= self.band.width:
             note = f"Worse than {self.usual_runs}, and not at the level of its second mode."
-        if modes.dips_to(self.cost, self.baseline.dips, self.baseline.scatter):
+        if self._similar_dips:
             note += f" {self.branch} had a similar dip recently, and recovered."
             return self.result("regressed", note, marginal=True)
         return self.result("regressed", note, marginal=self.loss <= CLEAR_LOSS * self.band.width)
