@@ -19,7 +19,7 @@ from typing import NamedTuple
 from orchestrator.model.metrics import METRICS
 from orchestrator.model.result import Point
 from orchestrator.model.stage import Gate
-from orchestrator.statistics.baseline import Scale, replayed
+from orchestrator.statistics.baseline import NOISE_WINDOW, Replay, Scale, replayed
 from orchestrator.verdicts.gates.decide import BranchHistory, decide
 
 EARLIER = 20
@@ -33,6 +33,7 @@ class Series(NamedTuple):
     metric: str
     points: list
     changes: tuple = ()
+    earlier: int = EARLIER  # the runs from which each is judged
 
     def half(self, number):
         middle = len(self.points) // 2
@@ -42,9 +43,9 @@ class Series(NamedTuple):
 
     def windows(self):
         """The earlier runs, the judged one and the next, wherever no listed change lies among them."""
-        for index in range(EARLIER, len(self.points) - 1):
-            if not any(index - EARLIER < change <= index + 1 for change in self.changes):
-                yield self.points[index - EARLIER : index], *self.points[index : index + 2]
+        for index in range(self.earlier, len(self.points) - 1):
+            if not any(index - self.earlier < change <= index + 1 for change in self.changes):
+                yield self.points[index - self.earlier : index], *self.points[index : index + 2]
 
 
 class Score(NamedTuple):
@@ -149,6 +150,7 @@ def accuracy(title, all_series):
     print(f"{title:44}{'windows':>8}" + "".join(f"{head:>12}" for head in heads))
     for name, rule in RULES.items():
         by_series = {series.name: list(outcomes(series, rule)) for series in all_series}
+        by_series = {series: its for series, its in by_series.items() if its}
         rows = {f"  {series}": its for series, its in by_series.items()} if rule is ours else {}
         rows[f"{name}, over all windows"] = [one for its in by_series.values() for one in its]
         for label, its in rows.items():
@@ -193,12 +195,15 @@ def told(speeds, seed, metric=THROUGHPUT, noise=0.01):
 def is_right(story, seed, metric=THROUGHPUT, noise=0.01):
     """Whether the gate is right on each run that the story is sure of, and on what is open at its end."""
     points = told(story.speeds, seed, metric, noise)
+    replay = Replay(Scale(metric))
     for index, point in enumerate(points):
-        is_red, _ = ours(points[:index], metric)(point.value, point.value)
+        history = BranchHistory("main", replay.baseline, own_run=True)
+        is_red = decide(Gate(metric), point.value, history).decision == "regressed"
+        replay.add(point)
         must_be_red = story.red_from is not None and index >= story.red_from
         if (must_be_red and not is_red) or (is_red and index in story.green):
             return False
-    is_open = replayed(points, Scale(metric)).regression is not None
+    is_open = replay.baseline.regression is not None
     return is_open == (story.red_from is not None)
 
 
@@ -217,7 +222,11 @@ if __name__ == "__main__":
     if real.is_dir():
         accuracy("Real series, the half for tuning", [series.half(0) for series in real_series(real)])
         if "--tuning" not in sys.argv:
-            accuracy("Real series, the half held out", [series.half(1) for series in real_series(real)])
+            held_out = [series.half(1) for series in real_series(real)]
+            accuracy("Real series, the half held out", held_out)
+            # The gate remembers a second mode for so many runs, which a window of 20 does not show.
+            longer = [series._replace(earlier=NOISE_WINDOW) for series in held_out]
+            accuracy(f"The same, from {NOISE_WINDOW} earlier runs", longer)
     else:
         print(f"No real series in {real}.\n")
     accuracy("Made-up steady series", list(steady_series()))

@@ -1,9 +1,7 @@
 """What a run asks of the history, against SQLite and PostgreSQL."""
 
-import math
 import os
 import socket
-import statistics
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -19,7 +17,7 @@ from orchestrator.errors import InfrastructureError, UserError
 from orchestrator.history import database, service, tables, tracks
 from orchestrator.model.history import Series
 from orchestrator.model.result import Attempt
-from tests.history.examples import METRIC, compare, count, near, record_all, run, sha
+from tests.history.examples import METRIC, compare, count, near, read_tracks, record_all, run, sha
 from tests.support.needs import ROOT
 from tests.support.postgres import free_port
 
@@ -98,9 +96,9 @@ def test_a_study_learns_the_noise_and_a_chart_gets_the_latest_runs(location):
     record_all(location, values)
     new = run(60, 1550)
     series = Series.of(new.stages[0], new.stages[0].measurements[0])
-    band = service.baseline_band(location, series, "main", METRIC)
-    assert (band.noise, band.runs) == (pytest.approx(statistics.stdev(map(math.log, values[-20:]))), 20)
-    assert service.baseline_band(location, series, "release", METRIC) is None
+    noise = service.read_baseline(location, series, "main", METRIC).noise
+    assert (noise.sigma, noise.known) == (pytest.approx(0.01, rel=0.25), True)
+    assert not service.read_baseline(location, series, "release", METRIC).noise.known
     assert [point.value for point in compare(location, new, reference=1550).history] == values[-50:]
 
 
@@ -108,7 +106,8 @@ def test_a_late_record_and_an_accepted_level_count_at_once(location):
     record_all(location, [*near(1550, 6), *near(800, 9)])
     assert compare(location, run(99, 800)).decision == "regressed"
     service.record(location, run(8, 1550))
-    assert sha(9)[:12] in compare(location, run(99, 800)).note
+    assert tracks.status(read_tracks(location)[0])["regression"]["after"] == pytest.approx(800, rel=0.01)
+    assert "last 7 runs" in compare(location, run(99, 800)).note
     with database.connect(location, write=True) as connection:
         tracks.accept(connection, tracks.TrackFilter(), "a reason", "ci")
     assert compare(location, run(99, 800)).decision == "passed"
@@ -226,8 +225,8 @@ def test_a_missing_folder_or_a_foreign_file_is_no_empty_history(tmp_path):
 
 
 def test_a_server_that_never_answers_is_waited_for_once(monkeypatch):
-    monkeypatch.setattr(service, "DEADLINE_S", 0.3)
-    monkeypatch.setattr(service, "_SLOW_S", 0.1)
+    monkeypatch.setattr(database, "DEADLINE_S", 0.3)
+    monkeypatch.setattr(database, "_SLOW_S", 0.1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"postgresql://ci@127.0.0.1:{silent.getsockname()[1]}/db?sslmode=disable"
         assert "no answer" in compare(url, run(0, 1550)).note

@@ -87,7 +87,8 @@ def test_neither_a_stray_nor_a_fixed_regression_blinds_it(past):
 def test_a_value_that_the_branch_gave_by_itself_needs_a_second_run():
     history = [*HEALTHY, 800, *HEALTHY[:3]]
     first = says(history, 801)
-    assert (first.decision, first.marginal) == ("inconclusive", True)
+    assert (first.decision, first.marginal) == ("regressed", True)
+    assert says(history, 1550, first_run=first).decision == "passed"
     assert says(history, 799, first_run=first).decision == "regressed"
     assert says([*history, 801], 799, own=True).decision == "regressed"
 
@@ -112,17 +113,19 @@ def test_a_gate_that_was_in_no_doubt_takes_the_second_run_as_a_first():
 
 def test_a_gain_that_lasts_is_defended():
     assert says([*HEALTHY, 2000], 1550).decision == "passed"
-    assert says([*HEALTHY, *near(2000, 3)], 1800).decision == "regressed"
+    assert says([*HEALTHY, *near(2000, 7)], 1550, own=True).decision == "passed"
+    assert says([*HEALTHY, *near(2000, 8)], 1800).decision == "regressed"
+    assert says([*HEALTHY, *(1550 * 1.01**run for run in range(40))], 1850).decision == "regressed"
 
 
 @pytest.mark.parametrize("runs", [1, 2, 500])
-def test_a_loss_stays_the_branchs_and_is_not_a_pull_requests(runs):
+def test_a_loss_stays_the_branchs_and_is_not_another_runs(runs):
     history = [*HEALTHY, *near(800, runs)]
-    branch, request = says(history, 800, own=True), says(history, 800)
-    assert (branch.decision, request.decision) == ("regressed", "inconclusive")
+    branch, other = says(history, 800, own=True), says(history, 800)
+    assert (branch.decision, other.decision) == ("regressed", "inconclusive")
     assert branch.reference == pytest.approx(1550, rel=0.01)
-    assert "since c25" in request.note
-    assert "not to blame" in request.note
+    assert "main has an open regression" in other.note
+    assert "not to blame" in other.note
     further = says(history, 700)
     assert further.decision == "regressed"
     assert further.reference == pytest.approx(800, rel=0.02)
@@ -141,11 +144,11 @@ def test_only_a_full_recovery_closes_a_regression():
     assert says([*history, 1550], 1200).decision == "regressed"
 
 
-def test_a_narrow_loss_fails_twice_and_then_stays_open_without_flapping():
+def test_a_narrow_loss_stays_red_without_flapping():
     values = [1450, 1455, *near(1460, 60, noise=0.01)]
     said = [says([*HEALTHY, *values[:n]], value, own=True).decision for n, value in enumerate(values)]
-    assert said == ["regressed"] * 2 + ["inconclusive"] * 60
-    assert after([*HEALTHY, *values]).regression.first.commit == "c25"
+    assert said == ["regressed"] * 62
+    assert after([*HEALTHY, *values]).regressed_runs == 62
 
 
 def test_an_accepted_level_is_gated_at_once():
@@ -158,17 +161,67 @@ def test_an_accepted_level_is_gated_at_once():
     st.lists(st.sampled_from([1, 50, 93, 100, 100, 100, 101]) | st.floats(1e-6, 1e9), max_size=40),
     st.booleans(),
 )
-def test_a_value_within_the_reported_limit_is_never_a_pull_requests_fault(values, higher):
+def test_a_value_within_the_reported_limit_is_never_another_runs_fault(values, higher):
     scale = Scale(METRIC if higher else "duration_s")
     for value in (1, 90, 100, 110, 1e6):
         said = says(values, value, scale=scale)
         beyond = said.limit is not None and scale.cost(value) > scale.cost(said.limit)
-        assert said.decision != "regressed" or beyond
+        assert said.decision != "regressed" or beyond or after(values, scale).second_mode
         assert said.decision != "passed" or not beyond
 
 
-def test_the_targets_hold_on_real_series():
-    real = list(benchmark.real_series(corpus("series")))
-    alarms, caught = benchmark.means(real, [benchmark.score(series, benchmark.ours) for series in real])
-    assert alarms <= 0.005
-    assert caught >= 0.95
+def test_one_slow_run_of_the_branch_excuses_no_other_loss():
+    assert says([*HEALTHY, 930], 1240).decision == "regressed"
+    assert says([*HEALTHY, 930, 931], 1240).decision == "inconclusive"
+
+
+@pytest.mark.parametrize("own", [True, False])
+@pytest.mark.parametrize("dip", [[775], [775, 775], [1240] * 3])
+@pytest.mark.parametrize("value", [775, 1380])
+def test_reverted_losses_do_not_blind_it(dip, value, own):
+    history = [*HEALTHY, *dip, *HEALTHY[:4], *dip, *HEALTHY[4:8], *dip, *HEALTHY[8:12]]
+    said = says(history, value, own=own)
+    assert (said.decision, said.detectable_pct) == ("regressed", 5)
+
+
+@pytest.mark.parametrize("speeds", [[1.1] * 4 + [1] * 4, [1, 1, 0.92], [1, 0.5, 0.5, 1, 1]])
+def test_a_second_mode_opens_nothing_until_the_branch_stays_in_it(speeds):
+    runs = benchmark.told(speeds * 12, 1, noise=0.005)
+    assert not any(replayed(runs[:count], SCALE).regression for count in range(20, len(runs)))
+    assert replayed(runs, SCALE).noise.sigma > 0.03
+    stuck = [*speeds * 12, *[min(speeds)] * 20]
+    assert replayed(benchmark.told(stuck, 1, noise=0.005), SCALE).regression
+
+
+@pytest.mark.parametrize("name", benchmark.STORIES)
+def test_made_up_histories(name):
+    metrics = [benchmark.THROUGHPUT, benchmark.LATENCY] * 10
+    story = benchmark.STORIES[name]
+    assert sum(benchmark.is_right(story, seed, metric) for seed, metric in enumerate(metrics)) >= 19
+
+
+@pytest.mark.parametrize("name", benchmark.STORIES)
+def test_no_change_counts_as_noise(name):
+    speeds = benchmark.STORIES[name].speeds
+    sigmas = [replayed(benchmark.told(speeds, seed), SCALE).noise.sigma for seed in range(10)]
+    assert sum(sigmas) / 10 == pytest.approx(0.01, rel=0.25)
+
+
+@pytest.mark.parametrize("noise", [0.02, 0.05])
+def test_the_noise_of_a_noisy_series_is_not_taken_for_jumps(noise):
+    sigmas = [replayed(benchmark.told([1] * 40, seed, noise=noise), SCALE).noise.sigma for seed in range(20)]
+    assert sum(sigmas) / 20 == pytest.approx(noise, rel=0.1)
+
+
+@given(st.lists(st.sampled_from([50, 93, 96, 100, 100, 100, 101, 120]), min_size=1, max_size=50))
+def test_the_branchs_run_is_red_exactly_where_it_leaves_a_regression_open(values):
+    is_red = says(values[:-1], values[-1], own=True).decision == "regressed"
+    assert is_red == (after(values).regression is not None)
+
+
+def test_the_targets_hold_on_the_real_series_that_are_for_tuning():
+    real = [series.half(0) for series in benchmark.real_series(corpus("series"))]
+    score = benchmark.mean(benchmark.mean(benchmark.outcomes(series, benchmark.ours)) for series in real)
+    assert score.alarms <= 0.005
+    assert score.confirmed_alarms <= 0.001
+    assert score.caught_10 >= 0.98
