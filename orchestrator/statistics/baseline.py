@@ -170,8 +170,14 @@ class Baseline:
         later = Baseline(
             self.scale, costs, self.runs_since_anchor + 1, settled, self._regressed_runs_in(costs)
         )
+        if settled is None:
+            # This run may have shown that a lone first run was lucky, and so have moved the anchor.
+            is_at_anchor = (
+                later.regression and later.regression.centre <= later._anchor.centre + self.scale.least / 4
+            )
+            return replace(later, regressed_runs=0) if is_at_anchor else later
         worst_of_late = max(costs[-LASTING_RUNS:])
-        if settled is None or worst_of_late >= settled.centre - self.scale.least / 10:
+        if worst_of_late >= settled.centre - self.scale.least / 10:
             return later
         if later._present.runs >= LASTING_RUNS:
             return later._anchored_at_present()

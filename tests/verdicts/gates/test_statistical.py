@@ -170,6 +170,14 @@ def test_a_value_within_the_reported_limit_is_never_another_runs_fault(values, h
         assert said.decision != "passed" or not beyond
 
 
+def test_a_level_accepted_on_one_lucky_run_settles():
+    baseline = after([*HEALTHY, 850]).accepted()
+    for value in near(800, 2):
+        baseline = baseline.advanced(SCALE.cost(value))
+    assert baseline.regression is None
+    assert against(baseline, 800, own=True).decision == "passed"
+
+
 def test_one_slow_run_of_the_branch_excuses_no_other_loss():
     assert says([*HEALTHY, 930], 1240).decision == "regressed"
     assert says([*HEALTHY, 930, 931], 1240).decision == "inconclusive"
