@@ -139,7 +139,7 @@ def test_a_step_is_started_again_after_an_outage_and_sruns_chatter_is_no_report(
     """
     on_slurm.put_on_path(monkeypatch, "srun", script)
     assert on_slurm({}, code=0)["attempts"] == 1
-    assert len(list(on_slurm.out.glob("stages/*/*/case-1/.tried*"))) == 2
+    assert len(list(on_slurm.out.glob("stages/*/*/case-1/**/.tried*"))) == 2
 
 
 def test_a_sites_wait_time_does_not_end_a_setup_that_is_slower_on_one_node(on_slurm, monkeypatch):
