@@ -32,11 +32,11 @@ gen:
 benchmark:
   client: aiperf
   concurrency: 2
-  rounds: 2
+  rounds: 4
   input_tokens: 160
   output_tokens: 8
   args: [--workers-max, "1", --record-processors, "1"]    # or aiperf starts a process for each core
 evidence:
-  - {name: kv-moved, role: gen, log: 'KV Transfer metrics: Num successful transfers=[1-9]'}
-gate: false                       # four requests on a shared CPU are too few to compare
+  - {name: kv-moved, role: gen, log: 'External prefix cache hit rate: 100\.0%'}
+gate: false                       # eight requests on a shared CPU are too few to compare
 limits: {total: 25m, startup: 15m, stall: 3m}

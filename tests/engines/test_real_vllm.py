@@ -51,10 +51,11 @@ def test_a_healthy_run_passes_and_gen_computes_no_prompt(stagectl, run):
     [case], [measured] = stage["cases"], stage["measurements"]
     nodes = {rank["worker"]: rank["node"] for rank in case["ranks"]}
     assert nodes["ctx0"] != nodes["gen0"]
-    assert measured["requests"] == {"planned": 4, "succeeded": 4, "failed": 0}
+    assert measured["requests"] == {"planned": 8, "succeeded": 8, "failed": 0}
     gen = stages.log(run, "gen0.0")
-    assert sum(map(int, re.findall(r"Num successful transfers=(\d+)", gen))) == 5  # with the warm-up's
-    assert re.findall(r"External prefix cache hit rate: ([\d.]+)%", gen)[-1] == "100.0"
+    # vLLM leaves some transfers out of its log. Each is two blocks of 128 tokens, at 45 KiB a token.
+    assert set(re.findall(r"Avg MB per transfer=([\d.]+)", gen)) == {"11.25"}
+    assert set(re.findall(r"External prefix cache hit rate: ([\d.]+)%", gen)) == {"100.0"}
 
 
 def test_a_killed_worker_is_named(stagectl, run):
