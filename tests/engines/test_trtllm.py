@@ -81,7 +81,7 @@ def in_shell(program, script, **env):
     """What a script prints after the program's prelude."""
     command = ["/bin/sh", "-c", program.files[program.prelude] + script]
     done = subprocess.run(
-        command, env={"PATH": os.defpath, **env}, capture_output=True, text=True, check=True
+        command, env={"PATH": os.defpath, **program.env, **env}, capture_output=True, text=True, check=True
     )
     return done.stdout.strip()
 
@@ -93,6 +93,15 @@ def in_shell(program, script, **env):
 def test_only_a_tcp_that_nobody_asked_for_is_removed(plan, stated, inherited, left):
     gen = servers(plan("trtllm", env=stated))["gen0"]
     assert in_shell(gen, 'echo "$UCX_TLS"', UCX_TLS=inherited) == left
+
+
+@pytest.mark.parametrize(
+    ("stated", "inherited", "left"),
+    [({}, "WARNING", ""), ({}, "debug", "debug"), ({"TLLM_LOG_LEVEL": "error"}, "error", "error")],
+)
+def test_and_only_a_quiet_level_that_nobody_asked_for(plan, stated, inherited, left):
+    frontend = servers(plan("trtllm", env=stated))["frontend"]
+    assert in_shell(frontend, 'echo "$TLLM_LOG_LEVEL"', TLLM_LOG_LEVEL=inherited) == left
 
 
 def test_downloads_and_the_token_are_found_where_they_were(plan):

@@ -46,7 +46,7 @@ def under_launcher(case: Case, worker: WorkerPlacement, command: tuple[str, ...]
         mpi=True,
         progress=trtllm_log.progress(case, worker.role),
     )
-    return trtllm_environment.of_worker(case, worker, program)
+    return trtllm_environment.of_server(case, worker.role, worker.name, program)
 
 
 def _router(case: Case, workers: tuple[WorkerPlacement, ...], listen: Address) -> Program:
@@ -69,7 +69,8 @@ def _router(case: Case, workers: tuple[WorkerPlacement, ...], listen: Address) -
         health=listen.probe("/health"),
         shutdown_log=UVICORN_SHUTDOWN if _frontend_logs_info(case) else None,
     )
-    return trtllm_environment.with_auth_key(case, trtllm_environment.of_frontend(program), path)
+    program = trtllm_environment.of_server(case, "frontend", listen.name, program)
+    return trtllm_environment.with_auth_key(case, program, path)
 
 
 def _mode_env(case: Case, role: str) -> dict[str, str]:

@@ -8,14 +8,14 @@ from __future__ import annotations
 import dataclasses
 
 from orchestrator.engines import arguments
-from orchestrator.model.placement import WorkerPlacement
 from orchestrator.model.plan import Program
 from orchestrator.model.stage import Case, Frontend, Role
 
 _AUTH_KEY = "internal_request_auth_key"
+_CLEARED_IF_INHERITED = ("UCX_TLS", "TLLM_LOG_LEVEL")
 
 # Every rank runs this, so it starts no Python.
-_FIND_PACKAGE = """\
+_PRELUDE = """\
 # The package lies on PYTHONPATH, or where pip put its programs. Its libraries come first.
 stagectl_program=$(command -v trtllm-llmapi-launch) IFS=:
 for stagectl_folder in $PYTHONPATH "${stagectl_program%/bin/*}"/lib/python3*/*-packages; do
@@ -26,18 +26,20 @@ for stagectl_folder in $PYTHONPATH "${stagectl_program%/bin/*}"/lib/python3*/*-p
     break
 done
 unset IFS
-"""
-_OWN_HF_HOME = """\
+
 # Jobs must not share a model's remote code while they write it. Downloads and the token stay where they were.
 if [ -z "$HF_HOME" ]; then
     stagectl_folder=${XDG_CACHE_HOME:-$HOME/.cache}/huggingface
     export HF_HUB_CACHE="${HF_HUB_CACHE:-${HUGGINGFACE_HUB_CACHE:-$stagectl_folder/hub}}"
     export HF_TOKEN_PATH="${HF_TOKEN_PATH:-$stagectl_folder/token}" HF_HOME="$STAGECTL_HF_HOME"
 fi
-"""
-_WITHOUT_INJECTED_TCP = """\
-# A site sets this for MPI between hosts. NIXL then cannot register GPU memory.
-[ "$UCX_TLS" != tcp ] || unset UCX_TLS
+
+# A site sets tcp for MPI between hosts. NIXL then cannot register GPU memory.
+case $STAGECTL_STATED in *UCX_TLS*) ;; *) [ "$UCX_TLS" != tcp ] || unset UCX_TLS ;; esac
+# A quiet level that the plan does not know of would hide the lines that it waits for.
+case $STAGECTL_STATED in *TLLM_LOG_LEVEL*) ;; *)
+    case $TLLM_LOG_LEVEL in warning | WARNING | *error | *ERROR) unset TLLM_LOG_LEVEL ;; esac
+esac
 """
 _WITH_AUTH_KEY = f"""\
 # The command gets a copy of its config with the run's key, if the build takes one.
@@ -53,31 +55,23 @@ done
 """
 
 
-def of_worker(case: Case, worker: WorkerPlacement, program: Program) -> Program:
-    """The worker's program in that environment."""
+def of_server(case: Case, role: str, name: str, program: Program) -> Program:
+    """The program of a worker or a frontend, in that environment."""
     # A step's /tmp is its own only in a container. Elsewhere it is every user's.
     scratch = "/tmp" if case.image else "${case.dir}/state"
-    env = {
-        "PMIX_MCA_gds": "hash",  # through shared memory, Open MPI can lose the UCX addresses of other nodes
-        "FLASHINFER_JIT_DIR": f"{scratch}/flashinfer_jit_cache_{worker.name}_${{env.STAGECTL_RANK}}",
-        "STAGECTL_HF_HOME": f"{scratch}/hf_home",
-        # Workers on one node would otherwise share the expert balancer's memory.
-        "TRTLLM_EPLB_SHM_NAME": f"moe_shared_${{job.id}}_{worker.name}",
-    }
-    script = _FIND_PACKAGE + _OWN_HF_HOME
-    if arguments.variable(case, worker.role, "UCX_TLS") is None:
-        script += _WITHOUT_INJECTED_TCP
-    return _with_prelude(dataclasses.replace(program, env={**env, **program.env}), worker.role, script)
-
-
-def of_frontend(program: Program) -> Program:
-    """The frontend's program in that environment."""
-    return _with_prelude(program, "frontend", _FIND_PACKAGE)
-
-
-def _with_prelude(program: Program, role: str, script: str) -> Program:
-    name = f"config/{role}.env.sh"
-    return dataclasses.replace(program, files={**program.files, name: script}, prelude=name)
+    env = {"STAGECTL_HF_HOME": f"{scratch}/hf_home"}
+    if stated := [key for key in _CLEARED_IF_INHERITED if arguments.variable(case, role, key) is not None]:
+        env["STAGECTL_STATED"] = ",".join(stated)
+    if program.mpi:
+        env |= {
+            "PMIX_MCA_gds": "hash",  # through shared memory, Open MPI can lose other nodes' UCX addresses
+            "FLASHINFER_JIT_DIR": f"{scratch}/flashinfer_jit_cache_{name}_${{env.STAGECTL_RANK}}",
+            # Workers on one node would otherwise share the expert balancer's memory.
+            "TRTLLM_EPLB_SHM_NAME": f"moe_shared_${{job.id}}_{name}",
+        }
+    prelude = "config/trtllm.sh"
+    files = {**program.files, prelude: _PRELUDE}
+    return dataclasses.replace(program, env={**env, **program.env}, files=files, prelude=prelude)
 
 
 def with_auth_key(case: Case, program: Program, config: str) -> Program:
