@@ -75,6 +75,7 @@ class Program:
     shutdown_log: str | None = None  # pattern of the line that confirms a clean shutdown
     kills_itself: bool = False  # with SIGKILL, once it has printed that line
     lingers: bool = False  # the ranks have work to finish after the server has ended
+    alive: str | None = None  # a URL that answers anything, unless the process is frozen
     prelude: str | None = None  # one of `files`, which each rank's shell reads once `env` is applied
     before_command: str | None = None  # another, read where the command starts. It may change "$@"
 

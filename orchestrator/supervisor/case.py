@@ -22,7 +22,7 @@ from orchestrator.model.plan import CasePlan, LoadPlan, Plan, Step
 from orchestrator.model.result import Reason
 from orchestrator.supervisor.journal import Fault, Journal
 from orchestrator.supervisor.monitor import LogMonitor
-from orchestrator.supervisor.probes import ServerProbe
+from orchestrator.supervisor.probes import ServerProbe, frozen
 from orchestrator.supervisor.processes import RunningStep
 from orchestrator.supervisor.progress import LoadProgress
 from orchestrator.supervisor.scripts import Placeholders
@@ -276,6 +276,9 @@ class CaseRun:
             _RECHECK_WAIT,
         )
         first = next(probe for probe in self._probes if probe.failure)
+        if first.step.role == "frontend" and (worker := frozen(self._probes)):  # it only misses that worker
+            message = f"{worker.name} no longer answers, and {first.step.name} has dropped it"
+            raise self._step_fault(codes.WORKER_DIED, message, worker)
         message = f"{first.step.name} is no longer healthy: {first.failure}"
         raise self._step_fault(codes.WORKER_DIED, message, first.step)
 

@@ -9,6 +9,8 @@ import re
 import string
 import threading
 import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 from urllib.parse import quote, urlsplit
 
@@ -74,6 +76,7 @@ class ServerProbe(threading.Thread):
         self.tokens = 0
         self._readiness = [filled(probe) for probe in program.ready]
         self._health = filled(program.health) if program.health else None
+        self.alive_url = values.fill(program.alive) if program.alive else None
         self._counters = [
             (values.fill(counter.url), counter.pattern) for counter in program.progress if counter.url
         ]
@@ -134,3 +137,11 @@ class ServerProbe(threading.Thread):
     def _pause(self, seconds: float) -> None:
         if self._wake.wait(seconds):
             self._wake.clear()
+
+
+def frozen(probes: Sequence[ServerProbe]) -> Step | None:
+    """The first server that takes a connection to its `alive` URL and gives no answer."""
+    asked = [probe for probe in probes if probe.alive_url]
+    with ThreadPoolExecutor(len(asked) or 1) as pool:
+        responses = list(pool.map(get, [str(probe.alive_url) for probe in asked]))
+    return next((probe.step for probe, response in zip(asked, responses, strict=True) if response.slow), None)

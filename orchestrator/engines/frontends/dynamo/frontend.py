@@ -52,6 +52,7 @@ def _deploy(engine: Engine, case: Case, workers: tuple[WorkerPlacement, ...]) ->
         addresses = [address(worker, node_rank) for node_rank in range(len(worker.nodes))]
         endpoints = [(listen.ip, listen.other_port("system")) for listen in addresses]
         program = WORKERS[case.engine].program(case, worker)
+        program = dataclasses.replace(program, alive="http://{}:{}/live".format(*endpoints[0]))
         programs.append(PlacedProgram.worker(worker, _joined(case, worker.role, program, endpoints, node)))
     front = nginx.replicated(_frontend, case, workers)
     return Deployment((*programs, *front.programs), front.endpoint, tuple(_refusals(case)))
