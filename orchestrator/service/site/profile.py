@@ -38,6 +38,7 @@ def write(survey: Survey, name: str, login: Login | None) -> str:
         _gpus(survey, partition),
         _mpi(survey),
         _container(survey),
+        _network(survey),
         [_REST],
     )
     paragraphs = ["\n".join(section) for section in sections]
@@ -81,14 +82,16 @@ def _partition(survey: Survey, chosen: Partition) -> Iterator[str]:
     yield "# The partitions that are up:"
     for one in survey.partitions[:_PARTITIONS_SHOWN]:
         gpus = f"{one.gpus} GPUs {' '.join(one.gpu_types)}".strip() if one.gpus else "no GPUs"
+        if one.slice_types:
+            gpus += " (and MIG slices)"
         yield f"#   {one.name}: {one.nodes} nodes with {gpus}, time limit {one.time_limit}"
     if len(survey.partitions) > _PARTITIONS_SHOWN:
         yield f"#   and {len(survey.partitions) - _PARTITIONS_SHOWN} more"
     yield _set("partition", chosen.name)
     if survey.arch and chosen == survey.partitions[0]:
         yield _set("arch", survey.arch)
-    without_gpus = [one for one in survey.partitions if not one.gpus and one != chosen]
-    if without_gpus:
+    without_gpus = [one for one in survey.partitions if not (one.gpus or one.slice_types)]
+    if without_gpus and without_gpus[0] != chosen:
         build_partition = _set("partition", without_gpus[0].name)
         yield f"# build: {{{build_partition}, cpus: 32}}    # if its nodes have that arch"
 
@@ -108,12 +111,13 @@ def _account(survey: Survey, partition: Partition) -> Iterator[str]:
 
 def _gpus(survey: Survey, partition: Partition) -> Iterator[str]:
     yield "# How a job asks for GPUs: gpus-per-node, gres, or none where Slurm does not count them."
-    if partition.gpus:
+    if partition.gpus or partition.slice_types:
         yield _set("gpu_request", "gpus-per-node" if survey.trackable_gpus else "gres")
     else:
         yield _set("gpu_request", "none")
-    if len(partition.gpu_types) > 1:
-        yield f"# The partition mixes {', '.join(partition.gpu_types)}, whose figures do not compare."
+    all_types = (*partition.gpu_types, *partition.slice_types)
+    if partition.gpu_types and len(all_types) > 1:
+        yield f"# The partition mixes {', '.join(all_types)}, whose figures do not compare."
         yield _set("gpu_type", partition.gpu_types[0])
     if survey.blocks:
         yield "# The topology has blocks, so keep each job within one NVLink domain."
@@ -123,6 +127,15 @@ def _gpus(survey: Survey, partition: Partition) -> Iterator[str]:
 def _mpi(survey: Survey) -> Iterator[str]:
     yield f"# How srun starts MPI ranks. It lists {', '.join(survey.mpi) or 'neither pmix nor pmi2'}."
     yield _set("mpi", "pmi2" if survey.mpi == ("pmi2",) else "pmix")
+
+
+def _network(survey: Survey) -> Iterator[str]:
+    yield "# Servers use the address of each node's host name. Name an interface to use another."
+    yield "# network_interface: eth0"
+    for name, value in survey.inherited.items():
+        yield f"# This shell has {name}={json.dumps(value)}. Jobs inherit it, and UCX obeys it."
+    if survey.inherited:
+        yield f"# unset_env: [{', '.join(survey.inherited)}]    # or set your own values under `env`"
 
 
 def _container(survey: Survey) -> Iterator[str]:
