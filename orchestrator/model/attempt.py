@@ -33,6 +33,7 @@ EventKind = Literal[
     "signal",  # the job was told to end
     "done",  # the case is over and its processes are gone
 ]
+SUSPENDED = frozenset({"SUSPENDED", "STOPPED"})  # the states of a job whose processes Slurm has frozen
 
 
 def describe_exit(status: int | None) -> str:
@@ -73,6 +74,10 @@ class JobRecord:
     detail: str | None = None  # its reason, or the error of a submission that will be tried again
     nodes: str | None = None
     ended: float | None = None
+    cluster: str | None = None  # Slurm's name for it, where that is not the submitting machine's own
+    time_limit: float | None = None  # in seconds, as it was last seen granted
+    cancelled_by_other: bool = False  # by another user, such as an administrator
+    suspended: bool = False  # at any query so far
 
 
 @dataclass(frozen=True)

@@ -91,6 +91,7 @@ class Cluster:
     gpu_type: str | None = None  # Slurm's name for it, where the request must carry one
     segment: bool = False
     mpi: str = "pmix"
+    network_interface: str | None = None  # None means the address of each node's host name
     sbatch: Flags = field(default_factory=dict)
     srun: Flags = field(default_factory=dict)
     container: Container | None = None

@@ -13,6 +13,7 @@ from orchestrator.model.cluster import Cluster, Login
 from orchestrator.runs.folder import index
 from orchestrator.runs.folder.run import Run, Settings, new_id
 from orchestrator.runs.prepare import create
+from orchestrator.runs.schedulers import batch_script
 from orchestrator.service import cleaning, inputs, routing
 from orchestrator.service.cleaning import Cleaned
 from orchestrator.service.foreground import Detached, Foreground
@@ -123,7 +124,7 @@ def _default_nodes(cluster: Cluster) -> int:
     """Two, unless the profile's partition is known to have only one."""
     if cluster.scheduler != "slurm":
         return 1
-    partitions = survey.partitions()
+    partitions = survey.partitions(batch_script.clusters_of(cluster.sbatch))
     for partition in partitions:
         if partition.name == cluster.partition or (partition.is_default and not cluster.partition):
             return min(2, partition.nodes)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from orchestrator.errors import UserError
 from orchestrator.model import formats
-from orchestrator.model.attempt import AttemptFolder
+from orchestrator.model.attempt import SUSPENDED, AttemptFolder
 from orchestrator.model.result import Outcome, SideJobKind, StageResult
 from orchestrator.runs.folder import bases
 from orchestrator.runs.folder.index import IndexEntry
@@ -35,7 +35,9 @@ class StageStatus:
     """How far one stage is."""
 
     name: str
-    state: str  # waiting, submitting, queued, the supervisor's phase, ended (and not yet judged), or over
+    state: (
+        str  # waiting, submitting, queued, the supervisor's phase, suspended, ended (not yet judged) or over
+    )
     outcome: Outcome | None = None
     detail: str = ""
     message: str | None = None  # of the root cause
@@ -106,6 +108,8 @@ def _of_attempts(stage: StageFolder) -> StageStatus:
     )
     if job.ended or attempt.end():
         return ended
+    if job.state in SUSPENDED:  # the supervisor is frozen, and cannot say so
+        return dataclasses.replace(ended, state="suspended")
     progress = attempt.status()
     if progress is None:
         return dataclasses.replace(ended, state="queued" if job.id else "submitting", detail=job.detail or "")

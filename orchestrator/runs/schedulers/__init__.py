@@ -17,7 +17,7 @@ def scheduler_of(cluster: Cluster) -> Scheduler:
     """The scheduler that a cluster's profile names."""
     python = cluster.python or sys.executable  # not from `Host`: a watcher's working folder may be gone
     if cluster.scheduler == "slurm":
-        return Slurm(python)
+        return Slurm(python, cluster.sbatch)
     return Local(python)
 
 

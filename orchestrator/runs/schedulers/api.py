@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -20,20 +19,30 @@ ENDED = frozenset(
 )
 
 
+class JobId(NamedTuple):
+    """A job's id and its cluster. Each cluster counts for itself, so the id alone may be another job's."""
+
+    id: str
+    cluster: str | None = None  # None is this machine's own
+    # Set while only sbatch's answer says that the job is ours: it is then cancelled only if it has this name.
+    name: str | None = None
+
+
 class JobHandle(NamedTuple):
     """What identifies a job to a scheduler: its attempt's folder, and the record of its name and id."""
 
     attempt: AttemptFolder
     job: JobRecord
+    needs_end_state: bool = True
 
     @property
     def lock(self) -> Path:
         """The lock that is held by the process that a submission starts, which may outlive the watcher."""
         return self.attempt.path / ".job.lock"
 
-    def without_id(self) -> JobHandle:
-        """A handle that finds the job by its name alone, so that a query skips the accounting."""
-        return JobHandle(self.attempt, dataclasses.replace(self.job, id=None))
+    def while_listed(self) -> JobHandle:
+        """A handle for one who only asks whether the job is still there, so that a query skips sacct."""
+        return self._replace(needs_end_state=False)
 
 
 @dataclass(frozen=True)
@@ -46,6 +55,13 @@ class JobState:
     nodes: str | None = None
     unsatisfiable: bool = False  # it is pending, and can never start as it was asked for
     held: bool = False  # its launch failed, and it waits for an administrator
+    cluster: str | None = None
+    time_limit: float | None = None  # in seconds, as it is granted now; None if there is none
+    cancelled_by_other: bool = False  # by another user, such as an administrator
+
+    @property
+    def job_id(self) -> JobId:
+        return JobId(self.id, self.cluster)
 
     @property
     def ended(self) -> bool:
@@ -56,15 +72,15 @@ class JobState:
         return not self.ended and self.state != "COMPLETING"
 
 
-JobStates = Mapping[str, Sequence[JobState]]  # by job name; a repeated submission gives one name several jobs
+JobStates = Mapping[str, Sequence[JobState]]  # by the recorded name; a repeated submission gives several
 
 
 @dataclass(frozen=True)
 class ListedJob:
     """A queued or running job of stagectl, as the scheduler knows it without the run folder."""
 
-    id: str
-    name: str | None  # a local job has none
+    job_id: JobId
+    name: str | None  # as it was recorded; a local job has none
     attempt: AttemptFolder
 
 
@@ -88,11 +104,11 @@ class Scheduler(Protocol):
     def check(self, folder: str) -> None:
         """Raise UserError if jobs cannot be submitted from here into that run folder."""
 
-    def submit(self, handle: JobHandle, plan: Plan, env: Mapping[str, str]) -> str:
+    def submit(self, handle: JobHandle, plan: Plan, env: Mapping[str, str]) -> JobId:
         """Start the supervisor in a new job, and return its id."""
 
     def query(self, handles: Sequence[JobHandle]) -> JobStates:
-        """Read the state of the jobs of each name.
+        """Read the state of the jobs that were submitted for each handle, whatever they are called now.
 
         A job whose id is known is left out only while it is unclear whether it has ended.
         """
@@ -100,7 +116,7 @@ class Scheduler(Protocol):
     def list_jobs(self) -> list[ListedJob]:
         """List this user's queued and running jobs of stagectl. It reads no run folder."""
 
-    def cancel(self, ids: Sequence[str]) -> None:
+    def cancel(self, jobs: Collection[JobId]) -> None:
         """Ask jobs to end. One that has ended already is no error."""
 
     def interrupt(self) -> None:

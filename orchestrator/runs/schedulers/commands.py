@@ -17,7 +17,11 @@ _USER_DEFAULTS = re.compile("SQUEUE_|SACCT_|SCANCEL_|SINFO_")  # variables that 
 
 
 class CommandFailed(Unreachable):
-    """The command ended by itself, with an error."""
+    """The command ended by itself, with an error. `output` is what it had printed by then."""
+
+    def __init__(self, message: str, output: str = "") -> None:
+        super().__init__(message)
+        self.output = output
 
 
 class CommandRunner:
@@ -44,7 +48,8 @@ class CommandRunner:
         if process.returncode < 0:
             raise Unreachable(f"{program} was interrupted")
         if process.returncode:
-            raise CommandFailed(_last_lines(errors or output) or f"{program} exited {process.returncode}")
+            complaint = _last_lines(errors or output) or f"{program} exited {process.returncode}"
+            raise CommandFailed(complaint, output)
         return output
 
     def interrupt(self) -> None:

@@ -6,7 +6,7 @@ import contextlib
 import os
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from orchestrator import locks, threads
@@ -16,6 +16,7 @@ from orchestrator.runs.schedulers import runtime
 from orchestrator.runs.schedulers.api import (
     GONE,
     JobHandle,
+    JobId,
     JobState,
     JobStates,
     ListedJob,
@@ -36,7 +37,7 @@ class Local:
     def check(self, folder: str) -> None:
         """Any folder will do."""
 
-    def submit(self, handle: JobHandle, plan: Plan, env: Mapping[str, str]) -> str:
+    def submit(self, handle: JobHandle, plan: Plan, env: Mapping[str, str]) -> JobId:
         """Start the supervisor. It holds the handle's lock while it lives, since a pid could be reused."""
         attempt = handle.attempt
         with locks.for_child(handle.lock) as lock, (attempt.path / "job.log").open("ab") as log:
@@ -58,7 +59,7 @@ class Local:
             except OSError as error:
                 raise Unexplained(f"cannot start {self._python}: {error.strerror}") from None
         threads.start(child.wait)  # or it would stay a zombie
-        return str(child.pid)
+        return JobId(str(child.pid))
 
     def query(self, handles: Sequence[JobHandle]) -> JobStates:
         """A job runs for as long as its lock is held."""
@@ -77,13 +78,13 @@ class Local:
         for process in Path("/proc").glob("[0-9]*"):
             with contextlib.suppress(OSError):  # it has just ended
                 if process.stat().st_uid == os.getuid() and (attempt := _supervised_by(process)):
-                    jobs.append(ListedJob(process.name, None, attempt))
+                    jobs.append(ListedJob(JobId(process.name), None, attempt))
         return jobs
 
-    def cancel(self, ids: Sequence[str]) -> None:
-        for pid in ids:
+    def cancel(self, jobs: Collection[JobId]) -> None:
+        for job in jobs:
             with contextlib.suppress(ProcessLookupError):
-                os.kill(int(pid), signal.SIGTERM)
+                os.kill(int(job.id), signal.SIGTERM)
 
     def interrupt(self) -> None:
         """No call waits."""

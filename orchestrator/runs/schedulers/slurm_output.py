@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-import collections
+import os
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 from orchestrator.model.attempt import AttemptFolder
 from orchestrator.runs.schedulers.api import (
     JOB_NAME_PREFIX,
+    JobHandle,
+    JobId,
     JobState,
     ListedJob,
     Refused,
@@ -16,17 +19,21 @@ from orchestrator.runs.schedulers.api import (
     Unreachable,
 )
 
-# The columns to ask each command for, and the pattern of a row that has them.
-QUEUE_FORMAT = "%i|%T|%N|%j|%P|%r"
-_QUEUE_ROW = re.compile(r"(?m)^(\d+)\|(\w+)\|([^|\n]*)\|([^|\n]*)\|([^|\n]*)\|(.*)$")
-LISTING_FORMAT = "%i|%T|%j|%Z"
-_LISTING_ROW = re.compile(
-    rf"(?m)^(\d+)\|(\w+)\|({JOB_NAME_PREFIX}[^|\n]*)\|(/.*/stages/[^/\n]+/attempt-\d+)$"
-)
-ACCOUNTING_FORMAT = "JobID,State,NodeList,JobName"
-_ACCOUNTING_ROW = re.compile(r"(?m)^(\d+)\|(\w+)[^|\n]*\|([^|\n]*)\|(.*)$")
+SUBMISSIONS = "submitit"  # in an attempt's folder; it holds a folder for each job, under the job's name
 
-_SUBMITTED = re.compile(r"(?m)(?:batch job |^)(\d+)(?:$|;| on cluster)")
+# The columns to ask each command for, and the pattern of a row that has them. Users' text comes last.
+QUEUE_FORMAT = "%i|%T|%N|%P|%l|%r|%j|%o|%Z"
+_QUEUE_ROW = re.compile(r"(\d+)\|(\w+)" + r"\|([^|]*)" * 5 + r"\|(.*)")
+_CLUSTER_HEADING = re.compile(r"CLUSTER: ([\w.-]+)")
+ACCOUNTING_FORMAT = "JobID,State,NodeList,Timelimit,JobName,WorkDir"
+_ACCOUNTING_ROW = re.compile(r"(\d+)\|(\w+)(?: by (\d+))?[^|]*" + r"\|([^|]*)" * 3 + r"\|(.*)")
+_TIME_LIMIT = re.compile(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)")
+_JOB_FOLDER = re.compile(
+    rf"(?P<attempt>/.*/stages/[^/]+/attempt-\d+)(?:/{SUBMISSIONS}/(?P<name>{JOB_NAME_PREFIX}[^/]+)(?:/job\.sh)?)?"
+)
+
+_SUBMITTED = re.compile(r"Submitted batch job (\d+)(?: on cluster ([\w.-]+))?")
+_PARSABLE = re.compile(r"(\d+)(?:;([\w.-]+))?")
 _TRY_LATER = re.compile(
     r"timed out|Unable to contact|standby mode|temporarily|Zero Bytes|Connection (refused|reset)"
     r"|Transport endpoint|MaxSubmit|GrpSubmit|try again|Unexpected missing socket|Communication \w+ failure"
@@ -51,11 +58,45 @@ _STATE_BY_CAUSE = {
 }
 
 
-def parse_job_id(text: str) -> str:
-    """Read the new job's id from what sbatch printed. Raises Unexplained where there is none."""
-    if found := _SUBMITTED.search(text):
-        return found[1]
-    raise Unexplained(f"sbatch named no job: {text.strip()[:200]!r}")
+class JobRow(NamedTuple):
+    """A job as squeue or sacct shows it."""
+
+    state: JobState
+    name: str
+    paths: tuple[str, ...]  # its script, if that is shown, and its working folder
+
+    def belongs_to(self, handle: JobHandle) -> bool:
+        """Whether the job was submitted for that handle.
+
+        A site's wrapper or filter may change a job's name, script or folder, so each holds the unique name.
+        An id is no proof by itself: a wrapper may print any number, and Slurm uses ids again.
+        """
+        job = handle.job
+        if self.name == job.name or any(f"/{SUBMISSIONS}/{job.name}/" in f"{path}/" for path in self.paths):
+            return True
+        if self.state.id != job.id:
+            return False
+        return job.name in self.name or str(handle.attempt.path) in self.paths  # where 0.1.0's jobs work
+
+    def listed(self) -> ListedJob | None:
+        """The job with its attempt, if it is one of stagectl's."""
+        for found in filter(None, map(_JOB_FOLDER.fullmatch, self.paths)):
+            if found["name"] or JOB_NAME_PREFIX in self.name:
+                attempt = AttemptFolder(Path(found["attempt"]))
+                return ListedJob(self.state.job_id, found["name"] or self.name, attempt)
+        return None
+
+
+def parse_plain_answer(text: str) -> JobId | None:
+    """The new job, if sbatch's own line is all that was printed."""
+    found = _SUBMITTED.fullmatch(text.strip())
+    return JobId(found[1], found[2]) if found else None
+
+
+def jobs_named_in(text: str) -> list[JobId]:
+    """Each job that a wrapper's answer seems to name. Any of them may be another job, or a banner."""
+    parsable = filter(None, map(_PARSABLE.fullmatch, map(str.strip, text.splitlines())))
+    return [JobId(found[1], found[2]) for found in (*parsable, *_SUBMITTED.finditer(text))]
 
 
 def classify_sbatch_error(error: str) -> Exception:
@@ -67,42 +108,64 @@ def classify_sbatch_error(error: str) -> Exception:
     return Unexplained(error)
 
 
-def parse_queue(text: str) -> collections.defaultdict[str, list[JobState]]:
-    """Read squeue's rows into the jobs of each name."""
-    jobs = collections.defaultdict(list)
-    for job_id, state, nodes, name, partitions, reason in _QUEUE_ROW.findall(text):
-        pending = state == "PENDING"
-        one_partition = "," not in partitions  # of several, the reason speaks of only one
+def parse_queue(text: str) -> list[JobRow]:
+    """Read squeue's rows. Asked for clusters by name, it prints a heading above those of each."""
+    rows = []
+    cluster = None
+    for line in text.split("\n"):
+        if heading := _CLUSTER_HEADING.fullmatch(line):
+            cluster = heading[1]
+        elif found := _QUEUE_ROW.fullmatch(line):
+            job_id, state, nodes, partitions, time_limit, reason, name, paths = found.groups()
+            pending = state == "PENDING"
+            one_partition = "," not in partitions  # of several, the reason speaks of only one
+            job = JobState(
+                job_id,
+                state,
+                reason=None if reason == "None" else reason,
+                nodes=nodes or None,
+                unsatisfiable=pending and one_partition and bool(_UNSATISFIABLE.match(reason)),
+                held=pending and reason.replace("_", " ").startswith("launch failed"),
+                cluster=cluster,
+                time_limit=_seconds(time_limit),
+            )
+            rows.append(JobRow(job, name, _paths(paths)))
+    return rows
+
+
+def parse_accounting(text: str, cluster: str | None) -> list[JobRow]:
+    """Read sacct's rows of one cluster."""
+    rows = []
+    for found in filter(None, map(_ACCOUNTING_ROW.fullmatch, text.split("\n"))):
+        job_id, state, user_id, nodes, time_limit, name, folder = found.groups()
         job = JobState(
             job_id,
             state,
-            reason=None if reason == "None" else reason,
-            nodes=nodes or None,
-            unsatisfiable=pending and one_partition and bool(_UNSATISFIABLE.match(reason)),
-            held=pending and reason.replace("_", " ").startswith("launch failed"),
+            nodes=nodes,
+            cluster=cluster,
+            time_limit=_seconds(time_limit),
+            cancelled_by_other=user_id not in (None, str(os.getuid())),
         )
-        jobs[name].append(job)
-    return jobs
+        rows.append(JobRow(job, name, _paths(folder)))
+    return rows
 
 
-def parse_listing(text: str) -> list[ListedJob]:
-    """Pick stagectl's live jobs from squeue's rows: those with its name that work in an attempt's folder."""
-    return [
-        ListedJob(job_id, name, AttemptFolder(Path(folder)))
-        for job_id, state, name, folder in _LISTING_ROW.findall(text)
-        if JobState(job_id, state).cancellable
-    ]
+def _paths(columns: str) -> tuple[str, ...]:
+    return tuple(re.split(r"\|(?=/)", columns))  # a folder's name may hold the separator
 
 
-def parse_accounting(text: str) -> dict[tuple[str, str], JobState]:
-    """Read sacct's rows, by id and name, since ids are used again."""
-    rows = _ACCOUNTING_ROW.findall(text)
-    return {(job_id, name): JobState(job_id, state, nodes=nodes) for job_id, state, nodes, name in rows}
+def _seconds(time_limit: str) -> float | None:
+    """A time limit of the form [DAYS-][HOURS:]MINUTES:SECONDS. None for a word, such as UNLIMITED."""
+    found = _TIME_LIMIT.fullmatch(time_limit)
+    if not found:
+        return None
+    days, hours, minutes, seconds = (float(part or 0) for part in found.groups())
+    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
 
 
-def parse_end_in_log(text: str, job_id: str) -> JobState | None:
+def parse_end_in_log(text: str, job_id: str) -> str | None:
     """Read a job's final state from its log, into which Slurm writes why it ends a running job."""
     for logged_id, cause in _END_IN_LOG.findall(text):
         if logged_id == job_id:
-            return JobState(job_id, _STATE_BY_CAUSE[cause])
+            return _STATE_BY_CAUSE[cause]
     return None

@@ -18,7 +18,15 @@ from orchestrator.model import formats
 from orchestrator.model.attempt import JobRecord
 from orchestrator.runs import environment
 from orchestrator.runs.folder.run import Outage, Run
-from orchestrator.runs.schedulers.api import JobHandle, JobState, JobStates, Refused, Scheduler, Unreachable
+from orchestrator.runs.schedulers.api import (
+    JobHandle,
+    JobId,
+    JobState,
+    JobStates,
+    Refused,
+    Scheduler,
+    Unreachable,
+)
 from orchestrator.runs.watcher.clock import Clock
 from orchestrator.runs.watcher.tracker import LiveAttempt, Tracker
 
@@ -97,7 +105,7 @@ class Dispatcher:
 
         self._schedule = _PollSchedule(scheduler.longest_poll_interval, clock)
         self._exiting: dict[str, _ExitingJob] = {}  # by job name
-        self._ids_to_cancel: set[str] = set()
+        self._ids_to_cancel: set[JobId] = set()
         formats.OUTAGE.remove(run.path)
 
     @property
@@ -139,8 +147,8 @@ class Dispatcher:
                 work = functools.partial(self._scheduler.submit, live.handle, plan, env)
                 self._call("submit", work, functools.partial(self._on_submitted, tracker, live))
 
-    def _on_submitted(self, tracker: Tracker, live: LiveAttempt, future: Future[str]) -> None:
-        answer: str | Refused | Unreachable
+    def _on_submitted(self, tracker: Tracker, live: LiveAttempt, future: Future[JobId]) -> None:
+        answer: JobId | Refused | Unreachable
         try:
             answer = future.result()
         except (Refused, Unreachable) as error:
@@ -224,8 +232,8 @@ class Dispatcher:
             self._follow_exit(tracker.judged.pop(), tracker.gpus)
 
     def _follow_exit(self, handle: JobHandle, gpus: int) -> None:
-        """Query the job by its name from now on. That skips sacct: how it ended no longer matters."""
-        self._exiting[handle.job.name] = _ExitingJob(handle.without_id(), gpus, self._clock.monotonic())
+        """From now on, only ask whether the job is still listed: how it ended no longer matters."""
+        self._exiting[handle.job.name] = _ExitingJob(handle.while_listed(), gpus, self._clock.monotonic())
 
     def exiting_jobs(self) -> list[JobRecord]:
         """The jobs of judged attempts that may still be in the queue."""
@@ -243,12 +251,12 @@ class Dispatcher:
             if self._exiting.get(name) is job:  # else sbatch has answered since this query began
                 del self._exiting[name]
             return
-        unwanted = {state.id for state in states if state.cancellable}
+        unwanted = {state.job_id for state in states if state.cancellable}
         attempt = job.handle.attempt
         # A job that is on its way out is left to go, so that the accounting shows how it ended.
         is_on_its_way_out = attempt.end() and self._clock.monotonic() - job.judged_at < _EXIT_GRACE
         if is_on_its_way_out and (claim := attempt.claim()):
-            unwanted.discard(claim.job_id)
+            unwanted = {job_id for job_id in unwanted if job_id.id != claim.job_id}
         self._ids_to_cancel |= unwanted
 
     def drain(self) -> None:
@@ -270,7 +278,7 @@ class Dispatcher:
 
     def _cancel(self) -> None:
         if self._ids_to_cancel and "cancel" not in self._in_flight:
-            ids = sorted(self._ids_to_cancel)
+            ids = set(self._ids_to_cancel)
             self._ids_to_cancel.clear()
             self._call("cancel", functools.partial(self._scheduler.cancel, ids), self._on_cancelled)
 

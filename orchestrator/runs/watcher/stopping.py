@@ -77,11 +77,11 @@ def _cancel_jobs(attempts: Sequence[AttemptFolder], scheduler: Scheduler) -> lis
         with contextlib.suppress(UserError):  # one damaged file must not keep the other jobs alive
             job = attempt.job()
             if job and not job.ended:
-                handles.append(JobHandle(attempt, job).without_id())  # an old id may be another job's now
+                handles.append(JobHandle(attempt, job).while_listed())
     if not handles:
         return []
     states = [state for of_one_name in scheduler.query(handles).values() for state in of_one_name]
-    if ids := [state.id for state in states if state.cancellable]:
+    if ids := [state.job_id for state in states if state.cancellable]:
         scheduler.cancel(ids)
     return states
 
@@ -140,13 +140,13 @@ def _cancel_in(folder: Path, scheduler: Scheduler, known: Sequence[JobRecord]) -
     names = {job.name for job in known}
     ids = {job.id for job in known}
     unwanted = [
-        job.id
+        job.job_id
         for job in scheduler.list_jobs()
-        if _lies_in(job, folder) and (job.name in names or job.id in ids or _is_orphan(job))
+        if _lies_in(job, folder) and (job.name in names or job.job_id.id in ids or _is_orphan(job))
     ]
     if unwanted:
         scheduler.cancel(unwanted)
-    return unwanted
+    return [job.id for job in unwanted]
 
 
 def _lies_in(job: ListedJob, folder: Path) -> bool:

@@ -17,12 +17,13 @@ from typing import Any
 
 from orchestrator import files, locks
 from orchestrator.model import codes, formats
-from orchestrator.model.attempt import AttemptFolder, JobRecord
+from orchestrator.model.attempt import SUSPENDED, AttemptFolder, JobRecord
 from orchestrator.model.result import Reason, StageResult
 from orchestrator.runs.folder.run import Run, StageFolder
 from orchestrator.runs.schedulers.api import (
     JOB_NAME_PREFIX,
     JobHandle,
+    JobId,
     JobState,
     Refused,
     Unexplained,
@@ -53,7 +54,7 @@ class LiveAttempt:
         self.unexplained_failures = 0
 
         # The job
-        self.alive_ids: set[str] = set()  # the jobs of its name that this process has seen alive
+        self.alive_ids: set[JobId] = set()  # the attempt's jobs that this process has seen alive
         self.claimed = False  # a supervisor has begun, as of the last query
         self.has_begun = False  # likewise, as of the last look into the folder
         self.was_checked = False  # since it began, for a change of its artifact or its image
@@ -92,12 +93,12 @@ class LiveAttempt:
         if self.stop_deadline is None or deadline < self.stop_deadline:
             self.stop_deadline = deadline
 
-    def take_ids_to_cancel(self) -> set[str]:
+    def take_ids_to_cancel(self) -> set[JobId]:
         """Give each job to cancel once: all when it is told to stop, else the copies that lost the claim."""
         if self.is_stopping:
             unwanted = set(self.alive_ids)
         elif self.claimed:
-            unwanted = self.alive_ids - {self.job.id}
+            unwanted = {job for job in self.alive_ids if job.id != self.job.id}
         else:
             unwanted = set()
         self.alive_ids -= unwanted
@@ -197,15 +198,15 @@ class Tracker:
         exclude = {*avoided_nodes.current(self._cluster), *retries.unsuitable_nodes(self._verdicts)}
         return JobRecord(name, self._clock.now(), exclude=tuple(sorted(exclude)))
 
-    def end_submission(self, live: LiveAttempt, answer: str | Refused | Unreachable) -> None:
+    def end_submission(self, live: LiveAttempt, answer: JobId | Refused | Unreachable) -> None:
         """Take in the job's id, or why there is none. The job may have been found by name meanwhile."""
         live.submitting_since = None
         live.last_submission = self._clock.monotonic()
         if live is not self.live or live.job.id:
             return
-        if isinstance(answer, str):
+        if isinstance(answer, JobId):
             live.alive_ids.add(answer)
-            live.update_job(id=answer, state="PENDING", detail=None)
+            live.update_job(id=answer.id, cluster=answer.cluster, state="PENDING", detail=None)
         elif isinstance(answer, Unreachable):
             if isinstance(answer, Unexplained):
                 live.unexplained_failures += 1
@@ -221,17 +222,18 @@ class Tracker:
     # What the scheduler says
 
     def observe(self, live: LiveAttempt, states: Sequence[JobState], asked_at: float) -> None:
-        """Take in the states of the jobs that have the attempt's name, as they were at `asked_at`."""
+        """Take in the states of the attempt's jobs, as they were at `asked_at`."""
         if live is not self.live:
             return
         claim = live.handle.attempt.claim()
+        had_begun = live.claimed  # before this query was made
         live.claimed = claim is not None
-        live.alive_ids |= {state.id for state in states if state.cancellable}
-        live.alive_ids -= {state.id for state in states if not state.cancellable}
+        if states:
+            live.alive_ids = {state.job_id for state in states if state.cancellable}
 
-        # Of several jobs of that name, the one that claimed the attempt counts.
+        # Of several jobs, the one that claimed the attempt counts. An id that a wrapper printed may be wrong.
         own_id = claim.job_id if claim else live.job.id
-        if own_id is None and states:
+        if states and not claim and all(state.id != own_id for state in states):
             own_id = states[0].id
         if own_id is None:
             if live.can_be_settled_at(asked_at):
@@ -240,6 +242,8 @@ class Tracker:
         live.unsubmitted = False
         if own := next((state for state in states if state.id == own_id), None):
             self._record_state(live, own)
+            if had_begun and own.state.startswith(("PENDING", "REQUEUE")):
+                live.stop(Reason(codes.PREEMPTED, "infrastructure", "Slurm requeued the job", retry=True))
         else:
             live.update_job(id=own_id)  # so that the next query looks in the accounting
 
@@ -247,7 +251,17 @@ class Tracker:
         ended = None
         if state.ended:
             ended = live.job.ended or self._clock.now()
-        live.update_job(id=state.id, state=state.state, detail=state.reason, nodes=state.nodes, ended=ended)
+        live.update_job(
+            id=state.id,
+            cluster=state.cluster,
+            state=state.state,
+            detail=state.reason,
+            nodes=state.nodes,
+            ended=ended,
+            time_limit=state.time_limit or live.job.time_limit,
+            cancelled_by_other=state.cancelled_by_other,
+            suspended=live.job.suspended or state.state in SUSPENDED,
+        )
         if live.claimed or live.is_stopping:
             return
         if reason := self._why_it_will_not_start(live, state):

@@ -11,7 +11,7 @@ from orchestrator.model.attempt import JobRecord
 from orchestrator.runs.folder.run import Settings
 from orchestrator.runs.prepare import create
 from orchestrator.runs.schedulers import scheduler_of
-from orchestrator.runs.schedulers.api import GONE, JobHandle, Refused
+from orchestrator.runs.schedulers.api import GONE, JobHandle, JobId, Refused
 from orchestrator.runs.watcher import stopping
 from orchestrator.service import inputs
 from tests.runs.scene import Scene, processes_in
@@ -40,7 +40,7 @@ class Desk:
 
     def submit(self, number=1):
         handle = self.handle(number)
-        return with_id(handle, self.scheduler.submit(handle, self.stage.plan, os.environ))
+        return with_id(handle, self.scheduler.submit(handle, self.stage.plan, os.environ).id)
 
     def seen(self, handle):
         return self.scheduler.query([handle]).get(handle.job.name, [])
@@ -77,12 +77,12 @@ def test_cancel_ends_the_named_job_only_and_may_be_repeated(desk):
     first, second = desk.submit(1), desk.submit(2)
     for number in (1, 2):
         desk.scene.reaches("held", "setup", number)
-    desk.scheduler.cancel([first.job.id])
+    desk.scheduler.cancel([JobId(first.job.id)])
     desk.ends(first)
     assert first.attempt.end().signalled
     assert not processes_in(first.attempt.path)
     assert [seen.state for seen in desk.seen(second)] == ["RUNNING"]
-    desk.scheduler.cancel([first.job.id, second.job.id])
+    desk.scheduler.cancel([JobId(first.job.id), JobId(second.job.id)])
     desk.ends(second)
 
 
@@ -90,7 +90,7 @@ def test_the_jobs_of_a_removed_run_are_found_and_cancelled_without_its_folder(de
     handle = desk.submit()
     desk.scene.reaches("held", "setup")
     listed = [job for job in desk.scheduler.list_jobs() if job.attempt == handle.attempt]
-    assert [job.id for job in listed] == [handle.job.id]
+    assert [job.job_id for job in listed] == [JobId(handle.job.id)]
     assert stopping.cancel_orphans(desk.scene.folder, desk.cluster.scheduler) == []
     (desk.scene.out / "run.json").unlink()
     assert stopping.cancel_orphans(desk.scene.folder / "another", desk.cluster.scheduler) == []
@@ -109,10 +109,10 @@ def test_a_forgotten_job_has_ended(desk):
 def test_a_second_copy_leaves_the_attempt_to_the_first(desk):
     handle = desk.submit()
     desk.scene.reaches("held", "setup")
-    desk.scheduler.cancel([handle.job.id])
+    desk.scheduler.cancel([JobId(handle.job.id)])
     desk.ends(handle)
     events = list(handle.attempt.events())
-    copy = with_id(handle, desk.scheduler.submit(handle, desk.stage.plan, os.environ))
+    copy = with_id(handle, desk.scheduler.submit(handle, desk.stage.plan, os.environ).id)
     until(lambda: all(seen.ended for seen in desk.seen(copy)))
     assert handle.attempt.claim().job_id == handle.job.id != copy.job.id
     assert list(handle.attempt.events()) == events

@@ -18,12 +18,14 @@ from tests.service.site.test_init import SINFO
 
 SQUEUE = """\
 CLUSTER: other
-6|PENDING||theirs|batch,urgent|ReqNodeNotAvail, UnavailableNodes:node[1-2]
-8|COMPLETING|nvl[01-02]-t[01-09],old1|a|b|batch|None
-9_[1-4]|PENDING||array|batch|JobArrayTaskLimit
-10+0|RUNNING|node3|het|batch|None
+6|PENDING||batch,urgent|1-00:00:00|ReqNodeNotAvail, UnavailableNodes:node[1-2]|theirs|(null)|/home
+8|COMPLETING|nvl[01-02]-t[01-09],old1|batch|5:00|None|a|b|/a|b/job.sh|/a|b
+9_[1-4]|PENDING||batch|UNLIMITED|JobArrayTaskLimit|array|/job.sh|/
+10+0|RUNNING|node3|batch|4:00:00|None|het|/job.sh|/
 """
-SACCT = "7|CANCELLED by 1000|node[1-3]|ours\n7|COMPLETED|None assigned|older\n"
+SACCT = (
+    "7|CANCELLED by 1000|node[1-3]|04:00:00|ours|/\n7|COMPLETED|None assigned|Partition_Limit|older|/old\n"
+)
 LOG = """\
 slurmstepd: error: *** JOB 7 ON node1 CANCELLED AT 2026-01-01T10:00:00 DUE TO TIME LIMIT ***
 [2026-01-01T10:00:01.000] error: *** JOB 7 ON node1 CANCELLED AT 2026-01-01T10:00:01 DUE to SIGNAL Killed ***
@@ -53,14 +55,14 @@ def damaged(draw, text):
 
 
 def states(folder, **said):
-    with mock.patch.object(commands.CommandRunner, "run", lambda _, name, *args: said[name]):
+    with mock.patch.object(commands.CommandRunner, "run", lambda _, name, *args, env: said[name]):
         handle = JobHandle(AttemptFolder(Path(folder)), JobRecord("ours", 0, id="7"))
         return [seen.state for seen in slurm.Slurm("python").query([handle])["ours"] if seen.id == "7"]
 
 
 @given(damaged(SQUEUE), damaged(SQUEUE))
 def test_no_other_row_hides_a_living_job(before, after):
-    assert states("/", squeue=f"{before}\n7|RUNNING|node1|ours|batch|None\n{after}") == ["RUNNING"]
+    assert states("/", squeue=f"{before}\n7|RUNNING|node1|batch|5:00|None|ours|/|/\n{after}") == ["RUNNING"]
 
 
 @given(damaged(SACCT), damaged(LOG))

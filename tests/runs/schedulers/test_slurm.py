@@ -1,14 +1,16 @@
 """Reading what Slurm's commands say, and surviving what they do."""
 
 import json
+import os
 import threading
 import time
+from pathlib import Path
 
 import pytest
 
 from orchestrator.model.attempt import AttemptFolder, JobRecord
 from orchestrator.runs.schedulers import commands, slurm, slurm_output
-from orchestrator.runs.schedulers.api import GONE, JobHandle, Refused, Unexplained, Unreachable
+from orchestrator.runs.schedulers.api import GONE, JobHandle, JobId, Refused, Unexplained, Unreachable
 from tests.runs.scene import Scene
 from tests.support.command import until
 
@@ -39,22 +41,57 @@ def test_sbatch_errors_are_told_apart(said, meaning):
 @pytest.mark.parametrize(
     ("row", "ended", "unsatisfiable", "held"),
     [
-        ("PENDING||j|p|Resources", False, False, False),
-        ("PENDING||j|p|ReqNodeNotAvail, UnavailableNodes:node[1-2]", False, False, False),
-        ("PENDING||j|p|QOSMaxJobsPerUserLimit", False, False, False),
-        ("PENDING||j|p|QOSMaxWallDurationPerJobLimit", False, True, False),
-        ("PENDING||j|p|PartitionTimeLimit", False, True, False),
-        ("PENDING||j|short,long|PartitionTimeLimit", False, False, False),
-        ("PENDING||j|p|MaxMemPerLimit", False, True, False),
-        ("PENDING||j|p|launch failed requeued held", False, False, True),
-        ("SOME_NEW_STATE|node1|j|p|None", False, False, False),
-        ("COMPLETING|node1|j|p|None", False, False, False),
-        ("PREEMPTED|node1|j|p|None", True, False, False),
+        ("PENDING||p|5:00|Resources", False, False, False),
+        ("PENDING||p|5:00|ReqNodeNotAvail, UnavailableNodes:node[1-2]", False, False, False),
+        ("PENDING||p|5:00|QOSMaxJobsPerUserLimit", False, False, False),
+        ("PENDING||p|5:00|QOSMaxWallDurationPerJobLimit", False, True, False),
+        ("PENDING||p|5:00|PartitionTimeLimit", False, True, False),
+        ("PENDING||short,long|5:00|PartitionTimeLimit", False, False, False),
+        ("PENDING||p|5:00|MaxMemPerLimit", False, True, False),
+        ("PENDING||p|5:00|launch failed requeued held", False, False, True),
+        ("SOME_NEW_STATE|node1|p|5:00|None", False, False, False),
+        ("COMPLETING|node1|p|5:00|None", False, False, False),
+        ("PREEMPTED|node1|p|5:00|None", True, False, False),
     ],
 )
 def test_queue_rows(row, ended, unsatisfiable, held):
-    (seen,) = slurm_output.parse_queue(f"CLUSTER: other\n7|{row}\n8|RUNNING|node2|another job|p|None\n")["j"]
-    assert (seen.id, seen.ended, seen.unsatisfiable, seen.held) == ("7", ended, unsatisfiable, held)
+    ((seen, *_),) = slurm_output.parse_queue(f"CLUSTER: other\nJOBID|STATE\n7|{row}|j|/job.sh|/\n")
+    assert (seen.job_id, seen.time_limit) == (JobId("7", "other"), 300)
+    assert (seen.ended, seen.unsatisfiable, seen.held) == (ended, unsatisfiable, held)
+
+
+ATTEMPT = "/runs/a|b/stages/a/attempt-1"
+OWN = f"{ATTEMPT}/submitit/stagectl-x-1"
+
+
+@pytest.mark.parametrize(
+    ("job_id", "name", "script", "folder", "is_ours"),
+    [
+        (8, "stagectl-x-1", "/tmp/copy", "/", True),
+        (8, "re|named", f"{OWN}/job.sh", "/", True),
+        (8, "stagectl-", "(null)", OWN, True),
+        (7, "research-stagectl-x-1", "/tmp/copy", "/", True),
+        (7, "a job of 0.1.0", f"{ATTEMPT}/job.sh", ATTEMPT, True),
+        (7, "the id is used again", "/theirs.sh", "/", False),
+        (8, "audit-stagectl-x-1", "/audit.sh", "/", False),
+        (8, "typed in that folder", "/theirs.sh", ATTEMPT, False),
+        (8, "an earlier run in that folder", f"{OWN}2/job.sh", f"{OWN}2", False),
+    ],
+)
+def test_a_job_is_known_by_any_sign_that_only_it_has(job_id, name, script, folder, is_ours):
+    (row,) = slurm_output.parse_queue(f"{job_id}|PENDING||p|5:00|None|{name}|{script}|{folder}")
+    handle = JobHandle(AttemptFolder(Path(ATTEMPT)), JobRecord("stagectl-x-1", 0, id="7"))
+    assert row.belongs_to(handle) == is_ours
+
+
+@pytest.mark.parametrize("by_other", [False, True])
+def test_the_accounting_says_who_cancelled_a_job(stagectl, monkeypatch, by_other):
+    scene = Scene(stagectl, monkeypatch, "slurm")
+    scene.wrap("squeue", "echo '7|CANCELLED||p|5:00|None|ours|/job.sh|/'")
+    scene.wrap("sacct", f"echo '7|CANCELLED by {os.getuid() + by_other}||1-01:00:00|ours|/'")
+    handle = JobHandle(AttemptFolder(scene.folder), JobRecord("ours", 0, id="7"))
+    (seen,) = slurm.Slurm("python").query([handle])["ours"]
+    assert (seen.state, seen.cancelled_by_other, seen.time_limit) == ("CANCELLED", by_other, 25 * 3600)
 
 
 NOTICE = "slurmstepd: error: *** JOB 7 ON node1 CANCELLED AT 2026-01-01T10:00:00 "
@@ -65,9 +102,9 @@ DISABLED = "echo 'Slurm accounting storage is disabled' >&2; exit 1"
 @pytest.mark.parametrize(
     ("sacct", "log", "states"),
     [
-        ("echo '7|NODE_FAIL|node1|ours'", "", ["NODE_FAIL"]),
-        ("echo '7|COMPLETED|node1|an older job'", "", [GONE]),
-        ("echo '7|RUNNING|node1|ours'", "", []),
+        ("echo '7|NODE_FAIL|node1|5:00|ours|/'", "", ["NODE_FAIL"]),
+        ("echo '7|COMPLETED|node1|5:00|an older job|/'", "", [GONE]),
+        ("echo '7|RUNNING|node1|5:00|ours|/'", "", []),
         (DOWN, "", []),
         (DOWN, NOTICE + "DUE TO PREEMPTION ***", ["PREEMPTED"]),
         (DISABLED, "", [GONE]),

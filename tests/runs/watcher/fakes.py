@@ -17,7 +17,7 @@ from orchestrator.model.result import Reason
 from orchestrator.model.stage import Limits
 from orchestrator.runs.folder.run import Run, Settings
 from orchestrator.runs.prepare import create
-from orchestrator.runs.schedulers.api import JobHandle, JobState, ListedJob, Unreachable
+from orchestrator.runs.schedulers.api import JobHandle, JobId, JobState, ListedJob, Unreachable
 from orchestrator.runs.watcher import loop
 from orchestrator.runs.watcher.clock import Clock
 from orchestrator.supervisor.journal import Journal
@@ -133,7 +133,7 @@ class FakeScheduler:
             raise Hang(self._hanging)
         if course.error:
             raise course.error
-        return job.id
+        return JobId(job.id)
 
     def query(self, handles):
         self.queries += 1
@@ -143,12 +143,12 @@ class FakeScheduler:
 
     def list_jobs(self):
         self._require_up()
-        return [ListedJob(job.id, job.handle.job.name, job.handle.attempt) for job in self.alive()]
+        return [ListedJob(JobId(job.id), job.handle.job.name, job.handle.attempt) for job in self.alive()]
 
     def cancel(self, ids):
         self._require_up()
         for job in self.alive():
-            if job.id in ids:
+            if JobId(job.id) in ids:
                 if job.measured and job.handle.attempt.job() and not job.handle.attempt.end():
                     job.handle.attempt.save_end(JobEnd(self.clock.now(), signalled=True))
                 job.state = "CANCELLED"
