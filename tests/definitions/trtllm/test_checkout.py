@@ -78,7 +78,7 @@ def checkout(folder):
     folder.write(WORKLOAD, DISAGGREGATED)
     folder.write("tests/scripts/perf-sanity/aggregated/tiny.yaml", AGGREGATED)
     folder.write("tests/balance.yaml", "num_slots: 16\n")
-    folder.write("tests/base.yaml", "max_batch_size: 1\nmax_seq_len: 99\n")
+    folder.write("tests/base.yaml", "max_batch_size: 1\nmax_seq_len: 9999\n")
     folder.write("examples/unrelated.yaml", "hardware: [\n")
     folder.write(
         "tests/integration/defs/perf/_model_paths.py", 'MODEL_PATH_DICT = {\n    "tiny": "small/Tiny",\n}\n'
@@ -125,7 +125,7 @@ def test_an_aggregated_workload(checkout):
     (case,) = checkout.one("aggr-tiny-wide").cases
     agg = case.roles["agg"]
     assert (agg.gpus, agg.args) == (4, ("--backend", "_autodeploy"))
-    assert agg.config == {"max_batch_size": 8, "max_seq_len": 99, "world_size": 4}
+    assert agg.config == {"max_batch_size": 8, "max_seq_len": 9999, "world_size": 4}
     assert [(load.requests, load.input_tokens, load.endpoint) for load in case.loads] == [
         (10, 128, "chat"),
         (4, 1024, "completions"),
