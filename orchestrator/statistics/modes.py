@@ -1,12 +1,14 @@
 """Dips, and when they are a second mode of a series rather than losses that were reverted.
 
-The figures alone cannot tell the two apart. So the deeper the dips are, the more of them it takes.
+The figures alone cannot tell the two apart. So the deeper the dips are, the more of them it takes, up to
+a depth that speaks of a fault in the measurement, such as a time-out, rather than of slower code.
 """
 
 from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -17,6 +19,7 @@ _DEPTH_PER_RUN = 0.025  # shallow dips are a mode once they hold one run for eac
 _SHALLOW = 0.125
 _MANY_DIPS = 4  # so many are a mode at any depth, if they hold _MANY_RUNS
 _MANY_RUNS = 6
+_FAULT_DEPTH = math.log(10)  # two dips to one value that is ten times worse are a mode too
 _LARGE_SHARE = 1 / 3  # so is this share of the runs
 
 
@@ -68,6 +71,6 @@ def second_mode(all_dips: Sequence[Dip], runs: int, scatter: Scatter) -> SecondM
         share = dipped_runs / runs
         is_shallow = dip.depth <= min(dipped_runs * _DEPTH_PER_RUN, _SHALLOW)
         is_frequent = share >= _LARGE_SHARE or (len(alike) >= _MANY_DIPS and dipped_runs >= _MANY_RUNS)
-        if is_shallow or is_frequent:
+        if is_shallow or is_frequent or dip.depth >= _FAULT_DEPTH:
             return SecondMode(functools.reduce(Level.joined, short).centre, dip.depth, share, scatter.jump)
     return None

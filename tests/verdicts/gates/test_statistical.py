@@ -201,6 +201,13 @@ def test_a_second_mode_opens_nothing_until_the_branch_stays_in_it(speeds):
     assert replayed(benchmark.told(stuck, 1, noise=0.005), SCALE).regression
 
 
+def test_a_recurring_time_out_is_a_mode_that_hides_no_loss():
+    runs = benchmark.told([1] * 8 + [0.03, 1, 1, 1] * 2, 1)
+    baseline = replayed(runs, SCALE)
+    is_loss = [baseline.is_new_loss(SCALE.cost(value)) for value in (30, 500, 900)]
+    assert is_loss == [False, True, True] and not baseline.anchor.can_decide
+
+
 @pytest.mark.parametrize("name", benchmark.STORIES)
 def test_made_up_histories(name):
     metrics = [benchmark.THROUGHPUT, benchmark.LATENCY] * 10
@@ -227,8 +234,9 @@ def test_the_branchs_run_is_red_exactly_where_it_leaves_a_regression_open(values
     assert is_red == (after(values).regression is not None)
 
 
-def test_the_targets_hold_on_the_real_series_that_are_for_tuning():
-    real = [series.half(0) for series in benchmark.real_series(corpus("series"))]
+@pytest.mark.parametrize("half", [0, 1])
+def test_the_targets_hold_on_real_series(half):
+    real = [series.half(half) for series in benchmark.real_series(corpus("series"))]
     score = benchmark.mean(benchmark.mean(benchmark.outcomes(series, benchmark.ours)) for series in real)
     assert score.alarms <= 0.005
     assert score.confirmed_alarms <= 0.001
