@@ -247,6 +247,7 @@ class CaseResult:
     projection: Projection | None = None
     fingerprints: Mapping[str, int] = field(default_factory=dict)  # of each load, with its concurrency
     load_names: Mapping[str, str] = field(default_factory=dict)  # by fingerprint; release 0.1.0 stored none
+    environment: FreeData = field(default_factory=dict)  # the workers' UCX, NCCL, PMIx and OpenMP variables
 
 
 @dataclass(frozen=True)

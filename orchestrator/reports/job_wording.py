@@ -14,7 +14,7 @@ def attempts(stage: StageResult) -> list[str]:
     """A line for each attempt and each side job, or nothing where there was just one job."""
     if len(stage.attempt_list) + len(stage.side_jobs) < 2:
         return []
-    return [*map(_attempt, stage.attempt_list), *map(_side_job, stage.side_jobs)]
+    return [*(_attempt(stage, attempt) for attempt in stage.attempt_list), *map(_side_job, stage.side_jobs)]
 
 
 def _side_job(job: SideJob) -> str:
@@ -42,11 +42,17 @@ def side_job_outcome(job: SideJob) -> str:
     return "measured" if job.outcome == "passed" else job.outcome
 
 
-def _attempt(attempt: Attempt) -> str:
+def attempt_outcome(stage: StageResult, attempt: Attempt) -> str:
+    """What became of an attempt. A valid one has passed only where its stage has."""
+    has_passed = stage.outcome == "passed" and stage.gated
+    return "measured" if attempt.outcome == "passed" and not has_passed else attempt.outcome
+
+
+def _attempt(stage: StageResult, attempt: Attempt) -> str:
     job = f" (job {attempt.job_id})" if attempt.job_id else ""
     why = f", {attempt.code} ({attempt.blame})" if attempt.code else ""
     message = f": {text.clip(attempt.message)}" if attempt.message else ""
-    return f"Attempt {attempt.number}{job}: {attempt.outcome}{why}{message}"
+    return f"Attempt {attempt.number}{job}: {attempt_outcome(stage, attempt)}{why}{message}"
 
 
 def allocation(stage: StageResult) -> str:
@@ -87,6 +93,7 @@ def provenance(case: CaseResult) -> dict[str, str]:
         "diff_sha256": case.diff_sha256,
         "uncommitted": "yes" if case.uncommitted else None,
         "untracked": _untracked(case),
+        **case.environment,
     }
     return {key: value for key, value in values.items() if value}
 

@@ -208,19 +208,18 @@ def _worker_tone(worker: str) -> Tone:
 def _attempts(stage: StageResult) -> list[Block]:
     if len(stage.attempt_list) + len(stage.side_jobs) < 2:
         return []
-    rows = [_attempt_row(attempt) for attempt in stage.attempt_list] + list(
-        map(_side_job_row, stage.side_jobs)
-    )
+    rows = [_attempt_row(stage, attempt) for attempt in stage.attempt_list]
+    rows += map(_side_job_row, stage.side_jobs)
     table = Table(["No.", "Job", "Outcome", "Why", "GPU-hours"], rows, numeric=("No.", "GPU-hours"))
     return [Section("Attempts", [table])]
 
 
-def _attempt_row(attempt: Attempt) -> list[Text]:
+def _attempt_row(stage: StageResult, attempt: Attempt) -> list[Text]:
     code = (Code(attempt.code), f" ({attempt.blame})") if attempt.code else ""
     return [
         FileLink(f"{attempt.folder}/", label=str(attempt.number)),
         attempt.job_id or "",
-        stage_blocks.badge(attempt.outcome),
+        stage_blocks.badge(job_wording.attempt_outcome(stage, attempt)),
         joined(" ", [code, text.clip(attempt.message or "")]),
         text.number(attempt.gpu_hours),
     ]

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 from orchestrator.model import codec
-from orchestrator.model.result import SideJob, StageResult
+from orchestrator.model.result import Attempt, SideJob, StageResult
 from orchestrator.reports import run_comment, run_page, run_report, wording
 from orchestrator.reports.junit import junit
 from orchestrator.reports.render import terminal
@@ -60,6 +60,12 @@ def test_every_format_has_the_same_verdict(run, word, exit_code, elements):
     assert run_page.document(run).headline.word == word
     tags = [element.tag for element in ElementTree.fromstring(junit(run)).iter()]
     assert [tag for tag in tags if tag in ("error", "failure", "skipped")] == elements
+
+
+def test_nothing_of_an_undecided_stage_reads_as_passed():
+    job = SideJob("base", results.MERGE_BASE, "passed", "stages/a@base")
+    stage = results.undecided(attempt_list=(Attempt(1, "passed", "1"),), side_jobs=(job,), checks=())
+    assert "passed" not in run_comment.summary(results.run(stage)).lower()
 
 
 def test_side_jobs_are_listed_and_paid_for():
