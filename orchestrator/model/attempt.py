@@ -20,7 +20,7 @@ EventKind = Literal[
     "job",  # data: id, nodes, tasks
     "node",  # data: what its agent reported
     "phase",  # text: launch, setup, startup, benchmark or shutdown; data: the size of each log then
-    "started",  # a rank; text: its GPUs
+    "started",  # a rank; text: its GPUs; data: its variables, as far as `rank_environment` keeps them
     "exited",  # a rank's command, or with `server` the process behind its launcher
     "signalled",  # Slurm told a rank to end
     "step-ended",  # srun did

@@ -62,6 +62,20 @@ def names_in(report: Mapping[str, Any]) -> Sequence[str]:
     return report.get("gpu_names") or ()
 
 
+def notices(reports: Sequence[Mapping[str, Any]]) -> list[str]:
+    """A notice if the agents found memory in use that no process holds. Such a job runs all the same."""
+    cached = [(report["name"], gpu) for report in reports for gpu in report.get("gpus_in_use", ())]
+    cached = [(node, gpu) for node, gpu in cached if gpu["is_cache"]]
+    if not cached:
+        return []
+    node, gpu = max(cached, key=lambda found: found[1]["used"])
+    further = f", and {len(cached) - 1} more GPUs had some" if len(cached) > 1 else ""
+    return [
+        f"GPU {gpu['id']} of {node} had {gpu['used']:.0f} of {gpu['total']:.0f} MiB in use by no process"
+        f"{further}. That is probably the file cache, and may leave the engine a smaller KV cache"
+    ]
+
+
 def wrong_kind(plan: Plan, reports: Sequence[Mapping[str, Any]]) -> Reason | None:
     """The reason to censor a job whose agents gave these reports, if a node has another kind of GPU.
 

@@ -94,6 +94,9 @@ def _agent(cluster: Cluster, host: Host, nodes: int) -> Step:
         "kill-on-bad-exit": 0,
         **EVERY_STEP,
     }
+    command = [host.python_for(cluster), "-I", "-S", in_run_folder("supervisor/agent.py")]
+    if cluster.network_interface:
+        command.append(cluster.network_interface)
     return Step(
         name="agent",
         role="agent",
@@ -101,6 +104,6 @@ def _agent(cluster: Cluster, host: Host, nodes: int) -> Step:
         blame="infrastructure",
         nodes=tuple(range(nodes)),
         tasks=nodes,
-        program=Program((host.python_for(cluster), "-I", "-S", in_run_folder("supervisor/agent.py"))),
+        program=Program(tuple(command)),
         srun=as_arguments(flags) if cluster.scheduler == "slurm" else (),
     )

@@ -16,6 +16,10 @@ from orchestrator.planning import containers
 # of the job's GPUs, which the shared container needs whichever step starts it; a worker is given its own
 # through CUDA_VISIBLE_DEVICES. Without --wait=0, a site's WaitTime ends a step soon after its first rank.
 EVERY_STEP: Flags = {"overlap": True, "mem": 0, "cpu-bind": "none", "wait": 0, "export": "ALL"}
+_INTERFACE_VARIABLES = (
+    *("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"),
+    *("TRTLLM_UCX_INTERFACE", "TRTLLM_NIXL_INTERFACE", "DYN_TCP_RESPONSE_STREAM_HOST"),
+)
 
 
 def shell(command: str) -> Program:
@@ -42,6 +46,13 @@ def as_arguments(flags: Flags) -> tuple[str, ...]:
     return tuple(words)
 
 
+def _interface_variables(cluster: Cluster, placed: PlacedProgram) -> dict[str, str]:
+    """What keeps the libraries that choose an address by themselves to the profile's interface."""
+    if cluster.network_interface is None or placed.kind != "server":
+        return {}
+    return dict.fromkeys(_INTERFACE_VARIABLES, cluster.network_interface)
+
+
 @dataclass(frozen=True)
 class StepBuilder:
     """Builds steps that share a cluster, a container and an environment."""
@@ -66,6 +77,7 @@ class StepBuilder:
         """The step that runs a program. `own_env` is what the stage sets for its role or load."""
         env = {
             "PYTHONUNBUFFERED": "1",
+            **_interface_variables(self.cluster, placed),
             **placed.program.env,
             **self.cluster.env,
             **self.env,

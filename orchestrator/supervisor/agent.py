@@ -5,15 +5,18 @@ is the only timely sign that the node lives: srun does not notice one that has d
 ends, because the case is over or the supervisor is dead, it kills what the case left behind, and
 removes its containers. No later step could: after a cancel, Slurm starts none.
 
-It starts beside the steps' scripts, where REQUEST says what to look at and which ports to hold.
+It starts beside the steps' scripts, where REQUEST says what to look at and which ports to hold. Its one
+argument, if any, is the profile's `network_interface`.
 """
 
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import json
 import os
 import random
+import re
 import shutil
 import signal
 import socket
@@ -28,6 +31,10 @@ PORTS = range(20000, 32000)  # below the range from which Linux gives ports to o
 _PART = 900  # srun cuts a line after 1,024 bytes, and may put another node's in between
 _MEMORY_TIMEOUT = 20
 _NAMES_TIMEOUT = 2  # the names alone are not worth holding up a job
+_CLEAN_GPU = 0.1  # the share of its memory that may be in use before anything of ours has started
+_SIOCGIFADDR = 0x8915  # Linux's request for the IPv4 address of an interface
+_OF_ANY_HOST = ("127.0.0.1", "127.0.1.1")  # what many systems resolve their own name to
+_RANK_LOG = re.compile(r".*/logs/([^/]+\.\d+\.log)")
 _leases: list[socket.socket] = []
 
 
@@ -57,17 +64,23 @@ class Gpu(NamedTuple):
     memory: list[float]  # the MiB used and in all; empty where it says [N/A], as for unified memory
 
 
-def query_gpus(ids: Sequence[str], timeout: float) -> list[Gpu]:
-    """Ask nvidia-smi about these GPUs, or without `ids` about all. Empty if it is missing, slow or fails."""
-    command = ["nvidia-smi", "--query-gpu=memory.used,memory.total,name", "--format=csv,noheader,nounits"]
+def _nvidia_smi(query: str, ids: Sequence[str], timeout: float) -> list[list[str]] | None:
+    """The rows of a query about these GPUs, or without `ids` all. None if it is missing, slow or fails."""
+    command = ["nvidia-smi", query, "--format=csv,noheader,nounits"]
     if ids:
         command.append(f"--id={','.join(ids)}")
     try:
         answer = subprocess.run(command, capture_output=True, text=True, timeout=timeout, check=True)
     except (OSError, ValueError, subprocess.SubprocessError):
-        return []
-    rows = [line.split(",", 2) for line in answer.stdout.splitlines()]
-    return [_gpu(*row) for row in rows if len(row) > 1]  # a warning may come before the table
+        return None
+    lines = [line for line in answer.stdout.splitlines() if re.search(r"\d|N/A", line)]
+    return [line.split(",", 2) for line in lines if not line.startswith("WARNING")]
+
+
+def query_gpus(ids: Sequence[str], timeout: float) -> list[Gpu]:
+    """Ask nvidia-smi about these GPUs, or without `ids` about all. Empty if it does not tell."""
+    rows = _nvidia_smi("--query-gpu=memory.used,memory.total,name", ids, timeout)
+    return [_gpu(*row) for row in rows or () if len(row) > 1]
 
 
 def _gpu(used: str, total: str, name: str = "") -> Gpu:
@@ -77,16 +90,31 @@ def _gpu(used: str, total: str, name: str = "") -> Gpu:
         return Gpu(name.strip(), [])
 
 
-def describe_gpus(visible: list[str], positions: list[int], *, with_memory: bool) -> dict[str, Any]:
-    """The memory of the `visible` GPUs and the names of those at `positions`, from one call of nvidia-smi."""
-    if visible and with_memory:
-        gpus = query_gpus(visible, _MEMORY_TIMEOUT)
-        memory = [gpu.memory for gpu in gpus if gpu.memory]
-        names = [gpu.name for gpu in gpus[: len(positions)]]
-    else:
-        memory = []
-        names = _names_alone(visible, positions) if positions else []
-    return {"gpu_memory": memory, "gpu_names": names}
+def describe_gpus(visible: list[str], positions: list[int], *, to_check: int) -> dict[str, Any]:
+    """The names of the GPUs at `positions`, and which of the first `to_check` visible ones are not empty.
+
+    Only those are planned. A job that has its node alone sees further GPUs, which it never uses.
+    """
+    ids = visible[:to_check]
+    if not ids:
+        return {"gpus_in_use": [], "gpu_names": _names_alone(visible, positions) if positions else []}
+    gpus = query_gpus(ids, _MEMORY_TIMEOUT)
+    in_use = []
+    for gpu_id, gpu in zip(ids, gpus, strict=False):
+        used, total = gpu.memory or (0, 0)
+        if used > _CLEAN_GPU * total:
+            is_cache = _processes_hold_at_most(gpu_id, _CLEAN_GPU * total)
+            in_use.append({"id": gpu_id, "used": used, "total": total, "is_cache": is_cache})
+    return {"gpus_in_use": in_use, "gpu_names": [gpu.name for gpu in gpus[: len(positions)]]}
+
+
+def _processes_hold_at_most(gpu_id: str, mebibytes: float) -> bool:
+    """Whether nvidia-smi shows that. Where a GPU is a NUMA node, it counts the file cache as used memory."""
+    rows = _nvidia_smi("--query-compute-apps=pid,used_memory", [gpu_id], _MEMORY_TIMEOUT)
+    try:
+        return rows is not None and sum(float(memory) for _, memory in rows) <= mebibytes
+    except ValueError:  # a process, of whose memory it says [N/A]
+        return False
 
 
 def _names_alone(visible: list[str], positions: list[int]) -> list[str]:
@@ -102,7 +130,36 @@ def _names_alone(visible: list[str], positions: list[int]) -> list[str]:
     return names[: len(ids)] if len(set(names)) == 1 else []
 
 
-def describe(index: str, request: dict[str, Any]) -> dict[str, Any]:
+def describe_address(host: str, interface: str | None) -> dict[str, Any]:
+    """What a node's servers bind and announce: `host` and `ip`. Without an address, `ip` is None."""
+    try:
+        ip = _address_of(interface) if interface else socket.gethostbyname(host)
+    except OSError:
+        return {"host": host, "ip": None, "interface": interface, "interfaces": _interfaces()}
+    if interface or ip in _OF_ANY_HOST:  # to another node, the name may mean another address
+        host = ip
+    return {"host": host, "ip": ip, "interface": interface, "interfaces": _interfaces()}
+
+
+def _address_of(interface: str) -> str:
+    """The IPv4 address of an interface. Raises OSError where it is missing, or has none."""
+    with socket.socket(type=socket.SOCK_DGRAM) as any_socket:
+        answer = fcntl.ioctl(any_socket, _SIOCGIFADDR, interface.encode().ljust(40, b"\0"))
+    return socket.inet_ntoa(answer[20:24])  # of a struct ifreq
+
+
+def _interfaces() -> list[str]:
+    """The interfaces that have an address, but for the loopback one."""
+    names = []
+    with contextlib.suppress(OSError):
+        for _, name in socket.if_nameindex():
+            with contextlib.suppress(OSError):
+                if not _address_of(name).startswith("127."):
+                    names.append(name)
+    return names
+
+
+def describe(index: str, request: dict[str, Any], interface: str | None) -> dict[str, Any]:
     """The report of the node at position `index` in the job. Its ports are leased here."""
     host = request["host"] or socket.gethostname()
     gpus = os.environ.get("CUDA_VISIBLE_DEVICES", "").removeprefix("NoDevFiles")
@@ -110,10 +167,11 @@ def describe(index: str, request: dict[str, Any]) -> dict[str, Any]:
     positions = request["gpus_to_name"].get(index, [])
     return {
         "name": os.environ.get("SLURMD_NODENAME", host),
-        "host": host,
-        "ip": socket.gethostbyname(host),
+        **describe_address(host, interface),
         "gpus": visible,
-        **describe_gpus(visible, positions, with_memory=request["gpu_memory"]),
+        # A site may count GPUs, and set no CUDA_VISIBLE_DEVICES.
+        "gpu_count": len(visible) or int(os.environ.get("SLURM_GPUS_ON_NODE", 0)),
+        **describe_gpus(visible, positions, to_check=request["gpus_to_check"]),
         "missing": [path for path in request["paths"] if not Path(path).exists()],
         "ports": {name: lease(count) for name, count in request["ports"].get(index, {}).items()},
         "shared_memory": make_private_folder(request["shared_memory"]),
@@ -130,11 +188,24 @@ def make_private_folder(path: str | None) -> bool:
 
 
 def marked_processes(mark: str) -> Iterator[int]:
-    """The processes that inherited the case's mark, whichever session they have moved to. Linux only."""
+    """The case's processes, whichever session they have moved to. Linux only.
+
+    They inherited its mark. One that has cleared or overwritten its environment still writes to a rank's log.
+    """
     for entry in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
-            if f"STAGECTL_MARK={mark}\0".encode() in (entry / "environ").read_bytes():
+            is_marked = f"STAGECTL_MARK={mark}\0".encode() in (entry / "environ").read_bytes()
+            if is_marked or _is_rank_log(entry / "fd/1") or _is_rank_log(entry / "fd/2"):
                 yield int(entry.name)
+
+
+def _is_rank_log(descriptor: Path) -> bool:
+    """Whether an open file is a rank's log of this case. The name comes first: another's disk may hang."""
+    try:
+        log = _RANK_LOG.fullmatch(str(descriptor.readlink()))
+        return log is not None and Path("../logs", log[1]).samefile(descriptor)
+    except OSError:
+        return False
 
 
 def kill_marked(mark: str) -> None:
@@ -163,7 +234,7 @@ def main() -> None:
     index = os.environ["SLURM_PROCID"]
     request = json.loads(Path(REQUEST).read_bytes())
     try:
-        report = json.dumps(describe(index, request))
+        report = json.dumps(describe(index, request, next(iter(sys.argv[1:]), None)))
         for start in range(0, len(report), _PART):
             print(index, "part", report[start : start + _PART], flush=True)
         print(index, "node", flush=True)

@@ -12,20 +12,22 @@ from typing import Any
 from orchestrator.evidence import patterns
 from orchestrator.model import codec, codes, gpus
 from orchestrator.model.plan import PORT, CasePlan, Plan
+from orchestrator.supervisor import addresses
 from orchestrator.supervisor.journal import Fault
 from orchestrator.supervisor.processes import RunningStep
 from orchestrator.supervisor.scripts import Placeholders
 
 _PING_INTERVAL = 1.0
 _TASK_FAILED = r"srun: error: (?P<node>[^\s:]+): tasks? [\d,-]+: (?!Terminated)"
-_CLEAN_GPU = 0.1  # the share of its memory that may be in use before anything of ours has started
 
 
 def shape(plan: Plan) -> dict[str, int]:
     """The nodes and tasks that the job was given."""
     if plan.scheduler != "slurm":
         return {"nodes": plan.nodes, "tasks": plan.tasks}
-    return {"nodes": int(os.environ["SLURM_JOB_NUM_NODES"]), "tasks": int(os.environ.get("SLURM_NTASKS", 0))}
+    # Where the profile leaves the tasks out of the request, each step brings its own.
+    tasks = int(os.environ.get("SLURM_NTASKS", 0)) if "ntasks" in plan.sbatch else plan.tasks
+    return {"nodes": int(os.environ["SLURM_JOB_NUM_NODES"]), "tasks": tasks}
 
 
 def agent_request(plan: Plan, case: CasePlan, mark: str) -> dict[str, Any]:
@@ -35,10 +37,11 @@ def agent_request(plan: Plan, case: CasePlan, mark: str) -> dict[str, Any]:
         ports[node][name] = int(count or 1)
     is_first = case is plan.cases[0]
     nodes_to_name = range(plan.nodes if is_first and gpus.is_checked(plan) else 0)
+    # A later case may find the memory of an earlier one still being freed.
+    checks_memory = plan.scheduler == "slurm" and not plan.simulated and is_first
     return {
         "host": "127.0.0.1" if plan.scheduler == "local" else None,
-        # A later case may find the memory of an earlier one still being freed.
-        "gpu_memory": plan.scheduler == "slurm" and not plan.simulated and is_first,
+        "gpus_to_check": plan.gpus_per_node if checks_memory else 0,
         "gpus_to_name": {str(node): list(_gpu_positions(plan, node)) for node in nodes_to_name},
         "paths": [item.path for item in case.inputs],
         "ports": ports,
@@ -125,7 +128,7 @@ class Nodes:
         for node, report in self.reports.items():
             values.names[f"node.{node}"] = report["name"]
             values.names[f"host.{node}"] = report["host"]
-            values.names[f"ip.{node}"] = report["ip"]
+            values.names[f"ip.{node}"] = report["ip"] or report["host"]
             values.names |= {name: str(port) for name, port in report["ports"].items()}
         values.gpus = {node: self._gpus(node) for node in self.reports}
 
@@ -140,16 +143,19 @@ class Nodes:
     def inspect(self) -> None:
         """Raise Fault for a node on which the case could not give a valid result."""
         # The kind comes first: later cases do not ask for it, and would run on after a missing input.
-        if wrong := gpus.wrong_kind(self._plan, [report for _, report in sorted(self.reports.items())]):
+        reports = [report for _, report in sorted(self.reports.items())]
+        if wrong := gpus.wrong_kind(self._plan, reports):
             details = {"node": wrong.node, "advice": wrong.advice, "retry": wrong.retry}
             raise Fault(wrong.code, wrong.blame, wrong.message, **details)
-        for report in self.reports.values():
+        if any(report["ports"] for report in reports):  # a build listens nowhere
+            addresses.require_usable(reports, on_one_machine=self._plan.scheduler == "local")
+        for report in reports:
             self._inspect_node(report)
 
     def _inspect_node(self, report: dict[str, Any]) -> None:
         node = report["name"]
         asked_for_gpus = {"gres", "gpus-per-node"} & self._plan.sbatch.keys()
-        given, planned = len(report["gpus"]), self._plan.gpus_per_node
+        given, planned = report["gpu_count"], self._plan.gpus_per_node
         if asked_for_gpus and given < planned:
             message = f"{node} gave the job {given} GPUs, and {planned} are planned"
             advice = "check `gpu_request` in the profile, and the node's GPUs in `scontrol show node`"
@@ -159,9 +165,10 @@ class Nodes:
                 message = f"the {item.what} {item.path} does not exist on {node}"
                 advice = "put it on storage that the compute nodes mount"
                 raise Fault(codes.SETUP_FAILED, "definition", message, node=node, advice=advice)
-        for used, total in report["gpu_memory"]:
-            if used > _CLEAN_GPU * total:
-                message = f"a GPU of {node} had {used:.0f} of {total:.0f} MiB in use before anything started"
+        for gpu in report["gpus_in_use"]:
+            if not gpu["is_cache"]:
+                memory = f"{gpu['used']:.0f} of {gpu['total']:.0f} MiB"
+                message = f"a GPU of {node} had {memory} in use before anything started"
                 advice = "have the node's administrators end what an earlier job left there"
                 raise _bad_node(message, node=node, advice=advice)
 

@@ -32,6 +32,11 @@ obey() {
 
 trap 'say signalled' TERM
 trap 'read -r status <"$STAGECTL_STATE.exit"; say server-exited "$status"' USR1
+env | while IFS= read -r variable; do
+    case $variable in
+    UCX_*=* | NCCL_*=* | PMIX_*=* | OMP_*=*) printf '%s variable %.900s\n' "$STAGECTL_RANK" "$variable" >&3 ;;
+    esac
+done
 say started "${CUDA_VISIBLE_DEVICES-}"
 (
     "$@" 3>&- 4<&-

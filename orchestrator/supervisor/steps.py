@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from orchestrator import files
 from orchestrator.evidence import patterns
+from orchestrator.model import rank_environment
 from orchestrator.model.plan import CasePlan, Plan, Step, StepKind
 from orchestrator.supervisor import agent, containers, orphans, scripts
 from orchestrator.supervisor.journal import Journal
@@ -42,6 +44,7 @@ class CaseSteps:
         self._journal = journal
         self._processes = Processes(folder)
         self._lost_nodes: list[int] = []
+        self._variables: dict[tuple[str, int], list[str]] = collections.defaultdict(list)  # by step and rank
         self._without_slurm = not plan.agent.srun
         if self._without_slurm:
             orphans.adopt()
@@ -241,8 +244,11 @@ class CaseSteps:
 
     def _record_rank(self, step: Step, rank: int, word: str, text: str) -> None:
         who = {"step": step.name, "rank": rank, "node": self.nodes.name(step.node_of(rank))}
-        if word == "started":
-            self._journal.note("started", text=text, **who)
+        if word == "variable":
+            self._variables[step.name, rank].append(text)
+        elif word == "started":
+            environment = rank_environment.of_rank(self._variables.pop((step.name, rank), ()))
+            self._journal.note("started", text=text, data=environment or None, **who)
         elif word == "signalled":
             self._journal.note("signalled", **who)
         elif word in EXIT_WORDS and text.isdecimal():

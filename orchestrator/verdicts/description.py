@@ -7,10 +7,11 @@ import json
 from collections.abc import Iterator, Sequence
 
 from orchestrator.evidence import patterns
-from orchestrator.model import codes
+from orchestrator.model import codes, rank_environment
 from orchestrator.model.attempt import Event, JobRecord
 from orchestrator.model.plan import CasePlan, Image, LoadPlan
 from orchestrator.model.result import CaseResult, OtherImage, Projection, Rank, Sample, Span
+from orchestrator.model.stage import WORKER_ROLES
 from orchestrator.sources.images import is_content
 from orchestrator.verdicts.record import CaseRecord
 
@@ -69,6 +70,7 @@ def of_record(record: CaseRecord, *, valid: bool, simulated: bool) -> CaseResult
         ranks=tuple(_ranks(record)),
         progress=tuple(sample for load in begun for sample in _samples(record, load)),
         projection=projection,
+        environment=_environment(record),
     )
 
 
@@ -78,6 +80,12 @@ def _ranks(record: CaseRecord) -> Iterator[Rank]:
         for rank, event in sorted(started.items()):
             gpus = event.text if step.gpus else ""
             yield Rank(step.name, rank, event.node or "", gpus or "", record.relative(step.log(rank)))
+
+
+def _environment(record: CaseRecord) -> dict[str, str]:
+    workers = [step for step in record.case.servers if step.role in WORKER_ROLES]
+    started = [(step.role, event) for step in workers for event in record.events_of("started", step.name)]
+    return rank_environment.merged([(role, event.data or {}) for role, event in started])
 
 
 def _engine_version(record: CaseRecord) -> dict[str, str]:

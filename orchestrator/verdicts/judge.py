@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from orchestrator.model import gpus
 from orchestrator.model.attempt import AttemptFolder, Event
 from orchestrator.model.cluster import Signature
 from orchestrator.model.plan import Plan
@@ -113,6 +114,7 @@ def _describe_job(
     seconds_held = ended - events[0].time if events else 0
     stuck_steps = [event.step for event in events if event.kind == "stuck"]
     notices = [f"{step} outlived SIGKILL, so its nodes may need draining" for step in stuck_steps]
+    notices += gpus.notices([event.data or {} for event in events if event.kind == "node"])
     nodes = records[0].nodes if records else {}
     return dataclasses.replace(
         stage,

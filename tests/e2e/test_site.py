@@ -177,3 +177,33 @@ def test_the_command_that_repeats_a_stage_does(stagectl, standins):
     (second,) = stagectl.json(*shlex.split(first["repeat"])[1:])["stages"]
     assert first["measurements"][0]["fingerprint"] == second["measurements"][0]["fingerprint"]
     assert second["measurements"][0]["requests"]["planned"] == 12
+
+
+def test_the_interface_and_the_ranks_settings_reach_the_result_and_compare(
+    stagectl, slurm, standins, monkeypatch
+):
+    monkeypatch.setenv("NCCL_DEBUG", "WARN")
+    monkeypatch.setenv("NCCL_PLUGIN_TOKEN", "s3cr3t")
+    stage = standins.stage(hardware={"gpu": "GB300", "gpus_per_node": 4}, placement="pack")
+    stagectl("run", stage, "--out", "a")
+    profile = standins.profile(network_interface="lo")
+    (result,) = stagectl.json("run", stage, "--cluster", profile, "--out", "b")["stages"]
+    argv = standins.seen("gen0.server")["argv"]
+    assert argv[argv.index("--host") + 1] == "127.0.0.1"
+    environment = result["cases"][0]["environment"]
+    assert environment["NCCL_DEBUG"] == "WARN" and "NCCL_PLUGIN_TOKEN" not in environment
+    (pair,) = stagectl.json("compare", "a", "b")["pairs"]
+    differing = {
+        one["key"]: one["b"] for one in pair["provenance"] if one["key"].isupper() or "MCA" in one["key"]
+    }
+    assert differing == {"NCCL_SOCKET_IFNAME": "lo"}
+
+
+def test_nodes_with_one_address_stop_at_once(stagectl, slurm, standins):
+    profile = standins.profile(network_interface="lo")
+    (stage,) = stagectl.json("run", standins.stage(), "--cluster", profile, code=3)["stages"]
+    (reason,) = stage["reasons"]
+    assert (
+        "both have the address 127.0.0.1" in reason["message"] and "`network_interface`" in reason["advice"]
+    )
+    assert (stage["attempts"], standins.seen("gen0.0")) == (1, None)
