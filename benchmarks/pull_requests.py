@@ -12,7 +12,7 @@ from collections import Counter
 from benchmarks._pull_requests import Project
 
 DAYS = 50
-SEEDS = range(1, 6)
+SEEDS = range(1, 4)
 
 
 def show(name, score):

@@ -35,6 +35,7 @@ from orchestrator.statistics.baseline import (
     Scale,
     replayed,
 )
+from orchestrator.statistics.levels import LASTING_RUNS
 from orchestrator.statistics.noise import Noise
 from orchestrator.verdicts.gates.decide import BranchHistory, History, NoAnswer
 from orchestrator.verdicts.gates.stage import GateKey, gates_of
@@ -203,8 +204,9 @@ def _levels(branch: str, runs: BranchRuns, scale: Scale, all_points: Sequence[Po
     baseline = replay.baseline
     level = _level(baseline.present, noise, scale)
     anchor = baseline.anchor
-    if level and anchor and today.second_mode and anchor.centre < scale.cost(level.value):
-        level = _level(anchor, noise, scale)  # the latest runs may merely have been in the slower mode
+    may_be_slower_mode = today.second_mode and level and level.runs < LASTING_RUNS and not baseline.regression
+    if may_be_slower_mode and level and anchor and anchor.centre < scale.cost(level.value):
+        level = _level(anchor, noise, scale)
     # A young series' noise is mostly a guess. It counts where several runs, and not one step, have raised it.
     is_measured = noise.known or (len(costs) > FEWEST_RUNS and noise.sigma > Noise().sigma)
     return BaseRecords(

@@ -102,7 +102,7 @@ class BaseRecords:
     before_loss: float | None = None  # the level before the branch's open regression, where it has one
     noise: float | None = None  # between runs, of the logarithms; None where it has not been measured
     noise_dof: int = 0
-    mode_noise: float = 0.0  # what a second, slower mode adds to it; `level` is then that of the faster one
+    mode_noise: float = 0.0  # what a second, slower mode adds to it, where the series has one
     base_runs: tuple[Point, ...] = ()  # the latest of the merge base itself
     base_job_ran: bool = False  # one of them was measured for a pull request
     earlier_heads: tuple[float, ...] = ()  # what earlier runs measured of the pull request's tree

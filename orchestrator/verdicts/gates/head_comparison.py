@@ -74,7 +74,8 @@ class HeadComparison:
         if self.base.no_base and worst.decision == "regressed":
             return worst
         # Where the doubt lies in the level rather than in the head, one base job helps every pull request.
-        if best.decision == "inconclusive" and levels[0].runs >= ENOUGH_RUNS and not self.base.no_pair:
+        is_level_sure = levels[0].runs >= ENOUGH_RUNS and not self.base.records.mode_noise
+        if best.decision == "inconclusive" and is_level_sure and not self.base.no_pair:
             return best
         return left_to(best, "base", f"It falls short of the level of {branch}, but so may its merge base.")
 
@@ -90,22 +91,17 @@ class HeadComparison:
         return cost - self.scale.cost(records.before_loss) > least_loss  # the loss may have been reverted
 
     def _against_level(self, value: float, level: BranchLevel) -> GateResult:
-        base = self.scale.cost(level.value)
-        spread = math.sqrt(1 / self.heads + 1 / level.runs)
-        # A slower mode can only make the head look worse than the level, and so hides no loss.
-        difference = self._difference(base, self.scale.cost(value), self._sigma_within_mode * spread)
-        if not difference.passes:
-            difference = replace(difference, error=self._sigma * spread)
+        difference = self._against_mean(value, self.scale.cost(level.value), level.runs, is_usual=True)
         runs = "1 run" if level.runs == 1 else f"{level.runs} runs"
         place = f" at {self.base.name}" if self.base.records.commit else ""
         return self._result(difference, "history", f"the level of {self.base.records.branch}{place} ({runs})")
 
     def _against_runs(self, value: float, runs: Sequence[Point]) -> GateResult:
         costs = [self.scale.cost(run.value) for run in runs]
-        error = self._sigma * math.sqrt(1 / self.heads + 1 / len(costs))
-        difference = self._difference(fmean(costs), self.scale.cost(value), error)
+        is_usual = self.base.records.earlier_level is None
+        difference = self._against_mean(value, fmean(costs), len(costs), is_usual=is_usual)
         result = self._result(difference, "base", self.base.name)
-        if max(costs) - min(costs) > SURE * self._sigma * math.sqrt(2):
+        if max(costs) - min(costs) > SURE * self._sigma_within_mode * math.sqrt(2):
             return left_to(result, "pair", f"The runs of {self.base.name} disagree with each other.")
         if len(runs) == 1 and self._may_be_stray(difference):
             job: SideJobKind = "pair" if self.base.job_ran else "base"
@@ -114,6 +110,18 @@ class HeadComparison:
         if result.decision == "regressed" and is_old and not difference.final:
             return left_to(result, "pair", f"Worse than {self.base.name}, but that was measured days ago.")
         return result
+
+    def _against_mean(self, value: float, base: float, runs: int, *, is_usual: bool) -> Difference:
+        """Compare with the mean of so many runs.
+
+        A slower mode makes the head look worse, so it must not be blamed. It hides a loss only if the base
+        was in it, which is unlikely where the branch's other runs bear the base out.
+        """
+        spread = math.sqrt(1 / self.heads + 1 / runs)
+        difference = self._difference(base, self.scale.cost(value), self._sigma_within_mode * spread)
+        if is_usual and difference.passes:
+            return difference
+        return replace(difference, error=self._sigma * spread)
 
     def _may_be_stray(self, difference: Difference) -> bool:
         """Whether the decision hangs on one run of the base that nothing else bears out."""

@@ -205,6 +205,13 @@ def test_quiet_pairs_decide_in_a_noisy_series(scene):
     assert scene.pull(880, pairs=[(1000, 880)] * 3) == ("regressed", ["pair"] * 3)
 
 
+def test_a_second_mode_neither_blames_a_pull_request_nor_excuses_one(scene):
+    scene.main([1000, 1002, 999, 850, 851, 1001, 998, 849, 1000, 1001, 852, 850] * 2)
+    assert scene.pull(1000) == ("passed", [])
+    assert scene.pull(850, base=1000, pairs=[(1000, 1000)] * 3)[0] == "passed"
+    assert scene.pull(850, pairs=[(1000, 850)] * 3)[0] == "regressed"
+
+
 def test_without_a_budget_for_pairs_only_a_sure_pass_is_green(scene):
     assert scene.pull(950, base=1000, no_pair="no budget") == ("undecided", ["base"])
     assert "no budget" in scene.stage.gates[0].note
