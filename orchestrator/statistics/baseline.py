@@ -30,7 +30,6 @@ FEWEST_RUNS = 3  # with fewer before it, a value is never called regressed
 CLEAR_LOSS = 1.5  # a loss of so many times its limit needs no further proof
 
 _FEW_RUNS = 4  # so many in a row show a clear loss that came in small steps
-_COMMON_MODE = 0.25  # with this share of the runs, a second mode counts as noise
 _REAL_SAG = 1.5  # so many times the noise is more than the median of those few runs strays
 
 
@@ -238,11 +237,11 @@ class Baseline:
     def _doubt(self, runs: int) -> float:
         """How far from the anchor noise alone may put the mean of so many runs.
 
-        A rare second mode excuses only the runs that are in it, or it would hide every smaller loss.
+        A second mode as a rule excuses only the runs that are in it, or it would hide every smaller loss.
         """
         mode = self.second_mode
-        is_common = mode is not None and mode.share >= _COMMON_MODE and self._are_all_slow((mode.centre,))
-        return levels.limit(self.noise if is_common else self.scatter.noise, self._anchor.runs, runs)
+        is_noise = mode is not None and mode.is_noise and self._are_all_slow((mode.centre,))
+        return levels.limit(self.noise if is_noise else self.scatter.noise, self._anchor.runs, runs)
 
     def _is_in_mode(self, cost: float) -> bool:
         return self.second_mode is not None and self.second_mode.holds(cost)

@@ -20,7 +20,7 @@ _SHALLOW = 0.125
 _MANY_DIPS = 4  # so many are a mode at any depth, if they hold _MANY_RUNS
 _MANY_RUNS = 6
 _FAULT_DEPTH = math.log(10)  # two dips to one value that is ten times worse are a mode too
-_LARGE_SHARE = 1 / 3  # so is this share of the runs
+_COMMON = 0.25  # with this share of the runs, a mode may count as noise
 
 
 class Dip(NamedTuple):
@@ -37,6 +37,11 @@ class SecondMode(NamedTuple):
     depth: float
     share: float  # of the runs
     reach: float  # a run so near the centre is in the mode
+
+    @property
+    def is_noise(self) -> bool:
+        """Whether it widens every limit. Deep dips may be reverted losses, and must hide no other."""
+        return self.share >= _COMMON and not _SHALLOW < self.depth < _FAULT_DEPTH
 
     def holds(self, cost: float) -> bool:
         """Whether a run with this cost is in the mode."""
@@ -70,7 +75,7 @@ def second_mode(all_dips: Sequence[Dip], runs: int, scatter: Scatter) -> SecondM
         dipped_runs = sum(min(one.level.runs, LASTING_RUNS) for one in alike)
         share = dipped_runs / runs
         is_shallow = dip.depth <= min(dipped_runs * _DEPTH_PER_RUN, _SHALLOW)
-        is_frequent = share >= _LARGE_SHARE or (len(alike) >= _MANY_DIPS and dipped_runs >= _MANY_RUNS)
+        is_frequent = len(alike) >= _MANY_DIPS and dipped_runs >= _MANY_RUNS
         if is_shallow or is_frequent or dip.depth >= _FAULT_DEPTH:
             return SecondMode(functools.reduce(Level.joined, short).centre, dip.depth, share, scatter.jump)
     return None

@@ -184,7 +184,7 @@ def test_one_slow_run_of_the_branch_excuses_no_other_loss():
 
 
 @pytest.mark.parametrize("own", [True, False])
-@pytest.mark.parametrize("dip", [[775], [775, 775], [1240] * 3])
+@pytest.mark.parametrize("dip", [[775], [775, 775], [1240] * 3, [775] * 5])
 @pytest.mark.parametrize("value", [775, 1380])
 def test_reverted_losses_do_not_blind_it(dip, value, own):
     history = [*HEALTHY, *dip, *HEALTHY[:4], *dip, *HEALTHY[4:8], *dip, *HEALTHY[8:12]]
@@ -199,6 +199,11 @@ def test_a_second_mode_opens_nothing_until_the_branch_stays_in_it(speeds):
     assert replayed(runs, SCALE).noise.sigma > 0.03
     stuck = [*speeds * 12, *[min(speeds)] * 20]
     assert replayed(benchmark.told(stuck, 1, noise=0.005), SCALE).regression
+
+
+def test_many_reverted_losses_hide_no_loss_of_another_size():
+    history = [*HEALTHY, *[1085, 1085, 1085, *HEALTHY[:3]] * 5]
+    assert [says(history, value, own=True).decision for value in (1380, 775)] == ["regressed"] * 2
 
 
 def test_a_recurring_time_out_is_a_mode_that_hides_no_loss():
