@@ -3,12 +3,16 @@
 A commit stands where its first run put it, so measuring it again moves nothing. That is at its commit order,
 which is a date. A commit without one stands at the time of that run, and after all that were run before it.
 A run without a commit is taken for a commit of its own.
+
+A pull request that is far behind has a commit measured from before the branch's first run. That serves the
+pull requests on it, and is no run of the branch: it would become the level that the branch is held to.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple, Protocol, TypeVar
 
 from orchestrator.model.history import Acceptance, CommitRef, Record
@@ -30,6 +34,9 @@ class Committed(Timed, Protocol):
     @property
     def commit_order(self) -> int | None: ...
 
+    @property
+    def base_job(self) -> bool | None: ...
+
 
 R = TypeVar("R", bound=Committed)
 
@@ -49,9 +56,11 @@ def branch_order(runs: Sequence[R], up_to: CommitRef | None) -> tuple[list[R], i
     places, by_commit = _places(runs)
     ordered = [runs[number] for number in sorted(range(len(runs)), key=places.__getitem__)]
     last = _place_of(up_to, by_commit) if up_to else None
-    if last is None:
-        return ordered, len(runs)
-    return ordered, sum(place <= last for place in places)
+    count = len(runs) if last is None else sum(place <= last for place in places)
+    if all(run.base_job for run in ordered[:count]):
+        return ordered, count
+    left_out = _bases_before_history(ordered)
+    return [run for number, run in enumerate(ordered) if number not in left_out], count - len(left_out)
 
 
 def in_commit_order(records: Sequence[Record], branch: str) -> list[Record]:
@@ -59,7 +68,9 @@ def in_commit_order(records: Sequence[Record], branch: str) -> list[Record]:
 
     A pull request's stands at its merge base, if that has run. Any other stands where the branch then stood.
     """
-    own_places, by_commit = _places([record for record in records if record.feeds == branch])
+    own = [record for record in records if record.feeds == branch]
+    counted = {record.key for record in branch_order(own, None)[0]}
+    own_places, by_commit = _places(own)
     unused = iter(own_places)
     latest = _Place(-math.inf, 0)
     places = []
@@ -69,7 +80,8 @@ def in_commit_order(records: Sequence[Record], branch: str) -> list[Record]:
             latest = max(latest, places[-1])
         else:
             places.append(by_commit.get(record.merge_base or "", latest))
-    return [records[number] for number in sorted(range(len(records)), key=places.__getitem__)]
+    ordered = [records[number] for number in sorted(range(len(records)), key=places.__getitem__)]
+    return [replace(one, feeds=None) if one.feeds and one.key not in counted else one for one in ordered]
 
 
 def accepted_positions(runs: Sequence[Timed], acceptances: Iterable[Acceptance]) -> list[int]:
@@ -83,6 +95,12 @@ def accepted_positions(runs: Sequence[Timed], acceptances: Iterable[Acceptance])
         if position := next(seen, 0):
             positions.append(position)
     return sorted(positions)
+
+
+def _bases_before_history(ordered: Sequence[Committed]) -> set[int]:
+    """The numbers of the base jobs that stand before the branch's first own run, and came after it."""
+    first = next(number for number, run in enumerate(ordered) if not run.base_job)
+    return {number for number in range(first) if ordered[number].time > ordered[first].time}
 
 
 def _places(runs: Sequence[Committed]) -> tuple[list[_Place], dict[str, _Place]]:

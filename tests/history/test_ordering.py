@@ -78,6 +78,18 @@ def test_the_runs_up_to_a_merge_base(location):
     assert {commit: (len(runs.points), runs.base_job_ran) for commit, runs in answers.items()} == asked
 
 
+@pytest.mark.parametrize("old_speed", [3000, 800])
+def test_merge_bases_from_before_the_history_serve_only_their_pull_requests(file, old_speed):
+    regress(file)
+    before = regressions(file)
+    for number, commit in [(20, -9), (21, -8)]:
+        service.record(file, replace_origin(build(number, old_speed, commit), base_job=True))
+    assert regressions(file) == before
+    assert compare(file, build(22, 1550, 22)).decision == "passed"
+    at_base = branch_runs(file, CommitRef(sha(-9), committed(-9)))
+    assert ([point.value for point in at_base.points], at_base.base_job_ran) == ([old_speed], True)
+
+
 def replace_origin(result, **changes):
     return replace(result, origin=replace(result.origin, **changes))
 
