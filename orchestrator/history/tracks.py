@@ -250,7 +250,9 @@ def _bisect_command(track: Track, good: Point, bad: Point) -> str | None:
     if not good.commit or not bad.commit or good.commit == bad.commit:
         return None
     record = next(one for one in track.records if one.feeds and track.point(one) == bad)
-    words = shlex.split(record.bisect_arguments) if record.bisect_arguments else [record.stage]
+    words = [record.stage]
+    if record.bisect_arguments:  # release 0.1.0 stored them with some secrets
+        words = list(redaction.command_words(shlex.split(record.bisect_arguments), redaction.Redactor()))
     if "--repo" not in words:
         words += ["--repo", "."]
     if list(record.gated) != [track.scale.metric]:

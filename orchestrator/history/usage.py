@@ -8,6 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from orchestrator import redaction
 from orchestrator.history import tables
 
 _ATTEMPTS = tables.attempts.c
@@ -66,7 +67,7 @@ def _cause(attempts: Sequence[Any]) -> dict[str, Any]:
         "pull_requests": pull_requests,
         "recurs": len(pull_requests) > 1,
         "stages": sorted({attempt.stage for attempt in attempts}),
-        "latest_message": latest.message,
+        "latest_message": latest.message and redaction.Redactor().text(latest.message),  # 0.1.0 hid less
     }
 
 

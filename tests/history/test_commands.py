@@ -229,3 +229,12 @@ def test_a_foreign_name_stays_one_word_in_the_bisect_command(tmp_path, file):
 def test_mistakes_are_explained(stagectl, args, told):
     record_all(None, [1550])
     assert told in stagectl("history", *args, code=2).stderr
+
+
+def test_secrets_that_the_first_release_stored_are_not_shown(file):
+    secret = "hf_" + "a1B2" * 9
+    lost = (Attempt(1, "censored", "1", code="setup_failed", message=f"HF_TOKEN={secret} was refused"),)
+    arguments = ("a.yaml", "--set", f"env.HF_TOKEN={secret}")
+    record_a_step(file, [{}], bisect_arguments=arguments, attempt_list=lost)
+    shown = [invoke(file, verb, "--json") for verb in ("status", "changes", "usage")]
+    assert all("HF_TOKEN" in text and secret not in text for text in shown)
