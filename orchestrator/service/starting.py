@@ -57,6 +57,12 @@ def remembering(caller: Caller) -> Iterator[None]:
         caller.notice(cause._replace(message=message, severity="warning"))
 
 
+def _is_unrecorded(entry: IndexEntry) -> bool:
+    """Whether it is a run that has ended, and could not feed its baseline."""
+    result = Run.open(entry.path).result() if entry.work.kind is work.RUN else None
+    return bool(result and result.unrecorded)
+
+
 @dataclass(frozen=True)
 class Start(Request[WorkResult]):
     """The one way to start. A run and a study differ only in how their folders are set up."""
@@ -113,8 +119,12 @@ class Start(Request[WorkResult]):
                     self._copy_to_mirror(entry, caller)
                     return dataclasses.replace(result, folder=self.options.out or entry.folder)
                 foreground.answer_signal(entry.path)
+                if _is_unrecorded(entry):  # it is over, and so would get no watcher
+                    watching.take_to_end(entry, foreground)
             watching.hand_over(entry)
-        return WorkResult.left(entry, Exit.CANCELLED if foreground.has_cancelled else Exit.PASSED)
+        if foreground.has_cancelled:
+            return WorkResult.left(entry, Exit.CANCELLED)
+        return WorkResult.left(entry, Exit.INFRASTRUCTURE if _is_unrecorded(entry) else Exit.PASSED)
 
     def _register(self, entry: IndexEntry, history: str | None, caller: Caller) -> IndexEntry:
         """Put the work into the index."""

@@ -1,5 +1,7 @@
 """A branch's run: what it is compared with, and that it does not go unrecorded."""
 
+import pytest
+
 from orchestrator.model import formats
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.contents import Contents
@@ -9,7 +11,8 @@ from orchestrator.service import attaching
 from tests.runs.scene import read
 
 
-def test_an_unrecorded_run_exits_4_until_a_repetition_records_it(here):
+@pytest.mark.parametrize("options", [[], ["--detach"]])
+def test_an_unrecorded_run_exits_4_until_a_repetition_records_it(here, options):
     here.stage("a")
     (here.folder / "db").write_text("a file where the history's folder should be")
     arguments = here.arguments("a", "--branch", "master", "--history", "db/h.sqlite")
@@ -19,9 +22,10 @@ def test_an_unrecorded_run_exits_4_until_a_repetition_records_it(here):
 
     (here.folder / "db").unlink()
     (here.folder / "db").mkdir()
-    recorded = here.stagectl.json(*arguments)
+    printed = here.stagectl.json(*arguments, *options)
+    recorded = read(here.out / "result.json")
     assert not recorded.get("unrecorded")
-    assert recorded == read(here.out / "result.json")
+    assert options or printed == recorded
     assert not here.attempt("a", 2).exists()
     assert "master" in here.stagectl("history", "status", "--history", "db/h.sqlite").stdout
 
