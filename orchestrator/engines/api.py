@@ -223,6 +223,7 @@ class Client:
     # Variables that must name a folder, and what each folder holds.
     folders: Mapping[str, str] = field(default_factory=dict)
     simulated: bool = False  # the simulator has a stand-in for it
+    version_check: Callable[[Load], Program] | None = None  # fails if the client is too old for the load
 
 
 def figure(value: object) -> float | None:

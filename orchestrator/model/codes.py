@@ -36,7 +36,10 @@ def _code(name: str, row: ReasonCode) -> str:
 CANCELLED = _code("cancelled", ReasonCode("Someone cancelled the run or its job"))
 PREEMPTED = _code(
     "preempted",
-    ReasonCode("Slurm gave the nodes to another job", "run it again, or use a QOS that is not preempted"),
+    ReasonCode(
+        "The site preempted, suspended, requeued or cancelled the job",
+        "run it again, or use a QOS that is not preempted",
+    ),
 )
 NODE_FAILURE = _code(
     "node_failure",

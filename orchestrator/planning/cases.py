@@ -78,7 +78,7 @@ class CasePlanner:
             artifact=self._artifact,
             build=self._build(),
             other_images=tuple(self._other_images()),
-            unpack=tuple(self._unpack()),
+            unpack=(*self._unpack(), *self._version_checks()),
             protected=self._steps.protected,
         )
 
@@ -143,6 +143,22 @@ class CasePlanner:
             steps = dataclasses.replace(self._steps, container=container, env={}, forced_env={})
             task = setup_task(f"unpack-{number}", Program(("true",)), nodes)
             yield steps.step(dataclasses.replace(task, blame="definition"))
+
+    def _version_checks(self) -> Iterator[Step]:
+        """Tasks that find a missing or outdated client as the servers start, not once they are loaded."""
+        checked = []
+        for index, load in enumerate(self._case.loads):
+            check = CLIENTS[load.client].version_check
+            if check is None or self._simulate or (check(load), load.image, load.env) in checked:
+                continue
+            checked.append((check(load), load.image, load.env))
+            client = confinement.client_name(index)
+            program, steps = check(load), self._steps
+            if image := self._image_of(load):
+                program = dataclasses.replace(program, after=tuple(step.name for step in self._unpack()))
+                steps = dataclasses.replace(steps, container=self._containers.to_unpack(image, client))
+            task = setup_task(f"version-of-{client}", program, (self._deployment.endpoint.node,))
+            yield steps.step(dataclasses.replace(task, blame="definition"), load.env)
 
     def _forced_env(self, load: Load) -> dict[str, str]:
         """The variables that no stage can change."""

@@ -53,6 +53,8 @@ def aiperf_summary(folder, **changes):
         ({"error_request_count": {"avg": 1}}, ["failed_requests"]),
         ({"output_sequence_length": {"count": 3, "sum": 48, "min": 16}}, ["failed_requests"]),
         ({"output_sequence_length": None}, ["failed_requests"]),
+        ({"output_sequence_length": {"avg": 16, "min": 16}, "total_osl": {"avg": 64}}, []),  # as 0.7 has it
+        ({"output_sequence_length": {"avg": 16, "min": 16}, "total_osl": {"avg": 48}}, ["failed_requests"]),
         ({"output_sequence_length": {"count": 4, "sum": 64, "min": 2}}, ["invalid_metric"]),
         ({"output_token_throughput": {"avg": 40}}, ["invalid_metric"]),
         ({"request_throughput": {"avg": float("nan")}}, ["invalid_metric"]),
@@ -61,6 +63,38 @@ def aiperf_summary(folder, **changes):
 def test_aiperfs_summary(tmp_path, changes, expected):
     aiperf_summary(tmp_path, **changes)
     assert codes("aiperf", tmp_path, 4, (12, 20)) == expected
+
+
+@pytest.mark.parametrize(
+    ("counts", "done", "failed"), [("ok=3 err=0", "3", False), ("ok=0 err=3", "0", True)]
+)
+def test_aiperfs_failed_requests_are_no_progress(counts, done, failed):
+    line = f"21:06:35.566 INFO  rps=- (avg -)  tput_in=-/s  tput_out=-/s  done=3 {counts} (manager.py:1)"
+    client = CLIENTS["aiperf"]
+    assert (re.findall(client.done_log, line), bool(re.search(client.failed_log, line))) == ([done], failed)
+
+
+@pytest.mark.parametrize(
+    ("version", "range_ratio", "problem"),
+    [
+        ("0.7.0", 0, None),
+        ("0.13.0", 0.5, None),
+        ("1.0.2", 0.5, None),
+        ("unknown", 0, None),
+        ("0.6.0.post1", 0, "needs aiperf 0.7 or later, and finds 0.6"),
+        ("aiperf 0.12.0", 0.5, "needs aiperf 0.13 or later, and finds 0.12"),
+        (None, 0, "not found"),
+    ],
+)
+def test_an_aiperf_that_cannot_run_the_load_is_named(tmp_path, version, range_ratio, problem):
+    if version:
+        (tmp_path / "aiperf").write_text(f"#!/bin/sh\necho {version}")
+        (tmp_path / "aiperf").chmod(0o755)
+    check = CLIENTS["aiperf"].version_check(Load(1, 8, 8, range_ratio=range_ratio))
+    env = {"PATH": f"{tmp_path}:/usr/bin:/bin"}
+    done = subprocess.run(check.command, env=env, capture_output=True, text=True, check=False)
+    assert bool(done.returncode) == bool(problem)
+    assert (problem or "") in done.stdout + done.stderr
 
 
 @pytest.mark.parametrize(

@@ -49,6 +49,22 @@ _PATIENCE = {
     "AIPERF_SERVICE_PROFILE_CONFIGURE_TIMEOUT": "7200",
     "AIPERF_DATASET_CONFIGURATION_TIMEOUT": "7200",
 }
+# From 0.12 on these make it log how many requests are done. Before, the flag for that is an error.
+_LIVE_COUNTS = {"AIPERF_UI_REALTIME_METRICS_ENABLED": "true", "AIPERF_UI_REALTIME_METRICS_INTERVAL": "10"}
+# Takes the least version that will do, as the N of 0.N. One that cannot be read is given a try.
+_VERSION_CHECK = """\
+command -v aiperf >/dev/null || exec aiperf
+minor=$(aiperf --version | sed -n 's/^[^0-9]*0[.]\\([0-9][0-9]*\\).*/\\1/p' | tail -n 1)
+if [ -n "$minor" ] && [ "$minor" -lt "$1" ]; then
+    echo "stagectl: the client is too old: this load needs aiperf 0.$1 or later, and finds 0.$minor"
+    exit 1
+fi
+"""
+
+
+def _version_check(load: Load) -> Program:
+    least = 13 if _data_flags(load).get("random-range-ratio") else 7
+    return Program(("sh", "-c", _VERSION_CHECK, "aiperf.sh", str(least)), unset=CLIENT_UNSET)
 
 
 def _program(case: Case, load: Load, server: Address, folder: str) -> Program:
@@ -72,13 +88,12 @@ def _program(case: Case, load: Load, server: Address, folder: str) -> Program:
         "request-timeout-seconds": NO_TIMEOUT,
         "random-seed": load.concurrency,  # the loads of a sweep must not find their prompts in the cache
         "ui": "none",
-        "stats-interval": 10,
         "no-gpu-telemetry": True,
         "no-server-metrics": True,
         "artifact-dir": folder,
     }
     unset = (*CLIENT_UNSET, *_OFFLINE) if tokenizer.startswith("/") else CLIENT_UNSET
-    env = {**_PATIENCE, "AIPERF_UI_REALTIME_METRICS_ENABLED": "true"}  # logs how many requests are done
+    env = {**_PATIENCE, **_LIVE_COUNTS}
     return Program(("aiperf", "profile", *arguments.flags(flags), *load.args), env=env, unset=unset)
 
 
@@ -109,17 +124,32 @@ def _read(folder: Path) -> ClientReport:
     stated = {name: figure(_value(data, *place)) for name, place in _METRICS.items()}
     if rate := stated["requests_per_s"]:  # its rates are over a slightly longer time than benchmark_duration
         stated["duration_s"] = figure(answered / rate)
-    with_token_count = count(_value(data, "output_sequence_length", "count")) or 0
-    succeeded = min(answered, with_token_count)
+    succeeded = min(answered, _with_token_count(data))
     return ClientReport(
         folder / _RESULT,
         succeeded,
-        input_tokens=count(_value(data, "input_sequence_length", "sum")),
-        output_tokens=count(_value(data, "output_sequence_length", "sum")),
+        input_tokens=count(_total(data, "input_sequence_length", "total_isl")),
+        output_tokens=count(_total(data, "output_sequence_length", "total_osl")),
         metrics={name: value for name, value in stated.items() if value is not None},
         flaws=tuple(_flaws(data, cut=answered - succeeded)),
         shortest=count(_value(data, "output_sequence_length", "min")) or 0,
     )
+
+
+def _total(data: Any, key: str, total_key: str) -> Any:
+    """The sum of a metric over the requests. Version 0.7 gives it only as a metric of its own."""
+    stated = _value(data, key, "sum")
+    return _value(data, total_key, "avg") if stated is None else stated
+
+
+def _with_token_count(data: Any) -> int:
+    """How many requests ended with the server's count of tokens. Version 0.7 gives only sum and mean."""
+    stated = _value(data, "output_sequence_length", "count")
+    if stated is not None:
+        return count(stated) or 0
+    total = figure(_value(data, "total_osl", "avg"))
+    mean = figure(_value(data, "output_sequence_length", "avg"))
+    return round(total / mean) if total and mean and mean >= 1 else 0
 
 
 def _value(data: Any, key: str, statistic: str) -> Any:
@@ -144,9 +174,10 @@ CLIENT = Client(
     _read,
     _provides,
     common.lengths_around_stated,
-    done_log=r"(?:Phase profiling .*?completed=|/s +done=)(\d+(?:,\d{3})*)",
-    failed_log=r"Phase \w+ .* complete \|.* errors=[1-9]",
+    done_log=r"(?:Phase profiling .*?completed=(?!.* errors=[1-9])|/s +done=[\d,]+ ok=)(\d+(?:,\d{3})*)",
+    failed_log=r"Phase \w+ .* complete \|.* errors=[1-9]|/s +done=[\d,]+ ok=[\d,]+ err=[1-9]",
     counts=(_RESULT, _LENGTHS + r'"count": (\d+)[,\s]', _LENGTHS + r'"sum": (\d+)[.,\s]'),
     refusals=common.refuse_chat_template,
     simulated=True,
+    version_check=_version_check,
 )

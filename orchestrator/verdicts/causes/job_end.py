@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 
 from orchestrator.model import codec, codes
-from orchestrator.model.attempt import AttemptFolder
+from orchestrator.model.attempt import AttemptFolder, JobRecord
 from orchestrator.model.cluster import Signature
 from orchestrator.model.result import Reason
 from orchestrator.verdicts.causes import signatures
@@ -14,6 +15,13 @@ from orchestrator.verdicts.log_ranges import LogRange
 
 NODE_FAILURE_STATES = ("NODE_FAIL", "BOOT_FAIL", "LAUNCH_FAILED")
 _JOB_LOG = "job.log"
+# What slurmstepd writes into that log, for a job whose last state the queue no longer shows.
+_STATE_IN_LOG = {
+    "TIME LIMIT": "TIMEOUT",
+    "PREEMPTION": "PREEMPTED",
+    "JOB REQUEUE": "REQUEUED",
+    "NODE FAILURE": "NODE_FAIL",
+}
 
 
 def cause(attempt: AttemptFolder, first_node: str | None, site: Sequence[Signature]) -> Reason:
@@ -22,16 +30,47 @@ def cause(attempt: AttemptFolder, first_node: str | None, site: Sequence[Signatu
         return stop
     job, end = attempt.job(), attempt.end()
     state = job.state if job and job.state else "unknown"
+    log = LogRange(attempt.path / _JOB_LOG, attempt.relative(_JOB_LOG))
     lost_node = None if end else first_node  # a supervisor that left no last word went down with its node
-    if reason := of_state(state, lost_node):
+    ended_as = _state_in(log) or state
+    if job and (reason := _by_the_site(attempt, job, ended_as)):
+        return reason
+    if reason := of_state(ended_as, lost_node):
         return reason
     if end and end.signalled:
         return Reason(codes.CANCELLED, "user", "the job was signalled from outside stagectl")
     for event in attempt.events():
         if event.kind == "fault" and not event.case:
             return with_advice(codec.decode(Reason, event.data))
-    log = LogRange(attempt.path / _JOB_LOG, attempt.relative(_JOB_LOG))
-    return with_advice(signatures.explain(_unexplained_end(attempt, state), [log], site))
+    unexplained = _unexplained_end(attempt, state)
+    explained = signatures.explain(unexplained, [log], site)
+    if explained.blame == "product":  # which writes nothing into this log
+        explained = dataclasses.replace(explained, blame=unexplained.blame, retry=unexplained.retry)
+    return with_advice(explained)
+
+
+def _state_in(log: LogRange) -> str | None:
+    for why, state in _STATE_IN_LOG.items():
+        if log.find(rf"\*\*\* JOB \S+ ON \S+ CANCELLED AT \S+ DUE TO {why}"):
+            return state
+    return None
+
+
+def _by_the_site(attempt: AttemptFolder, job: JobRecord, state: str) -> Reason | None:
+    """The reason, if the site's doing ended the job in a state that is otherwise the user's or product's."""
+    if state == "REVOKED" or (state == "CANCELLED" and job.cancelled_by_other):
+        if attempt.claim():
+            return preempted("the site cancelled the job")
+        return Reason(codes.SUBMIT_FAILED, "infrastructure", "the site dropped the job", retry=True)
+    if state == "DEADLINE":
+        advice = "look for a `deadline` under `sbatch` in the profile, or in the site's submit plugin"
+        return Reason(codes.TIMEOUT, "infrastructure", "the job could not meet its deadline", advice=advice)
+    plan = attempt.plan()
+    if state == "TIMEOUT" and plan and job.time_limit and job.time_limit < plan.limits.total:
+        message = f"the job used up the {job.time_limit:g} s that Slurm granted, of {plan.limits.total:g} s"
+        advice = "use a partition or a QOS that grants limits.total"
+        return Reason(codes.TIMEOUT, "infrastructure", message, advice=advice)
+    return None
 
 
 def of_state(state: str, node: str | None = None) -> Reason | None:
@@ -39,7 +78,9 @@ def of_state(state: str, node: str | None = None) -> Reason | None:
     if state in NODE_FAILURE_STATES:
         return node_failure(node, f"Slurm ended the job as {state}")
     if state == "PREEMPTED":
-        return with_advice(Reason(codes.PREEMPTED, "infrastructure", "the job was preempted", retry=True))
+        return preempted("the job was preempted")
+    if state == "REQUEUED":
+        return preempted("Slurm requeued the job")
     if state in ("TIMEOUT", "DEADLINE"):
         return with_advice(Reason(codes.TIMEOUT, "product", "the job reached Slurm's time limit"))
     if state == "OUT_OF_MEMORY":
@@ -48,6 +89,11 @@ def of_state(state: str, node: str | None = None) -> Reason | None:
     if state in ("CANCELLED", "REVOKED"):
         return Reason(codes.CANCELLED, "user", "the job was cancelled from outside stagectl")
     return None
+
+
+def preempted(message: str) -> Reason:
+    """The loss of the job's nodes to the site's own ends, which is retried."""
+    return with_advice(Reason(codes.PREEMPTED, "infrastructure", message, retry=True))
 
 
 def node_failure(node: str | None, message: str) -> Reason:

@@ -10,7 +10,7 @@ from orchestrator.model.cluster import Signature
 from orchestrator.model.plan import CasePlan, Step
 from orchestrator.model.result import Reason
 from orchestrator.verdicts import deaths
-from orchestrator.verdicts.causes import job_end, signatures, stacks
+from orchestrator.verdicts.causes import job_end, mismatches, signatures, stacks
 from orchestrator.verdicts.causes.ordering import by_precedence, with_advice
 from orchestrator.verdicts.deaths import Death
 from orchestrator.verdicts.facts import blame_of
@@ -19,10 +19,12 @@ from orchestrator.verdicts.record import CaseRecord
 
 
 def interruption(record: CaseRecord, site: Sequence[Signature]) -> Reason | None:
-    """What cut a case short, if that was a lost node, an end from outside, or a death.
+    """What cut a case short, if that was a suspension, a lost node, an end from outside, or a death.
 
     None for a case that was completed, or that the supervisor stopped for something else, such as a limit.
     """
+    if suspension := _suspension(record):
+        return suspension
     if record.completed:
         return None
     if lost := record.events_of("lost"):
@@ -39,7 +41,7 @@ def interruption(record: CaseRecord, site: Sequence[Signature]) -> Reason | None
     if (is_symptom or fault.code == codes.PROTOCOL_MISMATCH) and (dead := _dead_ranks(record, fault)):
         likeliest_cause = min(dead, key=lambda death: _suspicion_order(record, death, site))
         return _reason_for_death(record, likeliest_cause, site)
-    if fault.code == codes.WORKER_DIED:  # its processes live, but it is no longer healthy
+    if fault.code == codes.WORKER_DIED:  # its processes live, but it hangs or is no longer healthy
         return _explain_from_logs(record, fault, site)
     return None
 
@@ -59,11 +61,21 @@ def reasons(
         return [_explain_from_logs(record, found[0], site), *found[1:]]
     else:
         return []
-    root = with_advice(root)
+    root = with_advice(mismatches.settle(record, root))
     others = [reason for reason in found if not _is_same_failure(reason, root)]
     if others and _is_disagreement(record.case, others[0]) and root.blame == "product" and not root.rule:
         return [others[0], root, *others[1:]]  # ranks that disagree go on to crash or hang
     return [root, *others]
+
+
+def _suspension(record: CaseRecord) -> Reason | None:
+    """The reason, if the job was suspended before the case's shutdown. All else may follow from that."""
+    if record.fault and record.fault.code == codes.PREEMPTED:
+        return record.fault
+    job = record.attempt.job()
+    if job and job.suspended:  # only Slurm saw it, and nobody knows when it came
+        return record.attempt.stop() or job_end.preempted("the job was suspended")
+    return None
 
 
 def _is_same_failure(one: Reason, other: Reason) -> bool:
@@ -101,12 +113,15 @@ def _dead_ranks(record: CaseRecord, fault: Reason) -> list[Death]:
 
 def _suspicion_order(record: CaseRecord, death: Death, site: Sequence[Signature]) -> int:
     """A key for sorting: lowest for the death that is likeliest to have caused the others."""
-    match = signatures.best_match(_log_while_ready(record, death.step, death.rank), site, codes.WORKER_DIED)
+    log = _log_while_ready(record, death.step, death.rank)
+    match = signatures.best_match(log, site, codes.WORKER_DIED)
     if match and not match.signature.echo:
         return 0
     if death.killed:
         return 1
-    return 2 if match is None else 3
+    if signatures.own_exception(log):
+        return 2
+    return 3 if match is None else 4
 
 
 def _reason_for_death(record: CaseRecord, death: Death, site: Sequence[Signature]) -> Reason:
@@ -129,7 +144,7 @@ def _reason_for_death(record: CaseRecord, death: Death, site: Sequence[Signature
         logs += _server_logs(record)
     elif death.on_error:  # perhaps over another rank, which lives on
         logs += [log._replace(is_bystander=True) for log in _server_logs(record)]
-    return signatures.explain(reason, logs, site, keep_blame=step.blame != "product")
+    return signatures.explain(reason, logs, site)
 
 
 def _failure_code(record: CaseRecord, step: Step) -> str:
@@ -149,9 +164,13 @@ def _explain_from_logs(record: CaseRecord, reason: Reason, site: Sequence[Signat
         logs = _server_logs(record)
     elif reason.code == codes.UNCLEAN_SHUTDOWN:
         logs = [record.rank_log(step, 0, since="shutdown")]
+    elif reason.code == codes.WORKER_DIED and reason.excerpt:  # the rank hangs after those lines
+        own = record.rank_log(step, reason.rank or 0, until="shutdown")._replace(ended_on_error=True)
+        logs = [own, *(log._replace(is_bystander=True) for log in _server_logs(record))]
     else:
-        logs = [_log_while_ready(record, step, 0), _srun_log(record, step.name), *_server_logs(record)]
-    return signatures.explain(reason, logs, site, keep_blame=step is not None and step.blame != "product")
+        own = _log_while_ready(record, step, reason.rank or 0)
+        logs = [own, _srun_log(record, step.name), *_server_logs(record)]
+    return signatures.explain(reason, logs, site)
 
 
 def _logs_may_explain(record: CaseRecord, reason: Reason) -> bool:
@@ -159,8 +178,9 @@ def _logs_may_explain(record: CaseRecord, reason: Reason) -> bool:
         return False
     if reason.node and not reason.worker:  # the node's agent found it, before anything had a log
         return False
-    # With a stall limit, a benchmark that met a time limit was still advancing.
-    return not (reason.code == codes.TIMEOUT and record.case.stall and record.last_phase == "benchmark")
+    # With a stall limit, a benchmark that met a time limit was still advancing, unless a step is named.
+    was_advancing = record.case.stall and record.last_phase == "benchmark" and not reason.worker
+    return not (reason.code == codes.TIMEOUT and was_advancing)
 
 
 def _server_logs(record: CaseRecord) -> list[LogRange]:

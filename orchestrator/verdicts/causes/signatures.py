@@ -1,7 +1,8 @@
 """Explains a failure by the known lines at the end of the logs around it.
 
 A signature is either a cause or an *echo*: a line that often only follows from a failure elsewhere, such as a
-reset connection. An echo explains a failure only where no log shows a cause.
+reset connection. An echo explains a failure only where no log shows a cause. A line that the program survived
+explains nothing, whatever it says.
 """
 
 from __future__ import annotations
@@ -20,14 +21,18 @@ from orchestrator.evidence import logs, patterns
 from orchestrator.model import codes
 from orchestrator.model.cluster import Signature
 from orchestrator.model.result import Reason
+from orchestrator.verdicts.causes.last_words import Ending, LogLine
 from orchestrator.verdicts.log_ranges import LogRange
 
 SHIPPED_FILE = Path(__file__).with_name("signatures.yaml")
 
 _TAIL = 2 << 20  # a line further back than this did not stop the program
+_END = 1 << 17  # of the tail, which is read line by line unless a known line stands further back
 _NEAR = 16384  # the bytes in which an excerpt's lines are looked for
 _EXCERPT_LINES = 8  # from the end of a log
 _CONTEXT_LINES = 3  # before a known line, and from it on
+
+_OF_REQUESTS = (codes.FAILED_REQUESTS, codes.DEADLOCK, codes.INVALID_METRIC)  # no process ended
 
 _too_slow: set[str] = set()  # patterns that were given up once, and are not tried again
 
@@ -40,7 +45,7 @@ class SignatureMatch(NamedTuple):
     signature: Signature
 
 
-class _LogLine(NamedTuple):
+class _Quote(NamedTuple):
     offset: int
     text: str
 
@@ -54,22 +59,29 @@ def shipped() -> tuple[Signature, ...]:
     return tuple(Signature(**item) for item in yaml.safe_load(SHIPPED_FILE.read_bytes())["signatures"])
 
 
-def explain(
-    reason: Reason, ranges: Sequence[LogRange], site: Sequence[Signature], *, keep_blame: bool = False
-) -> Reason:
-    """Add to a reason its known cause, or failing that the last lines of its own log.
+def explain(reason: Reason, ranges: Sequence[LogRange], site: Sequence[Signature]) -> Reason:
+    """Add to a reason its known cause, or failing that the exception or the last lines of its own log.
 
-    `ranges` begin with the logs of whatever failed, and `site` is the profile's signatures. With
-    `keep_blame`, a mere echo does not move the blame to the product.
+    `ranges` begin with the logs of whatever failed, and `site` is the profile's signatures. A mere echo never
+    moves the blame to the product.
     """
+    if not ranges:
+        return reason
+    ending = _ending(ranges[0])
+    if ranges[0].ended_on_error and ending.own_exception:  # so no other rank's log has a say
+        ranges = [log for log in ranges if not log.is_bystander]
     match = _cause_or_echo(ranges, site, reason.code)
+    if match and match.signature.echo and match.signature.retry and (bug := _peers_bug(reason, ranges, site)):
+        return bug
     if match:
         explained = _with_signature(reason, match, site)
-        if keep_blame and match.signature.echo and match.signature.blame == "product":
+        if match.signature.echo and match.signature.blame == "product":
             return dataclasses.replace(explained, blame=reason.blame, retry=reason.retry)
         return explained
-    if reason.line or not ranges:
+    if reason.line:
         return reason
+    if exception := ending.exception:
+        return _citing(reason, ranges[0], exception.offset, _around(ranges[0], exception.offset, site))
     for log in ranges[:2]:  # a rank's own, and srun's
         lines = _without_harmless(_read_lines(log, log.stop - _NEAR, log.stop), site)
         if lines:
@@ -78,18 +90,50 @@ def explain(
 
 
 def best_match(log: LogRange, site: Sequence[Signature], code: str) -> SignatureMatch | None:
-    """The line in the tail of a log that best explains a failure with this code.
+    """The line among a log's last words that best explains a failure with this code.
 
     A cause wins over an echo, then the site's signatures over the shipped ones, and then the earlier one.
     """
     tail = list(logs.blocks(log.path, max(log.start, log.stop - _TAIL), log.stop))
+    read_ending = functools.cache(functools.partial(_ending, log))
     candidates = [signature for signature in (*site, *shipped()) if _can_explain(signature, code)]
     for signature in sorted(candidates, key=lambda signature: signature.echo):
         for offset, block in tail:
             for hit in _search(signature, offset, block):
-                if not _is_harmless(hit.text, site):
-                    return SignatureMatch(log, hit.offset, signature)
+                match = SignatureMatch(log, hit.offset, signature)
+                if _is_harmless(hit.text, site):
+                    continue
+                if _is_lived_through(signature, code):
+                    return match
+                is_far_back = hit.offset - _NEAR < log.stop - _END
+                if not _was_survived(match, read_ending(_TAIL if is_far_back else _END), site):
+                    return match
     return None
+
+
+def own_exception(log: LogRange) -> LogLine | None:
+    """The exception in which a log ends, if that needs no other cause."""
+    return _ending(log).own_exception
+
+
+def _ending(log: LogRange, length: int = _END) -> Ending:
+    return Ending(log.path, max(log.start, log.stop - length), log.stop)
+
+
+def _is_lived_through(signature: Signature, code: str) -> bool:
+    """Whether the line tells of a wait or of a failed request. Its process goes on, and it counts even so."""
+    is_a_wait = signature.code is not None and codes.lookup(signature.code).timed
+    return is_a_wait or (signature.echo and code in _OF_REQUESTS)
+
+
+def _was_survived(match: SignatureMatch, ending: Ending, site: Sequence[Signature]) -> bool:
+    """Whether the log shows that the line did not stop its program."""
+    signature = match.signature
+    if ending.is_warning(match.offset) and signature not in site:  # a site knows its own warnings
+        return True
+    if signature.echo and ending.own_exception and ending.own_exception.offset != match.offset:
+        return True
+    return ending.went_on(match.offset)
 
 
 def _can_explain(signature: Signature, code: str) -> bool:
@@ -114,14 +158,26 @@ def _cause_or_echo(ranges: Sequence[LogRange], site: Sequence[Signature], code: 
     return first_echo
 
 
+def _peers_bug(reason: Reason, ranges: Sequence[LogRange], site: Sequence[Signature]) -> Reason | None:
+    """The reason, if a server's log ends in an exception of its own. To its peers that is a broken link."""
+    for log in ranges[1:]:
+        exception = own_exception(log)
+        if exception and exception.traceback and not best_match(log, site, codes.WORKER_DIED):
+            message = f"{reason.message}: {logs.quote(exception.message)}{_whose_log(reason, log)}"
+            cited = _citing(reason, log, exception.offset, _around(log, exception.offset, site))
+            return dataclasses.replace(cited, message=message, **log.where)
+    return None
+
+
 def _with_signature(reason: Reason, match: SignatureMatch, site: Sequence[Signature]) -> Reason:
     log, offset, signature = match
-    around = _read_lines(log, offset - _NEAR, min(offset + _NEAR, log.stop))
-    before = _without_harmless([line for line in around if line.offset < offset], site)
-    onwards = [line for line in around if line.offset >= offset]
+    excerpt = _around(log, offset, site)
+    exception = _ending(log).exception
+    if exception and all(line.offset != exception.offset for line in excerpt):
+        excerpt = sorted([*excerpt, _Quote(exception.offset, logs.quote(exception.text))])
     code = signature.code if signature.code and log.ended_on_error else reason.code
     return dataclasses.replace(
-        _citing(reason, log, offset, before[-_CONTEXT_LINES:] + onwards[:_CONTEXT_LINES]),
+        _citing(reason, log, offset, excerpt),
         code=code,
         blame=signature.blame,
         message=f"{reason.message}: {signature.message or signature.name}{_whose_log(reason, log)}",
@@ -131,6 +187,14 @@ def _with_signature(reason: Reason, match: SignatureMatch, site: Sequence[Signat
         blames_node=signature.blames_node,
         **log.where,
     )
+
+
+def _around(log: LogRange, offset: int, site: Sequence[Signature]) -> list[_Quote]:
+    """The line at an offset, with a few lines to each side."""
+    lines = _read_lines(log, offset - _NEAR, min(offset + _NEAR, log.stop))
+    before = _without_harmless([line for line in lines if line.offset < offset], site)
+    line, *after = [line for line in lines if line.offset >= offset] or [_Quote(offset, "")]
+    return [*before[-_CONTEXT_LINES:], line, *_without_harmless(after[: _CONTEXT_LINES - 1], site)]
 
 
 def _whose_log(reason: Reason, log: LogRange) -> str:
@@ -143,29 +207,29 @@ def _whose_log(reason: Reason, log: LogRange) -> str:
     return f" (says the log of {whose})"
 
 
-def _citing(reason: Reason, log: LogRange, offset: int, excerpt: list[_LogLine]) -> Reason:
+def _citing(reason: Reason, log: LogRange, offset: int, excerpt: list[_Quote]) -> Reason:
     texts = tuple(line.text for line in excerpt)
     return dataclasses.replace(reason, log=log.name, line=logs.line_number(log.path, offset), excerpt=texts)
 
 
-def _read_lines(log: LogRange, start: int, end: int) -> list[_LogLine]:
+def _read_lines(log: LogRange, start: int, end: int) -> list[_Quote]:
     """The lines between two offsets that are not empty. Of a progress bar, only its last state is kept."""
     lines = []
     for offset, block in logs.blocks(log.path, max(0, start), end):
         for raw in block.split(b"\n"):
             if text := logs.quote(logs.text(raw).strip().rpartition("\n")[2]):
-                lines.append(_LogLine(offset, text))
+                lines.append(_Quote(offset, text))
             offset += len(raw) + 1
     return lines
 
 
-def _without_repeats(lines: list[_LogLine]) -> list[_LogLine]:
+def _without_repeats(lines: list[_Quote]) -> list[_Quote]:
     """Of each run of lines that differ only in their numbers, keep the last two."""
     runs = itertools.groupby(lines, key=lambda line: re.sub(r"[\d.]+", "", line.text))
     return [line for _, run in runs for line in list(run)[-2:]]
 
 
-def _without_harmless(lines: list[_LogLine], site: Sequence[Signature]) -> list[_LogLine]:
+def _without_harmless(lines: list[_Quote], site: Sequence[Signature]) -> list[_Quote]:
     return [line for line in lines if not _is_harmless(line.text, site)]
 
 

@@ -1,4 +1,5 @@
 # Known causes of failure. A signature explains a run that has already failed; it never fails one.
+# A line that the program survived explains nothing, so warnings need no entry here.
 # The earlier signature wins, and any cause wins over an echo. A profile's `signatures` come before these.
 version: 1
 signatures:
@@ -27,18 +28,32 @@ signatures:
 
   # Images and containers. The inner line decides, since pyxis wraps every cause alike.
   - name: image-refused
-    log: 'returned error code: 40[0-4]'
+    log: 'returned error code: 40[0-4]|MANIFEST_UNKNOWN|manifest unknown|UNAUTHORIZED: authentication required|requested access to the resource is denied'
     blame: definition
     code: setup_failed
     message: the registry does not know the image, or refuses it
     advice: check the URL that was really requested, and the credentials that enroot uses
   - name: registry-down
-    log: 'returned error code: (5\d\d|429)|curl: \((6|7|18|28|35|52|56)\)'
+    log: 'returned error code: (5\d\d|408|429)|curl: \((5|6|7|16|18|28|35|52|55|56|92)\)|URL returned error: (5\d\d|429)|toomanyrequests|TOOMANYREQUESTS|received unexpected HTTP status: 5\d\d|TLS handshake timeout|FATAL: .*(i/o timeout|unexpected status code 5\d\d)'
     blame: infrastructure
     code: setup_failed
     retry: true
     message: the registry did not answer properly
     advice: run it again later
+  - name: mount-missing
+    log: '--container-mounts: source path does not exist|enroot-mount: failed to mount: .*No such file or directory|mount source \S+ doesn''t exist'
+    blame: definition
+    code: setup_failed
+    message: the source of a mount does not exist on the node
+    advice: correct `mounts` in the stage or the profile
+  - name: container-runtime-broken
+    log: 'pyxis: .*mkdir: cannot create directory|enroot-nsenter: failed to create user namespace|pyxis: couldn''t (mkdir|execute enroot)'
+    blame: infrastructure
+    code: setup_failed
+    retry: true
+    blames_node: true
+    message: enroot cannot work on this node
+    advice: have its folders and the node's user namespaces checked
   - name: node-disk-full
     log: 'Write failed because No space left on device'
     blame: infrastructure
@@ -48,7 +63,7 @@ signatures:
     message: there is no room to unpack the image
     advice: free enroot's cache and temporary folders; if every node does this, move them
   - name: gpu-hook
-    log: 'nvidia\.sh exited with return code'
+    log: '(nvidia|mellanox)\.sh exited with return code|nvidia-container-cli: (initialization|detection|device) error'
     blame: infrastructure
     code: setup_failed
     retry: true
@@ -58,19 +73,59 @@ signatures:
 
   # Hardware
   - name: gpu-memory-error
-    log: 'uncorrectable ECC error encountered|CUDA_ERROR_ECC_UNCORRECTABLE'
+    log: 'uncorrectable ECC error encountered|CUDA_ERROR_ECC_UNCORRECTABLE|cudaErrorECCUncorrectable'
     blame: infrastructure
     retry: true
     blames_node: true
     message: a GPU had an uncorrectable memory error
     advice: have the node drained; until then stagectl avoids it
   - name: gpu-lost
-    log: 'GPU has fallen off the bus|uncorrectable NVLink error|NVRM: Xid \(PCI:[^)]*\): ((48|64|74|79|95|119|120)\b|.* Fatal)'
+    log: 'GPU has fallen off the bus|GPU is lost|GPU requires reset|Unable to determine the device handle for GPU|uncorrectable NVLink error|NVLINK_UNCORRECTABLE|cudaErrorNvlinkUncorrectable|NVRM: Xid \(PCI:[^)]*\): ((48|64|74|79|95|119|120)\b|.* Fatal)'
     blame: infrastructure
     retry: true
     blames_node: true
     message: a GPU or an NVLink was lost
     advice: have the node drained; until then stagectl avoids it
+  - name: fabric-manager
+    log: 'system not yet initialized|CUDA_ERROR_SYSTEM_NOT_READY|cudaErrorSystemNotReady|(CUDA|[Cc]uda) (error|failure):? 802\b|Failed to bind NVLink SHARP \(NVLS\) Multicast memory(?!.*out of memory)|[Ff]abric ?[Mm]anager (is )?not (running|started)'
+    blame: infrastructure
+    retry: true
+    blames_node: true
+    message: the node's NVLink fabric is not ready
+    advice: have nvidia-fabricmanager checked on the node; until then stagectl avoids it
+  - name: imex
+    log: 'MNNVL .*is available but not (working|supported) on this system|IMEX (channel|daemon|service|domain)s? .*(not (found|available|running|accessible|configured)|missing)|nvidia-caps-imex-channels\S* ?.*(No such file|Permission denied|not found)|cuMem(Create|ImportFromShareableHandle|ExportToShareableHandle)\b.*(operation not permitted|CUDA_ERROR_NOT_PERMITTED)'
+    blame: infrastructure
+    retry: true
+    blames_node: true
+    message: NVLink between nodes has no working IMEX channel
+    advice: run `stagectl doctor`; if every node does this, set NVIDIA_IMEX_CHANNELS under `env` in the profile
+  - name: driver-too-old
+    log: 'CUDA driver version is insufficient|cudaErrorInsufficientDriver|NVIDIA driver on your system is too old|forward compatibility was attempted on non supported HW|unsatisfied condition: cuda>='
+    blame: infrastructure
+    message: the node's driver is too old for the image's CUDA
+    advice: use an image that fits the driver, or have the driver updated
+  - name: driver-broken
+    log: 'unsupported display driver / cuda driver combination|SYSTEM_DRIVER_MISMATCH|cudaErrorSystemDriverMismatch|Driver/library version mismatch|Failed to initialize NVML|NVMLError_(DriverNotLoaded|LibRmVersionMismatch|GpuIsLost|Unknown)|couldn''t communicate with the NVIDIA driver|CUDA unknown error|CUDA_ERROR_UNKNOWN\b|cudaErrorUnknown\b|CUDA (runtime )?error.*: unknown error|(Error|Cuda failure) 999\b'
+    blame: infrastructure
+    retry: true
+    blames_node: true
+    message: the node's GPU driver does not work
+    advice: have the node checked; if every node does this, the image brings its own driver libraries
+  - name: gpu-busy
+    log: 'CUDA-capable devices? ?(\(s\) )?(is/are|are|is) busy or unavailable|cudaErrorDevicesUnavailable|CUDA_ERROR_DEVICE_UNAVAILABLE'
+    blame: infrastructure
+    retry: true
+    blames_node: true
+    message: a GPU is held by another process, or is out of order
+    advice: have the node checked; if every node does this, look at the GPUs' compute mode
+  - name: no-gpu
+    log: 'no CUDA-capable device is detected|No CUDA GPUs are available|Found no NVIDIA driver|CUDA_ERROR_NO_DEVICE|cudaErrorNoDevice'
+    blame: infrastructure
+    retry: true
+    blames_node: true
+    message: the process finds no GPU
+    advice: have the node checked; if every node does this, run `stagectl doctor`
 
   # Transport and MPI
   - name: ucx-without-cuda
@@ -78,6 +133,19 @@ signatures:
     blame: definition
     message: UCX cannot register GPU memory
     advice: set UCX_TLS under `env` in the profile so that it holds the CUDA transports, or list it under `unset_env`
+  - name: locked-memory
+    log: 'Please set max locked memory|ibv_(reg_mr|reg_mr_iova2|create_cq|create_qp)\b.* failed.*Cannot allocate memory'
+    blame: infrastructure
+    retry: true
+    message: the network adapter could not lock memory
+    advice: have `ulimit -l` made unlimited for jobs; `stagectl doctor` shows it
+  - name: link-down
+    log: 'NET/IB ?: .*[Gg]ot (non-fatal )?async (error )?event.*(port error|device fatal|catastrophic)|NET/IB ?: .*async fatal event.*(device fatal|catastrophic)|IB Async event on \S+ .*(port error|device fatal)|ibv_open_device\b.* failed'
+    blame: infrastructure
+    retry: true
+    blames_node: true
+    message: a network adapter or its link is down
+    advice: have the node's links checked; until then stagectl avoids it
   - name: ucx-device
     log: 'UCX +ERROR +mlx5dv_devx_obj_create|Unexpected UCX error: Out of memory'
     blame: infrastructure
@@ -135,16 +203,35 @@ signatures:
 
   # Files, ports and installs
   - name: port-taken
-    log: '\[Errno (98|48)\] .*[Aa]ddress already in use'
+    log: '[Aa]ddress already in use|EADDRINUSE|AddrInUse|\b[Pp]ort \d+ (is )?already in use|port at \d+ is not available|port is used by a process already|could not bind to address|couldn''t bind HTTP server socket|Failed to bind to address \S+; set GRPC_VERBOSITY|still could not bind\(\)'
     blame: infrastructure
     retry: true
     message: another process took the server's port
     advice: run it again
-  - name: stale-file-handle
-    log: '\[Errno 116\] Stale file handle'
+  - name: hub-refused
+    log: '(GatedRepo|RepositoryNotFound|RevisionNotFound)Error|OfflineModeIsEnabled|outgoing traffic has been disabled|trying to access a gated repo'
+    blame: definition
+    code: setup_failed
+    message: the model hub does not give the model, or is turned off
+    advice: check the model's name, HF_TOKEN and HF_HUB_OFFLINE
+  - name: hub-down
+    log: 'HfHubHTTPError: .*\b(408|429|50[0234])\b|(429 Client|5\d\d Server) Error: .* for (url:?|URL) +https://|(Client|Server) error ''(429|5\d\d) .* for url ''https://|429 Too Many Requests.*rate limit|We couldn''t connect to ''https://|LocalEntryNotFoundError|CAS service error|HTTPSConnectionPool\(.*(timed out|Max retries exceeded)|status (client|server) error \((429|5\d\d) .* for url \(https://'
+    blame: infrastructure
+    code: setup_failed
+    retry: true
+    message: the model hub, or another outside service, did not answer properly
+    advice: run it again later, or keep the model on the cluster
+  - name: name-service
+    log: 'Temporary failure in name resolution|Temporary failure resolving|Could not resolve host'
     blame: infrastructure
     retry: true
-    message: a file on shared storage changed under the process
+    message: the name service did not answer
+    advice: run it again later; if it happens again, see whether the nodes may reach that host
+  - name: stale-file-handle
+    log: 'Stale (NFS )?file handle|\[Errno (5|108)\] (Input/output error|Cannot send after transport endpoint shutdown): .?/|\[Errno 107\] Transport endpoint is not connected: .?/'
+    blame: infrastructure
+    retry: true
+    message: shared storage failed, or a file on it changed under the process
     advice: keep kernel caches on the node's own disk
   - name: disk-full
     log: 'No space left on device|Disk quota exceeded'
@@ -161,6 +248,7 @@ signatures:
   - name: client-out-of-sockets
     log: 'Too many open files|Cannot assign requested address'
     blame: definition
+    echo: true
     message: a process ran out of file descriptors or ports
     advice: raise `ulimit -n` for the job, or lower the concurrency
   - name: program-missing
@@ -169,6 +257,17 @@ signatures:
     code: setup_failed
     message: a program is not on PATH
     advice: name an image that has the engine, or install it in `setup`; --simulate needs none
+  - name: client-too-old
+    log: '^stagectl: the client is too old'
+    blame: definition
+    code: setup_failed
+    message: the client is too old for this load
+    advice: install the version that the line names, or give the load an `image` that has it
+  - name: unknown-flag
+    log: '(Unknown option|[Nn]o such option|unrecognized (arguments?|option)|unknown flag|flag provided but not defined|unexpected argument|error: invalid argument):? [''"]?-'
+    code: setup_failed
+    message: the program does not know a flag
+    advice: compare its command line with its `--help`
   - name: python-import
     log: '\b(ModuleNotFoundError|ImportError): |Error while finding module specification|: No module named '
     code: setup_failed
@@ -188,7 +287,7 @@ signatures:
     message: KV transfers timed out
     advice: compare the CTX and GEN logs at the first one; the limit may only be too short for this workload
   - name: infiniband
-    log: 'NCCL WARN NET/IB ?: Got completion from peer'
+    log: 'NCCL WARN NET/IB ?: Got completion (from peer|with error)|Transport retry count exceeded|transport retry counter exceeded|IBV_WC_RETRY_EXC_ERR|ibv_modify_qp failed'
     blame: infrastructure
     retry: true
     echo: true
@@ -201,6 +300,13 @@ signatures:
     echo: true
     message: a NIXL connection dropped, and no peer had died before
     advice: if it happens again, have the fabric checked
+  - name: no-route
+    log: 'No route to host|Network is unreachable|UCX +ERROR .*Destination is unreachable'
+    blame: infrastructure
+    retry: true
+    echo: true
+    message: one node cannot reach another
+    advice: if it happens again, have the network checked, or set `network_interface` in the profile
   - name: collective-hang
     log: 'Hang detected after \d+|Watchdog caught collective operation timeout'
     echo: true
@@ -222,7 +328,7 @@ signatures:
     message: a peer closed the connection
     advice: read the logs of the processes that it talks to
   - name: container-start
-    log: "pyxis: (failed to import docker image|couldn't start container)"
+    log: "pyxis: (failed to import docker image|couldn't start container|failed to start container|container start failed|failed to create container filesystem|container was not started successfully)"
     blame: infrastructure
     code: setup_failed
     retry: true

@@ -14,6 +14,8 @@ from orchestrator.verdicts.record import CaseRecord
 
 _THREAD = re.compile(r"(?m)^Thread .*\n((?:[ \t]+\S.*\n?)+)")  # as py-spy prints it: innermost first
 _PARKED = re.compile(r"\((\S*/)?(threading|queue|selectors|socket|socketserver|thread)\.py:\d+\)$")
+# It is also tried on the shells around a rank, in which it finds no Python.
+_PY_SPY_ERROR = re.compile(r"(?im)^(?!.*python (version|interpreter)).*(error|denied|not permitted).*")
 _FRAMES_SHOWN = 12
 _LARGEST_DUMP = 1 << 22
 _NO_STACKS = "no stacks: py-spy is not on the ranks' PATH, or may not trace them"
@@ -23,7 +25,7 @@ def attach(record: CaseRecord, reason: Reason) -> Reason:
     """Put the last progress and the stacks before the excerpt of a deadlock or a time-out."""
     if not codes.lookup(reason.code).timed:
         return reason
-    frames = _ranks_by_frame(record) or [_NO_STACKS]
+    frames = _ranks_by_frame(record) or [_why_no_stacks(record)]
     return dataclasses.replace(reason, excerpt=(*_last_progress(record), *frames, *reason.excerpt))
 
 
@@ -50,12 +52,23 @@ def _ranks_by_frame(record: CaseRecord) -> list[str]:
     """
     by_frame: dict[str, list[RankLog]] = {}
     for log in rules.rank_logs(record.case):
-        path = (record.folder / log.path).with_suffix(".stacks.txt")
-        dump = "".join(logs.text(block) for _, block in logs.blocks(path, 0, _LARGEST_DUMP))
-        for frame in dict.fromkeys(_innermost_frames(dump)):
+        for frame in dict.fromkeys(_innermost_frames(_dump(record, log))):
             by_frame.setdefault(frame, []).append(log)
     rarest = sorted(by_frame, key=lambda frame: len(by_frame[frame]))[:_FRAMES_SHOWN]
     return [f"stack: {logs.quote(frame)} on {rules.describe_ranks(by_frame[frame])}" for frame in rarest]
+
+
+def _why_no_stacks(record: CaseRecord) -> str:
+    """What py-spy said in place of a stack, if it ran."""
+    for log in rules.rank_logs(record.case):
+        if error := _PY_SPY_ERROR.search(_dump(record, log)):
+            return f"no stacks: py-spy says: {logs.quote(error[0])}"
+    return _NO_STACKS
+
+
+def _dump(record: CaseRecord, log: RankLog) -> str:
+    path = (record.folder / log.path).with_suffix(".stacks.txt")
+    return "".join(logs.text(block) for _, block in logs.blocks(path, 0, _LARGEST_DUMP))
 
 
 def _innermost_frames(dump: str) -> Iterator[str]:

@@ -1,23 +1,19 @@
+import functools
+
 import pytest
 
 from orchestrator.definitions.native.clusters import load_signatures
 from orchestrator.model.cluster import Signature
-from orchestrator.model.result import Reason
 from orchestrator.verdicts.causes import signatures
-from orchestrator.verdicts.log_ranges import LogRange
 from tests.faults.catalogue import CAUSES, HARMLESS
+from tests.verdicts.causes import logs
 
 NOISE = "".join(f"{line}\n" for line in HARMLESS)
 
 
 @pytest.fixture
 def explain(tmp_path):
-    def explain(text, code="worker_died", site=(), **bounds):
-        (tmp_path / "log").write_text(text)
-        ranges = [LogRange(tmp_path / "log", "log", {"node": "node2"}, **bounds)]
-        return signatures.explain(Reason(code, "product", "it ended"), ranges, site)
-
-    return explain
+    return functools.partial(logs.explain, tmp_path)
 
 
 def test_the_shipped_file_fits_its_schema():

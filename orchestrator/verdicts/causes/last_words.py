@@ -13,7 +13,6 @@ from pathlib import Path
 
 from orchestrator.evidence import logs
 
-_FATAL_TAIL = 1 << 16
 _WIDTH = 600  # a line shows its nature within so many characters
 
 # What loggers and launchers put before a message: a process, a time, a level, a source file.
@@ -33,7 +32,6 @@ _CARRIES_ON = re.compile(
 
 # Python's tracebacks
 _TRACEBACK = "Traceback (most recent call last)"
-_ENTRY_POINT = re.compile(r'(/bin/[^/]+|__main__.py|<string>)", .* in <module>$|in _run_module_as_main$')
 _RAISED = re.compile(r"[A-Za-z_][\w.]*(: |:?$)")  # what follows the frames
 _CHAIN = ("During handling of the above exception", "The above exception was the direct cause")
 _DISCARDED = ("Exception ignored ", "Error in atexit")  # the interpreter prints these, and goes on
@@ -47,10 +45,6 @@ _PASSES_ON = re.compile(
     r"(?i)^[\w.]+:? *$|^\S*(nixl|nccl|dist|dead|pipe|connection|process|child)"
     r"|: .*(fail|err|died|dead|exit|terminat|abort|cancel|time(d )?out|above|peer|closed|unable|not start)"
 )
-_CRASH = re.compile(
-    r"terminate called |Fatal Python error: |Segmentation fault|Caught signal \d+ \(|MPI_ABORT was invoked"
-    r"|MPI_ERRORS_ARE_FATAL|\*\*\* Process received signal|thread 'main' .*panicked at"
-)
 
 # What a program says after an error, and what it says when it gets on with its work
 _TROUBLE = re.compile(r"(?i)error|fail|exception|fatal|could ?n.t|cannot|unable|not ready|timed out")
@@ -59,7 +53,7 @@ _WINDS_DOWN = re.compile(
 )
 _READY = re.compile(r"Application startup complete|ready to roll|Uvicorn running on")
 _WORK = re.compile(
-    r"(?i)^\W*(load|captur|compil|warm|initializ|start|using|falling back|listening|serving)"
+    r"(?i)^\W*((load|captur|compil|warm|initializ|start|listen|serv)(ing|ed)|load \w+ |using|falling back)"
     r"|\d%\||\biter = \d|(decode|prefill) batch|Init COMPLETE"
 )
 # A server answers, and its libraries trace their way out, though its engine is dead.
@@ -67,7 +61,7 @@ _NO_SIGN_OF_WORK = re.compile(r"(?i)http|request|health|metrics|throughput|\b(NC
 
 
 @dataclass
-class Line:
+class LogLine:
     """A line of a log, and its part in what happened."""
 
     offset: int
@@ -84,7 +78,6 @@ class Line:
 class _Traceback:
     start: int  # of the first in its chain
     discarded: bool
-    perhaps_caught: bool  # a warning brought it in, or it is only a thread's
 
 
 class Ending:
@@ -106,12 +99,12 @@ class Ending:
         self._raised = [line for line in raised if not line.is_warning and not self.went_on(line.offset)]
 
     @property
-    def own_exception(self) -> Line | None:
+    def own_exception(self) -> LogLine | None:
         """The exception that the program ended on, if that needs no other cause."""
         return next(filter(_needs_no_cause, reversed(self._raised)), None)
 
     @property
-    def exception(self) -> Line | None:
+    def exception(self) -> LogLine | None:
         """The most telling exception of the last words: the program's own, or else the first."""
         return self.own_exception or next(iter(self._raised), None)
 
@@ -126,14 +119,6 @@ class Ending:
         if line and (_is_aside(line) or offset < self._worked_until.get(line.process, -1)):
             return True
         return offset < self._all_survived_until
-
-    def fatal_line(self) -> Line | None:
-        """The line that shows that the program cannot go on: an exception that nothing caught, or a crash."""
-        for line in self._raised:
-            if line.traceback and not line.traceback.perhaps_caught:
-                return line
-        crashes = (line for line in self._lines if _CRASH.search(line.text) and not line.is_warning)
-        return next((line for line in crashes if not self.went_on(line.offset)), None)
 
     def _find_work(self) -> None:
         winding_down = False
@@ -152,23 +137,16 @@ class Ending:
                 self._worked_until[line.process] = line.offset
 
 
-def fatal_line(path: Path, start: int = 0, end: int | None = None) -> str | None:
-    """The fatal error in which a log ends, if it does."""
-    end = logs.size(path) if end is None else end
-    line = Ending(path, max(start, end - _FATAL_TAIL), end).fatal_line()
-    return logs.quote(line.message) if line else None
-
-
-def _needs_no_cause(exception: Line) -> bool:
+def _needs_no_cause(exception: LogLine) -> bool:
     return bool(_OWN_TYPE.match(exception.message)) or not _PASSES_ON.search(exception.message)
 
 
-def _is_aside(line: Line) -> bool:
+def _is_aside(line: LogLine) -> bool:
     """Whether a line is source code that a traceback quotes, or part of an exception that Python discards."""
     return line.traceback is not None and (line.traceback.discarded or not line.is_exception)
 
 
-def _read(path: Path, start: int, end: int) -> Iterator[Line]:
+def _read(path: Path, start: int, end: int) -> Iterator[LogLine]:
     for offset, block in logs.blocks(path, start, end):
         for raw in block.split(b"\n"):
             # Of a progress bar, only the last state counts.
@@ -177,7 +155,7 @@ def _read(path: Path, start: int, end: int) -> Iterator[Line]:
             offset += len(raw) + 1
 
 
-def _line(offset: int, text: str) -> Line:
+def _line(offset: int, text: str) -> LogLine:
     match = _PREFIX.match(text)
     prefix = match[0] if match else ""
     message = text[len(prefix) :]
@@ -187,14 +165,14 @@ def _line(offset: int, text: str) -> Line:
     warns = bool(_WARNING.search(prefix) or (not is_exception and _CARRIES_ON.search(message)))
     is_routine = is_info or bool(_TIME.search(prefix) and not warns and not _ERROR.search(prefix))
     tag = process[0].lower().replace(" ", "") if process else ""
-    return Line(offset, text, tag, message, is_info or warns, is_routine, is_exception=is_exception)
+    return LogLine(offset, text, tag, message, is_info or warns, is_routine, is_exception=is_exception)
 
 
-def _mark_tracebacks(lines: list[Line]) -> None:
+def _mark_tracebacks(lines: list[LogLine]) -> None:
     """Give each line of a traceback its traceback. Those of several processes may be interleaved."""
     unfinished: dict[str, _Traceback] = {}  # each of these is by process
     finished: dict[str, _Traceback] = {}
-    previous: dict[str, Line] = {}
+    previous: dict[str, LogLine] = {}
     writer = ""
     for line in lines:
         if line.message == line.text and writer in unfinished:  # a logger tags only a message's first line
@@ -205,8 +183,6 @@ def _mark_tracebacks(lines: list[Line]) -> None:
         elif traceback := unfinished.get(writer):
             if line.message.startswith(" "):
                 line.traceback = traceback
-                if _ENTRY_POINT.search(line.message):  # nothing stands above that to catch it
-                    traceback.perhaps_caught = False
             elif _RAISED.match(line.message):
                 line.traceback = finished[writer] = unfinished.pop(writer)
                 line.is_exception = True
@@ -214,13 +190,8 @@ def _mark_tracebacks(lines: list[Line]) -> None:
             previous[writer] = line
 
 
-def _begin_traceback(header: Line, before: Line | None, earlier: _Traceback | None) -> _Traceback:
+def _begin_traceback(header: LogLine, before: LogLine | None, earlier: _Traceback | None) -> _Traceback:
     lead_in = before.message if before else ""
     if earlier and lead_in.startswith(_CHAIN):
         return earlier
-    was_warned_of = before is not None and before.is_warning and bool(_TROUBLE.search(lead_in))
-    return _Traceback(
-        header.offset,
-        discarded=header.is_warning or lead_in.startswith(_DISCARDED),
-        perhaps_caught=was_warned_of or lead_in.startswith("Exception in thread"),
-    )
+    return _Traceback(header.offset, discarded=header.is_warning or lead_in.startswith(_DISCARDED))
