@@ -19,7 +19,7 @@ from orchestrator.service.cleaning import Cleaned
 from orchestrator.service.foreground import Detached, Foreground
 from orchestrator.service.request import Caller, Request
 from orchestrator.service.site import diagnosis, doctor_job, profile, survey
-from orchestrator.service.site.diagnosis import SiteCheck
+from orchestrator.service.site.site_check import SiteCheck
 from orchestrator.service.site.survey import Survey
 
 

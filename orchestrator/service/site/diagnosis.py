@@ -6,8 +6,7 @@ import contextlib
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from orchestrator import files
 from orchestrator.errors import Exit
@@ -17,7 +16,9 @@ from orchestrator.planning import containers
 from orchestrator.planning.host import Host
 from orchestrator.planning.steps import as_arguments
 from orchestrator.runs.folder.run import Run
-from orchestrator.service.site import doctor_job
+from orchestrator.service.site import doctor_job, inside
+from orchestrator.service.site.site_check import SiteCheck
+from orchestrator.supervisor import addresses
 
 NAMES = (
     "account",
@@ -30,6 +31,11 @@ NAMES = (
     "GPUs",
     "container",
     "MPI",
+    "IMEX",
+    "locked memory",
+    "CPUs",
+    "engine",
+    "clean-up",
 )
 _SITE_TO_BLAME = ("queue", "network", "GPUs")  # no profile can mend these
 
@@ -50,16 +56,6 @@ _NO_PYTHON = (
 _SHARE = "set `workdir` to storage that the login node and every compute node mount at the same path"
 
 _NodeReport = dict[str, Any]  # what node_check.py prints
-
-
-@dataclass(frozen=True)
-class SiteCheck:
-    """One thing that `doctor` proves, and how it stands."""
-
-    name: str
-    status: Literal["ok", "warning", "failed", "skipped"]
-    message: str
-    fix: str | None = None
 
 
 def exit_code(checks: Iterable[SiteCheck]) -> Exit:
@@ -126,11 +122,26 @@ class Diagnosis:
         yield self._interpreter(reports)
         yield self._paths(reports)
         yield _network(reports)
-        yield self._gpus(reports)
         container = self._container()
         yield container
+        has_looked_inside = self._has_looked_inside()
+        views = inside.views(reports, self._lines("inside/logs/inside.*.log")) if has_looked_inside else []
+        on_nodes = self._gpus(reports)
+        if on_nodes.status == container.status == "ok":
+            yield inside.missing_gpus(views, self._plan.gpus_per_node) or on_nodes
+        else:
+            yield on_nodes
         if container.status != "failed":
             yield self._mpi()
+        if has_looked_inside:
+            yield inside.imex(views)
+            yield inside.locked_memory(views)
+            yield inside.cpus(views, self._plan.gpus_per_node)
+            yield inside.engine(views, doctor_job.engine_packages())
+            yield self._clean_up()
+
+    def _has_looked_inside(self) -> bool:
+        return len(list(self._attempt.path.glob("inside/written-by-*"))) == self._plan.nodes
 
     def _why_no_report(self) -> SiteCheck:
         """The check that explains why a node did not report."""
@@ -146,10 +157,10 @@ class Diagnosis:
             said = re.sub(r"^\S+: line \d+: ", "", said)  # of the batch script
             return _failed("interpreter", f"{python} does not run the job: {said}", fix)
         reason = self._result.reasons[0] if self._result.reasons else None
+        if reason and reason.signature == addresses.SIGNATURE:
+            return SiteCheck("network", "failed", reason.message, reason.advice)
         if reason and reason.code == codes.WRONG_ALLOCATION:
             return _failed("GPUs" if "GPU" in reason.message else "flags", reason.message, _CHECK_GPU_REQUEST)
-        if line := _first(lines, r"gaierror"):
-            return _failed("network", f"a node cannot resolve its own name: {line}", "tell the site")
         if line := _first(lines, r"^srun: "):
             return _failed("flags", line, "remove that flag from `srun`, or correct it")
         advice = reason.advice if reason else None
@@ -202,17 +213,28 @@ class Diagnosis:
         if image is None:
             return SiteCheck("container", "skipped", "no image is named; --image tries one")
         missing_log = containers.runtime_of(self._cluster).missing_log
-        if line := _first(self._lines("container/logs/*.log"), missing_log):
+        if line := _first(self._lines("inside/logs/*.log"), missing_log):
             runtime = containers.settings_of(self._cluster).runtime
             return _failed(
                 "container", line, f"this Slurm has no {runtime}: remove `container`, or ask for it"
             )
-        if len(list(self._attempt.path.glob("container/written-by-*"))) < self._plan.nodes:
+        if not self._has_looked_inside():
             fix = (
                 "check `container.image` and `container.mounts`; the image needs bash, for this architecture"
             )
-            return _failed("container", self._why("container"), fix)
+            return _failed("container", self._why("inside"), fix)
         return SiteCheck("container", "ok", f"srun took {image}, and its tasks wrote into the run folder")
+
+    def _clean_up(self) -> SiteCheck:
+        if not self._plan.cases[-1].image:
+            return SiteCheck("clean-up", "skipped", "no image is unpacked")
+        if all(reason.case != "inside" for reason in self._result.reasons):
+            return SiteCheck("clean-up", "ok", "each node removed its unpacked container")
+        said = _last(self._lines("inside/logs/removal.[0-9]*.log")) or self._why(None)
+        tool = containers.runtime_of(self._cluster).tool
+        message = f"a node could not remove its unpacked container, so they may pile up: {said}"
+        fix = f"have `{tool}` on the nodes' PATH, or ask the site whether it removes them when a job ends"
+        return SiteCheck("clean-up", "warning", message, fix)
 
     def _mpi(self) -> SiteCheck:
         if all(case.selector != "mpi" for case in self._plan.cases):
@@ -254,11 +276,13 @@ class Diagnosis:
 def _network(reports: Sequence[_NodeReport]) -> SiteCheck:
     for report in reports:
         if report["unreached"]:
-            fix = "ask the site to let the nodes reach each other by host name, on TCP ports 20000 to 32000"
+            fix = (
+                "set `network_interface`, or ask the site to open TCP ports 20000 to 32000 between the nodes"
+            )
             return _failed("network", f"{report['node']} {report['unreached'][0]}", fix)
     if len(reports) == 1:
         return SiteCheck("network", "skipped", "the job had one node")
-    return SiteCheck("network", "ok", f"{_names(reports)} reached each other by name")
+    return SiteCheck("network", "ok", f"{_names(reports)} reached each other")
 
 
 def _failed(name: str, message: str, fix: str) -> SiteCheck:

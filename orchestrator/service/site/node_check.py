@@ -20,7 +20,7 @@ _CONNECT_SECONDS = 10.0
 
 
 def check_network(peers: list[tuple[str, int]], rank: int) -> list[str]:
-    """Listen under the own host name, as a server does, and call every other node. Returns what failed."""
+    """Listen at the node's own address, as a server does, and call every other node. Returns what failed."""
     try:
         server = socket.create_server(peers[rank])
     except OSError as error:
@@ -72,6 +72,10 @@ def main() -> None:
         peers.append((host, int(port)))
     report = {
         "node": os.environ.get("SLURMD_NODENAME", socket.gethostname()),
+        "rank": int(os.environ["SLURM_PROCID"]),
+        "cpus": int(os.environ.get("SLURM_CPUS_ON_NODE", 0)),  # 0 without Slurm
+        "gpus": int(os.environ.get("SLURM_GPUS_ON_NODE", 0)),
+        "channels": [path.name for path in Path("/dev/nvidia-caps-imex-channels").glob("*")][:4],
         "python": platform.python_version(),
         "arch": platform.machine(),
         "missing": [path for path in sys.argv[2:] if not Path(path).exists()],

@@ -9,6 +9,7 @@ from orchestrator import files, locks
 from orchestrator.errors import InfrastructureError, UserError
 from orchestrator.model import formats
 from orchestrator.model.attempt import AttemptFolder, AttemptStatus, JobRecord
+from orchestrator.runs.folder import status
 from orchestrator.runs.folder.run import Run, request_cancel
 from orchestrator.runs.schedulers import runtime
 from orchestrator.runs.schedulers.api import JobHandle, Refused, Unexplained, Unreachable
@@ -437,3 +438,27 @@ def test_fail_fast_spares_a_job_that_is_only_shutting_down(cluster):
     cluster.clock.after(5, lambda: attempt.save_status(AttemptStatus("shutdown", "b")))
     stages = cluster.watch()
     assert [stage.outcome for stage in stages.values()] == ["censored", "passed", "skipped"]
+
+
+def test_a_job_that_slurm_requeues_is_cancelled_and_the_stage_is_tried_again(cluster):
+    cluster.stage("a", Course(runs=FOREVER), Course())
+    cluster.clock.after(20, lambda: setattr(cluster.scheduler.jobs[0], "state", "PENDING"))
+    stage = cluster.watch()["a"]
+    assert [attempt.code for attempt in stage.attempt_list] == ["preempted", None]
+    assert cluster.scheduler.states_of("a") == ["CANCELLED", "COMPLETED"]
+
+
+def test_a_suspension_shows_in_the_status_and_stays_on_record(cluster):
+    cluster.stage("a", Course(runs=100))
+    seen = []
+
+    def look():
+        (stage,) = Run.open(cluster.folder).stages
+        seen.append((status.of_stage(stage).state, stage.attempt(1).job().suspended))
+
+    cluster.clock.after(5, lambda: setattr(cluster.scheduler.jobs[0], "state", "SUSPENDED"))
+    cluster.clock.after(40, look)
+    cluster.clock.after(41, lambda: setattr(cluster.scheduler.jobs[0], "state", "RUNNING"))
+    cluster.clock.after(80, look)
+    cluster.watch(retries=0)
+    assert seen[0] == ("suspended", True) and seen[1][0] != "suspended" and seen[1][1]

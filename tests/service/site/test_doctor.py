@@ -34,10 +34,24 @@ def test_a_good_profile_is_proved_by_one_job(doctor, slurm, tmp_path):
     (tmp_path / "image.sqsh").touch()
     env = on_path(tmp_path, nvidia_smi="echo NVIDIA GB300")
     checks = doctor(code=0, env=env, container={"image": "./image.sqsh"}, models_root=str(tmp_path))
-    assert {name for name, check in checks.items() if check["status"] != "ok"} <= {"MPI"}
+    statuses = {name: check["status"] for name, check in checks.items() if check["status"] != "ok"}
+    assert statuses.keys() - {"MPI", "locked memory"} == {"IMEX", "CPUs", "engine", "clean-up"}
+    assert set(statuses.values()) == {"warning"}
+    assert "only 1 for each GPU" in checks["CPUs"]["message"] and "pile up" in checks["clean-up"]["message"]
     assert "started 2 ranks" in checks["MPI"]["message"] or checks["MPI"]["status"] == "ok"
     assert checks["GPUs"]["message"] == "NVIDIA GB300"
     assert len(list(tmp_path.glob("work/runs/*/stages/*/attempt-*"))) == 1
+
+
+def test_it_looks_inside_a_real_container_and_leaves_none(user, image):
+    (user.folder / "bin").mkdir()
+    on_path(user.folder / "bin", nvidia_smi="echo NVIDIA H200")
+    user.env["PATH"] += f":{user.folder}/bin"
+    profile = user.write("site.yaml", {"version": 1, "name": "site", "container": {"image": str(image.file)}})
+    checks = {check["name"]: check for check in user.json("doctor", "--cluster", profile, code=4)["checks"]}
+    assert list(failures(checks)) == ["GPUs"] and "shows 0 of 1 GPUs" in checks["GPUs"]["message"]
+    assert checks["engine"]["message"] == "Python imports tensorrt_llm 0.0.1+standin"
+    assert (checks["clean-up"]["status"], user.containers()) == ("ok", [])
 
 
 def test_one_job_finds_several_faults(doctor, slurm, tmp_path):
@@ -61,6 +75,10 @@ def test_one_job_finds_several_faults(doctor, slurm, tmp_path):
 def test_a_wrong_setting_is_named_with_its_fix(doctor, slurm, keys, name, said):
     found = failures(doctor(code=3, **keys))
     assert list(found) == [name] and said in found[name]
+
+
+def test_an_interface_that_the_nodes_lack(doctor, slurm):
+    assert "has no interface absent0" in failures(doctor(code=4, network_interface="absent0"))["network"]
 
 
 def test_segment_needs_a_slurm_that_knows_it(doctor, slurm):
