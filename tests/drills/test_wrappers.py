@@ -30,7 +30,16 @@ def queue(slurm):
     return [job for job, name in rows if name != "audit"], sum(name == "audit" for _, name in rows)
 
 
-@pytest.mark.parametrize("wrapper", WRAPPERS.values(), ids=WRAPPERS)
+QUICK = ("a prefix, amid banners", "only the other job's line", "a cut name and a piped script")
+
+
+@pytest.mark.parametrize(
+    "wrapper",
+    [
+        pytest.param(text, id=name, marks=[] if name in QUICK else pytest.mark.soak)
+        for name, text in WRAPPERS.items()
+    ],
+)
 def test_one_job_is_followed_and_cancelled_and_no_other(scene, slurm, wrapper):
     scene.stage("a")
     scene.profile(sbatch={"hold": True})

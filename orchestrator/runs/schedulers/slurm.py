@@ -123,12 +123,12 @@ class Slurm:
         states = {}
         for handle in handles:
             name = handle.job.name
-            rows = [row for row in queues[expected[name]] if row.belongs_to(handle)]
+            rows = slurm_output.rows_of(handle, queues[expected[name]])
             has_ended = handle.job.ended or formats.END.exists(handle.attempt.path)
             if not rows and not has_ended and name not in self._submitting:
                 if everywhere is None:
                     everywhere = self._queue_of_all_clusters()
-                rows = [row for row in everywhere if row.belongs_to(handle)]
+                rows = slurm_output.rows_of(handle, everywhere)
             states[name] = [self._allowing_for_lag(row.state) for row in rows]
         return states
 
@@ -165,7 +165,7 @@ class Slurm:
     ) -> JobState | None:
         """How a job ended: by the accounting, else by squeue or its log. None while that may yet show."""
         job = JobId(str(handle.job.id), handle.job.cluster)
-        accounted = [row.state for row in rows or () if row.state.id == job.id and row.belongs_to(handle)]
+        accounted = [row.state for row in slurm_output.rows_of(handle, rows or ()) if row.state.id == job.id]
         if accounted and accounted[-1].ended:
             return accounted[-1]
         if listed:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -65,18 +66,9 @@ class JobRow(NamedTuple):
     name: str
     paths: tuple[str, ...]  # its script, if that is shown, and its working folder
 
-    def belongs_to(self, handle: JobHandle) -> bool:
-        """Whether the job was submitted for that handle.
-
-        A site's wrapper or filter may change a job's name, script or folder, so each holds the unique name.
-        An id is no proof by itself: a wrapper may print any number, and Slurm uses ids again.
-        """
-        job = handle.job
-        if self.name == job.name or any(f"/{SUBMISSIONS}/{job.name}/" in f"{path}/" for path in self.paths):
-            return True
-        if self.state.id != job.id:
-            return False
-        return job.name in self.name or str(handle.attempt.path) in self.paths  # where 0.1.0's jobs work
+    def bears(self, name: str) -> bool:
+        """Whether it was submitted under that unique name. A wrapper may change a name or a path."""
+        return self.name == name or any(f"/{SUBMISSIONS}/{name}/" in f"{path}/" for path in self.paths)
 
     def listed(self) -> ListedJob | None:
         """The job with its attempt, if it is one of stagectl's."""
@@ -85,6 +77,18 @@ class JobRow(NamedTuple):
                 attempt = AttemptFolder(Path(found["attempt"]))
                 return ListedJob(self.state.job_id, found["name"] or self.name, attempt)
         return None
+
+
+def rows_of(handle: JobHandle, rows: Sequence[JobRow]) -> list[JobRow]:
+    """The jobs that were submitted for a handle.
+
+    An id is no proof by itself: a wrapper may print any number, and Slurm uses ids again.
+    """
+    job = handle.job
+    if certain := [row for row in rows if row.bears(job.name)]:
+        return certain
+    folder = str(handle.attempt.path)  # in which the jobs of release 0.1.0 work
+    return [row for row in rows if row.state.id == job.id and (job.name in row.name or folder in row.paths)]
 
 
 def parse_plain_answer(text: str) -> JobId | None:
@@ -101,7 +105,8 @@ def jobs_named_in(text: str) -> list[JobId]:
 
 def classify_sbatch_error(error: str) -> Exception:
     """Tell what sbatch's complaint means. Its exit code is the same for all."""
-    if _TRY_LATER.search(error):
+    cluster_is_down = "can't be reached now" in error and "known by database" not in error
+    if cluster_is_down or _TRY_LATER.search(error):
         return Unreachable(error)
     if "sbatch:" in error and not _NOT_THE_REQUEST.search(error):
         return Refused(error)

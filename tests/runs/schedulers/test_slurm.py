@@ -15,6 +15,7 @@ from tests.runs.scene import Scene
 from tests.support.command import until
 
 FAILED = "sbatch: error: Batch job submission failed: "
+AWAY = "'gpu' can't be reached now, or it is an invalid entry for --cluster."
 POLICY = FAILED + "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)"
 
 
@@ -31,6 +32,8 @@ POLICY = FAILED + "Job violates accounting/QOS policy (job submit limit, user's 
         (FAILED + "Invalid account or account/partition combination specified", Refused),
         ("sbatch: unrecognized option '--segment=3'", Refused),
         (FAILED + "I/O error writing script/environment to file", Unexplained),
+        (f"sbatch: error: {AWAY}", Unreachable),
+        (f"sbatch: error: No cluster 'gpu' known by database.; sbatch: error: {AWAY}", Refused),
         ("sbatch exited 1", Unexplained),
     ],
 )
@@ -81,7 +84,9 @@ OWN = f"{ATTEMPT}/submitit/stagectl-x-1"
 def test_a_job_is_known_by_any_sign_that_only_it_has(job_id, name, script, folder, is_ours):
     (row,) = slurm_output.parse_queue(f"{job_id}|PENDING||p|5:00|None|{name}|{script}|{folder}")
     handle = JobHandle(AttemptFolder(Path(ATTEMPT)), JobRecord("stagectl-x-1", 0, id="7"))
-    assert row.belongs_to(handle) == is_ours
+    assert bool(slurm_output.rows_of(handle, [row])) == is_ours
+    (certain,) = slurm_output.parse_queue(f"9|PENDING||p|5:00|None|renamed|{OWN}/job.sh|{OWN}")
+    assert (row in slurm_output.rows_of(handle, [row, certain])) == (is_ours and job_id != 7)
 
 
 @pytest.mark.parametrize("by_other", [False, True])
