@@ -103,10 +103,10 @@ def best_match(log: LogRange, site: Sequence[Signature], code: str) -> Signature
                 match = SignatureMatch(log, hit.offset, signature)
                 if _is_harmless(hit.text, site):
                     continue
-                if _is_lived_through(signature, code):
+                if signature.code and codes.lookup(signature.code).timed:  # a wait, in which programs live
                     return match
                 is_far_back = hit.offset - _NEAR < log.stop - _END
-                if not _was_survived(match, read_ending(_TAIL if is_far_back else _END), site):
+                if not _was_survived(match, read_ending(_TAIL if is_far_back else _END), site, code):
                     return match
     return None
 
@@ -120,16 +120,13 @@ def _ending(log: LogRange, length: int = _END) -> Ending:
     return Ending(log.path, max(log.start, log.stop - length), log.stop)
 
 
-def _is_lived_through(signature: Signature, code: str) -> bool:
-    """Whether the line tells of a wait or of a failed request. Its process goes on, and it counts even so."""
-    is_a_wait = signature.code is not None and codes.lookup(signature.code).timed
-    return is_a_wait or (signature.echo and code in _OF_REQUESTS)
-
-
-def _was_survived(match: SignatureMatch, ending: Ending, site: Sequence[Signature]) -> bool:
-    """Whether the log shows that the line did not stop its program."""
+def _was_survived(match: SignatureMatch, ending: Ending, site: Sequence[Signature], code: str) -> bool:
+    """Whether the log shows that the line did not cause a failure with this code."""
     signature = match.signature
-    if ending.is_warning(match.offset) and signature not in site:  # a site knows its own warnings
+    only_warns = ending.is_warning(match.offset) and signature not in site  # a site knows its own warnings
+    if signature.echo and code in _OF_REQUESTS:  # the process goes on, and the request in the line does not
+        return only_warns and signature.blame != "product"
+    if only_warns:
         return True
     if signature.echo and ending.own_exception and ending.own_exception.offset != match.offset:
         return True

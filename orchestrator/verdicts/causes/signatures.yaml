@@ -227,6 +227,12 @@ signatures:
     retry: true
     message: the name service did not answer
     advice: run it again later; if it happens again, see whether the nodes may reach that host
+  - name: no-route
+    log: 'No route to host|Network is unreachable|UCX +ERROR .*Destination is unreachable'
+    blame: infrastructure
+    retry: true
+    message: one node cannot reach another
+    advice: if it happens again, have the network checked, or set `network_interface` in the profile
   - name: stale-file-handle
     log: 'Stale (NFS )?file handle|\[Errno (5|108)\] (Input/output error|Cannot send after transport endpoint shutdown): .?/|\[Errno 107\] Transport endpoint is not connected: .?/'
     blame: infrastructure
@@ -300,13 +306,6 @@ signatures:
     echo: true
     message: a NIXL connection dropped, and no peer had died before
     advice: if it happens again, have the fabric checked
-  - name: no-route
-    log: 'No route to host|Network is unreachable|UCX +ERROR .*Destination is unreachable'
-    blame: infrastructure
-    retry: true
-    echo: true
-    message: one node cannot reach another
-    advice: if it happens again, have the network checked, or set `network_interface` in the profile
   - name: collective-hang
     log: 'Hang detected after \d+|Watchdog caught collective operation timeout'
     echo: true
@@ -327,6 +326,11 @@ signatures:
     echo: true
     message: a peer closed the connection
     advice: read the logs of the processes that it talks to
+  - name: read-only-folder
+    log: 'Read-only file system'
+    echo: true
+    message: a step wrote to a folder that is read-only in its container
+    advice: to write a cache there, name its folder in `mounts`; copy the artifact before you build in it
   - name: container-start
     log: "pyxis: (failed to import docker image|couldn't start container|failed to start container|container start failed|failed to create container filesystem|container was not started successfully)"
     blame: infrastructure
@@ -339,7 +343,7 @@ signatures:
     log: '^stagectl: the image lacks setpriv'
     blame: definition
     code: setup_failed
-    message: the image lacks setpriv, without which root could undo its read-only mounts
+    message: the image lacks both setpriv and Python, so root could undo its read-only mounts
     advice: "add util-linux to the image, or set `srun: {no-container-remap-root: true}` in the profile"
   - name: client-errors
     log: '^Error type: .*, Count: \d+'

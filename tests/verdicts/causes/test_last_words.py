@@ -89,6 +89,18 @@ def test_a_lost_transfer_explains_failed_requests_though_its_process_goes_on(tmp
     assert signatures == ["nixl-disconnect", None]
 
 
+@pytest.mark.parametrize(
+    "log",
+    [
+        "[W804 19:08:13.1 socket.cpp:1] no socket for [::]:1 (Cannot assign requested address)\n",
+        traceback("OSError: [Errno 101] Network is unreachable") + "100%|##| 8/8\n",
+        "ModuleNotFoundError: No module named 'plots'\nStarting the benchmark\n",
+    ],
+)
+def test_what_a_client_survived_does_not_explain_its_failed_requests(tmp_path, log):
+    assert explain(tmp_path, log, "failed_requests").signature is None
+
+
 def test_a_profile_may_name_a_warning_but_not_one_that_work_followed(tmp_path):
     site = [Signature("licence", "no licence", "infrastructure")]
     assert explain(tmp_path, "WARNING: no licence\n", site=site).signature == "licence"

@@ -103,6 +103,7 @@ SPELLINGS = {
         PYXIS + "    enroot-mount: failed to mount: /a at /b/a: No such file or directory\n"
         f"{PYXIS}failed to start container",
     ],
+    "read-only-folder product no": [traceback("OSError: [Errno 30] Read-only file system: '/models/cache'")],
     "container-start infrastructure retry": [PYXIS + "failed to start container"],
     "stale-file-handle infrastructure retry": [
         traceback("OSError: [Errno 5] Input/output error: '/models/model.safetensors'"),
