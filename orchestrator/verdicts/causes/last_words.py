@@ -22,9 +22,9 @@ _PREFIX = re.compile(
     rf"| *(?:- [\w.]+ - |- )?(?:{_LEVELS}|[Ww]arning(?=:))\b:?) ?)*"
 )
 _PROCESS = re.compile(r"pid=\d+|(?i:rank) ?\d+|(?: [DTPE]P\d+)+|^\d+: ")
-_INFO = re.compile(r"\b(TRACE|DEBUG|INFO|NOTICE|INF)\b|\[[IDV]\]|\bI\d{4}\b")
-_WARNING = re.compile(r"\b(WARNING|WARN|WRN|[Ww]arn(ing)?)\b|\[W[\] ]|\bW\d{4}\b")
-_ERROR = re.compile(r"\b(ERROR|CRITICAL|FATAL|ERR|FTL|error|emerg)\b|\[[EF][\] ]|\b[EF]\d{4}\b")
+_INFO = re.compile(r"\b(TRACE|DEBUG|INFO|NOTICE|INF)\b|\[[IDV]\]|\bI\d{3,4}\b")
+_WARNING = re.compile(r"\b(WARNING|WARN|WRN|[Ww]arn(ing)?)\b|\[W[\] ]|\bW\d{3,4}\b")
+_ERROR = re.compile(r"\b(ERROR|CRITICAL|FATAL|ERR|FTL|error|emerg)\b|\[[EF][\] ]|\b[EF]\d{3,4}\b")
 _TIME = re.compile(r"\d\d:\d\d:\d\d")
 _CARRIES_ON = re.compile(
     r"\wWarning: |\bIgnore |(?i:\b(ignoring|skipping|continuing|retrying|falling back|trying (another|port)))"
