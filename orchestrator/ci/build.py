@@ -121,11 +121,27 @@ def cancel(
     return tuple(cancelled)
 
 
-class CiBuild:
-    """Measures what an order asks for. Doing so again with the same `run_id` attaches to the run.
+def carry_out(settings: CiSettings, order: BuildOrder, run_id: str, tag: str, caller: Caller) -> BuildOutcome:
+    """Measure what an order asks for. Doing so again with the same `run_id` attaches to the run.
 
-    It takes this process over: it changes the environment, and SIGTERM cancels the run.
+    It takes this process over: it changes the environment, and SIGTERM cancels the run. Nobody attaches
+    once there is an outcome, so an error cancels the jobs, also those of an earlier start.
     """
+    try:
+        outcome = _CiBuild(settings, order, run_id, tag, caller).run()
+    except Exception as error:  # noqa: BLE001 - whatever happens, the build has an outcome
+        outcome = failed(error)
+    is_typed_name = tag == run_id and not order.is_from_bot  # someone else's run may have it too
+    if outcome.errors and not (is_typed_name and outcome.exit_code == Exit.BAD_INPUT):
+        try:
+            cancel(settings.cluster, tag, caller, settings.pull_request_cluster)
+        except Exception as error:  # noqa: BLE001 - the first error is the one to publish
+            caller.notice(failures.explain(error))
+    return outcome
+
+
+class _CiBuild:
+    """One start of a build."""
 
     def __init__(
         self, settings: CiSettings, order: BuildOrder, run_id: str, tag: str, caller: Caller
@@ -147,7 +163,6 @@ class CiBuild:
             image=settings.image or None,
         )
         self._not_run: dict[str, str] = {}
-        self._tag = tag
         self._start_options = StartOptions(out=RUN_COPY, run_id=run_id, tags=(tag,), resumes=True)
         self._caller = _unattended(caller, order)
 
@@ -255,8 +270,6 @@ class CiBuild:
         except Exception as error:  # noqa: BLE001 - whatever happens, the build has an outcome
             outcome = failed(error)
         signal.signal(signal.SIGTERM, lambda *_: None)  # what is left is to clean up and to publish
-        if outcome.errors and outcome.exit_code != Exit.BAD_INPUT:
-            self._cancel_unwatched_jobs()
         return outcome
 
     def _fetch_what_builds_need(self, stages: Sequence[Stage]) -> None:
@@ -289,13 +302,6 @@ class CiBuild:
             why = error.problems[0].message
         self._leave_out({composed.stage.name: why for composed in chosen if not composed.counts})
         return runs.run(self._subject.run_request(counted), self._start_options, caller)
-
-    def _cancel_unwatched_jobs(self) -> None:
-        """The watching broke off, and with an outcome on disk nobody will attach again."""
-        try:
-            cancel(self._subject.cluster, self._tag, self._caller)
-        except Exception as error:  # noqa: BLE001 - the first error is the one to publish
-            self._caller.notice(failures.explain(error))
 
 
 def _unattended(caller: Caller, order: BuildOrder) -> Caller:

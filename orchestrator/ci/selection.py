@@ -62,6 +62,11 @@ class StageSelector:
         stages = (draft.unwaived().build(overlay=self._overlay)[0] for draft in self._trusted.drafts)
         return [stage for stage in stages if stage]
 
+    def waived(self) -> list[str]:
+        """The names of the stages that the target commit waives whole."""
+        stages = (draft.build(overlay=self._overlay)[0] for draft in self._trusted.drafts if draft.waives)
+        return [stage.name for stage in stages if stage and stage.waived]
+
     def required(self) -> dict[str, ComposedStage | None]:
         """The stages that must pass, by name. One that is broken is None, so that it cannot pass."""
         required: dict[str, ComposedStage | None] = {}

@@ -101,6 +101,26 @@ def test_a_build_is_cancelled(step, product, tmp_path, how):
     assert outcome(tmp_path)["result"]["stages"][0]["reasons"][0]["code"] == "cancelled"
 
 
+def test_a_build_that_cannot_attach_again_leaves_no_job_behind(step, product, tmp_path, stagectl):
+    product.commit(ENDLESS)
+    order = {"stage_list": "A", "options": {"command": "run"}}
+    lost = step("run", **order)
+    until(lambda: is_measuring(tmp_path) or lost.poll() is not None, 180)
+    lost.kill()
+    lost.wait()
+    product.folder.rename(tmp_path / "out of reach")
+    assert step("run", **order).wait(120) == 4, console(tmp_path)
+    assert stagectl.json("status", "r1")["state"] == "over"
+
+
+def test_a_waived_case_does_not_run(step, product, tmp_path):
+    cases = [{"selector": "one"}, {"selector": "two", "waived": "it crashes", "build": "exit 1"}]
+    product.commit(small("A", cases=cases))
+    assert step("run", stage_list="A*").wait(180) == 0, console(tmp_path)
+    (stage,) = outcome(tmp_path)["result"]["stages"]
+    assert [case["selector"] for case in stage["cases"]] == ["one"]
+
+
 def test_the_sweep_runs_nothing_of_the_workspace(step, jenkins):
     assert step("sweep", "--url", jenkins.url).wait(60) == 0
 

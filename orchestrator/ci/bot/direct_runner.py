@@ -16,7 +16,7 @@ from orchestrator.ci.bare_clone import BareClone
 from orchestrator.ci.bot.config import SECRET_VARIABLE, TOKEN_VARIABLE, DirectConfig
 from orchestrator.ci.bot.runner import BuildEnd
 from orchestrator.ci.bot.state import BotRequest
-from orchestrator.ci.build import CiBuild, CiSettings
+from orchestrator.ci.build import CiSettings
 from orchestrator.ci.checkouts import DefinitionPaths
 from orchestrator.ci.order import OUTCOME, RESULTS, BuildOrder
 from orchestrator.errors import Exit
@@ -44,10 +44,7 @@ class RunDirectBuild(Request[int]):
         files.write_text(Path(_PID), str(os.getpid()))  # not left to the bot, which may die first
         caller = replace(caller, history=self.history)
         name = self.order.request
-        try:
-            outcome = CiBuild(self.settings, self.order, run_id=name, tag=name, caller=caller).run()
-        except Exception as error:  # noqa: BLE001 - whatever happens, the build has an outcome
-            outcome = build.failed(error)
+        outcome = build.carry_out(self.settings, self.order, run_id=name, tag=name, caller=caller)
         formats.BUILD_OUTCOME.save(Path(RESULTS), outcome)
         return outcome.exit_code
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,9 +15,9 @@ from orchestrator.ci.bot.grammar import WrongComment, parse
 from orchestrator.ci.bot.heads import FetchedPull, describe_edits, stage_ref, with_parts_marked
 from orchestrator.ci.bot.permissions import CommandRefused
 from orchestrator.ci.bot.standing import Standing
-from orchestrator.ci.bot.state import BotRequest, Head, PullState, StageVerdict
+from orchestrator.ci.bot.state import BotRequest, Head, StageVerdict
 from orchestrator.ci.bot.store import Store
-from orchestrator.ci.forge.client import Forge, PullRequest
+from orchestrator.ci.forge.client import Forge, PullRequest, PullState
 from orchestrator.ci.order import COMPARISON_RUNS, BuildOrder
 from orchestrator.ci.trust import ComposedStage
 from orchestrator.errors import InfrastructureError, UserError
@@ -151,7 +151,8 @@ class CommandHandler:
             raise CommandRefused(message, "measure the head:", BotCommand("run"))
         if (source.tree, source.base) == (head.tree, head.base):
             # Only a build can tell whether the cluster and the image are still the same too.
-            self._start_run(BotCommand("run", stage_list=tuple(one.stage for one in passes)), fetched)
+            # The command names no stage, since that would lift the waives of its cases.
+            self._start_run(BotCommand("run"), fetched, only={verdict.stage for verdict in passes})
             return
         permissions.check_not_own(fetched.pull, self._comment, command)
         self._request.verdicts = tuple(
@@ -174,11 +175,14 @@ class CommandHandler:
     def _run(self, command: BotCommand) -> None:
         self._start_run(command, self._fetch_vouched(command))
 
-    def _start_run(self, command: BotCommand, fetched: FetchedPull) -> None:
+    def _start_run(self, command: BotCommand, fetched: FetchedPull, only: Collection[str] = ()) -> None:
+        """Accept a run of the stages that the command selects, or of those among them that `only` names."""
         request = self._request
         with fetched.stages() as selector:
             head = fetched.head(selector)
             chosen = selector.choose(command.flags())
+            if only:
+                chosen = [composed for composed in chosen if composed.stage.name in only]
             request.stages = tuple(stage_ref(composed) for composed in chosen)
             if command.stage_list or command.extra_stage:
                 request.stages = with_parts_marked(request.stages, selector)

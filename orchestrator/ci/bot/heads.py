@@ -54,6 +54,7 @@ class FetchedPull:
             conflict=conflict,
             base=self.clone.tree(self.clone.merge_base(commit, self.target_commit)),
             approved=tuple(edit.name for edit in selector.edits() if edit.approved),
+            waived=tuple(selector.waived()),
         )
 
 

@@ -1,4 +1,4 @@
-"""The bot's main loop, and polling the forge for comments."""
+"""The bot's main loop, and polling the forge."""
 
 from __future__ import annotations
 
@@ -77,6 +77,20 @@ def handle_event(bot: Bot, event_file: Path) -> bool:
 
 
 def poll(bot: Bot) -> None:
+    """Ask the forge for all that a webhook would have told."""
+    _poll_comments(bot)
+    _poll_pulls(bot)
+
+
+def _poll_pulls(bot: Bot) -> None:
+    """Mark the pull requests that have changed, of those that the bot knows or whose head has a status."""
+    for pull in bot.forge.recent_pulls():
+        known = bot.store.pull(pull.number)
+        if pull != known and (known or bot.store.head(pull.head)):
+            bot.store.mark_changed(pull.number)
+
+
+def _poll_comments(bot: Bot) -> None:
     """Store the comments that are new on the forge. Nothing from before the first poll is replayed.
 
     The query changes only when a comment has, so that the forge can answer 304.

@@ -12,7 +12,8 @@ from orchestrator.ci.bot.commands import BotCommand
 from orchestrator.ci.bot.grammar import WrongComment
 from orchestrator.ci.bot.permissions import CommandRefused
 from orchestrator.ci.bot.standing import Standing
-from orchestrator.ci.bot.state import BotRequest, Head, PullState, StageRef, StageVerdict
+from orchestrator.ci.bot.state import BotRequest, Head, StageRef, StageVerdict
+from orchestrator.ci.forge.client import PullState
 from orchestrator.ci.order import BuildOutcome
 from orchestrator.errors import Exit, Problem, UserError
 from orchestrator.model.result import RunResult

@@ -114,6 +114,8 @@ class Standing:
 
     def _is_obsolete(self, request: BotRequest, failure: StageVerdict) -> bool:
         """Whether the rules that the stage failed under have been set aside since."""
+        if failure.censored and failure.stage in self.head.waived:
+            return True  # it is known to break without this pull request
         then = request.head or self.head
         required = {stage.name: stage.definition for stage in self.head.required}
         if any(stage.name == failure.stage for stage in then.required):

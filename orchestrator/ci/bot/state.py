@@ -8,7 +8,6 @@ from typing import Literal
 
 from orchestrator.ci.bot.commands import BotCommand
 from orchestrator.ci.conditions import Conditions
-from orchestrator.ci.forge.client import PullRequest
 from orchestrator.ci.forge.comments import Comment
 from orchestrator.ci.jenkins.api import BuildLocation
 from orchestrator.ci.order import BuildOrder
@@ -62,20 +61,7 @@ class Head:
     conflict: bool = False
     base: str = ""  # the tree of the merge base
     approved: tuple[str, ...] = ()  # the names of the stages whose edits are approved
-
-
-@dataclass(frozen=True)
-class PullState:
-    """A pull request as the forge last showed it."""
-
-    number: int
-    head: str  # empty where it is not known
-    target_branch: str
-    is_open: bool
-
-    @classmethod
-    def of(cls, pull: PullRequest) -> PullState:
-        return cls(pull.number, pull.head, pull.target_branch, pull.is_open)
+    waived: tuple[str, ...] = ()  # and of those that the target branch waives whole
 
 
 @dataclass

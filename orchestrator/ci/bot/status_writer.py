@@ -11,9 +11,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from orchestrator.ci.bot import commit_status
 from orchestrator.ci.bot.config import BotConfig
 from orchestrator.ci.bot.standing import Standing
-from orchestrator.ci.bot.state import BotRequest, Head, PullState
+from orchestrator.ci.bot.state import BotRequest, Head
 from orchestrator.ci.bot.store import Store
-from orchestrator.ci.forge.client import CommitStatus, Forge
+from orchestrator.ci.forge.client import CommitStatus, Forge, PullState
 from orchestrator.ci.web import HttpRefused
 from orchestrator.definitions.native.names import matches
 

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator import locks
-from orchestrator.ci.bot.state import BotRequest, Head, PullState
+from orchestrator.ci.bot.state import BotRequest, Head
+from orchestrator.ci.forge.client import PullState
 from orchestrator.ci.forge.comments import Comment
 from orchestrator.errors import InfrastructureError, Problem, UserError
 from orchestrator.model.codec import decode, encode

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from email.utils import parsedate_to_datetime
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 from urllib.parse import quote
 
 import requests
@@ -21,6 +21,7 @@ from orchestrator.errors import UserError
 
 _MAX_DESCRIPTION = 140  # characters of a commit status
 _CACHED_PAGES = 64
+RECENT_PULLS = 20  # fewer than a page holds, so that the list is cached
 _WRITERS = ("write", "admin", "owner")  # GitHub counts a maintainer as "write"
 
 Query = dict[str, Any]
@@ -42,6 +43,20 @@ class PullRequest:
     source: Any  # the branch and repository of the head, as the forge gives them
 
 
+@dataclass(frozen=True)
+class PullState:
+    """All of a pull request that its statuses depend on."""
+
+    number: int
+    head: str  # empty where it is not known
+    target_branch: str
+    is_open: bool
+
+    @classmethod
+    def of(cls, pull: PullRequest) -> PullState:
+        return cls(pull.number, pull.head, pull.target_branch, pull.is_open)
+
+
 class CommitStatus(NamedTuple):
     """The check that a forge shows beside a commit."""
 
@@ -61,6 +76,7 @@ class Forge(abc.ABC):
     """One repository on a forge. A subclass says how its lists are paged, and who did what when."""
 
     page_size: int
+    _recent_pulls_query: ClassVar[Query]
 
     def __init__(self, api: str, repository: str, token: str, limiter: RateLimiter) -> None:
         self._http = HttpClient("the forge", api, bearer(token))
@@ -114,6 +130,17 @@ class Forge(abc.ABC):
             mergeable=data["mergeable"],
             source=data["head"],
         )
+
+    def recent_pulls(self) -> list[PullState]:
+        """List the pull requests that changed last, open or not."""
+        page = self._get_page(f"{self._repo}/pulls", {"state": "all", **self._recent_pulls_query})
+        if page.status_code == 404:  # Gitea's answer for an empty repository
+            return []
+        return [
+            PullState(data["number"], data["head"]["sha"], data["base"]["ref"], data["state"] == "open")
+            for data in self._http.json(page)
+            if data  # Gitea gives null for one that it cannot read
+        ]
 
     def may_write(self, user: str) -> bool:
         """Whether the user has write access to the repository."""

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import json
-from typing import Any
+from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
 import requests
 
-from orchestrator.ci.forge.client import Forge, PullRequest, Query, login_of
+from orchestrator.ci.forge.client import RECENT_PULLS, Forge, PullRequest, Query, login_of
 from orchestrator.ci.forge.comments import Comment
 
 
@@ -16,6 +16,7 @@ class Gitea(Forge):
     """A repository on Gitea."""
 
     page_size = 50
+    _recent_pulls_query: ClassVar[Query] = {"sort": "recentupdate", "page": 1, "limit": RECENT_PULLS}
 
     def head_precedes(self, pull: PullRequest, comment: Comment) -> bool | None:
         """Ask the pull request's timeline, which numbers pushes and comments in one sequence."""

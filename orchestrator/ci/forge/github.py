@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 from urllib.parse import parse_qsl, urlsplit
 
 import requests
 
-from orchestrator.ci.forge.client import Forge, PullRequest, Query, login_of
+from orchestrator.ci.forge.client import RECENT_PULLS, Forge, PullRequest, Query, login_of
 from orchestrator.ci.forge.comments import Comment, unix_time
 
 
@@ -15,6 +15,7 @@ class GitHub(Forge):
     """A repository on GitHub, or on GitHub Enterprise Server."""
 
     page_size = 100
+    _recent_pulls_query: ClassVar[Query] = {"sort": "updated", "direction": "desc", "per_page": RECENT_PULLS}
 
     def head_precedes(self, pull: PullRequest, comment: Comment) -> bool | None:
         """Ask the activity of the head's branch. Where that is hidden, ask when its repository was pushed."""

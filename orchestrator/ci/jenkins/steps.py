@@ -9,7 +9,7 @@ from pathlib import Path
 
 from orchestrator import files
 from orchestrator.ci import build
-from orchestrator.ci.build import CiBuild, CiSettings
+from orchestrator.ci.build import CiSettings
 from orchestrator.ci.jenkins import publish
 from orchestrator.ci.order import BuildOrder
 from orchestrator.definitions.native.clusters import load_cluster
@@ -39,7 +39,7 @@ def run(settings: CiSettings, caller: Caller) -> int:
                 _check_python(profile)
         order = BuildOrder.from_parameters(os.environ)
         _check_approver(order)
-        outcome = CiBuild(settings, order, _run_id(order), _tag(order), caller).run()
+        outcome = build.carry_out(settings, order, _run_id(order), _tag(order), caller)
     except Exception as error:  # noqa: BLE001 - whatever happens, the build has an outcome
         outcome = build.failed(error)
     return publish.write_outcome(outcome)

@@ -49,6 +49,7 @@ class GitHub(Server):
         app.after_request(self._after)
         app.get("/user", endpoint="user")(lambda: {"login": "perf-bot"})
         app.get(REPO, endpoint="repo")(lambda: {"full_name": REPOSITORY})
+        app.get(f"{REPO}/pulls")(self._recent_pulls)
         app.get(f"{REPO}/pulls/<int:number>")(self._pull)
         app.get("/repos/fork/engine/activity")(self._activity)
         app.get(f"{REPO}/collaborators/<user>/permission")(self._permission)
@@ -116,6 +117,18 @@ class GitHub(Server):
             )
         )
         return response
+
+    def _recent_pulls(self):
+        return [
+            {
+                "number": number,
+                "state": pull["state"],
+                "head": {"sha": pull["head"]},
+                "base": {"ref": pull["target"]},
+            }
+            for number, pull in self.pulls.items()
+            if flask.request.args.get("state", "open") in ("all", pull["state"])
+        ]
 
     def _pull(self, number):
         pull = self.pulls.get(number) or flask.abort(404)

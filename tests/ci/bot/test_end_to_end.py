@@ -19,6 +19,7 @@ from orchestrator import files, locks
 from orchestrator.ci.bot import loop
 from orchestrator.ci.bot.config import load_config
 from orchestrator.ci.bot.lifecycle import Bot
+from orchestrator.ci.forge.client import PullState
 from tests.ci.bot.gitea import Gitea
 from tests.ci.bot.github import REPOSITORY, SECRET, event
 from tests.ci.bot.scene import serve
@@ -188,6 +189,7 @@ def test_gitea_is_polled_over_pages_and_shows_a_push_after_a_comment(gitea, pull
     loop.poll(bot)
     bot.work()
     assert [build.params["PERF_COMMIT"] for build in jenkins.builds] == [pull.head]
+    assert bot.forge.recent_pulls() == [PullState(1, pull.head, "main", is_open=True)]
 
 
 def test_gitea_shows_who_added_a_label_and_a_new_target_branch(gitea, pull, jenkins, stagectl, tmp_path):

@@ -105,6 +105,14 @@ def test_a_failure_ends_when_the_target_waives_the_stage(scene):
     assert scene.status == ("success", "1 of 1 required stage passed")
 
 
+def test_a_waived_stage_that_is_run_by_name_fails_the_status_only_by_a_loss(scene):
+    scene.product.commit(small("C", when="post-merge", waived="it crashes for everyone"))
+    scene.run("--extra-stage C", C=results.censored)
+    assert (scene.measured, scene.status[0]) == (["A,B,C"], "success")
+    scene.run("--stage-list C", C=results.regressed)
+    assert scene.status == ("failure", "1 stage failed: C")
+
+
 def test_the_answer_opens_with_the_status_and_no_other_headline_contradicts_it(scene):
     scene.run("--stage-list C", C=results.regressed)
     answer = scene.run()
@@ -141,6 +149,16 @@ def test_reuse_pipeline_on_the_same_content_asks_the_build(scene):
         scene.finish()
         assert scene.status[0] == "success"
     assert scene.measured == ["A,B", "", "A,B"]
+
+
+def test_reuse_pipeline_lifts_no_waive(scene):
+    scene.product.commit(small("A", cases=[{"selector": "one"}, {"selector": "two", "waived": "it crashes"}]))
+    scene.run("--stage-list A*")
+    scene.push({}, on=scene.head)
+    scene.say("/bot reuse-pipeline")
+    scene.finish(A=results.censored)
+    assert scene.measured == ["A", ""]
+    assert scene.status == ("pending", "Partly Tested: 1 of 2 required stages passed")
 
 
 def test_a_pass_is_not_reused_on_another_merge_base(scene):
@@ -222,6 +240,20 @@ def test_green_does_not_survive_a_new_target_branch(scene, way, tmp_path):
     assert scene.status == ("pending", "Not tested against release")
     scene.run()
     assert (scene.measured, scene.status[0]) == (["A,B", "A,B"], "success")
+
+
+@pytest.mark.usefixtures("release")
+@pytest.mark.parametrize("number", [1, 2], ids=["reopened", "new"])
+def test_a_poll_finds_a_pull_request_that_has_no_turn_among_the_open_ones(scene, number):
+    scene.run()
+    scene.github.pulls[1]["state"] = "closed"
+    scene.bot.recheck_pulls()
+    scene.github.open(number, scene.head, target="release")
+    loop.poll(scene.bot)
+    scene.bot.recheck_pulls()
+    assert scene.status == ("pending", "Not tested against release")
+    loop.poll(scene.bot)
+    assert scene.bot.store.take_pull_to_check(checked_before=1) is None
 
 
 def test_an_answer_says_that_the_pull_request_has_moved_on(scene):
