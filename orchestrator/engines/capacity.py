@@ -18,7 +18,7 @@ from orchestrator.engines.objections import SettingProblem, role_key
 from orchestrator.model.stage import Case, Load
 
 _SPECIAL_TOKENS = 1  # a client may leave room in a prompt for a first token that the server does not add
-_LENGTH_FLAG = re.compile(r"isl|osl|-len\b|tokens|ratio|dataset|input|seq|config")  # of any client
+_LENGTH_FLAG = re.compile(r"isl|osl|-len\b|tokens|\bratio|dataset|input|seq|config")  # of any client
 
 
 class Limit(NamedTuple):

@@ -45,7 +45,7 @@ class Locations:
             return text.replace("${model}", model).replace("${models_root}", models_root)
 
         return dataclasses.replace(
-            case,
+            self._without_doubtful_nginx(case),
             model=model,
             roles={name: Role(**_map_texts(vars(role), fill)) for name, role in case.roles.items()},
             loads=tuple(map(self._resolve_load, case.loads)),
@@ -78,9 +78,16 @@ class Locations:
         """The images that a case's clients and its nginx have of their own."""
         named = [load.image for load in case.loads]
         if self.image_of(case):
-            named.append(nginx.image_of(case))
+            named.append(nginx.image_of(self._without_doubtful_nginx(case)))
         chosen = [self.chosen_image(name) for name in named if name]
         return list(dict.fromkeys(image for image in chosen if image))
+
+    def _without_doubtful_nginx(self, case: Case) -> Case:
+        """A site whose servers' image is a file may reach no registry, and one frontend needs no nginx."""
+        name = nginx.image_of(case)
+        if name and _is_file(self.image_of(case)) and not _is_file(self.chosen_image(name)):
+            return nginx.not_before_one(case)
+        return case
 
     def images(self, case: Case) -> list[str]:
         """Every image that a case uses, the servers' first."""
@@ -179,6 +186,10 @@ class Locations:
 def in_full(mount: str) -> str:
     """A mount with its path in the container, which by default is that on the host."""
     return mount if ":" in mount else f"{mount}:{mount}"
+
+
+def _is_file(image: str | None) -> bool:
+    return image is not None and image.startswith("/")
 
 
 def _host_path(path: str, declared: Sequence[str]) -> str | None:

@@ -19,6 +19,8 @@ _GUESSED_HOST = (
     "`run` plans again on the login node, so relative paths, the interpreter and the caches may differ "
     "where the profile does not state them"
 )
+_NGINX_BEFORE_ONE = "nginx stands before the one frontend; earlier figures of the series may be without it"
+_NO_NGINX_IMAGE = "no nginx stands before the one frontend: the profile names no file for its image"
 
 
 def plan(stage: Stage, cluster: Cluster, host: Host, *, simulate: bool = False) -> Plan:
@@ -34,6 +36,9 @@ def plan(stage: Stage, cluster: Cluster, host: Host, *, simulate: bool = False) 
         cases.append(planned)
         refused += map(str, planner.refusals(stage_nodes))
         notices += planner.notices(planned)
+        if "nginx-before-one" in case.frontend.config:
+            has_nginx = any(step.name == "nginx" for step in planned.servers)
+            notices.append(_NGINX_BEFORE_ONE if has_nginx else _NO_NGINX_IMAGE)
     if host.is_guess:
         notices.append(_GUESSED_HOST)
 

@@ -45,6 +45,7 @@ def test_ctx_must_hold_the_prompt_and_gen_the_output_too(problems, engine, ctx, 
         ({"dataset": "prompts.json"}, ["warning"]),
         ({"dataset": "prompts.json", "output_tokens": 4200}, ["error"]),
         ({"args": ["--random-input-len", "100"]}, []),
+        ({"args": ["--benchmark-duration", "60"]}, ["error"]),
     ],
 )
 def test_it_is_an_error_only_where_no_request_can_fit(problems, load, expected):
@@ -58,6 +59,7 @@ def test_it_is_an_error_only_where_no_request_can_fit(problems, load, expected):
         ("trtllm", {"config": {"max_seq_len": 4096}, "args": ["--config", "own.yaml"]}),
         ("trtllm", {"config": {"max_seq_len": "${env.LENGTH}"}}),
         ("trtllm", {"config": {"max_seq_len": 4996, "speculative_config": {"max_draft_len": 3}}}),
+        ("trtllm", {"config": {"max_seq_len": 4880, "speculative_config": {"max_total_draft_tokens": 63}}}),
         ("trtllm", {"config": {"max_num_tokens": 2048, "enable_chunked_prefill": True}}),
         ("trtllm", {"config": {"max_num_tokens": 2048, "max_seq_len": 3000, "context_parallel_size": 2}}),
         ("vllm", {"config": {"max-model-len": -1}}),
@@ -67,6 +69,13 @@ def test_it_is_an_error_only_where_no_request_can_fit(problems, load, expected):
 )
 def test_what_may_work_passes(problems, engine, role):
     assert problems(engine, agg=role) == []
+
+
+@pytest.mark.parametrize(("config", "expected"), [({}, ["warning"]), ({"enable_chunked_prefill": True}, [])])
+def test_a_long_load_does_not_change_the_server_of_a_short_one_unnoticed(tmp_path, config, expected):
+    path = stages.write(tmp_path, "trtllm", "engine", [{}, {"input_tokens": 16000}], agg={"config": config})
+    _, found = check_and_build(json.loads(path.read_text()))
+    assert [problem.severity for problem in found] == expected
 
 
 def test_a_prompt_must_fit_one_step_of_ctx_but_not_of_gen(problems):

@@ -49,6 +49,13 @@ def test_prompts_beyond_the_default_step_are_chunked(plan, tokens, written, supp
     assert config(planned, "agg") == written | supplied
 
 
+@pytest.mark.parametrize(
+    "args", [["--override-engine-args", '{"max_num_tokens": 20000}'], ["--backend", "tensorrt"]]
+)
+def test_but_not_where_the_step_may_be_another(plan, args):
+    assert config(plan("trtllm", "dynamo", {"input_tokens": 16000}, agg={"args": args}), "agg") == {}
+
+
 def test_gen_waits_for_no_more_requests_than_it_can_hold(plan):
     gen = {"config": {"max_batch_size": 4, "print_iter_log": True}}
     planned = plan("trtllm", "engine", {"mode": "gen_only", "concurrency": 16}, ctx={}, gen=gen)
@@ -112,14 +119,27 @@ def test_downloads_and_the_token_are_found_where_they_were(plan):
     assert in_shell(gen, script, HF_HOME="/mine", STAGECTL_HF_HOME="/own") == "/mine"
 
 
-def test_the_libraries_of_an_installed_package_come_first(plan, tmp_path):
+@pytest.fixture
+def installed(tmp_path):
+    """The folder of a package whose programs lie in bin."""
     package = tmp_path / "lib/python3.12/dist-packages/tensorrt_llm"
     package.mkdir(parents=True)
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/trtllm-llmapi-launch").touch(0o755)
-    gen = servers(plan("trtllm"))["gen0"]
+    return package
+
+
+@pytest.mark.parametrize(("stated", "order"), [({}, "{}:/cuda"), ({"LD_LIBRARY_PATH": "/cuda"}, "/cuda:{}")])
+def test_only_stated_folders_come_before_the_package_s_libraries(plan, tmp_path, installed, stated, order):
+    gen = servers(plan("trtllm", env=stated))["gen0"]
     printed = in_shell(gen, 'echo "$LD_LIBRARY_PATH"', PATH=f"{tmp_path}/bin", LD_LIBRARY_PATH="/cuda")
-    assert printed == f"{package}/libs:/cuda"
+    assert printed == order.format(installed / "libs")
+
+
+def test_a_build_in_the_user_s_home_does_not_get_the_image_s_libraries(plan, tmp_path, installed):
+    (tmp_path / "home/.local/lib/python3.12/site-packages/tensorrt_llm").mkdir(parents=True)
+    gen = servers(plan("trtllm"))["gen0"]
+    assert in_shell(gen, 'echo "$LD_LIBRARY_PATH"', PATH=f"{tmp_path}/bin", HOME=f"{tmp_path}/home") == ""
 
 
 def test_an_older_build_gets_no_key(plan, tmp_path):

@@ -38,6 +38,12 @@ def image_of(case: Case) -> str | None:
     return str(config[key]) if config.get(key) else None
 
 
+def not_before_one(case: Case) -> Case:
+    """The case without an nginx before a single frontend, which serves as well alone."""
+    config = {key: value for key, value in case.frontend.config.items() if key != "nginx-before-one"}
+    return dataclasses.replace(case, frontend=dataclasses.replace(case.frontend, config=config))
+
+
 def _program(listen: Address, fronts: list[Address]) -> Program:
     lines = (
         "daemon off;",

@@ -9,9 +9,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from orchestrator.engines import arguments, capacity
-from orchestrator.engines.objections import SettingProblem
+from orchestrator.engines.objections import SettingProblem, role_key
 from orchestrator.engines.sizes import Parallelism
-from orchestrator.model.stage import Case, Role
+from orchestrator.model.stage import Case, Load, Role
 
 PARALLELISM = Parallelism(
     {
@@ -33,17 +33,17 @@ PARALLELISM = Parallelism(
 _TRANSCEIVER = "cache_transceiver_config"
 _TRANSCEIVER_KINDS = {"backend": ("NIXL", "UCX", "MPI", "MOONCAKE"), "transceiver_runtime": ("CPP", "PYTHON")}
 _DEFAULT_MAX_NUM_TOKENS = 8192
+_MOST_FOR_DRAFTS = 256  # max_seq_len grows by up to three times the draft tokens, and a tree may have 63
 # With one of these in `args`, the worker has settings that stagectl does not see.
 _CONFIG_FLAGS = ("config", "extra-llm-api-options", "extra-engine-args", "override-engine-args", "set")
 
 
 def completed(case: Case, name: str) -> dict[str, Any]:
     """A role's config, with the settings that it leaves out and without which every request would fail."""
-    role = case.roles[name]
-    config = dict(role.config)
+    config = dict(case.roles[name].config)
     if name != "agg":
         config[_TRANSCEIVER] = _with_backend(case, name)
-    if name != "gen" and _needs_chunked_prefill(case, role):
+    if _loads_to_chunk(case, name):
         config["enable_chunked_prefill"] = True
     return config
 
@@ -63,12 +63,16 @@ def _transceiver(case: Case, name: str) -> Mapping[str, Any]:
     return written if isinstance(written, Mapping) else {}
 
 
-def _needs_chunked_prefill(case: Case, role: Role) -> bool:
-    """Whether prompts pass the default `max_num_tokens`, and the role does not say what to do about it."""
+def _loads_to_chunk(case: Case, name: str) -> list[Load]:
+    """The loads whose prompts pass the default `max_num_tokens`, where the role is sure to have that."""
+    role = case.roles[name]
+    is_prebuilt = arguments.setting(role, "backend") in ("tensorrt", "trt")  # such an engine has its own
+    if name == "gen" or is_prebuilt or not _is_all_seen(role):
+        return []
     if any(arguments.setting(role, key) is not None for key in ("max-num-tokens", "enable-chunked-prefill")):
-        return False
-    longest = max(load.input_tokens for load in case.loads)
-    return longest > _DEFAULT_MAX_NUM_TOKENS * _ranks(role)["context"]
+        return []
+    longest = _DEFAULT_MAX_NUM_TOKENS * _ranks(role)["context"]
+    return [load for load in case.loads if load.input_tokens > longest]
 
 
 def _ranks(role: Role) -> dict[str, int]:
@@ -109,6 +113,14 @@ def check(case: Case) -> Iterator[SettingProblem]:
     for name in seen:
         for limit in _request_limits(case, name):
             yield from limit.problems(case)
+        if 0 < len(_loads_to_chunk(case, name)) < len(case.loads):
+            key = role_key(case, name)
+            message = (
+                f"{key}: prompts above {_DEFAULT_MAX_NUM_TOKENS} tokens turn chunked prefill on "
+                "for the shorter loads too, whose series do not show it"
+            )
+            fix = f"set {key}.config.enable_chunked_prefill, which starts new series"
+            yield SettingProblem(key, message, fix, "warning")
     if "ctx" in seen and "gen" in seen:
         ctx, gen = _transceiver(case, "ctx"), _transceiver(case, "gen")
         for key, kinds in _TRANSCEIVER_KINDS.items():
@@ -129,7 +141,7 @@ def _request_limits(case: Case, name: str) -> Iterator[capacity.RequestLimit]:
     role = case.roles[name]
     shares = _ranks(role)["context"]
     if limit := capacity.stated(case, name, "max-seq-len"):  # it cuts the output short, with only a warning
-        spare = 64 if role.config.get("speculative_config") else 1  # for draft tokens, and for overlap
+        spare = _MOST_FOR_DRAFTS if role.config.get("speculative_config") else 1  # the overlap scheduler's
         yield capacity.RequestLimit(name, limit, spare=spare, prompt_shares=shares)
     if name == "gen" or arguments.setting(role, "enable-chunked-prefill"):
         return

@@ -12,17 +12,25 @@ from orchestrator.model.plan import Program
 from orchestrator.model.stage import Case, Frontend, Role
 
 _AUTH_KEY = "internal_request_auth_key"
-_CLEARED_IF_INHERITED = ("UCX_TLS", "TLLM_LOG_LEVEL")
+_CHANGED_IF_INHERITED = ("LD_LIBRARY_PATH", "UCX_TLS", "TLLM_LOG_LEVEL")
 
 # Every rank runs this, so it starts no Python.
 _PRELUDE = """\
-# The package lies on PYTHONPATH, or where pip put its programs. Its libraries come first.
+# The package lies on PYTHONPATH, or where pip put its programs. Only stated folders come before its
+# libraries. Beside a copy of the user's own, Python may import either, and must not get the other's.
 stagectl_program=$(command -v trtllm-llmapi-launch) IFS=:
-for stagectl_folder in $PYTHONPATH "${stagectl_program%/bin/*}"/lib/python3*/*-packages; do
+stagectl_prefix=${stagectl_program%/bin/*} stagectl_user=${PYTHONUSERBASE:-$HOME/.local}
+for stagectl_folder in "$stagectl_user"/lib/python3*/site-packages/tensorrt_llm; do
+    [ ! -d "$stagectl_folder" ] || [ "$stagectl_prefix" = "$stagectl_user" ] || stagectl_prefix=/dev/null
+done
+for stagectl_folder in $PYTHONPATH "$stagectl_prefix"/lib/python3*/*-packages; do
     [ -d "$stagectl_folder/tensorrt_llm" ] || continue
     export STAGECTL_TRTLLM="$stagectl_folder/tensorrt_llm"
     case :$LD_LIBRARY_PATH: in *:"$STAGECTL_TRTLLM/libs":*) break ;; esac
-    export LD_LIBRARY_PATH="$STAGECTL_TRTLLM/libs${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+    case $STAGECTL_STATED in
+    *LD_LIBRARY_PATH*) export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$STAGECTL_TRTLLM/libs" ;;
+    *) export LD_LIBRARY_PATH="$STAGECTL_TRTLLM/libs${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" ;;
+    esac
     break
 done
 unset IFS
@@ -60,7 +68,7 @@ def of_server(case: Case, role: str, name: str, program: Program) -> Program:
     # A step's /tmp is its own only in a container. Elsewhere it is every user's.
     scratch = "/tmp" if case.image else "${case.dir}/state"
     env = {"STAGECTL_HF_HOME": f"{scratch}/hf_home"}
-    if stated := [key for key in _CLEARED_IF_INHERITED if arguments.variable(case, role, key) is not None]:
+    if stated := [key for key in _CHANGED_IF_INHERITED if arguments.variable(case, role, key) is not None]:
         env["STAGECTL_STATED"] = ",".join(stated)
     if program.mpi:
         env |= {

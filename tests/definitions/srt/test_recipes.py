@@ -16,9 +16,10 @@ from orchestrator.definitions.converting import stage_text
 from orchestrator.definitions.native.parsing import confined, parse
 from orchestrator.definitions.native.stages import build_stage
 from orchestrator.errors import UserError
-from orchestrator.model.cluster import Cluster
+from orchestrator.model.cluster import Cluster, Container
 from orchestrator.model.placement import nodes_allocated, place
 from orchestrator.planning.host import Host
+from orchestrator.planning.locations import Locations
 from orchestrator.planning.planner import plan
 from tests.support.needs import corpus
 
@@ -114,6 +115,21 @@ def test_two_worker_nodes_have_nginx_before_their_one_frontend_in_the_same_serie
     assert [step.name for step in proxied.servers][-2:] == ["frontend0", "nginx"]
     assert direct.servers[-1].name == "frontend"
     assert proxied.loads[0].fingerprint == direct.loads[0].fingerprint
+
+
+@pytest.mark.parametrize(
+    ("images", "of_nginx", "notice"),
+    [({}, [], "no nginx stands"), ({"nginx:1.27.4": "/nginx.sqsh"}, ["/nginx.sqsh"], "nginx stands")],
+)
+def test_a_site_of_image_files_needs_no_registry_for_one_frontend(folder, images, of_nginx, notice):
+    two_nodes = V1.replace("decode_nodes: 2", "decode_nodes: 1").replace("tp-size: 8", "tp-size: 4")
+    stage = folder.one(folder.write("job.yaml", two_nodes.replace("frontends: false", "frontends: true")))
+    site = Cluster("slurm", container=Container(images={"image": "/servers.sqsh", **images}))
+    planned = plan(stage, site, Host.here())
+    assert Locations(site, Host.here()).other_images(stage.cases[0]) == of_nginx
+    assert [image.name for image in planned.cases[0].other_images] == of_nginx
+    assert planned.cases[0].servers[-1].name == ("nginx" if of_nginx else "frontend")
+    assert any(text.startswith(notice) for text in planned.notices)
 
 
 def test_the_client_comes_from_the_checkout(folder):
