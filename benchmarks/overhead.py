@@ -21,6 +21,7 @@ from tests.support.sandbox import Sandbox
 RUN = [*COMMAND, "run", REFERENCE, "--simulate", "--cluster", "slurm", "--json"]
 LARGE = ("name=large", "selector=large", "ctx.workers=6", "gen.workers=6")
 SIZES = {3: [], 18: [f"--set={setting}" for setting in LARGE]}  # by nodes, each with 4 GPUs
+TARGETS = {3: 1.0, 18: 2.5}  # the seconds for which stagectl may hold them longer than the script
 SCRIPT = """#!/bin/bash
 #SBATCH --nodes={nodes} --ntasks-per-node=4 --gpus-per-node=4 --time=10 --output=job.log
 {starts}
@@ -97,7 +98,8 @@ def main(repeats=3):
     for nodes in SIZES:
         ours, theirs = measure(nodes, repeats)
         held.append((ours[0], theirs[0]))
-        print(f"{4 * nodes} GPUs on {nodes} nodes: held {ours[0] - theirs[0]:+.2f} s against the script")
+        longer = f"{ours[0] - theirs[0]:+.2f} s against the script (the target is {TARGETS[nodes]:+} s)"
+        print(f"{4 * nodes} GPUs on {nodes} nodes: held {longer}")
         for name, (gpus, total) in (("stagectl", ours), ("sbatch script", theirs)):
             print(f"  {name:<14} GPUs held {gpus:5.2f} s   command to end {total:5.2f} s")
     ours, theirs = (large / usual for usual, large in zip(*held, strict=True))

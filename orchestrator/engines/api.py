@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from orchestrator.engines import arguments
 from orchestrator.engines.objections import Refusal, SettingProblem, role_key
 from orchestrator.engines.sizes import Parallelism
 from orchestrator.errors import Blame
@@ -218,12 +219,26 @@ class Client:
     output_tokens: Callable[[Load], tuple[int, int]]  # the least and the most that a request generates
     done_log: str | None = None  # a pattern whose group is the number of requests done
     failed_log: str | None = None  # a pattern that shows that requests have failed
+    sending_log: str | None = None  # a pattern for a line with which it begins to send requests
+    answered_log: str | None = None  # and for one that shows that all of them were answered
+    quiet_flags: tuple[str, ...] = ()  # those that hide the second line
+    warmed_up_log: Callable[[Load], str | None] = lambda load: None  # ends what `done_log` must not count
     counts: tuple[str, ...] = ()  # its result file, and patterns for the requests and the tokens in that
     refusals: Callable[[Load], Iterable[Refusal]] = lambda load: ()
     # Variables that must name a folder, and what each folder holds.
     folders: Mapping[str, str] = field(default_factory=dict)
     simulated: bool = False  # the simulator has a stand-in for it
     version_check: Callable[[Load], Program] | None = None  # fails if the client is too old for the load
+
+    def sending_pattern(self, load: Load) -> str | None:
+        """`sending_log`, where requests are outstanding from that line until `answered_log`.
+
+        With a request rate there are pauses between them.
+        """
+        given = arguments.given(load.args)
+        if load.request_rate or any(flag in given for flag in ("request-rate", *self.quiet_flags)):
+            return None
+        return self.sending_log
 
 
 def figure(value: object) -> float | None:

@@ -28,7 +28,9 @@ EventKind = Literal[
     "progress",  # data: requests and tokens by role, both since the load began, and idle seconds
     "fault",  # data: a Reason, as the supervisor knew it at that moment
     "lost",  # a node did not answer
-    "killed",  # a step was still there when its time to shut down was over
+    "killed",  # a step was still there when its time to shut down was over; text: why, unless by 0.1.0
+    "crashed",  # an MPI rank did, after its server was told to stop
+    "suspended",  # the job was; data: seconds
     "stuck",  # a step outlived SIGKILL
     "signal",  # the job was told to end
     "done",  # the case is over and its processes are gone

@@ -50,11 +50,29 @@ class Probe:
 
 
 @dataclass(frozen=True)
+class IterationFields:
+    """Patterns for the parts of a line that an engine prints on each pass of its loop, with work or without.
+
+    Their groups are numbers. A line may lack any part but the first.
+    """
+
+    number: str  # it stands still in a pass that ran no batch
+    batch: str  # the requests that were scheduled
+    padding: str  # the tokens of dummy requests
+    arrivals: str  # the requests so far, of this batch and of the whole worker
+    # Where the line shows only one of several batches, a dummy in that says nothing of the others.
+    # This many passes are the most that one request can need. It is 0 where the line shows all.
+    most_per_request: int = 0
+
+
+@dataclass(frozen=True)
 class Counter:
     """A source of token progress: the sum of the pattern's groups, over all its matches."""
 
     pattern: str
     url: str | None = None  # a page of running totals; None means the lines of rank 0's log
+    iteration: IterationFields | None = None  # where a match need not stand for finished work
+    is_level: bool = False  # the page gives no total but a level, any change of which is work
 
 
 @dataclass(frozen=True)
@@ -73,6 +91,7 @@ class Program:
     health: Probe | None = None  # asked for as long as the server runs
     progress: tuple[Counter, ...] = ()
     shutdown_log: str | None = None  # pattern of the line that confirms a clean shutdown
+    confirms_early: bool = False  # that line comes before the teardown, so its exit is awaited too
     kills_itself: bool = False  # with SIGKILL, once it has printed that line
     lingers: bool = False  # the ranks have work to finish after the server has ended
     alive: str | None = None  # a URL that answers anything, unless the process is frozen
@@ -139,6 +158,10 @@ class LoadPlan:
     fingerprint: str = ""
     settings: Mapping[str, Any] = field(default_factory=dict)
     counts: tuple[str, ...] = ()  # the client's result file, and patterns for its requests and its tokens
+    port: str = "0"  # to which it sends its requests, as a placeholder
+    sending_log: str | None = None  # a pattern after which requests are outstanding without a pause
+    answered_log: str | None = None  # and one that ends that
+    warmed_up_log: str | None = None  # a pattern before which the requests that are done are a warm-up's
 
 
 @dataclass(frozen=True)
@@ -190,6 +213,7 @@ class CasePlan:
     other_images: tuple[Image, ...] = ()  # of clients and services that have their own
     unpack: tuple[Step, ...] = ()  # tasks that make the clients' own containers, while the servers start
     protected: tuple[str, ...] = ()  # paths that stay read-only, whichever mount holds them
+    harmless_logs: tuple[str, ...] = ()  # the profile's patterns for lines that only look like errors
 
     @staticmethod
     def upgraded(data: dict[str, Any]) -> dict[str, Any]:

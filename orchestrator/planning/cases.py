@@ -80,6 +80,7 @@ class CasePlanner:
             other_images=tuple(self._other_images()),
             unpack=(*self._unpack(), *self._version_checks()),
             protected=self._steps.protected,
+            harmless_logs=tuple(known.log for known in self._locations.cluster.signatures if known.harmless),
         )
 
     def refusals(self, stage_nodes: int) -> list[Refusal]:
@@ -242,6 +243,10 @@ class CasePlanner:
             done_log=client.done_log,
             failed_log=client.failed_log,
             counts=client.counts,
+            port=endpoint.port,
+            sending_log=client.sending_pattern(load),
+            answered_log=client.answered_log,
+            warmed_up_log=client.warmed_up_log(load),
             fingerprint=identity.fingerprint(settings),
             settings=codec.encode(settings),
         )

@@ -70,6 +70,8 @@ def _run(flags: CommandFlags, progress_title: str) -> tuple[Workload, float, lis
     )
     if "no-test-input" not in flags:
         _test_request(address, load)
+    else:
+        say("Skipping initial test run. Starting main benchmark run...")
     say(f"Maximum request concurrency: {load.concurrency}", *parameters.marker_lines("client", "traffic"))
     duration, outcomes = follow(address, load, None if "disable-tqdm" in flags else progress_title)
     errors = Counter(outcome.error for outcome in outcomes if outcome.error)

@@ -28,6 +28,8 @@ class FlagWorker(SimulatedWorker):
     tokens = 0
 
     def _lines(self, work: TickWork, step: Iteration) -> list[str]:
+        if step.idle:
+            return []
         prompts = step.ctx_requests * work.prompt_tokens
         self.tokens += prompts + step.gen_requests * step.passed
         lines = []
@@ -65,7 +67,14 @@ def sglang(arguments: list[str]) -> None:
     flags = read_flags("sglang", arguments)
     worker = load(flags, read_parameters(), logs=True)
     last_line = "Gracefully exiting... Remaining number of requests 0. Remaining requests remaining_rids=[]."
-    listener(flags).run(worker.routes() | {"/v1/models": worker.health}, on_stop=lambda: say(last_line))
+
+    def health(_: Any) -> list[Any]:
+        """SGLang checks itself with a prompt of one token, which it logs as a whole page."""
+        say(f"Prefill batch, #new-seq: 1, #new-token: {number(flags, 'page-size')}, #cached-token: 0, ")
+        return []
+
+    routes = worker.routes() | {"/health": health, "/v1/models": worker.health}
+    listener(flags).run(routes, on_stop=lambda: say(last_line))
 
 
 def vllm(arguments: list[str]) -> None:

@@ -47,6 +47,7 @@ class Iteration(NamedTuple):
     gen_requests: int
     step_ms: float
     occupancy: float
+    idle: bool = False  # it did no work, whatever the engine scheduled
 
 
 class RequestOutcome(NamedTuple):
@@ -148,8 +149,18 @@ class EngineModel:
         reported, self.iterations = self.iterations, []
         working = self.in_pipeline or self.step_s < math.inf
         if not reported and not working and (self.held or self.to_prefill or self.to_transfer):
-            return [Iteration(0 if self.filling else 1, 0, 0, 0, self.held / self.capacity)]
+            return [self._idle_iteration()]
         return reported
+
+    def _idle_iteration(self) -> Iteration:
+        """A pass without work, which TensorRT-LLM may log as if it had a request to decode.
+
+        During the fill it counts no iteration. Under attention DP it runs a dummy request.
+        """
+        occupancy = self.held / self.capacity
+        if self.filling:
+            return Iteration(0, 0, 1, 0, occupancy, idle=True)
+        return Iteration(1, 0, int(self.shape.lanes > 1), 0, occupancy, idle=True)
 
     def _release(self) -> None:
         """Free one request's blocks."""

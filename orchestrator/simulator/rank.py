@@ -63,10 +63,11 @@ def executor_loop(connection: socket.socket, rank: str) -> bool:
 
 
 def traceback_of(exception: str) -> str:
-    """What Python would print if the caller raised that exception."""
+    """What `python -m` would print if the caller raised that exception, and nothing caught it."""
     import traceback  # a slow import
 
-    return f"Traceback (most recent call last):\n{''.join(traceback.format_stack()[:-1])}{exception}\n"
+    frames = ['  File "<frozen runpy>", line 198, in _run_module_as_main\n', *traceback.format_stack()[:-1]]
+    return f"Traceback (most recent call last):\n{''.join(frames)}{exception}\n"
 
 
 def wait_for_command(group: str, seconds: float) -> bool:

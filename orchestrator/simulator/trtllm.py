@@ -53,7 +53,8 @@ def _frontend(flags: CommandFlags, config: dict[str, Any]) -> None:
     workers = [(role, url) for role, urls in (("ctx", ctx), ("gen", gen)) for url in urls]
     driver = connect(workers, parameters, number(flags, "t", default=180), number(flags, "r", default=180))
     say(logged("Generation servers are ready (context skipped)" if skip_context else "All servers are ready"))
-    server.run(driver.routes() | {"/health": lambda _: []})
+    level = os.environ.get("TLLM_LOG_LEVEL") or word(flags, "l", "log-level", default="info")  # uvicorn's too
+    server.run(driver.routes() | {"/health": lambda _: []}, uvicorn=level.upper() in worker.INFO_LEVELS)
 
 
 def _urls(config: dict[str, Any], key: str) -> list[str]:

@@ -5,7 +5,7 @@ import os
 import time
 from typing import Any
 
-from .driver import Driver, TickWork
+from .driver import TICK_S, Driver, TickWork
 from .group import RankGroup
 from .model import Iteration, WorkerShape
 from .output import logged
@@ -125,13 +125,16 @@ class SimulatedWorker:
 
     def _lines(self, work: TickWork, step: Iteration) -> list[str]:
         self.iteration += step.passed
+        is_dummy = step.idle and step.gen_requests > 0
+        if is_dummy and step.passed:  # the passes of a whole tick
+            self.iteration += int(1000 * TICK_S / self.shape.parameters.decode_step_ms)
         scheduled = step.ctx_requests + step.gen_requests
         states = {
             "num_ctx_requests": step.ctx_requests,
             "num_ctx_tokens": step.ctx_requests * work.prompt_tokens,
             "num_generation_tokens": step.gen_requests * (1 + self.shape.draft_tokens),
         }
-        device = f"{step.step_ms:.4f}ms" if self.iteration > 1 else "N/A"
+        device = f"{step.step_ms:.4f}ms" if self.iteration > 1 and not is_dummy else "N/A"
         line = logged(
             f"[_torch][RANK 0] iter = {self.iteration}, global_rank = 0, rank = 0, "
             f"num_scheduled_requests = {scheduled}, kv_cache_util = {step.occupancy:.3f}, "
@@ -140,6 +143,6 @@ class SimulatedWorker:
             f"timestamp = {time.strftime('%Y-%m-%d %H:%M:%S')}, states = {states}"
         )
         lines = [line] if self.logs else []
-        if self.shape.role == "ctx" and not scheduled and step.occupancy == 1:
+        if self.shape.role == "ctx" and step.idle and step.occupancy == 1:
             lines.append(f"[TensorRT-LLM][WARNING] {STARVED}")
         return lines

@@ -16,8 +16,10 @@ from orchestrator.model.attempt import AttemptFolder, Claim, JobEnd
 from orchestrator.model.plan import Plan
 from orchestrator.model.result import Reason
 from orchestrator.supervisor import nodes
-from orchestrator.supervisor.case import CaseRun, JobContext
+from orchestrator.supervisor.case import CaseRun
+from orchestrator.supervisor.clock import RunningClock
 from orchestrator.supervisor.journal import Journal
+from orchestrator.supervisor.watchdog import JobContext
 
 _STOP_POLL = 2.0
 _TEARDOWN_MARGIN = 30  # seconds before Slurm's time limit, or a sixth of a short one
@@ -65,7 +67,7 @@ def _run_cases(
         "user.home": os.path.expanduser("~"),  # noqa: PTH111 - Path.home raises for a user without one
     }
     deadline = time.monotonic() + _time_allowed(plan)
-    job = JobContext(plan, attempt.path, journal, names, deadline, stop.requested)
+    job = JobContext(plan, attempt.path, journal, names, deadline, stop.requested, RunningClock())
     healthy = True
     for case, next_case in itertools.zip_longest(plan.cases, plan.cases[1:]):
         if stop.requested():

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import re
 import time
 from pathlib import Path
 
 from orchestrator.evidence import logs, patterns, rules
 from orchestrator.evidence.rules import RankLog, RuleState, Violation
 from orchestrator.model.plan import CasePlan, LoadPlan
+from orchestrator.supervisor.counters import ClientLog, LogCounter
 
 _TURN = 0.5  # seconds of reading, after which the processes get the supervisor's attention again
 
@@ -19,9 +19,7 @@ class LogMonitor:
     """Reads the logs in rounds. A round takes in what they held when it began, in one turn or several."""
 
     def __init__(self, case: CasePlan, folder: Path) -> None:
-        self.tokens: collections.Counter[str] = collections.Counter()  # by role
-        self.requests = 0  # done in the present load
-        self.requests_failed = False
+        self.client: ClientLog | None = None  # of the latest load
         self.read_until = time.monotonic()  # all that was written before then has been read
         self._round_began = self.read_until
         self._round: dict[RankLog, int] = {}  # the logs that are still to be read, with their sizes
@@ -29,25 +27,39 @@ class LogMonitor:
         self._logs = rules.rank_logs(case)
         self._rules = [RuleState(rule, self._logs) for rule in case.evidence]
         self._token_counters = {
-            step.log(0): [re.compile(counter.pattern) for counter in step.program.progress if not counter.url]
+            step.log(0): [LogCounter(counter) for counter in step.program.progress if not counter.url]
             for step in case.servers
         }
         self._offsets: dict[RankLog, int] = collections.defaultdict(int)
         self._sizes_when_ready: dict[str, int] = {}
-        self._load: LoadPlan | None = None
+
+    @property
+    def tokens(self) -> collections.Counter[str]:
+        """The tokens that the logs show, by role."""
+        tokens: collections.Counter[str] = collections.Counter()
+        for log in self._logs:
+            tokens[log.role] += sum(counter.tokens for counter in self._token_counters.get(log.path, ()))
+        return tokens
+
+    @property
+    def counters(self) -> list[LogCounter]:
+        """The counters of all servers' logs."""
+        return [counter for counters in self._token_counters.values() for counter in counters]
 
     def sizes(self) -> dict[str, int]:
-        """The present size of each log, by its path in the case's folder."""
+        """The size of each log as this node sees it, by its path in the case's folder."""
         return {log.path: logs.size(self._folder / log.path) for log in self._logs}
 
     def begin_benchmark(self, sizes: dict[str, int]) -> None:
         """Mark where the start-up ends in each log."""
         self._sizes_when_ready = sizes
 
-    def begin_load(self, load: LoadPlan) -> None:
+    def begin_load(self, load: LoadPlan) -> ClientLog:
         """Count the requests of this load from now on."""
-        self._load = load
-        self.requests = 0
+        for counter in self.counters:
+            counter.begin_load()
+        self.client = ClientLog(load)
+        return self.client
 
     def violation(self) -> Violation | None:
         """Evidence that already rules out a valid result."""
@@ -59,6 +71,21 @@ class LogMonitor:
             if state.rule.during == "startup" and (absence := state.absence()):
                 return absence
         return None
+
+    def late_line_matters(self, phase: str) -> bool:
+        """Whether a line of the phase that now ends could change a rule's outcome by showing after that."""
+        for state in self._rules:
+            rule = state.rule
+            every_line_counts = rule.ranks == "none" or bool(rule.expect)
+            if phase == "startup":
+                matters = rule.during == "benchmark" or (rule.during == "startup" and every_line_counts)
+            elif rule.during == "benchmark":
+                matters = every_line_counts or state.absence() is not None
+            else:
+                matters = rule.during == "run" and rule.ranks == "none"
+            if matters and state.logs:
+                return True
+        return False
 
     def read(self) -> bool:
         """Read for one turn. Gives whether the round is complete."""
@@ -84,7 +111,7 @@ class LogMonitor:
         return True
 
     def _is_client(self, log: RankLog) -> bool:
-        return self._load is not None and log.worker == self._load.step.name
+        return self.client is not None and log.worker == self.client.load.step.name
 
     def _matters(self, log: RankLog) -> bool:
         if self._is_client(log) or self._token_counters.get(log.path):
@@ -99,20 +126,6 @@ class LogMonitor:
     def _count(self, log: RankLog, block: bytes) -> None:
         with contextlib.suppress(patterns.TooSlowError), patterns.cpu_limit():
             for counter in self._token_counters.get(log.path, ()):
-                groups = (group for match in counter.finditer(logs.text(block)) for group in match.groups())
-                self.tokens[log.role] += sum(map(_number, groups))
-            if self._load and self._is_client(log):
-                self._count_requests(self._load, logs.text(block))
-
-    def _count_requests(self, load: LoadPlan, text: str) -> None:
-        if load.done_log:
-            done = max(map(_number, re.findall(load.done_log, text)), default=0)
-            self.requests = min(max(self.requests, done), load.requests)
-        if load.failed_log and re.search(load.failed_log, text):
-            self.requests_failed = True
-
-
-def _number(digits: str | None) -> int:
-    """A count from a log, or 0 where it is none: lines that ran into each other can hold anything."""
-    digits = (digits or "").replace(",", "")
-    return int(digits) if digits.isdecimal() and len(digits) < 16 else 0
+                counter.feed(logs.text(block))
+            if self.client and self._is_client(log):
+                self.client.feed(logs.text(block))

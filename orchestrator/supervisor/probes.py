@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import http.client
+import math
 import re
 import string
 import threading
@@ -21,6 +22,7 @@ _TIMEOUT = 5.0
 _LARGEST_PAGE = 8 << 20
 _HEALTH_INTERVAL = 1.0
 _RECHECK_INTERVAL = 0.2  # after a bad answer
+_REJECTION_LIMIT = 60.0
 _FAILURE_THRESHOLD = 3  # bad answers in a row, so that one dropped connection is no death
 
 
@@ -73,13 +75,14 @@ class ServerProbe(threading.Thread):
         self.waiting_for: str | None = "its first probe"  # None once the server is ready
         self.failure: str | None = None  # why it is no longer healthy
         self.healthy_at = 0.0  # when the latest health probe was sent that got no bad answer
+        self.is_rejected = False  # it has long answered that it knows no such probe
         self.tokens = 0
+        self.level_changes = 0
         self._readiness = [filled(probe) for probe in program.ready]
         self._health = filled(program.health) if program.health else None
         self.alive_url = values.fill(program.alive) if program.alive else None
-        self._counters = [
-            (values.fill(counter.url), counter.pattern) for counter in program.progress if counter.url
-        ]
+        self._counters = [(values.fill(counter.url), counter) for counter in program.progress if counter.url]
+        self._levels: list[float] = []
         self._wake = threading.Event()
         self._closed = False
 
@@ -99,10 +102,15 @@ class ServerProbe(threading.Thread):
     def _wait_until_ready(self) -> None:
         started = time.monotonic()
         for probe in self._readiness:
-            while not self._closed and (problem := problem_with(probe, get(probe.url))):
+            known_at = time.monotonic()
+            while not self._closed and (problem := problem_with(probe, response := get(probe.url))):
                 self.waiting_for = problem
+                if response.status not in (404, 405):
+                    known_at = time.monotonic()
+                self.is_rejected = time.monotonic() - known_at > _REJECTION_LIMIT
                 waited = time.monotonic() - started
                 self._pause(min(1.0, max(0.05, waited / 50)))
+        self.is_rejected = False
         self.waiting_for = None
 
     def _watch_health(self) -> None:
@@ -129,10 +137,19 @@ class ServerProbe(threading.Thread):
         return None if response.slow else problem_with(self._health, response)
 
     def _count_tokens(self) -> None:
-        matches = (match for url, pattern in self._counters for match in re.finditer(pattern, get(url).text))
+        pages = {url: get(url).text for url in {url for url, _ in self._counters}}
+        totals: list[float] = []
+        levels: list[float] = []
         with contextlib.suppress(ValueError, OverflowError):  # a page may hold NaN
-            total = sum(float(group) for match in matches for group in match.groups() if group)
-            self.tokens = max(self.tokens, int(total))
+            for url, counter in self._counters:
+                matches = re.finditer(counter.pattern, pages[url])
+                values = [float(group) for match in matches for group in match.groups() if group]
+                (levels if counter.is_level else totals).extend(values)
+            self.tokens = max(self.tokens, int(sum(totals)))
+        levels = [level for level in levels if math.isfinite(level)]
+        if levels and levels != self._levels:
+            self._levels = levels
+            self.level_changes += 1
 
     def _pause(self, seconds: float) -> None:
         if self._wake.wait(seconds):

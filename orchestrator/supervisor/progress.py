@@ -3,41 +3,107 @@
 from __future__ import annotations
 
 import collections
+import math
 import time
+from collections.abc import Sequence
 
 from orchestrator.model.attempt import AttemptStatus
-from orchestrator.model.plan import LoadPlan
+from orchestrator.model.plan import Step
+from orchestrator.supervisor.counters import ClientLog
 from orchestrator.supervisor.journal import Journal
+from orchestrator.supervisor.monitor import LogMonitor
+from orchestrator.supervisor.probes import ServerProbe
+from orchestrator.supervisor.processes import RunningStep
 
 _SAMPLE_SPACING = 1 / 50  # as a share of the time so far: a few hundred samples, however long the run
+_ASKING_INTERVAL = 1.0  # for the client's connections
+_IDLE = 5.0
+
+
+class ClientState:
+    """Whether a running client waits for the servers."""
+
+    def __init__(self, running: RunningStep, log: ClientLog, port: int) -> None:
+        """`port` is where it sends its requests."""
+        self.running = running
+        self.log = log
+        self._port = port
+        self._asked_at = time.monotonic()
+
+    def has_requests_outstanding(self, quiet_for: float) -> bool:
+        """Whether its log says so, or else it has a connection to the servers.
+
+        It has none while it makes its prompts or computes its summary, which can take an hour. It is asked
+        only once no work has been finished for a moment, so that the asking disturbs no measurement.
+        """
+        if self.log.requests >= self.log.load.requests:  # a connection may be kept for further use
+            return False
+        answers = self.running.reported("connected")
+        if self.log.sending:
+            answers.clear()  # they would be out of date when they are next needed
+            return True
+        is_due = min(quiet_for, time.monotonic() - self._asked_at) >= _ASKING_INTERVAL
+        if is_due and self.running.reported("started"):
+            self._asked_at = time.monotonic()
+            self.running.send(f"connected {self._port:04X}")
+        return answers.get(0) == "yes"
 
 
 class LoadProgress:
     """The requests and tokens of the load that is running."""
 
     def __init__(
-        self, selector: str, load: LoadPlan, journal: Journal, tokens_before: collections.Counter[str]
+        self,
+        selector: str,
+        client: ClientState,
+        monitor: LogMonitor,
+        probes: Sequence[ServerProbe],
+        journal: Journal,
     ) -> None:
-        """`tokens_before` is what each role had counted before this load."""
         self._selector = selector
-        self._load = load
+        self._client = client
+        self._monitor = monitor
+        self._probes = probes
         self._journal = journal
-        self._tokens_before = tokens_before
-        self._started_at = self.advanced_at = self._sampled_at = time.monotonic()
+        self._tokens_before = self._token_totals()
+        self._finished = self._finished_work()
+        self._started_at = self._advanced_at = self._sampled_at = time.monotonic()
+        self._waiting_since = math.inf  # for answers
         self._requests = 0
         self._tokens: dict[str, int] = {}
-        journal.show(AttemptStatus("benchmark", selector, 0, load.requests))
+        journal.show(AttemptStatus("benchmark", selector, 0, client.log.load.requests))
 
-    def update(self, requests: int, token_totals: collections.Counter[str]) -> None:
+    @property
+    def stalled_since(self) -> float:
+        """Since when requests have been outstanding without any work being finished."""
+        unproven = (counter.may_have_worked_at for counter in self._monitor.counters)
+        return max(self._advanced_at, self._waiting_since, *unproven)
+
+    @property
+    def idle_client(self) -> Step | None:
+        """The client, if it neither waits for an answer nor has lately got one."""
+        is_idle = self._waiting_since == math.inf and time.monotonic() - self._advanced_at > _IDLE
+        return self._client.running.step if is_idle else None
+
+    def update(self) -> None:
         """Take the latest counts. If they have moved, show them, and now and then record a sample."""
-        tokens = dict(token_totals - self._tokens_before)
+        now = time.monotonic()
+        if (finished := self._finished_work()) != self._finished:
+            self._finished = finished
+            self._advanced_at = now
+            for counter in self._monitor.counters:
+                counter.note_progress()
+        is_waiting = self._client.has_requests_outstanding(quiet_for=now - self._advanced_at)
+        self._waiting_since = min(self._waiting_since, now) if is_waiting else math.inf
+
+        requests = self._client.log.requests
+        tokens = dict(self._token_totals() - self._tokens_before)
         if requests == self._requests and tokens == self._tokens:
             return
         self._requests = requests
         self._tokens = tokens
-        self.advanced_at = now = time.monotonic()
         elapsed = now - self._started_at
-        planned = self._load.requests
+        planned = self._client.log.load.requests
         finish = time.time() + elapsed * (planned - requests) / requests if requests else None
         self._journal.show(AttemptStatus("benchmark", self._selector, requests, planned, finish, tokens))
         if now - self._sampled_at >= elapsed * _SAMPLE_SPACING:
@@ -46,6 +112,22 @@ class LoadProgress:
 
     def record_sample(self) -> None:
         """Write the present counts to the journal."""
-        idle = round(time.monotonic() - self.advanced_at, 3)
+        idle = round(time.monotonic() - self._advanced_at, 3)
         data = {"requests": self._requests, "tokens": self._tokens, "idle": idle}
-        self._journal.note("progress", step=self._load.step.name, data=data)
+        self._journal.note("progress", step=self._client.log.load.step.name, data=data)
+
+    def _finished_work(self) -> list[int]:
+        """Numbers of which one changes whenever work is finished."""
+        return [
+            self._client.log.requests,
+            self._client.log.warm_up_requests,
+            *(counter.proven_tokens for counter in self._monitor.counters),
+            *(probe.tokens + probe.level_changes for probe in self._probes),
+        ]
+
+    def _token_totals(self) -> collections.Counter[str]:
+        """The tokens of each role so far, from its logs and from its pages of counters."""
+        tokens = self._monitor.tokens
+        for probe in self._probes:
+            tokens[probe.step.role] += probe.tokens
+        return tokens

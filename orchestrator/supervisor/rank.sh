@@ -10,27 +10,54 @@ exec 3>&1 4<&0 >>"$stagectl_log.log" 2>&1 </dev/null
 
 say() { echo "$STAGECTL_RANK $*" >&3; }
 
-stacks() {
-    py-spy dump --nonblocking --pid "$1"
-    for child in $(pgrep -P "$1" || cat /proc/"$1"/task/*/children); do stacks "$child"; done
+# A process and its descendants.
+family() {
+    echo "$1"
+    for child in $(pgrep -P "$1" || cat /proc/"$1"/task/*/children); do family "$child"; done 2>/dev/null
 }
 
 save_stacks() {
-    if command -v py-spy; then stacks "$rank" >"$stagectl_log.stacks.txt"; fi
+    if command -v py-spy; then
+        for pid in $(family "$rank"); do py-spy dump --nonblocking --pid "$pid"; done >"$stagectl_log.stacks.txt" 2>&1
+    fi
     say stacks
 }
 
+# Shared storage shows a log late to every node but this one.
+say_size() {
+    size=0
+    if [ -f "$stagectl_log.log" ]; then size=$(wc -c <"$stagectl_log.log"); fi
+    say size $size
+}
+
+# Whether the command has a connection, open or opening, to the port $1, which is in hexadecimal.
+say_connected() {
+    open_files=$(for pid in $(family "$rank"); do ls -l /proc/"$pid"/fd; done)
+    cat /proc/net/tcp /proc/net/tcp6 | {
+        answer=no
+        while [ $answer = no ] && read -r _ _ peer state _ _ _ _ _ inode _; do
+            case $peer.$state in *:"$1".0[12])
+                case $open_files in *"socket:[$inode]"*) answer=yes ;; esac
+            esac
+        done
+        say connected $answer
+    }
+}
+
 obey() {
-    while read -r order; do
+    while read -r order argument; do
         case $order in
         stop) read -r pid <"$STAGECTL_STATE.pid" && kill -TERM "$pid" ;;
         stacks) save_stacks & ;;
+        size) say_size ;;
+        connected) say_connected "$argument" & ;;
         esac
     done
     kill -s KILL -- "-$$" # the supervisor is gone
 }
 
 trap 'say signalled' TERM
+trap 'say continued' CONT
 trap 'read -r status <"$STAGECTL_STATE.exit"; say server-exited "$status"' USR1
 env | while IFS= read -r variable; do
     case $variable in
@@ -41,6 +68,7 @@ say started "${CUDA_VISIBLE_DEVICES-}"
 (
     "$@" 3>&- 4<&-
     status=$?
+    if [ $status = 0 ]; then say_size; fi
     say exited $status
     echo $status >"$STAGECTL_STATE.end"
     exit $status

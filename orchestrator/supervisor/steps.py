@@ -3,38 +3,44 @@
 from __future__ import annotations
 
 import collections
-import contextlib
+import signal
 import time
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from orchestrator import files
-from orchestrator.evidence import patterns
 from orchestrator.model import rank_environment
 from orchestrator.model.plan import CasePlan, Plan, Step, StepKind
 from orchestrator.supervisor import agent, containers, orphans, scripts
+from orchestrator.supervisor.clock import RunningClock
 from orchestrator.supervisor.journal import Journal
 from orchestrator.supervisor.nodes import Nodes, agent_request
 from orchestrator.supervisor.processes import EXIT_WORDS, Processes, RankReport, RunningStep
 from orchestrator.supervisor.scripts import Placeholders
+from orchestrator.supervisor.shutdown import ShutdownConfirmations
 
 TICK = 0.05
 _LAUNCH_LIMIT = 300.0  # for a step's ranks to start
 _QUEUE_LIMIT = 60.0  # for Slurm to find room for a step, once the agent has shown that the nodes are ready
 _RANKS_FOLLOW = 1.0  # how long ranks get to end by themselves, once their server has
-_EXIT_WAIT = 3.0  # and a server, once it has confirmed its shutdown
-_CONFIRMATION_POLL = 1.0
 _KILL_WAIT = 5.0
 _REMOVAL_WAIT = 120.0  # an unpacked image is tens of gigabytes in small files
 _STACKS_WAIT = 4.0
 _PING_WAIT = 5.0
+_CRASHES = [str(128 + number) for number in (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGILL)]
 
 
 class CaseSteps:
     """The running steps of a case. Making it starts the agents."""
 
     def __init__(
-        self, plan: Plan, case: CasePlan, folder: Path, values: Placeholders, journal: Journal
+        self,
+        plan: Plan,
+        case: CasePlan,
+        folder: Path,
+        values: Placeholders,
+        journal: Journal,
+        clock: RunningClock,
     ) -> None:
         for name in ("logs", "state"):
             (folder / name).mkdir(parents=True, exist_ok=True)
@@ -42,7 +48,9 @@ class CaseSteps:
         self._folder = folder
         self._values = values
         self._journal = journal
+        self._clock = clock
         self._processes = Processes(folder)
+        self._written: dict[str, int] = {}  # the size of each log, as its rank last gave it
         self._lost_nodes: list[int] = []
         self._variables: dict[tuple[str, int], list[str]] = collections.defaultdict(list)  # by step and rank
         self._without_slurm = not plan.agent.srun
@@ -122,14 +130,33 @@ class CaseSteps:
 
     def listen(self, timeout: float = TICK) -> None:
         """Record what the ranks have reported, waiting at most `timeout` for it."""
+        self._clock.now()  # so that it can tell a stop from a long run
         for report in self._processes.listen(timeout):
             self._record(report)
 
     def wait(self, done: Callable[[], object], seconds: float) -> None:
         """Listen until `done` holds, or for at most so many seconds."""
-        deadline = time.monotonic() + seconds
-        while not done() and (left := deadline - time.monotonic()) > 0:
+        deadline = self._clock.now() + seconds
+        while not done() and (left := deadline - self._clock.now()) > 0:
             self.listen(min(TICK, left))
+
+    def ask_for_log_sizes(self) -> None:
+        """Have every living rank tell the size of its log."""
+        for running in self.started:
+            running.reported("size").clear()
+            running.send("size")
+
+    def have_log_sizes(self) -> bool:
+        """Whether every living rank has done so."""
+        for running in self.started:
+            accounted_for = {*running.reported("size"), *running.reported("exited")}
+            if not running.ended and not accounted_for.issuperset(running.reported("started")):
+                return False
+        return True
+
+    def log_sizes(self, seen_here: Mapping[str, int]) -> dict[str, int]:
+        """The sizes that the ranks gave. No rank can make its log shorter than this node has seen it."""
+        return {path: max(size, self._written.get(path, 0)) for path, size in seen_here.items()}
 
     def record_lost_nodes(self) -> None:
         """Find and record the nodes that are gone, since whatever fails around one only follows from it."""
@@ -160,8 +187,8 @@ class CaseSteps:
 
         It takes at most so many seconds, and ends early once the job is `interrupted`.
         """
-        deadline = time.monotonic() + seconds
-        confirmations = _ShutdownConfirmations(self._folder, log_sizes)
+        deadline = self._clock.now() + seconds
+        confirmations = ShutdownConfirmations(self._folder, log_sizes)
 
         def has_stopped(running: RunningStep) -> bool:
             return _is_down(running) or confirmations.hangs_after_confirming(running)
@@ -169,14 +196,22 @@ class CaseSteps:
         for group in (self.of_kind("server"), self.of_kind("service")):
             for running in group:
                 running.send("stop")
-            self._wait_for(group, has_stopped, deadline - time.monotonic(), interrupted)
+            self._wait_for(group, has_stopped, deadline - self._clock.now(), interrupted)
             for running in group:
                 if not _is_down(running):
-                    self._journal.note("killed", step=running.step.name)
+                    self._journal.note("killed", step=running.step.name, text="did not exit")
         lingering = [running for running in self.long_lived if running.step.program.lingers]
-        self._wait_for(lingering, _has_ended, deadline - time.monotonic(), interrupted)
-        last_moment = min(_RANKS_FOLLOW, deadline - time.monotonic())
+        self._wait_for(lingering, _has_ended, deadline - self._clock.now(), interrupted)
+        last_moment = min(_RANKS_FOLLOW, deadline - self._clock.now())
         self._wait_for(self.long_lived, _has_ended, last_moment, interrupted)
+        self._record_crashes()
+
+    def _record_crashes(self) -> None:
+        """Record the MPI ranks that crashed. Other programs' ranks may do so for the loss of their leader."""
+        for running in self.of_kind("server"):
+            for rank, status in running.reported("exited").items():
+                if running.step.program.mpi and status in _CRASHES:
+                    self._journal.note("crashed", step=running.step.name, rank=rank, status=int(status))
 
     def stop_after_fault(self, seconds: float) -> None:
         """Kill the tasks and observers, and give the servers only a moment: nothing depends on their end."""
@@ -249,37 +284,13 @@ class CaseSteps:
         elif word == "started":
             environment = rank_environment.of_rank(self._variables.pop((step.name, rank), ()))
             self._journal.note("started", text=text, data=environment or None, **who)
+        elif word == "size" and text.isdecimal() and len(text) < 16:
+            self._written[step.log(rank)] = int(text)
         elif word == "signalled":
             self._journal.note("signalled", **who)
         elif word in EXIT_WORDS and text.isdecimal():
             server = True if word == "server-exited" else None  # None keeps the key out of the event
             self._journal.note("exited", status=int(text), server=server, **who)
-
-
-class _ShutdownConfirmations:
-    """Looks for the lines with which the servers confirm their shutdown."""
-
-    def __init__(self, folder: Path, log_sizes: Mapping[str, int]) -> None:
-        """`log_sizes` says where the shutdown begins in each log."""
-        self._folder = folder
-        self._log_sizes = log_sizes
-        self._began = time.monotonic()
-        self._polled_at: dict[RunningStep, float] = {}
-        self._confirmed_at: dict[RunningStep, float] = {}
-
-    def hangs_after_confirming(self, running: RunningStep) -> bool:
-        """Whether a server confirmed its shutdown a while ago. It need not hold the GPUs on its way out."""
-        now = time.monotonic()
-        if running in self._confirmed_at:
-            return now - self._confirmed_at[running] > _EXIT_WAIT
-        pattern = running.step.program.shutdown_log
-        if pattern and now - self._polled_at.get(running, self._began) > _CONFIRMATION_POLL:
-            self._polled_at[running] = now
-            log = running.step.log(0)
-            with contextlib.suppress(patterns.TooSlowError):
-                if patterns.compiled(pattern).first(self._folder / log, self._log_sizes.get(log, 0)):
-                    self._confirmed_at[running] = now
-        return False
 
 
 def _has_ended(running: RunningStep) -> bool:

@@ -86,8 +86,17 @@ class RunFacts(CaseFacts):
     def shutdown(self, server: Step) -> Shutdown:
         if not self._record.completed:
             return Shutdown(undecided="the run was cut short")
-        proof, problem = _shutdown(self._record, server, self._plan.limits.shutdown)
-        return Shutdown(problem, proofs=[proof], where=self._record.where(server, 0))
+        record = self._record
+        proof, problem = _shutdown(record, server, self._plan.limits.shutdown)
+        if not problem and (crashes := record.events_of("crashed", server.name)):
+            crash = crashes[0]
+            problem = f"rank {crash.rank} {describe_exit(crash.status)} while it shut down"
+            proof = record.cite_event(crash, f"{server.name} {problem}")
+            return Shutdown(problem, proofs=[proof], where=record.where(server, crash.rank or 0))
+        # Release 0.1.0 gave no text, and called such a shutdown clean.
+        if not problem and any(kill.text for kill in record.events_of("killed", server.name)):
+            return Shutdown(undecided=f"{server.name} confirmed its shutdown, did not exit, and was killed")
+        return Shutdown(problem, proofs=[proof], where=record.where(server, 0))
 
     def reasons(self, of_checks: Sequence[Reason]) -> list[Reason]:
         return root_cause.reasons(self._record, self._interruption, of_checks, self._site)
@@ -184,7 +193,7 @@ def _shutdown(record: CaseRecord, server: Step, limit: float) -> tuple[Proof, st
     proof = confirmation or log.cite()
 
     if record.events_of("killed", server.name):
-        if confirmation:
+        if confirmation and not server.program.confirms_early:
             return proof, None
         return proof, f"had not shut down after limits.shutdown ({limit:g} s), and was killed"
 

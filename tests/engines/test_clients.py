@@ -186,7 +186,7 @@ def test_the_warm_up_sends_what_was_asked_for(tmp_path, client, warmup, runs):
         Case("c", "vllm", "it's a model", {}, (load,)), load, Address(0, "a"), "."
     )
     done = subprocess.run(program.command, env={"PATH": f"{tmp_path}:/bin"}, capture_output=True, text=True)
-    assert done.stdout.splitlines() == runs
+    assert done.stdout.strip().split("\nThe warm-up is over\n") == runs
 
 
 def test_a_run_without_streaming_has_no_figures_of_single_tokens(tmp_path):

@@ -171,10 +171,12 @@ def test_sglang_gets_leased_ports_unless_its_replicas_would_fight_over_them(plan
     assert ("--nccl-port" in line, "--dist-init-addr" in line) == (given, given)
 
 
-def test_the_health_checks_of_sglangs_router_are_no_progress(plan):
-    [counter] = servers(plan("sglang"))["ctx0"].program.progress
-    log = "".join(f"Prefill batch, #new-seq: 1, #new-token: {n}, #cached-token: 0,\n" for n in (1, 16))
-    assert re.findall(counter.pattern, log) == [("16", "")]
+@pytest.mark.parametrize("page", [1, 48, 64])
+def test_the_health_checks_of_sglangs_router_are_no_progress(plan, page):
+    [counter] = servers(plan("sglang", agg={"config": {"page-size": page}}))["agg0"].program.progress
+    batches = ((1, page), (2, 2 * page), (1, 6400))
+    log = "".join(f"Prefill batch, #new-seq: {n}, #new-token: {m}, #cached-token: 0,\n" for n, m in batches)
+    assert re.findall(counter.pattern, log) == [(str(2 * page), ""), ("6400", "")]
 
 
 @pytest.mark.parametrize(

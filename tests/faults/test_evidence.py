@@ -1,5 +1,7 @@
 """Runs that finish, or would, and whose figures must not be believed."""
 
+import sys
+
 import pytest
 
 from tests.faults.catalogue import HARMLESS
@@ -8,6 +10,24 @@ from tests.faults.drills import CONSENSUS, HANG, dies_of, gist, prints
 MARKER = {"name": "marker", "role": "gen", "during": "benchmark", "log": "DIAGNOSTIC OBSERVED"}
 SETTLE = {"client-1@traffic": "while len(list(Path().glob('.said*'))) < 2: time.sleep(0.02)"}
 SAID = "; Path(f'.said{os.getpid()}').touch()"
+
+# A Python to whose supervisor the logs of GEN's ranks stay empty, as on a node that caches their attributes.
+STALE_VIEW = """
+import os, runpy, sys
+scripts = [index for index, word in enumerate(sys.argv) if word.endswith("boot.py")]
+if not scripts:
+    os.execv(sys.executable, [sys.executable, *sys.argv[1:]])
+used, real = sys.argv[0] + ".used", os.fstat
+def fstat(descriptor):
+    status = real(descriptor)
+    if "/logs/gen0." not in os.readlink(f"/proc/self/fd/{descriptor}"):
+        return status
+    open(used, "w").close()
+    return os.stat_result((*status[:6], 0, *status[7:]))
+os.fstat = fstat
+sys.argv = sys.argv[scripts[0]:]
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
 
 
 def healthy_and_noisy(drill):
@@ -131,7 +151,51 @@ def test_a_server_that_exits_without_its_line(local):
 
 def test_a_server_that_confirms_and_then_hangs_is_not_waited_for(local):
     fault = f"{prints('INFO:     Application shutdown complete.')}; {HANG}"
-    assert local({"gen0.server@stop": fault}, code=0, limits={"shutdown": "10m"})["outcome"] == "passed"
+    stage = local({"gen0.server@stop": fault}, code=0, limits={"shutdown": "10m"})
+    [check] = [check for check in stage["checks"] if check["name"] == "clean shutdown"]
+    assert (stage["outcome"], check["status"]) == ("passed", "unknown")
+    assert "gen0 confirmed its shutdown, did not exit, and was killed" in check["detail"]
+
+
+def test_a_rank_that_crashes_in_the_teardown(local):
+    stage = local({"gen0.1@start": "import atexit; atexit.register(os.abort)"})
+    assert gist(stage, "worker") == ("unclean_shutdown", "product", "gen0")
+    assert "rank 1 was killed by SIGABRT" in stage["reasons"][0]["message"]
+
+
+def after(seconds, line):
+    """The rank's own output holds the line back for so long, or until the rank exits."""
+    say = f"lambda: said or (said.append(1), print({line!r}))"
+    timer = f"timer = threading.Timer({seconds}, say); timer.daemon = True; timer.start()"
+    return f"import atexit, threading; said = []; say = {say}; atexit.register(say); {timer}"
+
+
+@pytest.mark.parametrize(
+    ("moment", "rule", "code"),
+    [
+        ("traffic", {"ranks": "none"}, 3),
+        ("traffic", {"during": "benchmark"}, 0),
+        pytest.param("start", {"ranks": "none", "during": "benchmark"}, 0, marks=pytest.mark.soak),
+    ],
+)
+def test_a_line_that_is_late_within_the_declared_lag_counts_for_its_own_phase(local, moment, rule, code):
+    local.profile["limits"]["log_lag"] = "4s"
+    faults = {f"gen0.?@{moment}": after(2, "Falling back")}
+    if moment == "start":
+        faults["client-1@traffic"] = "time.sleep(3)"
+    stage = local(faults, code=code, evidence=[{"name": "x", "role": "gen", "log": "Falling back", **rule}])
+    assert [reason["code"] for reason in stage["reasons"]] == ["protocol_mismatch"] * bool(code)
+
+
+def test_the_phases_are_bounded_by_what_the_rank_wrote_not_by_what_the_supervisor_sees(local):
+    python = local.standins.folder / "python"
+    python.write_text(f"#!{sys.executable} -IS{STALE_VIEW}")
+    python.chmod(0o755)
+    local.profile["python"] = str(python)
+    faults = {"gen0.?@start": prints("compiling"), "gen0.?@traffic": prints("DIAGNOSTIC OBSERVED") + SAID}
+    calm = {"name": "calm", "role": "gen", "ranks": "none", "during": "benchmark", "log": "compiling"}
+    assert local({**faults, **SETTLE}, code=0, evidence=[MARKER, calm])["outcome"] == "passed"
+    assert python.with_suffix(".used").exists()
 
 
 def test_a_job_of_another_shape(on_slurm):

@@ -1,7 +1,10 @@
 """Deadlocks are stopped, and slow runs are not."""
 
+import re
 import sys
 from pathlib import Path
+
+import pytest
 
 from tests.faults.drills import HANG, WORK, gist, prints
 from tests.support.command import REFERENCE
@@ -15,7 +18,9 @@ GEN_ONLY = REFERENCE[:-1] + "2"
 
 
 def repeats(line):
-    return f"while not Path('.ctx0.over').exists(): {prints(line)}; time.sleep(0.05)"
+    """Prints an iteration line again and again, with the next number each time."""
+    numbered = f"{line!r}.replace('iter = 7', f'iter = {{(n := n + 1)}}')"
+    return f"n = 7\nwhile not Path('.ctx0.over').exists(): print({numbered}); time.sleep(0.05)"
 
 
 def test_idle_iterations_are_no_progress(on_slurm, monkeypatch):
@@ -39,6 +44,23 @@ def test_idle_iterations_are_no_progress(on_slurm, monkeypatch):
 def test_prefill_alone_is_progress(local):
     faults = {"ctx0.0@traffic": repeats(WORK.format(1, 4096)), "client-1@traffic": "time.sleep(7)"}
     assert local(faults, code=0, **LOGGING, limits={"stall": "3s"})["outcome"] == "passed"
+
+
+def test_a_client_may_take_its_time_before_between_and_after_its_requests(local):
+    local.profile["limits"]["log_lag"] = 0
+    bar = "print(f'Benchmarking: 100%|#| {args.num_prompts}/{args.num_prompts} [')"
+    faults = {"client-1@prepare": "time.sleep(1.5)", "client-1@traffic": f"{bar}; time.sleep(1.5)"}
+    load = {"concurrency": 2, "input_tokens": 8, "output_tokens": 16, "warmup": 3}
+    assert local(faults, code=0, benchmark=load, limits={"stall": "1s"})["outcome"] == "passed"
+
+
+def test_a_client_that_prints_nothing_is_timed_only_while_it_is_connected(local, monkeypatch):
+    monkeypatch.setenv("STANDIN_QUIET", "1")
+    local.profile["limits"]["log_lag"] = 0
+    connects = "import socket; waiting = socket.create_connection((args.host, args.port))"
+    faults = {"client-1@traffic": f"time.sleep(3); print('connects'); {connects}; {HANG}"}
+    assert gist(local(faults, limits={"stall": "1s"})) == ("deadlock", "product")
+    assert "connects" in next(local.out.glob("stages/*/*/*/logs/client-1.0.log")).read_text()
 
 
 def test_a_run_that_is_cut_off_gives_its_course_and_no_figure(on_slurm):
@@ -73,3 +95,28 @@ def test_the_blocking_fill_deadlocks_on_a_small_ctx_cache_and_the_gate_does_not(
         "kv-starvation",
     )
     assert run("gate", "20s", 0)["measurements"][0]["gates"][0]["metric"] == "mean_device_step_ms"
+
+
+@pytest.mark.parametrize(
+    ("mode", "simulator", "repeated"),
+    [
+        ("gen_only", {"fill": "blocking", "ctx_cache_tokens": 2000}, r"iter = 0,"),
+        ("e2e", {"transfer_tokens_per_s": 1e-9}, r"iter = \d\d+,"),
+    ],
+    ids=["the number stands still", "dummy requests"],
+)
+def test_an_engine_that_logs_iterations_while_it_hangs(stagectl, standins, mode, simulator, repeated):
+    config = {"tensor_parallel_size": 2, "enable_attention_dp": True, "print_iter_log": True}
+    stage = standins.stage(
+        ctx={"config": {"print_iter_log": True}},
+        gen={"config": config},
+        benchmark={"mode": mode, "concurrency": 8, "input_tokens": 1000, "output_tokens": 10, "warmup": 0},
+        simulator=simulator,
+        limits={"stall": "1s", "total": "2m"},
+    )
+    profile = standins.profile(scheduler="local", limits={"log_lag": 0})
+    out = standins.folder / "out"
+    result = stagectl.json("run", stage, "--simulate", "--cluster", profile, "--out", out, code=3)
+    assert gist(result["stages"][0]) == ("deadlock", "product")
+    log = next(out.glob("stages/*/*/*/logs/gen0.0.log")).read_text()
+    assert len(re.findall(rf"{repeated}.*num_scheduled_requests = 1,", log)) > 2

@@ -132,7 +132,7 @@ def test_the_blocking_fill_deadlocks_on_a_small_cache(site):
     client = site.client(8, 8, "--no-test-input")
     until(lambda: min(len(iterations(site.log(step))) for step in ("ctx0", "gen0")) > 8)
     assert [ctx for _, _, ctx, _ in iterations(site.log("ctx0")) if ctx] == [131072] * 2
-    assert set(iterations(site.log("gen0"))) == {(0, "N/A", 0, 0)}
+    assert set(iterations(site.log("gen0"))) == {(0, "N/A", 0, 2)}  # as if it decoded a request
     assert "Timed out waiting for context KV cache transfer" in site.log("ctx0")
     assert [site.health(step) for step in ("ctx0", "gen0", "frontend")] == [200] * 3
     assert client.poll() is None

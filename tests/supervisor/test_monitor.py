@@ -29,8 +29,8 @@ def append(folder, name, text):
 
 
 def test_each_line_counts_once_and_only_when_it_is_whole(watch, tmp_path):
-    line = WORK.format(1, 4096) + "\n"
-    for piece, tokens in ((line + line[:-40], 4096), (line[-40:], 8192), ("", 8192)):
+    first, second = (WORK.format(2, 4096).replace("iter = 7", f"iter = {n}") + "\n" for n in (7, 8))
+    for piece, tokens in ((first + second[:-40], 4096), (second[-40:], 8192), ("", 8192)):
         append(tmp_path, "ctx0.0.log", piece)
         assert watch.read()
         assert watch.tokens["ctx"] == tokens
@@ -41,7 +41,7 @@ def test_the_latest_count_of_a_progress_bar_is_seen(watch, tmp_path):
         tmp_path, "client-1.0.log", "\rBenchmarking: 0%| | 0/512 [00:00]\rBenchmarking: 1%|#| 7/512 [00:09]"
     )
     watch.read()
-    assert watch.requests == 7
+    assert watch.client.requests == 7
 
 
 def test_a_log_that_grows_faster_than_it_is_read_cannot_put_off_a_deadlock(watch, tmp_path, monkeypatch):

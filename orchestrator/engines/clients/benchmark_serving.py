@@ -18,6 +18,10 @@ from orchestrator.model.stage import Case, Load
 
 RESULT = "benchmark.json"
 COUNTS = (RESULT, r'"completed": (\d+),', r'"total_output_tokens": (\d+),')
+SENDING = r"Starting (?:initial single prompt test|main benchmark) run"
+ANSWERED = r"\| *(\d+)/\1 |Serving Benchmark Result"  # a full bar, or the table after the summary
+QUIET_FLAGS = ("disable-tqdm",)
+WARMED_UP = "The warm-up is over"
 _WARM_UP = "warm-up.json"
 
 _KEYS = {
@@ -70,8 +74,8 @@ def warm_up(requests: int, flags: str) -> tuple[str, ...]:
 
     The warm-up's flags are appended, since the last of equal flags wins.
     """
-    first = f'"$@" --num-prompts {requests} {flags} --disable-tqdm --result-filename {_WARM_UP}'
-    return ("sh", "-c", f'{first} && exec "$@"', "warm-up")
+    first = f'"$@" --num-prompts {requests} {flags} --result-filename {_WARM_UP}'
+    return ("sh", "-c", f'{first} && echo {WARMED_UP} && exec "$@"', "warm-up")
 
 
 def _data_flags(case: Case, load: Load) -> dict[str, object]:
@@ -187,6 +191,10 @@ CLIENT = Client(
     common.lengths_around_stated,
     done_log=r"Benchmarking:.*\| *(\d+)/\d+",
     failed_log=r"Total failed requests: *[1-9]",
+    sending_log=SENDING,
+    answered_log=ANSWERED,
+    quiet_flags=QUIET_FLAGS,
+    warmed_up_log=lambda load: WARMED_UP if load.warmup > 1 else None,
     counts=COUNTS,
     refusals=common.refuse_chat_template,
     simulated=True,

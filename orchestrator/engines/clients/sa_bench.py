@@ -81,6 +81,10 @@ CLIENT = Client(
     _provides,
     _output_tokens,
     done_log=r"(?:^|[\r\n]) *\d+%\|[^|\r\n]*\| *(\d+)/\d+",  # the one bar that has no title
+    sending_log=benchmark_serving.SENDING,
+    answered_log=benchmark_serving.ANSWERED,
+    quiet_flags=benchmark_serving.QUIET_FLAGS,
+    warmed_up_log=lambda load: benchmark_serving.WARMED_UP if load.warmup else None,
     counts=benchmark_serving.COUNTS,
     refusals=_refusals,
     folders={"SA_BENCH_DIR": "srt-slurm's src/srtctl/benchmarks/scripts/sa-bench"},

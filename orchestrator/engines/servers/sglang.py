@@ -27,9 +27,7 @@ _PARALLELISM = Parallelism(
     rank_sharing_switches=("enable-dp-attention", "enable-nsa-prefill-context-parallel"),
 )
 
-# A decode line stands for many steps, so this counts too few tokens. It is zero only when nothing moves.
-# A prompt of one token is the router's health check, which an idle worker answers in a deadlock too.
-_TOKENS = Counter(r"Prefill batch.*?#new-token: (?!1,)(\d+)|Decode batch.*?#running-req: (\d+)")
+_PAGE_SIZES = (1, 16, 32, 64, 128, 256)  # among which an attention backend chooses by itself
 _DRAINED = r"Gracefully exiting\.\.\. Remaining number of requests 0"
 # Attention DP takes ports above that of --dist-init-addr, or else unleased ones above --port.
 _SPARE_PORTS = 16
@@ -43,6 +41,7 @@ def _worker(case: Case, worker: WorkerPlacement) -> Program:
         ready=(listen.probe("/health"),),
         health=listen.probe("/v1/models"),  # /health generates a token, which would join the measured batch
         shutdown_log=_DRAINED if _logs_info(case.roles[worker.role]) else None,
+        confirms_early=True,
     )
 
 
@@ -55,10 +54,23 @@ def processes(case: Case, worker: WorkerPlacement, module: str) -> Program:
         envs.append({"SGLANG_HOST_IP": address(worker, node_rank).ip})  # advertise what it binds
     return dataclasses.replace(
         arguments.one_per_node(case, worker, commands, envs),
-        progress=(_TOKENS,) if _logs_info(case.roles[worker.role]) else (),
+        progress=(_tokens(case.roles[worker.role]),) if _logs_info(case.roles[worker.role]) else (),
         unset=PROXY_VARIABLES,
         kills_itself=True,
     )
+
+
+def _tokens(role: Role) -> Counter:
+    """The counter of a worker's batch lines. A decode line stands for many steps, so it counts too few.
+
+    A lone prompt of one token, or of one page, is the router's health check. An idle worker answers that in
+    a deadlock too.
+    """
+    page = arguments.whole_number(arguments.setting(role, "page-size")) or 1
+    chunk = arguments.whole_number(arguments.setting(role, "chunked-prefill-size"))
+    checks = "|".join(str(size) for size in sorted({page, *_PAGE_SIZES}) if size != chunk)
+    prefill = rf"Prefill batch(?!.*#new-seq: 1, #new-token: (?:{checks}),).*?#new-token: (\d+)"
+    return Counter(rf"{prefill}|Decode batch.*?#running-req: (\d+)")
 
 
 def _logs_info(owner: Role | Frontend) -> bool:

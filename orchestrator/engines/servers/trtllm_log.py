@@ -11,14 +11,12 @@ from collections.abc import Iterable, Mapping
 
 from orchestrator.engines import arguments
 from orchestrator.engines.api import LoadOutput, MetricSource, Provided
-from orchestrator.model.plan import Counter
+from orchestrator.model.plan import Counter, IterationFields
 from orchestrator.model.stage import Case, Load
 
-# An idle iteration repeats the `states` of the last one that did work, so it must not count.
-_TOKENS = Counter(
-    r"iter = \d+,(?!.*num_scheduled_requests(?: =|:) 0\b)"
-    r".*'num_ctx_tokens': (\d+).*'num_generation_tokens': (\d+)"
-)
+# A hung engine goes on printing this line, with the `states` of the last iteration that did work.
+_TOKENS = r"iter = \d+,.*'num_ctx_tokens': (\d+).*'num_generation_tokens': (?:tensor\()?(\d+).*"
+_DEFAULT_MAX_NUM_TOKENS = 8192
 # Earlier builds print the scheduled requests after the times, and later ones before.
 _ITERATION = re.compile(
     rb"iter = (\d{1,18}), global_rank = (\d+),(?: rank = \d+, num_scheduled_requests = (\d+))?"
@@ -33,9 +31,34 @@ _CONFIG_FLAGS = ("config", "extra-llm-api-options", "set")  # in `args`, they ma
 
 def progress(case: Case, role: str) -> tuple[Counter, ...]:
     """The counter of a role's tokens, if its workers are sure to print the lines."""
-    if case.roles[role].config.get("print_iter_log") and arguments.logs_info(_log_level(case, role)):
-        return (_TOKENS,)
-    return ()
+    if not (case.roles[role].config.get("print_iter_log") and arguments.logs_info(_log_level(case, role))):
+        return ()
+    has_attention_dp = arguments.setting(case.roles[role], "enable-attention-dp")
+    fields = IterationFields(
+        number=r"iter = (\d+)",
+        batch=r"num_scheduled_requests(?: =|:) (\d+)",
+        padding=r"adp_dummy_ctx_tokens = (\d+), adp_dummy_gen_tokens = (\d+)",
+        arrivals=r"currank_total_requests = (\d+)/(\d+)",
+        most_per_request=_most_iterations(case, role) if has_attention_dp else 0,
+    )
+    return (Counter(_TOKENS, iteration=fields),)
+
+
+def _most_iterations(case: Case, role: str) -> int:
+    """The iterations in which a worker of the role is sure to have done its part of any one request."""
+
+    def number(*names: str) -> int | None:
+        values = (arguments.whole_number(arguments.setting(case.roles[role], name)) for name in names)
+        return next(filter(None, values), None)
+
+    iterations = 0
+    if role != "gen":
+        longest_prompt = max(load.input_tokens * (1 + load.range_ratio) for load in case.loads)
+        chunk = number("max-num-tokens") or _DEFAULT_MAX_NUM_TOKENS
+        iterations += math.ceil(longest_prompt / chunk) + 1
+    if role != "ctx":
+        iterations += math.ceil(max(load.output_tokens * (1 + load.range_ratio) for load in case.loads))
+    return iterations * (number("pipeline-parallel-size", "pp-size") or 1)
 
 
 def _log_level(case: Case, role: str) -> object:

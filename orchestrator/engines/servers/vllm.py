@@ -26,6 +26,7 @@ _PARALLELISM = Parallelism(
 )
 
 _TOKENS = r"(?m)^vllm:(?:prompt|generation)_tokens_total\{.*\} (\S+)"
+_CACHE_USAGE = r"(?m)^vllm:(?:kv|gpu)_cache_usage_perc\{.*\} (\S+)"
 _FROM_THE_PLACEMENT = (
     *("host", "port", "headless", "master-addr", "master-port", "nnodes", "node-rank"),
     *(f"data-parallel-{key}" for key in ("size-local", "start-rank", "address", "rpc-port", "hybrid-lb")),
@@ -49,9 +50,17 @@ def _worker(case: Case, worker: WorkerPlacement) -> Program:
         arguments.one_per_node(case, worker, commands, node_envs(case, worker)),
         ready=(listen.probe("/health"),),
         health=listen.probe("/health"),
-        progress=(Counter(_TOKENS, listen.probe("/metrics").url),) if has_counters else (),
+        progress=counters(listen.probe("/metrics").url) if has_counters else (),
         shutdown_log=UVICORN_SHUTDOWN if _confirms_shutdown(case, worker) else None,
     )
+
+
+def counters(url: str) -> tuple[Counter, ...]:
+    """What shows work on vLLM's page of metrics.
+
+    A prompt's tokens count only once all are prefilled. Until then only the cache grows.
+    """
+    return Counter(_TOKENS, url), Counter(_CACHE_USAGE, url, is_level=True)
 
 
 def _confirms_shutdown(case: Case, worker: WorkerPlacement) -> bool:

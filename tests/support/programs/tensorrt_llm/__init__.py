@@ -34,7 +34,7 @@ def record(name, **more):
 def misbehave(name, moment, **more):
     """Runs the Python that STANDIN_FAULTS gives for this process and moment, as in {"gen0.*@start": "..."}.
 
-    The moments are start and traffic for all, stop for a server, and result for the client.
+    The moments are start and traffic for all, stop for a server, and prepare and result for the client.
     """
     for key, code in json.loads(os.environ.get("STANDIN_FAULTS", "{}")).items():
         if fnmatch.fnmatch(f"{name}@{moment}", key):

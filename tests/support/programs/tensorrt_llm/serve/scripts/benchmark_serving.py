@@ -23,9 +23,12 @@ connection = http.client.HTTPConnection(args.host, args.port)
 connection.request("GET", "/health")
 assert connection.getresponse().status == 200
 name = os.environ["STAGECTL_STEP"]
+misbehave(name, "prepare", args=args)
+if "STANDIN_QUIET" not in os.environ:
+    print("Skipping initial test run. Starting main benchmark run...")
 record(name)
 Path(".traffic").touch()
-misbehave(name, "traffic")
+misbehave(name, "traffic", args=args)
 while (hold := os.environ.get("STANDIN_HOLD")) and Path(hold).exists():
     time.sleep(0.05)
 
