@@ -31,7 +31,7 @@ def totals(stages: Iterable[StageStatus]) -> str:
 
 def _category(stage: StageStatus) -> str:
     if stage.outcome:
-        return stage.outcome
+        return stage.verdict or stage.outcome
     return stage.state if stage.state in _BEFORE_RUNNING else "running"
 
 

@@ -62,4 +62,4 @@ def _stage_section(stage: StageStatus) -> Section:
 
 def _standing(run: RunStatus) -> str:
     """One word: how it has ended, or else its state."""
-    return run.outcome or run.status or run.state
+    return run.verdict or run.status or run.state

@@ -18,7 +18,7 @@ _SIDE_JOBS = {"base": "merge base: ", "pair": "merge base and head in one job: "
 
 def describe(stage: StageStatus) -> str:
     """Say in one line how far a stage is."""
-    state = stage.outcome or stage.state
+    state = stage.verdict or stage.outcome or stage.state
     parts = [f"{state} ({stage.detail})" if stage.detail else state]
     if stage.requests_planned:
         parts.append(f"{stage.requests_done}/{stage.requests_planned} requests")

@@ -18,6 +18,7 @@ def test_an_unrecorded_run_exits_4_until_a_repetition_records_it(here, options):
     arguments = here.arguments("a", "--branch", "master", "--history", "db/h.sqlite")
     failed = here.stagectl.json(*arguments, code=4)
     assert failed["unrecorded"]
+    assert "passed" not in here.stagectl("status", str(here.out)).stdout.replace(str(here.out), "")
     assert failed["origin"]["target_branch"] == "master"
 
     (here.folder / "db").unlink()

@@ -10,7 +10,8 @@ from pathlib import Path
 from orchestrator.errors import UserError
 from orchestrator.model import formats
 from orchestrator.model.attempt import SUSPENDED, AttemptFolder
-from orchestrator.model.result import Outcome, SideJobKind, StageResult
+from orchestrator.model.result import Outcome, RunResult, SideJobKind, StageResult
+from orchestrator.reports import wording
 from orchestrator.runs.folder import bases
 from orchestrator.runs.folder.index import IndexEntry
 from orchestrator.runs.folder.run import StageFolder
@@ -28,6 +29,7 @@ class RunStatus:
     outcome: str | None = None  # of a run that is over
     status: str | None = None  # of an experiment or hunt that is over, as in its result.json
     headline: str | None = None  # what an experiment or hunt has found so far
+    verdict: str | None = None  # the headline's word for a run's outcome, as in `StageStatus`
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class StageStatus:
     expected_end: float | None = None  # of the present load
     retried_after: str | None = None  # the code that ended the attempt before, or `marginal_loss`
     job: SideJobKind | None = None  # of a pull request, whose own job is over: all else is then of this one
+    verdict: str | None = None  # the headline's word for the outcome, such as `measured` for one of `passed`
 
 
 @dataclass(frozen=True)
@@ -65,8 +68,11 @@ def of_run(entry: IndexEntry) -> RunStatus:
     now = work.state()
     file = work.kind.result if now == "over" else work.kind.interim
     summary = file.load(_Summary, work.path) or _Summary()
+    verdict = summary.outcome
+    if verdict == "passed" and (result := formats.RUN_RESULT.load(RunResult, work.path)):
+        verdict = wording.run_verdict(result)
     return RunStatus(
-        entry.id, entry.folder, entry.tags, now, summary.outcome, summary.status, summary.headline
+        entry.id, entry.folder, entry.tags, now, summary.outcome, summary.status, summary.headline, verdict
     )
 
 
@@ -131,7 +137,8 @@ def _of_result(name: str, result: StageResult) -> StageStatus:
         message = result.reasons[0].message
     elif result.outcome == "skipped" and result.notices:
         detail = result.notices[0]
-    return StageStatus(name, "over", result.outcome, detail, message, result.attempts, result.job_id)
+    status = StageStatus(name, "over", result.outcome, detail, message, result.attempts, result.job_id)
+    return dataclasses.replace(status, verdict=wording.own_verdict(result))
 
 
 def _waits_for(stage: StageFolder) -> str:

@@ -200,7 +200,7 @@ def test_a_mirror_takes_only_our_names_and_no_folder_of_the_users(laptop, site, 
     assert "report.css" in laptop(*command, code=2).stderr
     assert (out / "report.css").read_text() == "mine" and not site.attempts()
     (out / "report.css").unlink()
-    assert re.search(r"\d\d:\d\d:\d\d passed, job", laptop(*command).stderr)
+    assert re.search(r"\d\d:\d\d:\d\d measured, job", laptop(*command).stderr)
     (out / "progress.json").write_text("mine")
     laptop("watch", "out")
     assert (out / "notes.txt").read_text() == (out / "progress.json").read_text() == "mine"
