@@ -73,7 +73,8 @@ def _suspension(record: CaseRecord) -> Reason | None:
     if record.fault and record.fault.code == codes.PREEMPTED:
         return record.fault
     job = record.attempt.job()
-    if job and job.suspended:  # only Slurm saw it, and nobody knows when it came
+    if job and job.suspended and not any(event.kind == "suspended" for event in record.attempt.events()):
+        # Only Slurm saw it, so nobody knows when it came.
         return record.attempt.stop() or job_end.preempted("the job was suspended")
     return None
 

@@ -102,6 +102,8 @@ def dies(attempt, step, log):
 def test_a_suspension_that_only_slurm_saw_censors_a_finished_case(attempt):
     attempt.save_job(JobRecord("name", 0, "7", suspended=True))
     assert [gist(reason) for reason in reasons(attempt)] == ["preempted infrastructure retry"]
+    formats.EVENTS.path(attempt.path).write_text('{"time": 1, "kind": "suspended"}')
+    assert reasons(attempt) == []  # the supervisor saw it too, and found that it came after the loads
 
 
 def test_a_suspension_outranks_the_deaths_that_follow_it(attempt):
