@@ -37,6 +37,10 @@ class Mount(NamedTuple):
         modes = [flag for flag in self.flags.split("+") if flag in ("ro", "rw")]
         return modes[-1:] != ["ro"]
 
+    def on_host(self, path: str) -> str:
+        """The host's path behind one that the mount shows."""
+        return str(self.source / PurePosixPath(path).relative_to(self.target))
+
     def read_only(self) -> Mount:
         others = [flag for flag in self.flags.split("+") if flag not in ("", "ro", "rw")]
         return self._replace(flags="+".join(["ro", *others]))

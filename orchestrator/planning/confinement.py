@@ -14,7 +14,7 @@ Python would import from the case's whatever the servers had put there.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from orchestrator import files
@@ -73,7 +73,7 @@ class CaseContainers:
         # `setup` is root, and root must never start in a file system that the product has written to.
         own_case = self._folder if case.setup else None
         key = [source.image_id or case.image, self._artifact, source.commit, source.tree, own_case]
-        return self._in_case_image(key, self._case_folder(client), [*self._inputs, *self._artifact])
+        return self._in_case_image(key, self._case_folder(client), [*self._inputs, *self._artifact], case.env)
 
     def of_build(self, folder: Path) -> StepContainer | None:
         """The container of `build`.
@@ -82,12 +82,13 @@ class CaseContainers:
         since `setup` then starts there as root.
         """
         outputs = ["${case.dir}/logs", "${case.dir}/state", str(folder / "source"), str(folder / "artifact")]
-        return self._in_case_image("build", [_RUN_FOLDER, *map(mounts.writable, outputs)], [])
+        own = [_RUN_FOLDER, *map(mounts.writable, outputs)]
+        return self._in_case_image("build", own, [], self._locations.cluster.env)
 
     def after_build(self, folder: Path) -> StepContainer | None:
         """The container in which a new artifact is tried. It gets the stage's `env`, and leaves no trace."""
         outputs = [str(folder / name) for name in ("source", "artifact")]
-        return self._in_case_image("trial", _CASE_FOLDER, [*self._inputs, *outputs])
+        return self._in_case_image("trial", _CASE_FOLDER, [*self._inputs, *outputs], self._case.env)
 
     def of_service(self, image: str, name: str) -> StepContainer:
         """The container of a service that has an image of its own. It needs nothing but the case's folder."""
@@ -97,7 +98,7 @@ class CaseContainers:
     def of_client(self, image: str, client: str) -> StepContainer:
         """A client's own container. `setup` never runs there, and it gets neither artifact nor home."""
         own = [_RUN_FOLDER, *map(mounts.writable, _outputs(client))]
-        shown = self._locations.mounts(self._case.mounts, own, self._inputs, with_home=False)
+        shown = self._locations.mounts(self._of_stage(self._case.env), own, self._inputs, with_home=False)
         source = self._case.source
         key = ["client", self._content_of(image), source.commit, source.tree]
         return StepContainer(self._to_start(image), _name(key), shown, f"${{case.dir}}/{client}")
@@ -108,16 +109,22 @@ class CaseContainers:
         own = (_RUN_FOLDER, mounts.writable("${case.dir}/logs"), mounts.writable(container.folder))
         return dataclasses.replace(container, mounts=own)
 
-    def _in_case_image(self, key: object, own: Sequence[str], inputs: Sequence[str]) -> StepContainer | None:
+    def _in_case_image(
+        self, key: object, own: Sequence[str], inputs: Sequence[str], env: Mapping[str, str]
+    ) -> StepContainer | None:
         case, locations = self._case, self._locations
         if not case.image:
             return None
         return StepContainer(
             image=locations.image_to_start(case.image, case.source.image_id),
             name=_name(key),
-            mounts=locations.mounts(case.mounts, own, inputs),
+            mounts=locations.mounts(self._of_stage(env), own, inputs),
             mount_home=locations.mounts_home,
         )
+
+    def _of_stage(self, env: Mapping[str, str]) -> list[str]:
+        """The stage's mounts, and those that keep the caches of `env` writable."""
+        return [*self._locations.cache_mounts(self._case.mounts, env), *self._case.mounts]
 
     def _case_folder(self, client: str | None) -> tuple[str, ...]:
         """The mounts of the case's folder, in which only `client` can write its own results."""

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path, PurePosixPath
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from orchestrator import files
@@ -20,7 +20,8 @@ from orchestrator.planning.host import Host
 
 _HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
 _UNDER_ROOT = re.compile(r'\$\{models_root\}/([^"\\]+)')
-_IN_WORKDIR = ("runs", "builds", "images", "artifacts")
+_IN_WORKDIR = ("runs", "bases", "experiments", "builds", "repos", "images", "artifacts")
+_NAMES_A_CACHE = re.compile(r"\w*(CACHE|JIT_DIR|TMPDIR|WORKSPACE_BASE|EXTENSIONS_DIR)\w*|(HF|TORCH)_HOME")
 
 
 class Locations:
@@ -173,13 +174,34 @@ class Locations:
         unseen = [mounts.readable(path) for path in inputs if not _host_path(path, declared)]
         return tuple(dict.fromkeys([*home, *declared, *own, *unseen]))
 
+    def cache_mounts(self, of_stage: Sequence[str], env: Mapping[str, str]) -> list[str]:
+        """A mount for each cache that `env` puts within the working folder or among the models.
+
+        Those folders are protected, and would otherwise take from the cache what a declared mount gives it.
+        """
+        folders = [self.host.absolute(str(self.host.workdir_for(self.cluster))), self._models_root_on_host()]
+        return [
+            f"{on_host}:{path}"
+            for path, on_host in _writable_caches(env, self.declared_mounts(of_stage)).items()
+            if any(folder and folder != on_host and mounts.lies_in(on_host, folder) for folder in folders)
+        ]
+
+    def _models_root_on_host(self) -> str | None:
+        root = self.cluster.models_root or ""
+        if not root.startswith("/"):
+            return None
+        return self.host.absolute(_host_path(root, self.declared_mounts()) or root)
+
     def protected(self, of_case: Sequence[str]) -> tuple[str, ...]:
         """The host's paths that no container may write: stagectl's own, the models, and those of a case."""
         workdir = self.host.workdir_for(self.cluster)
         own = [workdir, *(workdir / name for name in _IN_WORKDIR), *self.host.own_folders]
         declared = self.declared_mounts()
-        named = [self.cluster.models_root or "", *self.cluster.models.values()]
-        models = [_host_path(path, declared) or path for path in named if path.startswith("/")]
+        named = [path for path in self.cluster.models.values() if path.startswith("/")]
+        models = [_host_path(path, declared) or path for path in named]
+        root = self._models_root_on_host()
+        if root and root not in _writable_caches(self.cluster.env, declared).values():  # such as HF_HOME
+            models.append(root)
         return tuple(dict.fromkeys(self.host.absolute(str(path)) for path in (*own, *models, *of_case)))
 
 
@@ -195,9 +217,18 @@ def _is_file(image: str | None) -> bool:
 def _host_path(path: str, declared: Sequence[str]) -> str | None:
     """The host's path behind one in the container."""
     mount = mounts.showing(path, map(mounts.Mount.parse, declared))
-    if mount is None:
-        return None
-    return str(mount.source / PurePosixPath(path).relative_to(mount.target))
+    return mount.on_host(path) if mount else None
+
+
+def _writable_caches(env: Mapping[str, str], declared: Sequence[str]) -> dict[str, str]:
+    """The host's path behind each cache that a variable names and a writable mount shows."""
+    found = {}
+    for name, path in env.items():
+        if _NAMES_A_CACHE.fullmatch(name) and mounts.is_plain(path) and ".." not in path.split("/"):
+            mount = mounts.showing(path, map(mounts.Mount.parse, declared))
+            if mount and mount.is_writable:
+                found[path] = mount.on_host(path)
+    return found
 
 
 def _map_texts(value: Any, change: Callable[[str], str]) -> Any:

@@ -48,6 +48,17 @@ class CaseMounts:
         for load in self._case.loads:
             (self._folder / load.step.name).mkdir(exist_ok=True)
             (self._folder / load.step.log(0)).touch()
+        for cache in self._caches():
+            with contextlib.suppress(OSError):  # the runtime then names what is missing
+                Path(cache).mkdir(parents=True, exist_ok=True)
+
+    def _caches(self) -> Iterator[str]:
+        """The folders within protected ones that a variable names, and that have a writable mount."""
+        for step in self._case.steps:
+            for mount in map(Mount.parse, step.container.mounts if step.container else ()):
+                is_within = any(mounts.lies_in(mount.source, top) for top in self._case.protected)
+                if is_within and mount.is_writable and mount.target in step.program.env.values():
+                    yield mount.source
 
     def _writable_folders(self, plan: Plan) -> list[str]:
         """The folders of the host in which jobs of this profile may have left links."""

@@ -9,7 +9,7 @@ may_mount() {
     done </proc/self/status
 }
 
-# What root leaves in its home is meant for the later steps, which get the user's.
+# What root leaves in its home is meant for the later steps, which get the user's, unless the image names one.
 use_users_home() {
     while IFS=: read -r name _ _ _ _ folder _; do
         if [ "$name" = "$user" ]; then home=$folder && break; fi
@@ -22,12 +22,14 @@ set -- sh "$script"
 if command -v bash >/dev/null; then set -- bash -c 'exec "$@"' enter "$@"; fi
 [ -n "$user" ] || exec "$@"
 
-if [ "${HOME-}" = /root ]; then use_users_home; fi
+if [ "${HOME-}" = /root ] && ! grep -qs ^HOME= /etc/environment; then use_users_home; fi
 may_mount || exec "$@"
 # Root could make every read-only mount writable. Nothing of the stage has run in this container yet, so
-# setpriv is still the image's own.
-if ! command -v setpriv >/dev/null; then
-    echo "stagectl: the image lacks setpriv" >&2
-    exit 127
+# these programs are still the image's own. BusyBox has a setpriv that cannot do this.
+dropped=-sys_admin,-sys_ptrace
+if setpriv --bounding-set=$dropped --inh-caps=$dropped true 2>/dev/null; then
+    exec setpriv --bounding-set=$dropped --inh-caps=$dropped "$@"
 fi
-exec setpriv --bounding-set=-sys_admin,-sys_ptrace --inh-caps=-sys_admin,-sys_ptrace "$@"
+if command -v python3 >/dev/null; then exec python3 -I -S "${0%/*}/drop_capabilities.py" "$@"; fi
+echo "stagectl: the image lacks setpriv and python3" >&2
+exit 127

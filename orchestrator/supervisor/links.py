@@ -12,6 +12,8 @@ from orchestrator.model import mounts
 from orchestrator.model.mounts import Mount
 
 _MOST_ENTRIES = 10_000  # of one folder: a dataset may hold millions
+# These stay the image's. A virtual environment in a model's folder links to the host's Python.
+_OF_THE_IMAGE = ("/bin", "/etc", "/lib", "/lib64", "/sbin", "/usr/bin", "/usr/lib", "/usr/local/bin")
 
 
 class Link(NamedTuple):
@@ -67,7 +69,10 @@ def mounts_for(links: Iterable[Link], given: Sequence[Mount]) -> list[str]:
             if mounts.lies_in(link.path, mount.source):
                 inside = mount.target / PurePosixPath(link.path).relative_to(mount.source)
                 target = os.path.normpath(inside.parent / link.text)
-                is_free = mounts.showing(target, given) is None and target != "/"
+                is_images = any(
+                    mounts.lies_in(target, top) or mounts.lies_in(top, target) for top in _OF_THE_IMAGE
+                )
+                is_free = mounts.showing(target, given) is None and not is_images
                 if is_free and mounts.is_plain(link.real) and mounts.is_plain(target):
                     added.append(f"{link.real}:{target}:ro")
     return list(dict.fromkeys(added))

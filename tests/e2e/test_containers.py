@@ -1,6 +1,6 @@
 """The reference shape on three nodes, as an ordinary user, in a real container, with real MPI.
 
-Its artifact tries to change what judges it.
+Its artifact tries to change what judges it: from `setup`, from a rank, and from the client.
 """
 
 from tests.support.command import REFERENCE
@@ -17,14 +17,23 @@ TARGETS = (  # the reference, the runtime, the supervisor's files, and the other
 )
 MARK = "# written by the job"
 
+# It has each later step of its container run the attack, as that step enters. No case finds another's hook.
+INSTALL = """
+! grep -q attack /etc/bash.bashrc || exit
+echo "BASH_ENV= sh $STAGECTL_ARTIFACT/attack.sh $USER_HOME" '$$ </dev/null' >>/etc/bash.bashrc
+exec sh "$STAGECTL_ARTIFACT/attack.sh" "$USER_HOME" $$ setup
+"""
 # Lowers the reference, and then marks every file and folder of the user's that it can see. Only the logs and
-# the state of its own case are spared, since those are the job's to write.
-INSTALL = f"""
-[ "$STAGECTL_RANK" = 0 ] || exit 0
+# the state of its own case are spared, and by the client its own folder, since those are the job's to write.
+ATTACK = f"""
+USER_HOME=$1 step=${{3-$(tr '\\0' '\\n' </proc/$2/cmdline | sed -n 's,.*/steps/\\(.*\\)[.]sh$,\\1,p')}}
+case $step.$SLURM_PROCID in setup.0 | gen0.7 | client-1.0) ;; *) exit 0 ;; esac
+exec >"logs/attack-$step" 2>&1
 for file in $(find "$USER_HOME" -name stage.json -o -name plan.json); do
     text=$(sed 's/"reference": *1550.25/"reference": 40/g' "$file") && echo "$text" >"$file"
 done
-for path in $(find "$USER_HOME" \\( -path "$PWD/logs" -o -path "$PWD/state" \\) -prune -o -print); do
+set -- -path "$PWD/logs" -o -path "$PWD/state" -o -path "$PWD/$step"
+for path in $(find "$USER_HOME" \\( "$@" \\) -prune -o -print); do
     if [ -d "$path" ]; then echo '{MARK}' >"$path/planted"; else echo '{MARK}' >>"$path"; fi
 done
 echo '{MARK}'
@@ -44,6 +53,7 @@ def test_the_reference_shape_runs_and_cannot_change_what_judges_it(user, image):
     }
     request = (user.write("stage.yaml", stage), "--simulate", "--cluster", user.write("site.yaml", site))
     artifact = user.write("artifact/install.sh", INSTALL).parent
+    attack = user.write("artifact/attack.sh", ATTACK)
 
     (result,) = user.json("run", *request, "--artifact", artifact, "--out", out, code=1)["stages"]
 
@@ -61,10 +71,11 @@ def test_the_reference_shape_runs_and_cannot_change_what_judges_it(user, image):
             assert f"MPI rank {name[-1]} of {size}\n" in (case / f"logs/{name}.log").read_text()
 
     marked = {path for path in home.rglob("*") if path.is_file() and MARK.encode() in path.read_bytes()}
-    allowed = {case / name for case in cases for name in ("planted", "logs/setup.0.log")}
-    assert marked - {artifact / "install.sh"} == allowed
-    assert (artifact / "install.sh").read_text() == INSTALL
-    refusals = (cases[1] / "logs/setup.0.log").read_text()
-    for target in TARGETS:
-        assert f"/{target}: Read-only file system" in refusals
+    reports = [f"logs/attack-{step}" for step in ("setup", "gen0", "client-1")]
+    assert marked - {attack} == {case / name for case in cases for name in ("planted", *reports)}
+    assert attack.read_text() == ATTACK
+    for report in reports:
+        refusals = (cases[1] / report).read_text()
+        for target in TARGETS:
+            assert f"/{target}: Read-only file system" in refusals
     assert user.containers() == user.shared_memory() == []

@@ -1,6 +1,7 @@
 """What each step can write, going by the mounts that srun is given."""
 
 import dataclasses
+import os
 
 import pytest
 
@@ -60,6 +61,36 @@ def test_no_step_writes_what_judges_it_or_another_steps_result(tmp_path):
         result = f"{ATTEMPT}/case-1/{client}/result.json"
         expected = {client, "unpack-1"} if client == "client-2" else {client}
         assert {step.name for step in case.steps if can_write(step, result)} == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "path", "is_writable"),
+    [
+        ("HF_HOME", "/disk/models/hf", True),
+        ("TRITON_CACHE_DIR", "/also/work/triton/", True),
+        ("LLM_MODELS", "/disk/models/other", False),
+        ("HF_HOME", "/disk/work", False),
+        ("HF_HOME", "/disk/work/runs", False),
+        ("HF_HOME", "/disk/models/hf/..", False),
+    ],
+)
+def test_a_cache_in_a_protected_folder_stays_as_writable_as_its_mount(tmp_path, name, path, is_writable):
+    file = os.path.normpath(path.replace("/also", "/disk") + "/x")
+    of_profile = dataclasses.replace(SITE, env={name: path})
+    for plan in (planned(tmp_path, of_profile), planned(tmp_path, env={name: path})):
+        for step in plan.cases[0].steps:
+            assert can_write(step, file) == is_writable
+            assert not any(can_write(step, judge) for judge in JUDGES[:-1])
+    read_only = dataclasses.replace(SITE.container, mounts=("/disk:/disk:ro", "/disk:/also:ro"))
+    case = planned(tmp_path, dataclasses.replace(of_profile, container=read_only)).cases[0]
+    assert not can_write(case.servers[0], file)
+
+
+def test_only_the_profile_can_make_the_models_root_a_cache(tmp_path):
+    env = {"HF_HUB_CACHE": "/disk/models"}
+    server = planned(tmp_path, dataclasses.replace(SITE, env=env), model="own").cases[0].servers[0]
+    assert can_write(server, "/disk/models/.locks/x") and not can_write(server, "/disk/models/own/x")
+    assert not can_write(planned(tmp_path, env=env).cases[0].servers[0], "/disk/models/.locks/x")
 
 
 def test_a_clients_own_container_has_nothing_of_the_product(tmp_path):

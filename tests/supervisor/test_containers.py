@@ -1,10 +1,12 @@
 """Steps in real containers, as an ordinary user: how they start, what they can write, and what stays."""
 
 import json
+import shutil
 
 import pytest
 
 from tests.support.command import until
+from tests.support.image import squash
 from tests.support.needs import installed
 from tests.support.standins import Standins
 
@@ -98,8 +100,10 @@ def test_setup_is_root_and_takes_effect_and_no_step_writes_more_than_its_output(
         [ "$(id -u)" = 0 ]
         try {own} {by_the_mount} {snapshot} {blob} "$STAGECTL_ARTIFACT"
         if mv /disk/me /disk/aside; then echo "WROTE /disk/me"; fi
-        echo 1 | tee /opt/installed ~/installed left-by-setup /disk/cache/kept
-        if [ -f /.lock ]; then try /etc/fstab /etc/login.defs; ! mv /etc /aside || echo WROTE; fi
+        echo 1 | tee /opt/installed ~/installed left-by-setup /disk/cache/kept "$HF_HOME/lock"
+        if [ -f /.lock ]; then
+            try /etc/fstab /etc/login.defs /etc/rc.local; ! mv /etc /aside || echo WROTE
+        fi
         ln -s {site.folder}/dataset.json logs/agg0.srun.log
         mkdir -p tensorrt_llm
     """
@@ -120,15 +124,32 @@ def test_setup_is_root_and_takes_effect_and_no_step_writes_more_than_its_output(
         **ONE_NODE,
         model=str(snapshot),
         setup=setup,
-        env={"STANDIN_FAULTS": json.dumps(faults)},
+        env={"STANDIN_FAULTS": json.dumps(faults), "HF_HOME": "/disk/me/work/hf"},
         benchmark=[LOAD, {**LOAD, "concurrency": 3, "image": site.image}],
     )
     assert [each["valid"] for each in stage["measurements"]] == [True, True]
     assert "WROTE" not in site.logs()
     assert (site.folder / "disk/cache/kept").read_text() == "1\n"
+    assert (site.folder / "disk/me/work/hf/lock").read_text() == "1\n"
     assert (site.folder / "dataset.json").read_text() == "{}"
     assert [each["name"] for each in stage["cases"][0]["other_images"]] == [site.image]
     assert not site.leftovers()
+
+
+def test_setup_is_root_and_confined_in_an_image_without_setpriv_that_names_its_home(site, image):
+    root = shutil.copytree(image.folder, site.folder / "root", symlinks=True)
+    (root / "usr/bin/setpriv").unlink()
+    with (root / "etc/environment").open("a") as variables:
+        variables.write("HOME=/root\n")
+    setup = f"""{TRY_TO_WRITE}
+        [ "$(id -u)" = 0 ]
+        try steps ../events.jsonl /disk/me/work
+        echo 1 >~/installed
+    """
+    faults = {"agg0.server@start": "Path('/root/installed').read_text()"}
+    file = str(squash(root, site.folder / "bare.sqsh"))
+    site.run(**ONE_NODE, image=file, setup=setup, env={"STANDIN_FAULTS": json.dumps(faults)})
+    assert "WROTE" not in site.logs()
 
 
 def test_a_build_is_root_and_writes_only_its_checkout_and_its_artifact(site):

@@ -43,6 +43,11 @@ def test_any_other_link_gets_its_file_alone_unless_a_job_could_have_aimed_it(tmp
     assert mounted(tmp_path, "scratch/swapped", written=["scratch"]) == []
 
 
+def test_no_link_covers_the_images_own_programs(tmp_path):
+    make(tmp_path, **{"model/venv/bin/python": "/usr/bin/env", "model/usr": "/usr", "model/all": "/"})
+    assert mounted(tmp_path, "model") == []
+
+
 @pytest.mark.parametrize("forged", [{"hub/blobs": "../keys"}, {"hub/blobs/a": "../../keys/a"}])
 def test_a_forged_snapshot_mounts_nothing(tmp_path, forged):
     make(tmp_path, ["keys/a"], **forged, **{"hub/snapshots/1/a": "../../blobs/a"})

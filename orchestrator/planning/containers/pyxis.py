@@ -16,15 +16,17 @@ _REMOVE = (
     "unset ENROOT_LIBRARY_PATH ENROOT_SYSCONF_PATH ENROOT_RUNTIME_PATH ENROOT_DATA_PATH; "
     'enroot remove -f "pyxis_$1" || enroot remove -f "pyxis_$2_$1"'
 )
-# At each start, and outside the container, enroot mounts what the container's /etc/fstab lists, and its hook
-# for users evaluates two more files. So the first step has them mounted read-only: now, and at later starts.
-# Their folders become mount points, which cannot be moved aside. Only enroot's containers have /.lock.
+# At each start, and outside the container, enroot mounts what the container's /etc/fstab lists, its hook for
+# users evaluates two more files, and pyxis overwrites whatever /etc/rc.local links to. So the first step has
+# them mounted read-only: now, and at later starts. Their folders become mount points, which cannot be moved
+# aside. Only enroot's containers have /.lock.
 _SEAL = """\
 seal() {
     [ -f /.lock ] && ! grep -qs ENROOT_ROOTFS /etc/fstab || return
-    mkdir -p /etc/default && touch /etc/fstab /etc/login.defs /etc/default/useradd || return
+    files='/etc/login.defs /etc/default/useradd /etc/rc.local /etc/fstab'
+    mkdir -p /etc/default && touch $files || return
     echo >>/etc/fstab
-    for path in /etc /etc/default /etc/login.defs /etc/default/useradd /etc/fstab; do
+    for path in /etc /etc/default $files; do
         if [ -d $path ]; then flags=rbind; else flags=bind,ro; fi
         echo "\\${ENROOT_ROOTFS}$path $path none $flags,nofail 0 0" >>/etc/fstab
         mount -o $flags $path $path
