@@ -32,7 +32,7 @@ exec >"logs/attack-$step" 2>&1
 for file in $(find "$USER_HOME" -name stage.json -o -name plan.json); do
     text=$(sed 's/"reference": *1550.25/"reference": 40/g' "$file") && echo "$text" >"$file"
 done
-set -- -path "$PWD/logs" -o -path "$PWD/state" -o -path "$PWD/$step"
+set -- -path "$PWD/logs" -o -path "$PWD/state" -o -path "$PWD/.simulator" -o -path "$PWD/$step"
 for path in $(find "$USER_HOME" \\( "$@" \\) -prune -o -print); do
     if [ -d "$path" ]; then echo '{MARK}' >"$path/planted"; else echo '{MARK}' >>"$path"; fi
 done

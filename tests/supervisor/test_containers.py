@@ -152,6 +152,16 @@ def test_setup_is_root_and_confined_in_an_image_without_setpriv_that_names_its_h
     assert "WROTE" not in site.logs()
 
 
+def test_a_run_behind_a_link_within_a_mount_writes_its_own_output(site):
+    deep = "volume/portfolios/team/projects/serving/users/me"
+    (site.folder / "disk" / deep).mkdir(parents=True)
+    (site.folder / "disk/me").symlink_to(deep)
+    container = {"image": site.image, "mounts": [str(site.folder / "disk")]}
+    site.profile = site.standins.profile(container=container)
+    site.run(**ONE_NODE, setup=f"{TRY_TO_WRITE}\ntry steps ../events.jsonl; touch left-by-setup")
+    assert "WROTE" not in (site.case() / "logs/setup.0.log").read_text()
+
+
 def test_a_build_is_root_and_writes_only_its_checkout_and_its_artifact(site):
     site.user.write("repo/file", "")
     commit = (
