@@ -76,7 +76,8 @@ class CaseMounts:
         added = links.mounts_for(self._links, list(map(Mount.parse, given)))
         if with_shared_memory:
             added.append(f"{self.shared_memory}:{_SHARED_MEMORY}")
-        complete = ",".join(mounts.guarded([*added, *given], self._protected, os.path.realpath))
+        guarded = mounts.guarded([*added, *given], self._protected, os.path.realpath)
+        complete = ",".join(links.in_mounting_order(guarded, given))
 
         def completed_words(words: Sequence[str]) -> tuple[str, ...]:
             return tuple(word.replace(planned, complete) for word in words)

@@ -1,10 +1,10 @@
-"""The links that lead out of a model's folder, and the mounts that keep them whole in a container."""
+"""Links and mounts: what keeps the links of a model's folder whole, and the order in which to mount."""
 
 from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -76,3 +76,37 @@ def mounts_for(links: Iterable[Link], given: Sequence[Mount]) -> list[str]:
                 if is_free and mounts.is_plain(link.real) and mounts.is_plain(target):
                     added.append(f"{link.real}:{target}:ro")
     return list(dict.fromkeys(added))
+
+
+def in_mounting_order(every: Sequence[str], given: Collection[str]) -> list[str]:
+    """Mounts that are sorted by their paths, sorted again by where they land. The others are guards.
+
+    A path in the container may pass through a link in an outer mount, as /disk/me to /disk/volume/users/me.
+    The guards go by the longer name, and would cover the mount if they came after it.
+    """
+    landed: dict[Path, _Landing] = {}  # by the path in the container
+    ranks = {}
+    for text in every:
+        mount = Mount.parse(text)
+        target = Path(mount.target)
+        place, rank = target, len(target.parts)
+        if outer := next((landed[parent] for parent in target.parents if parent in landed), None):
+            place = outer.place_of(mount.target)
+            rank = max(len(place.parts), outer.rank + 1)
+        landed[target] = _Landing(mount, place, rank)
+        ranks[text] = (rank, text in given)
+    return sorted(every, key=ranks.__getitem__)
+
+
+class _Landing(NamedTuple):
+    """Where in the container a mount is made, once links are followed. A higher rank comes later."""
+
+    mount: Mount
+    place: Path
+    rank: int
+
+    def place_of(self, path: str) -> Path:
+        """Where a path that this mount shows leads to."""
+        real = Path(os.path.realpath(self.mount.on_host(path)))
+        source = os.path.realpath(self.mount.source)
+        return self.place / real.relative_to(source) if real.is_relative_to(source) else real

@@ -7,6 +7,7 @@ import pytest
 from orchestrator import files
 from orchestrator.engines import CLIENTS
 from orchestrator.evidence import logs
+from orchestrator.model import mounts
 from orchestrator.model.mounts import Mount
 from orchestrator.supervisor import links
 
@@ -46,6 +47,16 @@ def test_any_other_link_gets_its_file_alone_unless_a_job_could_have_aimed_it(tmp
 def test_no_link_covers_the_images_own_programs(tmp_path):
     make(tmp_path, **{"model/venv/bin/python": "/usr/bin/env", "model/usr": "/usr", "model/all": "/"})
     assert mounted(tmp_path, "model") == []
+
+
+def test_a_mount_behind_a_link_comes_after_the_guards_that_would_cover_it(tmp_path):
+    make(tmp_path, ["disk/a/b/c/me/work/cache/x"], **{"disk/me": "a/b/c/me", "disk/a/b/up": "/"})
+    paths = ("disk", "disk/me/work/cache", "disk/a/b", "disk/a/b/up")
+    given = [mounts.writable(f"{tmp_path}/{path}") for path in paths]
+    guarded = mounts.guarded(given, [f"{tmp_path}/disk/me/work"], os.path.realpath)
+    order = [Mount.parse(text).target for text in links.in_mounting_order(guarded, given)]
+    for outer, inner in (("a/b/c/me/work", "me/work/cache"), ("a/b", "a/b/up")):
+        assert order.index(f"{tmp_path}/disk/{outer}") < order.index(f"{tmp_path}/disk/{inner}")
 
 
 @pytest.mark.parametrize("forged", [{"hub/blobs": "../keys"}, {"hub/blobs/a": "../../keys/a"}])
