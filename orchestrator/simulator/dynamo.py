@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from . import worker as engine
 from .driver import connect
-from .flag_servers import listener, load
+from .flag_servers import FlagWorker, listener, load
 from .flags import number, read_flags
 from .model import Workload
 from .output import say
@@ -65,7 +65,8 @@ def _serve(loaded: engine.SimulatedWorker, instances: int) -> None:
 
     server = HttpServer(os.environ["DYN_SYSTEM_HOST"], int(os.environ["DYN_SYSTEM_PORT"]))
     _members((loaded.shape.role, server.address, instances))
-    server.run(loaded.routes(), on_stop=leave, uvicorn=False)
+    pages = {"/metrics": loaded.metrics} if isinstance(loaded, FlagWorker) else {}
+    server.run(loaded.routes() | pages, on_stop=leave, uvicorn=False)
 
 
 def frontend(arguments: list[str]) -> None:

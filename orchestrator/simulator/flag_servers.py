@@ -4,7 +4,9 @@ import math
 import os
 import re
 import signal
+import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +28,10 @@ class FlagWorker(SimulatedWorker):
     """A worker that is set up by flags. It counts its tokens, and can log its batches as SGLang does."""
 
     tokens = 0
+
+    def metrics(self, _: Any) -> list[bytes]:
+        """vLLM's page of metrics."""
+        return [b'vllm:generation_tokens_total{engine="0"} %d.0' % self.tokens]
 
     def _lines(self, work: TickWork, step: Iteration) -> list[str]:
         if step.idle:
@@ -80,14 +86,10 @@ def sglang(arguments: list[str]) -> None:
 def vllm(arguments: list[str]) -> None:
     flags = read_flags("vllm", arguments)
     worker = load(flags, read_parameters())
-
-    def metrics(_: Any) -> list[bytes]:
-        return [b'vllm:generation_tokens_total{engine="0"} %d.0' % worker.tokens]
-
     alone = (
         number(flags, "api-server-count", "data-parallel-size", "dp") == 1
     )  # else vLLM kills its API servers
-    listener(flags).run(worker.routes() | {"/metrics": metrics}, uvicorn=alone)
+    listener(flags).run(worker.routes() | {"/metrics": worker.metrics}, uvicorn=alone)
 
 
 def router(arguments: list[str]) -> None:
@@ -99,6 +101,8 @@ def router(arguments: list[str]) -> None:
         for role, flag in (("ctx", "prefill"), ("gen", "decode"), ("agg", "worker-urls"))
     }
     driver = connect([(role, url) for role in urls for url in urls[role]], parameters)
+    workers = [url for of_role in urls.values() for url in of_role]
+    threading.Thread(target=_check_health, args=[workers], daemon=True).start()
     stats = {
         "prefill_count": len(urls["ctx"]),
         "decode_count": len(urls["gen"]),
@@ -107,6 +111,15 @@ def router(arguments: list[str]) -> None:
     pages = dict.fromkeys(("/workers", "/health", "/readiness"), lambda _: [{"stats": stats}])
     last_line = "INFO smg::server: Received terminate signal, starting graceful shutdown"
     listener(flags).run(driver.routes() | pages, on_stop=lambda: say(last_line), uvicorn=False)
+
+
+def _check_health(workers: list[str]) -> None:
+    """Ask each worker again and again, as the router does, in a deadlock too."""
+    while True:
+        time.sleep(1)
+        for url in workers:
+            with suppress(OSError):
+                list(call(url, "/health", timeout=1))
 
 
 def nginx(arguments: list[str]) -> None:

@@ -157,6 +157,31 @@ def test_a_server_that_confirms_and_then_hangs_is_not_waited_for(local):
     assert "gen0 confirmed its shutdown, did not exit, and was killed" in check["detail"]
 
 
+SGLANG_THAT_HANGS = """
+import http.server, signal, sys
+line = "Gracefully exiting... Remaining number of requests 0."
+signal.signal(signal.SIGTERM, lambda *_: print(line))
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(b'"regular_count": 1')
+host, port = (sys.argv[sys.argv.index(flag) + 1] for flag in ("--host", "--port"))
+http.server.ThreadingHTTPServer((host, int(port)), Handler).serve_forever()
+"""
+
+
+def test_sglangs_line_comes_before_its_teardown_and_excuses_no_hang(local):
+    modules = local.standins.folder / "modules"
+    for name in ("sglang/launch_server.py", "sglang_router/launch_router.py"):
+        (modules / name).parent.mkdir(parents=True)
+        (modules / name).write_text(SGLANG_THAT_HANGS)
+    own = {"env": {"PYTHONPATH": str(modules)}}
+    stage = local({}, engine="sglang", ctx=None, gen=None, agg=own, frontend=own, limits={"shutdown": "1s"})
+    assert gist(stage, "worker") == ("unclean_shutdown", "product", "agg0")
+    assert "Gracefully exiting" in next(local.out.glob("stages/*/*/*/logs/agg0.0.log")).read_text()
+
+
 def test_a_rank_that_crashes_in_the_teardown(local):
     stage = local({"gen0.1@start": "import atexit; atexit.register(os.abort)"})
     assert gist(stage, "worker") == ("unclean_shutdown", "product", "gen0")

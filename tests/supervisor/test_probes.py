@@ -3,7 +3,11 @@ import threading
 
 import pytest
 
+from orchestrator.engines.servers import vllm
+from orchestrator.model.plan import Program, Step
 from orchestrator.supervisor import probes
+from orchestrator.supervisor.scripts import Placeholders
+from tests.support.command import until
 
 
 class Echo(http.server.BaseHTTPRequestHandler):
@@ -20,3 +24,26 @@ def test_a_health_path_reaches_the_server_whole(path, sent):
     with http.server.HTTPServer(("127.0.0.1", 0), Echo) as server:
         threading.Thread(target=server.handle_request, daemon=True).start()
         assert probes.get(f"http://127.0.0.1:{server.server_port}{path}")[:2] == (200, sent)
+
+
+def test_a_growing_cache_shows_a_prefill_whose_tokens_are_not_yet_counted():
+    usages = ["0.1", "0.2", "0.2", "NaN", "0.2", "0.2"]
+
+    class Metrics(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            usage = usages.pop(0) if usages else "0.2"
+            page = f'vllm:prompt_tokens_total{{e="0"}} 7.0\nvllm:kv_cache_usage_perc{{e="0"}} {usage}\n'
+            self.wfile.write(page.encode())
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Metrics) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        program = Program(("vllm",), progress=vllm.counters(f"http://127.0.0.1:{server.server_port}/metrics"))
+        probe = probes.ServerProbe(Step("agg0", "agg", "server", (0,), 1, program), Placeholders({}))
+        probe.start()
+        until(lambda: probe.probe_now() or not usages)
+        probe.close()
+        probe.join()
+        server.shutdown()
+    assert (probe.tokens, probe.level_changes) == (7, 2)

@@ -11,6 +11,7 @@ from orchestrator.engines.frontends import nginx, own
 from orchestrator.engines.frontends.dynamo import services
 from orchestrator.engines.frontends.dynamo.workers import WORKERS
 from orchestrator.engines.objections import Refusal
+from orchestrator.engines.servers import vllm
 from orchestrator.model.placement import WorkerPlacement
 from orchestrator.model.plan import Counter, Probe, Program
 from orchestrator.model.stage import Case
@@ -52,7 +53,10 @@ def _deploy(engine: Engine, case: Case, workers: tuple[WorkerPlacement, ...]) ->
         addresses = [address(worker, node_rank) for node_rank in range(len(worker.nodes))]
         endpoints = [(listen.ip, listen.other_port("system")) for listen in addresses]
         program = WORKERS[case.engine].program(case, worker)
-        program = dataclasses.replace(program, alive="http://{}:{}/live".format(*endpoints[0]))
+        system = "http://{}:{}".format(*endpoints[0])
+        program = dataclasses.replace(program, alive=f"{system}/live")
+        if case.engine == "vllm":  # the frontend counts only what is decoded
+            program = dataclasses.replace(program, progress=vllm.counters(f"{system}/metrics"))
         programs.append(PlacedProgram.worker(worker, _joined(case, worker.role, program, endpoints, node)))
     front = nginx.replicated(_frontend, case, workers)
     return Deployment((*programs, *front.programs), front.endpoint, tuple(_refusals(case)))
