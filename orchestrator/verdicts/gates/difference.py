@@ -20,6 +20,7 @@ SURE = 3.3  # standard errors that noise does not explain
 _NEAR = 0.75  # so near the tolerance, in standard errors, a figure is worth another job
 _NO_SIGN = 1.5  # a loss of fewer standard errors is worth none, however small the tolerance
 _USUAL_NOISE = Noise(sigma=0.02, dof=2)  # most real series are quieter
+_HIGH_SIGMA = 0.04  # a series that nobody has measured may be so noisy
 
 
 def noise_within_mode(records: BaseRecords) -> Noise:
@@ -36,6 +37,12 @@ def whole_noise(records: BaseRecords) -> Noise:
     """The noise of a run that may be in either mode, where the series has two."""
     within = noise_within_mode(records)
     return replace(within, sigma=math.hypot(within.sigma, records.mode_noise))
+
+
+def noise_for_blame(records: BaseRecords) -> Noise:
+    """The noise that a loss must be beyond. Until the history knows it, a narrow loss takes more pairs."""
+    noise = whole_noise(records)
+    return noise if noise.known else replace(noise, sigma=max(noise.sigma, _HIGH_SIGMA))
 
 
 def error_of_pairs(losses: Sequence[float], noise: Noise) -> float:

@@ -20,6 +20,7 @@ from orchestrator.verdicts.gates.difference import (
     SURE,
     Difference,
     error_of_pairs,
+    noise_for_blame,
     noise_within_mode,
     whole_noise,
 )
@@ -121,7 +122,10 @@ class HeadComparison:
         difference = self._difference(base, self.scale.cost(value), self._sigma_within_mode * spread)
         if is_usual and difference.passes:
             return difference
-        return replace(difference, error=self._sigma * spread)
+        difference = replace(difference, error=self._sigma * spread)
+        if difference.decision == "regressed" and not difference.final:
+            return replace(difference, error=noise_for_blame(self.base.records).sigma * spread)
+        return difference
 
     def _may_be_stray(self, difference: Difference) -> bool:
         """Whether the decision hangs on one run of the base that nothing else bears out."""
@@ -145,6 +149,8 @@ class HeadComparison:
         losses = [one_head - one_base for one_base, one_head in figures]
         error = error_of_pairs(losses, whole_noise(self.base.records))
         difference = self._difference(base, head, error)
+        if difference.decision == "regressed":
+            difference = replace(difference, error=error_of_pairs(losses, noise_for_blame(self.base.records)))
         pairs = "1 pair" if len(figures) == 1 else f"{len(figures)} pairs"
         result = self._result(difference, "base", f"{self.base.name} in {pairs}")
         if not difference.passes and self._meets_reference(self.scale.value(head)):

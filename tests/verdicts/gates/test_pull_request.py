@@ -169,7 +169,6 @@ def test_an_old_run_of_the_base_or_one_in_another_image_blames_nobody(scene):
         (500, 500, "passed", True),
         (500, 400, "regressed", True),
         (905, 895, "passed", False),
-        (950, 860, "regressed", False),  # within 10% of its base, but it alone misses the reference
     ],
 )
 def test_a_missed_reference_is_the_pull_requests_only_beyond_its_base(scene, base, head, outcome, inherited):
@@ -177,15 +176,26 @@ def test_a_missed_reference_is_the_pull_requests_only_beyond_its_base(scene, bas
     assert scene.stage.gates[0].inherited == inherited
 
 
+def test_a_head_within_the_tolerance_of_its_base_answers_for_a_reference_that_it_alone_misses(scene):
+    assert scene.pull(860, FIXED, base=950, pairs=[(950, 860)] * 3) == ("regressed", ["base", *["pair"] * 3])
+    assert not scene.stage.gates[0].inherited
+
+
 def test_a_reference_that_is_met_costs_no_job(scene):
     assert scene.pull(910, FIXED) == ("passed", [])
     assert (scene.stage.gates[0].basis, scene.stage.decided, scene.stage.cleared) == ("fixed", True, False)
 
 
-@pytest.mark.parametrize(("again", "outcome"), [(1000, "passed"), (890, "regressed")])
+@pytest.mark.parametrize(("again", "outcome"), [(1000, "passed"), (800, "regressed")])
 def test_a_close_call_goes_to_a_pair(scene, again, outcome):
     assert scene.pull(950, base=1000, pairs=[(1000, again)]) == (outcome, ["base", "pair"])
     assert "in 1 pair" in wording.headline(scene.stage)
+
+
+@pytest.mark.parametrize(("later", "outcome"), [(1010, "passed"), (890, "regressed")])
+def test_a_narrow_loss_blames_nobody_at_once_while_the_noise_is_unknown(scene, later, outcome):
+    said, jobs = scene.pull(880, base=1000, pairs=[(1000, 890), *[(1000, later)] * 4])
+    assert (said, jobs[:3]) == (outcome, ["base", "pair", "pair"])
 
 
 def test_pairs_that_stay_too_close_leave_it_undecided(scene):
