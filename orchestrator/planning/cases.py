@@ -231,7 +231,7 @@ class CasePlanner:
         placed = PlacedProgram(step_name, "client", program, (endpoint.node,), kind="task", blame="product")
         steps = self._client_steps(load, step_name)
         settings = series.settings(
-            self._stage, self._written, self._written.loads[index], self._case.env, simulate=self._simulate
+            self._stage, self._written, self._written.loads[index], self._case, simulate=self._simulate
         )
         return LoadPlan(
             name=name,

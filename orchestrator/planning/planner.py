@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator
 
+from orchestrator.engines.frontends import nginx
 from orchestrator.engines.objections import Refusal
 from orchestrator.model import placement
 from orchestrator.model.cluster import Cluster
@@ -19,7 +20,6 @@ _GUESSED_HOST = (
     "`run` plans again on the login node, so relative paths, the interpreter and the caches may differ "
     "where the profile does not state them"
 )
-_NGINX_BEFORE_ONE = "nginx stands before the one frontend; earlier figures of the series may be without it"
 _NO_NGINX_IMAGE = "no nginx stands before the one frontend: the profile names no file for its image"
 
 
@@ -36,9 +36,8 @@ def plan(stage: Stage, cluster: Cluster, host: Host, *, simulate: bool = False) 
         cases.append(planned)
         refused += map(str, planner.refusals(stage_nodes))
         notices += planner.notices(planned)
-        if "nginx-before-one" in case.frontend.config:
-            has_nginx = any(step.name == "nginx" for step in planned.servers)
-            notices.append(_NGINX_BEFORE_ONE if has_nginx else _NO_NGINX_IMAGE)
+        if nginx.is_before_one(case) and not any(step.name == "nginx" for step in planned.servers):
+            notices.append(_NO_NGINX_IMAGE)
     if host.is_guess:
         notices.append(_GUESSED_HOST)
 

@@ -7,16 +7,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from orchestrator.engines import CLIENTS
+from orchestrator.engines.frontends import nginx
 from orchestrator.model import identity
 from orchestrator.model.stage import Case, Load, Stage
 
 
-def settings(
-    stage: Stage, case: Case, load: Load, env: Mapping[str, str], *, simulate: bool
-) -> dict[str, Any]:
+def settings(stage: Stage, case: Case, load: Load, resolved: Case, *, simulate: bool) -> dict[str, Any]:
     """All that shapes a load's figures, other than the code under test.
 
-    The case and the load are as the stage writes them, and `env` is the case's with the profile's.
+    The case and the load are as the stage writes them, and `resolved` is the case on its cluster.
     """
     shaping = {
         "hardware": {**identity.without_defaults(stage.hardware), "placement": stage.placement},
@@ -25,9 +24,11 @@ def settings(
         "mode": case.mode,
         "roles": case.roles,
         "frontend": case.frontend,
-        "env": _without_client_folders(env, load),
+        "env": _without_client_folders(resolved.env, load),
         "load": dataclasses.replace(load, env=_without_client_folders(load.env, load), name=None),
     }
+    if nginx.is_before_one(resolved):
+        shaping["proxy"] = "nginx"
     if simulate and case.simulator:
         shaping["simulator"] = case.simulator
     return shaping

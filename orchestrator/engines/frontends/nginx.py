@@ -38,6 +38,11 @@ def image_of(case: Case) -> str | None:
     return str(config[key]) if config.get(key) else None
 
 
+def is_before_one(case: Case) -> bool:
+    """Whether the case has an nginx though it has only one frontend."""
+    return case.frontend.config.get("replicas", 1) == 1 and image_of(case) is not None
+
+
 def not_before_one(case: Case) -> Case:
     """The case without an nginx before a single frontend, which serves as well alone."""
     config = {key: value for key, value in case.frontend.config.items() if key != "nginx-before-one"}

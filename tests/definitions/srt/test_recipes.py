@@ -106,7 +106,7 @@ def test_several_frontends_are_the_default(folder):
     assert (config["replicas"], config["nginx-image"]) == (2, "nginx:1.27.4")
 
 
-def test_two_worker_nodes_have_nginx_before_their_one_frontend_in_the_same_series(folder):
+def test_two_worker_nodes_have_nginx_before_their_one_frontend_in_a_series_of_its_own(folder):
     two_nodes = V1.replace("decode_nodes: 2", "decode_nodes: 1").replace("tp-size: 8", "tp-size: 4")
     direct, proxied = (
         plan(folder.one(folder.write("job.yaml", text)), Cluster("slurm"), Host.here()).cases[0]
@@ -114,14 +114,13 @@ def test_two_worker_nodes_have_nginx_before_their_one_frontend_in_the_same_serie
     )
     assert [step.name for step in proxied.servers][-2:] == ["frontend0", "nginx"]
     assert direct.servers[-1].name == "frontend"
-    assert proxied.loads[0].fingerprint == direct.loads[0].fingerprint
+    assert proxied.loads[0].fingerprint != direct.loads[0].fingerprint
 
 
 @pytest.mark.parametrize(
-    ("images", "of_nginx", "notice"),
-    [({}, [], "no nginx stands"), ({"nginx:1.27.4": "/nginx.sqsh"}, ["/nginx.sqsh"], "nginx stands")],
+    ("images", "of_nginx"), [({}, []), ({"nginx:1.27.4": "/nginx.sqsh"}, ["/nginx.sqsh"])]
 )
-def test_a_site_of_image_files_needs_no_registry_for_one_frontend(folder, images, of_nginx, notice):
+def test_a_site_of_image_files_needs_no_registry_for_one_frontend(folder, images, of_nginx):
     two_nodes = V1.replace("decode_nodes: 2", "decode_nodes: 1").replace("tp-size: 8", "tp-size: 4")
     stage = folder.one(folder.write("job.yaml", two_nodes.replace("frontends: false", "frontends: true")))
     site = Cluster("slurm", container=Container(images={"image": "/servers.sqsh", **images}))
@@ -129,7 +128,8 @@ def test_a_site_of_image_files_needs_no_registry_for_one_frontend(folder, images
     assert Locations(site, Host.here()).other_images(stage.cases[0]) == of_nginx
     assert [image.name for image in planned.cases[0].other_images] == of_nginx
     assert planned.cases[0].servers[-1].name == ("nginx" if of_nginx else "frontend")
-    assert any(text.startswith(notice) for text in planned.notices)
+    assert any(text.startswith("no nginx stands") for text in planned.notices) == (not of_nginx)
+    assert ("proxy" in planned.cases[0].loads[0].settings) == bool(of_nginx)
 
 
 def test_the_client_comes_from_the_checkout(folder):
