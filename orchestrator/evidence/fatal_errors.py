@@ -7,6 +7,7 @@ it must have reached the top of the program, or name an error after which there 
 from __future__ import annotations
 
 import contextlib
+import itertools
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -34,6 +35,9 @@ _FATAL = re.compile(
 )
 _TRACEBACK = "Traceback (most recent call last):"
 _TOP_FRAME = "in _run_module_as_main"  # it catches nothing, so a traceback that begins there was not caught
+# torch's hook for uncaught exceptions puts this before each line. Its loggers leave out the space.
+_UNCAUGHT_IN_TORCH = re.compile(rb"\[rank\d+\]: ")
+_EXCEPTION = re.compile(r"[\w.]*(?:Error|Exception)\b")
 _SURVIVED = re.compile(
     r"\[[WID]\]|\b(?:WARNING|INFO|DEBUG)\b|Warning:|\[Autotuner\]|(?i:retrying|falling back)"
 )
@@ -60,7 +64,32 @@ def end_of_output(path: Path, size: int) -> int:
 
 def last_error(path: Path, end: int, harmless: Sequence[str] = ()) -> str | None:
     """The fatal error with which a log ends at the offset `end`, if it does."""
-    lines = [_plain(line) for line in _tail(path, end) if not (_PROBE.search(line) or _AT_EXIT.search(line))]
+    printed = _output(path, end)
+    error = _uncaught_in_torch(printed) or _fatal([_plain(line) for line in printed])
+    return _unless_harmless(error, harmless)
+
+
+def last_line(path: Path, end: int, harmless: Sequence[str] = ()) -> str | None:
+    """The last words of a log before the offset `end`, unless they are harmless."""
+    lines = (_plain(line) for line in reversed(_output(path, end)))
+    return _unless_harmless(next(filter(None, lines), None), harmless)
+
+
+def names_exception(line: str) -> bool:
+    """Whether a line is the last of a traceback, which the program may or may not have survived."""
+    return bool(_EXCEPTION.match(line))
+
+
+def _uncaught_in_torch(printed: Sequence[bytes]) -> str | None:
+    """The exception with whose report by torch these lines end, however many lines its message has."""
+    report = [_plain(line) for line in itertools.takewhile(_UNCAUGHT_IN_TORCH.match, reversed(printed))]
+    if _TRACEBACK not in report:
+        return None
+    after_header = reversed(report[: report.index(_TRACEBACK)])
+    return next((line for line in after_header if not line.startswith(" ")), None)
+
+
+def _fatal(lines: Sequence[str]) -> str | None:
     error = None
     is_uncaught = False  # within a traceback that has reached the top of the program
     for previous, line in zip(["", *lines], lines, strict=False):
@@ -76,9 +105,18 @@ def last_error(path: Path, end: int, harmless: Sequence[str] = ()) -> str | None
             error = line
         elif not _PART_OF_ERROR.search(line):
             error = None
-    if error is None or any(_matches(pattern, error) for pattern in harmless):
+    return error
+
+
+def _unless_harmless(line: str | None, harmless: Sequence[str]) -> str | None:
+    if line is None or any(_matches(pattern, line) for pattern in harmless):
         return None
-    return logs.quote(error)
+    return logs.quote(line)
+
+
+def _output(path: Path, end: int) -> list[bytes]:
+    """The last lines before an offset, without those that a dead program prints too."""
+    return [line for line in _tail(path, end) if not (_PROBE.search(line) or _AT_EXIT.search(line))]
 
 
 def _tail(path: Path, end: int) -> list[bytes]:

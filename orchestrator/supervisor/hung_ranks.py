@@ -72,6 +72,29 @@ class HungRanks:
         ranks = [rank for rank in range(1, step.tasks) if statuses.get(rank) != "0"]
         return self._first(step, {rank: sizes[step.log(rank)] for rank in ranks})
 
+    def left_behind(self, server: RunningStep, sizes: dict[str, int]) -> list[HungRank]:
+        """The MPI ranks that did not end well with their server, and have printed nothing since `sizes`.
+
+        A server that exits well releases the ranks that wait in MPI_Finalize. One that is then the first to
+        fail, with Python's status for an error and no word of it, had failed before, whatever it printed
+        then. One that outstays its leader counts only if its last words are an exception.
+        """
+        step = server.step
+        if not step.program.mpi or server.reported("server-exited").get(0) != "0":
+            return []
+        statuses = server.reported("exited")
+        first_to_fail = next((rank for rank, status in statuses.items() if status != "0"), None)
+        found = []
+        for rank in range(1, step.tasks):
+            path, end = self._folder / step.log(rank), sizes[step.log(rank)]
+            has_failed = rank == first_to_fail and statuses[rank] == "1"
+            outstays = rank not in statuses and statuses.get(0) == "0"
+            if (has_failed or outstays) and logs.size(path) <= end:
+                line = fatal_errors.last_line(path, end, self._harmless)
+                if line and (has_failed or fatal_errors.names_exception(line)):
+                    found.append(HungRank(step, rank, line))
+        return found
+
     def _follow(self, step: Step) -> _Output:
         paths = [self._folder / step.log(rank) for rank in range(step.tasks)]
         sizes = [logs.size(path) for path in paths]

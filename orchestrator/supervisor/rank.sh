@@ -71,6 +71,7 @@ say started "${CUDA_VISIBLE_DEVICES-}"
     if [ $status = 0 ]; then say_size; fi
     say exited $status
     echo $status >"$STAGECTL_STATE.end"
+    if [ $status = 1 ]; then say_size; fi # afterwards, since the order of the deaths shows their cause
     exit $status
 ) &
 rank=$!

@@ -15,10 +15,12 @@ from orchestrator.supervisor.clock import RunningClock
 from orchestrator.supervisor.hung_ranks import HungRank, HungRanks
 from orchestrator.supervisor.journal import Fault, Journal
 from orchestrator.supervisor.probes import ServerProbe, frozen
+from orchestrator.supervisor.processes import RunningStep
 from orchestrator.supervisor.steps import CaseSteps
 
 _RECHECK_WAIT = 1.0  # for further answers, once a server seems unhealthy or a node silent
 _RESUME_WAIT = 3.0  # for the ranks to say that they were stopped too
+_STRAGGLER_WAIT = 5.0  # for a rank whose log ends in an exception to exit well after all
 
 
 class JobInterrupted(Exception):
@@ -82,8 +84,23 @@ class Watchdog:
     def rank_that_hung(self, log_sizes: dict[str, int]) -> Fault | None:
         """Once the servers have stopped: the fault for a rank that had died without exiting."""
         for server in self._steps.of_kind("server"):
-            if hung := self._hung_ranks.after_shutdown(server, log_sizes):
+            hung = self._hung_ranks.after_shutdown(server, log_sizes) or self._left_behind(server, log_sizes)
+            if hung:
                 return self._hung_fault(hung)
+        return None
+
+    def _left_behind(self, server: RunningStep, log_sizes: dict[str, int]) -> HungRank | None:
+        """A rank that had failed before the shutdown. Its exit or its log may only be late, so it waits."""
+        if not self._hung_ranks.left_behind(server, log_sizes):
+            return None
+        self._steps.wait(lambda: server.ended or self._job.interrupted(), _STRAGGLER_WAIT)
+        self._steps.ask_for_log_sizes()
+        self._steps.wait(self._steps.have_log_sizes, _RECHECK_WAIT)
+        written = self._steps.log_sizes(log_sizes)
+        for hung in self._hung_ranks.left_behind(server, log_sizes):
+            log = server.step.log(hung.rank)
+            if written[log] == log_sizes[log]:
+                return hung
         return None
 
     def check_job(self) -> None:

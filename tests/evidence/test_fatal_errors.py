@@ -35,6 +35,7 @@ def last_error(tmp_path):
         (traceback(OOM, prefix="[rank3]: ") + PROBE * 3, OOM),
         (traceback(OOM) + "[rank0]:[W804 a.cpp:1] Warning: destroy_process_group() was not called\n", OOM),
         (traceback("KeyError: 'layer'", "_run_module_as_main"), "KeyError: 'layer'"),
+        (traceback("KeyError: 'layer'", prefix="[rank3]: ") + "[rank3]: of the model\n", "KeyError: 'layer'"),
         ("terminate called after throwing\n  what():  no layer\n", "terminate called after throwing"),
     ],
 )
@@ -52,6 +53,8 @@ def test_a_log_that_ends_in_a_fatal_error(last_error, log, error):
         traceback(OOM) + "\rLoading:  10%|#  | 1/10",
         traceback(OOM, prefix="WARNING 08-04 19:08:13 [ops.py:1] "),
         traceback("KeyError: 'flags'", "_run_module_as_main") + "the helper is not needed\n",
+        traceback("KeyError: 'layer'", prefix="[rank3]:W0804 19:08:13 a.py:1] "),
+        traceback("KeyError: 'layer'", prefix="[rank3]: ") + "loading\n",
         "E failed call to cuInit: CUDA_ERROR_NO_DEVICE\n",
         *(f"{line}\n" for line in HARMLESS),
     ],

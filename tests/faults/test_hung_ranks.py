@@ -37,6 +37,32 @@ def test_a_server_that_did_without_the_rank_gives_no_result(local):
     assert not stage["measurements"][0]["valid"]
 
 
+def exits_through(finalize, text):
+    """sys.exit in a rank whose exit runs `finalize`, as mpi4py runs MPI_Finalize."""
+    function = f"def finalize():\n Path('.raised').touch()\n {finalize}"
+    return f"{function}\nimport atexit; atexit.register(finalize); sys.exit({text!r})"
+
+
+@pytest.mark.parametrize(
+    ("finalize", "text"),
+    [
+        ("while not Path('.gen0.over').exists(): time.sleep(0.02)", "this build has no such layer"),
+        pytest.param(HANG, "KeyError: 'layer'", marks=pytest.mark.soak),
+    ],
+    ids=["released by its leader", "never released"],
+)
+def test_nor_does_one_whose_rank_gave_up_with_other_words(on_slurm, finalize, text):
+    stage = on_slurm({"gen0.1@start": exits_through(finalize, text), **AFTER_IT})
+    assert gist(stage, "worker", "rank") == ("worker_died", "product", "gen0", 1)
+    assert text in "\n".join(stage["reasons"][0]["excerpt"])
+
+
+@pytest.mark.parametrize("at_exit", ["time.sleep(1.5)", "print('cannot free it') or os._exit(1)"])
+def test_a_rank_that_survived_its_traceback_may_end_slowly_or_badly(local, at_exit):
+    fault = f"{traceback('ImportError: no fast kernels')}; import atexit; atexit.register(lambda: {at_exit})"
+    assert local({"gen0.1@start": fault}, code=0)["outcome"] == "passed"
+
+
 def test_a_suspended_job_gives_no_figure(on_slurm, slurm):
     run = on_slurm.start({})
     [job] = on_slurm.events("job")

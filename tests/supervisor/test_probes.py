@@ -1,12 +1,17 @@
+import contextlib
 import http.server
+import math
 import threading
+from unittest.mock import Mock
 
 import pytest
 
 from orchestrator.engines.servers import vllm
-from orchestrator.model.plan import Program, Step
+from orchestrator.model.plan import CasePlan, Probe, Program, Step
 from orchestrator.supervisor import probes
+from orchestrator.supervisor.journal import Fault
 from orchestrator.supervisor.scripts import Placeholders
+from orchestrator.supervisor.watchdog import Watchdog
 from tests.support.command import until
 
 
@@ -47,3 +52,33 @@ def test_a_growing_cache_shows_a_prefill_whose_tokens_are_not_yet_counted():
         probe.join()
         server.shutdown()
     assert (probe.tokens, probe.level_changes) == (7, 2)
+
+
+@pytest.mark.parametrize(
+    ("engine", "statuses", "is_stopped"),
+    [
+        ("trtllm", [404] * 4, True),
+        ("trtllm", [503] * 4, False),
+        ("trtllm", [404, 404, 503, 404, 404], False),
+        ("command", [404] * 4, False),
+    ],
+)
+def test_a_minute_of_404_ends_a_known_engines_start_up(monkeypatch, tmp_path, engine, statuses, is_stopped):
+    step = Step("agg0", "agg", "server", (0,), 1, Program(("serve",), ready=(Probe("http://server/health"),)))
+    probe = probes.ServerProbe(step, Placeholders({}))
+    job = Mock(folder=tmp_path, deadline=math.inf, plan=Mock(log_lag=2, limits=Mock(startup=3600)))
+    watchdog = Watchdog(CasePlan("case", "case-1", engine=engine), job, Mock(overdue=lambda: None))
+    watchdog.probes.append(probe)
+    answered = []
+
+    def get(url):
+        watchdog.check_limits("startup", None)
+        answered.append([*statuses, 200][len(answered)])
+        return probes.ProbeResponse(answered[-1], "")
+
+    monkeypatch.setattr(probes, "get", get)
+    monkeypatch.setattr(probes, "time", Mock(monotonic=lambda: 25 * len(answered)))
+    monkeypatch.setattr(probe, "_pause", lambda seconds: None)
+    with pytest.raises(Fault, match="health answers 404") if is_stopped else contextlib.nullcontext():
+        probe._wait_until_ready()
+    assert len(answered) == (3 if is_stopped else len(statuses) + 1)
