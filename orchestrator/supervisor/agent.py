@@ -35,6 +35,7 @@ _CLEAN_GPU = 0.1  # the share of its memory that may be in use before anything o
 _SIOCGIFADDR = 0x8915  # Linux's request for the IPv4 address of an interface
 _OF_ANY_HOST = ("127.0.0.1", "127.0.1.1")  # what many systems resolve their own name to
 _RANK_LOG = re.compile(r".*/logs/([^/]+\.\d+\.log)")
+_LOGS = Path("../logs")
 _leases: list[socket.socket] = []
 
 
@@ -200,10 +201,15 @@ def marked_processes(mark: str) -> Iterator[int]:
 
 
 def _is_rank_log(descriptor: Path) -> bool:
-    """Whether an open file is a rank's log of this case. The name comes first: another's disk may hang."""
+    """Whether an open file is a rank's log of this case.
+
+    The name comes first: another's disk may hang. No link counts: it may lead to another job's log.
+    """
     try:
         log = _RANK_LOG.fullmatch(str(descriptor.readlink()))
-        return log is not None and Path("../logs", log[1]).samefile(descriptor)
+        if log is None or _LOGS.is_symlink():
+            return False
+        return os.path.samestat((_LOGS / log[1]).lstat(), descriptor.stat())
     except OSError:
         return False
 

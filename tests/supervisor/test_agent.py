@@ -73,14 +73,24 @@ def test_an_interface_gives_the_address_to_bind_and_to_announce():
 
 
 def test_a_process_without_the_mark_is_known_by_the_log_that_it_writes(tmp_path, monkeypatch):
-    logs = ["ours/logs/gen0.1.log", "ours/logs/gen0.srun.log", "theirs/logs/gen0.1.log"]
+    logs = [
+        "ours/logs/gen0.1.log",
+        "ours/logs/gen0.srun.log",
+        "theirs/logs/gen0.1.log",
+        "theirs/logs/a.0.log",
+    ]
     processes = []
     for log in logs:
         (tmp_path / log).parent.mkdir(parents=True, exist_ok=True)
         with (tmp_path / log).open("w") as output:
             processes.append(subprocess.Popen(["cat"], env={}, stdin=subprocess.PIPE, stdout=output))
+    (tmp_path / "ours/logs/a.0.log").symlink_to(tmp_path / "theirs/logs/a.0.log")
     monkeypatch.chdir(tmp_path / "ours/logs")
     assert list(agent.marked_processes("none")) == [processes[0].pid]
+    (tmp_path / "linked/steps").mkdir(parents=True)
+    (tmp_path / "linked/logs").symlink_to(tmp_path / "theirs/logs")
+    monkeypatch.chdir(tmp_path / "linked/steps")
+    assert not list(agent.marked_processes("none"))
     for process in processes:
         process.communicate()
 
