@@ -25,6 +25,7 @@ _SUSPECT_NAME = re.compile(
     r"TOKEN(?!S|IZ)|SECRET|PASSW|CREDENTIAL|JWT|COOKIE|WEBHOOK|API_?KEY"
     r"|(^|_)(KEY|PASS|PAT|PW|AUTH(ORIZATION)?)$"
 )
+_IDENTIFIER = re.compile(r"[a-z]+([._]([a-z]+\d?|\d{1,3}))+")  # of a setting or a tensor
 _PLAIN_VALUE = re.compile(
     r"true|false|yes|no|on|off|none|null|auto|-?\d{0,5}|-?\d+\.\d+"
     r"|\d{1,6}(,\d{1,6})+"  # a list of sizes
@@ -67,11 +68,11 @@ _SHAPES = (
 _QUERY = re.compile(r"""://[^\s'"?]{0,2000}(?P<query>\?[^\s'"]+)""")
 _WEB_PATH = re.compile(r"""(?i:https?)://[^\s'"/?]{1,2000}(?P<path>/[^\s'"?]+)""")
 _SEGMENT = re.compile(r"[^/,;)\]]+")
-# What a machine made up, as against words: a UUID, or a long run of characters that is not all small letters.
-_GENERATED = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?=[a-z]{0,19}[A-Z0-9])[A-Za-z0-9]{20}")
-_CONTENT_NAME = re.compile(
-    r"(?<![A-Za-z0-9])([0-9a-f]{40}|[0-9a-f]{64})(?![A-Za-z0-9])"
-)  # a commit or digest
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_LONG_RUN = re.compile(r"[A-Za-z0-9]{20,}")
+_CONTENT_NAME = re.compile(r"[0-9a-f]{40}|[0-9a-f]{60}|[0-9a-f]{64}")  # a commit, or PyPI's or another digest
+_CAMEL_WORD = re.compile(r"(?:[A-Z]|^[a-z])(?=[a-z]{0,2}[aeiouy]|(?<=[AEIOU]))[a-z]{2,14}")
+_BESIDE_WORDS = 3  # characters that a name may have between its words, as AI or L0
 _PARAMETER = re.compile(r"[?&](?P<name>[\w.%-]+)=(?P<value>[^&]+)")
 _SHORT_WORD = re.compile(r"[a-z]{1,7}")
 # In text a URL ends at white space. A word of a command that is all URL may have spaces in its password.
@@ -103,6 +104,8 @@ def is_secret(name: str, value: object) -> bool:
     if not isinstance(value, (str, int)):
         return False
     text = str(value)
+    if name == "key" and _IDENTIFIER.fullmatch(text):  # as in "unexpected key: 'lm_head.weight'"
+        return False
     name = _in_capitals(name.rpartition(".")[2])
     if _PLAIN_VALUE.fullmatch(text) or _REFERENCE.match(text) or _SETTING_NAME.search(name):
         return False
@@ -139,11 +142,18 @@ def _in_paths(text: str) -> Iterator[SecretSpan]:
     for url in _WEB_PATH.finditer(text):
         before = ""
         for segment in _SEGMENT.finditer(text, *url.span("path")):
-            is_generated = _GENERATED.search(_CONTENT_NAME.sub("", segment[0]))
+            is_generated = _UUID.search(segment[0]) or any(map(_is_random, _LONG_RUN.findall(segment[0])))
             is_announced = before in ("t", "token") and len(segment[0]) >= LONG
             if (is_generated or is_announced) and not _REFERENCE.match(segment[0]):
                 yield SecretSpan(*segment.span(), "URL_TOKEN")
             before = segment[0]
+
+
+def _is_random(run: str) -> bool:
+    """Whether a long run of letters and digits is neither words, as in DeepLearningExamples, nor a digest."""
+    if (run.isalpha() and run.islower()) or _CONTENT_NAME.fullmatch(run):
+        return False
+    return len(_CAMEL_WORD.sub("", run)) > _BESIDE_WORDS
 
 
 def _in_queries(text: str) -> Iterator[SecretSpan]:

@@ -13,6 +13,10 @@ from orchestrator import files
 from orchestrator.redaction import finding
 from orchestrator.redaction.redactor import any_of, spellings
 
+_KEY_LENGTH = 64  # more than any key of a stored file has
+_KEY = re.compile(rb'"[\w.-]{1,%d}":' % _KEY_LENGTH)
+_WORDS = re.compile(rb"[a-z_]+")
+
 
 class Mask:
     """Hides the secrets of this process and of some definitions.
@@ -23,10 +27,9 @@ class Mask:
     def __init__(self, definitions: object = (), public: Iterable[str] = ()) -> None:
         self._secrets = spellings({**finding.in_definitions(definitions), **finding.in_environment()})
         self._public = {os.fsencode(name) for name in public}
-        not_a_json_key = b'(?!":)'
         choices = os.fsencode(any_of(self._secrets, map(os.fsdecode, self._public)))
-        self._pattern = re.compile(b"(?:" + choices + b")" + not_a_json_key)
-        self._margin = len(choices)  # longer than any match
+        self._pattern = re.compile(choices)
+        self._margin = len(choices) + _KEY_LENGTH + 2  # longer than any match with the rest of its key
 
     def alters(self, data: bytes) -> bool:
         """Whether the data holds a secret."""
@@ -44,10 +47,23 @@ class Mask:
         return self._pattern.sub(self._masked, data)[before : before + size]
 
     def _masked(self, found: re.Match[bytes]) -> bytes:
-        if found[0] in self._public:
+        if found[0] in self._public or _is_in_json_key(found):
             return found[0]
         filler = b"9" if found[0].isdigit() else b"*"  # a number in JSON must stay one
         return filler * len(found[0])
+
+
+def _is_in_json_key(found: re.Match[bytes]) -> bool:
+    """Whether a secret is a key, or is a plain word within one. Masked, the file would not open.
+
+    The end of a quoted URL before a colon is none, as in `Post "https://host/SECRET": refused`.
+    """
+    data, (start, end) = found.string, found.span()
+    if _WORDS.fullmatch(found[0]):
+        quote = data.rfind(b'"', max(0, start - _KEY_LENGTH), start)
+        key = _KEY.match(data, quote) if quote >= 0 else None
+        return key is not None and key.end() > end
+    return data.endswith(b'"', 0, start) and data.startswith(b'":', end)
 
 
 class _MaskedFile(io.FileIO):
