@@ -64,7 +64,7 @@ class CasePlanner:
             folder=self._folder,
             engine=case.engine,
             mode=case.mode,
-            setup=self._setup(servers),
+            setup=(*self._setup(servers), *self._version_checks(in_own_image=False)),
             version=self._version(),
             servers=servers,
             loads=tuple(self._load(index, name) for index, name in enumerate(self._loads)),
@@ -78,7 +78,7 @@ class CasePlanner:
             artifact=self._artifact,
             build=self._build(),
             other_images=tuple(self._other_images()),
-            unpack=(*self._unpack(), *self._version_checks()),
+            unpack=(*self._unpack(), *self._version_checks(in_own_image=True)),
             protected=self._steps.protected,
             harmless_logs=tuple(known.log for known in self._locations.cluster.signatures if known.harmless),
         )
@@ -145,10 +145,15 @@ class CasePlanner:
             task = setup_task(f"unpack-{number}", Program(("true",)), nodes)
             yield steps.step(dataclasses.replace(task, blame="definition"))
 
-    def _version_checks(self) -> Iterator[Step]:
-        """Tasks that find a missing or outdated client as the servers start, not once they are loaded."""
+    def _version_checks(self, *, in_own_image: bool) -> Iterator[Step]:
+        """Tasks that find a missing or outdated client before the servers start.
+
+        A client in an image of its own is checked once that is unpacked, for which no server waits.
+        """
         checked = []
         for index, load in enumerate(self._case.loads):
+            if bool(self._image_of(load)) != in_own_image:
+                continue
             check = CLIENTS[load.client].version_check
             if check is None or self._simulate or (check(load), load.image, load.env) in checked:
                 continue

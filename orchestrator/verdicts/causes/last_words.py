@@ -46,6 +46,16 @@ _PASSES_ON = re.compile(
     r"|: .*(fail|err|died|dead|exit|terminat|abort|cancel|time(d )?out|above|peer|closed|unable|not start)"
 )
 
+# A compiler's verdict on the source needs no other cause either.
+_DOES_NOT_COMPILE = re.compile(r"\S+\.(c|cc|cpp|cu|cuh|h|hpp)(:\d+:\d+|\(\d+\)): error: ")
+
+# pip and apt only warn of an index that they cannot reach. That stops them if they then lack a package.
+_INDEX_MISSED = re.compile(
+    r"WARNING: Retrying \(Retry\(total=0|^W: Failed to fetch |^  Cannot initiate the connection to "
+    r"|^  Could not connect to "
+)
+_PACKAGE_MISSED = re.compile(r"\(from versions: none\)|^E: (Unable to locate|.* no installation candidate)")
+
 # What a program says after an error, and what it says when it gets on with its work
 _TROUBLE = re.compile(r"(?i)error|fail|exception|fatal|could ?n.t|cannot|unable|not ready|timed out")
 _WINDS_DOWN = re.compile(
@@ -55,9 +65,10 @@ _READY = re.compile(r"Application startup complete|ready to roll|Uvicorn running
 _WORK = re.compile(
     r"(?i)^\W*((load|captur|compil|warm|initializ|start|listen|serv)(ing|ed)|load \w+ |using|falling back)"
     r"|\d%\||\biter = \d|(decode|prefill) batch|Init COMPLETE"
+    r"|^ *(?-i:Collecting \S+( \(from .*)?$|Successfully installed |Connecting to .* connected\.$)"
 )
 # A server answers, and its libraries trace their way out, though its engine is dead.
-_NO_SIGN_OF_WORK = re.compile(r"(?i)http|request|health|metrics|throughput|\b(NCCL|UCX)\b")
+_NO_SIGN_OF_WORK = re.compile(r"(?i)http|request|health|metrics|throughput|\b(NCCL|UCX|pip)\b")
 
 
 @dataclass
@@ -86,6 +97,7 @@ class Ending:
     def __init__(self, path: Path, start: int, end: int) -> None:
         self._lines = list(_read(path, start, end))
         _mark_tracebacks(self._lines)
+        _mark_missed_indexes(self._lines)
         self._at = {line.offset: line for line in self._lines}
         self._worked_until: dict[str, int] = {}  # by process
         self._all_survived_until = -1
@@ -123,6 +135,8 @@ class Ending:
     def _find_work(self) -> None:
         winding_down = False
         for line in self._lines:
+            if _DOES_NOT_COMPILE.match(line.message):
+                self._all_survived_until = line.offset
             if line.traceback or line.is_exception or _TROUBLE.search(line.text):
                 continue
             if _READY.search(line.message):
@@ -166,6 +180,16 @@ def _line(offset: int, text: str) -> LogLine:
     is_routine = is_info or bool(_TIME.search(prefix) and not warns and not _ERROR.search(prefix))
     tag = process[0].lower().replace(" ", "") if process else ""
     return LogLine(offset, text, tag, message, is_info or warns, is_routine, is_exception=is_exception)
+
+
+def _mark_missed_indexes(lines: list[LogLine]) -> None:
+    """Make a missed package index an error if a package is missing after it, and else a warning."""
+    package_missed = False
+    for line in reversed(lines):
+        if _PACKAGE_MISSED.search(line.text):
+            package_missed = True
+        elif _INDEX_MISSED.search(line.text):
+            line.is_warning = not package_missed
 
 
 def _mark_tracebacks(lines: list[LogLine]) -> None:

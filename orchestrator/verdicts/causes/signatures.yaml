@@ -8,7 +8,7 @@ signatures:
     log: '\*\*\* STEP \S+ ON \S+ CANCELLED AT \S+ (DUE to SIGNAL .+ |DUE TO TASK FAILURE )?\*\*\*|srun: error: \S+: tasks? [\d,-]+: Terminated|srun: (forcing job termination|Job step aborted|Terminating StepId)'
     harmless: true
   - name: expected-probing
-    log: '\[Autotuner\].*out of memory|is not ready, with exception:|WARNING: Retrying \(Retry\('
+    log: '\[Autotuner\].*out of memory|is not ready, with exception:|WARNING: Retrying \(Retry\((?!total=0)'
     harmless: true
   - name: libraries-that-carry-on
     log: 'NCCL INFO |PMIX ERROR: PMIX_ERR_NO_PERMISSIONS|Unable to free EP object|Xid .*Nonfatal'
@@ -34,11 +34,11 @@ signatures:
     message: the registry does not know the image, or refuses it
     advice: check the URL that was really requested, and the credentials that enroot uses
   - name: registry-down
-    log: 'returned error code: (5\d\d|408|429)|curl: \((5|6|7|16|18|28|35|52|55|56|92)\)|URL returned error: (5\d\d|429)|toomanyrequests|TOOMANYREQUESTS|received unexpected HTTP status: 5\d\d|TLS handshake timeout|FATAL: .*(i/o timeout|unexpected status code 5\d\d)'
+    log: 'returned error code: (5\d\d|408|429)|curl: \((5|6|7|16|18|28|35|52|55|56|92)\)|URL returned error: (5\d\d|429)|toomanyrequests|TOOMANYREQUESTS|received unexpected HTTP status: 5\d\d|TLS handshake timeout|FATAL: .*(i/o timeout|dial tcp|unexpected status code 5\d\d)'
     blame: infrastructure
     code: setup_failed
     retry: true
-    message: the registry did not answer properly
+    message: a registry or a download server did not answer properly
     advice: run it again later
   - name: mount-missing
     log: '--container-mounts: source path does not exist|enroot-mount: failed to mount: .*No such file or directory|mount source \S+ doesn''t exist'
@@ -47,12 +47,12 @@ signatures:
     message: the source of a mount does not exist on the node
     advice: correct `mounts` in the stage or the profile
   - name: container-runtime-broken
-    log: 'pyxis: .*mkdir: cannot create directory|enroot-nsenter: failed to create user namespace|pyxis: couldn''t (mkdir|execute enroot)'
+    log: 'pyxis: .*mkdir: cannot create directory|enroot-nsenter: failed to create user namespace|pyxis: couldn''t (mkdir|execute enroot)|^ERROR +: (Failed to create user namespace|Could not write info to setgroups)|FATAL: .*failed to find loop device'
     blame: infrastructure
     code: setup_failed
     retry: true
     blames_node: true
-    message: enroot cannot work on this node
+    message: the container runtime cannot work on this node
     advice: have its folders and the node's user namespaces checked
   - name: node-disk-full
     log: 'Write failed because No space left on device'
@@ -94,7 +94,7 @@ signatures:
     message: the node's NVLink fabric is not ready
     advice: have nvidia-fabricmanager checked on the node; until then stagectl avoids it
   - name: imex
-    log: 'MNNVL .*is available but not (working|supported) on this system|IMEX (channel|daemon|service|domain)s? .*(not (found|available|running|accessible|configured)|missing)|nvidia-caps-imex-channels\S* ?.*(No such file|Permission denied|not found)|cuMem(Create|ImportFromShareableHandle|ExportToShareableHandle)\b.*(operation not permitted|CUDA_ERROR_NOT_PERMITTED)'
+    log: 'MNNVL .*is available but not (working|supported) on this system|IMEX (channel|daemon|service|domain)s? .*(not (found|available|running|accessible|configured)|missing)|nvidia-caps-imex-channels\S* ?.*(No such file|Permission denied|not found)|cuMem(Create|ImportFromShareableHandle|ExportToShareableHandle)\b.*(operation not permitted|CUDA_ERROR_NOT_PERMITTED|failed: 800\b)|(p2p|mnnvl|nvls|alloc)\.(cc|h):\d+ NCCL WARN Cuda failure 800\b'
     blame: infrastructure
     retry: true
     blames_node: true
@@ -106,7 +106,7 @@ signatures:
     message: the node's driver is too old for the image's CUDA
     advice: use an image that fits the driver, or have the driver updated
   - name: driver-broken
-    log: 'unsupported display driver / cuda driver combination|SYSTEM_DRIVER_MISMATCH|cudaErrorSystemDriverMismatch|Driver/library version mismatch|Failed to initialize NVML|NVMLError_(DriverNotLoaded|LibRmVersionMismatch|GpuIsLost|Unknown)|couldn''t communicate with the NVIDIA driver|CUDA unknown error|CUDA_ERROR_UNKNOWN\b|cudaErrorUnknown\b|CUDA (runtime )?error.*: unknown error|(Error|Cuda failure) 999\b'
+    log: 'unsupported display driver / cuda driver combination|SYSTEM_DRIVER_MISMATCH|cudaErrorSystemDriverMismatch|Driver/library version mismatch|Failed to initialize NVML|NVMLError_(DriverNotLoaded|LibRmVersionMismatch|GpuIsLost|Unknown)|couldn''t communicate with the NVIDIA driver|CUDA driver initialization failed|CUDA unknown error|CUDA_ERROR_UNKNOWN\b|cudaErrorUnknown\b|CUDA (runtime )?error.*: unknown error|(Error|Cuda failure) 999\b'
     blame: infrastructure
     retry: true
     blames_node: true
@@ -221,26 +221,40 @@ signatures:
     retry: true
     message: the model hub, or another outside service, did not answer properly
     advice: run it again later, or keep the model on the cluster
+  - name: package-index-down
+    log: 'WARNING: Retrying \(Retry\(total=0|Could not install packages due to .*HTTPS?ConnectionPool|HTTP error (429|5\d\d) while getting |Caused by: error sending request for url \(https://|CondaHTTPError: HTTP (000|429|5\d\d)|^W: Failed to fetch '
+    blame: infrastructure
+    code: setup_failed
+    retry: true
+    message: a package index did not answer properly
+    advice: run it again later; if it happens again, see whether the nodes may reach that host
+  - name: download-failed
+    log: 'fatal: unable to access .*(Failed to connect|Failed connect|[Tt]imed out|Recv failure|Empty reply|gnutls_handshake|SSL_ERROR_SYSCALL|Could not resolve proxy)|error: RPC failed; (curl (18|28|56|92)|HTTP 5\d\d)|ssh: connect to host \S+ port \d+: Connection|^Connecting to .*\.\.\. failed: Connection|^[\d-]+ [\d:]+ ERROR (429|50[0234]): [A-Z][\w -]+\.$'
+    blame: infrastructure
+    code: setup_failed
+    retry: true
+    message: a git server or a download server did not answer properly
+    advice: run it again later; if it happens again, see whether the nodes may reach that host
   - name: name-service
-    log: 'Temporary failure in name resolution|Temporary failure resolving|Could not resolve host'
+    log: 'Temporary failure in name resolution|Could not resolve host|unable to resolve host address'
     blame: infrastructure
     retry: true
     message: the name service did not answer
     advice: run it again later; if it happens again, see whether the nodes may reach that host
   - name: no-route
-    log: 'No route to host|Network is unreachable|UCX +ERROR .*Destination is unreachable'
+    log: '[Nn]o route to host|[Nn]etwork is unreachable|UCX +ERROR .*Destination is unreachable'
     blame: infrastructure
     retry: true
     message: one node cannot reach another
     advice: if it happens again, have the network checked, or set `network_interface` in the profile
   - name: stale-file-handle
-    log: 'Stale (NFS )?file handle|\[Errno (5|108)\] (Input/output error|Cannot send after transport endpoint shutdown): .?/|\[Errno 107\] Transport endpoint is not connected: .?/'
+    log: '[Ss]tale (NFS )?file handle|Input/output error \(os error 5\)|\[Errno (5|108)\] (Input/output error|Cannot send after transport endpoint shutdown): .?/|\[Errno 107\] Transport endpoint is not connected: .?/'
     blame: infrastructure
     retry: true
     message: shared storage failed, or a file on it changed under the process
     advice: keep kernel caches on the node's own disk
   - name: disk-full
-    log: 'No space left on device|Disk quota exceeded'
+    log: '[Nn]o space left on device|[Dd]isk quota exceeded'
     blame: infrastructure
     message: a file system is full
     advice: free space; `stagectl clean` removes old runs and caches
@@ -332,13 +346,13 @@ signatures:
     message: a step wrote to a folder that is read-only in its container
     advice: to write a cache there, name its folder in `mounts`; copy the artifact before you build in it
   - name: container-start
-    log: "pyxis: (failed to import docker image|couldn't start container|failed to start container|container start failed|failed to create container filesystem|container was not started successfully)"
+    log: "pyxis: (failed to import docker image|couldn't start container|failed to start container|container start failed|failed to create container filesystem|container was not started successfully)|^FATAL: +container creation failed"
     blame: infrastructure
     code: setup_failed
     retry: true
     echo: true
     message: the container did not start
-    advice: read the lines that pyxis relays from enroot
+    advice: read what the container runtime printed
   - name: no-setpriv
     log: '^stagectl: the image lacks setpriv'
     blame: definition

@@ -48,6 +48,8 @@ SPELLINGS = {
         "node7:41:41 [0] NCCL INFO init.cc:1222 -> 2" + NCCL_ERROR,
         NCCL + "MNNVL (cliqueSize 8) is available but not supported on this system." + NCCL_ERROR,
         traceback("RuntimeError: Call to cuMemCreate(&handle, size) failed: operation not permitted"),
+        "E0804 nvlink_transport.cpp:615] NvlinkTransport: cuMemCreate failed: 800" + NIXL_ERROR,
+        "node7:41:41 [0] transport/p2p.cc:277 NCCL WARN Cuda failure 800 'not permitted'" + NCCL_ERROR,
     ],
     "driver-broken infrastructure node": [
         traceback(DEVICE_COUNT + "803: system has unsupported display driver / cuda driver combination"),
@@ -55,6 +57,7 @@ SPELLINGS = {
         NCCL + "Cuda failure 999 'unknown error'" + NCCL_ERROR,
         "Failed to initialize NVML: Driver/library version mismatch",
         traceback("pynvml.NVMLError_DriverNotLoaded: Driver Not Loaded"),
+        traceback("RuntimeError: CUDA driver initialization failed, you might not have a CUDA gpu."),
     ],
     "driver-too-old infrastructure no": [
         "CUDA error: CUDA driver version is insufficient for CUDA runtime version",
@@ -97,6 +100,15 @@ SPELLINGS = {
         PYXIS + "    curl: (92) HTTP/2 stream 0 was not closed cleanly",
         "FATAL:   While performing build: conveyor failed to get: TOOMANYREQUESTS: pull rate limit",
         "FATAL:   While performing build: net/http: TLS handshake timeout",
+        "FATAL:   While performing build: conveyor failed to get: dial tcp: lookup registry: no such host",
+    ],
+    "container-runtime-broken infrastructure node": [
+        "ERROR  : Failed to create user namespace: user namespace disabled",
+        "FATAL:   container creation failed: mount error: can't mount image: failed to find loop device",
+    ],
+    "disk-full infrastructure no": [
+        "FATAL:   While performing build: write /tmp/layer: no space left on device",
+        '{"level":"fatal","msg":"failed to create WAL","error":"write /wal: disk quota exceeded"}',
     ],
     "mount-missing definition no": [
         PYXIS + "--container-mounts: source path does not exist: /no/such/folder",
@@ -104,10 +116,14 @@ SPELLINGS = {
         f"{PYXIS}failed to start container",
     ],
     "read-only-folder product no": [traceback("OSError: [Errno 30] Read-only file system: '/models/cache'")],
-    "container-start infrastructure retry": [PYXIS + "failed to start container"],
+    "container-start infrastructure retry": [
+        PYXIS + "failed to start container",
+        "FATAL:   container creation failed: while getting mount flags: no parent mount point found",
+    ],
     "stale-file-handle infrastructure retry": [
         traceback("OSError: [Errno 5] Input/output error: '/models/model.safetensors'"),
         "Error: Stale file handle (os error 116)",
+        traceback("safetensors_rust.SafetensorError: Error while reading: Input/output error (os error 5)"),
     ],
 }
 

@@ -1,0 +1,81 @@
+"""A mirror that fails an install is the site's fault, and one that the install did without is nobody's."""
+
+import pytest
+
+from tests.verdicts.causes.logs import explain, traceback
+
+URL = "https://mirror.example.com/x"
+PIP_RETRY = (
+    "WARNING: Retrying (Retry(total=0, connect=None, read=None, redirect=None, status=None)) after "
+    "connection broken by 'NewConnectionError('<pip._vendor.urllib3.connection.HTTPConnection object at "
+    "0x7f>: Failed to establish a new connection: [Errno 101] Network is unreachable')': /simple/foo/\n"
+)
+PIP_LACKS = (
+    "ERROR: Could not find a version that satisfies the requirement foo (from versions: none)\n"
+    "ERROR: No matching distribution found for foo\n"
+)
+APT_UPDATE = (
+    f"Err:1 {URL} stable InRelease\n  Temporary failure resolving 'mirror.example.com'\n"
+    f"Reading package lists...\nW: Failed to fetch {URL}  Temporary failure resolving 'mirror.example.com'\n"
+    "W: Some index files failed to download. They have been ignored, or old ones used instead.\n"
+)
+APT_REFUSED = APT_UPDATE.replace("Temporary failure resolving", "Could not connect to")
+APT_LACKS = "Reading package lists...\nBuilding dependency tree...\nE: Unable to locate package foo\n"
+GIT = f"Cloning into 'x'...\nfatal: unable to access '{URL}/': "
+CURL = "curl: (7) Failed to connect to mirror.example.com port 443 after 0 ms: Couldn't connect to server\n"
+MAKE_FAILS = "make: *** [Makefile:2: all] Error 1\n"
+
+OF_THE_MIRROR = [
+    PIP_RETRY + PIP_LACKS,
+    PIP_RETRY + "INFO: pip is looking at multiple versions of engine. This could take a while.\n" + PIP_LACKS,
+    PIP_RETRY.replace("101] Network is unreachable", "111] Connection refused") + PIP_LACKS,
+    "".join(f"      {line}\n" for line in (PIP_RETRY + PIP_LACKS).splitlines()) + "error: subprocess-exited",
+    PIP_RETRY + PIP_LACKS + traceback("subprocess.CalledProcessError: Command 'pip' returned 1"),
+    "ERROR: Could not install packages due to an OSError: HTTPConnectionPool(host='m', port=80): Max retries",
+    f"  ERROR: HTTP error 503 while getting {URL}",
+    f"error: Failed to fetch: `{URL}`\n  Caused by: error sending request for url ({URL})",
+    f"CondaHTTPError: HTTP 000 CONNECTION FAILED for url <{URL}>",
+    APT_UPDATE + APT_LACKS,
+    APT_REFUSED + APT_LACKS,
+    f"E: Failed to fetch {URL}  503  Service Unavailable",
+    GIT + "Failed to connect to mirror.example.com port 443 after 0 ms: Couldn't connect to server",
+    GIT + "The requested URL returned error: 503",
+    GIT + "gnutls_handshake() failed: The TLS connection was non-properly terminated.",
+    "ssh: connect to host example.com port 22: Connection timed out\nfatal: Could not read from remote",
+    "error: RPC failed; curl 56 GnuTLS recv error (-9)\nfatal: early EOF",
+    CURL,
+    "Connecting to 192.0.2.1:80... failed: Connection refused.",
+    "HTTP request sent, awaiting response... 503 Service Unavailable\n"
+    "2026-08-04 19:08:13 ERROR 503: Service Unavailable.",
+    "wget: unable to resolve host address 'mirror.example.com'",
+]
+
+OF_THE_PRODUCT = [
+    PIP_LACKS,
+    APT_LACKS,
+    PIP_RETRY + PIP_LACKS.replace("none", "1.0, 1.1"),
+    PIP_RETRY + "Collecting bar\n" + PIP_LACKS,
+    PIP_RETRY + "Successfully installed foo-1.0\n" + MAKE_FAILS,
+    APT_UPDATE + MAKE_FAILS,
+    APT_REFUSED.replace("'mirror.example.com'", "m:80 - connect (113: No route to host)") + MAKE_FAILS,
+    CURL + "Successfully installed foo-1.0\n" + MAKE_FAILS,
+    CURL + "src/a.cpp:3:5: error: 'x' was not declared in this scope\n" + MAKE_FAILS,
+    CURL + 'src/a.cu(3): error: identifier "x" is undefined\n' + MAKE_FAILS,
+    f"fatal: repository '{URL}/' not found",
+    "curl: (22) The requested URL returned error: 404",
+    "2026-08-04 19:08:13 ERROR 404: Not Found.",
+    "Connecting to 192.0.2.1:80... failed: Connection refused.\nConnecting to 192.0.2.2:80... connected.\n"
+    "2026-08-04 19:08:13 (1 MB/s) - 'x' saved [1/1]\n" + MAKE_FAILS,
+]
+
+
+@pytest.mark.parametrize("log", OF_THE_MIRROR)
+def test_a_mirror_that_does_not_answer_is_the_sites(tmp_path, log):
+    reason = explain(tmp_path, log, "setup_failed")
+    assert (reason.blame, reason.retry, reason.blames_node) == ("infrastructure", True, False)
+
+
+@pytest.mark.parametrize("log", OF_THE_PRODUCT)
+def test_an_install_that_fails_by_itself_is_the_products(tmp_path, log):
+    reason = explain(tmp_path, log, "setup_failed")
+    assert (reason.blame, reason.retry) == ("product", False)
