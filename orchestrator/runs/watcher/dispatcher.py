@@ -255,7 +255,8 @@ class Dispatcher:
         attempt = job.handle.attempt
         # A job that is on its way out is left to go, so that the accounting shows how it ended.
         is_on_its_way_out = attempt.end() and self._clock.monotonic() - job.judged_at < _EXIT_GRACE
-        if is_on_its_way_out and (claim := attempt.claim()):
+        was_requeued = any(state.state.startswith(("PENDING", "REQUEUE")) for state in states)
+        if is_on_its_way_out and not was_requeued and (claim := attempt.claim()):
             unwanted = {job_id for job_id in unwanted if job_id.id != claim.job_id}
         self._ids_to_cancel |= unwanted
 
