@@ -162,7 +162,7 @@ class CasePlanner:
             program, steps = check(load), self._steps
             if image := self._image_of(load):
                 program = dataclasses.replace(program, after=tuple(step.name for step in self._unpack()))
-                steps = dataclasses.replace(steps, container=self._containers.to_unpack(image, client))
+                steps = dataclasses.replace(steps, container=self._containers.to_check(image, client))
             task = setup_task(f"version-of-{client}", program, (self._deployment.endpoint.node,))
             yield steps.step(dataclasses.replace(task, blame="definition"), load.env)
 

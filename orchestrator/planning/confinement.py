@@ -109,6 +109,13 @@ class CaseContainers:
         own = (_RUN_FOLDER, mounts.writable("${case.dir}/logs"), mounts.writable(container.folder))
         return dataclasses.replace(container, mounts=own)
 
+    def to_check(self, image: str, client: str) -> StepContainer:
+        """The same, for the check of the client's version. A mount may be what brings the client."""
+        container = self.to_unpack(image, client)
+        of_stage = self._of_stage(self._case.env)
+        shown = self._locations.mounts(of_stage, container.mounts, self._inputs, with_home=False)
+        return dataclasses.replace(container, mounts=shown)
+
     def _in_case_image(
         self, key: object, own: Sequence[str], inputs: Sequence[str], env: Mapping[str, str]
     ) -> StepContainer | None:
