@@ -80,6 +80,7 @@ def test_a_server_that_never_becomes_ready(local):
     assert gist(stage, "role", "worker") == ("timeout", "product", "gen", "gen0")
 
 
+@pytest.mark.soak
 def test_the_blocking_fill_deadlocks_on_a_small_ctx_cache_and_the_gate_does_not(stagectl, slurm):
     def run(fill, stall, code):
         settings = (f"simulator.fill={fill}", "simulator.ctx_cache_tokens=262144", f"limits.stall={stall}")

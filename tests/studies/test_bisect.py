@@ -157,6 +157,7 @@ def test_an_image_that_no_probe_would_use_is_refused(stagectl, tmp_path):
     assert "would have no effect" in stagectl(*BISECT, "--image", "./engine.sqsh", code=2).stderr
 
 
+@pytest.mark.soak
 def test_a_resumed_hunt_builds_as_it_began(stagectl, tmp_path):
     seen = tmp_path / "seen"
     write_stage(tmp_path, build=f'echo "${{PATH#*:}} $OPT" >>{seen}\n{BUILD}')  # the first entry is its own

@@ -42,7 +42,8 @@ def test_bad_requests_start_nothing(scene, stagectl, tmp_path):
     assert not any(secret in (tmp_path / "bot.log").read_text() for secret in (TOKEN, SECRET))
 
 
-@pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(2, 6))])
+@pytest.mark.soak
+@pytest.mark.parametrize("seed", range(1, 6))
 def test_500_deliveries_and_random_kills_start_each_command_once(scene, stagectl, tmp_path, seed):
     chance, github, jenkins = random.Random(seed), scene.github, scene.jenkins
     scene.configure(interval="0.5s")
