@@ -10,6 +10,7 @@ from typing import Any
 from orchestrator.definitions.native import schemas
 from orchestrator.definitions.native.coercion import Schema
 from orchestrator.definitions.native.tree import NOWHERE, Map, Place, Seq, place_of
+from orchestrator.engines.objections import Refusal
 from orchestrator.errors import Problem
 from orchestrator.spelling import nearest
 
@@ -124,20 +125,20 @@ class ForeignSection:
                 message = f"{self.path}{key} ({value}) is not used: the cluster profile decides it"
                 self.report(key, message, f"set `{key}:` in the profile", "warning")
 
-    def refuse(self, key: str, why: str) -> None:
-        """List the setting as unsupported. The stage can still be planned, but not run."""
+    def refuse(self, key: str, why: str, *, fix: str = "") -> None:
+        """List the setting as unsupported. The stage still plans, and runs once `fix` is done."""
         value = self.get(key)
         setting = self.path + key
         if value is not None and not isinstance(value, (dict, list)):
             setting += f": {json.dumps(value)[:60]}"
-        self.notes.unsupported.add(f"{setting} ({why})", self.place(key))
+        self.notes.unsupported.add(str(Refusal(setting, why, fix=fix)), self.place(key))
 
-    def refuse_if_set(self, why: str, *keys: str) -> None:
+    def refuse_if_set(self, why: str, *keys: str, fix: str = "") -> None:
         """Refuse each of these keys that is switched on or has a value."""
         for key in keys:
             value = self.get(key)
             if value and value not in ("false", "False"):
-                self.refuse(key, why)
+                self.refuse(key, why, fix=fix)
 
     def refuse_rest(self) -> None:
         """Refuse every key that nobody asked for, here and in the sections below."""

@@ -23,14 +23,16 @@ class Refusal(NamedTuple):
     why: str
     subject: str | None = None  # what the user is told is refused, where the path does not say enough
     depends_on_site: bool = False  # another profile or other options could run the same stage
+    fix: str = ""  # one thing to do, after which this refusal is gone
 
     @classmethod
-    def of_value(cls, setting: str, value: object, why: str) -> Refusal:
+    def of_value(cls, setting: str, value: object, why: str, *, fix: str = "") -> Refusal:
         """The refusal of one value of a setting."""
-        return cls(setting, why, subject=f"{setting}: {value}")
+        return cls(setting, why, subject=f"{setting}: {value}", fix=fix)
 
     def __str__(self) -> str:
-        return f"{self.subject or self.setting} ({self.why})"
+        advice = f"; {self.fix}" if self.fix else ""
+        return f"{self.subject or self.setting} ({self.why}{advice})"
 
 
 def role_key(case: Case, role: str) -> str:
