@@ -66,6 +66,16 @@ SETUP_FAILED = _code(
         cause_in_logs=True,
     ),
 )
+PRECHECK_FAILED = _code(
+    "precheck_failed",
+    ReasonCode(
+        "The stage's `precheck` failed, before any model was loaded",
+        "read the end of that rank's log",
+        before_servers=True,
+        symptom=True,
+        cause_in_logs=True,
+    ),
+)
 PROTOCOL_MISMATCH = _code(
     "protocol_mismatch", ReasonCode("A log holds a forbidden line or a wrong value, or ranks disagree")
 )
@@ -113,6 +123,21 @@ INVALID_METRIC = _code(
         cause_in_logs=True,
     ),
 )
+WRONG_ANSWERS = _code(
+    "wrong_answers",
+    ReasonCode(
+        "The model continued no plain sentence rightly",
+        "read its answers; check the weights, and the settings of RoPE, quantization and KV transfer",
+    ),
+)
+IDLE_WORKER = _code(
+    "idle_worker",
+    ReasonCode(
+        "A worker served nothing, in a load large enough to reach all",
+        "read the frontend's log for how it found its workers, and check its routing settings",
+    ),
+)
+DEGRADED = _code("degraded", ReasonCode("The load, the KV transport or a GPU fell far short of the plan"))
 UNCLEAN_SHUTDOWN = _code(
     "unclean_shutdown", ReasonCode("A server crashed or hung while it shut down", cause_in_logs=True)
 )

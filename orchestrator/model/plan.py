@@ -19,7 +19,7 @@ from typing import Any, Literal
 from orchestrator.errors import Blame
 from orchestrator.model import loads
 from orchestrator.model.cluster import Flags
-from orchestrator.model.stage import Gate, Limits, Rule, Source
+from orchestrator.model.stage import CheckSetting, Gate, Limits, Rule, Source
 
 PORT = re.compile(r"\$\{(port\.(\d+)\.[\w-]+(?:\.(\d+))?)\}")
 RUNTIME = ".runtime"  # in the run folder: the code that its jobs run
@@ -214,10 +214,15 @@ class CasePlan:
     unpack: tuple[Step, ...] = ()  # tasks that make the clients' own containers, while the servers start
     protected: tuple[str, ...] = ()  # paths that stay read-only, whichever mount holds them
     harmless_logs: tuple[str, ...] = ()  # the profile's patterns for lines that only look like errors
+    checks: Mapping[str, CheckSetting] = field(default_factory=dict)  # as `Case.checks`
 
     @staticmethod
     def upgraded(data: dict[str, Any]) -> dict[str, Any]:
         return {**data, "loads": loads.with_names(data.get("loads", []), "name")}
+
+    def check_setting(self, name: str) -> CheckSetting:
+        """What the check of that name does when it fails."""
+        return self.checks.get(name, "censor")
 
     @property
     def images(self) -> tuple[Image, ...]:

@@ -59,7 +59,7 @@ class Check:
     """One condition of validity, and how it came out."""
 
     name: str
-    status: Literal["passed", "failed", "unknown"]
+    status: Literal["passed", "warned", "failed", "unknown"]  # only "failed" censors
     detail: FreeText
     case: str | None = None
     proofs: tuple[Proof, ...] = ()

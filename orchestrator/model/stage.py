@@ -10,6 +10,8 @@ from orchestrator.errors import UserError
 
 WORKER_ROLES = ("ctx", "gen", "agg")
 
+CheckSetting = Literal["censor", "warn", "off"]
+
 
 @dataclass(frozen=True)
 class Role:
@@ -147,6 +149,7 @@ class Case:
     simulator: Mapping[str, Any] = field(default_factory=dict)  # parameters of the simulator's model
     source: Source = field(default_factory=Source)
     nsys: tuple[str, ...] = ()  # the ranks to profile, each as `--nsys` takes them
+    checks: Mapping[str, CheckSetting] = field(default_factory=dict)  # only those that do not censor
 
 
 @dataclass(frozen=True)

@@ -71,6 +71,7 @@ class CasePlanner:
             stall=self._stall(servers),
             inputs=self._inputs,
             evidence=case.evidence,
+            checks=case.checks,
             gates=() if case.nsys else tuple(self._gates()),
             source=case.source,
             image=case.image,

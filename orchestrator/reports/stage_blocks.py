@@ -30,7 +30,7 @@ from orchestrator.reports.figures import Figure
 EXCERPT_LINES = 20
 ONE_LINE = 200  # characters of a headline that stands for its whole stage
 _LISTED_SOURCES = 3
-_CHECK_LABELS = {"passed": "ok", "failed": "FAIL", "unknown": "?"}
+_CHECK_LABELS = {"passed": "ok", "warned": "WARN", "failed": "FAIL", "unknown": "?"}
 _DECISION_LABELS = {"inconclusive": "unsure", "no baseline": "new"}  # short enough for a terminal's margin
 
 

@@ -28,6 +28,7 @@ _TONES: Mapping[str, Tone] = {
     "failed": "bad",
     "worse": "bad",
     "censored": "warn",
+    "warned": "warn",
     "untrusted": "warn",
     "undecided": "warn",
     "not gated": "warn",

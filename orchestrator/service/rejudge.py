@@ -109,7 +109,7 @@ def _rejudge_pull_request(run: Run, stage: StageFolder, plan: Plan) -> StageResu
 
 
 def _with_rules(stage: StageFolder, changed: Stage) -> Plan:
-    """The stage's plan with the evidence rules and gates of `changed`.
+    """The stage's plan with the evidence rules, check settings and gates of `changed`.
 
     A case that `changed` lacks gets those of its first case. One that ran under a profiler meets no gate.
     """
@@ -120,7 +120,7 @@ def _with_rules(stage: StageFolder, changed: Stage) -> Plan:
         source = by_selector.get(planned.selector, changed.cases[0])
         measured = dict(zip((load.name for load in planned.loads), written.loads, strict=True))
         gates = () if written.nsys else tuple(_gates_on(measured, source.gates))
-        cases.append(replace(planned, evidence=source.evidence, gates=gates))
+        cases.append(replace(planned, evidence=source.evidence, checks=source.checks, gates=gates))
     return replace(plan, cases=tuple(cases))
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from orchestrator.model import gpus
@@ -83,12 +83,22 @@ def with_cases(stage: StageResult, verdicts: Sequence[CaseVerdict]) -> StageResu
     reasons = (*stage.reasons, *(reason for verdict in verdicts for reason in verdict.reasons))
     return dataclasses.replace(
         stage,
+        notices=(*stage.notices, *_warnings(verdicts)),
         outcome="censored" if reasons else "passed",
         reasons=reasons,
         checks=(*stage.checks, *(check for verdict in verdicts for check in verdict.checks)),
         cases=tuple(verdict.result for verdict in verdicts),
         measurements=tuple(measurement for verdict in verdicts for measurement in verdict.measurements),
     )
+
+
+def _warnings(verdicts: Sequence[CaseVerdict]) -> Iterator[str]:
+    """A notice for each check that warned. Where there are several cases, it names its own."""
+    for verdict in verdicts:
+        of_case = f" of {verdict.result.selector}" if len(verdicts) > 1 else ""
+        for check in verdict.checks:
+            if check.status == "warned":
+                yield f"the check `{check.name}`{of_case} warns: {check.detail}"
 
 
 def _measurement(result: LoadResult, *, valid: bool) -> Measurement:

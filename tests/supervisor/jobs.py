@@ -14,8 +14,8 @@ from orchestrator.planning.host import Host
 from orchestrator.runs.schedulers import runtime
 
 
-def plan_of(stage_file, scheduler="local"):
-    [stage] = select(Selection([str(stage_file)])).stages
+def plan_of(stage_file, scheduler="local", sets=()):
+    [stage] = select(Selection([str(stage_file)]), None, sets).stages
     return planner.plan(stage, Cluster("site", scheduler=scheduler), Host.here())
 
 

@@ -25,6 +25,7 @@ from orchestrator.model.metrics import main_metric
 from orchestrator.model.stage import (
     WORKER_ROLES,
     Case,
+    CheckSetting,
     Frontend,
     Gate,
     Hardware,
@@ -141,6 +142,7 @@ def _case(document: CheckedDocument) -> Case:
         model_dir=data.get("model_dirs", {}).get(data["model"]),
         frontend=_frontend(data.get("frontend", {})),
         evidence=tuple(map(_rule, data.get("evidence", ()))),
+        checks=_check_settings(data.get("checks", {})),
         gates=_gates(data.get("gate", True), mode),
         simulator=_simulator(document),
         **_fields(data, "engine", "model", "env", "image", "mounts", "build", "setup"),
@@ -222,6 +224,11 @@ def _loads(benchmark: Mapping[str, Any]) -> list[Load]:
 
 def _rule(data: Mapping[str, Any]) -> Rule:
     return Rule(**_fields(data, *data))
+
+
+def _check_settings(written: Mapping[str, Any]) -> dict[str, CheckSetting]:
+    """The settings that differ from the default. YAML reads a bare `off` as false."""
+    return {name: setting or "off" for name, setting in written.items() if setting != "censor"}
 
 
 def _gates(written: Any, mode: str) -> tuple[Gate, ...]:

@@ -4,6 +4,8 @@ To add one, write a module here whose `CHECK` is a `LoadCheck` or a `CaseCheck`,
 `CHECKS`. It then judges run folders and other harnesses' logs alike. It may give a reason code of its own,
 which needs a row in `model.codes` only to have a place in the order of causes and in the manual.
 
+A check only reports what it sees. The stage's `checks` setting is applied here, by the key in `CHECKS`.
+
 `allocation` is not in the list, because it judges the job once and not each case.
 """
 
@@ -12,8 +14,9 @@ from __future__ import annotations
 import dataclasses
 
 from orchestrator.engines.registry import Registry
+from orchestrator.model.stage import CheckSetting
 from orchestrator.verdicts.checks import requests
-from orchestrator.verdicts.checks.api import CaseCheck, Finding, LoadCheck
+from orchestrator.verdicts.checks.api import CaseCheck, Finding, LoadCheck, unknown
 from orchestrator.verdicts.facts import CaseFacts, LoadResult, NoResult
 
 # In the order in which a result lists them: first those of each load, and then those of the case.
@@ -41,11 +44,14 @@ def of_loads(facts: CaseFacts) -> list[Finding]:
 
 
 def of_case(facts: CaseFacts) -> list[Finding]:
-    """Run the case checks."""
+    """Run the case checks, and list every check that is off."""
     findings: list[Finding] = []
-    for check in CHECKS.values():
-        if isinstance(check, CaseCheck):
-            findings += check.decide(facts)
+    for name, check in CHECKS.items():
+        setting = facts.case.check_setting(name)
+        if setting == "off":
+            findings.append(unknown(name, "the stage's `checks` turns it off"))
+        elif isinstance(check, CaseCheck):
+            findings += [_under(setting, finding) for finding in check.decide(facts)]
     return findings
 
 
@@ -54,11 +60,19 @@ def of_load(result: LoadResult | NoResult) -> list[Finding]:
     if isinstance(result, NoResult):
         return [requests.without_result(result)]
     findings: list[Finding] = []
-    for check in CHECKS.values():
-        if not isinstance(check, LoadCheck):
+    for name, check in CHECKS.items():
+        setting = result.case.check_setting(name)
+        if setting == "off" or not isinstance(check, LoadCheck):
             continue
         if check.skip_after_failure and any(finding.reason for finding in findings):
             continue
         if finding := check.decide(result):
-            findings.append(finding)
+            findings.append(_under(setting, finding))
     return findings
+
+
+def _under(setting: CheckSetting, finding: Finding) -> Finding:
+    """The finding as the stage's setting leaves it: under `warn`, a failure censors nothing."""
+    if setting == "warn" and finding.reason:
+        return Finding(dataclasses.replace(finding.check, status="warned"))
+    return finding

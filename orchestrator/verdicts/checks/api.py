@@ -43,6 +43,11 @@ def unknown(name: str, detail: str = ENDED_EARLY) -> Finding:
     return Finding(Check(name, "unknown", detail))
 
 
+def warned(name: str, detail: str, proofs: Sequence[Proof] = ()) -> Finding:
+    """A check whose evidence is borderline. It gives a notice, and censors nothing."""
+    return Finding(Check(name, "warned", detail, proofs=tuple(proofs)))
+
+
 def failed(
     name: str, code: str, message: str, proofs: Sequence[Proof] = (), blame: Blame = "product", **fields: Any
 ) -> Finding:
