@@ -9,6 +9,7 @@ from typing import Any
 
 from orchestrator.definitions.native import schemas
 from orchestrator.definitions.native.coercion import Schema
+from orchestrator.definitions.native.parsing import scalar
 from orchestrator.definitions.native.tree import NOWHERE, Map, Place, Seq, place_of
 from orchestrator.engines.objections import Refusal
 from orchestrator.errors import Problem
@@ -45,6 +46,11 @@ class ForeignSection:
         self.path = path  # dotted, and ends with a dot unless it is empty
         self.here = here
         self.asked: dict[str, ForeignSection | None] = {}  # with the section, where a key was opened as one
+        self._lists: dict[str, list[ForeignSection]] = {}
+
+    def name(self, key: str) -> str:
+        """The key's dotted name as the user wrote it, which a reader may have moved since."""
+        return place_of(self.data, key).key or self.path + key
 
     def place(self, key: str) -> Place:
         """Where the key is written, or else the section."""
@@ -59,14 +65,14 @@ class ForeignSection:
             return default
         if schema is None:
             return value
-        checked = schemas.check(value, schema, self.path + key, self.place(key))
+        checked = schemas.check(value, schema, self.name(key), self.place(key))
         self.notes.problems += checked.problems
         return default if checked.problems else checked.data
 
     def require(self, key: str, schema: Schema, stand_in: Any) -> Any:
         """As `get`, but a missing value is reported too."""
         if self.data.get(key) is None:
-            message = f"{self.path}{key} is missing"
+            message = f"{self.name(key)} is missing"
             if near := nearest(key, self.data.keys() - {key}, cutoff=0.8):
                 message += f" ({near[0]!r} is not it)"
             self.report(key, message, "add it")
@@ -77,7 +83,7 @@ class ForeignSection:
         value = self.get(key, default={})
         if isinstance(value, dict):
             return Map(value)
-        self.report(key, f"{self.path}{key} must be a mapping", "indent its keys below it")
+        self.report(key, f"{self.name(key)} must be a mapping", "indent its keys below it")
         return Map()
 
     def section(self, key: str) -> ForeignSection:
@@ -89,18 +95,24 @@ class ForeignSection:
 
     def free_section(self, key: str) -> ForeignSection:
         """A mapping that may hold any keys, of which only some are read."""
-        return ForeignSection(self.mapping(key), self.notes, f"{self.path}{key}.", self.place(key))
+        return ForeignSection(self.mapping(key), self.notes, f"{self.name(key)}.", self.place(key))
 
     def items(self, key: str) -> list[ForeignSection]:
         """The mappings of a list. The caller refuses what is left of each."""
         values = self.get(key, default=[])
         if not isinstance(values, list) or not all(isinstance(value, dict) for value in values):
-            self.report(key, f"{self.path}{key} must be a list of mappings", "start each with `- `")
+            self.report(key, f"{self.name(key)} must be a list of mappings", "start each with `- `")
             return []
         return [
             ForeignSection(value, self.notes, f"{self.path}{key}.{index}.", place_of(values, index))
             for index, value in enumerate(values)
         ]
+
+    def sections(self, key: str) -> list[ForeignSection]:
+        """The mappings of a list, whose own keys `refuse_rest` accounts for."""
+        if key not in self._lists:
+            self._lists[key] = self.items(key)
+        return self._lists[key]
 
     def copy(self, target: Map, **keys: str) -> Map:
         """Put values into `target`, each as NATIVE_KEY=FOREIGN_KEY says. The stage's schema checks them."""
@@ -122,13 +134,16 @@ class ForeignSection:
         """Warn of each of these keys that is set, since the cluster profile decides it."""
         for key in keys:
             if is_filled(value := self.get(key)):
-                message = f"{self.path}{key} ({value}) is not used: the cluster profile decides it"
+                message = f"{self.name(key)} ({value}) is not used: the cluster profile decides it"
                 self.report(key, message, f"set `{key}:` in the profile", "warning")
 
     def refuse(self, key: str, why: str, *, fix: str = "") -> None:
         """List the setting as unsupported. The stage still plans, and runs once `fix` is done."""
         value = self.get(key)
-        setting = self.path + key
+        setting = self.name(key)
+        typed = self.place(key).typed
+        if isinstance(value, str) and typed not in (None, value):  # a reader has reworded the value
+            value = scalar(str(typed))
         if value is not None and not isinstance(value, (dict, list)):
             setting += f": {json.dumps(value)[:60]}"
         self.notes.unsupported.add(str(Refusal(setting, why, fix=fix)), self.place(key))
@@ -150,6 +165,8 @@ class ForeignSection:
 
     def _unasked(self) -> Iterator[tuple[ForeignSection, str]]:
         for key, value in self.data.items():
+            for item in self._lists.get(key, ()):
+                yield from item._unasked()
             if section := self.asked.get(key):
                 yield from section._unasked()
             elif key not in self.asked and not _is_off(value):

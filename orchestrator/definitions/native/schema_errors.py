@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from orchestrator import redaction
 from orchestrator.definitions.native.coercion import allowed_types, json_type, takes_type
-from orchestrator.definitions.native.tree import Place, problem_at
+from orchestrator.definitions.native.tree import Place, place_at, problem_at
 from orchestrator.errors import Problem
 from orchestrator.spelling import did_you_mean
 
@@ -39,6 +39,7 @@ class Explainer(NamedTuple):
     def explain(self, error: Any) -> list[Problem]:
         """The problems that one error stands for."""
         path = ".".join(map(str, [self.name, *error.absolute_path])).strip(".")
+        path = place_at(self.written, error.absolute_path).key or path
         if error.validator == "additionalProperties":
             return self._unknown_keys(error, path)
         path = path or "the file"

@@ -14,10 +14,11 @@ class Place(NamedTuple):
     file: str | None
     line: int | None
     typed: str | None = None  # an unquoted value as it was typed, so that 007 can still be read as text
+    key: str | None = None  # its dotted name in another harness's file, where ours would mean nothing
 
     def untyped(self) -> Place:
         """The same line, for a value that was made from the one written there."""
-        return Place(self.file, self.line)
+        return self._replace(typed=None)
 
 
 NOWHERE = Place(None, None)
@@ -65,10 +66,30 @@ def place_of(parent: Any, key: Any) -> Place:
     return places.get(key, NOWHERE) if places else NOWHERE
 
 
+def with_keys(data: Any, path: str = "") -> Any:
+    """A copy in which each place knows its dotted key, and so keeps it wherever the value is moved."""
+    if not isinstance(data, (dict, list)):
+        return data
+    copy: Any = Map(data) if isinstance(data, dict) else Seq(data)
+    for key in list(data) if isinstance(data, dict) else range(len(data)):
+        place = place_of(data, key)
+        copy.places[key] = Place(place.file, place.line, place.typed, f"{path}{key}")
+        copy[key] = with_keys(data[key], f"{path}{key}.")
+    return copy
+
+
 def problem_at(
     data: Any, path: str | Sequence[str | int], message: str, fix: str = "", severity: str = "error"
 ) -> Problem:
-    """A problem at `path`, which is dotted or a list of keys, or at as much of it as was written."""
+    """A problem at `path`, or at as much of it as was written. It names the key that another harness has."""
+    place = place_at(data, path)
+    if place.key and place.key not in message:
+        message = f"{place.key}: {message}"
+    return Problem(message, fix, place.file, place.line, severity)
+
+
+def place_at(data: Any, path: str | Sequence[str | int]) -> Place:
+    """The place of `path`, which is dotted or a list of keys, or of as much of it as was written."""
     parts = path.split(".") if isinstance(path, str) else [str(part) for part in path]
     deepest = NOWHERE
     for part in parts:
@@ -82,7 +103,7 @@ def problem_at(
             break
         if place.file:
             deepest = place
-    return Problem(message, fix, deepest.file, deepest.line, severity)
+    return deepest
 
 
 def merge(base: Mapping[str, Any], over: Mapping[str, Any], *, null_deletes: bool = False) -> Map:

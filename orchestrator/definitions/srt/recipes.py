@@ -24,7 +24,7 @@ from orchestrator.definitions.native.drafts import Draft
 from orchestrator.definitions.native.parsing import exists, first_existing, folders_above, is_confined
 from orchestrator.definitions.native.tree import Map, merge
 from orchestrator.definitions.srt import topology
-from orchestrator.definitions.srt.layout_v2 import as_v1
+from orchestrator.definitions.srt.layout import is_v2, open_recipe
 from orchestrator.definitions.srt.loads import loads
 from orchestrator.definitions.srt.servers import RecipeServers, environment
 from orchestrator.definitions.srt.variants import variants
@@ -36,7 +36,6 @@ _NO_EFFECT = (
     *("description", "post_eval"),
 )
 _SA_BENCH = "src/srtctl/benchmarks/scripts/sa-bench"  # it ships with srt-slurm, and with no engine
-_DYNAMO_SOURCES = ("hash", "top_of_tree", "cargo_patches")
 
 
 def read_recipes(data: Map, file: Path, duplicates: Sequence[Problem]) -> Iterator[Draft]:
@@ -46,7 +45,7 @@ def read_recipes(data: Map, file: Path, duplicates: Sequence[Problem]) -> Iterat
     checkout = _nearest_holding(folders, [_SA_BENCH])
     for number, variant in enumerate(variants(data)):
         notes = ReaderNotes(str(file), tolerated(duplicates))
-        top = ForeignSection(as_v1(variant.recipe, notes), notes)
+        top = open_recipe(variant.recipe, notes)
         document = _Recipe(top, file, folders, checkout).document()
         yield Draft(
             document,
@@ -68,7 +67,7 @@ def _nearest_holding(folders: Sequence[Path], names: Sequence[str]) -> Path | No
 
 
 class _Recipe:
-    """Reads one recipe of layout v1. `folders` lie above its file, and `checkout` is srt-slurm's, if any."""
+    """Reads one recipe. `folders` lie above its file, and `checkout` is srt-slurm's, if any."""
 
     def __init__(
         self, top: ForeignSection, file: Path, folders: Sequence[Path], checkout: Path | None
@@ -113,6 +112,9 @@ class _Recipe:
         nodes = topology.worker_nodes(top, sizes, self.gpus_per_node, self.servers.engine)
         document["placement"] = nodes.placement
         document["frontend"] = self.servers.frontend(nodes.total)
+        if is_v2(top) and top.section("resources").get("gpus_per_node") is None:
+            message = "resources.gpus_per_node is missing, so 4 counts, whatever srtslurm.yaml says"
+            top.report("resources", message, "add it", "warning")
         hardware = Map({"gpu": self.gpu, "gpus_per_node": self.gpus_per_node})
         hardware.put("nodes", nodes.total + topology.reserved_nodes(top), nodes.place)
         top.section("sbatch_directives").copy(hardware, cpus_per_gpu="cpus-per-gpu")
@@ -159,12 +161,16 @@ class _Recipe:
         if script := self.top.get("setup_script", TEXT):
             commands.append(f"bash {shlex.quote(self._script_in_container(script))}")
         dynamo = self.top.section("dynamo")
-        version = dynamo.get("wheel", TEXT, dynamo.get("version", TEXT, "0.8.0"))
+        source = dynamo.section("source")
+        version = source.get("wheel", TEXT, source.get("pypi", TEXT, "0.8.0"))
         if dynamo.get("install", FLAG, True) and self.servers.frontend_type == "dynamo":
-            dynamo.refuse_if_set("stagectl does not build Dynamo from its source", *_DYNAMO_SOURCES)
-            if not any(map(dynamo.get, _DYNAMO_SOURCES)):
+            why = "stagectl does not build Dynamo from its source"
+            source.refuse_if_set(why, "rev", "top_of_tree", "patches")
+            dynamo.refuse_if_set(why, "top_of_tree")
+            if not (source.get("rev") or source.get("top_of_tree") or dynamo.get("top_of_tree")):
                 commands.append(_install_dynamo(version))
-        dynamo.ignore(*_DYNAMO_SOURCES)
+        dynamo.ignore("top_of_tree")
+        source.ignore("git", "rev", "sha", "top_of_tree", "patches")
         if not commands:
             return None
         return "\n".join(['[ -z "$STAGECTL_SIMULATOR" ] || exit 0', *commands])

@@ -1,4 +1,4 @@
-"""The `backend` and `frontend` sections of a recipe as the settings of native roles and of the frontend."""
+"""The `engine`, `roles`, `frontend` and `services` of a recipe as native roles and a native frontend."""
 
 from __future__ import annotations
 
@@ -8,9 +8,11 @@ from typing import Any
 
 from orchestrator.definitions.foreign_settings import COUNT, FLAG, TEXT, WORDS, ForeignSection
 from orchestrator.definitions.native.tree import Map, merge, without
-from orchestrator.definitions.srt.layout_v2 import ROLES
+from orchestrator.definitions.srt.layout import ROLES, is_v2, services
+from orchestrator.definitions.srt.topology import has_services_node
 from orchestrator.definitions.srt.variants import map_texts
 
+_EXPORTERS = ("dcgm-exporter", "node-exporter", "process-exporter")
 _ENGINES = ("trtllm", "sglang", "vllm", "mocker")
 _OWN_FRONTENDS = {"trtllm_serve": "trtllm", "sglang": "sglang", "sglang-router": "sglang", "vllm": "vllm"}
 _SET_BY_THE_PLAN = ("model-path", "model_path", "nccl-port", "nccl_port", "host", "port", "connector")
@@ -49,15 +51,13 @@ class RecipeServers:
     def __init__(self, top: ForeignSection, gpu: str) -> None:
         self._top = top
         self._gpu = gpu
-        self._backend = top.section("backend")
+        self._engine = top.section("engine")
         self._frontend = top.section("frontend")
-        self._type: str = self._backend.get("type", TEXT, "sglang").lower()
+        self._type: str = self._engine.get("type", TEXT, "sglang").lower()
         self.frontend_type: str = self._frontend.get("type", TEXT, "dynamo").lower()
         self._is_dynamo = _OWN_FRONTENDS.get(self.frontend_type) != self._type
         if self._type not in _ENGINES:
-            self._backend.refuse(
-                "type", "stagectl has no such engine; the plan shows the mocker in its place"
-            )
+            self._engine.refuse("type", "stagectl has no such engine; the plan shows the mocker in its place")
         elif self._is_dynamo and self.frontend_type != "dynamo":
             why = f"stagectl has no such frontend for {self._type}; the plan shows Dynamo's"
             self._frontend.refuse("type", why)
@@ -69,10 +69,15 @@ class RecipeServers:
 
     def role(self, name: str) -> Map:
         """The settings of ctx, gen or agg, but for the number and the size of its workers."""
-        word = ROLES[name].long
-        config = self._backend.free_section(f"{self._type}_config").mapping(word)
-        role = Map({"env": environment(self._backend, f"{word}_environment")})
-        role["args"] = self._backend.get(f"{word}_extra_args", WORDS)
+        written = self._top.section("roles").section(ROLES[name])
+        config = written.mapping("args")
+        role = Map({"env": environment(written, "env")})
+        role["args"] = written.get("extra_args", WORDS)
+        written.refuse_if_set("stagectl starts no Dynamo sidecar", "sidecar", fix="remove it")
+        why = "all roles share the image and srun's flags"
+        written.refuse_if_set(why, "container", "srun_options", fix="remove it")
+        written.ignore("engine", "kv_events")
+        written.ignore("critical")  # every worker is critical here, which can only censor more
         if self._type not in _ENGINES:
             return role
         if self._type == "trtllm":
@@ -97,26 +102,26 @@ class RecipeServers:
             section["args"] = _as_arguments(config)
             config = self._trtllm_router_config()
         self._top.section("dynamo").ignore("request_plane", "event_plane")
-        self._top.section("infra").ignore("nats_max_payload_mb")
         section["config"] = merge(config, self._replicas(worker_nodes))
         return section
 
     def refuse_unsupported(self) -> None:
         """Refuse the settings of the servers that cannot be honoured, and accept those without effect."""
-        backend = self._backend
+        engine = self._engine
         self._frontend.refuse_if_set("stagectl binds no CPUs", "numa_bind")
-        backend.refuse_if_set("stagectl binds no CPUs", "numa_cpu_bind")
-        backend.refuse_if_set("stagectl starts no Mooncake store", "mooncake_kv_store")
-        if backend.get("dp_launch_mode", TEXT, "per_node") != "per_node":
-            backend.refuse("dp_launch_mode", "stagectl starts one process for each node")
-        backend.ignore(*_NO_EFFECT, *(f"{engine}_config" for engine in _ENGINES))
+        engine.refuse_if_set("stagectl binds no CPUs", "numa_cpu_bind")
+        if engine.get("dp_launch_mode", TEXT, "per_node") != "per_node":
+            engine.refuse("dp_launch_mode", "stagectl starts one process for each node")
+        engine.ignore(*_NO_EFFECT)
         if self._type not in _ENGINES:
-            backend.ignore(*backend.data)
+            engine.ignore(*engine.data)
+        for service in services(self._top):
+            _refuse_unless_started(service)
 
     def _publishing_flags(self) -> list[str]:
         """The flag with which a TensorRT-LLM worker publishes to Dynamo, if it does."""
         keys = [
-            key for key in ("publish_events_and_metrics", "publish_metrics") if self._backend.get(key, FLAG)
+            key for key in ("publish_events_and_metrics", "publish_metrics") if self._engine.get(key, FLAG)
         ]
         if keys and self._is_dynamo:
             return [f"--{keys[0].replace('_', '-')}"]
@@ -124,21 +129,21 @@ class RecipeServers:
 
     def _binds_memory(self, name: str) -> bool:
         """Whether numactl binds a role. Only layout v2 binds an aggregated one, and only when told to."""
-        if self._backend.get("numa_memory_bind") == "local":
-            self._backend.refuse("numa_memory_bind", "stagectl binds to NUMA nodes 0 and 1, or not at all")
+        if self._engine.get("numa_memory_bind") == "local":
+            self._engine.refuse("numa_memory_bind", "stagectl binds to NUMA nodes 0 and 1, or not at all")
             return False
-        written = self._backend.get("numa_memory_bind", FLAG)
+        written = self._engine.get("numa_memory_bind", FLAG)
         if name == "agg":
-            return bool(written) and self._top.get("schema", TEXT) == "2"
+            return bool(written) and is_v2(self._top)
         if written is None:
             return self._gpu.lower() in ("gb200", "gb300", "vrnvl72")
         return bool(written)
 
     def _mocker_flags(self, config: Mapping[str, Any]) -> dict[str, Any]:
-        """The flags that srt-slurm makes from the backend's own fields, where the config lacks them."""
-        values = {key: self._backend.get(key, default=default) for key, default in _MOCKER_DEFAULTS.items()}
+        """The flags that srt-slurm makes from the engine's own fields, where the config lacks them."""
+        values = {key: self._engine.get(key, default=default) for key, default in _MOCKER_DEFAULTS.items()}
         for key in ("enable_prefix_caching", "enable_chunked_prefill"):
-            values[f"no_{key}"] = not self._backend.get(key, FLAG, True)
+            values[f"no_{key}"] = not self._engine.get(key, FLAG, True)
         return {key.replace("_", "-"): value for key, value in values.items() if value and key not in config}
 
     def _kv_flags(self, name: str, config: Mapping[str, Any]) -> dict[str, Any]:
@@ -146,8 +151,8 @@ class RecipeServers:
         flags: dict[str, Any] = {}
         if events := self._kv_events(name):
             flags["kv-events-config"] = events
-        self._backend.ignore("connector")
-        connector = config.get("connector") or self._backend.data.get("connector", "nixl")
+        self._engine.ignore("connector")
+        connector = config.get("connector") or self._engine.data.get("connector", "nixl")
         if self._type == "vllm" and self._is_dynamo and str(connector).lower() not in ("none", "null"):
             known = _VLLM_CONNECTORS.get(str(connector).lower())
             flags["kv-transfer-config"] = {**known, "kv_role": "kv_both"} if known else connector
@@ -155,11 +160,7 @@ class RecipeServers:
 
     def _kv_events(self, name: str) -> dict[str, Any]:
         """How a role publishes KV events. It is empty where the role publishes none."""
-        written = self._backend.get("kv_events_config")
-        if isinstance(written, dict):
-            wanted = written.get(ROLES[name].long)
-        else:
-            wanted = written is True and (name != "agg" or self._type == "sglang")
+        wanted = self._top.section("roles").section(ROLES[name]).get("kv_events")
         if not wanted:
             return {}
         events: dict[str, Any] = {"publisher": "zmq", "topic": "kv-events"}
@@ -171,11 +172,11 @@ class RecipeServers:
 
     def _dynamo_config(self, args: Map) -> Map:
         dynamo = self._top.section("dynamo")
-        infra = self._top.section("infra")
         config = merge({"request-plane": dynamo.get("request_plane", TEXT, "tcp")}, args)
         dynamo.copy(config, **{"event-plane": "event_plane"})
-        infra.copy(config, **{"nats-max-payload-mb": "nats_max_payload_mb"})
-        if infra.get("etcd_nats_dedicated_node", FLAG):
+        for nats in services(self._top, "nats"):
+            nats.section("options").copy(config, **{"nats-max-payload-mb": "max_payload_mb"})
+        if has_services_node(self._top):
             config["dedicated-services"] = True
         return config
 
@@ -202,6 +203,21 @@ class RecipeServers:
             return {"nginx-before-one": image}
         frontend.refuse_if_set("nginx only takes turns here", "nginx_session_affinity")
         return {"replicas": count, "nginx-image": image}
+
+
+def _refuse_unless_started(service: ForeignSection) -> None:
+    """Refuse a service other than etcd and NATS. The exporters only watch, so they are left out."""
+    key = "type" if "type" in service.data else "name"
+    is_enabled = service.get("enabled", FLAG, True)
+    if service.get(key, TEXT) in ("etcd", "nats"):
+        service.ignore("name", "critical")
+        service.section("options").ignore("max_payload_mb")
+        if not is_enabled:
+            service.refuse("enabled", "stagectl starts what Dynamo needs", fix="remove it")
+        return
+    if is_enabled and service.get(key, TEXT) not in _EXPORTERS:
+        service.refuse(key, "stagectl starts only etcd and NATS", fix="remove the service")
+    service.ignore(*service.data)
 
 
 def environment(section: ForeignSection, key: str) -> Map:

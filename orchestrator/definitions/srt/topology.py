@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from orchestrator.definitions.foreign_settings import COUNT, FLAG, TEXT, ForeignSection
 from orchestrator.definitions.native.tree import Place
-from orchestrator.definitions.srt.layout_v2 import ROLES
+from orchestrator.definitions.srt.layout import ROLES, services
 
 
 class RoleSize(NamedTuple):
@@ -28,23 +28,22 @@ class WorkerNodes(NamedTuple):
 
 
 def role_sizes(top: ForeignSection, gpus_per_node: int) -> dict[str, RoleSize]:
-    """The roles that have workers. `resources` alone decides: the engine's parallel sizes have no say."""
-    resources = top.section("resources")
-    stated_nodes = _stated_nodes(resources)
+    """The roles that have workers. Their counts alone decide: the engine's parallel sizes have no say."""
+    stated_nodes = _stated_nodes(top)
     sizes: dict[str, RoleSize] = {}
-    for name, words in ROLES.items():
-        workers = resources.get(f"{words.short}_workers", COUNT, 0)
-        gpus = resources.get(f"gpus_per_{words.short}", COUNT)
-        resources.ignore(f"{words.short}_critical")
-        top.section("backend").ignore(f"{words.long}_environment", f"{words.long}_extra_args")
+    for name in ROLES:
+        role = _role(top, name)
+        workers = role.get("workers", COUNT, 0)
+        gpus = role.get("gpus", COUNT)
         if name not in stated_nodes or not workers:
+            role.ignore(*role.data)
             continue
         if not gpus:
             gpus = (stated_nodes[name] or 0) * gpus_per_node // workers
         if not gpus:
             shares_prefill_nodes = stated_nodes[name] == 0 and "ctx" in sizes
             gpus = sizes["ctx"].gpus if shares_prefill_nodes else gpus_per_node
-        sizes[name] = RoleSize(workers, gpus, resources.place(f"{words.short}_workers"))
+        sizes[name] = RoleSize(workers, gpus, role.place("workers"))
     return sizes
 
 
@@ -53,13 +52,13 @@ def worker_nodes(
 ) -> WorkerNodes:
     """The nodes of the workers, and how they share them."""
     resources = top.section("resources")
-    backend = top.section("backend")
-    stated_nodes = _stated_nodes(resources)
+    settings = top.section("engine")
+    stated_nodes = _stated_nodes(top)
     count = sum(nodes or 0 for nodes in stated_nodes.values()) or 1
     gpus = sum(size.workers * size.gpus for size in sizes.values())
-    may_span_nodes = backend.get("allow_prefill_decode_colocation_across_nodes", FLAG)
+    may_span_nodes = settings.get("allow_prefill_decode_colocation_across_nodes", FLAG)
     may_colocate = (
-        backend.get("allow_prefill_decode_colocation", FLAG) and engine == "vllm" and len(sizes) == 2
+        settings.get("allow_prefill_decode_colocation", FLAG) and engine == "vllm" and len(sizes) == 2
     )
     is_colocated = may_colocate and (may_span_nodes or gpus <= gpus_per_node)
     if is_colocated:
@@ -70,35 +69,42 @@ def worker_nodes(
         placement = "pack"
     else:
         placement = "pack-by-role"
-    first_role = ROLES[next(iter(stated_nodes))]
-    return WorkerNodes(count, placement, resources.place(f"{first_role.short}_nodes"))
+    return WorkerNodes(count, placement, _role(top, next(iter(stated_nodes))).place("nodes"))
 
 
 def reserved_nodes(top: ForeignSection) -> int:
     """The nodes that srt-slurm adds for the frontend, the client and the services."""
-    frontend = top.section("frontend")
-    benchmark = top.section("benchmark")
-    infra = top.section("infra")
-    wishes = [
-        frontend.get("dedicated_node", FLAG),
-        benchmark.get("client_dedicated_node", FLAG),
-        infra.get("etcd_nats_dedicated_node", FLAG),
-    ]
-    why = "the frontend and the client run on a worker's node"
-    frontend.refuse_if_set(why, "dedicated_node")
-    benchmark.refuse_if_set(why, "client_dedicated_node")
-    for section, key in ((frontend, "orchestrator_placement"), (benchmark, "client_placement")):
-        if section.get(key, TEXT, "head") != "head":
-            section.refuse(key, "the frontend and the client run beside a prefill worker")
-    dedicated = wishes.count(True)
-    if benchmark.get("colocate_with_frontend", FLAG, True):
+    dedicated = int(has_services_node(top))
+    for name in ("frontend", "benchmark"):
+        placement = top.section(name).section("placement")
+        node = placement.get("node", TEXT, "head")
+        dedicated += node == "dedicated"
+        if node != "head":
+            placement.refuse(
+                "node", "the frontend and the client run beside a prefill worker", fix="remove it"
+            )
+    if top.section("benchmark").get("colocate_with_frontend", FLAG, True):
         dedicated = min(dedicated, 1)
-    return dedicated + int(infra.get("service_nodes", COUNT, 0))
+    return dedicated + sum(service.get("nodes", COUNT, 0) for service in services(top))
 
 
-def _stated_nodes(resources: ForeignSection) -> dict[str, int | None]:
-    """The nodes of ctx and gen where the recipe states either, or else those of agg."""
-    nodes = {name: resources.get(f"{words.short}_nodes", COUNT) for name, words in ROLES.items()}
+def has_services_node(top: ForeignSection) -> bool:
+    """Whether etcd, NATS or another service asks for a node of its own, which they then share."""
+    nodes = [service.section("placement").get("node", TEXT) for service in services(top)]
+    return "dedicated" in nodes
+
+
+def _role(top: ForeignSection, name: str) -> ForeignSection:
+    return top.section("roles").section(ROLES[name])
+
+
+def _stated_nodes(top: ForeignSection) -> dict[str, int | None]:
+    """The nodes of ctx and gen where the recipe states either, or else those of agg. `colocate` is none."""
+    roles = {name: _role(top, name) for name in ROLES}
+    nodes = {
+        name: 0 if role.get("nodes") == "colocate" else role.get("nodes", COUNT)
+        for name, role in roles.items()
+    }
     if nodes["ctx"] is None and nodes["gen"] is None:
         return {"agg": nodes["agg"]}
     return {"ctx": nodes["ctx"], "gen": nodes["gen"]}

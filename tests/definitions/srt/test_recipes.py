@@ -259,6 +259,7 @@ def test_a_sweep(folder):
         (V1.replace("FAST: 1", "FAST: '{node}'"), "backend.decode_environment"),
         (V1 + "profiling: {type: torch}\n", "profiling.type"),
         (V1 + "sbatch_directives: {mem: 0, comment: hi}\n", "sbatch_directives.mem"),
+        (V1.replace("gpu_type", "spread_workers: false, agg_node: 1, gpu_type"), "did you mean agg_nodes?"),
         (V1 + "enviroment: {A: b}\n", "did you mean environment?"),
         (V1.replace("req_rate: '300'", "use_chat_templat: false"), "did you mean use_chat_template?"),
         (V2.replace("kv_events: true", "sidecar: true"), "roles.prefill.sidecar"),
@@ -271,6 +272,33 @@ def test_a_sweep(folder):
 def test_a_setting_that_is_not_honoured_is_named(folder, text, named):
     (setting,) = folder.one(folder.write("job.yaml", text)).unsupported
     assert named in setting
+
+
+@pytest.mark.parametrize(
+    ("text", "old", "new", "key"),
+    [
+        (V1, "prefill_workers: 2", "prefill_workers: two", "resources.prefill_workers"),
+        (V2, "workers: 2", "workers: two", "roles.prefill.workers"),
+        (V1, "{FAST: 1}", "[FAST]", "backend.decode_environment"),
+        (V2, "{FAST: 1}", "[FAST]", "roles.decode.env"),
+        (V1, "FAST: 1", "FAST: [1]", "backend.decode_environment.FAST"),
+        (V2, "FAST: 1", "FAST: [1]", "roles.decode.env.FAST"),
+        (V1, "tp-size: 8", "tp-size: 16", "backend.sglang_config.decode.tp-size"),
+        (V2, "tp-size: 8", "tp-size: 16", "roles.decode.args.tp-size"),
+        (V1, "version: 1.4.2", "version: [1]", "dynamo.version"),
+        (V2, "pypi: 1.4.2", "pypi: [1]", "dynamo.source.pypi"),
+        (V1, "req_rate: '300'", "random_range_ratio: 7", "benchmark.random_range_ratio"),
+        (V1, "    prefill: {tp", "    prefil: {tp", "backend.sglang_config.prefil"),
+        (V1, "  type: sglang", "  type: other", "backend.type"),
+        (V2, "engine: sglang", "engine: other", "engine"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_a_message_names_the_key_and_the_line_that_were_written(folder, text, old, new, key):
+    text = text.replace(old, new)
+    line = text[: text.index(new)].count("\n") + 1
+    messages = [p.message for p in folder.problems(folder.write("job.yaml", text)) if p.line == line]
+    assert any(re.search(rf"(^|honour ){re.escape(key)}[ :]", message) for message in messages), messages
 
 
 def test_recipes_that_share_a_name_are_told_apart(folder):
