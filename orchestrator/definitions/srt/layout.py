@@ -157,8 +157,8 @@ def _router(written: ForeignSection) -> Iterator[_Moved]:
 def _services(written: ForeignSection) -> Seq:
     """The written services, then those that v1's `infra` and `backend.mooncake_kv_store` stand for."""
     found = Seq()
-    for service in written.sections("services"):
-        found.add(service.data, service.here)
+    for item in written.sections("services"):
+        found.add(item.data, item.here)
     infra = written.section("infra")
     for kind in ("etcd", "nats"):
         service = Map({"name": kind, "type": kind})
