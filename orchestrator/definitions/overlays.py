@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.definitions.catalogue import Stages
+from orchestrator.definitions.native.compose import with_absolute_paths
 from orchestrator.definitions.native.documents import read_document
 from orchestrator.definitions.native.tree import Map, listed, only, problem_at
 from orchestrator.errors import Problem, UserError
@@ -45,7 +46,7 @@ def read_overlay(path: Path) -> list[Map]:
     """The entries of an overlay, checked against its schema alone."""
     document = read_document(path, "overlay")
     pairs = zip(document.written["overlays"], document.data["overlays"], strict=True)
-    return [_with_places(checked, written) for written, checked in pairs]
+    return [with_absolute_paths(_with_places(checked, written), str(path)) for written, checked in pairs]
 
 
 def _with_places(checked: Mapping[str, Any], written: Mapping[str, Any]) -> Map:

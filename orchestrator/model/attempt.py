@@ -19,7 +19,7 @@ from orchestrator.model.result import Reason
 EventKind = Literal[
     "job",  # data: id, nodes, tasks
     "node",  # data: what its agent reported
-    "phase",  # text: launch, setup, startup, benchmark or shutdown; data: the size of each log then
+    "phase",  # text: launch, setup, precheck, startup, benchmark or shutdown; data: each log's size then
     "started",  # a rank; text: its GPUs; data: its variables, as far as `rank_environment` keeps them
     "exited",  # a rank's command, or with `server` the process behind its launcher
     "signalled",  # Slurm told a rank to end

@@ -70,7 +70,7 @@ PRECHECK_FAILED = _code(
     "precheck_failed",
     ReasonCode(
         "The stage's `precheck` failed, before any model was loaded",
-        "read the end of that rank's log",
+        "read the end of that rank's log; if a good build fails on the same nodes too, suspect them",
         before_servers=True,
         symptom=True,
         cause_in_logs=True,

@@ -17,12 +17,14 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from orchestrator.errors import Blame
-from orchestrator.model import loads
+from orchestrator.model import codes, loads
 from orchestrator.model.cluster import Flags
 from orchestrator.model.stage import CheckSetting, Gate, Limits, Rule, Source
 
 PORT = re.compile(r"\$\{(port\.(\d+)\.[\w-]+(?:\.(\d+))?)\}")
 RUNTIME = ".runtime"  # in the run folder: the code that its jobs run
+PRECHECK = "precheck"  # the role of the steps of a stage's `precheck`, their phase, and their folder
+SIDECAR = "sidecar"  # the role of the steps of its `sidecars`
 
 StepKind = Literal[
     "server",  # under test: it must live until it is told to stop, and then stop cleanly
@@ -130,6 +132,7 @@ class Step:
     blame: Blame = "product"  # for its failure, unless its log shows a known cause
     prefix: tuple[str, ...] = ()  # goes before each task's command, as a container runtime may need
     container: StepContainer | None = None  # a plan of release 0.1.0 has it only in `srun`
+    code: str = codes.SETUP_FAILED  # of the reason for which a task censors its case, unless it is a client
 
     @staticmethod
     def upgraded(data: dict[str, Any]) -> dict[str, Any]:
@@ -215,6 +218,8 @@ class CasePlan:
     protected: tuple[str, ...] = ()  # paths that stay read-only, whichever mount holds them
     harmless_logs: tuple[str, ...] = ()  # the profile's patterns for lines that only look like errors
     checks: Mapping[str, CheckSetting] = field(default_factory=dict)  # as `Case.checks`
+    prechecks: tuple[Step, ...] = ()  # all at once, after `setup` and before the servers
+    sidecars: tuple[Step, ...] = ()  # from the servers' start to their end
 
     @staticmethod
     def upgraded(data: dict[str, Any]) -> dict[str, Any]:
@@ -234,7 +239,7 @@ class CasePlan:
     def steps(self) -> tuple[Step, ...]:
         version = (self.version,) if self.version else ()
         clients = (load.step for load in self.loads)
-        return (*self.setup, *self.unpack, *version, *self.servers, *clients)
+        return (*self.setup, *self.prechecks, *self.unpack, *version, *self.servers, *self.sidecars, *clients)
 
 
 @dataclass(frozen=True)

@@ -173,7 +173,7 @@ class Measurement:
 
 @dataclass(frozen=True)
 class Span:
-    """One phase of the job's time: queue, launch, setup, startup, benchmark or shutdown."""
+    """One phase of the job's time: queue, launch, setup, precheck, startup, benchmark or shutdown."""
 
     phase: str
     start: float

@@ -95,6 +95,17 @@ class Gate:
 
 
 @dataclass(frozen=True)
+class Sidecar:
+    """A command that runs beside the servers, and only looks on."""
+
+    name: str
+    command: str
+    nodes: tuple[str, ...] = ("first",)  # each is all, first, frontend or a role
+    env: Mapping[str, str] = field(default_factory=dict)
+    image: str | None = None  # None means the servers' container
+
+
+@dataclass(frozen=True)
 class Limits:
     """The time limits of a stage, in seconds."""
 
@@ -102,6 +113,7 @@ class Limits:
     startup: float = 3600
     stall: float | None = None  # None means 10 minutes where the engine shows token progress, else off
     shutdown: float = 60
+    precheck: float | None = None  # None means as long as `startup`
 
 
 @dataclass(frozen=True)
@@ -150,6 +162,8 @@ class Case:
     source: Source = field(default_factory=Source)
     nsys: tuple[str, ...] = ()  # the ranks to profile, each as `--nsys` takes them
     checks: Mapping[str, CheckSetting] = field(default_factory=dict)  # only those that do not censor
+    precheck: str | None = None
+    sidecars: tuple[Sidecar, ...] = ()
 
 
 @dataclass(frozen=True)

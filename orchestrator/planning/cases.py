@@ -10,10 +10,10 @@ from orchestrator.definitions.native.stages import simulator_parameters
 from orchestrator.engines import CLIENTS, ENGINES, frontend_of
 from orchestrator.engines.api import MPI_VARIABLES, PlacedProgram
 from orchestrator.engines.objections import Refusal
-from orchestrator.model import codec, identity, loads, mounts, placement
+from orchestrator.model import codec, codes, identity, loads, mounts, placement
 from orchestrator.model.plan import Build, CasePlan, Image, LoadPlan, Program, Step
-from orchestrator.model.stage import Case, Gate, Load, Stage
-from orchestrator.planning import builds, confinement, jobs, nsys, refusals, series
+from orchestrator.model.stage import Case, Gate, Load, Sidecar, Stage
+from orchestrator.planning import builds, confinement, jobs, nsys, precheck, refusals, series, sidecars
 from orchestrator.planning.locations import Locations
 from orchestrator.planning.steps import StepBuilder, setup_task, shell
 
@@ -59,14 +59,17 @@ class CasePlanner:
         """The plan of the case."""
         case = self._case
         servers = tuple(self._server(placed) for placed in self._deployment.programs)
+        observers = tuple(self._sidecars())
         return CasePlan(
             selector=case.selector,
             folder=self._folder,
             engine=case.engine,
             mode=case.mode,
-            setup=(*self._setup(servers), *self._version_checks(in_own_image=False)),
+            setup=(*self._setup((*servers, *observers)), *self._version_checks(in_own_image=False)),
+            prechecks=tuple(self._prechecks()),
             version=self._version(),
             servers=servers,
+            sidecars=observers,
             loads=tuple(self._load(index, name) for index, name in enumerate(self._loads)),
             stall=self._stall(servers),
             inputs=self._inputs,
@@ -114,6 +117,8 @@ class CasePlanner:
             yield "the image is not used: this cluster runs no containers"
         if any(load.image and not self._image_of(load) for load in self._case.loads):
             yield "`benchmark.image` is not used: this cluster runs no containers"
+        if any(sidecar.image and not self._image_of(sidecar) for sidecar in self._case.sidecars):
+            yield "a sidecar's `image` is not used: this cluster runs no containers"
         if any(not image.name.startswith("/") and not image.file for image in planned.images):
             tool = self._locations.runtime.tool
             yield f"the image is pulled while GPUs are held: caching needs {tool} on the submitting host"
@@ -124,9 +129,9 @@ class CasePlanner:
         built = [mounts.writable(str(self._build_folder))] if self._build_folder else []
         return list(self._locations.mounts(self._case.mounts, built, read, with_home=False))
 
-    def _image_of(self, load: Load) -> str | None:
-        """The image that a load's client has of its own."""
-        return self._locations.chosen_image(load.image) if load.image else None
+    def _image_of(self, owner: Load | Sidecar) -> str | None:
+        """The image that a load's client or a sidecar has of its own."""
+        return self._locations.chosen_image(owner.image) if owner.image else None
 
     def _other_images(self) -> Iterator[Image]:
         for name in self._locations.other_images(self._case):
@@ -185,15 +190,35 @@ class CasePlanner:
         stated = simulator_parameters(self._case)
         return {"input_tokens": load.input_tokens, "output_tokens": load.output_tokens, **stated}
 
-    def _setup(self, servers: Sequence[Step]) -> tuple[Step, ...]:
+    def _setup(self, later: Sequence[Step]) -> tuple[Step, ...]:
         """The stage's `setup`. With a container it always runs, so that no steps race to create that."""
         if not (self._case.setup or self._case.image):
             return ()
-        nodes = sorted({node for step in servers for node in step.nodes})
+        nodes = sorted({node for step in later for node in step.nodes})
         if self._locations.cluster.scheduler == "local":
             nodes = nodes[:1]  # they are all this machine
         steps = self._steps.first(as_root=bool(self._case.setup))
         return (steps.step(setup_task("setup", shell(self._case.setup or "true"), tuple(nodes))),)
+
+    def _prechecks(self) -> Iterator[Step]:
+        if not self._case.precheck:
+            return
+        servers = {placed.name: placed for placed in self._deployment.programs}
+        for worker in self._workers:
+            placed = precheck.in_place_of(servers[worker.name], worker, self._case)
+            step = self._steps.step(placed, self._case.roles[worker.role].env)
+            yield dataclasses.replace(step, code=codes.PRECHECK_FAILED)
+
+    def _sidecars(self) -> Iterator[Step]:
+        job_nodes = placement.nodes_allocated(self._stage) if self._case.sidecars else 0
+        for sidecar in self._case.sidecars:
+            placed = sidecars.placed(sidecar, self._case, self._deployment, job_nodes)
+            steps = self._steps
+            if image := self._image_of(sidecar):
+                container = self._containers.of_sidecar(image, placed.name)
+                steps = dataclasses.replace(steps, container=container, forced_env={})
+            if placed.nodes:  # the mode may have dropped its role
+                yield steps.step(placed, sidecar.env)
 
     def _version_program(self) -> Program | None:
         if not self._engine.package:

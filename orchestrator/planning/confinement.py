@@ -4,6 +4,7 @@ The job is not trusted. Every step sees the run folder read-only, and within tha
 
     CASE/             writable: the working folder, for whatever the stage's commands leave
          logs/        writable, but for the clients' logs
+         precheck/    writable: where the ranks of `precheck` meet
          steps/       read-only, and so is config/
          client-N/    writable for that client alone, and so is its log
 
@@ -94,6 +95,13 @@ class CaseContainers:
         """The container of a service that has an image of its own. It needs nothing but the case's folder."""
         key = [name, self._content_of(image)]
         return StepContainer(self._to_start(image), _name(key), self._case_folder(None))
+
+    def of_sidecar(self, image: str, name: str) -> StepContainer:
+        """A sidecar's own container. It has the servers' mounts, but neither their artifact nor home."""
+        own = self._case_folder(None)
+        shown = self._locations.mounts(self._of_stage(self._case.env), own, self._inputs, with_home=False)
+        key = [name, self._content_of(image), self._folder]  # no step starts in what a sidecar has written
+        return StepContainer(self._to_start(image), _name(key), shown)
 
     def of_client(self, image: str, client: str) -> StepContainer:
         """A client's own container. `setup` never runs there, and it gets neither artifact nor home."""

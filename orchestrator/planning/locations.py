@@ -11,7 +11,7 @@ from typing import Any
 from orchestrator import files
 from orchestrator.engines import CLIENTS
 from orchestrator.engines.frontends import nginx
-from orchestrator.model import mounts
+from orchestrator.model import commands, mounts
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.plan import Input
 from orchestrator.model.stage import Case, Load, Role
@@ -50,6 +50,7 @@ class Locations:
             model=model,
             roles={name: Role(**_map_texts(vars(role), fill)) for name, role in case.roles.items()},
             loads=tuple(map(self._resolve_load, case.loads)),
+            precheck=case.precheck and fill(case.precheck),
             image=self.image_of(case),
             env={**self.cluster.env, **case.env},
         )
@@ -76,8 +77,8 @@ class Locations:
         return self.chosen_image(case.source.image or case.image)
 
     def other_images(self, case: Case) -> list[str]:
-        """The images that a case's clients and its nginx have of their own."""
-        named = [load.image for load in case.loads]
+        """The images that a case's clients, its sidecars and its nginx have of their own."""
+        named = [load.image for load in case.loads] + [sidecar.image for sidecar in case.sidecars]
         if self.image_of(case):
             named.append(nginx.image_of(self._without_doubtful_nginx(case)))
         chosen = [self.chosen_image(name) for name in named if name]
@@ -148,6 +149,8 @@ class Locations:
                 folder = load.env.get(variable, case.env.get(variable, ""))
                 if "${" not in folder:
                     named.append(Input(f"folder {variable}", folder))
+        for command in (case.precheck or "", *(sidecar.command for sidecar in case.sidecars)):
+            named.append(Input("script", commands.script_of(command) or ""))
         declared = self.declared_mounts(case.mounts) if self.images(case) else []
         on_host = [
             Input(item.what, _host_path(item.path, declared) or item.path)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from orchestrator.engines.api import PlacedProgram
 from orchestrator.model import mounts
 from orchestrator.model.cluster import Cluster, Flags
-from orchestrator.model.plan import Program, Step, StepContainer
+from orchestrator.model.plan import PRECHECK, Program, Step, StepContainer
 from orchestrator.planning import containers
 
 # Every step overlaps the others, so none waits for resources and none is held to one CPU. Each also sees all
@@ -48,7 +48,7 @@ def as_arguments(flags: Flags) -> tuple[str, ...]:
 
 def _interface_variables(cluster: Cluster, placed: PlacedProgram) -> dict[str, str]:
     """What keeps the libraries that choose an address by themselves to the profile's interface."""
-    if cluster.network_interface is None or placed.kind != "server":
+    if cluster.network_interface is None or not (placed.kind == "server" or placed.role == PRECHECK):
         return {}
     return dict.fromkeys(_INTERFACE_VARIABLES, cluster.network_interface)
 
@@ -120,7 +120,7 @@ class StepBuilder:
             "ntasks-per-node": placed.tasks_per_node,
             "distribution": "block",
             "mpi": self.cluster.mpi if placed.program.mpi else "none",
-            "kill-on-bad-exit": 1,
+            "kill-on-bad-exit": int(placed.kind != "observer"),  # its ranks do not need each other
             **EVERY_STEP,
         }
         return as_arguments({**flags, **of_container, **self.cluster.srun})

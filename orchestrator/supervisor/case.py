@@ -1,4 +1,4 @@
-"""One case from start to end: set up, start the servers, run each load, shut down.
+"""One case from start to end: set up, precheck, start the servers, run each load, shut down.
 
 A step's kind says what its end means. A server or a service that ends is a fault, a task is one if it fails,
 and an observer never is.
@@ -9,14 +9,14 @@ from __future__ import annotations
 import math
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from orchestrator.evidence import counts
 from orchestrator.evidence.rules import Violation
 from orchestrator.model import codec, codes
 from orchestrator.model.attempt import AttemptStatus
 from orchestrator.model.cluster import Budget
-from orchestrator.model.plan import CasePlan, LoadPlan, Step
+from orchestrator.model.plan import PRECHECK, CasePlan, LoadPlan, Step
 from orchestrator.model.result import Reason
 from orchestrator.supervisor.journal import Fault
 from orchestrator.supervisor.monitor import LogMonitor
@@ -30,6 +30,7 @@ from orchestrator.supervisor.watchdog import JobContext, JobInterrupted, Watchdo
 _CAUSE_WAIT = 0.2  # after a fault: time for the report of its cause, which may be a moment behind
 _GRACE = 1.0  # for servers to stop after a fault, when nothing depends on how they do
 _VERSION_WAIT = 5.0
+_SIDECARS_WAIT = 5.0  # for them to begin, once the servers are ready; after that they miss some of the load
 _EPILOG_WAIT = 10.0  # for srun to end, once the ranks of a set-up step have
 _SIZES_WAIT = 10.0  # for the ranks to tell the sizes of their logs; after that this node's view must do
 
@@ -81,6 +82,9 @@ class CaseRun:
         nodes.fill_in(self._values)
         for step in self._case.setup:
             self._set_up(step)
+        if self._case.prechecks:
+            with self._watchdog.outside_startup():
+                self._precheck()
         if self._case.servers:
             self._start_servers()
             self._await_late_lines()
@@ -101,28 +105,44 @@ class CaseRun:
             self._watch_until(lambda: running.ended or running.failed, _EPILOG_WAIT)
             self._raise_if_failed(running)
 
+    def _precheck(self) -> None:
+        """Run every worker's precheck at once. The first rank that fails ends them all."""
+        self._enter_phase(PRECHECK)
+        limits = self._job.plan.limits
+        limit = limits.precheck or limits.startup
+        started: dict[str, RunningStep] = {}
+        self._watch_until(lambda: self._start_those_due(self._case.prechecks, started), limit)
+        for running in started.values():
+            if not self._is_ready(running):
+                raise self._watchdog.unfinished(running, f"limits.precheck ({limit:g} s)")
+        # The servers need the GPUs' memory, which is free only once the steps are gone.
+        self._watch_until(lambda: all(running.ended for running in started.values()), _EPILOG_WAIT)
+        for running in started.values():
+            self._raise_if_failed(running)
+
     def _start_servers(self) -> None:
         self._enter_phase("startup")
         version = self._case.version
-        required = (*self._case.servers, *self._case.unpack)
-        in_order = (*required, version) if version else required  # those that hold GPUs first
+        observers = (version, *self._case.sidecars) if version else self._case.sidecars
+        in_order = (*self._case.servers, *self._case.unpack, *observers)  # those that hold GPUs first
         started: dict[str, RunningStep] = {}
-        ready = {step.name for step in self._case.setup}
-
-        def start_those_due() -> bool:
-            """Start each step whose predecessors are ready. Gives whether all are ready."""
-            ready.update(name for name, running in started.items() if self._is_ready(running))
-            for step in in_order:
-                is_due = step.name not in started and ready.issuperset(step.program.after)
-                if is_due and not self._steps.container_is_busy(step):
-                    started[step.name] = self._start(step)
-            return all(step.name in ready for step in in_order)
-
-        self._watch_until(start_those_due)
+        self._watch_until(lambda: self._start_those_due(in_order, started))
         self._watchdog.end_startup()
         if version:
             self._watch_until(lambda: started[version.name].any_exit, _VERSION_WAIT)
+        sidecars = [started[step.name] for step in self._case.sidecars]
+        self._watch_until(lambda: all(map(_has_begun, sidecars)), _SIDECARS_WAIT)
         self._require_startup_lines()
+
+    def _start_those_due(self, steps: Sequence[Step], started: dict[str, RunningStep]) -> bool:
+        """Start, into `started`, each step whose predecessors are ready. Gives whether all are ready."""
+        ready = {step.name for step in self._case.setup}
+        ready.update(name for name, running in started.items() if self._is_ready(running))
+        for step in steps:
+            is_due = step.name not in started and ready.issuperset(step.program.after)
+            if is_due and not self._steps.container_is_busy(step):
+                started[step.name] = self._start(step)
+        return all(step.name in ready for step in steps)
 
     def _start(self, step: Step) -> RunningStep:
         running = self._steps.start(step)
@@ -145,7 +165,7 @@ class CaseRun:
 
     def _raise_if_failed(self, task: RunningStep) -> None:
         if task.failed:
-            raise self._watchdog.step_fault(codes.SETUP_FAILED, f"{task.step.name} failed", task.step)
+            raise self._watchdog.step_fault(task.step.code, f"{task.step.name} failed", task.step)
 
     def _require_startup_lines(self) -> None:
         """Raise Fault if a line that a rule requires of the start-up is absent, allowing for `log_lag`."""
@@ -281,6 +301,10 @@ class CaseRun:
         self._next_read = min(self._next_read, stalls_at)
         if self._monitor.read_until > stalls_at:
             raise Fault(codes.DEADLOCK, "product", f"no request or token made progress for {stall:g} s")
+
+
+def _has_begun(running: RunningStep) -> bool:
+    return running.ended or len(running.reported("started")) == running.step.tasks
 
 
 def _raise_if_violated(violation: Violation | None) -> None:

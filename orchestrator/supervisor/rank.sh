@@ -48,6 +48,7 @@ obey() {
     while read -r order argument; do
         case $order in
         stop) read -r pid <"$STAGECTL_STATE.pid" && kill -TERM "$pid" ;;
+        stop-all) read -r pid <"$STAGECTL_STATE.pid" && kill -TERM $(family "$pid") ;;
         stacks) save_stacks & ;;
         size) say_size ;;
         connected) say_connected "$argument" & ;;

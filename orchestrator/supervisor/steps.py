@@ -10,7 +10,7 @@ from pathlib import Path
 
 from orchestrator import files
 from orchestrator.model import rank_environment
-from orchestrator.model.plan import CasePlan, Plan, Step, StepKind
+from orchestrator.model.plan import PRECHECK, CasePlan, Plan, Step, StepKind
 from orchestrator.supervisor import agent, containers, orphans, scripts
 from orchestrator.supervisor.clock import RunningClock
 from orchestrator.supervisor.journal import Journal
@@ -23,6 +23,7 @@ TICK = 0.05
 _LAUNCH_LIMIT = 300.0  # for a step's ranks to start
 _QUEUE_LIMIT = 60.0  # for Slurm to find room for a step, once the agent has shown that the nodes are ready
 _RANKS_FOLLOW = 1.0  # how long ranks get to end by themselves, once their server has
+_OBSERVERS_GRACE = 1.0  # how long observers may hold the GPUs, once they are told to stop
 _KILL_WAIT = 5.0
 _REMOVAL_WAIT = 120.0  # an unpacked image is tens of gigabytes in small files
 _STACKS_WAIT = 4.0
@@ -44,6 +45,8 @@ class CaseSteps:
     ) -> None:
         for name in ("logs", "state"):
             (folder / name).mkdir(parents=True, exist_ok=True)
+        if case.prechecks:
+            (folder / PRECHECK).mkdir(exist_ok=True)
         self._case = case
         self._folder = folder
         self._values = values
@@ -80,6 +83,11 @@ class CaseSteps:
     def long_lived(self) -> list[RunningStep]:
         """The servers and services, which must live until they are told to stop."""
         return self.of_kind("server", "service")
+
+    @property
+    def essential(self) -> list[RunningStep]:
+        """The started steps that a result depends on. No wait may depend on the others, the observers."""
+        return self.of_kind("server", "service", "task")
 
     def of_kind(self, *kinds: StepKind) -> list[RunningStep]:
         """The started steps of these kinds."""
@@ -142,13 +150,13 @@ class CaseSteps:
 
     def ask_for_log_sizes(self) -> None:
         """Have every living rank tell the size of its log."""
-        for running in self.started:
+        for running in self.essential:
             running.reported("size").clear()
             running.send("size")
 
     def have_log_sizes(self) -> bool:
         """Whether every living rank has done so."""
-        for running in self.started:
+        for running in self.essential:
             accounted_for = {*running.reported("size"), *running.reported("exited")}
             if not running.ended and not accounted_for.issuperset(running.reported("started")):
                 return False
@@ -175,7 +183,7 @@ class CaseSteps:
 
     def save_stacks(self) -> None:
         """Have every living rank save its stacks, and wait a moment for that."""
-        living = [running for running in self.started if not running.ended]
+        living = [running for running in self.essential if not running.ended]
         for running in living:
             running.send("stacks")
         self._wait_for(living, _has_saved_stacks, _STACKS_WAIT)
@@ -183,11 +191,13 @@ class CaseSteps:
     def stop_servers(
         self, seconds: float, log_sizes: Mapping[str, int], interrupted: Callable[[], object]
     ) -> None:
-        """Ask all servers at once to stop, and then the services that they use to do so.
+        """Ask all servers and observers at once to stop, and then the services, which servers use to do so.
 
         It takes at most so many seconds, and ends early once the job is `interrupted`.
         """
         deadline = self._clock.now() + seconds
+        observers_deadline = self._clock.now() + min(_OBSERVERS_GRACE, seconds)
+        observers = self._stop_observers()
         confirmations = ShutdownConfirmations(self._folder, log_sizes)
 
         def has_stopped(running: RunningStep) -> bool:
@@ -204,7 +214,15 @@ class CaseSteps:
         self._wait_for(lingering, _has_ended, deadline - self._clock.now(), interrupted)
         last_moment = min(_RANKS_FOLLOW, deadline - self._clock.now())
         self._wait_for(self.long_lived, _has_ended, last_moment, interrupted)
+        self._wait_for(observers, _has_finished, observers_deadline - self._clock.now(), interrupted)
         self._record_crashes()
+
+    def _stop_observers(self) -> list[RunningStep]:
+        """Send SIGTERM to every process of the observers. Gives those that have begun."""
+        observers = [running for running in self.of_kind("observer") if running.reported("started")]
+        for running in observers:
+            running.send("stop-all")
+        return observers
 
     def _record_crashes(self) -> None:
         """Record the MPI ranks that crashed. Other programs' ranks may do so for the loss of their leader."""
@@ -214,12 +232,15 @@ class CaseSteps:
                     self._journal.note("crashed", step=running.step.name, rank=rank, status=int(status))
 
     def stop_after_fault(self, seconds: float) -> None:
-        """Kill the tasks and observers, and give the servers only a moment: nothing depends on their end."""
-        for running in self.of_kind("task", "observer"):
+        """Kill the tasks, and give the others only a moment: nothing depends on how they end."""
+        deadline = self._clock.now() + seconds
+        observers = self._stop_observers()
+        for running in self.of_kind("task"):
             running.kill()
         for running in self.long_lived:
             running.send("stop")
         self._wait_for(self._reachable(self.long_lived), _is_down, seconds)
+        self._wait_for(self._reachable(observers), _has_finished, deadline - self._clock.now())
 
     def keep_containers_for(self, next_case: CasePlan) -> None:
         """Have the agents leave the containers that the next case uses too."""
@@ -295,6 +316,10 @@ class CaseSteps:
 
 def _has_ended(running: RunningStep) -> bool:
     return running.ended
+
+
+def _has_finished(running: RunningStep) -> bool:
+    return running.finished
 
 
 def _has_saved_stacks(running: RunningStep) -> bool:

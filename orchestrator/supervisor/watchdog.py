@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -56,6 +57,14 @@ class Watchdog:
     def end_startup(self) -> None:
         """Lift limits.startup."""
         self._startup_deadline = math.inf
+
+    @contextlib.contextmanager
+    def outside_startup(self) -> Iterator[None]:
+        """Stop the clock of limits.startup, for what has a limit of its own."""
+        left = self._startup_deadline - time.monotonic()
+        self._startup_deadline = math.inf
+        yield
+        self._startup_deadline = time.monotonic() + left
 
     def suspension(self) -> Fault | None:
         """The fault for a job that was suspended. Its figures, and the time that it has left, are void.
@@ -199,6 +208,13 @@ class Watchdog:
             retry=step.blame == "infrastructure",
             **details,
         )
+
+    def unfinished(self, task: RunningStep, limit: str) -> Fault:
+        """The fault for a task that has outlived its limit. It names the first rank that still runs."""
+        step = task.step
+        rank = min(set(range(step.tasks)).difference(task.exited_ranks), default=0)
+        who = f"{step.name} rank {rank}" if step.tasks > 1 else step.name
+        return self.step_fault(step.code, f"{limit} is over, and {who} has not ended", step, rank)
 
     def failed_requests(self, client: Step) -> Fault:
         """The fault for a client's failures. Dynamo fails a frozen worker's requests before it drops it."""

@@ -42,7 +42,7 @@ class Death(NamedTuple):
         return describe_exit(self.status) if self.launched else "could not be launched"
 
 
-def among(record: CaseRecord, steps: Iterable[Step]) -> list[Death]:
+def among(record: CaseRecord, steps: Iterable[Step], *, failed_only: bool = False) -> list[Death]:
     """The ranks of these steps that ended before the shutdown, in order.
 
     Ranks that Slurm told to end count only where no other rank explains that.
@@ -51,8 +51,8 @@ def among(record: CaseRecord, steps: Iterable[Step]) -> list[Death]:
     prompted: list[Death] = []
     for step in steps:
         by_themselves, signalled = _of_step(record, step)
-        unprompted += by_themselves
-        prompted += signalled
+        unprompted += [death for death in by_themselves if death.status != 0 or not failed_only]
+        prompted += [death for death in signalled if death.status != 0 or not failed_only]
     return sorted(unprompted or prompted, key=lambda death: death.event.line or 0)
 
 

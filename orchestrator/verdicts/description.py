@@ -13,6 +13,7 @@ from orchestrator.model.plan import CasePlan, Image, LoadPlan
 from orchestrator.model.result import CaseResult, OtherImage, Projection, Rank, Sample, Span
 from orchestrator.model.stage import WORKER_ROLES
 from orchestrator.sources.images import is_content
+from orchestrator.verdicts import deaths
 from orchestrator.verdicts.record import CaseRecord
 
 _VERSION_LINE = r'^(?P<json>\{"engine_version": .*\})$'  # as supervisor/version.py prints it
@@ -80,6 +81,16 @@ def _ranks(record: CaseRecord) -> Iterator[Rank]:
         for rank, event in sorted(started.items()):
             gpus = event.text if step.gpus else ""
             yield Rank(step.name, rank, event.node or "", gpus or "", record.relative(step.log(rank)))
+
+
+def failed_sidecars(record: CaseRecord) -> Iterator[str]:
+    """A notice for each sidecar that failed before it was told to stop. It censors nothing."""
+    if not record.completed:  # whatever ended the case may have ended them too
+        return
+    for step in record.case.sidecars:
+        for death in deaths.among(record, [step], failed_only=True)[:1]:
+            log = record.relative(step.log(death.rank if death.launched else "srun"))
+            yield f"{death.who} {death.how}, so its records may be incomplete: see {log}"
 
 
 def _environment(record: CaseRecord) -> dict[str, str]:

@@ -125,6 +125,7 @@ def _describe_job(
     stuck_steps = [event.step for event in events if event.kind == "stuck"]
     notices = [f"{step} outlived SIGKILL, so its nodes may need draining" for step in stuck_steps]
     notices += gpus.notices([event.data or {} for event in events if event.kind == "node"])
+    notices += [notice for record in records for notice in description.failed_sidecars(record)]
     nodes = records[0].nodes if records else {}
     return dataclasses.replace(
         stage,

@@ -48,6 +48,7 @@ def stage_problems(stage: Stage, documents: Sequence[CheckedDocument]) -> list[P
         problems += rule_problems(case.evidence, document)
         problems += _unreachable_rules(case, document)
         problems += _gate_problems(case, document)
+        problems += _sidecar_problems(document)
         problems += _unsupported_settings(document)
         if case.selector in selectors:
             message = f"duplicate selector {case.selector!r} among the cases"
@@ -137,6 +138,21 @@ def _gate_problems(case: Case, document: CheckedDocument) -> Iterator[Problem]:
             runner = f"the load {gate.load!r}" if gate.load else "the benchmark"
             message = f"the gate names concurrency {gate.concurrency}, which {runner} does not run"
             yield document.problem(f"gate.{index}.concurrency", message, f"use one of {concurrencies[:20]}")
+
+
+def _sidecar_problems(document: CheckedDocument) -> Iterator[Problem]:
+    """Sidecars that would share a log, or run nowhere. A role that only the mode drops is no mistake."""
+    names = set()
+    roles = [role for role in WORKER_ROLES if role in document.data]
+    for index, sidecar in enumerate(document.data.get("sidecars", ())):
+        name = sidecar["name"]
+        if name in names:
+            yield document.problem(f"sidecars.{index}.name", f"duplicate sidecar {name!r}", "rename one")
+        names.add(name)
+        choices = listed(sidecar.get("nodes"))
+        if choices and all(choice in WORKER_ROLES and choice not in roles for choice in choices):
+            message = f"sidecar {name!r} is for the nodes of {choices[0]}, which has no workers in this stage"
+            yield document.problem(f"sidecars.{index}.nodes", message, f"use {', '.join(roles)} or all")
 
 
 def _unsupported_settings(document: CheckedDocument) -> Iterator[Problem]:

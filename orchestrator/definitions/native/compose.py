@@ -32,6 +32,7 @@ from orchestrator.definitions.native.tree import (
     without,
 )
 from orchestrator.errors import Problem, UserError
+from orchestrator.model import commands
 from orchestrator.model.stage import WORKER_ROLES
 
 MAX_EXTENDS = 20
@@ -43,7 +44,8 @@ MAX_EXPANDED = 20 * 2**20  # characters, of all the stages of one file
 STAGE_KEYS = ("version", "name", "description", "when", "hardware", "placement", "limits")  # not a case's
 _NOT_INHERITED = ("name", "selector", "description", "waived")
 _PATH_KEYS = {"model", "image", "mounts", "dataset", "tokenizer"}
-_HOLDS_PATHS = {"benchmark", "cases"}
+_COMMAND_KEYS = {"precheck", "command"}  # their first word may be a path
+_HOLDS_PATHS = {"benchmark", "sidecars", "cases"}
 _SET = "--set"  # stands for the file in the places of its values
 
 
@@ -58,12 +60,19 @@ def with_absolute_paths(value: Any, file: str | None, key: str = "cases") -> Any
         return items
     if isinstance(value, dict) and key in _HOLDS_PATHS:
         fixed = Map(value)
-        for inner in (_PATH_KEYS | _HOLDS_PATHS) & value.keys():
+        for inner in (_PATH_KEYS | _COMMAND_KEYS | _HOLDS_PATHS) & value.keys():
             fixed[inner] = with_absolute_paths(value[inner], file, inner)
         return fixed
     if isinstance(value, str) and key in _PATH_KEYS:
         return beside(value, file)
+    if isinstance(value, str) and key in _COMMAND_KEYS:
+        return commands.with_script_in(Path(beside("./", file)), value)
     return value
+
+
+def _key_for_paths(path: Sequence[str]) -> str:
+    """The key under which `with_absolute_paths` takes a --set. A role's `command` stays as it is written."""
+    return "" if path[-1] == "command" and not set(path).isdisjoint(WORKER_ROLES) else path[-1]
 
 
 def inherit(written: Map, path: Path, bases: dict[str, Map], chain: tuple[str, ...] = ()) -> Map:
@@ -280,7 +289,7 @@ def _apply_sets(document: Mapping[str, Any], sets: Sequence[str]) -> Map:
         if not equals or not all(path):
             shown = redaction.redact(setting)
             raise UserError(f"--set {shown!r} is not KEY=VALUE", "write it as in --set benchmark.rounds=2")
-        value = with_absolute_paths(_value_of_set(text), None, path[-1])
+        value = with_absolute_paths(_value_of_set(text), None, _key_for_paths(path))
         result = assign(result, path, value, Place(_SET, None, text))
     return result
 
@@ -289,7 +298,7 @@ def portable_set(setting: str) -> str:
     """A --set that means the same in any folder: its ./ and ../ paths are made absolute."""
     key, _, text = setting.partition("=")
     value = _value_of_set(text)
-    absolute = with_absolute_paths(value, None, key.strip().rpartition(".")[2])
+    absolute = with_absolute_paths(value, None, _key_for_paths(key.strip().split(".")))
     if absolute == value:
         return setting
     return f"{key}={absolute if isinstance(absolute, str) else json.dumps(absolute)}"

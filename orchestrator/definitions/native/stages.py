@@ -33,6 +33,7 @@ from orchestrator.model.stage import (
     Load,
     Role,
     Rule,
+    Sidecar,
     Stage,
 )
 
@@ -145,7 +146,8 @@ def _case(document: CheckedDocument) -> Case:
         checks=_check_settings(data.get("checks", {})),
         gates=_gates(data.get("gate", True), mode),
         simulator=_simulator(document),
-        **_fields(data, "engine", "model", "env", "image", "mounts", "build", "setup"),
+        sidecars=tuple(map(_sidecar, data.get("sidecars", ()))),
+        **_fields(data, "engine", "model", "env", "image", "mounts", "build", "setup", "precheck"),
     )
     return _in_mode(case)
 
@@ -179,6 +181,10 @@ def _as_one_prefill_server(case: Case) -> Case:
         roles={"agg": replace(ctx, workers=1, config=config, numa_bind=False)},
         loads=tuple(replace(load, output_tokens=1, dataset=None) for load in case.loads),
         evidence=tuple(replace(rule, role="agg") if rule.role == "ctx" else rule for rule in case.evidence),
+        sidecars=tuple(
+            replace(sidecar, nodes=tuple("agg" if nodes == "ctx" else nodes for nodes in sidecar.nodes))
+            for sidecar in case.sidecars
+        ),
     )
 
 
@@ -220,6 +226,11 @@ def _loads(benchmark: Mapping[str, Any]) -> list[Load]:
     if settings.get("request_rate") == "inf":
         del settings["request_rate"]
     return [Load(concurrency, **settings) for concurrency in listed(benchmark["concurrency"])]
+
+
+def _sidecar(data: Mapping[str, Any]) -> Sidecar:
+    nodes = tuple(listed(data.get("nodes"))) or Sidecar.nodes
+    return Sidecar(nodes=nodes, **_fields(data, "name", "command", "env", "image"))
 
 
 def _rule(data: Mapping[str, Any]) -> Rule:

@@ -129,4 +129,6 @@ def censored(verdict: StageResult, reason: Reason) -> StageResult:
 
 def _without_steps(case: CasePlan) -> CasePlan:
     """The little that is needed of a case. The whole plans of a large run would fill the watcher's memory."""
-    return dataclasses.replace(case, setup=(), unpack=(), version=None, servers=(), loads=())
+    return dataclasses.replace(
+        case, setup=(), prechecks=(), unpack=(), version=None, servers=(), sidecars=(), loads=()
+    )

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable
 
 from orchestrator.model import codes
-from orchestrator.model.plan import Step
+from orchestrator.model.plan import PRECHECK, Step
 from orchestrator.model.result import Reason
 from orchestrator.verdicts.record import CaseRecord
 
@@ -26,6 +26,8 @@ def settle(record: CaseRecord, reason: Reason) -> Reason:
     step = record.steps.get(reason.worker or "")
     if step is None:
         return reason
+    if step.role == PRECHECK and reason.code == codes.SETUP_FAILED and _rank_began(record, step, reason):
+        reason = dataclasses.replace(reason, code=step.code)  # a missing program, say, is its own failure
     if reason.signature == _UNKNOWN_FLAG:
         return _of_rejected_flag(record, step, reason)
     if reason.signature == _NO_GPU and not step.gpus:
@@ -35,6 +37,10 @@ def settle(record: CaseRecord, reason: Reason) -> Reason:
         advice = f"the server is up and has no such page; correct the role's `health`, or {_OTHER_VERSION}"
         return dataclasses.replace(reason, code=codes.SETUP_FAILED, blame="definition", advice=advice)
     return reason
+
+
+def _rank_began(record: CaseRecord, step: Step, reason: Reason) -> bool:
+    return any(event.rank == reason.rank for event in record.events_of("started", step.name))
 
 
 def _of_rejected_flag(record: CaseRecord, step: Step, reason: Reason) -> Reason:
@@ -47,7 +53,7 @@ def _of_rejected_flag(record: CaseRecord, step: Step, reason: Reason) -> Reason:
         return reason
     written = json.dumps([load.settings for load in record.case.loads]).replace("_", "-")
     added = [flag for flag in rejected if not re.search(rf'--?{flag}(?![\w-])|"{flag}":', written)]
-    if added and step.role != "setup":
+    if added and step.role not in ("setup", PRECHECK):
         program = "the client" if record.is_client(step) else step.name
         advice = f"stagectl adds --{added[0]}, which this version of {program} lacks; {_OTHER_VERSION}"
         return dataclasses.replace(reason, blame="definition", advice=advice)

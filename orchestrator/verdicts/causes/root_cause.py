@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from orchestrator.model import codes
 from orchestrator.model.cluster import Signature
-from orchestrator.model.plan import CasePlan, Step
+from orchestrator.model.plan import PRECHECK, CasePlan, Step
 from orchestrator.model.result import Reason
 from orchestrator.verdicts import deaths
 from orchestrator.verdicts.causes import job_end, mismatches, signatures, stacks
@@ -105,11 +105,16 @@ def _ended_from_outside(record: CaseRecord) -> bool:
 
 
 def _dead_ranks(record: CaseRecord, fault: Reason) -> list[Death]:
-    """The dead ranks of the servers and services, or else the failed ranks of the fault's own task."""
+    """The dead ranks of the servers and services, or else the failed ranks of the fault's own task.
+
+    The prechecks count as one task: they talk to each other, so one may fail over another's fault.
+    """
     if dead := deaths.among(record, record.long_lived_steps):
         return dead
     tasks = [step for step in record.case.steps if step.kind == "task" and step.name == fault.worker]
-    return [death for death in deaths.among(record, tasks) if death.status != 0]
+    if fault.role == PRECHECK:
+        tasks = list(record.case.prechecks)
+    return deaths.among(record, tasks, failed_only=True)
 
 
 def _suspicion_order(record: CaseRecord, death: Death, site: Sequence[Signature]) -> int:
@@ -151,7 +156,7 @@ def _reason_for_death(record: CaseRecord, death: Death, site: Sequence[Signature
 def _failure_code(record: CaseRecord, step: Step) -> str:
     if step.kind != "task":
         return codes.WORKER_DIED
-    return codes.FAILED_REQUESTS if record.is_client(step) else codes.SETUP_FAILED
+    return codes.FAILED_REQUESTS if record.is_client(step) else step.code
 
 
 def _explain_from_logs(record: CaseRecord, reason: Reason, site: Sequence[Signature]) -> Reason:

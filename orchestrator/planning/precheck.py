@@ -1,0 +1,36 @@
+"""The stage's `precheck`: a task in the place of each worker, before any model is loaded."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from orchestrator.engines.api import PlacedProgram
+from orchestrator.model.placement import WorkerPlacement
+from orchestrator.model.plan import PRECHECK
+from orchestrator.model.stage import Case
+from orchestrator.planning.steps import shell
+
+
+def in_place_of(server: PlacedProgram, worker: WorkerPlacement, case: Case) -> PlacedProgram:
+    """The precheck of a worker. With the server's ranks, GPUs and variables, it meets the same fabric."""
+    assert case.precheck
+    env = {
+        **server.program.env,
+        "STAGECTL_MODEL": case.model,
+        "STAGECTL_ROLE": worker.role,
+        "STAGECTL_WORKER": str(worker.index),
+        "STAGECTL_WORKERS": str(case.roles[worker.role].workers),
+        "STAGECTL_RANKS": str(server.tasks),
+        "STAGECTL_PRECHECK_DIR": f"${{case.dir}}/{PRECHECK}",
+    }
+    program = dataclasses.replace(
+        shell(case.precheck),
+        env=env,
+        unset=server.program.unset,
+        files=server.program.files,
+        prelude=server.program.prelude,
+        mpi=server.program.mpi,
+    )
+    # It runs the product's own code, so its failure alone proves no bad node.
+    name = f"{PRECHECK}-{worker.name}"
+    return PlacedProgram(name, PRECHECK, program, server.nodes, server.gpus, kind="task", blame="product")
