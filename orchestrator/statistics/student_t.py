@@ -1,4 +1,4 @@
-"""Student's t quantile, so that a verdict need not wait for SciPy to load."""
+"""Student's t distribution, so that a verdict need not wait for SciPy to load."""
 
 from __future__ import annotations
 
@@ -22,6 +22,21 @@ def quantile(probability: float, freedom: int) -> float:
         else:
             high = angle
     return math.sqrt(freedom) * math.tan(low)
+
+
+def below(value: float, freedom: int) -> float:
+    """The probability that t is below `value`."""
+    return (1 + _central_probability(math.atan(value / math.sqrt(freedom)), freedom)) / 2
+
+
+def density(value: float, freedom: int) -> float:
+    """The probability density of t at `value`."""
+    return _peak(freedom) * math.pow(1 + value * value / freedom, -(freedom + 1) / 2)
+
+
+@functools.cache
+def _peak(freedom: int) -> float:
+    return math.exp(math.lgamma((freedom + 1) / 2) - math.lgamma(freedom / 2)) / math.sqrt(freedom * math.pi)
 
 
 def _central_probability(angle: float, freedom: int) -> float:

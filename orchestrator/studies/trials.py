@@ -27,6 +27,7 @@ class Trial:
     gpu_hours: float = 0.0
     reused: bool = False  # taken over from an identical experiment
     why: str = ""  # a hunt's purpose in measuring it
+    paired: bool = False  # a hunt measured it in one job with the other trial of its folder
 
     @property
     def valid(self) -> bool:
