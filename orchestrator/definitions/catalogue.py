@@ -15,7 +15,8 @@ from orchestrator.definitions.native.drafts import Draft, with_distinct_names
 from orchestrator.definitions.native.names import matches
 from orchestrator.definitions.native.tree import Map
 from orchestrator.definitions.srt.recipes import read_recipes
-from orchestrator.definitions.trtllm.checkout import TrtllmFolder, is_checkout
+from orchestrator.definitions.trtllm.checkout import TrtllmFolder
+from orchestrator.definitions.trtllm.harness import is_checkout
 from orchestrator.errors import Problem, UserError
 from orchestrator.spelling import nearest
 

@@ -16,6 +16,7 @@ class WorkerPlacement:
     index: int  # among the workers of its role
     nodes: tuple[int, ...]  # positions in the allocation; the first holds rank 0
     gpus: tuple[int, ...]  # positions among the job's GPUs, the same on each of those nodes
+    first_node_of_role: int  # where the role's worker 0 has its rank 0
 
     @property
     def name(self) -> str:
@@ -31,6 +32,7 @@ def place(case: Case, gpus_per_node: int, placement: str) -> tuple[WorkerPlaceme
     if placement == "pack":
         roles.sort(key=lambda name: -case.roles[name].gpus)
     workers = []
+    first_nodes: dict[str, int] = {}  # by role
     free: list[int] = []  # by node, the GPUs that a further worker may take
     for name in roles:
         role = case.roles[name]
@@ -52,7 +54,8 @@ def place(case: Case, gpus_per_node: int, placement: str) -> tuple[WorkerPlaceme
                 first_gpu = gpus_per_node - free[node]
                 free[node] -= width
             nodes = tuple(range(node, node + span))
-            workers.append(WorkerPlacement(name, index, nodes, tuple(range(first_gpu, first_gpu + width))))
+            gpus = tuple(range(first_gpu, first_gpu + width))
+            workers.append(WorkerPlacement(name, index, nodes, gpus, first_nodes.setdefault(name, node)))
     return tuple(workers)
 
 

@@ -14,41 +14,19 @@ from orchestrator.definitions.native.documents import kind_of, read_mapping
 from orchestrator.definitions.native.drafts import Draft
 from orchestrator.definitions.native.parsing import first_existing, folders_above, read_text
 from orchestrator.definitions.native.tree import Map, merge, place_of
+from orchestrator.definitions.trtllm.harness import LISTS, WORKLOADS, Harness, is_checkout
 from orchestrator.definitions.trtllm.stage_table import StageRow, rows_of_pipeline, rows_of_tsv
 from orchestrator.definitions.trtllm.testlists import ListedTest, TestList
 from orchestrator.definitions.trtllm.waives import Waives
 from orchestrator.definitions.trtllm.workloads import MODES, Selector, WorkloadCase, WorkloadFile
+from orchestrator.engines.objections import Refusal
 from orchestrator.errors import Problem, UserError
 
-_WORKLOADS = "tests/scripts/perf-sanity"
-_LISTS = "tests/integration/test_lists"
-_HARNESS = "tests/integration/defs/perf"
 _DURATIONS = "tests/integration/defs/.test_durations"
 _PIPELINE = "jenkins/L0_Test.groovy"
+_TEST = "perf/test_perf_sanity.py::test_e2e"
 _TABLE = "stage-table.tsv"
 _FOLDER_VARIABLES = {"disaggregated": "DISAGG_CONFIG_FOLDER", "aggregated": "AGG_CONFIG_FOLDER"}
-
-# Where the harness keeps models whose files give no folder, or another one. A checkout's own table wins.
-_MODELS = {
-    "deepseek_r1_0528_fp4_v2": "DeepSeek-R1/DeepSeek-R1-0528-FP4-v2",
-    "deepseek_r1_0528_fp4": "DeepSeek-R1/DeepSeek-R1-0528-FP4",
-    "deepseek_r1_0528_fp8": "DeepSeek-R1/DeepSeek-R1-0528",
-    "deepseek_v3_lite_fp8": "DeepSeek-V3-Lite/fp8",
-    "deepseek_v32_fp4": "DeepSeek-V3.2-Exp-FP4-v2",
-    "gemma_3_1b_it": "gemma/gemma-3-1b-it",
-    "gemma_4_26b_a4b_nvfp4": "gemma/nvidia-Gemma-4-26B-A4B-NVFP4",
-    "glm_5_nvfp4": "GLM-5-NVFP4",
-    "gpt_oss_120b_fp4": "gpt_oss/gpt-oss-120b",
-    "k2_thinking_fp4": "Kimi-K2-Thinking-NVFP4",
-    "k25_thinking_fp4": "Kimi-K2.5-NVFP4",
-    "llama_v3.1_8b_instruct": "llama-3.1-model/Llama-3.1-8B-Instruct",
-    "qwen3_235b_a22b_fp4": "Qwen3/saved_models_Qwen3-235B-A22B_nvfp4_hf",
-}
-
-
-def is_checkout(folder: Path) -> bool:
-    """Whether the folder is the root of a TensorRT-LLM repository."""
-    return (folder / _WORKLOADS).is_dir() or (folder / _LISTS / "test-db").is_dir()
 
 
 class TrtllmFolder:
@@ -80,16 +58,16 @@ class TrtllmFolder:
         """The files of a checkout that concern benchmarks. It holds thousands of others."""
         folders = [folder for kind in _FOLDER_VARIABLES for folder in self._workload_folders(kind)]
         workloads = {}
-        for folder in reversed([*folders, self.root / _WORKLOADS]):  # so that the first folder wins
+        for folder in reversed([*folders, self.root / WORKLOADS]):  # so that the first folder wins
             for file in sorted(folder.glob("*.yaml")):
                 workloads[file.name] = file
-        lists = sorted((self.root / _LISTS / "test-db").glob("*.yml"))
+        lists = sorted((self.root / LISTS / "test-db").glob("*.yml"))
         with_benchmarks = [file for file in lists if re.search(r"\[(disagg|aggr)", read_text(file))]
         return [*workloads.values(), *with_benchmarks]
 
     def add_workload(self, file: Path, data: Map, duplicates: Sequence[Problem]) -> None:
         """Take in a parsed workload file."""
-        self._workloads[file] = WorkloadFile(file, data, self.root, self._models, duplicates)
+        self._workloads[file] = WorkloadFile(file, data, self._harness, duplicates)
 
     def add_list(self, file: Path, data: Map) -> None:
         """Take in a parsed test list."""
@@ -159,25 +137,17 @@ class TrtllmFolder:
         pairs = zip(draft.cases, reasons, strict=True)
         return draft.changed(cases=[merge(case, {"waived": why}) if why else case for case, why in pairs])
 
-    def _text_of(self, *names: str) -> str:
-        """The text of those of these files that exist under the root."""
-        paths = [self.root / name for name in names]
-        return "\n".join(read_text(path) for path in paths if first_existing([path]))
+    @functools.cached_property
+    def _harness(self) -> Harness:
+        return Harness(self.root)
 
     @functools.cached_property
     def _waives(self) -> Waives:
-        return Waives(self._text_of(f"{_LISTS}/waives.txt", "waives.txt"))
-
-    @functools.cached_property
-    def _models(self) -> Mapping[str, str]:
-        """The folder of each model, from MODEL_PATH_DICT in the harness's source, which is never run."""
-        code = self._text_of(f"{_HARNESS}/test_perf_sanity.py", f"{_HARNESS}/_model_paths.py")
-        tables = "".join(re.findall(r"(?ms)^MODEL_PATH_DICT\b[^\n]*\{$(.*?)^\}", code))
-        return _MODELS | dict(re.findall(r'(?m)^\s*"([^"]+)":\s*\(?\s*"([^"]+)"', tables))
+        return Waives(self._harness.text_of(f"{LISTS}/waives.txt", "waives.txt"))
 
     @functools.cached_property
     def _durations(self) -> Mapping[str, float]:
-        text = self._text_of(_DURATIONS) or "{}"
+        text = self._harness.text_of(_DURATIONS) or "{}"
         try:
             return {test: float(time) for test, time in json.loads(text).items()}
         except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
@@ -189,9 +159,14 @@ class TrtllmFolder:
         """The stages of the table, and then guessed ones for the lists that it leaves out."""
         if not self._lists:
             return []
-        tsv_rows, problems = rows_of_tsv(self._text_of(_TABLE), str(self.root / _TABLE))
+        tsv_rows, problems = rows_of_tsv(self._harness.text_of(_TABLE), str(self.root / _TABLE))
         self.problems += problems
-        table = [*rows_of_pipeline(self._text_of(_PIPELINE)), *tsv_rows]
+        untabled = self._lists.keys() - {row.test_list for row in tsv_rows}
+        pipeline_rows, problems = rows_of_pipeline(
+            self._harness.text_of(_PIPELINE), str(self.root / _PIPELINE), untabled
+        )
+        self.problems += problems
+        table = [*pipeline_rows, *tsv_rows]
         rows = list({row.name: row for row in table}.values())
         for name in sorted(self._lists.keys() - {row.test_list for row in table}):
             for row in self._lists[name].guessed_rows():
@@ -221,15 +196,16 @@ class TrtllmFolder:
         try:
             cases = self._read_workload_of(test)
         except UserError as error:  # it concerns only a selection that has this test
-            cases = [WorkloadCase(Map({"selector": test.selector}), Map(), None, list(error.problems))]
+            cases = [WorkloadCase(Map({"selector": test.selector}), Map(), {}, None, list(error.problems))]
         for case in cases:
             document = case.document
             document["waived"] = test.skip or self._waives.reason(test.selector, row.gpu)
             if test.may_fail or "FUNCTIONAL-ONLY" in row.name:
                 document["gate"] = {"advisory": True}
             if not test.id.startswith("perf/test_perf_sanity.py::"):
-                other_test = f"{test.id.partition('[')[0]} (that test's own checks do not run)"
-                document["unsupported"] = [*document.get("unsupported", ()), other_test]
+                why = "that test's own checks do not run"
+                other_test = Refusal(test.id.partition("[")[0], why, fix=f"list it as {_TEST}")
+                document["unsupported"] = [*document.get("unsupported", ()), str(other_test)]
         return cases
 
     def _read_workload_of(self, test: ListedTest) -> list[WorkloadCase]:
@@ -242,7 +218,7 @@ class TrtllmFolder:
 
     def _workload_folders(self, kind: str) -> list[Path]:
         """Where the harness looks for disaggregated or aggregated workloads, in order."""
-        folders = [self.root / _WORKLOADS / kind, self.root / kind]
+        folders = [self.root / WORKLOADS / kind, self.root / kind]
         if override := os.environ.get(_FOLDER_VARIABLES[kind]):
             folders.insert(0, self.root / override)
         return folders
@@ -251,7 +227,7 @@ class TrtllmFolder:
         """The workload that a selector names. Its file is read now if it was not met before."""
         is_aggregated = selector.mode is None
         folders = self._workload_folders("aggregated" if is_aggregated else "disaggregated")
-        usual = [folder / f"{selector.stem}.yaml" for folder in (*folders, self.root / _WORKLOADS)]
+        usual = [folder / f"{selector.stem}.yaml" for folder in (*folders, self.root / WORKLOADS)]
         for file in (*usual, *self._files_by_stem.get(selector.stem, ())):
             if file not in self._workloads and first_existing([file]):
                 data, duplicates = read_mapping(file, required=False)
@@ -290,8 +266,10 @@ def _empty_shard(row: StageRow, test_list: TestList | None) -> Problem:
 
 def _draft(stage: Map, cases: Sequence[WorkloadCase], file: str, variants: tuple[str, ...] = ()) -> Draft:
     document = merge({"version": 1}, stage)
-    if startup := max(case.startup or 0 for case in cases):
-        document = merge(document, {"limits": {"startup": startup}})
+    for key in sorted({key for case in cases for key in case.limits}):
+        document = merge(document, {"limits": {key: max(case.limits.get(key, 0) for case in cases)}})
+    if placement := next((case.placement for case in cases if case.placement), None):
+        document["placement"] = placement
     if len(cases) == 1:
         document = merge(document, cases[0].document)
     else:

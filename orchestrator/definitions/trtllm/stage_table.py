@@ -5,20 +5,25 @@ from __future__ import annotations
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from orchestrator.errors import Problem
 
 _COLUMNS = ("stage", "test_list", "shard", "shards", "gpus", "nodes")
 
-_TEXT = r"""\s*["']([^"'\n]+)["']\s*"""
+_TEXT = r"""\s*["']([^"'$\n]+)["']\s*"""
+_PLATFORM = r"""\s*(?:["'][^"'\n]*["']|[\w.]+)\s*"""  # it may be a variable, since the profile decides it
 _NUMBER = r"\s*(\d{1,4})\s*"
-_SIZES = rf"(?:,{_NUMBER})?(?:,{_NUMBER})?"
+_END = r"(?=,?\s*(?:[\])]|true\b|false\b))"
+# The GPUs and the nodes. Either may be left out, but neither may be something that Groovy works out.
+_SIZES = rf"(?:,{_NUMBER}(?:,{_NUMBER}(?=[,\])])|{_END})|{_END})"
 # "NAME": [PLATFORM, LIST, SHARD, SHARDS, GPUS, NODES]
-_LISTED = re.compile(rf"""["']([\w.-]+)["']\s*:\s*\[{_TEXT},{_TEXT},{_NUMBER},{_NUMBER}{_SIZES}""")
+_LISTED = re.compile(rf"""["']([\w.-]+)["']\s*:\s*\[{_PLATFORM},{_TEXT},{_NUMBER},{_NUMBER}{_SIZES}""")
 # buildStageConfigs(NAME, PLATFORM, LIST, SHARDS, GPUS, NODES)
-_GENERATED = re.compile(rf"buildStageConfigs\({_TEXT},{_TEXT},{_TEXT},{_NUMBER}{_SIZES}")
+_GENERATED = re.compile(rf"buildStageConfigs\({_TEXT},{_PLATFORM},{_TEXT},{_NUMBER}{_SIZES}")
+# How any row starts, up to its list.
+_ANY_ROW = re.compile(r"(?::\s*\[|buildStageConfigs\((?P<name>[^,()]+),)[^,\[\]]+,(?P<list>[^,\[\]]+),")
 
 
 class StageRow(NamedTuple):
@@ -44,13 +49,39 @@ class StageRow(NamedTuple):
         return "post-merge" if "Post-Merge" in self.name else "pre-merge"
 
 
-def rows_of_pipeline(groovy: str) -> Iterator[StageRow]:
-    """The table's entries in L0_Test.groovy. The file is searched, never run."""
-    code = re.sub(r"(?m)(^|\s)//.*$", "", groovy)
-    code = re.sub(r"(?ms)^[ \t]*/\*.*?(\*/|\Z)", "", code)
-    for name, _, test_list, shard, shards, gpus, nodes in _LISTED.findall(code):
+def rows_of_pipeline(groovy: str, file: str, lists: Collection[str]) -> tuple[list[StageRow], list[Problem]]:
+    """The table's entries in L0_Test.groovy, which is searched and never run.
+
+    A row that cannot be read is an error if it may be for one of `lists`: a required stage would be lost.
+    """
+    code = re.sub(r"(?m)(^|(?<=\s))//.*$", "", groovy)
+    code = re.sub(r"(?ms)^[ \t]*/\*.*?(\*/|\Z)", _only_line_breaks, code)
+    rest = _GENERATED.sub(_only_line_breaks, _LISTED.sub(_only_line_breaks, code))
+    problems = []
+    for row in _ANY_ROW.finditer(rest):
+        before = rest[rest.rfind("\n", 0, row.start()) + 1 : row.start()]
+        if _may_be_for(row["name"] or before, row["list"], lists):
+            message = "this stage of benchmarks cannot be read, since only Groovy can work out its row"
+            fix = "write its name, list and numbers out, or give its list's rows in stage-table.tsv"
+            problems.append(Problem(message, fix, file, rest.count("\n", 0, row.start()) + 1))
+    return list(_rows_in(code)), problems
+
+
+def _only_line_breaks(found: re.Match[str]) -> str:
+    return "\n" * found[0].count("\n")
+
+
+def _may_be_for(name: str, test_list: str, lists: Collection[str]) -> bool:
+    """Whether a row may run one of the lists, given the Groovy of its name and of its list."""
+    if written_out := re.fullmatch(_TEXT, test_list):
+        return written_out[1] in lists
+    return bool(lists) and ("PerfSanity" in name or "perf_sanity" in test_list)
+
+
+def _rows_in(code: str) -> Iterator[StageRow]:
+    for name, test_list, shard, shards, gpus, nodes in _LISTED.findall(code):
         yield StageRow(name, test_list, int(shard), int(shards), int(gpus or 1), int(nodes or 1))
-    for name, _, test_list, count, gpus, nodes in _GENERATED.findall(code):
+    for name, test_list, count, gpus, nodes in _GENERATED.findall(code):
         template = name if "{split}" in name else f"{name}-{{split}}"
         stated_total = re.search(r"\{split\}_of_(\d{1,4})", name)
         total = int(stated_total[1] if stated_total else count)

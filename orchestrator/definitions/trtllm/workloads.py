@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import re
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,18 +12,19 @@ from typing import Any, NamedTuple
 from orchestrator.definitions.foreign_settings import (
     COUNT,
     FLAG,
-    NUMBER,
     POSITIVE,
     TEXT,
-    ZERO_RATIO,
     ForeignSection,
     ReaderNotes,
     is_filled,
     tolerated,
 )
 from orchestrator.definitions.native.documents import read_mapping
-from orchestrator.definitions.native.parsing import first_existing
 from orchestrator.definitions.native.tree import Map, Seq, listed, merge, without
+from orchestrator.definitions.trtllm import loads
+from orchestrator.definitions.trtllm.harness import Harness
+from orchestrator.definitions.trtllm.variables import variables
+from orchestrator.engines.servers import trtllm_config, trtllm_dwdp
 from orchestrator.errors import Problem, UserError
 from orchestrator.spelling import nearest
 
@@ -40,6 +40,7 @@ _HARNESS_KEYS = (
     *("mode", "concurrency", "name", "model_name", "disagg_run_type", "gpus", "gpus_per_node", "match_mode"),
     *("client_configs", "backend", "extra_llm_api_config_path", "server_env_var"),
 )
+_FRONTEND_ADDRESSES = ("hostname", "port", "context_servers", "generation_servers")
 _NO_ACCURACY = "stagectl runs no accuracy test"
 
 
@@ -67,7 +68,8 @@ class WorkloadCase(NamedTuple):
 
     document: Map
     hardware: Map
-    startup: int | None  # the limit, in seconds
+    limits: Mapping[str, int]  # in seconds
+    placement: str | None
     problems: list[Problem]
 
 
@@ -77,8 +79,7 @@ class WorkloadFile:
 
     file: Path
     data: Map
-    root: Path  # of the repository, against which its paths are written
-    models: Mapping[str, str]  # the harness's table of folders under the models root
+    harness: Harness
     duplicates: Sequence[Problem]
 
     @property
@@ -141,17 +142,20 @@ class WorkloadFile:
         timeout = slurm.get("timeout", POSITIVE)
         slurm.leave_to_profile("partition", "account")
         slurm.ignore("script_file", "job_time", "job_name", "extra_args", "numa_bind", "set_segment")
-        top.section("profiling").refuse_if_set("use `run --nsys` instead", "nsys_on")
+        top.section("profiling").refuse_if_set(
+            "the ranks to profile are chosen for each run", "nsys_on", fix="remove it, and use `run --nsys`"
+        )
         top.ignore("profiling")
         gpus = listed(top.mapping("metadata").get("supported_gpus")) or [self.file.stem.partition("_")[0]]
         gpus_per_node = hardware.require("gpus_per_node", POSITIVE, 1)
         node = Map({"gpu": gpus[0]})
         node.put("gpus_per_node", gpus_per_node, hardware.place("gpus_per_node"))
+        placement = _placement(case, hardware, gpus_per_node)
         top.refuse_rest()
         if notes.unsupported:
             case["unsupported"] = notes.unsupported
-        startup = min(timeout, 3600) if timeout else None
-        return WorkloadCase(case, node, startup, notes.problems)
+        limits = {"startup": min(timeout, 3600)} if timeout else {}
+        return WorkloadCase(case, node, limits, placement, notes.problems)
 
     def _model(self, top: ForeignSection, server: ForeignSection | None = None) -> Map:
         """The model's name, and its folder under the models root where that is known."""
@@ -159,7 +163,7 @@ class WorkloadFile:
         name = server.get("model_name", TEXT) if server else None
         if not name:
             name = metadata.require("model_name", TEXT, "unknown")
-        folder = self.models.get(name)
+        folder = self.harness.models.get(name)
         if folder is None and name == metadata.get("model_name", TEXT):
             folder = metadata.get("model_dir_name", TEXT)
         return Map({"model": name, "model_dirs": {name: folder} if folder else None})
@@ -168,20 +172,25 @@ class WorkloadFile:
         benchmark = top.section("benchmark")
         environment = top.section("environment")
         no_context = benchmark.get("mode") == "gen_only_no_context" and selector.mode == "gen_only"
-        mode = "gen_only_no_context" if no_context else selector.mode
+        mode = "gen_only_no_context" if no_context else selector.mode or "e2e"
         case = merge(self._model(top), _site(environment))
         for name in ("ctx", "gen"):
+            if (name, mode) in (("gen", "ctx_only"), ("ctx", "gen_only_no_context")):
+                _leave_out_role(top, name)
+                continue
             role = self._role(top, name)
             if selector.breakdown:
                 role["config"]["num_postprocess_workers"] = 0
-            if (name, mode) not in (("gen", "ctx_only"), ("ctx", "gen_only_no_context")):
-                case.put(name, role, top.section("worker_config").place(name))
+            case.put(name, role, top.section("worker_config").place(name))
+        if selector.mode == "gen_only_no_context":  # one stands for them all, unless only the file says so
+            case["gen"].put("workers", 1)
         frontend = _frontend(top)  # read in every mode, so that its keys are not refused as unknown
         if mode != "ctx_only":
             case["frontend"] = frontend
-        load = _disaggregated_load(benchmark, mode)
-        load["env"] = _env(environment, "benchmark_env_var", "client_env_var")
-        case.put("benchmark", load, top.place("benchmark"))
+        benchmark.refuse_if_set(_NO_ACCURACY, "only_run_accuracy", "benchmark_client")
+        env = variables(environment, "benchmark_env_var", "client_env_var")
+        own = [merge(load, {"env": env}) for load in loads.of_disaggregated(benchmark, mode, self.harness)]
+        case.put("benchmark", own[0] if len(own) == 1 else own, top.place("benchmark"))
         if selector.breakdown:
             message = "the time_breakdown spans are not collected; the usual metrics are"
             top.report("benchmark", message, "", "warning")
@@ -196,7 +205,7 @@ class WorkloadFile:
         workers = hardware.require(workers_key, COUNT, 1)
         role = self._engine_settings(top.section("worker_config").free_section(name))
         role.put("workers", workers, hardware.place(workers_key))
-        role["env"] = _env(top.section("environment"), "worker_env_var", f"{name}_worker_env_var")
+        role["env"] = variables(top.section("environment"), "worker_env_var", f"{name}_worker_env_var")
         top.copy(role["config"], internal_request_auth_key="internal_request_auth_key")
         return top.section("slurm").copy(role, numa_bind="numa_bind")
 
@@ -206,24 +215,28 @@ class WorkloadFile:
         top.ignore("server_configs")
         role = self._engine_settings(server)
         environment = top.section("environment")
-        shared_env = _env(environment, "worker_env_var", "server_env_var")
-        role["env"] = merge(shared_env, _env(server, "server_env_var"))
+        shared_env = variables(environment, "worker_env_var", "server_env_var")
+        role["env"] = merge(shared_env, variables(server, "server_env_var"))
         case = merge(self._model(top, server), _site(environment))
         case.put("agg", role, server.here)
-        loads = Seq()
+        own = Seq()
         for client in server.items("client_configs"):
-            load = _aggregated_load(client)
-            load["env"] = merge(_env(environment, "client_env_var"), _env(client, "client_env_var"))
-            loads.add(load, client.here)
+            env = merge(variables(environment, "client_env_var"), variables(client, "client_env_var"))
+            for load in loads.of_aggregated(client, self.harness):
+                own.add(merge(load, {"env": env}), client.here)
+            client.ignore("accuracy_config")
+            if client.mapping("accuracy_config").get("enable_accuracy_test"):
+                client.refuse("accuracy_config", _NO_ACCURACY)
             client.refuse_rest()
-        case.put("benchmark", loads, server.place("client_configs"))
+        case.put("benchmark", own, server.place("client_configs"))
         return case
 
     def _engine_settings(self, server: ForeignSection) -> Map:
         """A role's `config` and `args`. Files that they name are taken in, so that the stage is complete."""
         config = without(server.data, _HARNESS_KEYS)
         if base := server.get("extra_llm_api_config_path", TEXT):
-            config = merge(self._included(base, server, "extra_llm_api_config_path") or {}, config)
+            included = self._included(base, server, "extra_llm_api_config_path") or {}
+            config = merge(without(included, config), config)  # an inline section replaces the file's whole
         balancer = _nested_text(config, "moe_config", "load_balancer")
         if balancer and not balancer.startswith("/"):
             inline = self._included(balancer, server.section("moe_config"), "load_balancer")
@@ -235,12 +248,10 @@ class WorkloadFile:
         return Map({"config": config, "args": None if backend == "pytorch" else ["--backend", backend]})
 
     def _included(self, name: str, settings: ForeignSection, key: str) -> Map | None:
-        """The file that a setting names, under the root or else beside the workload."""
-        parts = Path(name).parts[-20:]
-        tails = (self.file.parent.joinpath(*parts[start:]) for start in range(len(parts)))
-        if path := first_existing([self.root / name, *tails]):
+        """The settings in the file that a setting names."""
+        if path := self.harness.find(name, self.file):
             return read_mapping(path)[0]
-        settings.refuse(key, f"the file is not under {self.root}")
+        settings.refuse(key, "there is no such file", fix=f"add {name} to the checkout")
         return None
 
 
@@ -254,6 +265,24 @@ def _nested_text(config: Mapping[str, Any], section: str, key: str) -> str | Non
     return value if isinstance(value, str) else None
 
 
+def _leave_out_role(top: ForeignSection, name: str) -> None:
+    """Accept the settings of a role that the mode does not start."""
+    top.section("hardware").ignore(f"num_{name}_servers")
+    top.section("worker_config").ignore(name)
+    top.section("environment").ignore(f"{name}_worker_env_var")
+
+
+def _placement(case: Map, hardware: ForeignSection, gpus_per_node: int) -> str | None:
+    """Workers share no node, except that the CTX workers of DWDP groups fill theirs."""
+    if "ctx" not in case or "gen" not in case or not trtllm_dwdp.ranks(case["ctx"]["config"]):
+        return None
+    gen_gpus = trtllm_config.PARALLELISM.sizes(case["gen"]["config"], ()).gpus
+    if case["gen"]["workers"] > 1 and 2 * gen_gpus <= gpus_per_node:
+        why = "beside DWDP, GEN workers this small would share nodes too"
+        hardware.refuse("num_gen_servers", why, fix="set it to 1")
+    return "pack-by-role"
+
+
 def _site(environment: ForeignSection) -> Map:
     """The image, the mounts and the model's path, where their placeholders were filled in."""
     case = Map()
@@ -265,84 +294,19 @@ def _site(environment: ForeignSection) -> Map:
         case |= {"model": model, "model_dirs": None}
     for key in ("trtllm_repo", "trtllm_wheel_path"):
         if is_filled(environment.get(key)):
-            environment.refuse(key, "give the source with --repo and --commit, or --artifact")
+            fix = "remove it, and give --repo and --commit, or --artifact"
+            environment.refuse(key, "the code under test is chosen for each run", fix=fix)
     environment.ignore("work_dir", "build_wheel", "cuda_architectures")
     return case
 
 
-def _env(settings: ForeignSection, *keys: str) -> Map:
-    """The variables under these keys, each a line of NAME=VALUE words as for a shell. The last one wins."""
-    env = Map()
-    for key in keys:
-        for word in _shell_words(settings, key):
-            name, equals, value = word.partition("=")
-            if not equals:
-                message = f"{word!r} in {key} is not NAME=VALUE"
-                settings.report(key, message, "quote a value that holds spaces")
-            if "$" in value:
-                settings.refuse(key, f"no shell expands the $ in {name}")
-            env.put(name, value, settings.place(key).untyped())
-    return env
-
-
-def _shell_words(settings: ForeignSection, key: str) -> list[str]:
-    line = settings.get(key, TEXT, "")
-    if "\u00a0" in line:
-        message = f"{settings.path}{key} holds a no-break space, which separates no variables"
-        settings.report(key, message, "replace it with an ordinary one")
-    try:
-        return shlex.split(line)
-    except ValueError:
-        settings.report(key, f"{settings.path}{key} has an unclosed quote", "close it")
-        return []
-
-
 def _frontend(top: ForeignSection) -> Map:
-    config = top.mapping("server_config_extra")
+    extra = top.free_section("server_config_extra")
+    extra.refuse_if_set("the job chooses the servers' addresses", *_FRONTEND_ADDRESSES, fix="remove it")
+    config = Map(extra.data)
     shared = top.mapping("router_config")
     for role, key in (("ctx", "context_servers"), ("gen", "generation_servers")):
         if router := top.mapping(f"{role}_router_config") or shared:
             config = merge(config, {key: {"router": router}})
     top.copy(config, internal_request_auth_key="internal_request_auth_key")
-    return Map({"config": config, "env": _env(top.section("environment"), "server_env_var")})
-
-
-def _disaggregated_load(benchmark: ForeignSection, mode: str | None) -> Map:
-    load = Map({"mode": mode})
-    written = benchmark.get("concurrency_list", default=1)
-    levels = written.replace(",", " ").split() if isinstance(written, str) else listed(written)
-    load.put("concurrency", levels[0] if len(levels) == 1 else levels, benchmark.place("concurrency_list"))
-    load |= {"input_tokens": 1024, "output_tokens": 1024}
-    benchmark.copy(load, input_tokens="input_length", output_tokens="output_length")
-    benchmark.copy(load, rounds="multi_round", range_ratio="benchmark_ratio")
-    benchmark.refuse_if_set(_NO_ACCURACY, "only_run_accuracy")
-    return _with_client(benchmark, load, "benchmark_ratio")
-
-
-def _aggregated_load(client: ForeignSection) -> Map:
-    load = Map({"concurrency": 1, "input_tokens": 1024, "output_tokens": 1024, "warmup": 0})
-    client.copy(load, concurrency="concurrency", rounds="iterations", input_tokens="isl", output_tokens="osl")
-    client.copy(load, range_ratio="random_range_ratio", chat_template="use_chat_template")
-    backend = client.get("backend", TEXT, "openai")
-    if backend == "openai-chat":
-        load["endpoint"] = "chat"
-    elif backend != "openai":
-        client.refuse("backend", "the client speaks openai and openai-chat")
-    if client.mapping("accuracy_config").get("enable_accuracy_test", bool(client.get("accuracy_config"))):
-        client.refuse("accuracy_config", _NO_ACCURACY)
-    client.ignore("name", "trust_remote_code")
-    return _with_client(client, load, "random_range_ratio")
-
-
-def _with_client(settings: ForeignSection, load: Map, ratio_key: str) -> Map:
-    """The load with its client and dataset, which both kinds of workload give under the same keys."""
-    settings.copy(load, streaming="streaming")
-    settings.refuse_if_set("stagectl replays no traces", "benchmark_client")
-    dataset = settings.get("dataset_file", TEXT)
-    if settings.get("use_nv_sa_benchmark", FLAG):
-        load["client"] = "sa-bench"  # which gets random data, whatever the file names
-        if not settings.get(ratio_key, NUMBER):
-            settings.refuse(ratio_key, ZERO_RATIO)
-    elif is_filled(dataset):
-        load["dataset"] = dataset
-    return load
+    return Map({"config": config, "env": variables(top.section("environment"), "server_env_var")})

@@ -8,7 +8,7 @@ from typing import Any
 
 from orchestrator.engines import arguments
 from orchestrator.engines.api import MPI_VARIABLES, NO_TIMEOUT, UVICORN_SHUTDOWN, Address, Engine, address
-from orchestrator.engines.servers import trtllm_config, trtllm_environment, trtllm_log
+from orchestrator.engines.servers import trtllm_config, trtllm_dwdp, trtllm_environment, trtllm_log
 from orchestrator.model.placement import WorkerPlacement
 from orchestrator.model.plan import Program
 from orchestrator.model.stage import Case
@@ -41,7 +41,7 @@ def under_launcher(case: Case, worker: WorkerPlacement, command: tuple[str, ...]
     program = Program(
         launcher=("trtllm-llmapi-launch",),
         command=(*arguments.numa(role), *command, *role.args),
-        env=_mode_env(case, worker.role),
+        env=_mode_env(case, worker.role) | trtllm_dwdp.environment(case, worker),
         files={f"config/{worker.role}.yaml": arguments.config_text(config)},
         mpi=True,
         progress=trtllm_log.progress(case, worker.role),
@@ -97,6 +97,7 @@ ENGINE = Engine(
     _router,
     parallelism=trtllm_config.PARALLELISM,
     check=trtllm_config.check,
+    refusals=trtllm_dwdp.refusals,
     metric_sources=(trtllm_log.STEP_TIMES,),
     simulated=True,
     python="python",
