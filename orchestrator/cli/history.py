@@ -55,19 +55,39 @@ def history_group() -> None:
     """
 
 
-@history_group.command("import", epilog=options.examples("stagectl history import runs/ perf-records.jsonl"))
+@history_group.command(
+    "import",
+    epilog=options.examples(
+        "stagectl history import runs/ perf-records.jsonl", "stagectl history import results/ --time file"
+    ),
+)
 @click.argument(
     "paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path)
 )
+@click.option(
+    "--time",
+    metavar="DATE|file",
+    help="When a perf_data.yaml was measured: an ISO date, or `file` for each file's own time.",
+)
+@click.option("--commit", metavar="HASH", help="The commit, where a perf_data.yaml names none.")
+@click.option("--branch", metavar="NAME", help="The branch to feed, where a perf_data.yaml names none.")
 @_common
-def import_(paths: tuple[Path, ...], history: str | None, as_json: bool) -> None:
+def import_(
+    paths: tuple[Path, ...],
+    time: str | None,
+    commit: str | None,
+    branch: str | None,
+    history: str | None,
+    as_json: bool,
+) -> None:
     """Read run folders and TensorRT-LLM's perf records.
 
-    A PATH is a run folder, a folder of them, or a JSON or JSON Lines file. Importing again adds nothing.
+    A PATH is a run folder, a perf_data.yaml, a folder of either, or a JSON or JSON Lines file. Importing
+    again adds nothing.
     """
-    from orchestrator.history import importing
+    from orchestrator.history import importing, perf_data
 
-    done = importing.import_paths(history, paths)
+    done = importing.import_paths(history, paths, perf_data.Supplied(time, commit, branch))
     if as_json:
         options.print_json(done._asdict())
         return

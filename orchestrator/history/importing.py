@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from orchestrator import files
 from orchestrator.errors import Problem, UserError
-from orchestrator.history import database, from_runs, record_files, store
+from orchestrator.history import database, from_runs, perf_data, record_files, store
 from orchestrator.history.perf_records import Entry
 from orchestrator.model import formats
 from orchestrator.model.history import Record
@@ -30,16 +30,47 @@ class Imported(NamedTuple):
     invalid: int  # of both, those that enter no baseline
 
 
-def import_paths(location: database.Location, paths: Sequence[Path]) -> Imported:
-    """Import run folders, folders of them, and files of perf records.
+class _Sources(NamedTuple):
+    """The files that one path names, by their kinds."""
+
+    results: Sequence[Path] = ()  # of runs that have ended
+    yaml: Sequence[Path] = ()
+    json: Sequence[Path] = ()
+
+    @classmethod
+    def of(cls, path: Path) -> _Sources:
+        """A file by its name, or what a folder holds."""
+        if path.is_dir():
+            results = list(_result_files_below(path, _SEARCH_DEPTH))
+            runs = {result.parent.resolve() for result in results}
+            found = cls(results, list(perf_data.files_below(path, runs)))
+            if not any(found):
+                message = f"neither a run that has ended nor a {perf_data.NAME} lies in this folder"
+                raise UserError([Problem(message, record_files.FORMS, str(path))])
+            return found
+        if path.name == formats.RUN_RESULT.name:
+            return cls(results=[path])
+        return cls(yaml=[path]) if path.suffix.lower() in perf_data.SUFFIXES else cls(json=[path])
+
+
+def import_paths(
+    location: database.Location, paths: Sequence[Path], supplied: perf_data.Supplied | None = None
+) -> Imported:
+    """Import run folders, files of perf records, and folders that hold runs or perf_data.yaml files.
 
     Everything is read before anything is written, so bad input changes nothing. Each batch is a
     transaction of its own, so runs can record meanwhile.
     """
-    run_paths = [path for path in paths if path.is_dir() or path.name == formats.RUN_RESULT.name]
-    result_files = dict.fromkeys(found.resolve() for path in run_paths for found in _result_files(path))
+    sources = [_Sources.of(path) for path in paths]
+    result_files = dict.fromkeys(file.resolve() for source in sources for file in source.results)
+    yaml_files = {file.resolve(): file for source in sources for file in source.yaml}.values()
+    supplied = supplied or perf_data.Supplied()
+    if not yaml_files and supplied != perf_data.Supplied():
+        message = f"--time, --commit and --branch are for a {perf_data.NAME}, and there is none"
+        raise UserError(message, "leave them out")
     runs = [(_read_run(path), path.parent) for path in result_files]
-    entries = (entry for path in paths if path not in run_paths for entry in record_files.read(path))
+    json_entries = (entry for source in sources for file in source.json for entry in record_files.read(file))
+    entries = itertools.chain(perf_data.read(yaml_files, supplied), json_entries)
     total = new = invalid = 0
     for records, stored in _store(location, entries, runs):
         total += len(records)
@@ -89,17 +120,6 @@ def _spooled_batches(records: Iterable[Entry]) -> Iterator[list[Entry]]:
         spool.seek(0)
         for _ in range(batches):
             yield pickle.load(spool)
-
-
-def _result_files(path: Path) -> list[Path]:
-    """The result.json of each ended run that `path` names."""
-    if not path.is_dir():
-        return [path]
-    found = list(_result_files_below(path, _SEARCH_DEPTH))
-    if not found:
-        message = "no run that has ended lies in this folder"
-        raise UserError([Problem(message, record_files.FORMS, str(path))])
-    return found
 
 
 def _result_files_below(folder: Path, depth: int) -> Iterator[Path]:

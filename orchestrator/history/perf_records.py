@@ -24,6 +24,7 @@ from orchestrator.model.metrics import METRICS, main_metric
 
 Fields = Mapping[str, Any]
 
+TIME_FIELDS = ("ts_created", "@timestamp")
 _RENAMED = {
     "output_tokens_per_s": "token_throughput",
     "total_tokens_per_s": "total_token_throughput",
@@ -154,15 +155,17 @@ def _series(fields: Fields) -> Series:
 
 
 def stated_time(fields: Fields) -> float | None:
-    """When the record says that it was measured, in seconds since 1970.
+    """When the record says that it was measured, in seconds since 1970."""
+    name = next((name for name in TIME_FIELDS if fields.get(name) is not None), None)
+    return checked_time(fields[name], name) if name else None
+
+
+def checked_time(value: Any, name: str) -> float:
+    """Milliseconds since 1970, or an ISO date, as seconds since 1970.
 
     Runs count in the order of their times, so one wrong time can turn a loss into a gain. A time that cannot
     be right is refused.
     """
-    name = next((name for name in ("ts_created", "@timestamp") if fields.get(name) is not None), None)
-    if name is None:
-        return None
-    value = fields[name]
     seconds = _seconds(value)
     latest = time.time() + _CLOCK_SLACK
     if math.isnan(seconds):

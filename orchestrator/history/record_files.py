@@ -9,7 +9,7 @@ import json
 import re
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from orchestrator.history import perf_records
 from orchestrator.history.perf_records import Entry
 
 MOST_BYTES = 2**30
-FORMS = "give a run folder, or perf records as a JSON array or as JSON Lines"
+FORMS = "give a run folder, a perf_data.yaml, or perf records as a JSON array or as JSON Lines"
 
 _MOST_PROBLEMS = 10
 _WRAPPERS = ("records", "hits", "_source")  # the keys under which `export --json` and OpenSearch put records
@@ -33,25 +33,36 @@ def read(path: Path) -> Iterator[Entry]:
     """
     if path.stat().st_size > MOST_BYTES:
         raise UserError([Problem("the file is larger than 1 GiB", "split it by lines", str(path))])
+    is_empty = True
     try:
-        yield from _records(path)
+        for entry in entries(path, _items(path)):
+            is_empty = False
+            yield entry
     except MemoryError:
         fix = "save it as JSON Lines, with one record on each line, or split it"
         raise UserError([Problem("there is not enough memory to read this file", fix, str(path))]) from None
+    if is_empty:
+        raise UserError([Problem("the file holds no measurement", FORMS, str(path))])
 
 
-def _records(path: Path) -> Iterator[Entry]:
+def entries(
+    path: Path, items: Iterable[tuple[int | None, Any]], when: float | None = None
+) -> Iterator[Entry]:
+    """Yield the records among a file's items, each given with its line. Raises UserError if any was bad.
+
+    Those that state no time were measured `when`, or else count as of now, in the file's order.
+    """
     problems: list[Problem] = []
     undated: Counter[str] = Counter()
     now = time.time()
     count = 0
-    for number, (line, fields) in enumerate(_items(path), 1):
+    for number, (line, fields) in enumerate(items, 1):
         try:
             if not isinstance(fields, dict):
                 raise ValueError("it is not a JSON object")
             if not perf_records.is_measured(fields):
                 continue
-            entry = perf_records.entry_of(fields, default_time=now + count * 1e-6)  # in the file's order
+            entry = perf_records.entry_of(fields, default_time=when or now + count * 1e-6)
         except ValueError as error:
             fix = "mend or remove it; nothing was imported"
             problems.append(Problem(f"record {number}: {error}", fix, str(path), line))
@@ -68,8 +79,6 @@ def _records(path: Path) -> Iterator[Entry]:
         yield entry
     if problems:
         raise UserError(problems)
-    if not count:
-        raise UserError([Problem("the file holds no measurement", FORMS, str(path))])
 
 
 def _items(path: Path) -> Iterator[tuple[int | None, Any]]:

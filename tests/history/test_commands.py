@@ -223,7 +223,7 @@ def test_a_foreign_name_stays_one_word_in_the_bisect_command(tmp_path, file):
         (["backtest", "--tolerance", "5"], "such as 5%"),
         (["accept", "*", "--reason", " "], "reason is empty"),
         (["accept", "*", "--reason", "why"], "has an open regression"),
-        (["import", "home"], "no run that has ended"),
+        (["import", "home"], "neither a run that has ended"),
     ],
 )
 def test_mistakes_are_explained(stagectl, args, told):
