@@ -32,6 +32,8 @@ CLIENTS: Registry[Client] = Registry(
         "benchmark_serving": "orchestrator.engines.clients.benchmark_serving:CLIENT",
         "aiperf": "orchestrator.engines.clients.aiperf:CLIENT",
         "sa-bench": "orchestrator.engines.clients.sa_bench:CLIENT",
+        "lm-eval": "orchestrator.engines.clients.lm_eval:CLIENT",
+        "command": "orchestrator.engines.clients.command:CLIENT",
     }
 )
 

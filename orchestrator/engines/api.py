@@ -23,6 +23,11 @@ UVICORN_SHUTDOWN = r"Application shutdown complete"
 # A program's own limits would fail a slow start or a long request. The stage's limits decide instead.
 NO_TIMEOUT = str(7 * 24 * 3600)
 
+TOKEN_KEYS = (  # of a `benchmark` whose requests the stage plans
+    *("input_tokens", "output_tokens", "rounds", "dataset", "range_ratio", "request_rate", "streaming"),
+    *("warmup", "endpoint", "chat_template", "tokenizer"),
+)
+
 _COMMAND_KEYS = ("command", "health", "shutdown_log")  # of a role
 
 
@@ -123,6 +128,10 @@ class ClientReport:
     line: int | None = None
     flaws: tuple[str, ...] = ()  # the client's own signs that the run was not whole
     shortest: int | None = None  # the fewest tokens that a successful request generated
+    # The rest is for a load that plans no tokens.
+    planned: int = 0  # its samples, which only the client can count
+    summary: str = ""  # how it went, for people
+    workload: Mapping[str, str] = field(default_factory=dict)  # what its names stood for; it keys the series
 
 
 @dataclass(frozen=True)
@@ -214,9 +223,12 @@ class Client:
     """A benchmark client."""
 
     program: Callable[[Case, Load, Address, str], Program]  # the last is the folder for its results
-    read: Callable[[Path], ClientReport]  # raises OSError or ValueError where that folder holds no result
+    read: Callable[[Path, LoadPlan], ClientReport]  # raises OSError or ValueError for a folder without result
     provides: Callable[[Case, Load], Provided]  # the metrics that its report will hold
-    output_tokens: Callable[[Load], tuple[int, int]]  # the least and the most that a request generates
+    # The least and the most that a request generates.
+    output_tokens: Callable[[Load], tuple[int, int]] = lambda load: (0, 0)
+    required_keys: tuple[str, ...] = ("concurrency", "input_tokens", "output_tokens")  # of `benchmark`
+    own_keys: tuple[str, ...] = TOKEN_KEYS  # those that it takes, of the keys that not every client does
     done_log: str | None = None  # a pattern whose group is the number of requests done
     failed_log: str | None = None  # a pattern that shows that requests have failed
     sending_log: str | None = None  # a pattern for a line with which it begins to send requests
@@ -229,6 +241,10 @@ class Client:
     folders: Mapping[str, str] = field(default_factory=dict)
     simulated: bool = False  # the simulator has a stand-in for it
     version_check: Callable[[Load], Program] | None = None  # fails if the client is too old for the load
+    trial: Callable[[Case, Load], Program] | None = (
+        None  # needs no server, and fails if the load lacks a part
+    )
+    inputs: Callable[[Load], Mapping[str, str]] = lambda load: {}  # paths that it reads, by what they are
 
     def sending_pattern(self, load: Load) -> str | None:
         """`sending_log`, where requests are outstanding from that line until `answered_log`.

@@ -5,12 +5,14 @@ The sources of a load are the client's result and those that its engine declares
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from orchestrator.engines import CLIENTS, ENGINES
 from orchestrator.engines.api import ClientReport, LoadOutput, MetricSource, Provided
+from orchestrator.model import loads
 from orchestrator.model.plan import CasePlan, LoadPlan
-from orchestrator.model.stage import Case, Load
+from orchestrator.model.stage import Case, Gate, Load
 
 _PER_GPU = "output_tokens_per_s_per_gpu"
 _ROUNDING = 0.005  # clients print two decimals
@@ -19,6 +21,8 @@ _ROUNDING = 0.005  # clients print two decimals
 def why_unavailable(case: Case, load: Load, metric: str) -> str | None:
     """Why no source provides a metric for this load, or None if one does."""
     why = f"neither the client {load.client} nor the engine {case.engine} reports it"
+    if load.command:
+        why = "benchmark.metrics does not declare it"
     for source in _sources(case.engine):
         provided = source.provides(case, load)
         if metric in provided.metrics:
@@ -27,9 +31,25 @@ def why_unavailable(case: Case, load: Load, metric: str) -> str | None:
     return why
 
 
+def gated_loads(case: Case, gate: Gate, named_loads: Mapping[str, Load]) -> list[str]:
+    """The unique names of the loads that a stage's gate judges.
+
+    A gate that names no load judges every token benchmark, and each other load that has its metric.
+    """
+    names = list(named_loads) if gate.load is None else loads.called(gate.load, named_loads)
+    names = [name for name in names if gate.concurrency in (None, named_loads[name].concurrency)]
+    benchmarks = [name for name in names if named_loads[name].plans_tokens]
+    if benchmarks == names:
+        return names
+    having = [name for name in names if not why_unavailable(case, named_loads[name], gate.metric)]
+    if any(name not in benchmarks for name in having):
+        return having
+    return benchmarks or names
+
+
 def client_report(load: LoadPlan, case_folder: Path) -> ClientReport:
     """The client's own account of a load. Raises OSError or ValueError where it left none."""
-    return CLIENTS[load.client].read(case_folder / load.step.name)
+    return CLIENTS[load.client].read(case_folder / load.step.name, load)
 
 
 def read(output: LoadOutput) -> dict[str, float]:
@@ -54,7 +74,10 @@ def _sources(engine: str) -> tuple[MetricSource, ...]:
 
 def _client_provides(case: Case, load: Load) -> Provided:
     stated = CLIENTS[load.client].provides(case, load)
-    provided = Provided(stated.metrics | {"requests_per_s", _PER_GPU}, stated.withheld)
+    derived = {"requests_per_s"} if load.plans_tokens else set()
+    if "output_tokens_per_s" in stated.metrics:
+        derived.add(_PER_GPU)
+    provided = Provided(stated.metrics | derived, stated.withheld)
     if not any(role.gpus for role in case.roles.values()):
         return provided.without([_PER_GPU], "the workers have no GPUs")
     return provided
@@ -63,11 +86,12 @@ def _client_provides(case: Case, load: Load) -> Provided:
 def _read_client(output: LoadOutput) -> dict[str, float]:
     """The client's metrics, and those that follow from them."""
     metrics = dict(output.report.metrics)
-    if metrics.get("duration_s", 0) > _ROUNDING:  # two decimals would turn 0.0975 into 0.10
+    if output.load.plans_tokens and metrics.get("duration_s", 0) > _ROUNDING:
+        # The client's two decimals would turn 0.0975 into 0.10.
         metrics["requests_per_s"] = output.report.succeeded / metrics["duration_s"]
     gpus = sum(len(step.gpus) * len(step.nodes) for step in output.case.servers if step.kind == "server")
     if "output_tokens_per_s" in metrics and gpus:
-        metrics[_PER_GPU] = metrics["output_tokens_per_s"] / gpus
+        metrics.setdefault(_PER_GPU, metrics["output_tokens_per_s"] / gpus)
     return metrics
 
 

@@ -33,3 +33,11 @@ def script_of(command: str) -> str | None:
     if first_word is None or _MARK not in first_word[0]:
         return None
     return os.path.normpath(first_word[0].strip("'"))
+
+
+def without_folder(command: str) -> str:
+    """The command as it reads wherever the stage's folder lies."""
+    script = script_of(command)
+    if script is None:
+        return command
+    return _ABSOLUTE.sub(lambda _: f"./{Path(script).name}", command, count=1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,16 +10,18 @@ from typing import Any
 from orchestrator.model import codec
 from orchestrator.model.stage import Case, Load
 
-_CHOICES = ("client", "endpoint")  # settings whose values are stagectl's own words
+_CHOICES = ("client", "endpoint", "task")  # settings whose values are no secrets
 
 
 def names(loads: Sequence[Mapping[str, Any]]) -> list[str]:
     """A name for each load of one case, no two alike. A load is given as JSON data of `stage.Load`.
 
-    A load keeps the name that the stage gives it, and one without a name is called by its concurrency. Where
-    several would then share a name, the settings in which they differ are added, and at last their position.
+    A load keeps the name that the stage gives it, and one without a name is called by its task or its
+    concurrency. Where several would then share a name, the settings in which they differ are added, and at
+    last their position.
     """
-    given = [load.get("name") or f"concurrency {load['concurrency']}" for load in loads]
+    loads = [{**load, "task": task_name(load["task"])} if load.get("task") else load for load in loads]
+    given = [load.get("name") or load.get("task") or f"concurrency {load['concurrency']}" for load in loads]
     namesakes = defaultdict(list)
     for name, load in zip(given, loads, strict=True):
         namesakes[name].append(load)
@@ -38,6 +41,11 @@ def _made_unique(names: Sequence[str]) -> list[str]:
     return _made_unique([name if uses[name] == 1 else f"{name}, load {number}" for number, name in numbered])
 
 
+def task_name(task: str) -> str:
+    """A task of lm-eval without the folder and the ending that it has as a file."""
+    return posixpath.basename(task).removesuffix(".yaml")
+
+
 def of_case(case: Case) -> dict[str, Load]:
     """The loads of a case by their unique names, in order."""
     return dict(zip(names(codec.encode(case.loads)), case.loads, strict=True))
@@ -45,7 +53,11 @@ def of_case(case: Case) -> dict[str, Load]:
 
 def called(name: str, loads: Mapping[str, Load]) -> list[str]:
     """The unique names of the loads that a user means by `name`, which is a unique name or a given one."""
-    return [unique for unique, load in loads.items() if name in (unique, load.name)]
+    return [unique for unique, load in loads.items() if name in (unique, _given_name(load))]
+
+
+def _given_name(load: Load) -> str | None:
+    return load.name or (load.task and task_name(load.task))
 
 
 def _differing_keys(load: Mapping[str, Any], namesakes: Sequence[Mapping[str, Any]]) -> list[str]:

@@ -19,6 +19,7 @@ from typing import Any, Literal
 from orchestrator.errors import Blame
 from orchestrator.model import codes, loads
 from orchestrator.model.cluster import Flags
+from orchestrator.model.metrics import Declared
 from orchestrator.model.stage import CheckSetting, Gate, Limits, Rule, Source
 
 PORT = re.compile(r"\$\{(port\.(\d+)\.[\w-]+(?:\.(\d+))?)\}")
@@ -165,6 +166,14 @@ class LoadPlan:
     sending_log: str | None = None  # a pattern after which requests are outstanding without a pause
     answered_log: str | None = None  # and one that ends that
     warmed_up_log: str | None = None  # a pattern before which the requests that are done are a warm-up's
+    declared: Declared = field(default_factory=dict)  # as `Load.metrics`
+    samples: int | None = None  # this and the next as in `Load`
+    score: str | None = None
+
+    @property
+    def plans_tokens(self) -> bool:
+        """Whether it is a token benchmark. Else the client chooses its own requests, and `requests` is 0."""
+        return self.requests > 0
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 
 from orchestrator.errors import Blame, Exit
 from orchestrator.model import loads
+from orchestrator.model.metrics import Declared
 
 # Only a pull request's stage can be undecided: its figures are valid, and a gate could not tell.
 Outcome = Literal["passed", "regressed", "undecided", "censored", "skipped"]
@@ -128,6 +129,7 @@ class GateResult:
     history: tuple[Point, ...] = ()  # oldest first
     tolerance: float | None = None  # of the rule, as a fraction
     advisory: bool = False  # then the decision is never `regressed` or `unavailable`
+    bound: Literal["at_least", "at_most"] | None = None  # which of them the rule is, if either
     # The rest is only for a pull request.
     records: BaseRecords | None = None  # as they were when it was decided
     pairs: int = 0  # so many pairs decided it; `change_pct` is then theirs, and `reference` their base
@@ -163,12 +165,13 @@ class Measurement:
     load: str  # its name, which is unique within the case
     concurrency: int
     requests: Requests
-    metrics: Mapping[str, float]  # keys of model.metrics.METRICS
+    metrics: Mapping[str, float]  # keys of model.metrics.METRICS, or of `declared`
     gates: tuple[GateResult, ...] = ()
     valid: bool = True  # False marks the figures of a censored case, which enter no gate or baseline
     fingerprint: str = ""  # of `settings`
     settings: FreeData = field(default_factory=dict)  # all that shapes the figure, bar the source
     pairs: tuple[PairFigures, ...] = ()  # those that this run measured, for a pull request
+    declared: Declared = field(default_factory=dict)  # as `Load.metrics`
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from orchestrator.errors import UserError
+from orchestrator.model.metrics import ACCURACY, Declared, main_metric
 
 WORKER_ROLES = ("ctx", "gen", "agg")
 
@@ -43,7 +44,7 @@ class Load:
     """One run of the client. A `benchmark` with several concurrencies gives several loads."""
 
     concurrency: int
-    input_tokens: int
+    input_tokens: int  # this and the next are 0 where the client chooses its own requests
     output_tokens: int
     rounds: int = 1
     client: str = "benchmark_serving"
@@ -60,9 +61,33 @@ class Load:
     name: str | None = None  # as the stage gives it; `loads.names` makes it unique
     image: str | None = None  # None means that the client runs in the servers' container
 
+    command: str | None = None  # this and the next are for `client: command`
+    metrics: Declared = field(default_factory=dict)
+    task: str | None = None  # this and the next three are for `client: lm-eval`
+    samples: int | None = None  # of each task; None means all
+    score: str | None = None  # which of the task's is the accuracy; None means its first
+    model_args: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def plans_tokens(self) -> bool:
+        """Whether it is a token benchmark, whose requests and lengths the stage fixes."""
+        return self.output_tokens > 0
+
     @property
     def requests(self) -> int:
-        return self.concurrency * self.rounds
+        """0 where the client chooses its own."""
+        return self.concurrency * self.rounds if self.plans_tokens else 0
+
+    @property
+    def task_file(self) -> str | None:
+        """The task, where it is a file and not one of lm-eval's own."""
+        return self.task if self.task and "/" in self.task else None
+
+    def main_metric(self, mode: str) -> str | None:
+        """What its default gate looks at. None for a command that declares no metric."""
+        if self.plans_tokens:
+            return main_metric(mode)
+        return ACCURACY if self.task else next(iter(self.metrics), None)
 
 
 @dataclass(frozen=True)
@@ -80,7 +105,7 @@ class Rule:
 
 @dataclass(frozen=True)
 class Gate:
-    """A limit on one metric: against a fixed reference, or against history."""
+    """A limit on one metric: a bound, or a loss against a fixed reference or against history."""
 
     metric: str
     reference: float | None = None  # None means that history gives the baseline
@@ -88,6 +113,18 @@ class Gate:
     concurrency: int | None = None
     advisory: bool = False  # a loss is shown, and never fails the stage
     load: str | None = None  # in a stage, the name that it gives; in a plan, the unique name
+    at_least: float | None = None  # a gate has at most one of these two and `reference`
+    at_most: float | None = None
+
+    @property
+    def bound(self) -> float | None:
+        """The worst value that passes, where the gate states it."""
+        return self.at_most if self.at_least is None else self.at_least
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether it needs no history."""
+        return self.reference is not None or self.bound is not None
 
     def applies_to(self, load: str, concurrency: int) -> bool:
         """Whether this gate of a plan judges the load with that unique name and concurrency."""

@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterator, Sequence
 
 from orchestrator.definitions.native.stages import simulator_parameters
-from orchestrator.engines import CLIENTS, ENGINES, frontend_of
+from orchestrator.engines import CLIENTS, ENGINES, frontend_of, metric_sources
 from orchestrator.engines.api import MPI_VARIABLES, PlacedProgram
 from orchestrator.engines.objections import Refusal
 from orchestrator.model import codec, codes, identity, loads, mounts, placement
@@ -188,7 +188,8 @@ class CasePlanner:
     def _simulator_parameters(self, load: Load) -> dict[str, object]:
         """The stage's, with the lengths of the load, since a simulated client reads no dataset."""
         stated = simulator_parameters(self._case)
-        return {"input_tokens": load.input_tokens, "output_tokens": load.output_tokens, **stated}
+        lengths = {"input_tokens": load.input_tokens, "output_tokens": load.output_tokens}
+        return {**lengths, **stated} if load.plans_tokens else dict(stated)
 
     def _setup(self, later: Sequence[Step]) -> tuple[Step, ...]:
         """The stage's `setup`. With a container it always runs, so that no steps race to create that."""
@@ -278,6 +279,9 @@ class CasePlanner:
             sending_log=client.sending_pattern(load),
             answered_log=client.answered_log,
             warmed_up_log=client.warmed_up_log(load),
+            declared=load.metrics,
+            samples=load.samples,
+            score=load.score,
             fingerprint=identity.fingerprint(settings),
             settings=codec.encode(settings),
         )
@@ -292,12 +296,13 @@ class CasePlanner:
         return dataclasses.replace(self._steps, container=container, forced_env=forced_env)
 
     def _gates(self) -> Iterator[Gate]:
-        """The case's gates. One that names loads becomes a gate for each of them, under its unique name."""
+        """The case's gates. One that judges only some loads becomes a gate for each, by its unique name."""
+        all_plan_tokens = all(load.plans_tokens for load in self._case.loads)
         for gate in self._case.gates:
-            if gate.load is None:
+            if gate.load is None and all_plan_tokens:
                 yield gate
             else:
-                for name in refusals.gated_loads(gate, self._loads):
+                for name in metric_sources.gated_loads(self._case, gate, self._loads):
                     yield dataclasses.replace(gate, load=name)
 
     def _build(self) -> Build | None:

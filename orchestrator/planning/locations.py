@@ -144,6 +144,7 @@ class Locations:
                 named.append(Input("model", self._under_models_root(found[1])))
         for load in case.loads:
             named += [Input("dataset", load.dataset or ""), Input("tokenizer", load.tokenizer or "")]
+            named += [Input(what, path) for what, path in CLIENTS[load.client].inputs(load).items()]
         for load in case.loads:
             for variable in CLIENTS[load.client].folders:
                 folder = load.env.get(variable, case.env.get(variable, ""))

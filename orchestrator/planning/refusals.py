@@ -8,9 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from orchestrator.engines import CLIENTS, ENGINES, metric_sources
 from orchestrator.engines.api import PlacedProgram
 from orchestrator.engines.objections import Refusal
-from orchestrator.model import loads
 from orchestrator.model.metrics import main_metric
-from orchestrator.model.stage import Case, Gate, Load
+from orchestrator.model.stage import Case, Load
 from orchestrator.planning.containers.api import ContainerRuntime
 from orchestrator.planning.locations import in_full
 
@@ -75,19 +74,21 @@ def of_simulation(case: Case) -> Iterator[Refusal]:
 
 def of_metrics(case: Case, named_loads: Mapping[str, Load]) -> Iterator[Refusal]:
     """The metrics that the verdict will ask for, and that no source provides."""
-    main = main_metric(case.mode)  # every load must give it, with a gate or without
+    main = main_metric(case.mode)  # every token benchmark must give it, with a gate or without
     for load in case.loads:
+        if not load.plans_tokens:
+            continue
         if why := metric_sources.why_unavailable(case, load, main):
             yield Refusal.of_value("benchmark.mode", case.mode, f"it needs {main}, but {why}")
     if case.nsys:  # nothing is gated
         return
     for index, gate in enumerate(case.gates):
-        names = gated_loads(gate, named_loads)
+        names = metric_sources.gated_loads(case, gate, named_loads)
         if not names:
             yield Refusal(
                 f"gate.{index}", "it names no load that the benchmark runs", f"the gate on {gate.metric}"
             )
-        if gate.metric == main:
+        if gate.metric == main and all(named_loads[name].plans_tokens for name in names):
             continue
         reasons = {
             name: metric_sources.why_unavailable(case, named_loads[name], gate.metric) for name in names
@@ -98,9 +99,3 @@ def of_metrics(case: Case, named_loads: Mapping[str, Load]) -> Iterator[Refusal]
             if None in reasons.values():
                 why = f"in the load {name!r}, {why}; give the gate a `load` that has it"
             yield Refusal(f"gate.{index}.metric", why, f"the gate on {gate.metric}")
-
-
-def gated_loads(gate: Gate, named_loads: Mapping[str, Load]) -> list[str]:
-    """The unique names of the loads that a stage's gate judges."""
-    names = list(named_loads) if gate.load is None else loads.called(gate.load, named_loads)
-    return [name for name in names if gate.concurrency in (None, named_loads[name].concurrency)]

@@ -8,7 +8,7 @@ from typing import Any
 
 from orchestrator.engines import CLIENTS
 from orchestrator.engines.frontends import nginx
-from orchestrator.model import identity
+from orchestrator.model import commands, identity, loads
 from orchestrator.model.stage import Case, Load, Stage
 
 
@@ -25,13 +25,28 @@ def settings(stage: Stage, case: Case, load: Load, resolved: Case, *, simulate: 
         "roles": case.roles,
         "frontend": case.frontend,
         "env": _without_client_folders(resolved.env, load),
-        "load": dataclasses.replace(load, env=_without_client_folders(load.env, load), name=None),
+        "load": _shaping_load(load),
     }
     if nginx.is_before_one(resolved):
         shaping["proxy"] = "nginx"
     if simulate and case.simulator:
         shaping["simulator"] = case.simulator
     return shaping
+
+
+def _shaping_load(load: Load) -> Load:
+    """The load without what shapes no figure: its name, its metrics' names, and where its files lie.
+
+    Each CI build has the stage's folder in another place.
+    """
+    return dataclasses.replace(
+        load,
+        env=_without_client_folders(load.env, load),
+        name=None,
+        metrics={},
+        command=load.command and commands.without_folder(load.command),
+        task=load.task and loads.task_name(load.task),
+    )
 
 
 def _without_client_folders(env: Mapping[str, str], load: Load) -> dict[str, str]:

@@ -30,6 +30,11 @@ class LoadResult:
     source: Proof  # where it says so
     logs: Mapping[str, LogRange]  # by step: what its rank 0 logged during the load, where that is known
 
+    @property
+    def planned(self) -> int:
+        """The load's requests, or the samples of an evaluation. 0 for a command."""
+        return self.load.requests or self.report.planned
+
     @cached_property
     def metrics(self) -> Mapping[str, float]:
         """The metrics of every source."""

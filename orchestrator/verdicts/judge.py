@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from orchestrator.model import gpus
+from orchestrator.model import gpus, identity
 from orchestrator.model.attempt import AttemptFolder, Event
 from orchestrator.model.cluster import Signature
 from orchestrator.model.plan import Plan
@@ -103,15 +103,20 @@ def _warnings(verdicts: Sequence[CaseVerdict]) -> Iterator[str]:
 
 def _measurement(result: LoadResult, *, valid: bool) -> Measurement:
     load, succeeded = result.load, result.report.succeeded
+    fingerprint, settings = load.fingerprint, load.settings
+    if workload := result.report.workload:  # only the client has seen what the task's name stands for
+        fingerprint = identity.fingerprint({"planned": fingerprint, **workload})
+        settings = {**settings, "workload": workload}
     return Measurement(
         case=result.case.selector,
         load=load.name,
         concurrency=load.concurrency,
-        requests=Requests(load.requests, succeeded, failed=max(0, load.requests - succeeded)),
+        requests=Requests(result.planned, succeeded, failed=max(0, result.planned - succeeded)),
         metrics=result.metrics,
         valid=valid,
-        fingerprint=load.fingerprint,
-        settings=load.settings,
+        fingerprint=fingerprint,
+        settings=settings,
+        declared=load.declared,
     )
 
 

@@ -26,7 +26,11 @@ def codes(client, folder, requests, tokens):
     )
     findings = checks.of_load(
         LoadResult(
-            CasePlan("case", "case-1", "trtllm"), load, CLIENTS[client].read(folder), Proof("result"), {}
+            CasePlan("case", "case-1", "trtllm"),
+            load,
+            CLIENTS[client].read(folder, None),
+            Proof("result"),
+            {},
         )
     )
     return [finding.reason.code for finding in findings if finding.reason]
@@ -110,7 +114,7 @@ def test_an_aiperf_that_cannot_run_the_load_is_named(tmp_path, version, range_ra
 )
 def test_what_aiperf_really_wrote(name, requests, whole, live):
     folder, client = corpus(f"outputs/{name}"), CLIENTS["aiperf"]
-    report = client.read(folder)
+    report = client.read(folder, None)
     assert whole in (None, report.succeeded)
     assert bool(report.flaws) == (whole != requests)
     assert codes("aiperf", folder, requests, (32, 32)) == ["failed_requests"] * (whole != requests)
@@ -153,13 +157,13 @@ def test_the_result_of_a_serving_script(tmp_path, client, changes, warm, expecte
     assert codes(client, tmp_path, 4, (12, 20)) == expected
 
 
-@pytest.mark.parametrize("client", CLIENTS)
+@pytest.mark.parametrize("client", [name for name in CLIENTS if CLIENTS[name].counts])
 @pytest.mark.parametrize("text", ["", "[]", "{}", '{"completed": "4", "request_count": 4}'])
 def test_a_damaged_result_is_no_result(tmp_path, client, text):
     for name in ("benchmark.json", "profile_export_aiperf.json"):
         (tmp_path / name).write_text(text)
     with pytest.raises(ValueError):
-        CLIENTS[client].read(tmp_path)
+        CLIENTS[client].read(tmp_path, None)
 
 
 @pytest.mark.parametrize(
@@ -191,14 +195,16 @@ def test_the_warm_up_sends_what_was_asked_for(tmp_path, client, warmup, runs):
 
 def test_a_run_without_streaming_has_no_figures_of_single_tokens(tmp_path):
     serving_result(tmp_path / "benchmark.json", mean_ttft_ms=-1000, mean_tpot_ms=99, mean_e2el_ms=500)
-    assert [name for name in CLIENTS["sa-bench"].read(tmp_path).metrics if "_ms" in name] == ["mean_e2el_ms"]
+    assert [name for name in CLIENTS["sa-bench"].read(tmp_path, None).metrics if "_ms" in name] == [
+        "mean_e2el_ms"
+    ]
 
 
 def test_the_latencies_and_texts_of_all_tokens_are_never_loaded(tmp_path):
     bulk = {"itls": [[0.01] * 1000] * 1000, "generated_texts": ['"errors": [' * 100] * 1000}
     serving_result(tmp_path / "benchmark.json", **bulk, errors=["", "cut"], mean_ttft_ms=7)
     tracemalloc.start()
-    report = CLIENTS["sa-bench"].read(tmp_path)
+    report = CLIENTS["sa-bench"].read(tmp_path, None)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (report.flaws, report.metrics["mean_ttft_ms"]) == (("the first error is 'cut'",), 7)

@@ -17,6 +17,7 @@ from tests.engines import stages
 from tests.support.command import REFERENCE
 
 LOGS_ITERATIONS = {"ctx": {}, "gen": {"config": {"print_iter_log": True}}}
+OWN_KEYS = {"lm-eval": {"task": "gsm8k"}, "command": {"command": "true"}}
 FOUR = {"gpu": "GB300", "gpus_per_node": 4}
 
 
@@ -36,14 +37,15 @@ def test_every_combination_plans_and_is_watched(plan, engine, frontend, shape):
     own = frontend == "engine" and ENGINES[engine].worker
     served = (shape == "aggregated" or ENGINES[engine].router) if own else engine in WORKERS
     for client in CLIENTS:
-        planned = plan(engine, frontend, {"client": client}, **roles)
+        planned = plan(engine, frontend, {"client": client, **OWN_KEYS.get(client, {})}, **roles)
         assert [why.split(" (")[0] for why in planned.unsupported] == [f"frontend.kind: {frontend}"] * (
             not served
         )
         [case] = planned.cases
         entry = case.servers[-1].program
         assert entry.ready and entry.health
-        assert PORT.search(entry.health.url)[0] in " ".join(case.loads[0].step.program.command) or not served
+        sender = case.loads[0].step.program
+        assert PORT.search(entry.health.url)[0] in str((sender.command, sender.env)) or not served
         if served and (frontend == "dynamo" or engine in ("sglang", "vllm", "mocker")):
             assert case.stall
         assert bool(case.stall) != any("deadlock detection is off" in notice for notice in planned.notices)

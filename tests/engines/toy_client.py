@@ -9,7 +9,7 @@ def _program(case, load, server, folder):
     return Program(("sh", "-c", script, "toy", str(load.requests), str(load.output_tokens), folder))
 
 
-def _read(folder):
+def _read(folder, load):
     requests, tokens = map(int, (folder / "result.txt").read_text().split())
     metrics = {"duration_s": 2.0, "output_tokens_per_s": requests * tokens / 2}
     return ClientReport(folder / "result.txt", requests, None, requests * tokens, metrics)

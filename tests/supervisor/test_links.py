@@ -66,7 +66,7 @@ def test_a_forged_snapshot_mounts_nothing(tmp_path, forged):
 
 
 @pytest.mark.parametrize("kind", ["link", "fifo", "folder"])
-@pytest.mark.parametrize("client", CLIENTS)
+@pytest.mark.parametrize("client", [name for name in CLIENTS if CLIENTS[name].counts])
 def test_what_is_no_regular_file_counts_as_absent(tmp_path, kind, client):
     path = tmp_path / "client" / CLIENTS[client].counts[0]
     make(tmp_path, ["secret", "client/other"])
@@ -75,7 +75,7 @@ def test_what_is_no_regular_file_counts_as_absent(tmp_path, kind, client):
     ]()
     assert (logs.size(path), list(logs.blocks(path))) == (0, [])
     with pytest.raises(FileNotFoundError):
-        CLIENTS[client].read(path.parent)
+        CLIENTS[client].read(path.parent, None)
 
 
 def test_no_folder_on_the_way_may_be_a_link(tmp_path):

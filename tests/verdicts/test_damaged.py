@@ -113,7 +113,7 @@ def test_a_clients_result(plan, client, changes, length):
         for name, data in files.items():
             Path(folder, name).write_text(json.dumps(data)[:length])
         try:
-            report = CLIENTS[client].read(Path(folder))
+            report = CLIENTS[client].read(Path(folder), None)
         except ValueError:
             assert changes or length is not None
             return

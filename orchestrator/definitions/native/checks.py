@@ -9,11 +9,10 @@ import re
 from collections.abc import Iterator, Sequence
 
 from orchestrator import engines
-from orchestrator.definitions.native import arithmetic
+from orchestrator.definitions.native import arithmetic, benchmarks, gates
 from orchestrator.definitions.native.documents import CheckedDocument, errors_among
 from orchestrator.definitions.native.tree import listed
 from orchestrator.errors import Problem
-from orchestrator.model import loads
 from orchestrator.model.stage import WORKER_ROLES, Case, Rule, Stage
 from orchestrator.spelling import did_you_mean
 
@@ -24,10 +23,7 @@ def shape_problems(document: CheckedDocument) -> Iterator[Problem]:
     """What keeps a case from being built at all."""
     data = document.data
     roles = {name for name in WORKER_ROLES if name in data and data[name].get("workers", 1)}
-    for index, benchmark in enumerate(listed(data["benchmark"])):
-        for key in ("concurrency", "input_tokens", "output_tokens"):
-            if key not in benchmark:
-                yield document.problem(f"benchmark.{index}", f"benchmark lacks {key!r}", f"add {key}")
+    yield from benchmarks.shape_problems(document)
     if not data["hardware"]["gpus_per_node"]:
         yield from _problems_without_gpus(document, roles)
     yield from _mode_problems(document, roles)
@@ -47,7 +43,8 @@ def stage_problems(stage: Stage, documents: Sequence[CheckedDocument]) -> list[P
     for case, document in cases:
         problems += rule_problems(case.evidence, document)
         problems += _unreachable_rules(case, document)
-        problems += _gate_problems(case, document)
+        problems += benchmarks.ignored_settings(document)
+        problems += gates.problems(case, document)
         problems += _sidecar_problems(document)
         problems += _unsupported_settings(document)
         if case.selector in selectors:
@@ -85,8 +82,8 @@ def _problems_without_gpus(document: CheckedDocument, roles: set[str]) -> Iterat
 
 def _mode_problems(document: CheckedDocument, roles: set[str]) -> Iterator[Problem]:
     """What keeps these roles from running the benchmark's mode."""
-    benchmarks = listed(document.data["benchmark"])
-    modes = sorted({benchmark["mode"] for benchmark in benchmarks if "mode" in benchmark}) or ["e2e"]
+    written = listed(document.data["benchmark"])
+    modes = sorted({benchmark["mode"] for benchmark in written if "mode" in benchmark}) or ["e2e"]
     mode = modes[0]
     if len(modes) > 1:
         message = f"one set of servers cannot run the modes {' and '.join(modes)}"
@@ -119,25 +116,6 @@ def _unreachable_rules(case: Case, document: CheckedDocument) -> Iterator[Proble
             message = f"rule {rule.name!r} names rank {max(rule.ranks)}, but a {rule.role} worker has {ranks}"
             fix = f"ranks count from 0 to {ranks - 1} in each worker"
             yield document.problem(f"evidence.{index}.ranks", message, fix)
-
-
-def _gate_problems(case: Case, document: CheckedDocument) -> Iterator[Problem]:
-    """Gates that would judge no load, and so could never fail."""
-    by_name = loads.of_case(case) if any(gate.load for gate in case.gates) else {}
-    for index, gate in enumerate(case.gates):
-        judged = list(case.loads)
-        if gate.load:
-            judged = [by_name[name] for name in loads.called(gate.load, by_name)]
-        concurrencies = sorted({load.concurrency for load in judged})
-        if not judged:
-            names = list(dict.fromkeys([*(load.name for load in case.loads if load.name), *by_name]))
-            message = f"the gate names the load {gate.load!r}, which {case.selector} does not run"
-            fix = f"{did_you_mean(str(gate.load), names)} The loads are {', '.join(map(repr, names[:20]))}"
-            yield document.problem(f"gate.{index}.load", message, fix.strip())
-        elif gate.concurrency is not None and gate.concurrency not in concurrencies:
-            runner = f"the load {gate.load!r}" if gate.load else "the benchmark"
-            message = f"the gate names concurrency {gate.concurrency}, which {runner} does not run"
-            yield document.problem(f"gate.{index}.concurrency", message, f"use one of {concurrencies[:20]}")
 
 
 def _sidecar_problems(document: CheckedDocument) -> Iterator[Problem]:

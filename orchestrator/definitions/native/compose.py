@@ -43,7 +43,7 @@ MAX_EXPANDED = 20 * 2**20  # characters, of all the stages of one file
 
 STAGE_KEYS = ("version", "name", "description", "when", "hardware", "placement", "limits")  # not a case's
 _NOT_INHERITED = ("name", "selector", "description", "waived")
-_PATH_KEYS = {"model", "image", "mounts", "dataset", "tokenizer"}
+_PATH_KEYS = {"model", "image", "mounts", "dataset", "tokenizer", "task"}
 _COMMAND_KEYS = {"precheck", "command"}  # their first word may be a path
 _HOLDS_PATHS = {"benchmark", "sidecars", "cases"}
 _SET = "--set"  # stands for the file in the places of its values

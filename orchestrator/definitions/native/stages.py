@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from orchestrator.definitions.native import checks, compose, schemas
+from orchestrator.definitions.native import benchmarks, checks, compose, gates, schemas
 from orchestrator.definitions.native.coercion import Schema, coerce
 from orchestrator.definitions.native.documents import (
     CheckedDocument,
@@ -17,17 +17,15 @@ from orchestrator.definitions.native.documents import (
     raise_errors,
 )
 from orchestrator.definitions.native.parsing import scalar
-from orchestrator.definitions.native.quantities import fraction, seconds
+from orchestrator.definitions.native.quantities import seconds
 from orchestrator.definitions.native.tree import listed, top_of, without
 from orchestrator.engines import ENGINES
 from orchestrator.errors import Problem, UserError
-from orchestrator.model.metrics import main_metric
 from orchestrator.model.stage import (
     WORKER_ROLES,
     Case,
     CheckSetting,
     Frontend,
-    Gate,
     Hardware,
     Limits,
     Load,
@@ -132,19 +130,20 @@ def _stage(running: Sequence[CheckedDocument], written: Sequence[CheckedDocument
 
 def _case(document: CheckedDocument) -> Case:
     data = document.data
-    benchmarks = listed(data["benchmark"])
-    mode: Any = next((benchmark["mode"] for benchmark in benchmarks if "mode" in benchmark), "e2e")
+    written = listed(data["benchmark"])
+    mode: Any = next((benchmark["mode"] for benchmark in written if "mode" in benchmark), "e2e")
     roles = {name: _role(data, data[name]) for name in WORKER_ROLES if name in data}
+    loads = tuple(load for benchmark in written for load in _loads(benchmark))
     case = Case(
         selector=data.get("selector", data["name"]),
         roles={name: role for name, role in roles.items() if role.workers},
-        loads=tuple(load for benchmark in benchmarks for load in _loads(benchmark)),
+        loads=loads,
         mode=mode,
         model_dir=data.get("model_dirs", {}).get(data["model"]),
         frontend=_frontend(data.get("frontend", {})),
         evidence=tuple(map(_rule, data.get("evidence", ()))),
         checks=_check_settings(data.get("checks", {})),
-        gates=_gates(data.get("gate", True), mode),
+        gates=gates.of_rules(data.get("gate", True), loads, mode),
         simulator=_simulator(document),
         sidecars=tuple(map(_sidecar, data.get("sidecars", ()))),
         **_fields(data, "engine", "model", "env", "image", "mounts", "build", "setup", "precheck"),
@@ -221,11 +220,14 @@ def _with_numbers(value: Any, key: str = "") -> Any:
 
 
 def _loads(benchmark: Mapping[str, Any]) -> list[Load]:
-    """One load for each concurrency."""
-    settings = _fields(benchmark, *(benchmark.keys() - {"mode", "concurrency"}))
+    """One load for each task and each concurrency, with the settings that its client takes."""
+    left_out = {"mode", "concurrency", "task", *benchmarks.foreign_keys(benchmark)}
+    settings = {"input_tokens": 0, "output_tokens": 0, **_fields(benchmark, *(benchmark.keys() - left_out))}
     if settings.get("request_rate") == "inf":
         del settings["request_rate"]
-    return [Load(concurrency, **settings) for concurrency in listed(benchmark["concurrency"])]
+    tasks = listed(benchmark["task"]) if "task" in benchmarks.client_of(benchmark).required_keys else [None]
+    concurrencies = listed(benchmark.get("concurrency", 1))
+    return [Load(concurrency, task=task, **settings) for task in tasks for concurrency in concurrencies]
 
 
 def _sidecar(data: Mapping[str, Any]) -> Sidecar:
@@ -240,18 +242,3 @@ def _rule(data: Mapping[str, Any]) -> Rule:
 def _check_settings(written: Mapping[str, Any]) -> dict[str, CheckSetting]:
     """The settings that differ from the default. YAML reads a bare `off` as false."""
     return {name: setting or "off" for name, setting in written.items() if setting != "censor"}
-
-
-def _gates(written: Any, mode: str) -> tuple[Gate, ...]:
-    """`true` is one rule with every default, and `false` is none."""
-    if written is False:
-        return ()
-    rules = [{}] if written is True else listed(written)
-    return tuple(
-        Gate(
-            metric=rule.get("metric", main_metric(mode)),
-            tolerance=fraction(rule["tolerance"]) if "tolerance" in rule else None,
-            **_fields(rule, "reference", "load", "concurrency", "advisory"),
-        )
-        for rule in rules
-    )

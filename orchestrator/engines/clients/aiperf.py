@@ -20,7 +20,7 @@ from orchestrator.engines.api import (
     figure,
 )
 from orchestrator.engines.clients import common
-from orchestrator.model.plan import Program
+from orchestrator.model.plan import LoadPlan, Program
 from orchestrator.model.stage import Case, Load
 
 _RESULT = "profile_export_aiperf.json"
@@ -115,7 +115,7 @@ def _provides(case: Case, load: Load) -> Provided:
     return common.without_untimed(provided, streaming=streaming, most_tokens=most_tokens)
 
 
-def _read(folder: Path) -> ClientReport:
+def _read(folder: Path, load: LoadPlan) -> ClientReport:
     with files.open_plain(folder / _RESULT) as file:
         data = json.load(file)
     answered = count(_value(data, "request_count", "avg"))

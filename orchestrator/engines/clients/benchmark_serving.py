@@ -13,7 +13,7 @@ from orchestrator.engines import arguments
 from orchestrator.engines.api import CLIENT_UNSET, Address, Client, ClientReport, Provided, count, figure
 from orchestrator.engines.clients import common
 from orchestrator.model.metrics import METRICS
-from orchestrator.model.plan import Program
+from orchestrator.model.plan import LoadPlan, Program
 from orchestrator.model.stage import Case, Load
 
 RESULT = "benchmark.json"
@@ -126,7 +126,7 @@ def _listed(value: object) -> list[str] | None:
     return [item.strip() for item in value.split(",")]
 
 
-def read(folder: Path) -> ClientReport:
+def read(folder: Path, load: LoadPlan) -> ClientReport:
     """The result that this script, or a relative, wrote into a folder."""
     data = _load(folder / RESULT)
     accepted = data.get("avg_decoded_tokens_per_iter")

@@ -14,6 +14,8 @@ _SLACK = 1e-4  # beyond that, as a share of the rate
 
 
 def _decide(result: LoadResult) -> Finding | None:
+    if not result.load.plans_tokens:
+        return None
     if not requests.all_succeeded(result):
         return None  # `tokens` lists both as unknown
     report, proofs = result.report, [result.source]

@@ -1,4 +1,4 @@
-"""Check: as many requests succeeded as were planned, and the client reports no failure."""
+"""Check: the client did all that was planned, and reports no failure."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ NAME = "requests"
 
 def all_succeeded(result: LoadResult) -> bool:
     """Whether this check passes. Where it does not, the load's counts and rates mean nothing."""
-    return result.report.succeeded == result.load.requests and not result.report.flaws
+    return result.report.succeeded == result.planned and not result.report.flaws
 
 
 def without_result(missing: NoResult) -> Finding:
@@ -29,6 +29,8 @@ def without_result(missing: NoResult) -> Finding:
 
 def _decide(result: LoadResult) -> Finding:
     load, report, proofs = result.load, result.report, [result.source]
+    if not load.plans_tokens:
+        return _without_token_plan(result)
     count = f"{report.succeeded} of {load.requests} requests succeeded"
     if all_succeeded(result):
         return passed(NAME, count, proofs)
@@ -37,6 +39,21 @@ def _decide(result: LoadResult) -> Finding:
         return failed(NAME, codes.INVALID_METRIC, message, proofs, **blame_of(load.step))
     message = "; ".join((count, *report.flaws))
     return failed(NAME, codes.FAILED_REQUESTS, message, proofs, **blame_of(load.step))
+
+
+def _without_token_plan(result: LoadResult) -> Finding:
+    """An evaluation must have scored all its samples, and a command must have given all its metrics."""
+    load, report, proofs = result.load, result.report, [result.source]
+    if result.planned:
+        name, told = "samples", f"{report.succeeded} of {result.planned} samples were scored"
+    elif load.declared:
+        name, told = "metrics", f"the command gave {len(report.metrics)} of {len(load.declared)} metrics"
+    else:
+        return passed("command", "it exited with status 0, and declares no metric")
+    if all_succeeded(result):
+        return passed(name, f"{told}; {report.summary}" if report.summary else told, proofs)
+    message = "; ".join((told, *report.flaws))
+    return failed(name, codes.INVALID_METRIC, message, proofs, **blame_of(load.step))
 
 
 CHECK = LoadCheck(_decide)

@@ -11,7 +11,9 @@ NAME = "tokens"
 _ADVICE = "look for streams that were cut short"
 
 
-def _decide(result: LoadResult) -> Finding:
+def _decide(result: LoadResult) -> Finding | None:
+    if not result.load.plans_tokens:
+        return None
     if not requests.all_succeeded(result):
         return unknown("tokens and rates", "not meaningful, since requests failed")
     load, report, proofs = result.load, result.report, [result.source]

@@ -66,7 +66,7 @@ def test_the_keys_are_the_model_s_fields(model, schema, extra):
         (STAGE["properties"]["engine"], engines.ENGINES),
         (STAGE["properties"]["frontend"]["properties"]["kind"], engines.FRONTENDS),
         (STAGE["$defs"]["benchmark"]["properties"]["client"], engines.CLIENTS),
-        (STAGE["$defs"]["gate"]["properties"]["metric"], METRICS),
+        (STAGE["$defs"]["gate"]["properties"]["metric"]["anyOf"][0], METRICS),
     ],
 )
 def test_the_choices_are_those_of_the_registry(schema, registry):
