@@ -18,6 +18,7 @@ class Dot:
     y: float
     tip: str = ""  # shown under the pointer
     label: str = ""  # written above the dot
+    whisker: tuple[float, float] | None = None  # the lowest and the highest y of its interval
 
 
 @dataclass(frozen=True)
@@ -32,14 +33,14 @@ class Curve:
 
     @property
     def drawable_dots(self) -> list[Dot]:
-        return [dot for dot in self.dots if is_drawable(dot.x) and is_drawable(dot.y)]
+        return [dot for dot in self.dots if all(map(is_drawable, (dot.x, dot.y, *(dot.whisker or ()))))]
 
 
 @dataclass(frozen=True)
 class Guide:
     """A dashed horizontal line, such as a reference or a limit. The legend names it."""
 
-    name: str
+    name: str  # empty leaves it out of the legend
     y: float
     color: Color = "grey"
 

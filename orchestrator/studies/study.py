@@ -227,14 +227,24 @@ class Study:
         """Whether the next round has been begun."""
         return formats.RUN.exists(self.folder / self.next_round(log))
 
-    def run_round(self, log: TrialLog, stages: Sequence[Stage]) -> tuple[StageResult, ...]:
-        """Run the next round to its end. One that was begun already is attached to."""
+    def begun_round(self, log: TrialLog) -> Run | None:
+        """The next round, if it is set up already. An earlier release may have chosen other stages for it."""
+        if not self.in_flight(log):
+            return None
+        run = Run.open(self.folder / self.next_round(log))
+        return run if run.is_set_up() else None
+
+    def _set_up_round(self, log: TrialLog, stages: Sequence[Stage]) -> Run:
         settings = replace(self.settings, fail_fast=False, parent=str(self.folder))
         resolved = _resolved(self.folder)
         if not self.in_flight(log):
             self._refuse_other_builds(stages[0], resolved)
         folder = self.folder / self.next_round(log)
-        run = create.from_stages(folder, stages, settings, resolved=resolved.contents, host=resolved.host())
+        return create.from_stages(folder, stages, settings, resolved=resolved.contents, host=resolved.host())
+
+    def run_round(self, log: TrialLog, stages: Sequence[Stage]) -> tuple[StageResult, ...]:
+        """Run the next round to its end. A `begun_round` takes the place of `stages`."""
+        run = self.begun_round(log) or self._set_up_round(log, stages)
         was_live = not run.is_over() and run.cancellation() is None
         results = self.watcher.watch(run, self.history, self.folder).stages
         cancelled = [result for result in results if result.exit_code == Exit.CANCELLED]

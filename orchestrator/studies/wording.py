@@ -12,7 +12,6 @@ from orchestrator.studies.stage_under_test import Criterion
 from orchestrator.studies.trials import Trial, TrialLog
 
 _TONES: dict[str, Tone] = {
-    "concluded": "info",  # the conclusion may well be "worse"
     "found": "info",
     "no_regression": "good",
     "running": "plain",
@@ -44,6 +43,11 @@ def noise(scatter: Noise) -> str:
 
 def change(percent: Interval) -> str:
     return f"{text.percent(percent.value)} (95% interval {percent.low:+.1f}% to {percent.high:+.1f}%)"
+
+
+def size(percent: float) -> str:
+    """The size of a change for a headline, such as "48%" or "3.5%"."""
+    return f"{abs(percent):.{0 if abs(percent) >= 9.95 else 1}f}%"
 
 
 def cost(log: TrialLog) -> str:

@@ -116,4 +116,4 @@ def test_an_experiment_is_resumed(stagectl, earlier, tmp_path):
     kill_once(stagectl.start(*command, **earlier()), lambda: server_starts(tmp_path / "out"))
 
     result = stagectl.json(*command)
-    assert (result["conclusion"], result["runs"], server_starts(tmp_path / "out")) == ("worse", 2, 2)
+    assert (result["conclusion"], result["runs"], server_starts(tmp_path / "out")) == ("worse", 4, 4)

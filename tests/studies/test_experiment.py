@@ -14,6 +14,7 @@ from tests.support.registry import UNREACHABLE
 
 RUN = ("experiment", "run", "experiment.yaml", "--repo", "repo", "--simulate")
 PLAN = ("experiment", "plan", "experiment.yaml", "--repo", "repo")
+ONE_PAIR = {"pairs": 1}  # saves time where the number of pairs is not the point
 EXERCISED = [{"name": "treated", "role": "agg", "during": "benchmark", "log": "DIAGNOSTIC OBSERVED"}]
 
 
@@ -31,7 +32,7 @@ def write(tmp_path, repo):
     def write(files=None, **keys):
         treatment = {"commit": repo.commit(files) if files else base, **keys.pop("treatment", {})}
         data = {"version": 1, "name": "trial", "stage": "stage.yaml", "control": {"commit": base}}
-        data |= {"treatment": treatment, "only_changes": list(files or ()), **keys}
+        data |= {"treatment": treatment, "only_changes": list(files or ()), "budget": ONE_PAIR, **keys}
         (tmp_path / "experiment.yaml").write_text("".join(f"{k}: {json.dumps(v)}\n" for k, v in data.items()))
 
     return write
@@ -58,9 +59,8 @@ def test_a_setting_as_the_whole_treatment(stagectl, example):
     assert stagectl.json(*example("admission-bypass.yaml"))["conclusion"] == "ruled down"
 
 
-@pytest.mark.parametrize(
-    ("window", "conclusion"), [pytest.param(1, "ruled down", marks=pytest.mark.soak), (8, "dominant factor")]
-)
+@pytest.mark.soak
+@pytest.mark.parametrize(("window", "conclusion"), [(1, "ruled down"), (8, "dominant factor")])
 def test_with_the_marker_the_thresholds_decide(stagectl, example, tmp_path, window, conclusion):
     source = tmp_path / "repo/cpp/tensorrt_llm/batch_manager/cacheTransceiver.cpp"
     git = ["git", "-C", tmp_path / "repo", "-c", "user.name=test", "-c", "user.email=test@example.com"]
@@ -69,7 +69,7 @@ def test_with_the_marker_the_thresholds_decide(stagectl, example, tmp_path, wind
     source.write_text(f"// simulated: {code({'speedup': 1000000, 'admission_window': window, **marker})}")
     subprocess.run([*git, "commit", "-qam", "Reach the path"], check=True)
     result = stagectl.json(*example("legacy-gen-selection.yaml"))
-    assert (result["status"], result["conclusion"], result["runs"]) == ("concluded", conclusion, 2)
+    assert (result["status"], result["conclusion"], result["runs"]) == ("concluded", conclusion, 4)
 
 
 def test_the_plan_states_identity_evidence_and_interpretation(stagectl, write, repo, tmp_path):
@@ -113,6 +113,29 @@ def test_what_is_wrong_is_refused_before_any_job(stagectl, write, tmp_path, home
     assert complaint in stagectl(*RUN, "--out", "out", code=2).stderr
     assert not (tmp_path / "out").exists()
     assert not (home / "state/stagectl/builds").exists()
+
+
+@pytest.mark.parametrize(
+    "treatment",
+    [
+        {},
+        {"set": {"benchmark.rounds": 1}},
+        {"set": {"description": "faster"}},
+        {"set": {"gate.tolerance": "9%"}},
+        {"set": {"limits.total": "1h"}},
+    ],
+)
+def test_a_treatment_that_changes_nothing_that_runs_is_refused(stagectl, write, repo, treatment):
+    repo.git("commit", "--allow-empty", "-m", "The same tree")
+    write(treatment={"commit": "main", **treatment}, only_changes=["*"])
+    assert "experiment.yaml:5: error: the treatment changes nothing" in stagectl(*PLAN, code=2).stderr
+
+
+def test_a_patch_that_the_control_has_already_is_refused(stagectl, write, repo):
+    patch = repo.patch({"src/fix": "x\n"})
+    control = {"commit": repo.commit({"src/fix": "x\n"})}
+    write(control=control, treatment=control | {"patches": [str(patch)], "set": {"env.X": "1"}})
+    assert f"the control has the change of {patch.name} already" in stagectl(*PLAN, code=2).stderr
 
 
 def test_folders_patterns_and_a_lone_setting_count_as_declared(stagectl, write, repo):
@@ -170,10 +193,11 @@ def test_an_identical_experiment_in_flight_is_joined(stagectl, write, tmp_path, 
     assert (server_starts(tmp_path / "first"), server_starts(tmp_path / "second")) == (2, 0)
 
 
-def test_where_noise_matters_arms_alternate_within_the_budget(stagectl, write):
-    write({"src/new": code({"decode_step_ms": 10.5})}, budget={"pairs": 2})
-    result = stagectl.json(*RUN, code=3)
-    assert (result["status"], result["conclusion"]) == ("inconclusive", None)
+def test_by_default_two_pairs_run_in_either_order(stagectl, write, tmp_path):
+    write({"src/new": code(SLOW)}, budget={})
+    result = stagectl.json(*RUN, "--out", "out")
+    assert result["headline"].startswith("Worse by 47%. The treatment gave")
+    assert "Worse by 47% (simulated)" in (tmp_path / "out/summary.md").read_text().splitlines()[0]
     assert [(trial["folder"][-1], trial["arm"][0]) for trial in result["trials"]] == [
         ("1", "c"),
         ("1", "t"),
@@ -183,7 +207,7 @@ def test_where_noise_matters_arms_alternate_within_the_budget(stagectl, write):
 
 
 @pytest.mark.soak
-def test_with_noise_from_history_one_pair_shows_a_small_loss(stagectl, write):
+def test_with_noise_from_history_one_pair_can_show_a_small_loss(stagectl, write):
     for _ in range(6):
         stagectl("run", "stage.yaml", "--repo", "repo", "--simulate", "--branch", "main")
     write({"src/new": code({"decode_step_ms": 11})})
@@ -232,7 +256,9 @@ def test_an_image_as_the_whole_treatment(stagectl, slurm, standins, tmp_path, mo
     }
     arms = {arm: {"image": image} for arm, image in images.items()}
     (tmp_path / "images.yaml").write_text(
-        json.dumps({"version": 1, "name": "images", "stage": standins.stage().name, **arms})
+        json.dumps(
+            {"version": 1, "name": "images", "stage": standins.stage().name, "budget": ONE_PAIR, **arms}
+        )
     )
     command = ("experiment", "run", "images.yaml", "--cluster", standins.profile())
     result = stagectl.json(*command)
@@ -243,6 +269,11 @@ def test_an_image_as_the_whole_treatment(stagectl, slurm, standins, tmp_path, mo
     containers = {tuple(line.split()) for line in seen.read_text().splitlines()}
     assert len(dict(containers)) == len(containers) == 2  # pyxis would reuse a container of the same name
     assert stagectl.json(*command)["runs"] == 0
+
+    arms["treatment"]["image"] = images["control"].replace("/llm@", "/renamed@")
+    renamed = {"version": 1, "name": "images", "stage": standins.stage().name, **arms}
+    (tmp_path / "images.yaml").write_text(json.dumps(renamed))
+    assert "the arms' images have the same content" in stagectl(*command, code=2).stderr
 
 
 def test_a_run_in_history_never_stands_in_for_an_arm(stagectl, write):

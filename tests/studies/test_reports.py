@@ -100,5 +100,6 @@ def test_an_experiment(tmp_path, text):
     )
     for treatment in (replace(control, name="treatment"), failed):
         log = TrialLog().with_round([control, treatment])
+        log = log.with_round([replace(trial, folder="rounds/2") for trial in log.trials])
         state = (design, pair, log, evaluate(design, log))
         check(ab_report.document(*state), ab_report.as_json(*state), tmp_path / "out", text)

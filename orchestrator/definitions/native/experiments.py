@@ -36,6 +36,11 @@ class Conclusion:
     condition: str  # in words
     low: float | None = None
     high: float | None = None
+    is_threshold: bool = False  # it has `at_least` or `at_most`, so it claims what the control does not reach
+
+    @staticmethod
+    def upgraded(data: dict[str, Any]) -> dict[str, Any]:
+        return {"is_threshold": data["condition"].startswith("at "), **data}
 
     def holds(self, value: float) -> bool:
         """Whether the figure lies in the range."""
@@ -129,7 +134,7 @@ def _conclusion(data: Mapping[str, Any]) -> Conclusion:
         return Conclusion(data["then"], f"within {100 * within:g}% of {near:g}", low, high)
     bounds = [f"{key.replace('_', ' ')} {data[key]:g}" for key in ("at_least", "at_most") if key in data]
     condition = " and ".join(bounds) or "otherwise"
-    return Conclusion(data["then"], condition, data.get("at_least"), data.get("at_most"))
+    return Conclusion(data["then"], condition, data.get("at_least"), data.get("at_most"), bool(bounds))
 
 
 def _arm_problems(document: CheckedDocument) -> Iterator[Problem]:

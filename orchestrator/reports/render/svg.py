@@ -53,7 +53,8 @@ def figure(chart: Chart) -> Markup:
     if not curves:
         return Markup()
     x = _x_axis([dot.x for curve in curves for dot in curve.dots], chart.x_names)
-    heights = [dot.y for curve in curves for dot in curve.dots] + [guide.y for guide in guides]
+    heights = [height for curve in curves for dot in curve.dots for height in (dot.y, *(dot.whisker or ()))]
+    heights += [guide.y for guide in guides]
     y_ticks = _ticks([*heights, 0] if chart.from_zero else heights)
     y = _Axis(min(y_ticks), max(y_ticks), _BOTTOM, _TOP, y_ticks)
     picture = tag(
@@ -141,10 +142,17 @@ def _curve(curve: Curve, x: _Axis, y: _Axis) -> Iterator[Markup]:
         return
     radius = curve.radius or 3  # a lone dot makes no line, so it is drawn after all
     for dot in curve.dots:
+        if dot.whisker:
+            yield _whisker(x.pixel(dot.x), y.pixel(dot.whisker[0]), y.pixel(dot.whisker[1]), color)
         tip = tag("title", dot.tip) if dot.tip else ""
         yield tag("circle", tip, cx=x.pixel(dot.x), cy=y.pixel(dot.y), r=radius, fill=color)
         if dot.label:
             yield _text(dot.label, x.pixel(dot.x), y.pixel(dot.y) - radius - 5)
+
+
+def _whisker(x: float, low: float, high: float, color: str) -> Markup:
+    outline = f"M{x - 5:g},{low}h10M{x},{low}V{high}M{x - 5:g},{high}h10"
+    return tag("path", d=outline, fill="none", stroke=color, stroke_width=1.5)
 
 
 def _legend(curves: Sequence[Curve], guides: Sequence[Guide]) -> Markup:
@@ -152,7 +160,7 @@ def _legend(curves: Sequence[Curve], guides: Sequence[Guide]) -> Markup:
     for curve in curves:
         if curve.name:
             items.append(_legend_item(tag("circle", cx=7, cy=5, r=4, fill=_COLORS[curve.color]), curve.name))
-    for guide in guides:
+    for guide in (guide for guide in guides if guide.name):
         color = _COLORS[guide.color]
         dashes = tag("line", x2=14, y1=5, y2=5, stroke=color, stroke_width=2, stroke_dasharray="5 3")
         items.append(_legend_item(dashes, guide.name))

@@ -1,7 +1,8 @@
-"""What an experiment's runs say so far, and which arms must run next."""
+"""What an experiment's runs say so far, and whether another pair must run."""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -12,6 +13,7 @@ from orchestrator.model import codes
 from orchestrator.statistics.noise import Interval
 from orchestrator.studies.experiments import statistics
 from orchestrator.studies.experiments.design import ARMS, Design
+from orchestrator.studies.experiments.statistics import Estimates, Pair
 from orchestrator.studies.trials import Trial, TrialLog
 
 
@@ -21,15 +23,19 @@ class ExperimentAnswer:
 
     status: Literal["running", "concluded", "not_exercised", "inconclusive", "censored"] = "running"
     conclusion: str | None = None
-    rule: Conclusion | None = None  # the one that holds for the treatment's mean
-    control: Interval | None = None
-    treatment: Interval | None = None
-    change: Interval | None = None  # percent
+    rule: Conclusion | None = None  # of the file's, the one that was drawn
+    pairs: tuple[Pair, ...] = ()
+    estimates: Estimates | None = None
     ranking: statistics.Ranking | None = None
-    pairs: int = 0
     failure: Trial | None = None
     doubt: str = ""  # why it is inconclusive
-    next_arms: tuple[str, ...] = ()  # to measure, in this order
+
+    @property
+    def next_arms(self) -> tuple[str, ...]:
+        """The arms of the next job, if one is needed. Their order alternates."""
+        if self.status != "running":
+            return ()
+        return ARMS[::-1] if len(self.pairs) % 2 else ARMS
 
     @property
     def exit_code(self) -> Exit:
@@ -51,76 +57,86 @@ def has_figure(design: Design, trial: Trial) -> bool:
     return trial.valid or is_unexercised(design, trial)
 
 
+def whole_pairs(design: Design, trials: Sequence[Trial]) -> dict[str, Pair]:
+    """The figures of each job that measured both arms, by its folder.
+
+    An arm whose job was cut short counts for nothing: beside a later run, it would show how the machine
+    has changed.
+    """
+    jobs: dict[str, dict[str, float]] = {}
+    for trial in trials:
+        if trial.value and has_figure(design, trial):
+            jobs.setdefault(trial.folder, {})[trial.name] = trial.value
+    return {folder: Pair(**figures) for folder, figures in jobs.items() if len(figures) == len(ARMS)}
+
+
 def evaluate(design: Design, log: TrialLog) -> ExperimentAnswer:
     """The answer that the trials so far give."""
     trials = log.counted
-    measured = [trial for trial in trials if has_figure(design, trial)]
-    values = {arm: [trial.value for trial in measured if trial.name == arm and trial.value] for arm in ARMS}
-    answer = _figures(design, log, values["control"], values["treatment"])
-
-    if failed := [trial for trial in trials if trial.reasons and trial not in measured]:
+    answer = _estimated(design, log, tuple(whole_pairs(design, trials).values()))
+    if failed := [trial for trial in trials if trial.reasons and not has_figure(design, trial)]:
         worst = Exit.worst(trial.exit_code for trial in failed)
         failure = next(trial for trial in failed if trial.exit_code == worst)
         return replace(answer, status="censored", failure=failure)
     if unexercised := [trial for trial in trials if is_unexercised(design, trial)]:
         return replace(answer, status="not_exercised", failure=unexercised[0])
-
-    needed = max(1, len(values["control"]), len(values["treatment"]))
-    if behind := tuple(arm for arm in ARMS if len(values[arm]) < needed):
-        return replace(answer, next_arms=behind)
-
-    answer = _conclude(design, answer)
-    return _with_next_pair(design, log, answer) if answer.status == "running" else answer
+    if answer.estimates and len(answer.pairs) >= design.fewest_pairs:
+        answer = _conclude(design, answer, answer.estimates)
+    if answer.status == "running" and answer.pairs:
+        return _within_budget(design, log, answer)
+    return answer
 
 
-def first_that_holds(rules: Sequence[Conclusion], value: float) -> Conclusion | None:
-    return next((rule for rule in rules if rule.holds(value)), None)
-
-
-def _figures(design: Design, log: TrialLog, control: list[float], treatment: list[float]) -> ExperimentAnswer:
-    """Each arm's level, and the change between them as far as there are whole pairs."""
-    answer = ExperimentAnswer(
-        control=statistics.level(control, log.noise) if control else None,
-        treatment=statistics.level(treatment, log.noise) if treatment else None,
-    )
-    pairs = list(zip(control, treatment, strict=False))
+def _estimated(design: Design, log: TrialLog, pairs: tuple[Pair, ...]) -> ExperimentAnswer:
     if not pairs:
-        return answer
-    change = statistics.change(pairs, log.noise)
-    ranking = statistics.rank(change, design.criterion.least, design.criterion.higher_is_better)
-    return replace(answer, change=change, ranking=ranking, pairs=len(pairs))
+        return ExperimentAnswer()
+    estimates = statistics.estimate(pairs, log.noise, looks=design.most_pairs)
+    ranking: statistics.Ranking = "inconclusive"
+    if len(pairs) >= design.fewest_pairs:
+        ranking = statistics.rank(estimates.change, design.criterion.least, design.criterion.higher_is_better)
+    return ExperimentAnswer(pairs=pairs, estimates=estimates, ranking=ranking)
 
 
-def _conclude(design: Design, answer: ExperimentAnswer) -> ExperimentAnswer:
+def _conclude(design: Design, answer: ExperimentAnswer, estimates: Estimates) -> ExperimentAnswer:
     """Draw the conclusion, unless noise leaves doubt. The file's own conclusions replace the ranking."""
     rules = design.experiment.conclusions
-    level = answer.treatment
-    if not rules or level is None:
+    if not rules:
         if answer.ranking == "inconclusive":
             return answer
         return replace(answer, status="concluded", conclusion=answer.ranking)
-    rule = first_that_holds(rules, level.value)
-    answer = replace(answer, rule=rule)
-    if not _holds_throughout(rules, rule, level):
+
+    rule, *others = {_first_that_holds(rules, value) for value in _points(estimates.treatment, rules)}
+    if others:
         return answer
     if rule is None:
         return replace(answer, status="inconclusive", doubt="none of the conclusions holds")
-    return replace(answer, status="concluded", conclusion=rule.then)
+    if rule.is_threshold:
+        control_meets_it = [rule.holds(value) for value in _points(estimates.control, [rule])]
+        if all(control_meets_it):
+            doubt = f"the control is {rule.condition} too, so that says nothing of the treatment"
+            return replace(answer, status="inconclusive", doubt=doubt)
+        if any(control_meets_it):
+            return answer
+    return replace(answer, status="concluded", conclusion=rule.then, rule=rule)
 
 
-def _holds_throughout(rules: Sequence[Conclusion], rule: Conclusion | None, level: Interval) -> bool:
-    """Whether `rule` is the first that holds everywhere in the interval."""
-    bounds = [bound for other in rules for bound in (other.low, other.high) if bound]
-    inside = [bound for bound in bounds if level.low < bound < level.high]
-    return all(first_that_holds(rules, value) == rule for value in (level.low, *inside, level.high))
+def _first_that_holds(rules: Sequence[Conclusion], value: float) -> Conclusion | None:
+    return next((rule for rule in rules if rule.holds(value)), None)
 
 
-def _with_next_pair(design: Design, log: TrialLog, answer: ExperimentAnswer) -> ExperimentAnswer:
-    """Ask for one more pair if the budget allows it. The order of the arms alternates."""
-    experiment = design.experiment
-    if answer.pairs >= design.most_pairs:
+def _points(level: Interval, rules: Sequence[Conclusion]) -> list[float]:
+    """Figures that stand for the whole interval: its ends, the bounds in it, and one between each two."""
+    bounds = [bound for rule in rules for bound in (rule.low, rule.high) if bound is not None]
+    edges = sorted([level.low, level.high, *(bound for bound in bounds if level.low < bound < level.high)])
+    return [*edges, *((low + high) / 2 for low, high in itertools.pairwise(edges))]
+
+
+def _within_budget(design: Design, log: TrialLog, answer: ExperimentAnswer) -> ExperimentAnswer:
+    """Give up where one more pair is not allowed."""
+    if len(answer.pairs) >= design.most_pairs:
         return replace(answer, status="inconclusive", doubt="noise leaves doubt after the last pair allowed")
-    if not log.affords(len(ARMS), experiment.gpu_hours):
-        doubt = f"noise leaves doubt, and one more pair would pass {experiment.gpu_hours:g} GPU-hours"
+    gpu_hours = design.experiment.gpu_hours
+    if not log.affords(len(ARMS), gpu_hours):
+        doubt = f"it needs one more pair, and that would pass {gpu_hours:g} GPU-hours"
         return replace(answer, status="inconclusive", doubt=doubt)
-    return replace(answer, next_arms=ARMS[::-1] if answer.pairs % 2 else ARMS)
+    return answer

@@ -14,7 +14,8 @@ from orchestrator.errors import Problem, UserError
 from orchestrator.model import codec, identity
 from orchestrator.model.arms import in_one_job, selector
 from orchestrator.model.cluster import Cluster
-from orchestrator.model.stage import Source, Stage
+from orchestrator.model.plan import Plan
+from orchestrator.model.stage import Case, Source, Stage
 from orchestrator.planning import planner
 from orchestrator.planning.host import Host
 from orchestrator.sources import Repository, identify
@@ -47,6 +48,11 @@ class Design:
     @property
     def most_pairs(self) -> int:
         return self.experiment.pairs or statistics.MOST_PAIRS
+
+    @property
+    def fewest_pairs(self) -> int:
+        """Only a file that allows no second pair gets an answer from one."""
+        return min(statistics.FEWEST_PAIRS, self.most_pairs)
 
     def source(self, arm: str) -> Source:
         return self.stages[arm].cases[0].source
@@ -102,6 +108,9 @@ def freeze(
         difference = Repository(repo).difference(control.cases[0].source, treatment.cases[0].source)
     changes = confounds.differences(control, treatment, difference.files)
     raise_errors(confounds.problems(experiment, changes, document))
+    with _errors_at(document, "treatment"):
+        _check_patches(experiment, repo)
+        _check_treated(control, treatment)
 
     with _errors_at(document, "exercised"):
         treatment = _with_markers(treatment, experiment)
@@ -144,6 +153,36 @@ def _arm(stage: Stage, arm: Arm, repo: Path, criterion: Criterion) -> Stage:
     return ungated(derived, replace(source, image=arm.image))
 
 
+def _check_patches(experiment: Experiment, repo: Path) -> None:
+    """Refuse a patch of the treatment that the control has too, since its effect would be ruled down."""
+    control = experiment.control
+    for path in experiment.treatment.patches:
+        if control.commit and path not in control.patches:
+            patches = [read_patch(Path(name)) for name in (*control.patches, path)]
+            _, carried = Repository(repo).carry(control.commit, patches)
+            if carried[-1].fit == "contained":
+                message = f"the control has the change of {Path(path).name} already"
+                raise UserError(message, "remove the patch, or choose a control without that change")
+
+
+def _check_treated(control: Stage, treatment: Stage) -> None:
+    """Refuse arms that would run alike, whatever their files say."""
+    if _what_runs(control) == _what_runs(treatment):
+        message = (
+            "the treatment changes nothing: both arms run the same tree and image with the same settings"
+        )
+        raise UserError(message, "give it a commit, a patch, an image or a setting that the control lacks")
+
+
+def _what_runs(stage: Stage) -> Case:
+    """The arm's case, without what only names it or judges it."""
+    case = stage.cases[0]
+    code = Source(tree=case.source.tree)
+    return replace(
+        case, selector="", evidence=(), checks={}, image=case.source.image or case.image, source=code
+    )
+
+
 def _with_markers(stage: Stage, experiment: Experiment) -> Stage:
     """The stage with the experiment's markers among its evidence rules."""
     markers = [codec.encode(rule) for rule in experiment.exercised]
@@ -153,9 +192,20 @@ def _with_markers(stage: Stage, experiment: Experiment) -> Stage:
     return replace(stage, cases=(replace(case, evidence=case.evidence + experiment.exercised),))
 
 
+def check_image_contents(design: Design, pair: Plan) -> None:
+    """Refuse two names of one image. Only the cluster knows their content, so `freeze` cannot."""
+    control, treatment = (case.source.image_id for case in pair.cases)
+    if _names_two_images(design) and control is not None and control == treatment:
+        raise UserError(f"the arms' images have the same content, {control}", "choose two images that differ")
+
+
+def _names_two_images(design: Design) -> bool:
+    return any((change.kind, change.name) == ("setting", "image") for change in design.changes)
+
+
 def _check_images(design: Design, cluster: Cluster) -> None:
     """Refuse arms that are meant to differ in their image, and that the cluster would run alike."""
-    if not any((change.kind, change.name) == ("setting", "image") for change in design.changes):
+    if not _names_two_images(design):
         return
     control, treatment = planner.plan(design.job(ARMS), cluster, Host.here()).cases
     if control.image == treatment.image:

@@ -14,8 +14,8 @@ from orchestrator.model import formats, identity
 from orchestrator.runs.folder.run import request_cancel
 from orchestrator.studies import history_noise, wording
 from orchestrator.studies.experiments import report
-from orchestrator.studies.experiments.answer import ExperimentAnswer, evaluate, has_figure
-from orchestrator.studies.experiments.design import ARMS, Design
+from orchestrator.studies.experiments.answer import ExperimentAnswer, evaluate, whole_pairs
+from orchestrator.studies.experiments.design import ARMS, Design, check_image_contents
 from orchestrator.studies.study import Report, Study
 from orchestrator.studies.trials import Trial, TrialLog, trial_of
 
@@ -32,7 +32,10 @@ def run(study: Study) -> Report:
     design = study.design(Design)
     cluster = study.settings.cluster
     claims = places.workdir(cluster.workdir) / "experiments"
-    code = _code_under_test(design, study)
+    pair = study.plan(design.job(ARMS))
+    check_image_contents(design, pair)
+    # Each arm's image, by its content, and its build, whose folder is named after all that it was given.
+    code = [[case.source.image_id, case.artifact] for case in pair.cases]
     key = identity.of_request([design.identity(), code, cluster, study.settings.simulate])[:24]
     claim = formats.EXPERIMENT_CLAIM.named(key)
     with study.locked():
@@ -45,11 +48,6 @@ def run(study: Study) -> Report:
             if not study.cancelled:
                 claim.save(claims, _LatestExperiment(str(study.folder)))
             return _measure(design, study, log)
-
-
-def _code_under_test(design: Design, study: Study) -> list[list[str | None]]:
-    """Each arm's image, by its content, and its build, whose folder is named after all that it was given."""
-    return [[case.source.image_id, case.artifact] for case in study.plan(design.job(ARMS)).cases]
 
 
 @contextlib.contextmanager
@@ -87,6 +85,9 @@ def _measure(design: Design, study: Study, log: TrialLog) -> Report:
 
 def _run_round(design: Design, study: Study, log: TrialLog, arms: Sequence[str]) -> TrialLog:
     """Measure the arms in one job, whose cost they share."""
+    if begun := study.begun_round(log):  # release 0.1.0 began some with one arm
+        by_selector = {design.selector(arm): arm for arm in ARMS}
+        arms = [by_selector[case.selector] for case in begun.stages[0].plan().cases]
     (stage,) = study.run_round(log, [design.job(arms)])
     folder = study.next_round(log)
     trials = [trial_of(arm, folder, stage, design.selector(arm), design.criterion) for arm in arms]
@@ -130,17 +131,12 @@ def _join(design: Design, study: Study, folder: Path, waited: bool) -> list[Tria
         finally:
             if formats.CANCEL.exists(folder):
                 request_cancel(study.folder, "the experiment that this one joined was cancelled")
+    jobs = whole_pairs(design, log.trials)
     return [
         replace(trial, folder=str(folder / trial.folder), runs=0, gpu_hours=0, reused=True)
-        for trial in _whole_pairs(design, log)
+        for trial in log.trials
+        if trial.folder in jobs
     ]
-
-
-def _whole_pairs(design: Design, log: TrialLog) -> list[Trial]:
-    """The trials of the jobs that measured both arms. A lone arm would be paired with a later run."""
-    measured = [trial for trial in log.trials if has_figure(design, trial)]
-    folders = [trial.folder for trial in measured]
-    return [trial for trial in measured if folders.count(trial.folder) == len(ARMS)]
 
 
 def _report(design: Design, study: Study, log: TrialLog, answer: ExperimentAnswer) -> Report:

@@ -29,7 +29,7 @@ def document(design: Design, pair: Plan) -> Document:
         budget += f" or {design.experiment.gpu_hours:g} GPU-hours"
     summary = (
         f"No confound. A pair of runs costs at most {pair.gpu_hours:g} GPU-hours. "
-        f"It stops once the answer is clear, or at {budget}."
+        f"It runs at least {design.fewest_pairs}, and stops once the answer is clear, or at {budget}."
     )
     headline = wording.headline("planned", summary, design.experiment.name, pair.simulated)
     return Document(sections(design, pair), headline)
@@ -116,7 +116,7 @@ def _differences(design: Design) -> Iterator[str]:
     for entry in design.experiment.only_changes[:_LISTED]:
         if not any(change.is_declared_by(entry) for change in design.changes):
             yield f"{entry} may change, and does not."
-    yield "Nothing else differs." if design.changes else "Nothing differs: this compares an arm with itself."
+    yield "Nothing else differs."
 
 
 def _evidence(design: Design, pair: Plan) -> list[str]:
@@ -164,5 +164,7 @@ def _interpretation(design: Design) -> list[str]:
         condition = text.capital(rule.condition)
         if rule.low is not None or rule.high is not None:
             condition += f" {text.metric(design.criterion.metric).unit}"
+        if rule.is_threshold:
+            condition += ", and the control is not"
         lines.append(f"{condition}: {rule.then}")
     return lines

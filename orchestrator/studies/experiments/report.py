@@ -9,47 +9,50 @@ from typing import Any
 from orchestrator.model import codec
 from orchestrator.model.plan import Plan
 from orchestrator.reports import text
-from orchestrator.reports.blocks import Bullets, Charts, Document, Facts, Section, Table, Text
+from orchestrator.reports.blocks import Bullets, Charts, Document, Facts, Headline, Section, Table, Text, Tone
 from orchestrator.reports.chart import PALETTE, Chart, Curve, Dot, Guide
 from orchestrator.statistics.noise import Interval
 from orchestrator.studies import wording
-from orchestrator.studies.experiments import plan_report, statistics
-from orchestrator.studies.experiments.answer import ExperimentAnswer, first_that_holds, has_figure
+from orchestrator.studies.experiments import plan_report
+from orchestrator.studies.experiments.answer import ExperimentAnswer, has_figure, whole_pairs
 from orchestrator.studies.experiments.design import ARMS, Design
+from orchestrator.studies.experiments.statistics import Estimates
 from orchestrator.studies.trials import Trial, TrialLog
 
-_UNKNOWN_NOISE = (
-    f"not in history. A lone run is taken as good to {statistics.ONE_RUN:.0%}; "
-    f"the change allows for a noise of {statistics.NOISIEST:.0%} until the third pair"
-)
+_TONES: dict[str | None, Tone] = {"worse": "bad", "better": "good"}
+_LONGEST_VERDICT = 24  # characters of a file's own conclusion; the sentence beside it has the rest
 
 
 def document(design: Design, pair: Plan, log: TrialLog, answer: ExperimentAnswer) -> Document:
     """The plan, the runs so far, and what they say. `pair` is the plan of one job with both arms."""
-    charts = Charts([_chart(design, log, pair.simulated)])
+    charts = []
+    if answer.estimates:
+        charts = [
+            _arms_chart(design, answer, answer.estimates, pair.simulated),
+            _change_chart(design, answer, answer.estimates, pair.simulated),
+        ]
     blocks = [
         *plan_report.sections(design, pair),
-        Section("Runs", [charts, _table(design, log)], answers=True),
+        Section("Runs", [Charts(charts), _table(design, log)], answers=True),
         _result(design, log, answer),
     ]
-    headline = wording.headline(
-        answer.status, summary(design, answer), design.experiment.name, pair.simulated
-    )
-    return Document(blocks, headline)
+    return Document(blocks, _headline(design, answer, pair.simulated))
 
 
 def as_json(design: Design, pair: Plan, log: TrialLog, answer: ExperimentAnswer) -> dict[str, Any]:
     """What `experiment run --json` prints."""
     planned = plan_report.design_json(design, pair)
-    planned["control"] |= codec.encode(answer.control) or {"value": None}
-    planned["treatment"] |= codec.encode(answer.treatment) or {"value": None}
+    estimates = codec.encode(answer.estimates) or {}
+    for arm in ARMS:
+        planned[arm] |= estimates.get(arm, {"value": None})
+    sentences = [_verdict(answer), _figures(design, answer)]
     return {
         "status": answer.status,
         "conclusion": answer.conclusion,
-        "headline": summary(design, answer),
+        "headline": ". ".join(text.capital(sentence) for sentence in sentences if sentence),
         **planned,
         "comparison": answer.ranking,
-        "change_pct": codec.encode(answer.change),
+        "change_pct": estimates.get("change"),
         "reasons": codec.encode(answer.failure.reasons if answer.failure else ()),
         "notices": list(_notices(design, log, answer)),
         "runs": log.runs,
@@ -58,29 +61,6 @@ def as_json(design: Design, pair: Plan, log: TrialLog, answer: ExperimentAnswer)
             {"arm": trial.name, **wording.trial_json(trial), "reused": trial.reused} for trial in log.trials
         ],
     }
-
-
-def summary(design: Design, answer: ExperimentAnswer) -> str:
-    """Where the experiment stands, in a sentence or two."""
-    if answer.status == "censored" and answer.failure:
-        return f"No answer from the {answer.failure.name}. {wording.failure(answer.failure)}"
-    if answer.treatment is None and answer.status == "not_exercised":
-        return "The treatment was stopped before its benchmark, because a marker of its start-up never fired."
-    if answer.treatment is None:
-        return "The treatment has not been measured yet."
-
-    figures = f"The treatment gave {text.quantity(design.criterion.metric, answer.treatment.value)}"
-    if answer.control and answer.change:
-        if design.experiment.conclusions:  # they rest on the treatment's figure, not on the change's interval
-            change = text.percent(answer.change.value)
-        else:
-            change = wording.change(answer.change)
-        figures += f" and the control {text.number(answer.control.value)}: {change}"
-    if answer.status == "not_exercised":
-        return f"{figures}. Its marker never fired, so this run does not measure the treated path."
-    if lead := answer.conclusion or answer.doubt:
-        return f"{text.capital(lead)}. {figures}."
-    return f"{figures}."
 
 
 def describe(design: Design, trial: Trial) -> str:
@@ -95,33 +75,71 @@ def describe(design: Design, trial: Trial) -> str:
     return ", ".join(parts)
 
 
+def _headline(design: Design, answer: ExperimentAnswer, simulated: bool) -> Headline:
+    name = design.experiment.name
+    figures = _figures(design, answer)
+    verdict = _verdict(answer)
+    if verdict is None:
+        return wording.headline(answer.status, figures, name, simulated)
+    if len(verdict) > _LONGEST_VERDICT:
+        figures = f"{text.capital(verdict)}. {figures}"
+    tone = "info" if answer.rule else _TONES.get(answer.ranking, "info")
+    return Headline(text.clip(verdict, _LONGEST_VERDICT), tone, figures, name, simulated)
+
+
+def _verdict(answer: ExperimentAnswer) -> str | None:
+    """The conclusion, such as "ruled down" or "worse by 48%"."""
+    if answer.conclusion and not answer.rule and answer.estimates and answer.ranking != "equivalent":
+        return f"{answer.conclusion} by {wording.size(answer.estimates.change.value)}"
+    return answer.conclusion
+
+
+def _figures(design: Design, answer: ExperimentAnswer) -> str:
+    """What was measured, and why that is no answer where it is none."""
+    if answer.status == "censored" and answer.failure:
+        return f"No answer from the {answer.failure.name}. {wording.failure(answer.failure)}"
+    estimates = answer.estimates
+    if estimates is None and answer.status == "not_exercised":
+        return "A marker of the treatment never fired, so its run does not measure the treated path."
+    if estimates is None:
+        return "No pair has been measured yet."
+
+    treatment = text.quantity(design.criterion.metric, estimates.treatment.value)
+    figures = f"The treatment gave {treatment} and the control {text.number(estimates.control.value)}"
+    if answer.status == "not_exercised":
+        return f"{figures}. Its marker never fired, so this run does not measure the treated path."
+    figures += f": {wording.change(estimates.change)}."
+    return f"{text.capital(answer.doubt)}. {figures}" if answer.doubt else figures
+
+
 def _table(design: Design, log: TrialLog) -> Table:
+    pairs = whole_pairs(design, log.counted)
     rows: list[list[Text]] = []
     for trial in log.trials:
         requests = f"{trial.requests.succeeded}/{trial.requests.planned}" if trial.requests else ""
-        rows.append([wording.link(trial, trial.folder), trial.name, requests, describe(design, trial)])
+        result = describe(design, trial)
+        if trial.valid and trial.folder not in pairs:
+            result += ", left out: its job did not measure the other arm"
+        rows.append([wording.link(trial, trial.folder), trial.name, requests, result])
     return Table(("Run", "Arm", "Requests", "Result"), rows)
 
 
 def _result(design: Design, log: TrialLog, answer: ExperimentAnswer) -> Section:
-    conclusion = answer.conclusion
-    if conclusion and answer.rule:
-        conclusion += f" ({answer.rule.condition})"
-    facts = {
-        "Control": _describe_level(design, answer.control),
-        "Treatment": _describe_level(design, answer.treatment),
-        "Change": wording.change(answer.change) if answer.change else None,
-        "Noise": wording.noise(log.noise) if log.noise.known else _UNKNOWN_NOISE,
-        "Conclusion": conclusion,
-        "Cost": wording.cost(log),
-    }
+    facts: dict[str, str | None] = {"Figure": wording.figure(design.criterion)}
+    if estimates := answer.estimates:
+        facts["Control"] = _describe_level(design, estimates.control)
+        facts["Treatment"] = _describe_level(design, estimates.treatment)
+        facts["Change"] = wording.change(estimates.change)
+    facts["Noise"] = (
+        wording.noise(log.noise) if log.noise.known else "not in history, so taken from these runs"
+    )
+    facts["Conclusion"] = f"{answer.rule.then} ({answer.rule.condition})" if answer.rule else _verdict(answer)
+    facts["Cost"] = wording.cost(log)
     lines = [*_checks(log, answer), *_notices(design, log, answer)]
-    return Section("Terminal result", [Facts(facts), Bullets(lines)], answers=True)
+    return Section("Result", [Facts(facts), Bullets(lines)], answers=True)
 
 
-def _describe_level(design: Design, level: Interval | None) -> str | None:
-    if level is None:
-        return None
+def _describe_level(design: Design, level: Interval) -> str:
     interval = f"{text.number(level.low)} to {text.number(level.high)}"
     return f"{text.quantity(design.criterion.metric, level.value)} (95% interval {interval})"
 
@@ -137,11 +155,8 @@ def _checks(log: TrialLog, answer: ExperimentAnswer) -> list[str]:
 
 
 def _notices(design: Design, log: TrialLog, answer: ExperimentAnswer) -> Iterator[str]:
-    rule = answer.rule
-    if rule and answer.control:
-        is_one_sided = (rule.low is None) != (rule.high is None)
-        if is_one_sided and first_that_holds(design.experiment.conclusions, answer.control.value) == rule:
-            yield "The control meets the same condition, so the treatment may not be why it holds."
+    if answer.status == "concluded" and len(answer.pairs) == 1:
+        yield "The file allows one pair only, so a stray run would have gone unnoticed."
     if answer.failure and (advice := answer.failure.reasons[0].advice):
         yield f"{text.capital(advice)}."
     if censored := [trial.name for trial in log.trials if not has_figure(design, trial)]:
@@ -149,21 +164,42 @@ def _notices(design: Design, log: TrialLog, answer: ExperimentAnswer) -> Iterato
         yield f"Censored runs, which enter no figure: {counts}."
 
 
-def _chart(design: Design, log: TrialLog, simulated: bool) -> Chart:
-    """Each arm's runs, against the file's conclusions."""
+def _arms_chart(design: Design, answer: ExperimentAnswer, estimates: Estimates, simulated: bool) -> Chart:
+    """Each arm's runs beside its level, against the file's conclusions."""
     curves = []
-    for x, arm in enumerate(ARMS):
-        trials = [trial for trial in log.trials if trial.name == arm and has_figure(design, trial)]
-        dots = [Dot(x, trial.value, describe(design, trial)) for trial in trials if trial.value]
-        curves.append(Curve(arm, dots, PALETTE[x], line=False, radius=5))
+    for x, (arm, level) in enumerate(zip(ARMS, (estimates.control, estimates.treatment), strict=True)):
+        runs = [
+            Dot(x - 0.15, pair[x], f"pair {number}: {text.quantity(design.criterion.metric, pair[x])}")
+            for number, pair in enumerate(answer.pairs, 1)
+        ]
+        mean = Dot(x, level.value, _describe_level(design, level), whisker=(level.low, level.high))
+        curves.append(Curve("", runs, PALETTE[x], line=False, radius=2.5))
+        curves.append(Curve(arm, [mean], PALETTE[x], radius=4.5))
     guides = []
     for rule, color in zip(design.experiment.conclusions, PALETTE[len(ARMS) :], strict=False):
         if bounds := [bound for bound in (rule.low, rule.high) if bound is not None]:
             guides.append(Guide(f"{rule.then}: {rule.condition}", fmean(bounds), color))
     return Chart(
-        text.capital(text.metric(design.criterion.metric).label),
+        text.capital(wording.figure(design.criterion)),
         curves,
         y_label=wording.unit(design.criterion, simulated),
         guides=guides,
         x_names={-0.5: "", 0: "control", 1: "treatment", 1.5: ""},  # the blank ones make a margin
+        note="Small dots are runs. The bars are 95% intervals.",
+    )
+
+
+def _change_chart(design: Design, answer: ExperimentAnswer, estimates: Estimates, simulated: bool) -> Chart:
+    """The treatment against the control in each job, and in all together."""
+    changes = [100 * (pair.treatment / pair.control - 1) for pair in answer.pairs]
+    dots = [Dot(x, change, text.percent(change)) for x, change in enumerate(changes, 1)]
+    overall = estimates.change
+    mean = Dot(len(dots) + 1, overall.value, wording.change(overall), whisker=(overall.low, overall.high))
+    least = 100 * design.criterion.least
+    return Chart(
+        "The treatment against the control",
+        [Curve("", dots, "grey", line=False), Curve("", [mean], "purple", radius=4.5)],
+        y_label="% (simulated)" if simulated else "%",
+        guides=[Guide(f"equivalent within {least:g}%", least), Guide("", -least)],
+        x_names={0.5: "", **{dot.x: f"pair {dot.x}" for dot in dots}, mean.x: "all", mean.x + 0.5: ""},
     )

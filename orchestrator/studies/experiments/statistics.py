@@ -1,43 +1,68 @@
-"""What a few noisy runs say about two arms. The unit is the run, and differences are ratios."""
+"""What a few pairs of noisy runs say about two arms. The unit is the run, and differences are ratios.
+
+The intervals are looked at after every pair, so each look spends an equal share of the 5% risk. They rest on
+the runs' own scatter, and therefore hold at any noise. History only adds to it, and only while the two agree.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from statistics import NormalDist, fmean, stdev
-from typing import Literal
+from dataclasses import dataclass
+from statistics import NormalDist, fmean
+from typing import Literal, NamedTuple
 
 from orchestrator.statistics import student_t
 from orchestrator.statistics.noise import QUIETEST, Interval, Noise
 
 Ranking = Literal["worse", "better", "equivalent", "inconclusive"]  # of the treatment against the control
 
+FEWEST_PAIRS = 2  # one pair cannot tell a change from a stray run
 MOST_PAIRS = 8
-NOISIEST = 0.15  # what is allowed for while neither history nor the pairs tell the noise
-ONE_RUN = 0.04  # how far a lone run may be off: twice the noise of a typical benchmark
-_PAIRS_THAT_TELL = 3  # from so many pairs on, their own scatter is the noise
-_QUANTILE = 1 - 0.05 / MOST_PAIRS / 2  # each look after a pair may spend an equal share of the 5%
+NOISIEST = 0.20  # what a lone pair must allow for, where history does not know the noise
+_RISK = 0.05
+# Runs that scatter so many times more than history's hold a stray, or are on a noisier machine. As long as
+# this is below every quantile that is used, one stray run alone can never make a difference.
+_BEYOND_HISTORY = 2
+_WITHIN_JOBS = 2  # the runs alone must be so many times surer than with history, or it may be luck
 
 
-def change(pairs: Sequence[tuple[float, float]], noise: Noise) -> Interval:
-    """The treatment against the control, in percent. It may be looked at after every pair.
+class Pair(NamedTuple):
+    """The figures of one job."""
 
-    A guess at the noise is never pooled in: where noisy pairs agree by luck, it would narrow the interval.
+    control: float
+    treatment: float
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """Each arm's level, and the treatment against the control in percent."""
+
+    control: Interval
+    treatment: Interval
+    change: Interval
+
+
+def estimate(pairs: Sequence[Pair], history: Noise, looks: int = MOST_PAIRS) -> Estimates:
+    """The three intervals, which agree: the change allows nothing that the arms' own intervals rule out.
+
+    It may be narrower than they suggest, because what differs between jobs cancels out within a pair.
     """
-    ratios = [math.log(treatment / control) for control, treatment in pairs]
-    mean = fmean(ratios)
-    count = len(ratios)
-    if noise.known:
-        squares = sum((ratio - mean) ** 2 for ratio in ratios) / 2  # a ratio holds the noise of two runs
-        sigma, dof = noise.pooled(squares, count - 1)
-        quantile = student_t.quantile(_QUANTILE, dof)
-    elif count >= _PAIRS_THAT_TELL:
-        sigma = max(stdev(ratios) / math.sqrt(2), QUIETEST)
-        quantile = student_t.quantile(_QUANTILE, count - 1)
-    else:
-        sigma = NOISIEST
-        quantile = NormalDist().inv_cdf(_QUANTILE)
-    return Interval.percent(mean, quantile * sigma * math.sqrt(2 / count))
+    count = len(pairs)
+    probability = 1 - _RISK / looks / 2
+    controls = [math.log(pair.control) for pair in pairs]
+    treatments = [math.log(pair.treatment) for pair in pairs]
+    ratios = [math.log(pair.treatment / pair.control) for pair in pairs]
+
+    within_arms = _squares(controls) + _squares(treatments)
+    level_margin = _margin(within_arms, 2 * (count - 1), history, probability) / math.sqrt(count)
+    within_pairs = _squares(ratios) / 2  # a ratio holds the noise of two runs
+    paired_margin = _margin(within_pairs, count - 1, history, probability) * math.sqrt(2 / count)
+    return Estimates(
+        control=_level(fmean(controls), level_margin),
+        treatment=_level(fmean(treatments), level_margin),
+        change=Interval.percent(fmean(ratios), min(paired_margin, 2 * level_margin)),
+    )
 
 
 def rank(percent: Interval, least: float, higher_is_better: bool) -> Ranking:
@@ -49,16 +74,25 @@ def rank(percent: Interval, least: float, higher_is_better: bool) -> Ranking:
     return "better" if (percent.value > 0) == higher_is_better else "worse"
 
 
-def level(values: Sequence[float], noise: Noise) -> Interval:
-    """An arm's own figure with its 95% interval. Without history, repeated runs speak for themselves."""
+def _squares(values: Sequence[float]) -> float:
     mean = fmean(values)
-    count = len(values)
-    if noise.known:
-        sigma, dof = noise.pooled(sum((value / mean - 1) ** 2 for value in values), count - 1)
-        spread = student_t.quantile(0.975, dof) * sigma * mean
-    elif count > 1:
-        spread = student_t.quantile(0.975, count - 1) * stdev(values)
+    return sum((value - mean) ** 2 for value in values)
+
+
+def _margin(squares: float, dof: int, history: Noise, probability: float) -> float:
+    """How far one run may lie from its arm's level, given runs that left this sum of squared residuals."""
+    scatter = math.sqrt(squares / dof) if dof else 0.0
+    if dof:
+        own = student_t.quantile(probability, dof) * max(scatter, QUIETEST)
     else:
-        spread = ONE_RUN * mean
-    half_width = spread / math.sqrt(count)
-    return Interval(mean, mean - half_width, mean + half_width)
+        own = NormalDist().inv_cdf(probability) * NOISIEST
+    if not history.known or scatter > _BEYOND_HISTORY * history.sigma:
+        return own
+    sigma, pooled_dof = history.pooled(squares, dof)
+    pooled = student_t.quantile(probability, pooled_dof) * sigma
+    # History's runs were separate jobs, so it may be far noisier than the runs of one job are.
+    return own if dof and own < pooled / _WITHIN_JOBS else pooled
+
+
+def _level(logarithm: float, margin: float) -> Interval:
+    return Interval(math.exp(logarithm), math.exp(logarithm - margin), math.exp(logarithm + margin))
