@@ -6,13 +6,13 @@ import contextlib
 import hashlib
 import re
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator.errors import Problem, UserError
 from orchestrator.model.stage import Source
-from orchestrator.sources import ancestry, work_tree
+from orchestrator.sources import ancestry, changes, work_tree
 from orchestrator.sources.applying import apply
 from orchestrator.sources.git import Git, GitError, to_bytes
 from orchestrator.sources.patches import Fit, Patch, read_patch
@@ -176,6 +176,15 @@ class Repository:
         """What changes between two sources of this repository, patches included."""
         with self._scratch() as git:
             return _difference(git, patched_tree(git, old), patched_tree(git, new))
+
+    def changes_between(self, old: str, new: str) -> tuple[changes.Change, ...]:
+        """The smallest changes that lead from one commit to another."""
+        return changes.between(self._git, old, new)
+
+    def taking_back(self, commit: str, chosen: Collection[changes.Change]) -> str:
+        """A patch for `commit` that undoes some of the changes that led to it."""
+        with self._scratch() as git:
+            return changes.taking_back(git, commit, chosen)
 
     @contextlib.contextmanager
     def _scratch(self) -> Iterator[Git]:

@@ -1,0 +1,1 @@
+"""`bisect --narrow`: the fewest changes of a culprit whose taking back restores the speed."""

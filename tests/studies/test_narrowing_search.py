@@ -1,0 +1,59 @@
+"""Which changes `bisect --narrow` ends at, on made-up figures."""
+
+import math
+
+import pytest
+
+from orchestrator.studies.narrowing.search import Levels
+from tests.studies.narrowing import narrow, one_slow_hunk
+
+HALVED = Levels(parent=0, culprit=math.log(0.5), noise=0.01, least=0.05)
+HUNKS = [(hunk // 4, hunk) for hunk in range(24)]  # in six files
+
+
+def test_one_slow_hunk_among_24_takes_at_most_14_runs():
+    rights, runs = zip(*map(one_slow_hunk, range(60)), strict=True)
+    assert (all(rights), max(runs) <= 14) == (True, True)
+
+
+@pytest.mark.parametrize("slow_run", range(7))
+def test_no_stray_run_changes_the_answer(slow_run):
+    def reading(changes, run):
+        return HALVED.culprit * ((13 not in changes) + (run == slow_run))
+
+    assert narrow(HUNKS, reading, HALVED)[0] == {13}
+
+
+@pytest.mark.parametrize("change", [HALVED.culprit, -HALVED.culprit])
+@pytest.mark.parametrize("from_run", range(7))
+def test_nor_does_a_machine_that_changes_by_as_much_as_the_loss(from_run, change):
+    def reading(changes, run):
+        return HALVED.culprit * (13 not in changes) + change * (run >= from_run)
+
+    assert narrow(HUNKS, reading, HALVED)[0] == {13}
+
+
+def test_a_loss_that_two_hunks_share_needs_both():
+    found, *_ = narrow(HUNKS, lambda changes, _: HALVED.culprit / 2 * len({3, 20} - changes), HALVED)
+    assert found == {3, 20}
+
+
+def test_a_loss_that_needs_two_hunks_is_ended_by_one():
+    found, *_ = narrow(HUNKS, lambda changes, _: 0 if changes & {3, 20} else HALVED.culprit, HALVED)
+    assert found in ({3}, {20})
+
+
+@pytest.mark.parametrize("partner", [0, 12, 23])
+@pytest.mark.parametrize("mutual", [True, False])
+def test_a_slow_hunk_brings_the_one_that_it_needs_to_build(partner, mutual):
+    def reading(changes, _):
+        if (13 in changes) != (partner in changes) and (mutual or 13 in changes):
+            return None
+        return HALVED.culprit * (13 not in changes)
+
+    assert narrow(HUNKS, reading, HALVED)[0] == {13, partner}
+
+
+def test_where_no_part_builds_it_ends_with_the_whole_commit_and_no_run():
+    found, runs, builds = narrow(HUNKS, lambda *_: None, HALVED)
+    assert (len(found), runs, builds < 72) == (24, 0, True)
