@@ -13,7 +13,7 @@ from orchestrator.definitions.native.parsing import scalar
 from orchestrator.model.stage import Stage
 
 _SECTIONS = ("cases", "ctx", "gen", "agg", "frontend", "benchmark")
-_MEANINGFUL_WHEN_EMPTY = ("ctx", "gen", "agg", "gate")
+_MEANINGFUL_WHEN_EMPTY = ("ctx", "gen", "agg", "gate", "mooncake")
 
 
 class _Dumper(yaml.SafeDumper):

@@ -25,6 +25,7 @@ FRONTENDS: Registry[FrontendKind] = Registry(
     {
         "engine": "orchestrator.engines.frontends.own:FRONTEND",
         "dynamo": "orchestrator.engines.frontends.dynamo.frontend:FRONTEND",
+        "none": "orchestrator.engines.frontends.own:NO_FRONTEND",
     }
 )
 CLIENTS: Registry[Client] = Registry(
@@ -44,5 +45,8 @@ def frontend_of(case: Case) -> FrontendKind:
 
 
 def problems(case: Case) -> Iterator[SettingProblem]:
-    """What the case's engine finds wrong with its settings, on any cluster."""
-    return ENGINES[case.engine].problems(case)
+    """What is wrong with the settings of the case's servers, on any cluster."""
+    from orchestrator.engines.frontends import nodes
+
+    yield from ENGINES[case.engine].problems(case)
+    yield from nodes.problems(case)

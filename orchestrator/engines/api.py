@@ -28,6 +28,7 @@ TOKEN_KEYS = (  # of a `benchmark` whose requests the stage plans
     *("warmup", "endpoint", "chat_template", "tokenizer"),
 )
 
+_EVERY_INTERFACE = "0.0.0.0"
 _COMMAND_KEYS = ("command", "health", "shutdown_log")  # of a role
 
 
@@ -37,6 +38,7 @@ class Address:
 
     node: int
     name: str
+    public_port: int | None = None  # a fixed one, on which the server also answers as localhost
 
     @property
     def host(self) -> str:
@@ -44,11 +46,21 @@ class Address:
 
     @property
     def port(self) -> str:
-        return f"${{port.{self.node}.{self.name}}}"
+        return str(self.public_port or f"${{port.{self.node}.{self.name}}}")
 
     @property
     def ip(self) -> str:
         return f"${{ip.{self.node}}}"
+
+    @property
+    def bind_host(self) -> str:
+        """What a server that takes a host name listens on."""
+        return _EVERY_INTERFACE if self.public_port else self.host
+
+    @property
+    def bind_ip(self) -> str:
+        """The same, for one that takes an address."""
+        return _EVERY_INTERFACE if self.public_port else self.ip
 
     def other_port(self, use: str, count: int = 1) -> str:
         """A further port of the same server, or the first of `count` in a row."""
@@ -65,7 +77,7 @@ class Address:
 
 def address(worker: WorkerPlacement, node_rank: int = 0) -> Address:
     """Where a worker listens on one of its nodes. The first is its leader."""
-    return Address(worker.nodes[node_rank], worker.name)
+    return Address(worker.nodes[node_rank], worker.name, worker.port if node_rank == 0 else None)
 
 
 @dataclass(frozen=True)
@@ -82,9 +94,14 @@ class PlacedProgram:
     blame: Blame = "product"
 
     @property
+    def commands_per_node(self) -> int:
+        """The commands that differ on one node. Several divide its GPUs among them."""
+        return max(1, (1 + len(self.program.rank_commands)) // len(self.nodes))
+
+    @property
     def tasks_per_node(self) -> int:
-        """An MPI program has a task for each GPU, and any other has one."""
-        return len(self.gpus) if self.program.mpi else 1
+        """An MPI program has a task for each GPU, and any other has one for each command."""
+        return len(self.gpus) if self.program.mpi else self.commands_per_node
 
     @property
     def tasks(self) -> int:
@@ -114,6 +131,11 @@ class Deployment:
     programs: tuple[PlacedProgram, ...]  # in the order of their start
     endpoint: Address  # where the client sends its requests
     refusals: tuple[Refusal, ...] = ()
+    client: int | None = None  # the node of the clients, where that is not the endpoint's
+
+    @property
+    def client_node(self) -> int:
+        return self.endpoint.node if self.client is None else self.client
 
 
 @dataclass(frozen=True)
@@ -214,8 +236,6 @@ class FrontendKind:
     """What can stand between the client and the workers."""
 
     deploy: Callable[[Engine, Case, tuple[WorkerPlacement, ...]], Deployment]
-    # The nodes that it takes besides the workers', by the setting that asks for them.
-    extra_nodes: Callable[[Case], Mapping[str, int]] = lambda case: {}
 
 
 @dataclass(frozen=True)

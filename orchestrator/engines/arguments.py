@@ -6,6 +6,7 @@ import functools
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 from orchestrator.model.placement import WorkerPlacement
@@ -131,7 +132,9 @@ def served_name(case: Case) -> str:
     for role in case.roles.values():
         if name := setting(role, "served-model-name") or setting(role, "model-name"):
             return str(name[0] if isinstance(name, (list, tuple)) else name)
-    return case.model
+    if case.served_name is None:
+        return case.model
+    return case.served_name.replace("${model_name}", PurePosixPath(case.model).name)
 
 
 def numa(role: Role) -> tuple[str, ...]:
@@ -153,12 +156,12 @@ def one_per_node(
     commands: Sequence[Sequence[str]],
     envs: Sequence[Mapping[str, str]] = (),
 ) -> Program:
-    """A worker whose nodes each run a command, with variables of their own unless the stage sets them."""
+    """A worker with one or more commands on each node. Each has variables, unless the stage sets them."""
     role = case.roles[worker.role]
     lines = []
-    for node_rank, command in enumerate(commands):
-        prefix = list(_FOLLOWER) if node_rank else []
-        defaults = envs[node_rank] if envs else {}
+    for rank, command in enumerate(commands):
+        prefix = list(_FOLLOWER) if rank else []
+        defaults = envs[rank] if envs else {}
         unset = [name for name in defaults if name not in case.env and name not in role.env]
         if unset:
             prefix += ["env", *(f"{name}={defaults[name]}" for name in unset)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from orchestrator.model.stage import Case, Stage
+from orchestrator.model.stage import WORKER_ROLES, Case, Stage
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,7 @@ class WorkerPlacement:
     nodes: tuple[int, ...]  # positions in the allocation; the first holds rank 0
     gpus: tuple[int, ...]  # positions among the job's GPUs, the same on each of those nodes
     first_node_of_role: int  # where the role's worker 0 has its rank 0
+    port: int | None = None  # `frontend.port`, where the client talks to this worker
 
     @property
     def name(self) -> str:
@@ -26,10 +27,12 @@ class WorkerPlacement:
 def place(case: Case, gpus_per_node: int, placement: str) -> tuple[WorkerPlacement, ...]:
     """Give each worker its nodes and GPUs: GEN first and then CTX, or with `pack` the largest first.
 
+    In the order `ctx-first`, each takes the next free GPUs, and none goes back to fill a gap.
     A worker that spans nodes spreads evenly over them, and shares none.
     """
-    roles = [name for name in ("gen", "ctx", "agg") if name in case.roles]
-    if placement == "pack":
+    in_turn = case.layout.order == "ctx-first"
+    roles = [name for name in (WORKER_ROLES if in_turn else ("gen", "ctx", "agg")) if name in case.roles]
+    if placement == "pack" and not in_turn:
         roles.sort(key=lambda name: -case.roles[name].gpus)
     workers = []
     first_nodes: dict[str, int] = {}  # by role
@@ -40,7 +43,7 @@ def place(case: Case, gpus_per_node: int, placement: str) -> tuple[WorkerPlaceme
         width = math.ceil(role.gpus / span)  # the worker's GPUs on each of its nodes
         if placement != "pack":
             free = [0] * len(free)  # roles share no node
-        node = 0  # those before it have no room for a worker of this role
+        node = max(len(free) - 1, 0) if in_turn else 0  # those before it take no worker of this role
         for index in range(role.workers):
             if span > 1 or placement == "spread":
                 node = len(free)

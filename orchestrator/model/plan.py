@@ -5,6 +5,7 @@ none can be mistaken for a shell variable:
 
     ${run.dir}  ${case.dir}  ${run.secret}  ${job.id}  ${user.home}
     ${node.N}  ${host.N}  ${ip.N}   Slurm's name, the host name and the address of the Nth node
+    ${own.node}  ${own.host}  ${own.ip}  ${own.index}   in a variable: those of the rank's own node, and its N
     ${port.N.NAME}                  a free port on that node; ${port.N.NAME.4} is the first of four
     ${env.NAME}                     a variable, as the rank sees it
 """

@@ -23,7 +23,7 @@ class Role:
     config: Mapping[str, Any] = field(default_factory=dict)  # passed to the engine
     env: Mapping[str, str] = field(default_factory=dict)
     args: tuple[str, ...] = ()  # appended to the server's command
-    numa_bind: bool = False
+    numa_bind: bool | Literal["ranks"] = False  # True binds the server's command, and not its launcher
     command: str | None = None  # this and the next two are for `engine: command`
     health: str | None = None  # path that answers 200 once the server is ready
     shutdown_log: str | None = None  # pattern of the line that confirms a clean shutdown
@@ -33,10 +33,31 @@ class Role:
 class Frontend:
     """What stands between the client and the workers."""
 
-    kind: str = "engine"  # the engine's own, or "dynamo"
+    kind: str = "engine"  # the engine's own, "dynamo" or "none"
     config: Mapping[str, Any] = field(default_factory=dict)
     env: Mapping[str, str] = field(default_factory=dict)
     args: tuple[str, ...] = ()
+    port: int | None = None  # on every interface, for the client; None means a leased one
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Which nodes the programs of a case get. A node is `first`, `first-gen`, `last-gen` or `spare-N`."""
+
+    order: Literal["gen-first", "ctx-first"] = "gen-first"
+    frontend: str | None = None  # None means beside a prefill worker
+    client: str | None = None  # this and the next: None means beside the frontend
+    services: str | None = None
+    start_at_once: int | None = None  # of the workers that share a node; None means all
+
+
+@dataclass(frozen=True)
+class MooncakeStore:
+    """A KV cache that the workers share."""
+
+    image: str | None = None  # of its master; None means the servers'
+    args: tuple[str, ...] = ()  # appended to the master's command
+    config: Mapping[str, Any] = field(default_factory=dict)  # the file that the workers read
 
 
 @dataclass(frozen=True)
@@ -198,6 +219,9 @@ class Case:
     simulator: Mapping[str, Any] = field(default_factory=dict)  # parameters of the simulator's model
     source: Source = field(default_factory=Source)
     nsys: tuple[str, ...] = ()  # the ranks to profile, each as `--nsys` takes them
+    layout: Layout = field(default_factory=Layout)
+    mooncake: MooncakeStore | None = None
+    served_name: str | None = None  # None means the model's path; a role's config wins
     checks: Mapping[str, CheckSetting] = field(default_factory=dict)  # only those that do not censor
     precheck: str | None = None
     sidecars: tuple[Sidecar, ...] = ()

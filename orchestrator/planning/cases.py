@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterator, Sequence
 
 from orchestrator.definitions.native.stages import simulator_parameters
-from orchestrator.engines import CLIENTS, ENGINES, frontend_of, metric_sources
+from orchestrator.engines import CLIENTS, ENGINES, deployment, metric_sources
 from orchestrator.engines.api import MPI_VARIABLES, PlacedProgram
 from orchestrator.engines.objections import Refusal
 from orchestrator.model import codec, codes, identity, loads, mounts, placement
@@ -40,7 +40,7 @@ class CasePlanner:
         # Named before their paths are resolved, so that a load has one name on every cluster.
         self._loads = dict(zip(loads.of_case(written), self._case.loads, strict=True))
         self._workers = placement.place(self._case, stage.hardware.gpus_per_node, stage.placement)
-        self._deployment = frontend_of(self._case).deploy(self._engine, self._case, self._workers)
+        self._deployment = deployment.deploy(self._case, self._workers)
         self._inputs = () if simulate else locations.inputs(written, self._case)
         self._artifact = locations.artifact(self._case, simulate=simulate)
         self._build_folder = locations.build_folder(self._case, simulate=simulate)
@@ -144,7 +144,7 @@ class CasePlanner:
         for index, load in enumerate(self._case.loads):
             if image := self._image_of(load):
                 first_clients.setdefault(image, confinement.client_name(index))
-        nodes = (self._deployment.endpoint.node,)
+        nodes = (self._deployment.client_node,)
         for number, (image, client) in enumerate(first_clients.items(), 1):
             container = self._containers.to_unpack(image, client)
             steps = dataclasses.replace(self._steps, container=container, env={}, forced_env={})
@@ -169,7 +169,7 @@ class CasePlanner:
             if image := self._image_of(load):
                 program = dataclasses.replace(program, after=tuple(step.name for step in self._unpack()))
                 steps = dataclasses.replace(steps, container=self._containers.to_check(image, client))
-            task = setup_task(f"version-of-{client}", program, (self._deployment.endpoint.node,))
+            task = setup_task(f"version-of-{client}", program, (self._deployment.client_node,))
             yield steps.step(dataclasses.replace(task, blame="definition"), load.env)
 
     def _forced_env(self, load: Load) -> dict[str, str]:
@@ -195,7 +195,7 @@ class CasePlanner:
         """The stage's `setup`. With a container it always runs, so that no steps race to create that."""
         if not (self._case.setup or self._case.image):
             return ()
-        nodes = sorted({node for step in later for node in step.nodes})
+        nodes = sorted({self._deployment.client_node, *(node for step in later for node in step.nodes)})
         if self._locations.cluster.scheduler == "local":
             nodes = nodes[:1]  # they are all this machine
         steps = self._steps.first(as_root=bool(self._case.setup))
@@ -260,7 +260,9 @@ class CasePlanner:
         step_name = confinement.client_name(index)
         program = client.program(self._case, load, endpoint, f"${{case.dir}}/{step_name}")
         # A client ends badly when the servers fail its requests.
-        placed = PlacedProgram(step_name, "client", program, (endpoint.node,), kind="task", blame="product")
+        placed = PlacedProgram(
+            step_name, "client", program, (self._deployment.client_node,), kind="task", blame="product"
+        )
         steps = self._client_steps(load, step_name)
         settings = series.settings(
             self._stage, self._written, self._written.loads[index], self._case, simulate=self._simulate

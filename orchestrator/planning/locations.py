@@ -81,6 +81,7 @@ class Locations:
         named = [load.image for load in case.loads] + [sidecar.image for sidecar in case.sidecars]
         if self.image_of(case):
             named.append(nginx.image_of(self._without_doubtful_nginx(case)))
+            named.append(case.mooncake.image if case.mooncake else None)
         chosen = [self.chosen_image(name) for name in named if name]
         return list(dict.fromkeys(image for image in chosen if image))
 

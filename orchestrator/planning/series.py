@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from orchestrator.engines import CLIENTS
-from orchestrator.engines.frontends import nginx
-from orchestrator.model import commands, identity, loads
-from orchestrator.model.stage import Case, Load, Stage
+from orchestrator.engines.frontends import nginx, nodes
+from orchestrator.model import commands, identity, loads, placement
+from orchestrator.model.stage import Case, Layout, Load, Stage
 
 
 def settings(stage: Stage, case: Case, load: Load, resolved: Case, *, simulate: bool) -> dict[str, Any]:
@@ -17,7 +17,7 @@ def settings(stage: Stage, case: Case, load: Load, resolved: Case, *, simulate: 
 
     The case and the load are as the stage writes them, and `resolved` is the case on its cluster.
     """
-    shaping = {
+    shaping: dict[str, Any] = {
         "hardware": {**identity.without_defaults(stage.hardware), "placement": stage.placement},
         "engine": case.engine,
         "model": case.model,
@@ -29,6 +29,10 @@ def settings(stage: Stage, case: Case, load: Load, resolved: Case, *, simulate: 
     }
     if nginx.is_before_one(resolved):
         shaping["proxy"] = "nginx"
+    if _changes_sharing(stage, resolved):
+        shaping["layout"] = dataclasses.replace(case.layout, start_at_once=None)
+    if case.mooncake:
+        shaping["mooncake"] = dataclasses.replace(case.mooncake, image=None)
     if simulate and case.simulator:
         shaping["simulator"] = case.simulator
     return shaping
@@ -47,6 +51,18 @@ def _shaping_load(load: Load) -> Load:
         command=load.command and commands.without_folder(load.command),
         task=load.task and loads.task_name(load.task),
     )
+
+
+def _changes_sharing(stage: Stage, case: Case) -> bool:
+    """Whether the case's `layout` puts other programs together than the default would, or on other GPUs."""
+    if case.layout == Layout():
+        return False
+
+    def sharing(laid_out: Case) -> list[list[str]]:
+        workers = placement.place(laid_out, stage.hardware.gpus_per_node, stage.placement)
+        return nodes.sharing(laid_out, workers, has_nginx=nginx.runs_in(laid_out))
+
+    return sharing(case) != sharing(dataclasses.replace(case, layout=Layout()))
 
 
 def _without_client_folders(env: Mapping[str, str], load: Load) -> dict[str, str]:

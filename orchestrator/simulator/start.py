@@ -20,6 +20,7 @@ PROGRAMS = {
     **dict.fromkeys(("dynamo.sglang", "dynamo.vllm", "dynamo.mocker"), "dynamo:worker"),
     "etcd": "dynamo:etcd",
     "nats-server": "dynamo:nats",
+    "mooncake_master": "mooncake",
 }
 
 if __name__ == "__main__":

@@ -96,7 +96,7 @@ def _task_script(step: Step, values: Placeholders, start_in: Path, command_scrip
         )
     # vLLM and SGLang rename their processes, which without SPT_NOENV overwrites the mark.
     env = {**program.env, "STAGECTL_MARK": "${case.mark}", "SPT_NOENV": "1"}
-    lines += [f"export {shlex.quote(name)}={values.shell_word(value)}" for name, value in env.items()]
+    lines += [_export(name, value, step, values) for name, value in env.items()]
     if program.prelude:
         lines.append(_source_file(program.prelude, values))
     # A launcher may split its command on white space again, so it gets words that have none.
@@ -104,10 +104,26 @@ def _task_script(step: Step, values: Placeholders, start_in: Path, command_scrip
     return "\n".join([*lines, f"set -- {start}", _source("rank.sh")])
 
 
+def _export(name: str, value: str, step: Step, values: Placeholders) -> str:
+    """Shell text that sets a variable, whose value may name the rank's own node."""
+    by_rank = [value]
+    if "${own." in value:
+        by_rank = [_on_node(value, step.node_of(rank)) for rank in range(step.tasks)]
+    return _by_rank([f"export {shlex.quote(name)}={values.shell_word(text)}" for text in by_rank])
+
+
+def _on_node(text: str, node: int) -> str:
+    text = text.replace("${own.index}", str(node))
+    return re.sub(r"\$\{own\.(node|host|ip)\}", rf"${{\1.{node}}}", text)
+
+
 def _visible_devices(step: Step, rank: int, values: Placeholders) -> str:
-    """The step's GPUs on the node of a rank."""
+    """The GPUs of a rank. MPI ranks see all the step's on their node, and others divide those."""
     of_the_job = values.gpus[step.node_of(rank)]
-    return ",".join(of_the_job[position] for position in step.gpus)
+    shares = 1 if step.program.mpi else step.tasks // len(step.nodes)
+    width = len(step.gpus) // shares
+    first = rank % shares * width
+    return ",".join(of_the_job[position] for position in step.gpus[first : first + width])
 
 
 def _command_script(step: Step, values: Placeholders) -> str:

@@ -36,6 +36,8 @@ def test_every_combination_plans_and_is_watched(plan, engine, frontend, shape):
     roles = {name: {"command": "serve"} if engine == "command" else {} for name in stages.ROLES[shape]}
     own = frontend == "engine" and ENGINES[engine].worker
     served = (shape == "aggregated" or ENGINES[engine].router) if own else engine in WORKERS
+    if frontend == "none":
+        served = shape == "aggregated" and ENGINES[engine].worker
     for client in CLIENTS:
         planned = plan(engine, frontend, {"client": client, **OWN_KEYS.get(client, {})}, **roles)
         assert [why.split(" (")[0] for why in planned.unsupported] == [f"frontend.kind: {frontend}"] * (

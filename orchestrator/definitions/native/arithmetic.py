@@ -10,6 +10,7 @@ from typing import NamedTuple
 from orchestrator import engines
 from orchestrator.definitions.native.documents import CheckedDocument
 from orchestrator.definitions.native.names import spelled
+from orchestrator.engines.frontends.nodes import spare_count, spares
 from orchestrator.engines.objections import role_key
 from orchestrator.errors import Problem
 from orchestrator.model.placement import nodes_allocated, nodes_needed
@@ -66,10 +67,8 @@ def allocation_problems(stage: Stage, document: CheckedDocument) -> Iterator[Pro
     needed = nodes_needed(stage)
     stated = stage.hardware.nodes or 0
     largest = max(stage.cases, key=_gpus)
-    reserved_by: dict[str, int] = {}
-    for case in stage.cases:
-        reserved_by.update(engines.frontend_of(case).extra_nodes(case))
-    reserved = sum(reserved_by.values())
+    reserved_by = {setting: None for case in stage.cases for setting in spares(case)}
+    reserved = max(map(spare_count, stage.cases))
     if reserved and stated < needed + reserved:
         message = f"the workers take {needed} nodes, and {' and '.join(reserved_by)} takes {reserved} more"
         yield document.problem("hardware.nodes", message, f"set hardware.nodes to {needed + reserved}")

@@ -45,7 +45,7 @@ STAGE_KEYS = ("version", "name", "description", "when", "hardware", "placement",
 _NOT_INHERITED = ("name", "selector", "description", "waived")
 _PATH_KEYS = {"model", "image", "mounts", "dataset", "tokenizer", "task"}
 _COMMAND_KEYS = {"precheck", "command"}  # their first word may be a path
-_HOLDS_PATHS = {"benchmark", "sidecars", "cases"}
+_HOLDS_PATHS = {"benchmark", "mooncake", "sidecars", "cases"}
 _SET = "--set"  # stands for the file in the places of its values
 
 

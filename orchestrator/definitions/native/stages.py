@@ -27,8 +27,10 @@ from orchestrator.model.stage import (
     CheckSetting,
     Frontend,
     Hardware,
+    Layout,
     Limits,
     Load,
+    MooncakeStore,
     Role,
     Rule,
     Sidecar,
@@ -141,6 +143,9 @@ def _case(document: CheckedDocument) -> Case:
         mode=mode,
         model_dir=data.get("model_dirs", {}).get(data["model"]),
         frontend=_frontend(data.get("frontend", {})),
+        layout=Layout(**data.get("layout", {})),
+        mooncake=_mooncake(data["mooncake"]) if "mooncake" in data else None,
+        served_name=data.get("served_name"),
         evidence=tuple(map(_rule, data.get("evidence", ()))),
         checks=_check_settings(data.get("checks", {})),
         gates=gates.of_rules(data.get("gate", True), loads, mode),
@@ -203,7 +208,12 @@ def _role(case: Mapping[str, Any], data: Mapping[str, Any]) -> Role:
 
 
 def _frontend(data: Mapping[str, Any]) -> Frontend:
-    return Frontend(config=_with_numbers(data.get("config", {})), **_fields(data, "kind", "env", "args"))
+    config = _with_numbers(data.get("config", {}))
+    return Frontend(config=config, **_fields(data, "kind", "env", "args", "port"))
+
+
+def _mooncake(data: Mapping[str, Any]) -> MooncakeStore:
+    return MooncakeStore(**_fields(data, "image", "args", "config"))
 
 
 def _with_numbers(value: Any, key: str = "") -> Any:

@@ -26,7 +26,7 @@ from orchestrator.definitions.native.tree import Map, merge
 from orchestrator.definitions.srt import topology
 from orchestrator.definitions.srt.layout import is_v2, open_recipe
 from orchestrator.definitions.srt.loads import loads
-from orchestrator.definitions.srt.servers import RecipeServers, environment
+from orchestrator.definitions.srt.servers import RecipeServers
 from orchestrator.definitions.srt.variants import variants
 from orchestrator.errors import Problem
 
@@ -79,7 +79,7 @@ class _Recipe:
         self.client_folder = str(checkout / _SA_BENCH) if checkout else None
         self.gpus_per_node: int = top.section("resources").get("gpus_per_node", POSITIVE, 4)
         self.gpu: str = top.section("resources").get("gpu_type", TEXT) or "GPU"
-        self.servers = RecipeServers(top, self.gpu)
+        self.servers = RecipeServers(top, self.gpu, self.gpus_per_node)
 
     def document(self) -> Map:
         top = self.top
@@ -92,7 +92,6 @@ class _Recipe:
         document["image"] = _expanded(model, "container", model.get("container", TEXT, "")) or None
         document["mounts"] = self._mounts() or None
         document["setup"] = self._setup()
-        document["env"] = environment(top, "environment")
         document = merge(document, self._deployment())
         document.put("benchmark", loads(top.section("benchmark"), self.client_folder), top.place("benchmark"))
         document["limits"] = self._limits()
@@ -104,14 +103,8 @@ class _Recipe:
     def _deployment(self) -> Map:
         """The roles, their placement, the frontend and the hardware."""
         top = self.top
-        document = Map()
-        sizes = topology.role_sizes(top, self.gpus_per_node)
-        for name, size in sizes.items():
-            role = merge({"workers": size.workers, "gpus": size.gpus}, self.servers.role(name))
-            document.put(name, role, size.place)
-        nodes = topology.worker_nodes(top, sizes, self.gpus_per_node, self.servers.engine)
-        document["placement"] = nodes.placement
-        document["frontend"] = self.servers.frontend(nodes.total)
+        document = self.servers.document()
+        nodes = self.servers.nodes
         if is_v2(top) and top.section("resources").get("gpus_per_node") is None:
             message = "resources.gpus_per_node is missing, so 4 counts, whatever srtslurm.yaml says"
             top.report("resources", message, "add it", "warning")

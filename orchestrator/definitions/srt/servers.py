@@ -1,25 +1,26 @@
-"""The `engine`, `roles`, `frontend` and `services` of a recipe as native roles and a native frontend."""
+"""The `engine` and the `roles` of a recipe as native roles, with all that srt-slurm gives them unasked."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
 from orchestrator.definitions.foreign_settings import COUNT, FLAG, TEXT, WORDS, ForeignSection
 from orchestrator.definitions.native.tree import Map, merge, without
-from orchestrator.definitions.srt.layout import ROLES, is_v2, services
-from orchestrator.definitions.srt.topology import has_services_node
-from orchestrator.definitions.srt.variants import map_texts
+from orchestrator.definitions.srt import topology, variables
+from orchestrator.definitions.srt.frontends import RecipeFrontend
+from orchestrator.definitions.srt.layout import ROLES, is_v2
 
-_EXPORTERS = ("dcgm-exporter", "node-exporter", "process-exporter")
 _ENGINES = ("trtllm", "sglang", "vllm", "mocker")
-_OWN_FRONTENDS = {"trtllm_serve": "trtllm", "sglang": "sglang", "sglang-router": "sglang", "vllm": "vllm"}
 _SET_BY_THE_PLAN = ("model-path", "model_path", "nccl-port", "nccl_port", "host", "port", "connector")
-_NO_EFFECT = (
-    *("sequential_node_start", "served_model_name", "gpu_type", "numa_memory_bind"),
-    *("set_cuda_visible_devices", "set_visible_devices"),
+# The last two choose how a worker is told its GPUs, and not which it gets.
+_NO_EFFECT = ("gpu_type", "set_cuda_visible_devices", "set_visible_devices")
+# srt-slurm sets these variables last, whatever the recipe says. The plan has its own values for them.
+_VLLM_VARIABLES = (
+    *("VLLM_NIXL_SIDE_CHANNEL_HOST", "VLLM_NIXL_SIDE_CHANNEL_PORT"),
+    *("DYN_VLLM_KV_EVENT_PORT", "VLLM_PORT"),
 )
+_STORE_VARIABLES = ("MOONCAKE_MASTER", "MOONCAKE_TE_META_DATA_SERVER")
 _MOCKER_DEFAULTS = {
     "engine_type": "vllm",
     "speedup_ratio": 100.0,
@@ -46,104 +47,188 @@ _VLLM_CONNECTORS = {
 
 
 class RecipeServers:
-    """Reads the workers and the frontend of one recipe. Both depend on the engine and the frontend's type."""
+    """Reads the servers of one recipe. The workers' settings depend on the engine and the frontend's type."""
 
-    def __init__(self, top: ForeignSection, gpu: str) -> None:
+    def __init__(self, top: ForeignSection, gpu: str, gpus_per_node: int) -> None:
         self._top = top
         self._gpu = gpu
+        self._gpus_per_node = gpus_per_node
         self._engine = top.section("engine")
-        self._frontend = top.section("frontend")
         self._type: str = self._engine.get("type", TEXT, "sglang").lower()
-        self.frontend_type: str = self._frontend.get("type", TEXT, "dynamo").lower()
-        self._is_dynamo = _OWN_FRONTENDS.get(self.frontend_type) != self._type
+        self._frontend = RecipeFrontend(top, self._type)
+        self.frontend_type = self._frontend.type
+        self._sizes = topology.role_sizes(top, gpus_per_node)
+        self.nodes = topology.worker_nodes(top, self._sizes, gpus_per_node, self.engine)
         if self._type not in _ENGINES:
-            self._engine.refuse("type", "stagectl has no such engine; the plan shows the mocker in its place")
-        elif self._is_dynamo and self.frontend_type != "dynamo":
-            why = f"stagectl has no such frontend for {self._type}; the plan shows Dynamo's"
-            self._frontend.refuse("type", why)
+            why = "stagectl has no such engine, and the plan shows the mocker in its place"
+            self._engine.refuse("type", why, fix=f"use one of {', '.join(_ENGINES)}")
+        elif self._frontend.is_dynamo and self.frontend_type != "dynamo":
+            why = f"stagectl has no such frontend for {self._type}, and the plan shows Dynamo's"
+            top.section("frontend").refuse("type", why, fix="use dynamo")
 
     @property
     def engine(self) -> str:
         """The native engine. The mocker stands in for one that stagectl does not have."""
         return self._type if self._type in _ENGINES else "mocker"
 
-    def role(self, name: str) -> Map:
+    def document(self) -> Map:
+        """The native settings of all the servers, and of where they and the client run."""
+        document = Map({"served_name": self._served_name()})
+        document["env"] = variables.shared(self._top, self._replaced_variables())
+        for name, size in self._sizes.items():
+            document.put(
+                name, merge({"workers": size.workers, "gpus": size.gpus}, self._role(name)), size.place
+            )
+        replicas = self._frontend.replicas(self.nodes.total)
+        helpers = topology.helper_nodes(self._top, self._sizes, has_nginx=replicas > 0)
+        document["placement"] = self.nodes.placement
+        document["layout"] = self._layout(helpers)
+        document["frontend"] = self._frontend.section(helpers, replicas)
+        document["mooncake"] = self._frontend.store()
+        return document
+
+    def refuse_unsupported(self) -> None:
+        """Refuse the settings of the servers that cannot be honoured, and accept those without effect."""
+        engine = self._engine
+        engine.refuse_if_set(
+            "stagectl binds no CPUs", "numa_cpu_bind", "decode_numa_cpu_bind", fix="remove it"
+        )
+        if engine.get("dp_launch_mode", TEXT, "per_node") not in ("per_node", "per_gpu"):
+            engine.refuse("dp_launch_mode", "it may be per_node or per_gpu", fix="remove it")
+        engine.ignore(*_NO_EFFECT)
+        if self._type not in _ENGINES:
+            engine.ignore(*engine.data)
+        self._frontend.refuse_unsupported()
+
+    def _layout(self, helpers: topology.HelperNodes) -> Map:
+        """The native `layout`. It leaves out what follows from the rest."""
+        layout = Map({"order": "ctx-first"})
+        entry = helpers.frontend if self._frontend.runs(self._sizes) else "first"
+        if entry != "first":
+            layout["frontend"] = entry
+        if helpers.client != entry:
+            layout["client"] = helpers.client
+        if self._frontend.is_dynamo:
+            if helpers.services not in (entry, topology.FIRST_SPARE):  # that is `dedicated-services`
+                layout["services"] = helpers.services
+        elif self._frontend.has_store and helpers.services != entry:
+            layout["services"] = helpers.services
+        if self._type == "trtllm" and self._engine.get("sequential_node_start", COUNT):
+            self._engine.copy(layout, start_at_once="sequential_node_start")
+        return layout
+
+    def _served_name(self) -> str | None:
+        """The name of the model's folder, unless the recipe gives one. trtllm-serve takes that by itself."""
+        if stated := self._engine.get("served_model_name", TEXT):
+            return str(stated)
+        return None if self.frontend_type == "trtllm_serve" else "${model_name}"
+
+    def _replaced_variables(self) -> list[str]:
+        """The variables for which srt-slurm has the last word."""
+        names = list(_VLLM_VARIABLES) if self._type == "vllm" else []
+        if self._frontend.has_store:
+            names += _STORE_VARIABLES
+            if self._type == "vllm":
+                names.append("MOONCAKE_CONFIG_PATH")
+        if any(size.gpus < self._gpus_per_node for size in self._sizes.values()):
+            names.append("CUDA_VISIBLE_DEVICES")
+        return names
+
+    def _role(self, name: str) -> Map:
         """The settings of ctx, gen or agg, but for the number and the size of its workers."""
         written = self._top.section("roles").section(ROLES[name])
-        config = written.mapping("args")
-        role = Map({"env": environment(written, "env")})
-        role["args"] = written.get("extra_args", WORDS)
         written.refuse_if_set("stagectl starts no Dynamo sidecar", "sidecar", fix="remove it")
         why = "all roles share the image and srun's flags"
         written.refuse_if_set(why, "container", "srun_options", fix="remove it")
         written.ignore("engine", "kv_events")
         written.ignore("critical")  # every worker is critical here, which can only censor more
-        if self._type not in _ENGINES:
-            return role
-        if self._type == "trtllm":
-            if publishing := self._publishing_flags():
-                role["args"] = [*(role["args"] or ()), *publishing]
-            role["numa_bind"] = self._binds_memory(name)
-        else:
-            implied = self._mocker_flags(config) if self._type == "mocker" else self._kv_flags(name, config)
+        is_trtllm = self._type == "trtllm"
+        replaced = [*self._replaced_variables(), *(["TRTLLM_EPLB_SHM_NAME"] if is_trtllm else [])]
+        role = Map({"env": variables.of_workers(self._top, written, replaced, fills=not is_trtllm)})
+        role["args"] = self._args(written, role["env"]) or None
+        config = written.mapping("args")
+        if is_trtllm:
+            role["numa_bind"] = "ranks" if self._binds_memory(name) else False
+            role["config"] = variables.with_our_paths(merge(self._trtllm_defaults(config), config))
+            self._refuse_packing(name, written)
+        elif self._type in _ENGINES:
             off = [key for key, value in config.items() if value is False]  # srt-slurm gives these no flag
-            config = merge(implied, without(config, [*_SET_BY_THE_PLAN, *off]))
-        role["config"] = _with_our_paths(config)
+            own = without(config, [*_SET_BY_THE_PLAN, *off])
+            role["config"] = variables.with_our_paths(merge(self._implied_flags(name, config), own))
         return role
 
-    def frontend(self, worker_nodes: int) -> Map:
-        """The native `frontend` section."""
-        kind = "dynamo" if self._is_dynamo else "engine"
-        section = Map({"kind": kind, "env": self._frontend.mapping("env")})
-        config = self._frontend.mapping("args")
-        if self._is_dynamo:
-            config = self._dynamo_config(config)
-        elif self._type == "trtllm":
-            section["args"] = _as_arguments(config)
-            config = self._trtllm_router_config()
-        self._top.section("dynamo").ignore("request_plane", "event_plane")
-        section["config"] = merge(config, self._replicas(worker_nodes))
-        return section
-
-    def refuse_unsupported(self) -> None:
-        """Refuse the settings of the servers that cannot be honoured, and accept those without effect."""
-        engine = self._engine
-        self._frontend.refuse_if_set("stagectl binds no CPUs", "numa_bind")
-        engine.refuse_if_set("stagectl binds no CPUs", "numa_cpu_bind")
-        if engine.get("dp_launch_mode", TEXT, "per_node") != "per_node":
-            engine.refuse("dp_launch_mode", "stagectl starts one process for each node")
-        engine.ignore(*_NO_EFFECT)
-        if self._type not in _ENGINES:
-            engine.ignore(*engine.data)
-        for service in services(self._top):
-            _refuse_unless_started(service)
+    def _args(self, written: ForeignSection, env: Mapping[str, Any]) -> list[str]:
+        """What ends the command of a role's workers."""
+        args = list(written.get("extra_args", WORDS, []))
+        if self._type == "trtllm":
+            publishing = self._publishing_flags()
+            if self._frontend.is_dynamo:
+                if args:
+                    message = f"{written.name('extra_args')} is not used: it is for trtllm-serve"
+                    written.report("extra_args", message, "remove it", "warning")
+                args = publishing
+        # srt-slurm gives the plane as a flag, which wins over the variable that the plan otherwise uses.
+        plane = self._frontend.request_plane
+        stated = {**self._top.mapping("environment"), **env}.get("DYN_REQUEST_PLANE", plane)
+        if self._frontend.is_dynamo and self._type != "mocker" and stated != plane:
+            args += ["--request-plane", plane]
+        return args
 
     def _publishing_flags(self) -> list[str]:
-        """The flag with which a TensorRT-LLM worker publishes to Dynamo, if it does."""
-        keys = [
-            key for key in ("publish_events_and_metrics", "publish_metrics") if self._engine.get(key, FLAG)
-        ]
-        if keys and self._is_dynamo:
-            return [f"--{keys[0].replace('_', '-')}"]
-        return []
+        """The flag with which a TensorRT-LLM worker publishes to Dynamo. srtctl 2 has metrics by default."""
+        has_metrics = self._engine.get("publish_metrics", FLAG, is_v2(self._top))
+        if self._engine.get("publish_events_and_metrics", FLAG):
+            return ["--publish-events-and-metrics"]
+        return ["--publish-metrics"] if has_metrics else []
+
+    def _trtllm_defaults(self, config: Mapping[str, Any]) -> dict[str, bool]:
+        """What srtctl 2 writes into the config. Else --publish-metrics gathers statistics in each step."""
+        defaults: dict[str, bool] = {}
+        if not (is_v2(self._top) or self._engine.get("publish_metrics", FLAG)):  # srtctl 1 lacks that key
+            return defaults
+        if str(config.get("backend")).lower() not in ("tensorrt", "trt"):  # which rejects the key
+            defaults["enable_iter_perf_stats"] = False
+        if not self._frontend.is_dynamo:
+            defaults["return_perf_metrics"] = True
+        return defaults
+
+    def _refuse_packing(self, name: str, written: ForeignSection) -> None:
+        gpus = self._sizes[name].gpus
+        if is_v2(self._top) and gpus > self._gpus_per_node and gpus % self._gpus_per_node:
+            why = "srtctl 2 splits such a worker unevenly, and lets it share a node"
+            fix = f"give it a multiple of {self._gpus_per_node} GPUs, in the parallel sizes too"
+            written.refuse("gpus", why, fix=fix)
 
     def _binds_memory(self, name: str) -> bool:
         """Whether numactl binds a role. Only layout v2 binds an aggregated one, and only when told to."""
         if self._engine.get("numa_memory_bind") == "local":
-            self._engine.refuse("numa_memory_bind", "stagectl binds to NUMA nodes 0 and 1, or not at all")
+            why = "stagectl binds to NUMA nodes 0 and 1, or not at all"
+            self._engine.refuse("numa_memory_bind", why, fix="make it true or false")
             return False
         written = self._engine.get("numa_memory_bind", FLAG)
         if name == "agg":
             return bool(written) and is_v2(self._top)
         if written is None:
-            return self._gpu.lower() in ("gb200", "gb300", "vrnvl72")
+            return self._gpu in ("gb200", "gb300", "vrnvl72")  # to srt-slurm, GB300 is another GPU
         return bool(written)
 
-    def _mocker_flags(self, config: Mapping[str, Any]) -> dict[str, Any]:
+    def _implied_flags(self, name: str, config: Mapping[str, Any]) -> dict[str, Any]:
+        """The flags that srt-slurm makes for SGLang, vLLM or the mocker from other keys than the role's."""
+        if self._type == "mocker":
+            return self._mocker_flags(name, config)
+        flags = self._kv_flags(name, config)
+        has_replicas = config.get("data-parallel-size") or config.get("data_parallel_size")
+        is_per_gpu = self._type == "vllm" and self._engine.get("dp_launch_mode", TEXT) == "per_gpu"
+        if is_per_gpu and has_replicas and self._frontend.is_dynamo:
+            flags["data-parallel-external-lb"] = True
+        return flags
+
+    def _mocker_flags(self, name: str, config: Mapping[str, Any]) -> dict[str, Any]:
         """The flags that srt-slurm makes from the engine's own fields, where the config lacks them."""
         values = {key: self._engine.get(key, default=default) for key, default in _MOCKER_DEFAULTS.items()}
         for key in ("enable_prefix_caching", "enable_chunked_prefill"):
             values[f"no_{key}"] = not self._engine.get(key, FLAG, True)
+        values["bootstrap_ports"] = name == "ctx"
         return {key.replace("_", "-"): value for key, value in values.items() if value and key not in config}
 
     def _kv_flags(self, name: str, config: Mapping[str, Any]) -> dict[str, Any]:
@@ -153,7 +238,11 @@ class RecipeServers:
             flags["kv-events-config"] = events
         self._engine.ignore("connector")
         connector = config.get("connector") or self._engine.data.get("connector", "nixl")
-        if self._type == "vllm" and self._is_dynamo and str(connector).lower() not in ("none", "null"):
+        if (
+            self._type == "vllm"
+            and self._frontend.is_dynamo
+            and str(connector).lower() not in ("none", "null")
+        ):
             known = _VLLM_CONNECTORS.get(str(connector).lower())
             flags["kv-transfer-config"] = {**known, "kv_role": "kv_both"} if known else connector
         return flags
@@ -169,83 +258,3 @@ class RecipeServers:
         if isinstance(wanted, dict):
             events.update(wanted)
         return events
-
-    def _dynamo_config(self, args: Map) -> Map:
-        dynamo = self._top.section("dynamo")
-        config = merge({"request-plane": dynamo.get("request_plane", TEXT, "tcp")}, args)
-        dynamo.copy(config, **{"event-plane": "event_plane"})
-        for nats in services(self._top, "nats"):
-            nats.section("options").copy(config, **{"nats-max-payload-mb": "max_payload_mb"})
-        if has_services_node(self._top):
-            config["dedicated-services"] = True
-        return config
-
-    def _trtllm_router_config(self) -> Map:
-        config = Map()
-        for servers, key in (("context_servers", "ctx_router"), ("generation_servers", "gen_router")):
-            if router := self._frontend.get(key):
-                config[servers] = {"router": router}
-        return merge(config, self._frontend.mapping("server_config_extra"))
-
-    def _replicas(self, worker_nodes: int) -> dict[str, Any]:
-        """The settings for several frontends.
-
-        By default nginx takes the first node, and a frontend runs on each of up to ten others.
-        """
-        frontend = self._frontend
-        enabled = frontend.get("enable_multiple_frontends", FLAG, True)
-        count = min(frontend.get("num_additional_frontends", COUNT, 9) + 1, worker_nodes - 1)
-        image = frontend.get("nginx_container", TEXT, "nginx:1.27.4")
-        frontend.ignore(*(key for key in frontend.data if key.startswith("nginx_")))
-        if not enabled or count < 1 or self.frontend_type in ("trtllm_serve", "vllm"):
-            return {}
-        if count == 1:
-            return {"nginx-before-one": image}
-        frontend.refuse_if_set("nginx only takes turns here", "nginx_session_affinity")
-        return {"replicas": count, "nginx-image": image}
-
-
-def _refuse_unless_started(service: ForeignSection) -> None:
-    """Refuse a service other than etcd and NATS. The exporters only watch, so they are left out."""
-    key = "type" if "type" in service.data else "name"
-    is_enabled = service.get("enabled", FLAG, True)
-    if service.get(key, TEXT) in ("etcd", "nats"):
-        service.ignore("name", "critical")
-        service.section("options").ignore("max_payload_mb")
-        if not is_enabled:
-            service.refuse("enabled", "stagectl starts what Dynamo needs", fix="remove it")
-        return
-    if is_enabled and service.get(key, TEXT) not in _EXPORTERS:
-        service.refuse(key, "stagectl starts only etcd and NATS", fix="remove the service")
-    service.ignore(*service.data)
-
-
-def environment(section: ForeignSection, key: str) -> Map:
-    """The environment variables under a key."""
-    env = section.mapping(key)
-    if re.search(r"\{node(_id)?\}", str(env)):
-        section.refuse(key, "{node} and {node_id} are not filled in")
-    return _with_our_paths(env)
-
-
-def _with_our_paths(settings: Map) -> Map:
-    """The settings with the plan's placeholders for /model and /logs, where srt-slurm mounts those."""
-    if not re.search("/model|/logs", str(settings)):
-        return settings
-    placeholders = {"/model": "${model}", "/logs": "${case.dir}"}
-
-    def replaced(text: str) -> str:
-        return re.sub(r"^/(model|logs)(?![^/])", lambda found: placeholders[found[0]], text)
-
-    changed: Map = map_texts(settings, replaced)
-    return changed
-
-
-def _as_arguments(flags: Mapping[str, Any]) -> list[str]:
-    arguments = []
-    for key, value in flags.items():
-        if value is True:
-            arguments.append(f"--{key}")
-        elif value is not None and value is not False:
-            arguments += [f"--{key}", str(value)]
-    return arguments

@@ -10,6 +10,10 @@ from orchestrator.definitions.foreign_settings import COUNT, FLAG, TEXT, Foreign
 from orchestrator.definitions.native.tree import Place
 from orchestrator.definitions.srt.layout import ROLES, services
 
+FIRST_SPARE = "spare-1"
+_DECODE_NODES = {"first_decode": "first-gen", "last_decode": "last-gen"}
+_WITH_THE_SERVICES = ("etcd", "nats", "mooncake-master")
+
 
 class RoleSize(NamedTuple):
     """The workers of one role."""
@@ -25,6 +29,14 @@ class WorkerNodes(NamedTuple):
     total: int
     placement: str  # as in a stage file
     place: Place
+
+
+class HelperNodes(NamedTuple):
+    """The nodes of the other programs, each as a stage's `layout` names it."""
+
+    frontend: str
+    client: str
+    services: str
 
 
 def role_sizes(top: ForeignSection, gpus_per_node: int) -> dict[str, RoleSize]:
@@ -72,26 +84,53 @@ def worker_nodes(
     return WorkerNodes(count, placement, _role(top, next(iter(stated_nodes))).place("nodes"))
 
 
+def helper_nodes(top: ForeignSection, sizes: Mapping[str, RoleSize], *, has_nginx: bool) -> HelperNodes:
+    """Where srt-slurm puts the frontend, the client and the services.
+
+    By default all run on the head, which is the frontend's own node if it has one, and else the first.
+    """
+    spares = _spares(top)
+    head = spares.get("frontend", "first")
+    chosen = {}
+    for name in ("frontend", "benchmark"):
+        node = stated_node(top.section(name))
+        chosen[name] = spares.get(name, head)
+        if node in _DECODE_NODES and "gen" in sizes:
+            chosen[name] = _DECODE_NODES[node]
+        elif node not in ("head", "dedicated"):
+            why = "it may be head or dedicated, and with decode workers first_decode or last_decode"
+            top.section(name).section("placement").refuse("node", why, fix="remove it")
+    for service in services(top, *_WITH_THE_SERVICES):
+        node = service.section("placement").get("node", TEXT, "infra")
+        if node not in ("infra", "dedicated") and (node != "head" or "services" in spares):
+            why = "all services share one node, the head or a dedicated one"
+            service.section("placement").refuse("node", why, fix="remove it")
+    return HelperNodes(
+        head if has_nginx else chosen["frontend"], chosen["benchmark"], spares.get("services", head)
+    )
+
+
 def reserved_nodes(top: ForeignSection) -> int:
     """The nodes that srt-slurm adds for the frontend, the client and the services."""
-    dedicated = int(has_services_node(top))
-    for name in ("frontend", "benchmark"):
-        placement = top.section(name).section("placement")
-        node = placement.get("node", TEXT, "head")
-        dedicated += node == "dedicated"
-        if node != "head":
-            placement.refuse(
-                "node", "the frontend and the client run beside a prefill worker", fix="remove it"
-            )
+    return len(set(_spares(top).values())) + sum(service.get("nodes", COUNT, 0) for service in services(top))
+
+
+def stated_node(section: ForeignSection) -> str:
+    """The `placement.node` of the frontend, the benchmark or a service."""
+    return str(section.section("placement").get("node", TEXT, "head"))
+
+
+def _spares(top: ForeignSection) -> dict[str, str]:
+    """The node of each part that is to run apart from the workers. By default those parts share one."""
+    stated = {
+        "services": [stated_node(service) for service in services(top)],
+        "frontend": [stated_node(top.section("frontend"))],
+        "benchmark": [stated_node(top.section("benchmark"))],
+    }
+    dedicated = [name for name, nodes in stated.items() if "dedicated" in nodes]
     if top.section("benchmark").get("colocate_with_frontend", FLAG, True):
-        dedicated = min(dedicated, 1)
-    return dedicated + sum(service.get("nodes", COUNT, 0) for service in services(top))
-
-
-def has_services_node(top: ForeignSection) -> bool:
-    """Whether etcd, NATS or another service asks for a node of its own, which they then share."""
-    nodes = [service.section("placement").get("node", TEXT) for service in services(top)]
-    return "dedicated" in nodes
+        return dict.fromkeys(dedicated, FIRST_SPARE)
+    return {name: f"spare-{number}" for number, name in enumerate(dedicated, 1)}
 
 
 def _role(top: ForeignSection, name: str) -> ForeignSection:

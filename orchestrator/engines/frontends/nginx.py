@@ -3,32 +3,35 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
 
 from orchestrator.engines.api import NO_TIMEOUT, Address, Deployment, PlacedProgram, RouterProgram
+from orchestrator.engines.frontends import nodes
 from orchestrator.model.placement import WorkerPlacement
 from orchestrator.model.plan import Program
 from orchestrator.model.stage import Case
 
-_OWN_KEYS = ("replicas", "nginx-image", "nginx-before-one")  # in the frontend's config, but not its settings
+# These stand in the frontend's config, but are not its settings.
+_OWN_KEYS = ("replicas", "nginx-image", "nginx-before-one", "nginx-affinity-header", "nginx-keepalive")
+_KEEPALIVE = "600s"  # after nginx's own 75 s, a session that pauses between turns finds its connection closed
 _BUFFERS = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")  # each has a default that only root may write
 
 
 def replicated(router: RouterProgram, case: Case, workers: tuple[WorkerPlacement, ...]) -> Deployment:
     """The frontends of a case, with nginx before them where there are several or the case asks for it."""
-    replicas = case.frontend.config.get("replicas", 1)
-    image = image_of(case)
     config = {key: value for key, value in case.frontend.config.items() if key not in _OWN_KEYS}
-    case = dataclasses.replace(case, frontend=dataclasses.replace(case.frontend, config=config))
-    entry = Address(workers[-1].nodes[0], "frontend")
-    if replicas == 1 and not image:
-        return Deployment((PlacedProgram.frontend(entry, router(case, workers, entry)),), entry)
-    other_nodes = sorted({node for worker in workers for node in worker.nodes} - {entry.node})
-    nodes = itertools.islice(itertools.cycle(other_nodes or [entry.node]), replicas)
-    fronts = [Address(node, f"frontend{index}") for index, node in enumerate(nodes)]
-    frontends = [PlacedProgram.frontend(listen, router(case, workers, listen)) for listen in fronts]
-    balancer = PlacedProgram.service("nginx", entry.node, _program(entry, fronts), image)
+    plain = dataclasses.replace(case, frontend=dataclasses.replace(case.frontend, config=config))
+    entry = Address(nodes.entry(case, workers), "frontend", case.frontend.port)
+    if not runs_in(case):
+        return Deployment((PlacedProgram.frontend(entry, router(plain, workers, entry)),), entry)
+    fronts = [Address(node, f"frontend{index}") for index, node in enumerate(nodes.replicas(case, workers))]
+    frontends = [PlacedProgram.frontend(listen, router(plain, workers, listen)) for listen in fronts]
+    balancer = PlacedProgram.service("nginx", entry.node, _program(case, entry, fronts), image_of(case))
     return Deployment((*frontends, balancer), entry)
+
+
+def runs_in(case: Case) -> bool:
+    """Whether nginx stands before the case's frontends."""
+    return case.frontend.config.get("replicas", 1) > 1 or image_of(case) is not None
 
 
 def image_of(case: Case) -> str | None:
@@ -49,7 +52,9 @@ def not_before_one(case: Case) -> Case:
     return dataclasses.replace(case, frontend=dataclasses.replace(case.frontend, config=config))
 
 
-def _program(listen: Address, fronts: list[Address]) -> Program:
+def _program(case: Case, listen: Address, fronts: list[Address]) -> Program:
+    keepalive = f"keepalive_timeout {case.frontend.config.get('nginx-keepalive', _KEEPALIVE)};"
+    header = case.frontend.config.get("nginx-affinity-header")
     lines = (
         "daemon off;",
         "pid state/nginx.master;",
@@ -61,12 +66,16 @@ def _program(listen: Address, fronts: list[Address]) -> Program:
         "  access_log off;",
         *(f"  {kind}_temp_path state/nginx.{kind};" for kind in _BUFFERS),
         "  client_max_body_size 0;",
+        f"  {keepalive}",
+        *([_session_key(header)] if header else []),
         "  upstream frontends {",
+        *(["    hash $session consistent;"] if header else []),
         *(f"    server {front.ip}:{front.port};" for front in fronts),
         "    keepalive 512;",
+        f"    {keepalive}",
         "  }",
         "  server {",
-        f"    listen {listen.ip}:{listen.port};",
+        f"    listen {listen.bind_ip}:{listen.port};",
         "    location / {",
         "      proxy_pass http://frontends;",
         "      proxy_http_version 1.1;",
@@ -86,3 +95,9 @@ def _program(listen: Address, fronts: list[Address]) -> Program:
         after=tuple(front.name for front in fronts),
         ready=(listen.probe("/health"),),
     )
+
+
+def _session_key(header: str) -> str:
+    """The line that sets $session to a request's header. Without one it is random, so those spread."""
+    variable = "$http_" + header.lower().replace("-", "_")
+    return f'  map {variable} $session {{ default {variable}; "" $request_id; }}'

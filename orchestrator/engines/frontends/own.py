@@ -1,4 +1,4 @@
-"""`frontend.kind: engine`: the engine's own router, or nothing where one worker serves the client."""
+"""`frontend.kind: engine`, which is the engine's own router where it has one, and `frontend.kind: none`."""
 
 from __future__ import annotations
 
@@ -19,21 +19,31 @@ def workers_of(engine: Engine, case: Case, workers: tuple[WorkerPlacement, ...])
 
 
 def _deploy(engine: Engine, case: Case, workers: tuple[WorkerPlacement, ...]) -> Deployment:
-    servers = workers_of(engine, case, workers)
     if engine.router is None or ("agg" in case.roles and not engine.routes_agg):
-        return Deployment(servers, address(workers[0]), tuple(_refusals_without_router(case, workers)))
+        return _deploy_alone(engine, case, workers)
     front = nginx.replicated(engine.router, case, workers)
-    return dataclasses.replace(front, programs=(*servers, *front.programs))
+    return dataclasses.replace(front, programs=(*workers_of(engine, case, workers), *front.programs))
+
+
+def _deploy_alone(engine: Engine, case: Case, workers: tuple[WorkerPlacement, ...]) -> Deployment:
+    """The client talks to the worker."""
+    refusals = tuple(_refusals_without_router(case, workers))
+    public = dataclasses.replace(workers[0], port=case.frontend.port)
+    return Deployment(workers_of(engine, case, (public, *workers[1:])), address(public), refusals)
 
 
 def _refusals_without_router(case: Case, workers: tuple[WorkerPlacement, ...]) -> Iterator[Refusal]:
     if len(workers) > 1:
         what = "several agg workers" if "agg" in case.roles else "ctx and gen workers"
-        why = f"{case.engine} has no frontend for {what}; use frontend.kind: dynamo"
-        yield Refusal.of_value("frontend.kind", "engine", why)
+        why = f"{case.engine} has no frontend for {what}"
+        if case.frontend.kind == "none":
+            why = f"{what} need a frontend"
+        yield Refusal.of_value("frontend.kind", case.frontend.kind, why, fix="use frontend.kind: dynamo")
     elif case.mode == "e2e" and (case.frontend.config or case.frontend.args):
         setting = "frontend.config" if case.frontend.config else "frontend.args"
-        yield Refusal(setting, f"the client talks to the one {case.engine} worker, and no frontend runs")
+        why = f"the client talks to the one {case.engine} worker, and no frontend runs"
+        yield Refusal(setting, why, fix="remove it")
 
 
 FRONTEND = FrontendKind(_deploy)
+NO_FRONTEND = FrontendKind(_deploy_alone)

@@ -27,7 +27,7 @@ def processes(case: Case, worker: WorkerPlacement) -> Program:
         script += ' "$@"'
     command = ("bash", "-e", "-o", "pipefail", "-c", script, "server", *flags)
     leader = address(worker)
-    env = {"STAGECTL_MODEL": case.model, "STAGECTL_HOST": leader.host, "STAGECTL_PORT": leader.port}
+    env = {"STAGECTL_MODEL": case.model, "STAGECTL_HOST": leader.bind_host, "STAGECTL_PORT": leader.port}
     if len(worker.nodes) > 1:
         env |= {"STAGECTL_NODES": str(len(worker.nodes)), "STAGECTL_DIST_PORT": leader.other_port("dist")}
     program = arguments.one_per_node(case, worker, [command for _ in worker.nodes])

@@ -87,7 +87,7 @@ def _flags(case: Case, worker: WorkerPlacement, node_rank: int) -> dict[str, Any
         "model-path": case.model,
         **config,
         "served-model-name": arguments.served_name(case),
-        "host": listen.ip,
+        "host": listen.bind_ip,
         "port": listen.port,
         "nccl-port": listen.other_port("nccl") if shares_ports else None,
         "disaggregation-mode": arguments.PHASES.get(worker.role),
@@ -114,7 +114,7 @@ def _router(case: Case, workers: tuple[WorkerPlacement, ...], listen: Address) -
     flags = {
         "request-timeout-secs": NO_TIMEOUT,
         **arguments.dashed(case.frontend.config),
-        "host": listen.ip,
+        "host": listen.bind_ip,
         "port": listen.port,
         "prometheus-host": listen.ip,
         "prometheus-port": listen.other_port("metrics"),
@@ -150,7 +150,7 @@ def _refusals(case: Case) -> Iterator[Refusal]:
     for name, role in case.roles.items():
         if arguments.setting(role, "grpc-mode"):
             why = "stagectl asks a worker over HTTP whether it is ready"
-            yield Refusal(f"{role_key(case, name)}.config.grpc-mode", why)
+            yield Refusal(f"{role_key(case, name)}.config.grpc-mode", why, fix="remove it")
 
 
 def _check(case: Case) -> Iterator[SettingProblem]:

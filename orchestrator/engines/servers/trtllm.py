@@ -18,7 +18,8 @@ def _worker(case: Case, worker: WorkerPlacement) -> Program:
     listen = address(worker)
     command = (
         *("trtllm-serve", case.model, "--backend", "pytorch", "--config", config_path(worker)),
-        *("--host", listen.host, "--port", listen.port),
+        *("--host", listen.bind_host, "--port", listen.port),
+        *(("--served_model_name", arguments.served_name(case)) if case.served_name else ()),
     )
     program = under_launcher(case, worker, command)
     return dataclasses.replace(
@@ -38,9 +39,15 @@ def under_launcher(case: Case, worker: WorkerPlacement, command: tuple[str, ...]
     """A worker with one MPI rank for each GPU, whose launcher starts `command` on rank 0."""
     role = case.roles[worker.role]
     config = trtllm_config.completed(case, worker.role)
+    # The launcher starts the engine's ranks beside the command, so only what goes before it binds them.
+    launcher: tuple[str, ...] = ("trtllm-llmapi-launch",)
+    if role.numa_bind == "ranks":
+        launcher = (*arguments.numa(role), *launcher)
+    else:
+        command = (*arguments.numa(role), *command)
     program = Program(
-        launcher=("trtllm-llmapi-launch",),
-        command=(*arguments.numa(role), *command, *role.args),
+        launcher=launcher,
+        command=(*command, *role.args),
         env=_mode_env(case, worker.role) | trtllm_dwdp.environment(case, worker),
         files={f"config/{worker.role}.yaml": arguments.config_text(config)},
         mpi=True,
@@ -55,7 +62,7 @@ def _router(case: Case, workers: tuple[WorkerPlacement, ...], listen: Address) -
         urls = [str(address(worker)) for worker in workers if worker.role == role]
         stated = config[key] if isinstance(config.get(key), Mapping) else {}
         config[key] = {**stated, "num_instances": len(urls), "urls": urls}
-    config |= {"hostname": listen.host, "port": listen.port}
+    config |= {"hostname": listen.bind_host, "port": listen.port}
     path = "${case.dir}/config/frontend.yaml"
     program = Program(
         command=(

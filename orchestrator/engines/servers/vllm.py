@@ -41,7 +41,7 @@ def _worker(case: Case, worker: WorkerPlacement) -> Program:
     for node_rank in range(len(worker.nodes)):
         flags = engine_flags(case, worker, node_rank) | multi_node_flags(case, worker, node_rank)
         if node_rank == 0:
-            flags |= {"host": listen.host, "port": listen.port}
+            flags |= {"host": listen.bind_host, "port": listen.port}
         else:
             flags["api-server-count"] = None  # a headless node has none
         commands.append(("vllm", "serve", case.model, *arguments.flags(flags)))

@@ -196,7 +196,7 @@ roles: {{agg: {{nodes: 1, workers: 1, sidecar: false, args: {{tensor_parallel_si
 """
     (stage,), (warning,) = folder.select(folder.write("job.yaml", text))
     agg = stage.cases[0].roles["agg"]
-    assert (stage.unsupported, agg.numa_bind, agg.args) == ((), True, ("--publish-metrics",))
+    assert (stage.unsupported, agg.numa_bind, agg.args) == ((), "ranks", ("--publish-metrics",))
     assert "gpus_per_node is missing" in warning.message
 
 
@@ -256,7 +256,6 @@ def test_a_sweep(folder):
         (V1.replace("sa-bench", "gsm8k"), "benchmark.type"),
         (V1.replace("version: 1.4.2", "hash: abc"), "dynamo.hash"),
         (V1.replace("type: sglang", "type: other"), "backend.type"),
-        (V1.replace("FAST: 1", "FAST: '{node}'"), "backend.decode_environment"),
         (V1 + "profiling: {type: torch}\n", "profiling.type"),
         (V1 + "sbatch_directives: {mem: 0, comment: hi}\n", "sbatch_directives.mem"),
         (V1.replace("gpu_type", "spread_workers: false, agg_node: 1, gpu_type"), "did you mean agg_nodes?"),
@@ -265,7 +264,7 @@ def test_a_sweep(folder):
         (V2.replace("kv_events: true", "sidecar: true"), "roles.prefill.sidecar"),
         (V2.replace("engine: sglang", "engine: {type: sglang, numa_cpu_bind: true}"), "numa_cpu_bind"),
         (V2.replace("kv_events: true", "restart: always"), "roles.prefill.restart"),
-        (V2.replace("type: etcd", "type: mooncake-master"), "services.0.type"),
+        (V2.replace("type: etcd", "type: ray"), "services.0.type"),
     ],
     ids=lambda value: value[:30],
 )

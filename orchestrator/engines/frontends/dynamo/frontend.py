@@ -6,8 +6,16 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 
 from orchestrator.engines import arguments
-from orchestrator.engines.api import Address, Deployment, Engine, FrontendKind, PlacedProgram, address
-from orchestrator.engines.frontends import nginx, own
+from orchestrator.engines.api import (
+    MPI_VARIABLES,
+    Address,
+    Deployment,
+    Engine,
+    FrontendKind,
+    PlacedProgram,
+    address,
+)
+from orchestrator.engines.frontends import nginx, nodes, own
 from orchestrator.engines.frontends.dynamo import services
 from orchestrator.engines.frontends.dynamo.workers import WORKERS
 from orchestrator.engines.objections import Refusal
@@ -17,8 +25,8 @@ from orchestrator.model.plan import Counter, Probe, Program
 from orchestrator.model.stage import Case
 
 # These stand in frontend.config, but are no flags of the frontend.
-_DEDICATED = "dedicated-services"
 _PAYLOAD = "nats-max-payload-mb"
+_SERVICES_PATH = "services-path"
 _PLANES = {"request-plane": "DYN_REQUEST_PLANE", "event-plane": "DYN_EVENT_PLANE"}
 
 _COMPONENTS = {"ctx": "prefill", "gen": "decode|backend|tensorrt_llm", "agg": "decode|backend|tensorrt_llm"}
@@ -43,39 +51,50 @@ def _deploy(engine: Engine, case: Case, workers: tuple[WorkerPlacement, ...]) ->
     if case.engine not in WORKERS:
         refusal = Refusal.of_value("frontend.kind", "dynamo", f"{case.engine} has no worker for Dynamo")
         return Deployment(own.workers_of(engine, case, workers), address(workers[0]), (refusal,))
-    node = _services_node(case, workers)
+    node = nodes.services(case, workers)
     payload = arguments.whole_number(arguments.setting(case.frontend, _PAYLOAD))
-    programs = [
-        PlacedProgram.service("etcd", node, services.etcd(Address(node, "etcd"))),
-        PlacedProgram.service("nats", node, services.nats(Address(node, "nats"), payload)),
-    ]
-    for worker in workers:
-        addresses = [address(worker, node_rank) for node_rank in range(len(worker.nodes))]
-        endpoints = [(listen.ip, listen.other_port("system")) for listen in addresses]
-        program = WORKERS[case.engine].program(case, worker)
-        system = "http://{}:{}".format(*endpoints[0])
-        program = dataclasses.replace(program, alive=f"{system}/live")
-        if case.engine == "vllm":  # the frontend counts only what is decoded
-            program = dataclasses.replace(program, progress=vllm.counters(f"{system}/metrics"))
-        programs.append(PlacedProgram.worker(worker, _joined(case, worker.role, program, endpoints, node)))
+    folders = arguments.setting(case.frontend, _SERVICES_PATH)
+    etcd = services.found_in(folders, services.etcd(Address(node, "etcd")))
+    nats = services.found_in(folders, services.nats(Address(node, "nats"), payload))
+    programs = [PlacedProgram.service("etcd", node, etcd), PlacedProgram.service("nats", node, nats)]
+    programs += [PlacedProgram.worker(worker, _worker(case, worker, node)) for worker in workers]
     front = nginx.replicated(_frontend, case, workers)
     return Deployment((*programs, *front.programs), front.endpoint, tuple(_refusals(case)))
 
 
-def _extra_nodes(case: Case) -> dict[str, int]:
-    return {_DEDICATED: 1} if arguments.dashed(case.frontend.config).get(_DEDICATED) else {}
+def _worker(case: Case, worker: WorkerPlacement, services_node: int) -> Program:
+    program = WORKERS[case.engine].program(case, worker)
+    per_node = PlacedProgram.worker(worker, program).commands_per_node
+    endpoints = [
+        (listen.ip, listen.other_port(f"system{index or ''}"))
+        for listen in (address(worker, node_rank) for node_rank in range(len(worker.nodes)))
+        for index in range(per_node)
+    ]
+    system = "http://{}:{}".format(*endpoints[0])
+    env = {**_block_manager_env(case, worker), **program.env}
+    program = dataclasses.replace(program, alive=f"{system}/live", env=env)
+    if case.engine == "vllm":  # the frontend counts only what is decoded
+        program = dataclasses.replace(program, progress=vllm.counters(f"{system}/metrics"))
+    if case.layout.start_at_once and WORKERS[case.engine].says_it_is_ready:
+        program = dataclasses.replace(program, ready=(Probe(f"{system}/health"),))
+    return _joined(case, worker.role, program, endpoints, services_node)
 
 
-def _services_node(case: Case, workers: tuple[WorkerPlacement, ...]) -> int:
-    if _extra_nodes(case):
-        return 1 + max(worker.nodes[-1] for worker in workers)
-    return workers[-1].nodes[0]
+def _block_manager_env(case: Case, worker: WorkerPlacement) -> dict[str, str]:
+    """Where a worker's KV block manager meets. By default that is two fixed ports on loopback."""
+    if (arguments.variable(case, worker.role, "DYN_CONNECTOR") or "").lower() != "kvbm":
+        return {}
+    leader = address(worker)
+    env = {f"DYN_KVBM_LEADER_ZMQ_{use.upper()}_PORT": leader.other_port(use) for use in ("pub", "ack")}
+    if len(worker.nodes) > 1:
+        env["DYN_KVBM_LEADER_ZMQ_HOST"] = leader.ip
+    return env
 
 
 def _joined(
     case: Case, role: str, program: Program, endpoints: Sequence[tuple[str, str]], services_node: int
 ) -> Program:
-    """The program as a part of the deployment. `endpoints` has the address and system port of each node."""
+    """The program as a part of the deployment. `endpoints` has the address and system port of each task."""
     config = arguments.dashed(case.frontend.config)
     etcd = Address(services_node, "etcd")
     nats = Address(services_node, "nats")
@@ -109,19 +128,21 @@ def _frontend(case: Case, workers: tuple[WorkerPlacement, ...], listen: Address)
     Its /health is 200 even without a worker, and a worker's own stays 503.
     """
     config = arguments.dashed(case.frontend.config)
-    flags = {key: value for key, value in config.items() if key not in (_DEDICATED, _PAYLOAD, *_PLANES)}
-    flags |= {"http-host": listen.ip, "http-port": listen.port}
+    own_keys = (nodes.DEDICATED, _PAYLOAD, _SERVICES_PATH, *_PLANES)
+    flags = {key: value for key, value in config.items() if key not in own_keys}
+    flags |= {"http-host": listen.bind_ip, "http-port": listen.port}
     instances = dict.fromkeys(case.roles, 0)
     for worker in workers:
         instances[worker.role] += WORKERS[case.engine].instances(case, worker)
     each_role_listed = [_lists(listen, _COMPONENTS[role], count) for role, count in instances.items()]
     program = Program(
         ("python3", "-m", "dynamo.frontend", *arguments.flags(flags), *case.frontend.args),
+        unset=MPI_VARIABLES,  # in TensorRT-LLM's image it may import that, and with it MPI
         ready=(*each_role_listed, listen.probe("/v1/models", '"id"')),
         health=_lists(listen, r"\w+", sum(instances.values())),
         progress=(Counter(_TOKENS, listen.probe("/metrics").url),),
     )
-    return _joined(case, "frontend", program, [(listen.ip, "")], _services_node(case, workers))
+    return _joined(case, "frontend", program, [(listen.ip, "")], nodes.services(case, workers))
 
 
 def _lists(frontend: Address, components: str, count: int) -> Probe:
@@ -131,10 +152,12 @@ def _lists(frontend: Address, components: str, count: int) -> Probe:
 
 def _refusals(case: Case) -> Iterator[Refusal]:
     if case.mode.startswith("gen_only"):
-        yield Refusal.of_value("benchmark.mode", case.mode, "Dynamo's frontend cannot run it")
+        yield Refusal.of_value(
+            "benchmark.mode", case.mode, "Dynamo's frontend cannot run it", fix="use mode e2e"
+        )
     if arguments.setting(case.frontend, "discovery-backend") not in (None, "etcd"):
         why = "the workers register in the etcd that stagectl starts"
-        yield Refusal("frontend.config.discovery-backend", why)
+        yield Refusal("frontend.config.discovery-backend", why, fix="remove it")
 
 
-FRONTEND = FrontendKind(_deploy, _extra_nodes)
+FRONTEND = FrontendKind(_deploy)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+
 from orchestrator.engines import arguments
 from orchestrator.engines.api import Address
 from orchestrator.model.plan import Program
@@ -14,6 +16,14 @@ _IN_SCRATCH_FOLDER = (
     'export STAGECTL_SCRATCH; "$@"; status=$?; rm -rf "$STAGECTL_SCRATCH"; exit $status',
     "scratch",
 )
+
+
+def found_in(folders: str | None, service: Program) -> Program:
+    """The service, looked for in these folders before those of PATH. A simulated run keeps its stand-ins."""
+    if not folders:
+        return service
+    search = ("sh", "-c", '[ -n "$STAGECTL_SIMULATOR" ] || PATH=$0:$PATH; exec "$@"', folders)
+    return dataclasses.replace(service, launcher=(*service.launcher, *search))
 
 
 def etcd(listen: Address) -> Program:

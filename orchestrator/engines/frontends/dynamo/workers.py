@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from orchestrator.engines import arguments
-from orchestrator.engines.api import WorkerProgram
+from orchestrator.engines.api import WorkerProgram, address
 from orchestrator.engines.servers import command, sglang, trtllm, vllm
 from orchestrator.model.placement import WorkerPlacement
 from orchestrator.model.plan import Program
 from orchestrator.model.stage import Case
 
 _NIXL = {"kv_connector": "NixlConnector", "kv_role": "kv_both"}
+_EXTERNAL_LB = "data-parallel-external-lb"
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class DynamoWorker:
 
     program: WorkerProgram
     instances: Callable[[Case, WorkerPlacement], int] = lambda case, worker: 1  # that one worker registers
+    says_it_is_ready: bool = False  # its own /health turns 200
 
 
 def _trtllm(case: Case, worker: WorkerPlacement) -> Program:
@@ -41,25 +44,37 @@ def _sglang(case: Case, worker: WorkerPlacement) -> Program:
 
 
 def _vllm(case: Case, worker: WorkerPlacement) -> Program:
-    replicas = _vllm_replicas_per_node(case, worker)
     names_connector = arguments.setting(case.roles[worker.role], "kv-transfer-config") is not None
+    node_envs = vllm.node_envs(case, worker)
     commands = []
-    for node_rank in range(len(worker.nodes)):
-        flags = {"model": case.model, **vllm.engine_flags(case, worker, node_rank)}
-        if replicas:
-            flags |= {
-                "data-parallel-size-local": replicas,
-                "data-parallel-start-rank": node_rank * replicas,
-                **vllm.coordinator_flags(worker),
-                "data-parallel-hybrid-lb": True,
-            }
-        else:
-            flags |= vllm.multi_node_flags(case, worker, node_rank)
+    envs = []
+    for node_rank, own_flags in _vllm_processes(case, worker):
+        flags = {"model": case.model, **vllm.engine_flags(case, worker, node_rank), **own_flags}
         flags["disaggregation-mode"] = arguments.PHASES.get(worker.role)
         if worker.role != "agg" and not names_connector:
             flags["kv-transfer-config"] = _NIXL  # Dynamo's prefill worker does not start without one
         commands.append(("python3", "-m", "dynamo.vllm", *arguments.flags(flags)))
-    return arguments.one_per_node(case, worker, commands, vllm.node_envs(case, worker))
+        envs.append(node_envs[node_rank])
+    return arguments.one_per_node(case, worker, commands, envs)
+
+
+def _vllm_processes(case: Case, worker: WorkerPlacement) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each process of a worker: the rank of its node, and the flags that give it its part of the work.
+
+    A node's replicas share one process, unless the config leaves the balancing of all to Dynamo.
+    """
+    replicas = _vllm_replicas_per_node(case, worker)
+    for node_rank in range(len(worker.nodes)):
+        first = node_rank * replicas
+        if not replicas:
+            yield node_rank, vllm.multi_node_flags(case, worker, node_rank)
+        elif arguments.setting(case.roles[worker.role], _EXTERNAL_LB):
+            for rank in range(first, first + replicas):
+                flags = {"data-parallel-rank": rank, _EXTERNAL_LB: None}  # the rank implies it
+                yield node_rank, flags | vllm.coordinator_flags(worker)
+        else:
+            flags = {"data-parallel-size-local": replicas, "data-parallel-start-rank": first}
+            yield node_rank, flags | vllm.coordinator_flags(worker) | {"data-parallel-hybrid-lb": True}
 
 
 def _vllm_replicas_per_node(case: Case, worker: WorkerPlacement) -> int:
@@ -72,7 +87,7 @@ def _vllm_replicas_per_node(case: Case, worker: WorkerPlacement) -> int:
 
 
 def _vllm_instances(case: Case, worker: WorkerPlacement) -> int:
-    return len(worker.nodes) if _vllm_replicas_per_node(case, worker) else 1
+    return len(list(_vllm_processes(case, worker))) if _vllm_replicas_per_node(case, worker) else 1
 
 
 def _mocker(case: Case, worker: WorkerPlacement) -> Program:
@@ -83,17 +98,25 @@ def _mocker(case: Case, worker: WorkerPlacement) -> Program:
         "model-name": arguments.served_name(case),
         "disaggregation-mode": arguments.PHASES.get(worker.role),
     }
-    words = ("python3", "-m", "dynamo.mocker", *arguments.flags(flags))
-    return arguments.one_per_node(case, worker, [words for _ in worker.nodes])
+    commands = []
+    for node_rank in range(len(worker.nodes)):
+        listen = address(worker, node_rank)
+        ports = [listen.other_port(f"bootstrap{index}") for index in range(_mockers_per_node(case, worker))]
+        leased = {"bootstrap-ports": ",".join(ports)} if flags.get("bootstrap-ports") is True else {}
+        commands.append(("python3", "-m", "dynamo.mocker", *arguments.flags(flags | leased)))
+    return arguments.one_per_node(case, worker, commands)
+
+
+def _mockers_per_node(case: Case, worker: WorkerPlacement) -> int:
+    return arguments.whole_number(arguments.setting(case.roles[worker.role], "num-workers")) or 1
 
 
 def _mocker_instances(case: Case, worker: WorkerPlacement) -> int:
-    per_node = arguments.whole_number(arguments.setting(case.roles[worker.role], "num-workers"))
-    return len(worker.nodes) * (per_node or 1)
+    return len(worker.nodes) * _mockers_per_node(case, worker)
 
 
 WORKERS = {
-    "trtllm": DynamoWorker(_trtllm),
+    "trtllm": DynamoWorker(_trtllm, says_it_is_ready=True),
     "sglang": DynamoWorker(_sglang),
     "vllm": DynamoWorker(_vllm, _vllm_instances),
     "mocker": DynamoWorker(_mocker, _mocker_instances),
