@@ -19,7 +19,8 @@ from typing import NamedTuple
 from orchestrator.model.metrics import METRICS
 from orchestrator.model.result import Point
 from orchestrator.model.stage import Gate
-from orchestrator.statistics.baseline import NOISE_WINDOW, Replay, Scale, replayed
+from orchestrator.statistics.baseline import NOISE_WINDOW, Replay, replayed
+from orchestrator.statistics.scale import Scale
 from orchestrator.verdicts.gates.decide import BranchHistory, decide
 
 EARLIER = 20

@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from orchestrator.history.perf_records import FIELDS
+from orchestrator.history.perf_records import field_of
 from orchestrator.model import formats
 from orchestrator.model.history import Record, case_of, fed_branch
 from orchestrator.model.result import Measurement, Origin, StageResult
@@ -44,7 +44,7 @@ def perf_record_line(record: Record, origin: Origin, stage: StageResult, measure
     """The record as a line of JSON: TensorRT-LLM's fields, and the few more that restore its series."""
     fields = {
         **_workload_fields(measurement, stage),
-        **{FIELDS[metric]: value for metric, value in record.metrics.items() if metric in FIELDS},
+        **{field_of(metric, measurement.declared): value for metric, value in record.metrics.items()},
         **_run_fields(record, origin, stage, measurement),
         **_own_fields(record, stage, measurement),
     }
@@ -62,7 +62,7 @@ def _run_fields(
 ) -> dict[str, Any]:
     """Whose run it was, where it ran, and what its gates said."""
     losses = [
-        f"{FIELDS[gate.metric]}: {gate.note or 'regressed'}"
+        f"{field_of(gate.metric, measurement.declared)}: {gate.note or 'regressed'}"
         for gate in measurement.gates
         if gate.decision == "regressed"
     ]

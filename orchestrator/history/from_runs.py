@@ -69,11 +69,12 @@ def _measurements(stage: StageResult) -> list[Measurement]:
     measurements = list(stage.measurements)
     if stage.outcome != "censored":
         return measurements
-    measured = {(one.case, one.fingerprint) for one in measurements}
+    # An evaluation's fingerprint is not yet complete in the plan, so its name must tell.
+    measured = {(one.case, key) for one in measurements for key in (one.fingerprint, one.load)}
     for case in stage.cases:
         for fingerprint, concurrency in case.fingerprints.items():
-            if (case.selector, fingerprint) not in measured:
-                load = case.load_names.get(fingerprint, "")
+            load = case.load_names.get(fingerprint, "")
+            if measured.isdisjoint([(case.selector, fingerprint), (case.selector, load)]):
                 measurements.append(_unmeasured(case.selector, load, concurrency, fingerprint))
     return measurements or [_unmeasured(stage.name, load="", concurrency=0, fingerprint="")]
 

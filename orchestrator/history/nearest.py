@@ -12,7 +12,8 @@ from orchestrator import files, redaction
 from orchestrator.history import store
 from orchestrator.model.history import Series
 from orchestrator.redaction.finding import HIDDEN
-from orchestrator.statistics.baseline import Scale, replayed
+from orchestrator.statistics.baseline import replayed
+from orchestrator.statistics.scale import Scale, change_text
 
 _NAMED_SETTINGS = 3
 _DIGEST = "#"  # begins what stands for a value that is not shown
@@ -57,7 +58,7 @@ def sentence(
     series: Series,
     settings: Mapping[str, Any],
     branch: str,
-    metric: str,
+    scale: Scale,
     value: float,
     before: float,
 ) -> str | None:
@@ -66,7 +67,7 @@ def sentence(
     Only runs of `branch` that ended before a time count. Gives None where no other series has any.
     """
     ours = comparable(settings)
-    candidates = list(_candidates(connection, series, branch, metric, before))
+    candidates = list(_candidates(connection, series, branch, scale, before))
     if not candidates:
         return None
 
@@ -77,18 +78,17 @@ def sentence(
     nearest = min(candidates, key=distance)
     return (
         f"The nearest series is {nearest.series.name}, {_difference(nearest.settings, ours)}. "
-        f"Against its level of {nearest.level:.5g}, this is {value / nearest.level - 1:+.1%}."
+        f"Against its level of {nearest.level:.5g}, this is {change_text(value, nearest.level)}."
     )
 
 
 def _candidates(
-    connection: sa.Connection, series: Series, branch: str, metric: str, before: float
+    connection: sa.Connection, series: Series, branch: str, scale: Scale, before: float
 ) -> Iterator[_Candidate]:
-    scale = Scale(metric)
     for other in store.series_of_case(connection, series):
         if other == series:
             continue
-        runs = store.branch_runs(connection, other, branch, metric, before)
+        runs = store.branch_runs(connection, other, branch, scale.metric, before)
         if present := replayed(runs.points, scale, runs.accepted).present:
             level = scale.value(present.centre)
             yield _Candidate(other, store.settings(connection, other), level, runs.points[-1].time)

@@ -9,6 +9,7 @@ import functools
 import hashlib
 import json
 import math
+import re
 import shlex
 import time
 import unicodedata
@@ -20,7 +21,7 @@ from typing import Any, NamedTuple
 from orchestrator.history import supplements
 from orchestrator.model import formats
 from orchestrator.model.history import Acceptance, AttemptRecord, Record, Series, record_key
-from orchestrator.model.metrics import METRICS, main_metric
+from orchestrator.model.metrics import METRICS, Better, Declared, describe, main_metric
 
 Fields = Mapping[str, Any]
 
@@ -45,6 +46,20 @@ def _field_name(metric: str) -> str:
 
 
 FIELDS = {metric: _field_name(metric) for metric in METRICS}  # the field that holds each metric
+_DECLARED_FIELD = re.compile(r"d_(higher|lower)_is_better_([A-Za-z][\w.-]{0,79})", re.ASCII)
+
+
+def field_of(metric: str, declared: Declared) -> str:
+    """The field that holds a metric. That of a declared one also tells its direction."""
+    return FIELDS.get(metric) or f"d_{declared.get(metric, 'higher')}_is_better_{metric}"
+
+
+def declared(fields: Fields) -> dict[str, Better]:
+    """The metrics of a record that are not stagectl's own, each with its direction."""
+    found = filter(None, map(_DECLARED_FIELD.fullmatch, fields))
+    return {
+        match[2]: "lower" if match[1] == "lower" else "higher" for match in found if match[2] not in FIELDS
+    }
 
 
 class Entry(NamedTuple):
@@ -79,7 +94,8 @@ def entry_of(fields: Fields, default_time: float) -> Entry:
 
 def _record(fields: Fields, default_time: float) -> Record:
     metrics = _metrics(fields)
-    valid = _flag(fields, "b_is_valid", default=True) and any(value > 0 for value in metrics.values())
+    has_figure = any(describe(name).is_value(value) for name, value in metrics.items())
+    valid = _flag(fields, "b_is_valid", default=True) and has_figure
     series = _series(fields)
     created = stated_time(fields) or default_time
     run_id = _text(fields, "s_run_id")
@@ -121,9 +137,9 @@ def load_name(fields: Fields) -> str | None:
 
 def _metrics(fields: Fields) -> dict[str, float]:
     """The record's finite figures. Only a record that names its test case may lack any, as a failed run."""
-    stated = {
-        metric: _figure(fields, name) for metric, name in FIELDS.items() if fields.get(name) is not None
-    }
+    own = declared(fields)
+    names = {**FIELDS, **{metric: field_of(metric, own) for metric in own}}
+    stated = {metric: _figure(fields, name) for metric, name in names.items() if fields.get(name) is not None}
     if not stated and "s_test_case_name" not in fields:
         raise ValueError("it holds no metric, such as d_token_throughput or d_mean_ttft")
     return {metric: value for metric, value in stated.items() if math.isfinite(value)}

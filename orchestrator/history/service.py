@@ -26,17 +26,10 @@ from orchestrator.model.result import (
     StageResult,
 )
 from orchestrator.model.stage import Source
-from orchestrator.statistics.baseline import (
-    FEWEST_RUNS,
-    NOISE_WINDOW,
-    Band,
-    Baseline,
-    Replay,
-    Scale,
-    replayed,
-)
+from orchestrator.statistics.baseline import FEWEST_RUNS, NOISE_WINDOW, Band, Baseline, Replay, replayed
 from orchestrator.statistics.levels import LASTING_RUNS
 from orchestrator.statistics.noise import Noise
+from orchestrator.statistics.scale import Scale
 from orchestrator.verdicts.gates.decide import BranchHistory, History, NoAnswer
 from orchestrator.verdicts.gates.stage import GateKey, gates_of
 
@@ -97,15 +90,15 @@ def record(location: Location, run: RunResult, folder: Path | None = None) -> No
     database.within_deadline(location, save)
 
 
-def read_baseline(location: Location, series: Series, branch: str, metric: str) -> Baseline | None:
+def read_baseline(location: Location, series: Series, branch: str, scale: Scale) -> Baseline | None:
     """How the branch stands after all its runs, or None where the history is out of reach."""
     try:
         runs = _read(
-            location, lambda connection: store.branch_runs(connection, series, branch, metric, math.inf)
+            location, lambda connection: store.branch_runs(connection, series, branch, scale.metric, math.inf)
         )
     except UserError:
         return None
-    return replayed(runs.points, Scale(metric), runs.accepted)
+    return replayed(runs.points, scale, runs.accepted)
 
 
 def _read(location: Location, query: Callable[[sa.Connection], T]) -> T:
@@ -121,7 +114,7 @@ def _branch_history(
 ) -> BranchHistory:
     branch = origin.target_branch
     series = Series.of(stage, measurement)
-    scale = Scale.of(key.gate.metric, key.gate.tolerance)
+    scale = Scale.of_gate(key.gate, measurement)
     case = case_of(stage, measurement)
     own_run = fed_branch(origin, case) == branch
     before = record_time(stage.ended) if stage.ended else math.inf
@@ -142,9 +135,10 @@ def _nearest(
 ) -> str | None:
     """A sentence on the series that is most like a new one, for a gate that needs a baseline."""
     value = measurement.metrics.get(key.gate.metric)
-    if key.gate.reference is not None or not value:
+    if key.gate.is_fixed or not value:
         return None
-    return nearest.sentence(connection, series, measurement.settings, branch, key.gate.metric, value, before)
+    scale = Scale.of_gate(key.gate, measurement)
+    return nearest.sentence(connection, series, measurement.settings, branch, scale, value, before)
 
 
 def _base_records(
@@ -159,7 +153,7 @@ def _base_records(
     metric = key.gate.metric
     case = case_of(head, measurement)
     runs = store.branch_runs(connection, series, branch, metric, math.inf, base)
-    scale = Scale.of(metric, key.gate.tolerance)
+    scale = Scale.of_gate(key.gate, measurement)
     # The head is measured today, so later runs tell the noise too. Their level does not count.
     all_runs = store.branch_runs(connection, series, branch, metric, math.inf)
     records = _levels(branch, runs, scale, all_runs.points)
@@ -174,7 +168,7 @@ def _base_records(
             for one in store.valid_records(connection, series)
             if (one.feeds, one.commit, one.image) == (branch, base.commit, case.image)
             and one.image_id in (None, case.image_id)
-            and one.metrics.get(metric, 0) > 0
+            and scale.is_value(one.metrics.get(metric))
         ]
         records = replace(records, base_runs=tuple(base_runs[-_BASE_RUNS:]), base_job_ran=runs.base_job_ran)
     if case.tree is None:
@@ -186,14 +180,18 @@ def _base_records(
     on_this_base = [one for one in earlier if base and one.merge_base == base.commit]
     return replace(
         records,
-        earlier_heads=tuple(one.metrics[metric] for one in earlier if one.metrics.get(metric, 0) > 0),
+        earlier_heads=tuple(
+            one.metrics[metric] for one in earlier if scale.is_value(one.metrics.get(metric))
+        ),
         earlier_pairs=tuple(pair for one in on_this_base for pair in one.pairs),
     )
 
 
 def _levels(branch: str, runs: BranchRuns, scale: Scale, all_points: Sequence[Point]) -> BaseRecords:
     """Where the branch stands after `runs`, with the noise that it has after all its points."""
-    costs = tuple(scale.cost(point.value) for point in all_points[-_NOISE_RUNS:] if point.value > 0)
+    costs = tuple(
+        scale.cost(point.value) for point in all_points[-_NOISE_RUNS:] if scale.is_value(point.value)
+    )
     noise = Baseline(scale, costs).scatter.noise
     today = Baseline(scale, costs[-NOISE_WINDOW:])
     replay = Replay(scale, runs.accepted)

@@ -224,10 +224,11 @@ def settings(connection: sa.Connection, series: Series) -> Mapping[str, str]:
     return connection.scalar(query.limit(1)) or {}
 
 
-def load_name(connection: sa.Connection, record: Record) -> str | None:
-    """The name of the load that a stored record measured. Old and foreign records give none."""
+def perf_record(connection: sa.Connection, record: Record) -> perf_records.Fields:
+    """A stored record as it is exported, which alone holds its load's name and its declared metrics."""
     line = connection.execute(sa.select(_RECORDS.exported).filter_by(key=record.key)).scalar()
-    return perf_records.load_name(json.loads(line or "{}"))
+    fields: perf_records.Fields = json.loads(line or "{}")
+    return fields
 
 
 def attempts(connection: sa.Connection) -> list[AttemptRecord]:

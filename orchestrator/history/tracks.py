@@ -17,14 +17,15 @@ import sqlalchemy as sa
 
 from orchestrator import redaction, spelling
 from orchestrator.errors import UserError
-from orchestrator.history import ordering, store
+from orchestrator.history import ordering, perf_records, store
 from orchestrator.model.history import Acceptance, Record, Series
 from orchestrator.model.metrics import METRICS
 from orchestrator.model.result import GateResult, Point
 from orchestrator.model.stage import Gate
 from orchestrator.statistics import change_points
-from orchestrator.statistics.baseline import FEWEST_RUNS, Baseline, Replay, Scale, replayed
+from orchestrator.statistics.baseline import Baseline, Replay, replayed
 from orchestrator.statistics.change_points import ChangePoint
+from orchestrator.statistics.scale import Scale, change_pct
 from orchestrator.verdicts.gates.decide import BranchHistory, decide
 
 Row = dict[str, Any]
@@ -38,11 +39,6 @@ class TrackFilter:
     metrics: Sequence[str] = ()  # none means those that the series' runs were gated on
     branch: str | None = None
     tolerance: float | None = None  # None means that of the latest run's rule
-
-    def __post_init__(self) -> None:
-        for metric in self.metrics:
-            if metric not in METRICS:
-                raise UserError(f"there is no metric {metric!r}", _suggestion(metric, METRICS))
 
 
 @dataclass(frozen=True)
@@ -94,7 +90,7 @@ class Track:
     def gate(self, value: float, baseline: Baseline, *, own_run: bool) -> GateResult:
         """What a gate with the track's metric and tolerance says of a value."""
         rule = Gate(self.scale.metric, tolerance=self.scale.tolerance)
-        return decide(rule, value, BranchHistory(self.branch, baseline, own_run))
+        return decide(rule, value, BranchHistory(self.branch, baseline, own_run), scale=self.scale)
 
 
 def chosen_series(connection: sa.Connection, names: Sequence[str]) -> list[Series]:
@@ -123,19 +119,34 @@ def _suggestion(name: str, known: Iterable[str]) -> str:
 
 def read(connection: sa.Connection, selection: TrackFilter) -> Iterator[Track]:
     """Yield the selected tracks. It reads one series at a time, so a large history need not fit in memory."""
+    _check_metrics(connection, selection)
     for series in chosen_series(connection, selection.names):
         records = store.valid_records(connection, series)
         if not records:
             continue
-        load = store.load_name(connection, records[-1])
+        load = perf_records.load_name(store.perf_record(connection, records[-1]))
         acceptances = store.acceptances(connection, series)
         for branch in _branches(records, selection):
             its_records = [record for record in records if _judging_branch(record) == branch]
             ordered = ordering.in_commit_order(its_records, branch)
-            for scale in _scales(ordered, selection):
+            for scale in _scales(connection, ordered, selection):
                 measured = [record for record in ordered if scale.metric in record.metrics]
                 accepted = [one for one in acceptances if (one.branch, one.metric) == (branch, scale.metric)]
                 yield Track(series, load, branch, scale, measured, accepted)
+
+
+def _check_metrics(connection: sa.Connection, selection: TrackFilter) -> None:
+    """Refuse a metric that is none of stagectl's, and that no load of the selected series has declared."""
+    unknown = [metric for metric in selection.metrics if metric not in METRICS]
+    if not unknown:
+        return
+    known = dict.fromkeys(METRICS)
+    for series in chosen_series(connection, selection.names):
+        for record in store.valid_records(connection, series):
+            known |= dict.fromkeys(record.metrics)
+    for metric in unknown:
+        if metric not in known:
+            raise UserError(f"there is no metric {metric!r}", _suggestion(metric, known))
 
 
 def _judging_branch(record: Record) -> str:
@@ -149,20 +160,27 @@ def _branches(records: Sequence[Record], selection: TrackFilter) -> list[str]:
     return sorted(branch for branch in branches if selection.branch in (None, branch))
 
 
-def _scales(records: Sequence[Record], selection: TrackFilter) -> list[Scale]:
-    """The selected metrics that the records hold, each with its tolerance.
+def _scales(connection: sa.Connection, records: Sequence[Record], selection: TrackFilter) -> list[Scale]:
+    """The selected metrics that the records hold, each with its tolerance and its direction.
 
-    A branch's own rules win over those of pull requests, and those of later commits over earlier.
+    A branch's own stage wins over those of pull requests, and that of a later commit over an earlier one.
     """
     tolerances: dict[str, float | None] = {}
+    latest: dict[str, Record] = {}  # that holds each metric
     for record in sorted(records, key=lambda record: record.feeds is not None):
         tolerances.update(record.gated)
-    held = {metric for record in records for metric in record.metrics}
-    wanted = selection.metrics or tolerances or held
-    metrics = [metric for metric in METRICS if metric in held and metric in wanted]
-    if selection.tolerance is not None:
-        return [Scale(metric, selection.tolerance) for metric in metrics]
-    return [Scale.of(metric, tolerances.get(metric)) for metric in metrics]
+        latest.update(dict.fromkeys(record.metrics, record))
+    wanted = selection.metrics or tolerances or latest
+    scales = []
+    for metric in {**METRICS, **latest}:
+        if metric in latest and metric in wanted:
+            record = latest[metric]
+            declared = (
+                {} if metric in METRICS else perf_records.declared(store.perf_record(connection, record))
+            )
+            tolerance = tolerances.get(metric) if selection.tolerance is None else selection.tolerance
+            scales.append(Scale.of(metric, tolerance, declared, record.metrics))
+    return scales
 
 
 def backtest(track: Track) -> Iterator[Row]:
@@ -213,12 +231,12 @@ def status(track: Track) -> Row:
     baseline = track.baseline
     if baseline.anchor is None:
         return row
-    latest = next(point.value for point in reversed(points) if point.value > 0)
+    latest = next(point.value for point in reversed(points) if track.scale.is_value(point.value))
     next_run = track.gate(latest, baseline, own_run=True)
     row["latest"] = latest
     row["baseline"] = next_run.reference
     row["noise_pct"] = round(baseline.noise.sigma * 100, 2)
-    if len(baseline.costs) >= FEWEST_RUNS:
+    if baseline.can_show_loss:
         row["detectable_pct"] = next_run.detectable_pct
     if regression := change_points.open_regression(points, baseline):
         row["regression"] = _step_row(track, regression)
@@ -236,7 +254,7 @@ def _step_row(track: Track, step: ChangePoint) -> Row:
     return {
         "before": step.before,
         "after": step.after,
-        "change_pct": round((step.after / step.before - 1) * 100, 2),
+        "change_pct": change_pct(step.after, step.before),
         "time": step.first_after.time,
         "runs": step.runs_after,
         "good": step.good.commit,

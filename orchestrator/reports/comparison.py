@@ -11,8 +11,10 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from orchestrator import redaction
+from orchestrator.model.metrics import Declared, describe
 from orchestrator.model.result import Measurement, RunResult, StageResult
 from orchestrator.reports import job_wording, text, wording
+from orchestrator.statistics.scale import change_pct
 
 # The fields of the public classes here are the keys of `compare --json`.
 
@@ -200,11 +202,16 @@ def _work(measurement: Measurement) -> str | None:
 def _pair(a: _Candidate, b: _Candidate) -> Pair:
     comparable = a.side.valid and b.side.valid and a.side.simulated == b.side.simulated
     keys = {**a.metrics, **b.metrics}
+    declared = {
+        key: way for one in (a, b) if one.measurement for key, way in one.measurement.declared.items()
+    }
     return Pair(
         a=a.side,
         b=b.side,
         warnings=tuple(_warnings(a, b)),
-        metrics=tuple(_change(key, a.metrics.get(key), b.metrics.get(key), comparable) for key in keys),
+        metrics=tuple(
+            _change(key, a.metrics.get(key), b.metrics.get(key), declared, comparable) for key in keys
+        ),
         settings=_differing(a.settings, b.settings) if a.settings and b.settings else None,
         provenance=_differing(_provenance(a), _provenance(b)),
     )
@@ -221,13 +228,14 @@ def _warnings(a: _Candidate, b: _Candidate) -> Iterator[str]:
         yield f"Only {'A' if a.side.simulated else 'B'} was simulated, so the figures are not compared."
 
 
-def _change(key: str, a: float | None, b: float | None, comparable: bool) -> MetricChange:
-    if not comparable or not a or b is None or not math.isfinite(b / a):
+def _change(key: str, a: float | None, b: float | None, declared: Declared, comparable: bool) -> MetricChange:
+    metric = describe(key, declared)
+    if not comparable or a is None or b is None or not metric.is_value(a) or not math.isfinite(b / (a or 1)):
         return MetricChange(key, a, b, None, None)
-    change = round((b / a - 1) * 100, 2)
+    change = change_pct(b, a)
     if change == 0:
         return MetricChange(key, a, b, change, None)
-    is_better = (change > 0) == text.metric(key).higher_is_better
+    is_better = (b > a) == metric.higher_is_better
     return MetricChange(key, a, b, change, "better" if is_better else "worse")
 
 

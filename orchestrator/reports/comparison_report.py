@@ -81,9 +81,9 @@ def _value(side: Side, value: float | None) -> Text:
 
 
 def _change(change: MetricChange) -> Text:
-    if change.change_pct is None:
+    if change.change_pct is None and change.direction is None:
         return ""
-    percent = text.percent(change.change_pct)
+    percent = "from 0," if change.change_pct is None else text.percent(change.change_pct)
     if change.direction is None:
         return percent
     return Strong(f"{percent} {change.direction}", wording.tone(change.direction))

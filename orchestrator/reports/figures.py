@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from orchestrator.model.metrics import ACCURACY, describe
 from orchestrator.model.result import GateResult, Measurement, StageResult
 from orchestrator.reports import text
 
@@ -12,6 +13,7 @@ UNTRUSTED = "censored, so untrusted: it enters no gate or baseline"
 _WORST_FIRST = ("regressed", "unavailable", "inconclusive", "no_baseline", "improved", "passed")
 _DECISION_WORDS = {"unavailable": "not gated", "no_baseline": "no baseline"}
 _BASIS_WORDS = {"fixed": "reference", "history": "baseline", "base": "merge base"}
+_BOUND_WORDS = {"at_least": "floor", "at_most": "ceiling"}
 _MAIN_METRIC = "output_tokens_per_s"
 
 
@@ -49,7 +51,16 @@ class Figure:
     @property
     def basis(self) -> str:
         """What the value that the gate compares with is called."""
+        if self.gate and self.gate.bound and self.gate.basis == "fixed":
+            return _BOUND_WORDS[self.gate.bound]
         return _BASIS_WORDS[self.gate.basis] if self.gate else "baseline"
+
+    @property
+    def higher_is_better(self) -> bool:
+        """Under a bound, the side beyond it is the worse one."""
+        if self.gate and self.gate.bound:
+            return self.gate.bound == "at_least"
+        return describe(self.key, self.measurement.declared).higher_is_better
 
     @property
     def against(self) -> str:
@@ -64,7 +75,7 @@ class Figure:
             return "(no baseline yet)"
         if self.gate.reference is None or self.value is None:
             return "(not compared)"
-        change = text.percent(self.gate.change_pct)
+        change = "from 0" if self.gate.change_pct is None else text.percent(self.gate.change_pct)
         if self.gate.pairs:
             change += f" in {text.count(self.gate.pairs, 'pair')}"
         if self.gate.decision == "inconclusive":
@@ -78,7 +89,9 @@ class Figure:
         return told
 
     def _compared_with(self, gate: GateResult) -> str:
-        reference = text.number(gate.reference)
+        reference = (
+            text.quantity(ACCURACY, gate.reference) if self.key == ACCURACY else text.number(gate.reference)
+        )
         commit = gate.records.commit if gate.records else None
         if gate.basis == "base":
             return f"{reference} at the merge base {(commit or '')[:12]}".rstrip()
@@ -95,8 +108,8 @@ class Figure:
         sentences = []
         if gate.note:
             sentences.append(gate.note)
-        if gate.limit is not None:
-            side = "least" if text.metric(self.key).higher_is_better else "most"
+        if gate.limit is not None and self.basis not in _BOUND_WORDS.values():
+            side = "least" if self.higher_is_better else "most"
             sentences.append(f"The gate asks for at {side} {text.quantity(self.key, gate.limit)}.")
         if gate.detectable_pct is not None and not gate.note:
             sentences.append(f"This history can show a loss of {gate.detectable_pct:.1f}% or more.")
@@ -114,7 +127,8 @@ def of_measurement(measurement: Measurement) -> list[Figure]:
         return [Figure(measurement, gate.metric, gate) for gate in measurement.gates]
     if not measurement.metrics:
         return []
-    key = _MAIN_METRIC if _MAIN_METRIC in measurement.metrics else next(iter(measurement.metrics))
+    candidates = (*measurement.declared, _MAIN_METRIC, ACCURACY, *measurement.metrics)
+    key = next(key for key in candidates if key in measurement.metrics)
     return [Figure(measurement, key, None)]
 
 
@@ -133,5 +147,5 @@ def _rank(figure: Figure) -> tuple[int, bool, float]:
     if figure.gate is None:
         return len(_WORST_FIRST), False, -(figure.value or 0)  # of an ungated sweep, the peak says most
     change = figure.gate.change_pct or 0
-    gain = change if text.metric(figure.key).higher_is_better else -change
+    gain = change if figure.higher_is_better else -change
     return _WORST_FIRST.index(figure.gate.decision), figure.gate.advisory, gain

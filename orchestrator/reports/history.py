@@ -58,7 +58,7 @@ def changes_document(rows: Iterable[Row]) -> Document:
 
 
 def _step(row: Row, word: str) -> list[Block]:
-    levels = f"{_figure(row, 'before')} -> {_figure(row, 'after')} ({row['change_pct']:+.1f}%)"
+    levels = f"{_figure(row, 'before')} -> {_figure(row, 'after')} ({_change(row)})"
     runs = "one run so far" if row["runs"] == 1 else f"{row['runs']} runs"
     told = Paragraph(f"{word} on {_date(row['time'])}: {levels}, {runs}")
     if row["bisect"]:
@@ -69,6 +69,10 @@ def _step(row: Row, word: str) -> list[Block]:
             Paragraph(f"both sides ran commit {_short(row['bad'])}, so look at the image or the cluster"),
         ]
     return [told, Paragraph("the runs name no commits to bisect")]
+
+
+def _change(row: Row) -> str:
+    return "from 0" if row["change_pct"] is None else f"{row['change_pct']:+.1f}%"
 
 
 def accepted_document(rows: Iterable[Row]) -> Document:
@@ -98,7 +102,7 @@ def _regressed_stretches(points: Sequence[Row]) -> Iterator[Paragraph]:
         told = f"regressed: {_date(first['time'])} {_short(first['commit'])}"
         if first["pull_request"]:
             told += f" (pull request {first['pull_request']})"
-        told += f" at {_figure(first, 'value')} ({first['change_pct']:+.1f}%)"
+        told += f" at {_figure(first, 'value')} ({_change(first)})"
         if more:
             told += f", and the next {len(more)}"
         elif first["marginal"]:

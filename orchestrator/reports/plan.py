@@ -99,7 +99,8 @@ def _case(case: CasePlan) -> Section:
 
 
 def _load(load: LoadPlan) -> str:
-    told = f"{text.count(load.requests, 'request')} at concurrency {load.concurrency}"
+    work = text.count(load.requests, "request") if load.plans_tokens else f"the client {load.client}"
+    told = f"{work} at concurrency {load.concurrency}"
     return told if load.name == f"concurrency {load.concurrency}" else f"{load.name}: {told}"
 
 
@@ -110,6 +111,8 @@ def _rule(rule: Rule) -> Text:
 
 def _gate(gate: Gate) -> str:
     told = f"{gate.metric} against {gate.reference or 'history'}"
+    if gate.bound is not None:
+        told = f"{gate.metric} at {'most' if gate.at_least is None else 'least'} {gate.bound:g}"
     if gate.tolerance is not None:
         told += f", tolerance {gate.tolerance * 100:g}%"
     if gate.load:

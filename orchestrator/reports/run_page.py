@@ -151,6 +151,8 @@ def _tiles(figure: Figure) -> Tiles:
         tiles.append(Tile(text.capital(figure.basis), text.number(figure.gate.reference), origin))
         tiles.append(Tile("Change", change, figure.decision))
     requests = measurement.requests
+    if not requests.planned:  # a command counts none
+        return Tiles(tiles)
     note = f"{requests.failed} failed, concurrency {measurement.concurrency}"
     return Tiles([*tiles, Tile("Requests", f"{requests.succeeded}/{requests.planned}", note)])
 

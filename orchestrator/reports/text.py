@@ -9,7 +9,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from orchestrator.model.metrics import METRICS, Metric
+from orchestrator.model.metrics import ACCURACY, Metric, describe
 
 LINE = 400  # characters of a log line that are shown
 _ELLIPSIS = " ... "
@@ -54,12 +54,14 @@ def percent(value: float | None) -> str:
 
 
 def metric(key: str) -> Metric:
-    """A metric's label and unit, also for one that only a newer stagectl knows."""
-    return METRICS.get(key) or Metric(key, "", True)
+    """A metric's label and unit, also for one that a load declares or only a newer stagectl knows."""
+    return describe(key)
 
 
 def quantity(key: str, value: float | None) -> str:
     """A metric's value with its unit."""
+    if key == ACCURACY and value is not None:  # three digits would hide one answer in a thousand
+        return f"{value:.4g}"
     return number(value) if value is None else f"{number(value)} {metric(key).unit}".rstrip()
 
 

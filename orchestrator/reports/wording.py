@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
+from orchestrator.model.metrics import EMPTY_ANSWERS, INVALID_ANSWERS
 from orchestrator.model.result import (
     Measurement,
     Projection,
@@ -235,18 +236,26 @@ def requests(measurement: Measurement) -> str:
     counts = measurement.requests
     load = at_load(load_label(measurement))
     told = f"{counts.succeeded}/{counts.planned} requests {load}, {counts.failed} failed"
+    if not counts.planned:
+        told = f"by the stage's command {load}"
+    elif EMPTY_ANSWERS in measurement.metrics:
+        empty, invalid = (int(measurement.metrics.get(key, 0)) for key in (EMPTY_ANSWERS, INVALID_ANSWERS))
+        told = (
+            f"{counts.succeeded}/{counts.planned} samples {load}, {empty} empty and {invalid} invalid answers"
+        )
     if "duration_s" in measurement.metrics:
         told += f", in {text.number(measurement.metrics['duration_s'])} s"
     return told
 
 
 def other_rates(measurement: Measurement) -> str:
-    """The throughputs of a valid measurement that are not among its figures."""
+    """The throughputs and declared metrics of a valid measurement that are not among its figures."""
     if not measurement.valid:
         return ""
     told = {figure.key for figure in figures.of_measurement(measurement)}
-    keys = [key for key in _RATE_UNITS if key in measurement.metrics and key not in told]
-    return ", ".join(f"{text.number(measurement.metrics[key])} {_RATE_UNITS[key]}" for key in keys)
+    units = {**{key: key for key in measurement.declared}, **_RATE_UNITS}
+    keys = [key for key in units if key in measurement.metrics and key not in told]
+    return ", ".join(f"{text.number(measurement.metrics[key])} {units[key]}" for key in keys)
 
 
 def projection(stage: StageResult, cut: Projection) -> str:

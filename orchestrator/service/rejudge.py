@@ -179,7 +179,7 @@ def _stages_of(logs: HarnessLogs, changes: Changes) -> Sequence[Stage]:
 
 def _gate_logs(verdict: StageResult, plan: Plan, history: str | None) -> StageResult:
     """Gate a harness's logs. The history is opened only for gates that have no reference."""
-    gates = [(key, measured) for key, measured in gates_of(verdict, plan) if key.gate.reference is None]
+    gates = [(key, measured) for key, measured in gates_of(verdict, plan) if not key.gate.is_fixed]
     if not gates:
         return gate_stage(verdict, plan)
     from orchestrator.history import service  # SQLAlchemy is slow to import

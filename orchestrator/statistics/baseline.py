@@ -1,7 +1,6 @@
 """What is normal for one metric on one branch: its noise, its present level, and the anchor it is held to.
 
-All sums are on costs. A cost is the logarithm of a value, signed so that more is worse. A difference of two
-costs is therefore a relative loss, whichever way the metric points.
+All sums are on costs, as in `scale.py`.
 
 The anchor is the branch's first level. It moves only for a gain that lasts, or when someone accepts a loss. A
 regression is open while the present level is worse than the anchor, by whatever steps it came there.
@@ -10,20 +9,19 @@ regression is open while the present level is worse than the anchor, by whatever
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean, median
 from typing import NamedTuple
 
-from orchestrator.model.metrics import METRICS
-from orchestrator.model.result import LARGE_LOSS, Point
+from orchestrator.model.result import Point
 from orchestrator.statistics import levels, modes
 from orchestrator.statistics.levels import LASTING_RUNS, Level, Scatter
 from orchestrator.statistics.modes import Dip, SecondMode
 from orchestrator.statistics.noise import Noise
+from orchestrator.statistics.scale import Scale
 
-TOLERANCE = 0.05  # the least loss that counts, where the rule names none
 WINDOW = 20  # the most runs that a level rests on
 NOISE_WINDOW = 40  # the runs that tell the noise and a second mode
 FEWEST_RUNS = 3  # with fewer before it, a value is never called regressed
@@ -31,57 +29,6 @@ CLEAR_LOSS = 1.5  # a loss of so many times its limit needs no further proof
 
 _FEW_RUNS = 4  # so many in a row show a clear loss that came in small steps
 _REAL_SAG = 1.5  # so many times the noise is more than the median of those few runs strays
-
-
-@dataclass(frozen=True)
-class Scale:
-    """A metric with a tolerance: which way is worse, and the least change that counts."""
-
-    metric: str
-    tolerance: float = TOLERANCE  # a fraction
-
-    @classmethod
-    def of(cls, metric: str, tolerance: float | None) -> Scale:
-        """The scale of a rule, which may leave its tolerance to the default."""
-        return cls(metric, TOLERANCE if tolerance is None else tolerance)
-
-    @cached_property
-    def sign(self) -> int:
-        """1 where a higher value is worse, else -1."""
-        return -1 if METRICS[self.metric].higher_is_better else 1
-
-    @cached_property
-    def least(self) -> float:
-        """The tolerance as a cost. A hair is added, so that a loss of exactly the tolerance passes."""
-        return self.cost(self.limit(1)) + 1e-9
-
-    def limit(self, reference: float) -> float:
-        """The worst value that is within the tolerance of `reference`."""
-        return reference * (1 + self.sign * self.tolerance)
-
-    def gain_limit(self, reference: float) -> float:
-        """The best value that is within the tolerance of `reference`."""
-        return reference * (1 - self.sign * self.tolerance)
-
-    def is_worse(self, value: float, *, than: float) -> bool:
-        """Whether `value` is the worse of two values of the metric."""
-        return self.sign * value > self.sign * than
-
-    def cost(self, value: float) -> float:
-        """The cost of a value. That of 0 is huge, but finite."""
-        return self.sign * math.log(max(value, 1e-300))
-
-    def value(self, cost: float) -> float:
-        """The inverse of `cost`, capped short of an overflow."""
-        return math.exp(min(self.sign * cost, 700))
-
-    def percent(self, loss: float) -> float:
-        """The size of a change in cost, in percent of the value."""
-        return abs(self.value(loss) - 1) * 100
-
-    def shows_large_loss(self, width: float) -> bool:
-        """Whether a limit this far from a level catches a loss beyond both 10% and the tolerance."""
-        return round(self.percent(width), 2) <= round(100 * max(LARGE_LOSS, self.tolerance), 2)
 
 
 class Band(NamedTuple):
@@ -144,11 +91,13 @@ class Baseline:
     @cached_property
     def scatter(self) -> Scatter:
         """The noise within one mode."""
-        return Scatter.of(self.costs, self.scale.least)
+        return scatter_of(self.costs, self.scale)
 
     @cached_property
     def dips(self) -> list[Dip]:
         """The losses among the latest runs, from which the branch came back."""
+        if self.scale.samples:  # wrong answers that came and went excuse no further ones
+            return []
         return modes.dips(self.costs, self.scatter)
 
     @cached_property
@@ -156,14 +105,28 @@ class Baseline:
         """The slower level that the branch keeps visiting, if it has one."""
         return modes.second_mode(self.dips, len(self.costs), self.scatter)
 
+    @property
+    def can_show_loss(self) -> bool:
+        """Whether it has enough runs to call a value regressed. An accuracy brings its own error."""
+        return len(self.costs) >= (1 if self.scale.samples else FEWEST_RUNS)
+
     def is_new_loss(self, cost: float) -> bool:
         """Whether one more run is a loss against the anchor by itself."""
-        if len(self.costs) < FEWEST_RUNS:
+        if not self.can_show_loss:
             return False
         return cost - self._anchor.centre > self._limit_of_one_run and not self._is_in_mode(cost)
 
     def advanced(self, cost: float) -> Baseline:
         """The baseline after one more valid run of the branch."""
+        return self._with_run(cost)._scaled_at_anchor()
+
+    def _scaled_at_anchor(self) -> Baseline:
+        """The same, with the sampling error that an accuracy has at the anchor."""
+        if not self.scale.samples:
+            return self
+        return replace(self, scale=self.scale.at(self.scale.value(self._anchor.centre)))
+
+    def _with_run(self, cost: float) -> Baseline:
         settled = self._anchor if self.runs_since_anchor >= WINDOW else None
         costs = (*self.costs[1 - NOISE_WINDOW :], cost)
         later = Baseline(
@@ -187,7 +150,7 @@ class Baseline:
 
     def accepted(self) -> Baseline:
         """The baseline in which an open regression has become the norm."""
-        return self._anchored_at_present() if self.regressed_runs else self
+        return self._anchored_at_present()._scaled_at_anchor() if self.regressed_runs else self
 
     def _anchored_at_present(self) -> Baseline:
         return Baseline(self.scale, self.costs, self._present.last - self._present.first + 1)
@@ -197,7 +160,7 @@ class Baseline:
 
         That run is no part of the noise that judges it.
         """
-        if len(self.costs) < FEWEST_RUNS:
+        if not self.can_show_loss:
             return 0
         if self.regressed_runs:
             return self.regressed_runs + 1 if self._stays_open(costs) else 0
@@ -269,12 +232,19 @@ class Baseline:
 
     @cached_property
     def _limit_of_one_run(self) -> float:
+        if self.scale.samples:
+            return self.scale.least
         doubt = self._doubt(1)
         sag = median(self.costs[-_FEW_RUNS:]) - self._anchor.centre
         if sag > _REAL_SAG * self.scatter.noise.sigma and not self.regressed_runs:
             # From a level a little below the anchor, noise alone would carry single runs over the tolerance.
             return max(doubt, self.scale.least + min(sag, doubt))
         return max(doubt, self.scale.least)
+
+
+def scatter_of(costs: Sequence[float], scale: Scale) -> Scatter:
+    """How much neighbouring runs differ. Those of an accuracy stay within what its sampling error allows."""
+    return Scatter.within(scale.least) if scale.samples else Scatter.of(costs, scale.least)
 
 
 class Replay:
@@ -288,8 +258,8 @@ class Replay:
         self._added = 0
 
     def add(self, point: Point) -> None:
-        """Take in the branch's next run. A value that is not positive has no cost, and is passed over."""
-        if point.value > 0:
+        """Take in the branch's next run. A number that stands for a missing value is passed over."""
+        if self.baseline.scale.is_value(point.value):
             self.baseline = self.baseline.advanced(self.baseline.scale.cost(point.value))
         self._added += 1
         self.before_accept = self.baseline

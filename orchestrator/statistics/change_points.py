@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from orchestrator.model.result import Point
 from orchestrator.statistics import levels, modes
-from orchestrator.statistics.baseline import FEWEST_RUNS, WINDOW, Baseline
+from orchestrator.statistics.baseline import FEWEST_RUNS, WINDOW, Baseline, scatter_of
 from orchestrator.statistics.levels import Level, Scatter
 
 _SURE = 3.0  # the logarithm of the odds at which one explanation rules another out
@@ -131,9 +131,9 @@ class _SteppedSeries:
 
     def __init__(self, points: Sequence[Point], baseline: Baseline) -> None:
         self._scale = baseline.scale
-        points = [point for point in points if point.value > 0]
+        points = [point for point in points if self._scale.is_value(point.value)]
         costs = [self._scale.cost(point.value) for point in points]
-        self.scatter = Scatter.of(costs, self._scale.least)
+        self.scatter = scatter_of(costs, self._scale)
         first_regressed = len(costs) - baseline.regressed_runs
         visits = {index for index in _mode_visits(costs, self.scatter) if index < first_regressed}
         kept = [index for index in range(len(costs)) if index not in visits or index == 0]

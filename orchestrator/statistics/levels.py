@@ -59,6 +59,11 @@ class Scatter(NamedTuple):
                 noise = Noise(max(measured.sigma, min(_QUIETEST, tolerance / 12)), measured.dof, known=True)
         return cls(noise, max(limit(noise, 1), least_jump))
 
+    @classmethod
+    def within(cls, jump: float) -> Scatter:
+        """The scatter of runs of which it is known beforehand how far two may lie apart."""
+        return cls(Noise(jump / limit(Noise(1, _MOST_DOF), 1), _MOST_DOF, known=True), jump)
+
 
 def limit(noise: Noise, runs: int, other_runs: int = 1) -> float:
     """How far noise alone may set the means of two groups of runs apart."""

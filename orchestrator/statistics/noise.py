@@ -6,6 +6,12 @@ import math
 from dataclasses import dataclass
 
 QUIETEST = 0.005  # runs that seem quieter are not trusted to stay so
+_LARGEST_LOG_RATIO = math.log1p(1e6)
+
+
+def percent_of(log_ratio: float) -> float:
+    """The change in percent that the logarithm of a ratio stands for. One from zero is large, but finite."""
+    return 100 * math.expm1(min(log_ratio, _LARGEST_LOG_RATIO))
 
 
 @dataclass(frozen=True)
@@ -34,7 +40,7 @@ class Interval:
     def percent(cls, log_ratio: float, half_width: float) -> Interval:
         """A change in percent, from the logarithm of a ratio and half the width of its interval."""
         return cls(
-            value=100 * math.expm1(log_ratio),
-            low=100 * math.expm1(log_ratio - half_width),
-            high=100 * math.expm1(log_ratio + half_width),
+            value=percent_of(log_ratio),
+            low=percent_of(log_ratio - half_width),
+            high=percent_of(log_ratio + half_width),
         )

@@ -19,7 +19,7 @@ def noise(study: Study, stage: Stage, criterion: Criterion) -> Noise:
     load = next(load for load in case.loads if criterion.judges(load.name, load.concurrency))
     series = Series(load.fingerprint, case.selector, load.concurrency, plan.cluster, plan.simulated)
     branch = study.settings.origin.target_branch
-    baseline = service.read_baseline(study.history, series, branch, criterion.metric)
+    baseline = service.read_baseline(study.history, series, branch, criterion.scale)
     if baseline is None or not baseline.noise.known:
         return Noise()
     return replace(baseline.noise, sigma=max(baseline.noise.sigma, QUIETEST))

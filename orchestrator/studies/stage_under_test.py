@@ -11,10 +11,10 @@ from orchestrator.definitions.selection import Selection, select
 from orchestrator.engines import metric_sources
 from orchestrator.errors import UserError
 from orchestrator.model import identity, loads
-from orchestrator.model.metrics import METRICS, main_metric
+from orchestrator.model.metrics import ACCURACY, METRICS, Better, main_metric
 from orchestrator.model.stage import Case, Gate, Load, Source, Stage, with_source
 from orchestrator.spelling import nearest
-from orchestrator.statistics.baseline import TOLERANCE, Scale
+from orchestrator.statistics.scale import SCORE_TOLERANCE, TOLERANCE, Scale
 
 
 @dataclass(frozen=True)
@@ -44,10 +44,16 @@ class Criterion:
     least: float  # the smallest change that matters, as a fraction
     limit: float | None = None  # the worst figure that a fixed gate passes
     load: str | None = None  # its unique name, where several loads have that concurrency
+    better: Better | None = None  # where the load declares the metric
+
+    @property
+    def scale(self) -> Scale:
+        """Which way is worse, and the cost of a figure."""
+        return Scale(self.metric, better=self.better)
 
     @property
     def higher_is_better(self) -> bool:
-        return METRICS[self.metric].higher_is_better
+        return self.scale.sign < 0
 
     @property
     def load_name(self) -> str:
@@ -64,18 +70,22 @@ def choose_criterion(
 ) -> Criterion:
     """Complete what the user chose from the stage's first gate that fits, and else by the highest load."""
     case = stage.cases[0]
-    if metric is not None and metric not in METRICS:
-        suggestions = " or ".join(nearest(metric, METRICS, 3, 0))
+    known = [*(name for one in case.loads for name in one.metrics), *METRICS]
+    if metric is not None and metric not in known:
+        suggestions = " or ".join(nearest(metric, known, 3, 0))
         raise UserError(f"there is no metric {metric!r}", f"use {suggestions}")
     every_load = loads.of_case(case)
     chosen = _chosen_loads(every_load, concurrency, load)
     gate = _first_gate(case, metric, chosen)
-    name = _highest_load(_loads_with(chosen, gate.concurrency, gate.load))
+    name = _highest_load(_judged_loads(case, gate, chosen) or chosen)
     concurrency = every_load[name].concurrency
-    least = gate.tolerance or TOLERANCE  # no number of runs could prove that a change is zero
-    limit = Scale.of(gate.metric, gate.tolerance).limit(gate.reference) if gate.reference else None
+    scale = Scale.of(gate.metric, gate.tolerance, every_load[name].metrics)
+    # No number of runs could prove that a change is zero.
+    least = gate.tolerance or (SCORE_TOLERANCE if gate.metric == ACCURACY else TOLERANCE)
+    bound = gate.at_least if scale.sign < 0 else gate.at_most
+    limit = scale.limit(gate.reference) if gate.reference else bound
     needs_name = len(_loads_with(every_load, concurrency, None)) > 1
-    criterion = Criterion(gate.metric, concurrency, least, limit, name if needs_name else None)
+    criterion = Criterion(gate.metric, concurrency, least, limit, name if needs_name else None, scale.better)
     check_measurable(case, criterion)
     return criterion
 
@@ -113,9 +123,16 @@ def _chosen_loads(
 def _first_gate(case: Case, metric: str | None, chosen: Mapping[str, Load]) -> Gate:
     """The first gate on that metric and those loads. Advisory gates come last."""
     for gate in sorted(case.gates, key=lambda gate: gate.advisory):
-        if metric in (None, gate.metric) and _loads_with(chosen, gate.concurrency, gate.load):
+        if metric in (None, gate.metric) and _judged_loads(case, gate, chosen):
             return gate
-    return Gate(metric or main_metric(case.mode))
+    mains = (load.main_metric(case.mode) for load in chosen.values())
+    return Gate(metric or next(filter(None, mains), main_metric(case.mode)))
+
+
+def _judged_loads(case: Case, gate: Gate, chosen: Mapping[str, Load]) -> dict[str, Load]:
+    """Those of the chosen loads that a gate judges."""
+    judged = metric_sources.gated_loads(case, gate, loads.of_case(case))
+    return {name: load for name, load in chosen.items() if name in judged}
 
 
 def _highest_load(candidates: Mapping[str, Load]) -> str:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from orchestrator.errors import Exit
 from orchestrator.model import codes
+from orchestrator.model.metrics import describe
 from orchestrator.model.result import Check, Measurement, Reason, Requests, StageResult
 from orchestrator.statistics.noise import Noise
 from orchestrator.studies.stage_under_test import Criterion
@@ -112,7 +113,7 @@ def _figure(
     value = measurement.metrics.get(metric) if measurement else None
     case_is_valid = not stage.reasons or (measurement is not None and measurement.valid)
     if case_is_valid:
-        if value is not None and 0 < value < math.inf:
+        if value is not None and math.isfinite(value) and describe(metric).is_value(value):
             return value, ()
         return None, (Reason(codes.INVALID_METRIC, "definition", f"the run gave no {metric}"),)
     reasons = tuple(reason for reason in stage.reasons if reason.case in (None, selector))

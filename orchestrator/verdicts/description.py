@@ -121,7 +121,7 @@ def _samples(record: CaseRecord, load: LoadPlan) -> list[Sample]:
 
 def _projection(record: CaseRecord, load: LoadPlan) -> Projection | None:
     """Where a load was heading, if it was cut off. One that had stalled was heading nowhere."""
-    if record.exit_status(load.step.name) is not None:
+    if record.exit_status(load.step.name) is not None or not load.plans_tokens:
         return None
     samples = _samples(record, load)
     if record.fault and record.fault.code == codes.DEADLOCK:

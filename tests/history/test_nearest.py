@@ -3,6 +3,7 @@
 import math
 
 from orchestrator.history import database, nearest, service, tables
+from orchestrator.statistics.scale import Scale
 from tests.history.examples import METRIC, SETTINGS, near, run, series_of, with_loads
 
 
@@ -15,7 +16,9 @@ def configured(number, value, fingerprint, changes, **options):
 def sentence(location, changes):
     new = configured(99, 775, "new", changes)
     with database.connect(location) as connection:
-        return nearest.sentence(connection, series_of(new), SETTINGS | changes, "main", METRIC, 775, math.inf)
+        return nearest.sentence(
+            connection, series_of(new), SETTINGS | changes, "main", Scale(METRIC), 775, math.inf
+        )
 
 
 def test_the_series_with_the_fewest_differences_is_named(location):

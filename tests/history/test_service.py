@@ -17,6 +17,7 @@ from orchestrator.errors import InfrastructureError, UserError
 from orchestrator.history import database, service, tables, tracks
 from orchestrator.model.history import Series
 from orchestrator.model.result import Attempt
+from orchestrator.statistics.scale import Scale
 from tests.history.examples import METRIC, compare, count, near, read_tracks, record_all, run, sha
 from tests.support.needs import ROOT
 from tests.support.postgres import free_port
@@ -96,9 +97,9 @@ def test_a_study_learns_the_noise_and_a_chart_gets_the_latest_runs(location):
     record_all(location, values)
     new = run(60, 1550)
     series = Series.of(new.stages[0], new.stages[0].measurements[0])
-    noise = service.read_baseline(location, series, "main", METRIC).noise
+    noise = service.read_baseline(location, series, "main", Scale(METRIC)).noise
     assert (noise.sigma, noise.known) == (pytest.approx(0.01, rel=0.25), True)
-    assert not service.read_baseline(location, series, "release", METRIC).noise.known
+    assert not service.read_baseline(location, series, "release", Scale(METRIC)).noise.known
     assert [point.value for point in compare(location, new, reference=1550).history] == values[-50:]
 
 

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from benchmarks import gate as benchmark
 from orchestrator.statistics import change_points
-from orchestrator.statistics.baseline import Scale, replayed
+from orchestrator.statistics.baseline import replayed
+from orchestrator.statistics.scale import Scale
 from tests.history.examples import METRIC, near, points
 from tests.support.needs import corpus
 

@@ -15,7 +15,7 @@ from orchestrator import files
 from orchestrator.ci.order import RESULTS, RUN_COPY, BuildOrder, BuildOutcome
 from orchestrator.model import formats
 from orchestrator.model.result import RunResult, StageResult
-from orchestrator.reports import text, wording
+from orchestrator.reports import figures, text, wording
 from orchestrator.reports.render.html import STYLESHEET
 
 _PINNED = ("PERF_COMMIT", "PERF_TARGET_BRANCH", "PERF_TARGET_COMMIT")
@@ -118,8 +118,7 @@ def _plotted_values(stage: StageResult) -> dict[tuple[str, str], dict[str, float
     for measurement in stage.measurements:
         if not measurement.valid:
             continue
-        gated = [gate.metric for gate in measurement.gates] or ["output_tokens_per_s"]
-        for metric in gated:
+        for metric in (figure.key for figure in figures.of_measurement(measurement)):
             if metric in measurement.metrics:
                 values = plots.setdefault((measurement.case, metric), {})
                 values[measurement.load] = measurement.metrics[metric]

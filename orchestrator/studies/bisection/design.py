@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -78,7 +77,7 @@ class Hunt:
 
     def reading(self, figure: float) -> float:
         """A figure on the search's scale, which is logarithmic, and on which higher is better."""
-        return math.log(figure) if self.criterion.higher_is_better else -math.log(figure)
+        return -self.criterion.scale.cost(figure)
 
 
 def commit_of(name: str) -> str:

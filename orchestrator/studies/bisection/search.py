@@ -10,8 +10,8 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from orchestrator.statistics import student_t
-from orchestrator.statistics.baseline import TOLERANCE
 from orchestrator.statistics.noise import Interval, Noise
+from orchestrator.statistics.scale import TOLERANCE
 from orchestrator.studies.bisection.levels import Drop, LevelFit, Reading, fit_levels
 
 _CONFIDENCE = 0.93  # in a culprit, before it is named

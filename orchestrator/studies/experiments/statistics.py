@@ -14,6 +14,7 @@ from typing import Literal, NamedTuple
 
 from orchestrator.statistics import student_t
 from orchestrator.statistics.noise import QUIETEST, Interval, Noise
+from orchestrator.statistics.scale import antilogarithm, logarithm
 
 Ranking = Literal["worse", "better", "equivalent", "inconclusive"]  # of the treatment against the control
 
@@ -50,9 +51,9 @@ def estimate(pairs: Sequence[Pair], history: Noise, looks: int = MOST_PAIRS) -> 
     """
     count = len(pairs)
     probability = 1 - _RISK / looks / 2
-    controls = [math.log(pair.control) for pair in pairs]
-    treatments = [math.log(pair.treatment) for pair in pairs]
-    ratios = [math.log(pair.treatment / pair.control) for pair in pairs]
+    controls = [logarithm(pair.control) for pair in pairs]
+    treatments = [logarithm(pair.treatment) for pair in pairs]
+    ratios = [logarithm(pair.treatment) - logarithm(pair.control) for pair in pairs]
 
     within_arms = _squares(controls) + _squares(treatments)
     level_margin = _margin(within_arms, 2 * (count - 1), history, probability) / math.sqrt(count)
@@ -94,5 +95,5 @@ def _margin(squares: float, dof: int, history: Noise, probability: float) -> flo
     return own if dof and own < pooled / _WITHIN_JOBS else pooled
 
 
-def _level(logarithm: float, margin: float) -> Interval:
-    return Interval(math.exp(logarithm), math.exp(logarithm - margin), math.exp(logarithm + margin))
+def _level(mean: float, margin: float) -> Interval:
+    return Interval(antilogarithm(mean), antilogarithm(mean - margin), antilogarithm(mean + margin))

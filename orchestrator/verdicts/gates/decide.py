@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from orchestrator.model.result import GateResult, Point
 from orchestrator.model.stage import Gate
-from orchestrator.statistics.baseline import Baseline, Scale
+from orchestrator.statistics.baseline import Baseline
+from orchestrator.statistics.scale import Scale
 from orchestrator.verdicts.gates import fixed, standing_loss, statistical
 from orchestrator.verdicts.gates.merge_base import MergeBase
 
@@ -45,41 +47,48 @@ def decide(
     history: History = None,
     *,
     first_run: GateResult | None = None,
+    scale: Scale | None = None,
 ) -> GateResult:
-    """Decide whether `value` meets `gate`: against its fixed reference, or else against the history.
+    """Decide whether `value` meets `gate`: against its bound or reference, or else against the history.
 
     A pull request answers only for a loss that its merge base does not have.
 
     `value` is None where the load did not report the metric. Where it comes from a confirming run,
-    `first_run` is this gate's result in the run before.
+    `first_run` is this gate's result in the run before. `scale` adds what only the load knows of its metric.
     """
-    scale = Scale.of(gate.metric, gate.tolerance)
+    scale = scale or Scale.of_gate(gate)
     if value is None:
         result = _not_measured(gate)
     elif isinstance(history, MergeBase):
-        result = standing_loss.compare(history, value, scale, gate.reference)
-    elif gate.reference is None:
+        result = standing_loss.compare(history, value, scale, gate)
+    elif not gate.is_fixed:
         result = _against_history(value, scale, history)
         if first_run is not None:
             result = statistical.confirm(first_run, result)
     else:
-        result = fixed.compare(value, scale, gate.reference)
+        result = fixed.of_gate(gate, value, scale)
     if gate.advisory:
         result = _as_advice(result)
     return replace(
         result,
         tolerance=scale.tolerance if result.tolerance is None else result.tolerance,
         advisory=gate.advisory,
+        bound=_bound(gate),
         history=_points(history),
     )
+
+
+def _bound(gate: Gate) -> Literal["at_least", "at_most"] | None:
+    if gate.bound is None:
+        return None
+    return "at_most" if gate.at_least is None else "at_least"
 
 
 def _not_measured(gate: Gate) -> GateResult:
     """Only an advisory gate gets here: any other gate's missing metric censors the case."""
     note = f"The load did not report {gate.metric}."
-    if gate.reference is None:
-        return GateResult(gate.metric, "inconclusive", None, None, "history", note=note)
-    return GateResult(gate.metric, "inconclusive", gate.reference, None, "fixed", note=note)
+    basis: Literal["fixed", "history"] = "fixed" if gate.is_fixed else "history"
+    return GateResult(gate.metric, "inconclusive", gate.reference, None, basis, note=note)
 
 
 def _against_history(value: float, scale: Scale, history: History) -> GateResult:

@@ -1,6 +1,6 @@
 """A pull request's figure against what stands for its merge base: a pass, a loss, or too close to call.
 
-All sums are on costs, as in `statistics.baseline`.
+All sums are on costs, as in `statistics.scale`.
 """
 
 from __future__ import annotations
@@ -12,9 +12,9 @@ from statistics import NormalDist, pvariance
 
 from orchestrator.model.result import LARGE_LOSS, BaseRecords, Decision
 from orchestrator.statistics import student_t
-from orchestrator.statistics.baseline import Scale
 from orchestrator.statistics.levels import CONFIDENCE
 from orchestrator.statistics.noise import QUIETEST, Noise
+from orchestrator.statistics.scale import Scale
 
 SURE = 3.3  # standard errors that noise does not explain
 _NEAR = 0.75  # so near the tolerance, in standard errors, a figure is worth another job
@@ -101,9 +101,8 @@ class Difference:
     @property
     def _greatest_pass(self) -> float:
         """A pass must rule a large loss out, and so noise alone never gives one."""
-        metric = self.scale.metric
-        well_beyond_tolerance = self.scale.least + Scale(metric, LARGE_LOSS / 2).least
-        large_loss = max(Scale(metric, LARGE_LOSS).least, well_beyond_tolerance)
+        well_beyond_tolerance = self.scale.least + replace(self.scale, tolerance=LARGE_LOSS / 2).least
+        large_loss = max(replace(self.scale, tolerance=LARGE_LOSS).least, well_beyond_tolerance)
         if self.final:
             harmless = self.least_regression
         else:

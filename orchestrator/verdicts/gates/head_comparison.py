@@ -13,8 +13,8 @@ from statistics import fmean
 from typing import Literal
 
 from orchestrator.model.result import BranchLevel, GateResult, Point, SideJobKind
-from orchestrator.statistics.baseline import Scale
 from orchestrator.statistics.levels import ENOUGH_RUNS
+from orchestrator.statistics.scale import Scale, change_pct, change_text
 from orchestrator.verdicts.gates import fixed
 from orchestrator.verdicts.gates.difference import (
     SURE,
@@ -191,12 +191,8 @@ class HeadComparison:
     @property
     def _pair_costs(self) -> list[tuple[float, float]]:
         """The cost of the base and of the head, in each pair of this tree."""
-        metric = self.scale.metric
-        return [
-            (self.scale.cost(pair.base[metric]), self.scale.cost(pair.head[metric]))
-            for pair in (*self.base.records.earlier_pairs, *self.base.pairs)
-            if pair.base.get(metric, 0) > 0 and pair.head.get(metric, 0) > 0
-        ]
+        cost = self.scale.cost
+        return [(cost(base), cost(head)) for base, head in self.base.pair_values(self.scale)]
 
     @property
     def _steady_levels(self) -> list[BranchLevel]:
@@ -241,7 +237,7 @@ class HeadComparison:
             scale.metric,
             difference.decision,
             base_value,
-            round((scale.value(difference.loss) - 1) * 100, 2),
+            change_pct(scale.value(difference.head), base_value),
             basis,
             limit=None if difference.passes else scale.value(difference.base + difference.tolerance),
             note=" ".join(filter(None, [notes[difference.decision], inherited])),
@@ -261,7 +257,7 @@ class HeadComparison:
             return None
         if not self.scale.is_worse(base_value, than=self.scale.limit(former)):
             return None
-        change = f"{base_value / former - 1:+.1%} against {source} of {former:.6g}"
+        change = f"{change_text(base_value, former)} against {source} of {former:.6g}"
         return f"{records.branch} itself was {change} there: that loss is not this pull request's."
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from orchestrator.model.result import BaseRecords, PairFigures, Point
+from orchestrator.statistics.scale import Scale
 
 
 @dataclass(frozen=True)
@@ -37,3 +38,11 @@ class MergeBase:
         """The runs of the base itself. That of the base job is among the records, once it is recorded."""
         runs = {run.time: run for run in (*self.records.base_runs, self.measured) if run}
         return [runs[time] for time in sorted(runs)]
+
+    def pair_values(self, scale: Scale) -> list[tuple[float, float]]:
+        """The figure of the base and of the head, in each pair of this tree, from every run."""
+        return [
+            (pair.base[scale.metric], pair.head[scale.metric])
+            for pair in (*self.records.earlier_pairs, *self.pairs)
+            if scale.is_value(pair.base.get(scale.metric)) and scale.is_value(pair.head.get(scale.metric))
+        ]

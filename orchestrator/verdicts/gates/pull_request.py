@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from orchestrator.model.history import record_time
+from orchestrator.model.metrics import describe
 from orchestrator.model.plan import Plan
 from orchestrator.model.result import (
     BaseRecords,
@@ -102,8 +103,8 @@ def _merge_base(
             base = replace(base, interrupted=f"a pair was censored ({_cause(reasons[0])})")
     if sides.base is None:
         return base
-    value = _metrics_like(measurement, sides.base).get(metric, 0)
-    if value > 0:
+    value = _metrics_like(measurement, sides.base).get(metric)
+    if value is not None and describe(metric).is_value(value):
         return replace(base, measured=Point(value, record_time(sides.base.ended or 0.0), sides.merge_base))
     if not sides.base.reasons:
         return replace(base, no_base=f"the merge base gave no figure for {metric}")

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 from orchestrator.errors import UserError
+from orchestrator.model.metrics import measured
 from orchestrator.model.plan import Plan
 from orchestrator.model.result import GateResult, Measurement, Outcome, StageResult
 from orchestrator.model.stage import Gate
-from orchestrator.statistics.baseline import Scale
+from orchestrator.statistics.scale import Scale
 from orchestrator.verdicts.gates.decide import History, decide
 
 
@@ -47,9 +48,10 @@ def gate_stage(
         results = tuple(
             decide(
                 key.gate,
-                _value(measurement, key.gate),
+                measured(measurement.metrics, key.gate.metric),
                 histories.get(key),
                 first_run=first_results.get(key),
+                scale=Scale.of_gate(key.gate, measurement),
             )
             for key in _keys(measurement, plan)
         )
@@ -74,18 +76,19 @@ def stored_comparisons(stage: StageResult, plan: Plan) -> dict[GateKey, GateResu
     found = {}
     for measurement in stage.measurements:
         for position, key in enumerate(_keys(measurement, plan)):
-            if result := _most_alike(key.gate, position, measurement.gates):
+            if result := _most_alike(key.gate, position, measurement):
                 found[key] = result
     return found
 
 
-def _most_alike(gate: Gate, position: int, stored: Sequence[GateResult]) -> GateResult | None:
+def _most_alike(gate: Gate, position: int, measurement: Measurement) -> GateResult | None:
     """The position decides between equals: release 0.1.0 did not store which gates only advised."""
-    tolerance = Scale.of(gate.metric, gate.tolerance).tolerance
+    stored = measurement.gates
+    tolerance = Scale.of_gate(gate, measurement).tolerance
 
     def fits(result: GateResult) -> bool:
         """A pull request's records serve any rule on their metric."""
-        is_same_kind = (result.basis == "fixed") == (gate.reference is not None)
+        is_same_kind = (result.basis == "fixed") == gate.is_fixed
         return result.metric == gate.metric and (is_same_kind or result.records is not None)
 
     def likeness(index: int) -> tuple[bool, bool, bool]:
@@ -108,14 +111,6 @@ def _keys(measurement: Measurement, plan: Plan) -> list[GateKey]:
         for gate in case.gates
         if gate.applies_to(measurement.load, measurement.concurrency)
     ]
-
-
-def _value(measurement: Measurement, gate: Gate) -> float | None:
-    """The gated figure. A client gives 0 for a latency of which it has no sample, and that is none."""
-    value = measurement.metrics.get(gate.metric)
-    if value == 0 and not gate.metric.startswith("std_"):
-        return None
-    return value
 
 
 def _outcome(stage: StageResult) -> Outcome:

@@ -5,17 +5,24 @@ This is a part of `decide.decide`, which is its only caller.
 
 from __future__ import annotations
 
+import functools
 from dataclasses import replace
 
 from orchestrator.model.result import GateResult
-from orchestrator.statistics.baseline import Scale
+from orchestrator.model.stage import Gate
+from orchestrator.statistics.scale import Scale
 from orchestrator.verdicts.gates.head_comparison import HeadComparison, left_to, passes
 from orchestrator.verdicts.gates.merge_base import MergeBase
+from orchestrator.verdicts.gates.thresholds import ThresholdComparison
 
 
-def compare(base: MergeBase, value: float, scale: Scale, reference: float | None) -> GateResult:
+def compare(base: MergeBase, value: float, scale: Scale, gate: Gate) -> GateResult:
     """Compare a pull request's figure with its merge base. The result names the job that it still needs."""
-    result = _result(HeadComparison(base, scale, reference), value)
+    if gate.bound is not None or scale.samples:
+        by_noise = functools.partial(_result, HeadComparison(base, scale, None), value)
+        result = ThresholdComparison(base, gate, scale, by_noise).result(value)
+    else:
+        result = _result(HeadComparison(base, scale, gate.reference), value)
     obstacle = base.no_base or base.interrupted
     if result.needs == "pair":
         obstacle = obstacle or base.no_pair

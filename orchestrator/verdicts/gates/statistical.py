@@ -10,9 +10,11 @@ from dataclasses import dataclass, replace
 
 from orchestrator.model.result import Decision, GateResult
 from orchestrator.statistics import modes
-from orchestrator.statistics.baseline import CLEAR_LOSS, FEWEST_RUNS, Band, Baseline, Scale
+from orchestrator.statistics.baseline import CLEAR_LOSS, FEWEST_RUNS, Band, Baseline
 from orchestrator.statistics.levels import ENOUGH_RUNS, LASTING_RUNS, Level
 from orchestrator.statistics.modes import Dip
+from orchestrator.statistics.scale import Scale, change_pct
+from orchestrator.verdicts.gates import fixed
 
 
 def compare(baseline: Baseline, value: float, scale: Scale, branch: str, *, own_run: bool) -> GateResult:
@@ -21,13 +23,14 @@ def compare(baseline: Baseline, value: float, scale: Scale, branch: str, *, own_
     `own_run` means that the run is of that branch itself, and so answers for the branch's losses.
     """
     if baseline.anchor is None or baseline.present is None:
+        runs = "1 run" if scale.samples else f"{ENOUGH_RUNS} runs"
         note = (
             f"No valid run of {branch} has this configuration on this cluster. "
-            f"Build a baseline with {ENOUGH_RUNS} runs of `stagectl run --branch {branch}`."
+            f"Build a baseline with {runs} of `stagectl run --branch {branch}`."
         )
         return GateResult(scale.metric, "no_baseline", None, None, "history", note=note)
-    comparison = _BandComparison(baseline, baseline.anchor, scale, branch, value)
-    is_impossible_latency = value <= 0 and scale.sign > 0  # a throughput may be 0
+    comparison = _BandComparison(baseline, baseline.anchor, scale.at(baseline.scale.score), branch, value)
+    is_impossible_latency = not scale.is_value(value) and scale.sign > 0  # a throughput may be 0
     if is_impossible_latency or not math.isfinite(value):
         return comparison.result("inconclusive", f"A value of {value} cannot be compared.")
     if own_run:
@@ -39,10 +42,12 @@ def compare(baseline: Baseline, value: float, scale: Scale, branch: str, *, own_
 
 def confirm(first: GateResult, second: GateResult) -> GateResult:
     """The final result after one confirming run: a marginal loss counts only if it shows again."""
-    if first.change_pct is None or second.change_pct is None:
+    if first.reference is None or second.reference is None:
         note = f"{first.note or ''} The confirming run could not be compared.".strip()
         return replace(first, marginal=False, note=note)
-    changes = f"{first.change_pct:+.1f}%, then {second.change_pct:+.1f}%"
+    changes = ", then ".join(
+        "a change from 0" if run.change_pct is None else f"{run.change_pct:+.1f}%" for run in (first, second)
+    )
     if not first.marginal:  # the run was repeated for another gate's sake
         if not second.marginal:
             return second
@@ -82,17 +87,18 @@ class _BandComparison:
     def usual_runs(self) -> str:
         """What the band rests on, as text."""
         runs = "1 run" if self.band.runs == 1 else f"{self.band.runs} runs"
+        if self.scale.samples:
+            return f"{runs} of {self.branch} ({self.scale.samples} samples)"
         return f"{runs} of {self.branch} (noise {self.baseline.noise.sigma:.1%})"
 
     def result(self, decision: Decision, note: str, *, marginal: bool = False) -> GateResult:
         """A decision, with the band's figures."""
         reference = float(f"{self.scale.value(self.band.centre):.12g}")  # without the logarithm's rounding
-        change_pct = round((self.value / reference - 1) * 100, 2) if math.isfinite(self.value) else None
         return GateResult(
             self.scale.metric,
             decision,
             reference,
-            change_pct,
+            change_pct(self.value, reference),
             "history",
             limit=self.scale.value(self.band.centre + self.band.width),
             note=note,
@@ -162,10 +168,10 @@ class _BandComparison:
     def _without_loss(self) -> GateResult:
         """The result where no loss is shown, which is a pass only if one would have been."""
         runs = len(self.baseline.costs)
-        if runs >= FEWEST_RUNS and self.loss < -self.band.width:
+        if self.baseline.can_show_loss and self.loss < -self.band.width:
             note = f"Better than {self.usual_runs} by more than their noise and the tolerance."
             return self.result("improved", note)
-        if runs < ENOUGH_RUNS:
+        if runs < ENOUGH_RUNS and not self.scale.samples:
             note = f"Too little history: {runs} of the {ENOUGH_RUNS} runs of {self.branch} that a pass needs."
             if runs >= FEWEST_RUNS:
                 note += f" The smallest loss that they can show is {self.detectable}."
@@ -176,6 +182,8 @@ class _BandComparison:
         if self.band.can_decide and self.loss <= self.scale.least:
             note = f"In line with {self.usual_runs}; a loss above {self.detectable} would show."
             return self.result("passed", note)
+        if self.scale.samples:
+            return self.result("inconclusive", fixed.too_few_samples(self.scale))
         note = f"Too noisy to tell: the smallest loss that {self.usual_runs} can show is {self.detectable}."
         if mode := self.baseline.second_mode:
             slow = self.scale.value(mode.centre)

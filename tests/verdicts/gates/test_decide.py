@@ -11,7 +11,8 @@ from orchestrator.model.result import Reason
 from orchestrator.model.stage import Gate
 from orchestrator.planning import planner
 from orchestrator.planning.host import Host
-from orchestrator.statistics.baseline import Scale, replayed
+from orchestrator.statistics.baseline import replayed
+from orchestrator.statistics.scale import Scale
 from orchestrator.verdicts.gates.decide import BranchHistory, NoAnswer, decide
 from orchestrator.verdicts.gates.stage import gate_stage, gates_of, needs_confirmation, stored_comparisons
 from tests.history.examples import CASE, METRIC, near, points, run, with_loads

@@ -90,7 +90,7 @@ class Scene:
             assert cases_in_need(stage) == ["case"]
             jobs.append(job)
             if job == "base":
-                assert base and sides.base is None, stage.gates
+                assert base is not None and sides.base is None, stage.gates
                 sides = replace(sides, base=self.main([base], BASE, base_job=True))
             else:
                 pair = Pair(*map(self.measured, pairs[len(sides.pairs)]))

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from benchmarks import gate as benchmark
 from orchestrator.model.stage import Gate
-from orchestrator.statistics.baseline import Scale, replayed
+from orchestrator.statistics.baseline import replayed
+from orchestrator.statistics.scale import Scale
 from orchestrator.verdicts.gates.decide import BranchHistory, decide
 from tests.history.examples import METRIC, near, points
 from tests.support.needs import corpus
