@@ -24,7 +24,7 @@ from orchestrator.planning.host import Host
 from orchestrator.reports.blocks import Document
 from orchestrator.reports.write import write_document
 from orchestrator.runs.folder import work
-from orchestrator.runs.folder.run import Run, Settings, request_cancel
+from orchestrator.runs.folder.run import Manifest, Run, Settings, request_cancel
 from orchestrator.runs.folder.work import WorkFolder
 from orchestrator.runs.prepare import contents, create
 from orchestrator.studies.trials import Trial, TrialLog
@@ -229,10 +229,10 @@ class Study:
 
     def begun_round(self, log: TrialLog) -> Run | None:
         """The next round, if it is set up already. An earlier release may have chosen other stages for it."""
-        if not self.in_flight(log):
-            return None
-        run = Run.open(self.folder / self.next_round(log))
-        return run if run.is_set_up() else None
+        folder = self.folder / self.next_round(log)
+        manifest = formats.RUN.load(Manifest, folder)
+        run = Run(folder, manifest) if manifest else None
+        return run if run and run.is_set_up() else None
 
     def _set_up_round(self, log: TrialLog, stages: Sequence[Stage]) -> Run:
         settings = replace(self.settings, fail_fast=False, parent=str(self.folder))

@@ -65,7 +65,7 @@ def whole_pairs(design: Design, trials: Sequence[Trial]) -> dict[str, Pair]:
     """
     jobs: dict[str, dict[str, float]] = {}
     for trial in trials:
-        if trial.value and has_figure(design, trial):
+        if trial.value is not None and has_figure(design, trial):
             jobs.setdefault(trial.folder, {})[trial.name] = trial.value
     return {folder: Pair(**figures) for folder, figures in jobs.items() if len(figures) == len(ARMS)}
 

@@ -91,7 +91,7 @@ def _run_round(design: Design, study: Study, log: TrialLog, arms: Sequence[str])
     (stage,) = study.run_round(log, [design.job(arms)])
     folder = study.next_round(log)
     trials = [trial_of(arm, folder, stage, design.selector(arm), design.criterion) for arm in arms]
-    trials = [trial for trial in trials if trial.value or trial.reasons]  # the others never had their turn
+    trials = [trial for trial in trials if trial.valid or trial.reasons]  # the others never had their turn
     for trial in trials:
         study.say(f"  {trial.name}: {report.describe(design, trial)}")
     shares = [replace(trial, gpu_hours=trial.gpu_hours / len(trials)) for trial in trials]

@@ -12,6 +12,7 @@ from orchestrator.reports import text
 from orchestrator.reports.blocks import Bullets, Charts, Document, Facts, Headline, Section, Table, Text, Tone
 from orchestrator.reports.chart import PALETTE, Chart, Curve, Dot, Guide
 from orchestrator.statistics.noise import Interval
+from orchestrator.statistics.scale import change_pct
 from orchestrator.studies import wording
 from orchestrator.studies.experiments import plan_report
 from orchestrator.studies.experiments.answer import ExperimentAnswer, has_figure, whole_pairs
@@ -191,15 +192,15 @@ def _arms_chart(design: Design, answer: ExperimentAnswer, estimates: Estimates, 
 
 def _change_chart(design: Design, answer: ExperimentAnswer, estimates: Estimates, simulated: bool) -> Chart:
     """The treatment against the control in each job, and in all together."""
-    changes = [100 * (pair.treatment / pair.control - 1) for pair in answer.pairs]
-    dots = [Dot(x, change, text.percent(change)) for x, change in enumerate(changes, 1)]
+    changes = {x: change_pct(pair.treatment, pair.control) for x, pair in enumerate(answer.pairs, 1)}
+    dots = [Dot(x, change, text.percent(change)) for x, change in changes.items() if change is not None]
     overall = estimates.change
-    mean = Dot(len(dots) + 1, overall.value, wording.change(overall), whisker=(overall.low, overall.high))
+    mean = Dot(len(changes) + 1, overall.value, wording.change(overall), whisker=(overall.low, overall.high))
     least = 100 * design.criterion.least
     return Chart(
         "The treatment against the control",
         [Curve("", dots, "grey", line=False), Curve("", [mean], "purple", radius=4.5)],
         y_label="% (simulated)" if simulated else "%",
         guides=[Guide(f"equivalent within {least:g}%", least), Guide("", -least)],
-        x_names={0.5: "", **{dot.x: f"pair {dot.x}" for dot in dots}, mean.x: "all", mean.x + 0.5: ""},
+        x_names={0.5: "", **{x: f"pair {x}" for x in changes}, mean.x: "all", mean.x + 0.5: ""},
     )
