@@ -25,7 +25,7 @@ NO_TIMEOUT = str(7 * 24 * 3600)
 
 TOKEN_KEYS = (  # of a `benchmark` whose requests the stage plans
     *("input_tokens", "output_tokens", "rounds", "dataset", "range_ratio", "request_rate", "streaming"),
-    *("warmup", "endpoint", "chat_template", "tokenizer"),
+    *("warmup", "reuse_prompts", "endpoint", "chat_template", "tokenizer"),
 )
 
 _EVERY_INTERFACE = "0.0.0.0"
@@ -150,6 +150,7 @@ class ClientReport:
     line: int | None = None
     flaws: tuple[str, ...] = ()  # the client's own signs that the run was not whole
     shortest: int | None = None  # the fewest tokens that a successful request generated
+    lines: Mapping[str, int] = field(default_factory=dict)  # of `input_tokens` and metrics, if not `line`
     # The rest is for a load that plans no tokens.
     planned: int = 0  # its samples, which only the client can count
     summary: str = ""  # how it went, for people
@@ -254,8 +255,14 @@ class Client:
     sending_log: str | None = None  # a pattern for a line with which it begins to send requests
     answered_log: str | None = None  # and for one that shows that all of them were answered
     quiet_flags: tuple[str, ...] = ()  # those that hide the second line
-    warmed_up_log: Callable[[Load], str | None] = lambda load: None  # ends what `done_log` must not count
+    # The line that ends what `done_log` must not count.
+    warmed_up_log: Callable[[Case, Load], str | None] = lambda case, load: None
     counts: tuple[str, ...] = ()  # its result file, and patterns for the requests and the tokens in that
+    figures: Mapping[str, str] = field(default_factory=dict)  # more patterns for it: see `evidence.counts`
+    input_tokens: Callable[[Load], tuple[int, int] | None] = lambda load: None  # as `LoadPlan.input_tokens`
+    is_closed_loop: Callable[[Load], bool] = lambda load: False
+    # A word for how the load's prompts differ from release 0.1.0's, where a prefix cache would notice.
+    changed_prompts: Callable[[Case, Load], str | None] = lambda case, load: None
     refusals: Callable[[Load], Iterable[Refusal]] = lambda load: ()
     # Variables that must name a folder, and what each folder holds.
     folders: Mapping[str, str] = field(default_factory=dict)

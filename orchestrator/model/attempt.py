@@ -25,6 +25,7 @@ EventKind = Literal[
     "signalled",  # Slurm told a rank to end
     "step-ended",  # srun did
     "load",  # a client is about to start; data: the size of each log then
+    "served",  # a load has ended; data: by worker and pattern, how far each counter of a page rose in it
     "progress",  # data: requests and tokens by role, both since the load began, and idle seconds
     "fault",  # data: a Reason, as the supervisor knew it at that moment
     "lost",  # a node did not answer

@@ -37,7 +37,7 @@ _HASHED_AT_DEFAULT: Mapping[type, str] = {
     Stage: "when placement limits description unsupported document",
 }
 # Keys of a config that a reader supplies where release 0.1.0 did not. The user's file is still the same.
-_SUPPLIED_KEYS = ("nginx-before-one", "services-path")
+_SUPPLIED_KEYS = ("nginx-before-one", "reuse_prompts", "services-path")
 
 
 def of_request(request: Any) -> str:

@@ -34,6 +34,8 @@ StepKind = Literal[
     "task",  # runs to its end, and must succeed
     "observer",  # only looks on: however it ends, the case goes on
 ]
+# Whether a healthy router gives every worker of a role some of a load's requests.
+Reach = Literal["surely", "probably"]
 # Release 0.1.0 stored only the role. Any other role was a server's.
 _KIND_OF_ROLE = {
     "agent": "service",
@@ -77,6 +79,7 @@ class Counter:
     url: str | None = None  # a page of running totals; None means the lines of rank 0's log
     iteration: IterationFields | None = None  # where a match need not stand for finished work
     is_level: bool = False  # the page gives no total but a level, any change of which is work
+    is_sparse: bool = False  # only some of the work leaves a line
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,7 @@ class Program:
     ready: tuple[Probe, ...] = ()
     health: Probe | None = None  # asked for as long as the server runs
     progress: tuple[Counter, ...] = ()
+    served: tuple[Counter, ...] = ()  # of requests: they show that a worker got some, and no progress
     shutdown_log: str | None = None  # pattern of the line that confirms a clean shutdown
     confirms_early: bool = False  # that line comes before the teardown, so its exit is awaited too
     kills_itself: bool = False  # with SIGKILL, once it has printed that line
@@ -167,6 +171,10 @@ class LoadPlan:
     sending_log: str | None = None  # a pattern after which requests are outstanding without a pause
     answered_log: str | None = None  # and one that ends that
     warmed_up_log: str | None = None  # a pattern before which the requests that are done are a warm-up's
+    input_tokens: tuple[int, ...] | None = None  # the least and the most of a prompt, if the plan fixes them
+    is_closed_loop: bool = False  # the client sends a request whenever one ends
+    reach: Mapping[str, Reach] = field(default_factory=dict)  # without the roles that it need not reach whole
+    figures: Mapping[str, str] = field(default_factory=dict)  # by name: patterns for the file of `counts`
     declared: Declared = field(default_factory=dict)  # as `Load.metrics`
     samples: int | None = None  # this and the next as in `Load`
     score: str | None = None
@@ -175,6 +183,15 @@ class LoadPlan:
     def plans_tokens(self) -> bool:
         """Whether it is a token benchmark. Else the client chooses its own requests, and `requests` is 0."""
         return self.requests > 0
+
+
+@dataclass(frozen=True)
+class KvTransfer:
+    """What the settings say of the path from CTX to GEN."""
+
+    asks_for_tcp: str | None = None  # the setting that does
+    may_use_nvlink: bool = False  # so that it needs no RDMA
+    ucx_is_on_tcp: bool = False  # they leave UCX no other network, though another library may have one
 
 
 @dataclass(frozen=True)
@@ -228,6 +245,7 @@ class CasePlan:
     protected: tuple[str, ...] = ()  # paths that stay read-only, whichever mount holds them
     harmless_logs: tuple[str, ...] = ()  # the profile's patterns for lines that only look like errors
     checks: Mapping[str, CheckSetting] = field(default_factory=dict)  # as `Case.checks`
+    kv_transfer: KvTransfer | None = None  # None where no KV cache moves
     prechecks: tuple[Step, ...] = ()  # all at once, after `setup` and before the servers
     sidecars: tuple[Step, ...] = ()  # from the servers' start to their end
 

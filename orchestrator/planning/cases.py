@@ -7,8 +7,9 @@ import json
 from collections.abc import Iterator, Sequence
 
 from orchestrator.definitions.native.stages import simulator_parameters
-from orchestrator.engines import CLIENTS, ENGINES, deployment, metric_sources
+from orchestrator.engines import CLIENTS, ENGINES, deployment, kv_transfer, metric_sources
 from orchestrator.engines.api import MPI_VARIABLES, PlacedProgram
+from orchestrator.engines.frontends import routing
 from orchestrator.engines.objections import Refusal
 from orchestrator.model import codec, codes, identity, loads, mounts, placement
 from orchestrator.model.plan import Build, CasePlan, Image, LoadPlan, Program, Step
@@ -75,6 +76,7 @@ class CasePlanner:
             inputs=self._inputs,
             evidence=case.evidence,
             checks=case.checks,
+            kv_transfer=kv_transfer.planned(case, self._workers, self._stage.hardware.gpu),
             gates=() if case.nsys else tuple(self._gates()),
             source=case.source,
             image=case.image,
@@ -280,7 +282,11 @@ class CasePlanner:
             port=endpoint.port,
             sending_log=client.sending_pattern(load),
             answered_log=client.answered_log,
-            warmed_up_log=client.warmed_up_log(load),
+            warmed_up_log=client.warmed_up_log(self._case, load),
+            input_tokens=client.input_tokens(load),
+            is_closed_loop=client.is_closed_loop(load),
+            reach=routing.reach(self._case, load, self._workers, is_closed_loop=client.is_closed_loop(load)),
+            figures=client.figures,
             declared=load.metrics,
             samples=load.samples,
             score=load.score,

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from .benchmark_serving import follow
+from .benchmark_serving import as_sent, follow
 from .flags import number, read_flags, word
 from .latencies import latencies_ms, user_speed
 from .model import RequestOutcome, Workload
@@ -33,6 +33,7 @@ def main(arguments: list[str]) -> None:
         concurrency=number(flags, "concurrency"),
         rate=float(word(flags, "request-rate", default="inf")),
     )
+    load = as_sent(load, parameters)
     if warm := number(flags, "warmup-request-count", default=0):
         _phase("warmup", address, load._replace(requests=warm))
     summary = _summary(load, *_phase("profiling", address, load))

@@ -11,7 +11,7 @@ from .flags import CommandFlags, number, read_flags, word
 from .latencies import latencies_ms, mean, user_speed
 from .model import RequestOutcome, Workload
 from .output import say
-from .parameters import read_parameters
+from .parameters import Parameters, read_parameters
 from .web import call, join_address
 
 ROWS = {
@@ -68,6 +68,7 @@ def _run(flags: CommandFlags, progress_title: str) -> tuple[Workload, float, lis
         concurrency=number(flags, "max-concurrency", default=requests),
         rate=float(word(flags, "request-rate", default="inf")),
     )
+    load = as_sent(load, parameters)
     if "no-test-input" not in flags:
         _test_request(address, load)
     else:
@@ -77,6 +78,14 @@ def _run(flags: CommandFlags, progress_title: str) -> tuple[Workload, float, lis
     errors = Counter(outcome.error for outcome in outcomes if outcome.error)
     say(*(f"Error type: {error}, Count: {count} requests" for error, count in errors.items()))
     return load, duration, outcomes
+
+
+def as_sent(load: Workload, parameters: Parameters) -> Workload:
+    """The load that a client really sends, which is less where the parameters give it a fault."""
+    return load._replace(
+        input_tokens=min(load.input_tokens, parameters.max_prompt_tokens or load.input_tokens),
+        concurrency=min(load.concurrency, parameters.max_in_flight or load.concurrency),
+    )
 
 
 def _report(flags: CommandFlags, result: dict[str, Any], alarm: list[str]) -> None:

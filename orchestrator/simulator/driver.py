@@ -99,6 +99,9 @@ def connect(
 ) -> Driver:
     """Wait for the workers, each given by its role and address, and give a driver for them."""
     deadline = time.monotonic() + start_s
+    if limit := parameters.reachable_workers:
+        roles = [role for role, _ in workers]
+        workers = [worker for index, worker in enumerate(workers) if roles[:index].count(worker[0]) < limit]
     shapes = [_shape(url, role, deadline) for role, url in workers]
     driver = Driver(shapes, [partial(_perform, url, request_s) for _, url in workers], parameters, request_s)
     driver.traffic_markers = parameters.marker_lines("frontend", "traffic")

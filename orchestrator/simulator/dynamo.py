@@ -59,13 +59,26 @@ def trtllm(arguments: list[str]) -> None:
 
 
 def _serve(loaded: engine.SimulatedWorker, instances: int) -> None:
+    requests = fetched = 0
+
     def leave() -> None:
         say(SHUTDOWN_LINE)
         loaded.group.stop()
 
+    def take(body: Any) -> list[Any]:
+        nonlocal requests, fetched
+        _, so_far, _ = body  # in this load
+        requests += max(0, so_far - fetched)
+        fetched = so_far
+        return loaded.take(body)
+
+    def metrics(body: Any) -> list[bytes]:
+        own = b'dynamo_component_requests_total{dynamo_endpoint="generate"} %d' % requests
+        return [own, *loaded.metrics(body)] if isinstance(loaded, FlagWorker) else [own]
+
     server = HttpServer(os.environ["DYN_SYSTEM_HOST"], int(os.environ["DYN_SYSTEM_PORT"]))
     _members((loaded.shape.role, server.address, instances))
-    pages = {"/metrics": loaded.metrics} if isinstance(loaded, FlagWorker) else {}
+    pages: Routes = {"/metrics": metrics, "/simulator/work": take}
     server.run(loaded.routes() | pages, on_stop=leave, uvicorn=False)
 
 

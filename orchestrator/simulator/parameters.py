@@ -10,6 +10,12 @@ from .output import refuse
 
 _MAY_BE_ZERO = ("load_s", "noise", "prefill_step_ms", "consensus_wait_ms", "decode_request_ms", "acceptance")
 
+_ON_TCP = (  # as Mooncake says it
+    "W0101 00:00:00.000000 1 topology.cpp:201] No RDMA devices found, check your device installation",
+    "I0101 00:00:00.000000 1 transfer_engine_impl.cpp:273] Topology discovery complete. Found 0 HCAs.",
+    "I0101 00:00:00.000000 1 tcp_transport.cpp:343] TcpTransport: listen on port 15000",
+)
+
 
 class Parameters(NamedTuple):
     """docs/simulator.md says what each one means."""
@@ -26,6 +32,10 @@ class Parameters(NamedTuple):
     decode_step_ms: float = 10
     decode_request_ms: float = 0.25
     acceptance: float = 0.8
+    max_prompt_tokens: int | None = None
+    max_in_flight: int | None = None
+    reachable_workers: int | None = None
+    transport: str = "rdma"
     fill: str = "gate"
     input_tokens: int = 1024
     output_tokens: int = 1024
@@ -35,7 +45,10 @@ class Parameters(NamedTuple):
 
     def marker_lines(self, role: str, at: str, rank: int = 0) -> list[str]:
         """The lines that one rank of a role prints at `startup` or under `traffic`."""
-        return _lines_for(self.markers, role, at, rank)
+        lines = _lines_for(self.markers, role, at, rank)
+        if self.transport == "tcp" and role in ("ctx", "gen") and at == "startup":
+            return [*_ON_TCP, *lines]
+        return lines
 
     def exceptions(self, role: str, at: str, rank: int) -> list[str]:
         """What one rank of a role raises at `startup` or under `traffic`."""
@@ -83,6 +96,8 @@ def _is_usable(name: str, value: Any) -> bool:
     """Whether the model can run with a value. A build writes simulator.json, so no schema has seen it."""
     if name == "fill":
         return value in ("gate", "blocking")
+    if name == "transport":
+        return value in ("rdma", "tcp")
     if name == "mpi":
         return isinstance(value, bool)
     if name in ("markers", "rank_errors"):

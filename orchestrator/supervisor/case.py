@@ -26,6 +26,7 @@ from orchestrator.supervisor.progress import ClientState, LoadProgress
 from orchestrator.supervisor.scripts import Placeholders
 from orchestrator.supervisor.steps import TICK, CaseSteps
 from orchestrator.supervisor.watchdog import JobContext, JobInterrupted, Watchdog
+from orchestrator.supervisor.work_checks import TransportWatch, WorkerWatch
 
 _CAUSE_WAIT = 0.2  # after a fault: time for the report of its cause, which may be a moment behind
 _GRACE = 1.0  # for servers to stop after a fault, when nothing depends on how they do
@@ -46,6 +47,7 @@ class CaseRun:
         own_names = {"case.dir": str(self._folder), "case.mark": os.urandom(12).hex()}
         self._values = Placeholders(job.names | own_names)
         self._monitor = LogMonitor(case, self._folder)
+        self._transport = TransportWatch(case, self._folder)
         self._progress: LoadProgress | None = None
         self._enter_phase("launch")
         self._steps = CaseSteps(job.plan, case, self._folder, self._values, job.journal, job.clock)
@@ -133,6 +135,7 @@ class CaseRun:
         sidecars = [started[step.name] for step in self._case.sidecars]
         self._watch_until(lambda: all(map(_has_begun, sidecars)), _SIDECARS_WAIT)
         self._require_startup_lines()
+        self._transport.read(phase_is_over=True)
 
     def _start_those_due(self, steps: Sequence[Step], started: dict[str, RunningStep]) -> bool:
         """Start, into `started`, each step whose predecessors are ready. Gives whether all are ready."""
@@ -179,6 +182,7 @@ class CaseRun:
         step = load.step
         (self._folder / step.name).mkdir(exist_ok=True)
         self._watch_until(lambda: not self._steps.container_is_busy(step))
+        workers = WorkerWatch(self._case, load, self._folder, self._values, log_sizes)
         self._journal.note("load", step=step.name, data=log_sizes)
         client_log = self._monitor.begin_load(load)
         client = ClientState(self._start(step), client_log, int(self._values.fill(load.port)))
@@ -194,10 +198,32 @@ class CaseRun:
         self._require_all_alive()  # first, since the client's failures may only follow from a death
         if client.running.failed or client_log.failed:
             raise self._watchdog.failed_requests(step)
-        is_last = load is self._case.loads[-1]
-        if not is_last and (contradiction := counts.contradiction(load, self._folder)):
-            code, message = contradiction
-            raise self._watchdog.step_fault(code, message, step)
+        idle = self._idle_workers(workers, step)
+        if load is not self._case.loads[-1]:
+            self._require_planned_work(load, idle)
+
+    def _idle_workers(self, workers: WorkerWatch, client: Step) -> list[str]:
+        """Record what the workers served in a load, and name those that surely should have served some.
+
+        One that seems idle gets `log_lag` to show otherwise, before the logs' sizes mark the load's end.
+        """
+        if workers.is_needed:
+            workers.look(self._log_sizes())
+        if workers.seem_idle:
+            self._watch_until(lambda: False, self._job.plan.log_lag)
+            workers.look(self._log_sizes())
+        if workers.page_counts:
+            self._journal.note("served", step=client.name, data=workers.page_counts)
+        return workers.surely_idle
+
+    def _require_planned_work(self, load: LoadPlan, idle_workers: Sequence[str]) -> None:
+        """Raise Fault if a load has ruled out a valid result, so that no further one runs."""
+        if found := counts.contradiction(self._case, load, self._folder):
+            raise Fault(found.code, found.blame, found.message, role=load.step.role, worker=load.step.name)
+        if idle_workers and self._case.check_setting("workers") == "censor":
+            name = idle_workers[0]
+            raise Fault(codes.IDLE_WORKER, "product", f"{name} served no request", worker=name)
+        self._transport.read(phase_is_over=True)
 
     def _require_all_alive(self) -> None:
         """Wait until every server and every node has answered once more."""
@@ -293,6 +319,7 @@ class CaseRun:
         if caught_up:
             self._next_read += min(2.0, max(0.1, (time.monotonic() - self._phase_began) / 20))
         _raise_if_violated(self._monitor.violation())
+        self._transport.read()
         if not self._progress:
             return
         self._progress.update()

@@ -29,6 +29,14 @@ class LoadResult:
     report: ClientReport  # what its client says
     source: Proof  # where it says so
     logs: Mapping[str, LogRange]  # by step: what its rank 0 logged during the load, where that is known
+    http_logs: Mapping[str, LogRange] = field(default_factory=dict)  # by step, where its server logs apart
+    # By worker, and then by pattern: how far the counters on its pages rose during the load.
+    page_counts: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    page_counts_source: Proof | None = None
+
+    def cite(self, figure: str) -> Proof:
+        """Where the client states `input_tokens` or a metric."""
+        return Proof(self.source.log, self.report.lines.get(figure, self.source.line))
 
     @property
     def planned(self) -> int:

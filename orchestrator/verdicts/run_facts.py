@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from orchestrator.engines import metric_sources
 from orchestrator.evidence import logs, patterns, rules
 from orchestrator.evidence.rules import RankLog, RuleState, Violation
-from orchestrator.model import codes
+from orchestrator.model import codec, codes
 from orchestrator.model.attempt import describe_exit
 from orchestrator.model.cluster import Signature
 from orchestrator.model.plan import LoadPlan, Plan, Step
@@ -58,7 +59,11 @@ class RunFacts(CaseFacts):
             return NoResult(load, why, log)
         source = Proof(record.relative(f"{client.name}/{report.path.name}"), 1)
         during_load = {step.name: record.log_during_load(step, client) for step in self.case.steps}
-        return LoadResult(self.case, load, report, source, during_load)
+        result = LoadResult(self.case, load, report, source, during_load)
+        for event in record.events_of("served", client.name)[:1]:
+            counts = codec.decode(dict[str, dict[str, float]], event.data or {})
+            return replace(result, page_counts=counts, page_counts_source=record.cite_event(event, ""))
+        return result
 
     def logs(self, step: Step) -> list[LogRange]:
         return [self._record.rank_log(step, rank, until="shutdown") for rank in range(step.tasks)]

@@ -76,7 +76,7 @@ def test_a_clients_log_tells_when_it_waits_for_answers(case, name, title):
         "done_log": client.done_log,
         "sending_log": client.sending_pattern(load),
         "answered_log": client.answered_log,
-        "warmed_up_log": client.warmed_up_log(load),
+        "warmed_up_log": client.warmed_up_log(case, load),
     }
     log = ClientLog(LoadPlan("load", None, name, 2, 4, (8, 8), **patterns))
     for text, sending, requests in [

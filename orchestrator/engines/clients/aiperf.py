@@ -19,7 +19,7 @@ from orchestrator.engines.api import (
     count,
     figure,
 )
-from orchestrator.engines.clients import common
+from orchestrator.engines.clients import common, prompts
 from orchestrator.model.plan import LoadPlan, Program
 from orchestrator.model.stage import Case, Load
 
@@ -41,6 +41,8 @@ _METRICS = {
         for ours, theirs in (("mean", "avg"), ("median", "p50"), ("p99", "p99"))
     },
 }
+_SEED_STEP = 1_000_001  # above any concurrency
+_CITED = {"input_tokens": "input_sequence_length", "mean_e2el_ms": "request_latency"}
 _OFFLINE = ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE")  # with any value, aiperf cannot load a local tokenizer
 # Its own limits fail a start on a busy file system, or with long prompts. The stage's decide instead.
 _PATIENCE = {
@@ -86,7 +88,7 @@ def _program(case: Case, load: Load, server: Address, folder: str) -> Program:
         "request-rate": load.request_rate,
         "warmup-request-count": load.warmup or None,
         "request-timeout-seconds": NO_TIMEOUT,
-        "random-seed": load.concurrency,  # the loads of a sweep must not find their prompts in the cache
+        "random-seed": load.concurrency + _SEED_STEP * _earlier_namesakes(case, load),
         "ui": "none",
         "no-gpu-telemetry": True,
         "no-server-metrics": True,
@@ -95,6 +97,19 @@ def _program(case: Case, load: Load, server: Address, folder: str) -> Program:
     unset = (*CLIENT_UNSET, *_OFFLINE) if tokenizer.startswith("/") else CLIENT_UNSET
     env = {**_PATIENCE, **_LIVE_COUNTS}
     return Program(("aiperf", "profile", *arguments.flags(flags), *load.args), env=env, unset=unset)
+
+
+def _earlier_namesakes(case: Case, load: Load) -> int:
+    """The earlier loads whose seed this one must avoid. A seed is its load's concurrency."""
+    if not prompts.must_be_fresh(load):
+        return 0
+    earlier = case.loads[: prompts.position(case, load)]
+    return sum((other.client, other.concurrency) == (load.client, load.concurrency) for other in earlier)
+
+
+def _is_closed_loop(load: Load) -> bool:
+    """Not with a dataset, whose entries may have times and delays."""
+    return common.is_closed_loop(load) and not load.dataset
 
 
 def _data_flags(load: Load) -> dict[str, object]:
@@ -117,7 +132,8 @@ def _provides(case: Case, load: Load) -> Provided:
 
 def _read(folder: Path, load: LoadPlan) -> ClientReport:
     with files.open_plain(folder / _RESULT) as file:
-        data = json.load(file)
+        text = file.read()
+    data = json.loads(text)
     answered = count(_value(data, "request_count", "avg"))
     if answered is None:
         raise ValueError("it has no count of requests")
@@ -133,7 +149,13 @@ def _read(folder: Path, load: LoadPlan) -> ClientReport:
         metrics={name: value for name, value in stated.items() if value is not None},
         flaws=tuple(_flaws(data, cut=answered - succeeded)),
         shortest=count(_value(data, "output_sequence_length", "min")) or 0,
+        lines={name: _line_of(key, text) for name, key in _CITED.items()},
     )
+
+
+def _line_of(key: str, text: bytes) -> int:
+    """The line of a key at the top level of the result, or else the first."""
+    return 1 + text.count(b"\n", 0, text.find(f'\n  "{key}":'.encode()) + 1)
 
 
 def _total(data: Any, key: str, total_key: str) -> Any:
@@ -167,7 +189,10 @@ def _flaws(data: dict[str, Any], cut: int) -> Iterator[str]:
         yield f"{cut} that aiperf counts as successes ended without the server's count of tokens"
 
 
-_LENGTHS = r'(?m)^  "output_sequence_length": \{[^}]*'  # the warm-up's are indented further
+def _pattern(key: str, statistic: str) -> str:
+    """A pattern for a figure of the result. The warm-up's are indented further."""
+    return rf'(?m)^  "{key}": \{{[^}}]*"{statistic}": ([\d.]+)[,\s]'
+
 
 CLIENT = Client(
     _program,
@@ -176,7 +201,16 @@ CLIENT = Client(
     common.lengths_around_stated,
     done_log=r"(?:Phase profiling .*?completed=(?!.* errors=[1-9])|/s +done=[\d,]+ ok=)(\d+(?:,\d{3})*)",
     failed_log=r"Phase \w+ .* complete \|.* errors=[1-9]|/s +done=[\d,]+ ok=[\d,]+ err=[1-9]",
-    counts=(_RESULT, _LENGTHS + r'"count": (\d+)[,\s]', _LENGTHS + r'"sum": (\d+)[.,\s]'),
+    counts=(_RESULT, _pattern("output_sequence_length", "count"), _pattern("output_sequence_length", "sum")),
+    figures={
+        "input_tokens": _pattern("input_sequence_length", "sum"),
+        "duration_s": _pattern("benchmark_duration", "avg"),
+        "mean_e2el_ms": _pattern("request_latency", "avg"),
+        "p99_e2el_ms": _pattern("request_latency", "p99"),
+    },
+    input_tokens=common.prompts_around_stated,
+    is_closed_loop=_is_closed_loop,
+    changed_prompts=lambda case, load: "fresh" if _earlier_namesakes(case, load) else None,
     refusals=common.refuse_chat_template,
     simulated=True,
     version_check=_version_check,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import mmap
+import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,18 +12,25 @@ from typing import Any
 from orchestrator import files
 from orchestrator.engines import arguments
 from orchestrator.engines.api import CLIENT_UNSET, Address, Client, ClientReport, Provided, count, figure
-from orchestrator.engines.clients import common
+from orchestrator.engines.clients import common, prompts
 from orchestrator.model.metrics import METRICS
 from orchestrator.model.plan import LoadPlan, Program
 from orchestrator.model.stage import Case, Load
 
 RESULT = "benchmark.json"
 COUNTS = (RESULT, r'"completed": (\d+),', r'"total_output_tokens": (\d+),')
+FIGURES = {
+    "input_tokens": r'"total_input_tokens": (\d+)[,}]',
+    "duration_s": r'"duration": ([\d.]+)[,}]',
+    "mean_e2el_ms": r'"mean_e2el_ms": ([\d.]+)[,}]',
+    "p99_e2el_ms": r'"p99_e2el_ms": ([\d.]+)[,}]',
+}
 SENDING = r"Starting (?:initial single prompt test|main benchmark) run"
 ANSWERED = r"\| *(\d+)/\1 |Serving Benchmark Result"  # a full bar, or the table after the summary
 QUIET_FLAGS = ("disable-tqdm",)
 WARMED_UP = "The warm-up is over"
 _WARM_UP = "warm-up.json"
+_WARM_UP_SEED = 7919  # of the first load; above any load's own
 
 _KEYS = {
     "output_tokens_per_s": "output_throughput",
@@ -41,6 +49,7 @@ _BASIC_METRICS = frozenset(
 
 def _program(case: Case, load: Load, server: Address, folder: str) -> Program:
     chat = load.endpoint == "chat"
+    sent_apart = _warm_up_requests(case, load)
     flags = {
         "model": arguments.served_name(case),
         "tokenizer": load.tokenizer or case.model,
@@ -48,9 +57,9 @@ def _program(case: Case, load: Load, server: Address, folder: str) -> Program:
         "max-concurrency": load.concurrency,
         "percentile-metrics": ",".join(common.LATENCIES),
         "ignore-eos": True,
-        "no-test-input": not load.warmup,
+        "no-test-input": sent_apart == load.warmup,
         **_data_flags(case, load),
-        "seed": case.loads.index(load) or None,  # a sweep's later loads must not find their prompts cached
+        "seed": None if load.reuse_prompts else seed(case, load),
         "backend": "openai-chat" if chat else "openai",
         "endpoint": "/v1/chat/completions" if chat else None,
         "request-rate": load.request_rate,
@@ -64,23 +73,58 @@ def _program(case: Case, load: Load, server: Address, folder: str) -> Program:
         "save-detailed": bool(load.range_ratio),  # a cut stream would hide in the total
     }
     module = ("python", "-m", "tensorrt_llm.serve.scripts.benchmark_serving")
-    # The measured run sends the last warm-up request. Other prompts keep the prefix cache cold.
-    first = warm_up(load.warmup - 1, "--no-test-input --seed 7919") if load.warmup > 1 else ()
+    own_flags: dict[str, object] = {"no-test-input": True, "seed": _WARM_UP_SEED}
+    if prompts.must_be_fresh(load):
+        own_flags |= fresh_warm_up_flags(case, load, _random_flags(case, load))
+    first = warm_up(sent_apart, own_flags) if sent_apart else ()
     return Program((*first, *module, *arguments.flags(flags), *load.args), unset=CLIENT_UNSET)
 
 
-def warm_up(requests: int, flags: str) -> tuple[str, ...]:
+def _warm_up_requests(case: Case, load: Load) -> int:
+    """How many requests a run of its own sends beforehand.
+
+    The measured run can send one, as its test request, which saves a start of the client. But it takes its
+    own first prompt for that.
+    """
+    if prompts.must_be_fresh(load) and prompts.may_be_cached(case):
+        return load.warmup
+    return max(0, load.warmup - 1)
+
+
+def seed(case: Case, load: Load) -> int | None:
+    """A seed that gives the load other prompts than the earlier ones had. The first keeps the default."""
+    return prompts.position(case, load) or None
+
+
+def fresh_warm_up_flags(case: Case, load: Load, random_flags: Mapping[str, object]) -> dict[str, object]:
+    """Flags that give a warm-up prompts of its own. From a dataset, it might draw those of the load."""
+    own_seed = {"seed": _WARM_UP_SEED + prompts.position(case, load)}
+    return {**random_flags, **own_seed} if load.dataset and prompts.may_be_cached(case) else {**own_seed}
+
+
+def _changed_prompts(case: Case, load: Load) -> str | None:
+    if load.reuse_prompts:
+        return "reused" if seed(case, load) else None
+    return "fresh" if prompts.must_be_fresh(load) and load.dataset and load.warmup > 1 else None
+
+
+def warm_up(requests: int, flags: Mapping[str, object]) -> tuple[str, ...]:
     """Words that go before the client's command, and run it once more beforehand.
 
     The warm-up's flags are appended, since the last of equal flags wins.
     """
-    first = f'"$@" --num-prompts {requests} {flags} --result-filename {_WARM_UP}'
+    own = arguments.flags({"num-prompts": requests, **flags, "result-filename": _WARM_UP})
+    first = f'"$@" {shlex.join(own)}'
     return ("sh", "-c", f'{first} && echo {WARMED_UP} && exec "$@"', "warm-up")
 
 
 def _data_flags(case: Case, load: Load) -> dict[str, object]:
     if load.dataset:
         return {"dataset-name": "trtllm_custom", "dataset-path": load.dataset}
+    return _random_flags(case, load)
+
+
+def _random_flags(case: Case, load: Load) -> dict[str, object]:
     # Only trtllm-serve takes token ids in a chat request.
     takes_ids = load.endpoint != "chat" or (case.engine, case.frontend.kind) == ("trtllm", "engine")
     return {
@@ -194,8 +238,12 @@ CLIENT = Client(
     sending_log=SENDING,
     answered_log=ANSWERED,
     quiet_flags=QUIET_FLAGS,
-    warmed_up_log=lambda load: WARMED_UP if load.warmup > 1 else None,
+    warmed_up_log=lambda case, load: WARMED_UP if _warm_up_requests(case, load) else None,
     counts=COUNTS,
+    figures=FIGURES,
+    input_tokens=common.prompts_around_stated,
+    is_closed_loop=common.is_closed_loop,
+    changed_prompts=_changed_prompts,
     refusals=common.refuse_chat_template,
     simulated=True,
 )

@@ -5,12 +5,20 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
+from orchestrator.engines import arguments
 from orchestrator.engines.api import Provided
+from orchestrator.engines.clients import prompts
 from orchestrator.engines.objections import Refusal
 from orchestrator.model.stage import Load
 
 LATENCIES = ("ttft", "tpot", "itl", "e2el")
 STATISTICS = ("mean", "median", "p99")
+
+# Parts of the flags with which a client sends requests by the clock, or fewer than its concurrency allows.
+_PACING = (
+    *("request-rate", "user-centric", "fixed-schedule", "ramp", "delay", "prefill-concurrency"),
+    *("input-file", "public-dataset", "config"),  # aiperf follows the times that these may hold
+)
 
 
 def latency_metrics(*latencies: str) -> list[str]:
@@ -33,6 +41,21 @@ def lengths_around_stated(load: Load) -> tuple[int, int]:
     """The least and the most output tokens, where `range_ratio` spreads them to both sides."""
     spread = load.output_tokens * load.range_ratio
     return math.floor(load.output_tokens - spread), math.ceil(load.output_tokens + spread)
+
+
+def prompts_around_stated(load: Load) -> tuple[int, int] | None:
+    """The same for a prompt. None where the client does not make the prompts up."""
+    if not prompts.are_random(load):
+        return None
+    spread = load.input_tokens * load.range_ratio
+    return math.floor(load.input_tokens - spread), math.ceil(load.input_tokens + spread)
+
+
+def is_closed_loop(load: Load) -> bool:
+    """Whether the client sends a request whenever one ends, and by no clock."""
+    flags = [flag for flag, value in arguments.given(load.args).items() if value != "inf"]
+    is_paced = any(part in flag and not flag.startswith("warmup-") for flag in flags for part in _PACING)
+    return not (load.request_rate or is_paced)
 
 
 def refuse_chat_template(load: Load) -> Iterator[Refusal]:

@@ -6,16 +6,35 @@ from collections.abc import Iterator
 
 from orchestrator.engines import arguments
 from orchestrator.engines.api import CLIENT_UNSET, Address, Client, Provided
-from orchestrator.engines.clients import benchmark_serving, common
+from orchestrator.engines.clients import benchmark_serving, common, prompts
 from orchestrator.engines.objections import Refusal
 from orchestrator.model.plan import Program
 from orchestrator.model.stage import Case, Load
 
 # Thousands of streams pass the usual soft limit of open files.
 _MORE_FILES = ("sh", "-c", 'ulimit -n "$(ulimit -Hn)" 2>/dev/null; exec "$@"', "sa-bench")
+# The script always tests the server with its first prompt, which a prefix cache then answers in the load.
+# No flag stops that, so this runs it with that prompt's start cut off. Only the test has no progress bar.
+_WITH_OWN_TEST_PROMPT = """\
+import os, runpy, sys
+del sys.argv[0]
+sys.path[0] = os.path.dirname(sys.argv[0])
+def with_own_test_prompt(send):
+    def sender(request_func_input, **options):
+        if "pbar" not in options:
+            prompt = request_func_input.prompt
+            request_func_input.prompt = prompt[len(prompt) // 10 + 1:] or prompt
+        return send(request_func_input=request_func_input, **options)
+    return sender
+if os.path.exists(os.path.join(sys.path[0], "backend_request_func.py")):
+    from backend_request_func import ASYNC_REQUEST_FUNCS as senders
+    senders.update({name: with_own_test_prompt(send) for name, send in senders.items()})
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
 
 
 def _program(case: Case, load: Load, server: Address, folder: str) -> Program:
+    is_fresh = prompts.must_be_fresh(load)
     flags = {
         "model": arguments.served_name(case),
         "tokenizer": load.tokenizer or case.model,
@@ -24,6 +43,7 @@ def _program(case: Case, load: Load, server: Address, folder: str) -> Program:
         "backend": "dynamo",  # its name for any frontend's /v1/completions
         "endpoint": "/v1/completions",
         **_data_flags(load),
+        "seed": benchmark_serving.seed(case, load) if is_fresh else None,
         "num-prompts": load.requests,
         "max-concurrency": load.concurrency,
         "request-rate": load.request_rate or "inf",
@@ -35,15 +55,29 @@ def _program(case: Case, load: Load, server: Address, folder: str) -> Program:
         "result-dir": folder,
         "result-filename": benchmark_serving.RESULT,
     }
-    first = benchmark_serving.warm_up(load.warmup, "--request-rate 250") if load.warmup else ()
-    script = ("python3", "${env.SA_BENCH_DIR}/benchmark_serving.py")
-    command = (*first, *script, *arguments.flags(flags), *load.args)
+    own_flags: dict[str, object] = {"request-rate": 250}
+    python: tuple[str, ...] = ("python3",)
+    if is_fresh:
+        own_flags |= benchmark_serving.fresh_warm_up_flags(case, load, _random_flags(load))
+        python += ("-c", _WITH_OWN_TEST_PROMPT)
+    first = benchmark_serving.warm_up(load.warmup, own_flags) if load.warmup else ()
+    command = (
+        *first,
+        *python,
+        "${env.SA_BENCH_DIR}/benchmark_serving.py",
+        *arguments.flags(flags),
+        *load.args,
+    )
     return Program(command, launcher=_MORE_FILES, unset=CLIENT_UNSET)
 
 
 def _data_flags(load: Load) -> dict[str, object]:
     if load.dataset:
         return {"dataset-name": "custom", "dataset-path": load.dataset}
+    return _random_flags(load)
+
+
+def _random_flags(load: Load) -> dict[str, object]:
     return {
         "dataset-name": "random",
         "random-input-len": load.input_tokens,
@@ -60,6 +94,12 @@ def _ratio(load: Load) -> float:
 
 def _output_tokens(load: Load) -> tuple[int, int]:
     return int(load.output_tokens * _ratio(load)), load.output_tokens
+
+
+def _input_tokens(load: Load) -> tuple[int, int] | None:
+    if not prompts.are_random(load):
+        return None
+    return int(load.input_tokens * _ratio(load)), load.input_tokens
 
 
 def _provides(case: Case, load: Load) -> Provided:
@@ -84,8 +124,12 @@ CLIENT = Client(
     sending_log=benchmark_serving.SENDING,
     answered_log=benchmark_serving.ANSWERED,
     quiet_flags=benchmark_serving.QUIET_FLAGS,
-    warmed_up_log=lambda load: benchmark_serving.WARMED_UP if load.warmup else None,
+    warmed_up_log=lambda case, load: benchmark_serving.WARMED_UP if load.warmup else None,
     counts=benchmark_serving.COUNTS,
+    figures=benchmark_serving.FIGURES,
+    input_tokens=_input_tokens,
+    is_closed_loop=common.is_closed_loop,
+    changed_prompts=lambda case, load: "fresh" if prompts.must_be_fresh(load) else None,
     refusals=_refusals,
     folders={"SA_BENCH_DIR": "srt-slurm's src/srtctl/benchmarks/scripts/sa-bench"},
     simulated=True,

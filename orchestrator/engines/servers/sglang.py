@@ -70,7 +70,7 @@ def _tokens(role: Role) -> Counter:
     chunk = arguments.whole_number(arguments.setting(role, "chunked-prefill-size"))
     checks = "|".join(str(size) for size in sorted({page, *_PAGE_SIZES}) if size != chunk)
     prefill = rf"Prefill batch(?!.*#new-seq: 1, #new-token: (?:{checks}),).*?#new-token: (\d+)"
-    return Counter(rf"{prefill}|Decode batch.*?#running-req: (\d+)")
+    return Counter(rf"{prefill}|Decode batch.*?#running-req: (\d+)", is_sparse=True)
 
 
 def _logs_info(owner: Role | Frontend) -> bool:

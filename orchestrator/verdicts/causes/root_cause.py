@@ -80,6 +80,8 @@ def _suspension(record: CaseRecord) -> Reason | None:
 
 
 def _is_same_failure(one: Reason, other: Reason) -> bool:
+    if one.code == codes.DEGRADED and one.blame != other.blame:  # several checks give this code
+        return False
     return one.code == other.code and one.rule == other.rule
 
 

@@ -25,8 +25,12 @@ CHECKS: Registry[LoadCheck | CaseCheck] = Registry(
         "requests": "orchestrator.verdicts.checks.requests:CHECK",
         "tokens": "orchestrator.verdicts.checks.tokens:CHECK",
         "rates": "orchestrator.verdicts.checks.rates:CHECK",
+        "prompts": "orchestrator.verdicts.checks.prompts:CHECK",
+        "load": "orchestrator.verdicts.checks.load:CHECK",
+        "workers": "orchestrator.verdicts.checks.workers:CHECK",
         "gated_metrics": "orchestrator.verdicts.checks.gated_metrics:CHECK",
         "evidence_rules": "orchestrator.verdicts.checks.evidence_rules:CHECK",
+        "transport": "orchestrator.verdicts.checks.transport:CHECK",
         "servers_alive": "orchestrator.verdicts.checks.servers_alive:CHECK",
         "clean_shutdown": "orchestrator.verdicts.checks.clean_shutdown:CHECK",
     }

@@ -12,6 +12,7 @@ from orchestrator.evidence import logs, patterns
 _TABLE_BYTES = 65536  # at most
 _BANNER = "= Serving Benchmark Result ="
 _ROW = re.compile(r"([A-Z][A-Za-z0-9 ]{1,60}?(?: \([a-z/]+\))?): +(\S+) *\n")  # a cut row has no line end
+_CITED = {"input_tokens": "Total input tokens", "mean_e2el_ms": "Mean E2EL"}
 _STATISTICS = {"Mean": "mean", "Median": "median", "P99": "p99"}
 _STEP_STATISTICS = {"Average": "mean", "Median": "median", "Stdev": "std", "P75": "p75", "P99": "p99"}
 _METRIC_OF_LABEL = {
@@ -48,13 +49,15 @@ def read(path: Path) -> ClientReport:
     counts_failures = any(rows.get(label, 0) != 0 for label in ("Failed requests", "Total failed requests"))
     flaws = ("the client reports failed requests",) if counts_failures or "!FAILED REQUESTS!" in text else ()
     metrics = {metric: rows[label] for label, metric in _METRIC_OF_LABEL.items() if label in rows}
+    line = logs.line_number(path, start)
     return ClientReport(
         path=path,
         succeeded=succeeded,
         input_tokens=count(rows.get("Total input tokens")),
         output_tokens=count(rows.get("Total generated tokens")),
         metrics=benchmark_serving.usable(metrics),
-        line=logs.line_number(path, start),
+        line=line,
+        lines={name: line + text.count("\n", 0, max(0, text.find(label))) for name, label in _CITED.items()},
         flaws=flaws,
     )
 

@@ -71,7 +71,8 @@ class HarnessFacts(CaseFacts):
             return NoResult(load, str(error), name)
         # Nothing shows where a load begins in a server's log, so each load gets all of it.
         servers = {step: self._logs.log(own.ranks) for step, own in self._logs.servers.items() if own.ranks}
-        return LoadResult(self.case, load, report, Proof(name, report.line), servers)
+        http = {step: self._logs.log(own.http) for step, own in self._logs.servers.items() if own.http}
+        return LoadResult(self.case, load, report, Proof(name, report.line), servers, http)
 
     def logs(self, step: Step) -> list[LogRange]:
         if step.name in self._logs.clients:

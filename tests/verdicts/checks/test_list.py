@@ -55,11 +55,13 @@ def attempt(tmp_path_factory):
 def test_loads_of_one_concurrency_are_told_apart(attempt):
     stage = judge_attempt(attempt, attempt.plan())
     names = ["concurrency 4, output_tokens 16", "concurrency 4, output_tokens 32"]
-    of_loads = [f"{check} at {name}" for name in names for check in ("requests", "tokens", "rates")]
+    kinds = ("requests", "tokens", "rates", "prompts", "load", "workers")
+    of_loads = [f"{check} at {name}" for name in names for check in kinds]
     assert stage.outcome == "passed"
     assert [check.name for check in stage.checks] == [
         "allocation",
         *of_loads,
+        "transport",
         "servers alive",
         "clean shutdown",
     ]

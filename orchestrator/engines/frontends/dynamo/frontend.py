@@ -31,6 +31,7 @@ _PLANES = {"request-plane": "DYN_REQUEST_PLANE", "event-plane": "DYN_EVENT_PLANE
 
 _COMPONENTS = {"ctx": "prefill", "gen": "decode|backend|tensorrt_llm", "agg": "decode|backend|tensorrt_llm"}
 _TOKENS = r"(?m)^\w+_output_tokens_total\{.*\} (\S+)"
+_REQUESTS = r'(?m)^dynamo_component_requests_total\{.*endpoint="generate".*\} (\S+)'  # on a worker's page
 _SHUTDOWN = r"Phase 3: .*will now be disconnected"
 _LOG_LEVELS = "info,dynamo_runtime::pipeline::network::ingress::push_handler=warn"  # not two lines a request
 
@@ -72,7 +73,8 @@ def _worker(case: Case, worker: WorkerPlacement, services_node: int) -> Program:
     ]
     system = "http://{}:{}".format(*endpoints[0])
     env = {**_block_manager_env(case, worker), **program.env}
-    program = dataclasses.replace(program, alive=f"{system}/live", env=env)
+    served = (Counter(_REQUESTS, f"{system}/metrics"),)
+    program = dataclasses.replace(program, alive=f"{system}/live", env=env, served=served)
     if case.engine == "vllm":  # the frontend counts only what is decoded
         program = dataclasses.replace(program, progress=vllm.counters(f"{system}/metrics"))
     if case.layout.start_at_once and WORKERS[case.engine].says_it_is_ready:
