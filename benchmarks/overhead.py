@@ -1,7 +1,8 @@
 """GPU time held, and time from submission to verdict, against a hand-written sbatch script.
 
 Both run the reference stage's own commands on the simulator, in turn, on a private Slurm: as it is, and with
-six times its workers. Needs root: python -m benchmarks.overhead [REPEATS]
+six times its workers. Then that stage runs with the six checks of its work on, and with all of them off.
+Needs root: python -m benchmarks.overhead [REPEATS]
 """
 
 import json
@@ -22,6 +23,8 @@ RUN = [*COMMAND, "run", REFERENCE, "--simulate", "--cluster", "slurm", "--json"]
 LARGE = ("name=large", "selector=large", "ctx.workers=6", "gen.workers=6")
 SIZES = {3: [], 18: [f"--set={setting}" for setting in LARGE]}  # by nodes, each with 4 GPUs
 TARGETS = {3: 1.0, 18: 2.5}  # the seconds for which stagectl may hold them longer than the script
+CHECKS = ("prompts", "workers", "load", "answers", "transport", "hardware")
+CHECKS_TARGET = 1.0  # the seconds for which they may hold the GPUs longer
 SCRIPT = """#!/bin/bash
 #SBATCH --nodes={nodes} --ntasks-per-node=4 --gpus-per-node=4 --time=10 --output=job.log
 {starts}
@@ -92,6 +95,23 @@ def measure(nodes, repeats):
     return [[*map(statistics.median, zip(*pairs, strict=True))] for pairs in (ours, theirs)]
 
 
+def measure_checks(repeats):
+    """The median times for which the GPUs are held with the checks on and off, and what each check said."""
+    off = [f"--set=checks.{name}=off" for name in CHECKS]
+    held = {"on": [], "off": []}
+    with Sandbox("--nodes", 3) as sandbox, tempfile.TemporaryDirectory() as scratch:
+        home = Path(scratch)
+        os.environ.update(SLURM_CONF=sandbox.conf, XDG_STATE_HOME=scratch, XDG_DATA_HOME=scratch)
+        for number in range(repeats):
+            for arm, settings in (("on", []), ("off", off)):
+                held[arm].append(
+                    timed(sandbox, [*RUN, *settings, "--out", home / f"{arm}-{number}"], home)[0]
+                )
+        [stage] = json.loads((home / "on-0" / "result.json").read_text())["stages"]
+    said = {check["name"]: check["status"] for check in stage["checks"]}
+    return *map(statistics.median, held.values()), {name: said.get(name, "not listed") for name in CHECKS}
+
+
 def main(repeats=3):
     print(f"The reference stage, simulated, on real Slurm; medians of {repeats}")
     held = []
@@ -104,6 +124,9 @@ def main(repeats=3):
             print(f"  {name:<14} GPUs held {gpus:5.2f} s   command to end {total:5.2f} s")
     ours, theirs = (large / usual for usual, large in zip(*held, strict=True))
     print(f"6 times the GPUs are held {ours:.1f} times as long by stagectl, {theirs:.1f} times by the script")
+    on, off, said = measure_checks(repeats)
+    print(f"The six checks hold 12 GPUs {on - off:+.2f} s longer (the target is {CHECKS_TARGET:+} s)")
+    print(f"  all on {on:5.2f} s   all off {off:5.2f} s   {', '.join(map(' '.join, said.items()))}")
 
 
 if __name__ == "__main__":

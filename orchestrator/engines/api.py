@@ -179,6 +179,7 @@ class LoadOutput:
     report: ClientReport
     # What a server's rank 0 logged during the load, in blocks of whole lines. None if the log is not there.
     server_log: Callable[[Step], Iterable[bytes] | None]
+    gpu_joules: float | None = None  # of all the workers' GPUs during its measured part, if that is known
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Which metrics a load will give, and their values once it has run.
 
-The sources of a load are the client's result and those that its engine declares.
+The sources of a load are the client's result, the GPUs' power, and those that its engine declares.
 """
 
 from __future__ import annotations
@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
-from orchestrator.engines import CLIENTS, ENGINES
+from orchestrator.engines import CLIENTS, ENGINES, gpu_energy
 from orchestrator.engines.api import ClientReport, LoadOutput, MetricSource, Provided
 from orchestrator.model import loads
 from orchestrator.model.plan import CasePlan, LoadPlan
@@ -69,7 +69,7 @@ def advice(case: CasePlan, load: LoadPlan, metric: str) -> str | None:
 
 
 def _sources(engine: str) -> tuple[MetricSource, ...]:
-    return (_CLIENT_RESULT, *ENGINES[engine].metric_sources)
+    return (_CLIENT_RESULT, gpu_energy.SOURCE, *ENGINES[engine].metric_sources)
 
 
 def _client_provides(case: Case, load: Load) -> Provided:

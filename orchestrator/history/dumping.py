@@ -74,6 +74,7 @@ def _line(record: Record, supplement: Supplement, secrets: _Secrets) -> str:
             merge_base=record.merge_base,
             pairs=record.pairs,
             settings=record.settings,
+            hardware=record.hardware,
         )
     if record.commit and record.commit_order is not None:
         supplement = replace(supplement, commit_orders={record.commit: record.commit_order})

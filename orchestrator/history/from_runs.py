@@ -12,7 +12,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from orchestrator.history import exporting, nearest, store
-from orchestrator.model import formats
+from orchestrator.model import formats, hardware
 from orchestrator.model.history import (
     AttemptRecord,
     Record,
@@ -114,6 +114,7 @@ def _record(
         merge_base=stage.merge_base,
         pairs=tuple(PairFigures(_finite(pair.base), _finite(pair.head)) for pair in measurement.pairs),
         settings=nearest.comparable(measurement.settings),
+        hardware=hardware.configuration(case.gpus),
     )
     return replace(record, exported=exporting.perf_record_line(record, run.origin, stage, measurement))
 

@@ -12,7 +12,7 @@ from typing import TypeVar
 import sqlalchemy as sa
 
 from orchestrator.errors import UserError
-from orchestrator.history import database, from_runs, nearest, store
+from orchestrator.history import database, from_runs, hardware, nearest, store
 from orchestrator.history.database import Location
 from orchestrator.model.history import BranchRuns, CommitRef, Series, case_of, fed_branch, record_time
 from orchestrator.model.plan import Plan
@@ -122,7 +122,9 @@ def _branch_history(
     runs = store.branch_runs(connection, series, branch, scale.metric, before, up_to)
     baseline = replayed(runs.points, scale, runs.accepted)
     other = None if runs.points else _nearest(connection, series, branch, key, measurement, before)
-    return BranchHistory(branch, baseline, own_run, tuple(runs.points[-_CHARTED_RUNS:]), other)
+    before_loss = runs.points[: len(runs.points) - baseline.regressed_runs]
+    changed = hardware.change(connection, series, case, before_loss)
+    return BranchHistory(branch, baseline, own_run, tuple(runs.points[-_CHARTED_RUNS:]), other, changed)
 
 
 def _nearest(
@@ -171,6 +173,8 @@ def _base_records(
             and scale.is_value(one.metrics.get(metric))
         ]
         records = replace(records, base_runs=tuple(base_runs[-_BASE_RUNS:]), base_job_ran=runs.base_job_ran)
+    changed = hardware.change(connection, series, case, records.base_runs or runs.points)
+    records = replace(records, hardware_change=changed)
     if case.tree is None:
         return records
     own_time = record_time(head.ended) if head.ended else None

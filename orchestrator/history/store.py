@@ -18,7 +18,7 @@ BATCH = 900  # the oldest SQLite in use takes 999 parameters
 
 _RECORDS = tables.records.c
 _FIELDS = [field.name for field in dataclasses.fields(Record) if field.name != "series"]
-_BULKY_FIELDS = ("settings", "exported")
+_BULKY_FIELDS = ("settings", "hardware", "exported")
 
 
 class _Run(NamedTuple):
@@ -47,6 +47,7 @@ def _row(record: Record) -> dict[str, Any]:
         "series": record.series.id,
         "pairs": codec.encode(record.pairs) or None,
         "settings": record.settings or None,
+        "hardware": record.hardware or None,
     }
 
 
@@ -129,7 +130,7 @@ def stages_by_series(connection: sa.Connection) -> dict[str, list[str]]:
 
 
 def valid_records(connection: sa.Connection, series: Series) -> list[Record]:
-    """The series' valid records, oldest first, without the bulky `settings` and `exported`."""
+    """The series' valid records, oldest first, without the bulky fields."""
     return _records(connection, series, _RECORDS.valid)
 
 
@@ -160,13 +161,14 @@ def _records(
         fields["base_job"] = bool(fields["base_job"])
         fields["pairs"] = tuple(PairFigures(**pair) for pair in fields["pairs"] or ())
         fields["settings"] = fields.get("settings") or {}
+        fields["hardware"] = fields.get("hardware") or {}
         records.append(Record(series=series, **fields))
     return records
 
 
 def _column(connection: sa.Connection, name: str) -> sa.ColumnElement[Any]:
     """A column of `records`, or null where a reader has found tables that are older than it."""
-    if name in tables.LATER_COLUMNS and connection.info["revision"] != tables.REVISION:
+    if int(connection.info["revision"]) < tables.LATER_COLUMNS.get(name, 0):
         return sa.null().label(name)
     return _RECORDS[name]
 
@@ -222,6 +224,13 @@ def settings(connection: sa.Connection, series: Series) -> Mapping[str, str]:
     column = _column(connection, "settings")
     query = sa.select(column).where(_RECORDS.series == series.id, column.is_not(None))
     return connection.scalar(query.limit(1)) or {}
+
+
+def hardware(connection: sa.Connection, series: Series, times: Sequence[float]) -> list[Mapping[str, str]]:
+    """How the GPUs were set up in those of the series' runs at these times that recorded it, latest first."""
+    query = sa.select(_column(connection, "hardware")).order_by(_RECORDS.time.desc())
+    query = query.where(_RECORDS.series == series.id, _RECORDS.time.in_(times))
+    return [found for found in connection.scalars(query) if found]
 
 
 def perf_record(connection: sa.Connection, record: Record) -> perf_records.Fields:

@@ -31,6 +31,7 @@ class Supplement:
     merge_base: str | None = None
     pairs: tuple[PairFigures, ...] = ()
     settings: Mapping[str, str] = field(default_factory=dict)
+    hardware: Mapping[str, str] = field(default_factory=dict)
     attempts: tuple[AttemptRecord, ...] = ()
     accepted: tuple[Acceptance, ...] = ()
 
@@ -47,6 +48,7 @@ class Supplement:
             merge_base=self.merge_base,
             pairs=self.pairs,
             settings=self.settings,
+            hardware=self.hardware,
         )
 
 

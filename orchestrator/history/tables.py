@@ -16,11 +16,14 @@ from sqlalchemy import (
     types,
 )
 
-REVISION = "3"
+REVISION = "4"
 # A reader takes these revisions as they are, since it may not be allowed to upgrade them.
-READABLE_REVISIONS = ("1", "2", REVISION)
-# The columns of `records` that the earlier revisions lack. They are null in the rows from that time.
-LATER_COLUMNS = ("commit_order", "image_id", "base_job", "merge_base", "pairs", "settings")
+READABLE_REVISIONS = ("1", "2", "3", REVISION)
+# The columns of `records` that came later, each with its revision. They are null in earlier rows.
+LATER_COLUMNS = {
+    **dict.fromkeys(("commit_order", "image_id", "base_job", "merge_base", "pairs", "settings"), 3),
+    "hardware": 4,
+}
 VERSION_TABLE = "history_version"
 
 
@@ -78,6 +81,7 @@ records = Table(
     Column("merge_base", EscapedText),
     Column("pairs", JSON(none_as_null=True)),
     Column("settings", JSON(none_as_null=True)),
+    Column("hardware", JSON(none_as_null=True)),
     Index("records_by_series", "series", "feeds", "time"),
     Index("records_by_stage", "series", "stage"),
     Index("records_by_run", "run_id", "stage"),

@@ -19,6 +19,7 @@ from orchestrator.model.result import Reason
 EventKind = Literal[
     "job",  # data: id, nodes, tasks
     "node",  # data: what its agent reported
+    "gpus",  # data: those of the node's GPUs that workers use, each a `hardware.Gpu`
     "phase",  # text: launch, setup, precheck, startup, benchmark or shutdown; data: each log's size then
     "started",  # a rank; text: its GPUs; data: its variables, as far as `rank_environment` keeps them
     "exited",  # a rank's command, or with `server` the process behind its launcher

@@ -93,6 +93,7 @@ STATUS = Format("status.json", 1)  # how far the job is, for people who watch
 END = Format("end.json", 1)  # the supervisor's last word
 VERDICT = Format("verdict.json", 1)  # present once the attempt is judged
 EVENTS = Format("events.jsonl", 1)  # what the supervisor saw, in order; its lines state no version
+GPU_READINGS = Format("{}.gpus.csv", 1)  # of a case: each worker's GPUs once a second; it states no version
 
 # In the folder of a study, beside rounds/N, which are run folders
 DESIGN = Format("design.json", 1, durable=True)  # what was frozen at the start

@@ -78,6 +78,7 @@ class Record:
     merge_base: str | None = None  # of its pull request
     pairs: tuple[PairFigures, ...] = ()  # those that its run measured for the pull request
     settings: Mapping[str, str] = field(default_factory=dict)  # as `history.nearest` compares them
+    hardware: Mapping[str, str] = field(default_factory=dict)  # as `hardware.configuration` gives it
     exported: str = ""  # its perf record, as a line of JSON
 
 

@@ -43,6 +43,7 @@ METRICS = {
     "output_tokens_per_s_per_gpu": Metric("output throughput per GPU", "tok/s", True),
     "accepted_length": Metric("tokens decoded per iteration", "tok", True),
     "duration_s": Metric("duration", "s", False),
+    "joules_per_output_token": Metric("GPU energy per output token", "J", False),
     **{
         f"{statistic}_{key}_ms": Metric(f"{statistic} {label}", "ms", False)
         for key, label in _LATENCIES.items()

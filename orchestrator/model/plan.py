@@ -245,6 +245,7 @@ class CasePlan:
     protected: tuple[str, ...] = ()  # paths that stay read-only, whichever mount holds them
     harmless_logs: tuple[str, ...] = ()  # the profile's patterns for lines that only look like errors
     checks: Mapping[str, CheckSetting] = field(default_factory=dict)  # as `Case.checks`
+    nvidia_smi: Program | None = None  # with which the agents read the GPUs, if they are to
     kv_transfer: KvTransfer | None = None  # None where no KV cache moves
     prechecks: tuple[Step, ...] = ()  # all at once, after `setup` and before the servers
     sidecars: tuple[Step, ...] = ()  # from the servers' start to their end

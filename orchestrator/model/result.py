@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 
 from orchestrator.errors import Blame, Exit
 from orchestrator.model import loads
+from orchestrator.model.hardware import Gpu, RoleHardware
 from orchestrator.model.metrics import Declared
 
 # Only a pull request's stage can be undecided: its figures are valid, and a gate could not tell.
@@ -111,6 +112,7 @@ class BaseRecords:
     points: tuple[Point, ...] = ()  # the branch's latest runs up to the merge base, for the charts
     nearest: FreeText | None = None  # a sentence on the most similar series, where this one has no run
     unreachable: FreeText | None = None  # why the history could not be read
+    hardware_change: str | None = None  # as in `GateResult`
 
 
 @dataclass(frozen=True)
@@ -130,6 +132,7 @@ class GateResult:
     tolerance: float | None = None  # of the rule, as a fraction
     advisory: bool = False  # then the decision is never `regressed` or `unavailable`
     bound: Literal["at_least", "at_most"] | None = None  # which of them the rule is, if either
+    hardware_change: str | None = None  # a sentence on how the GPUs were set up otherwise than the baseline's
     # The rest is only for a pull request.
     records: BaseRecords | None = None  # as they were when it was decided
     pairs: int = 0  # so many pairs decided it; `change_pct` is then theirs, and `reference` their base
@@ -171,6 +174,7 @@ class Measurement:
     fingerprint: str = ""  # of `settings`
     settings: FreeData = field(default_factory=dict)  # all that shapes the figure, bar the source
     pairs: tuple[PairFigures, ...] = ()  # those that this run measured, for a pull request
+    hardware: Mapping[str, RoleHardware] = field(default_factory=dict)  # by role, as far as it was read
     declared: Declared = field(default_factory=dict)  # as `Load.metrics`
 
 
@@ -251,6 +255,7 @@ class CaseResult:
     fingerprints: Mapping[str, int] = field(default_factory=dict)  # of each load, with its concurrency
     load_names: Mapping[str, str] = field(default_factory=dict)  # by fingerprint; release 0.1.0 stored none
     environment: FreeData = field(default_factory=dict)  # the workers' UCX, NCCL, PMIx and OpenMP variables
+    gpus: tuple[Gpu, ...] = ()  # of the workers, as far as they were read
 
 
 @dataclass(frozen=True)

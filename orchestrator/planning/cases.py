@@ -14,7 +14,17 @@ from orchestrator.engines.objections import Refusal
 from orchestrator.model import codec, codes, identity, loads, mounts, placement
 from orchestrator.model.plan import Build, CasePlan, Image, LoadPlan, Program, Step
 from orchestrator.model.stage import Case, Gate, Load, Sidecar, Stage
-from orchestrator.planning import builds, confinement, jobs, nsys, precheck, refusals, series, sidecars
+from orchestrator.planning import (
+    builds,
+    confinement,
+    gpu_sampler,
+    jobs,
+    nsys,
+    precheck,
+    refusals,
+    series,
+    sidecars,
+)
 from orchestrator.planning.locations import Locations
 from orchestrator.planning.steps import StepBuilder, setup_task, shell
 
@@ -76,6 +86,7 @@ class CasePlanner:
             inputs=self._inputs,
             evidence=case.evidence,
             checks=case.checks,
+            nvidia_smi=gpu_sampler.program(case, self._stage.hardware.gpus_per_node, simulate=self._simulate),
             kv_transfer=kv_transfer.planned(case, self._workers, self._stage.hardware.gpu),
             gates=() if case.nsys else tuple(self._gates()),
             source=case.source,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from orchestrator.model import hardware
 from orchestrator.model.result import Attempt, CaseResult, SideJob, StageResult
 from orchestrator.reports import text
 
@@ -93,6 +94,7 @@ def provenance(case: CaseResult) -> dict[str, str]:
         "diff_sha256": case.diff_sha256,
         "uncommitted": "yes" if case.uncommitted else None,
         "untracked": _untracked(case),
+        **hardware.configuration(case.gpus),
         **case.environment,
     }
     return {key: value for key, value in values.items() if value}

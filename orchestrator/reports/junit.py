@@ -94,7 +94,7 @@ def _tests(stage: StageResult) -> Iterator[Element]:
 
 
 def _test_of_measurement(stage: StageResult, measurement: Measurement, name: str) -> Element:
-    told = [stage_blocks.measured(measurement)]
+    told = [stage_blocks.measured(measurement, simulated=stage.simulated)]
     test = _test(stage, name, measurement.case, told)
     seconds = measurement.metrics.get("duration_s", math.nan)
     if 0 <= seconds < math.inf:

@@ -66,7 +66,7 @@ def _in_full(stage: StageResult) -> list[Block]:
         if len(stage.cases) > 1 and measurement.case != case:
             case = measurement.case
             content.append(Facts({"Case": Code(case)}))
-        content.append(stage_blocks.measured(measurement))
+        content.append(stage_blocks.measured(measurement, simulated=stage.simulated))
     content += stage_blocks.evidence(stage)
     if stage.reasons:
         content += stage_blocks.cause(stage, stage.reasons[0], with_message=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from orchestrator.model.result import Check, Measurement, Reason, StageResult
-from orchestrator.reports import figures, job_wording, text, wording
+from orchestrator.reports import figures, hardware, job_wording, text, wording
 from orchestrator.reports.blocks import (
     Badge,
     Block,
@@ -72,11 +72,13 @@ def further_causes(stage: StageResult, reasons: Sequence[Reason], most: int) -> 
     return Bullets(lines)
 
 
-def measured(measurement: Measurement) -> Checklist:
+def measured(measurement: Measurement, *, simulated: bool) -> Checklist:
     """Each figure of a measurement under its decision, and at the end how the requests went."""
     load: list[Text] = [wording.requests(measurement)]
     if rates := wording.other_rates(measurement):
         load.append(Quiet(rates))
+    if power := hardware.power(measurement, simulated=simulated):
+        load.append(Quiet(power))
     found = figures.of_measurement(measurement)
     if not found:
         return Checklist([ChecklistItem("no figure", "plain", load[0])])
@@ -174,9 +176,10 @@ def common_source(stages: Sequence[StageResult]) -> Facts:
 
 
 def loads(stage: StageResult) -> Bullets:
-    """A line for each measurement: its case, its requests, and the rates that no figure gives."""
+    """A line for each measurement: its case, its requests, the rates that no figure gives, and its power."""
     lines: list[Text] = []
     for measurement in stage.measurements:
-        told = joined("; ", [wording.requests(measurement), wording.other_rates(measurement)])
+        power = hardware.power(measurement, simulated=stage.simulated)
+        told = joined("; ", [wording.requests(measurement), wording.other_rates(measurement), power])
         lines.append((Code(measurement.case), ": ", told))
     return Bullets(lines)

@@ -159,6 +159,7 @@ def standing(stage: StageResult) -> str:
 def notices(stage: StageResult) -> list[str]:
     """The stage's notices, apart from the one that is a skipped stage's headline."""
     told = list(stage.notices[1:] if stage.outcome == "skipped" else stage.notices)
+    told += dict.fromkeys(gate.hardware_change for gate in stage.gates if gate.hardware_change)
     if not stage.counts:
         told.append("The pull request defines this stage, so it counts only once someone else approves it.")
     if stage.profiled:

@@ -42,6 +42,7 @@ class Parameters(NamedTuple):
     markers: tuple[dict[str, Any], ...] = ()
     mpi: bool = False
     rank_errors: tuple[dict[str, Any], ...] = ()
+    gpu_faults: tuple[dict[str, Any], ...] = ()  # for bin/nvidia-smi, which gets them from the plan
 
     def marker_lines(self, role: str, at: str, rank: int = 0) -> list[str]:
         """The lines that one rank of a role prints at `startup` or under `traffic`."""
@@ -98,6 +99,8 @@ def _is_usable(name: str, value: Any) -> bool:
         return value in ("gate", "blocking")
     if name == "transport":
         return value in ("rdma", "tcp")
+    if name == "gpu_faults":  # no build can change a node
+        return False
     if name == "mpi":
         return isinstance(value, bool)
     if name in ("markers", "rank_errors"):

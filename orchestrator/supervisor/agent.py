@@ -1,9 +1,10 @@
 """One of these runs on each node, outside the container, for the length of a case.
 
 It reports what the node has, holds the ports that the case needs there, and answers every ping, which
-is the only timely sign that the node lives: srun does not notice one that has died. When its input
-ends, because the case is over or the supervisor is dead, it kills what the case left behind, and
-removes its containers. No later step could: after a cancel, Slurm starts none.
+is the only timely sign that the node lives: srun does not notice one that has died. Meanwhile it passes
+on what nvidia-smi reads. When its input ends, because the case is over or the supervisor is dead, it
+kills what the case left behind, and removes its containers. No later step could: after a cancel, Slurm
+starts none.
 
 It starts beside the steps' scripts, where REQUEST says what to look at and which ports to hold. Its one
 argument, if any, is the profile's `network_interface`.
@@ -22,21 +23,30 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+
+if __name__ == "__main__":  # it runs isolated, from the run folder's copy of the code
+    sys.path.insert(0, str(Path(__file__).parents[2]))
+
+from orchestrator.supervisor import nvidia_smi
 
 REQUEST = "agent.json"
 PORTS = range(20000, 32000)  # below the range from which Linux gives ports to outgoing connections
 _PART = 900  # srun cuts a line after 1,024 bytes, and may put another node's in between
 _MEMORY_TIMEOUT = 20
 _NAMES_TIMEOUT = 2  # the names alone are not worth holding up a job
+_LIST_GRACE = 0.25  # for the sampler's first call, which began together with that for the names
 _CLEAN_GPU = 0.1  # the share of its memory that may be in use before anything of ours has started
 _SIOCGIFADDR = 0x8915  # Linux's request for the IPv4 address of an interface
 _OF_ANY_HOST = ("127.0.0.1", "127.0.1.1")  # what many systems resolve their own name to
 _RANK_LOG = re.compile(r".*/logs/([^/]+\.\d+\.log)")
 _LOGS = Path("../logs")
 _leases: list[socket.socket] = []
+_output = threading.Lock()
 
 
 def lease(count: int) -> int:
@@ -67,14 +77,11 @@ class Gpu(NamedTuple):
 
 def _nvidia_smi(query: str, ids: Sequence[str], timeout: float) -> list[list[str]] | None:
     """The rows of a query about these GPUs, or without `ids` all. None if it is missing, slow or fails."""
-    command = ["nvidia-smi", query, "--format=csv,noheader,nounits"]
-    if ids:
-        command.append(f"--id={','.join(ids)}")
-    try:
-        answer = subprocess.run(command, capture_output=True, text=True, timeout=timeout, check=True)
-    except (OSError, ValueError, subprocess.SubprocessError):
+    chosen = [f"--id={','.join(ids)}"] if ids else []
+    answer = nvidia_smi.ask(["nvidia-smi", query, nvidia_smi.FORMAT, *chosen], timeout)
+    if answer is None:
         return None
-    lines = [line for line in answer.stdout.splitlines() if re.search(r"\d|N/A", line)]
+    lines = [line for line in answer.splitlines() if re.search(r"\d|N/A", line)]
     return [line.split(",", 2) for line in lines if not line.startswith("WARNING")]
 
 
@@ -234,16 +241,47 @@ def clear_up(removals: Iterable[Sequence[str]], shared_memory: str | None) -> No
         process.wait()
 
 
+def say(*words: str) -> None:
+    """Send the supervisor one line, from any thread."""
+    with _output:
+        os.write(1, f"{' '.join(words)}\n".encode())
+
+
+def start_sampler(index: str, program: dict[str, Any]) -> nvidia_smi.Sampler:
+    """Pass on all that nvidia-smi reads, with this node's time. The supervisor knows whose GPU is which."""
+
+    def say_row(word: str, row: nvidia_smi.Row) -> None:
+        say(index, word, json.dumps([time.monotonic(), row], separators=(",", ":")))
+
+    def say_list(rows: list[nvidia_smi.Row]) -> None:
+        for row in rows:
+            say_row("gpu", row)
+        say(index, "gpus-listed")
+
+    env = {**os.environ, **program["env"]}
+    return nvidia_smi.Sampler(program["command"], env, say_list, lambda row: say_row("reading", row))
+
+
+def report(index: str, request: dict[str, Any], sampler: nvidia_smi.Sampler | None) -> None:
+    """Report the node. Where nvidia-smi answers, the GPUs are listed first, so a defect starts nothing."""
+    found = describe(index, request, next(iter(sys.argv[1:]), None))
+    if sampler and found["gpu_names"]:
+        sampler.listed.wait(_LIST_GRACE)
+    text = json.dumps(found)
+    for start in range(0, len(text), _PART):
+        say(index, "part", text[start : start + _PART])
+    say(index, "node")
+
+
 def main() -> None:
     """Report the node, obey orders until the input ends, and clean up."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # so that a cancel is not taken for a lost node
     index = os.environ["SLURM_PROCID"]
     request = json.loads(Path(REQUEST).read_bytes())
+    os.environ["STAGECTL_MARK"] = request["mark"]  # for nvidia-smi, and for all that a wrapper of it starts
+    sampler = start_sampler(index, request["sampler"]) if request["sampler"] else None
     try:
-        report = json.dumps(describe(index, request, next(iter(sys.argv[1:]), None)))
-        for start in range(0, len(report), _PART):
-            print(index, "part", report[start : start + _PART], flush=True)
-        print(index, "node", flush=True)
+        report(index, request, sampler)
         for line in sys.stdin:
             order, _, name = line.strip().partition(" ")
             if order == "kill":
@@ -251,9 +289,12 @@ def main() -> None:
             elif order == "keep":
                 del request["removals"][name]
             else:
-                print(index, "pong", flush=True)
+                say(index, "pong")
     finally:
+        if sampler:
+            sampler.stop()
         kill_marked(request["mark"])
+        del os.environ["STAGECTL_MARK"]  # another agent on this machine would kill the removals
         clear_up(request["removals"].values(), request["shared_memory"])
 
 

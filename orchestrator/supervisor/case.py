@@ -82,6 +82,7 @@ class CaseRun:
         self._watch_until(lambda: nodes.have_reported(self._folder))
         nodes.inspect()
         nodes.fill_in(self._values)
+        self._steps.gpus.assign(nodes.reports, self._values.gpus)
         for step in self._case.setup:
             self._set_up(step)
         if self._case.prechecks:
@@ -201,6 +202,7 @@ class CaseRun:
         idle = self._idle_workers(workers, step)
         if load is not self._case.loads[-1]:
             self._require_planned_work(load, idle)
+        self._steps.gpus.check_load(load)
 
     def _idle_workers(self, workers: WorkerWatch, client: Step) -> list[str]:
         """Record what the workers served in a load, and name those that surely should have served some.
@@ -293,6 +295,7 @@ class CaseRun:
         give_up_at = time.monotonic() + at_most
         while True:
             self._watchdog.check_job()
+            self._steps.gpus.check()
             self._watchdog.check_servers()
             if done() or time.monotonic() > give_up_at:
                 return

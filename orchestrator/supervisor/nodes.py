@@ -30,8 +30,8 @@ def shape(plan: Plan) -> dict[str, int]:
     return {"nodes": int(os.environ["SLURM_JOB_NUM_NODES"]), "tasks": tasks}
 
 
-def agent_request(plan: Plan, case: CasePlan, mark: str) -> dict[str, Any]:
-    """What the agents must look at, and which ports each must hold. `mark` tags the case's processes."""
+def agent_request(plan: Plan, case: CasePlan, values: Placeholders) -> dict[str, Any]:
+    """What the agents must look at, which ports each must hold, and the mark of the case's processes."""
     ports: dict[str, dict[str, int]] = collections.defaultdict(dict)
     for name, node, count in PORT.findall(json.dumps(codec.encode(case.steps))):
         ports[node][name] = int(count or 1)
@@ -39,13 +39,15 @@ def agent_request(plan: Plan, case: CasePlan, mark: str) -> dict[str, Any]:
     nodes_to_name = range(plan.nodes if is_first and gpus.is_checked(plan) else 0)
     # A later case may find the memory of an earlier one still being freed.
     checks_memory = plan.scheduler == "slurm" and not plan.simulated and is_first
+    sampler = case.nvidia_smi
     return {
         "host": "127.0.0.1" if plan.scheduler == "local" else None,
         "gpus_to_check": plan.gpus_per_node if checks_memory else 0,
         "gpus_to_name": {str(node): list(_gpu_positions(plan, node)) for node in nodes_to_name},
+        "sampler": sampler and {"command": [*map(values.fill, sampler.command)], "env": sampler.env},
         "paths": [item.path for item in case.inputs],
         "ports": ports,
-        "mark": mark,
+        "mark": values.names["case.mark"],
     }
 
 

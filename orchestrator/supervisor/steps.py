@@ -10,8 +10,9 @@ from pathlib import Path
 
 from orchestrator import files
 from orchestrator.model import rank_environment
+from orchestrator.model.attempt import AttemptFolder
 from orchestrator.model.plan import PRECHECK, CasePlan, Plan, Step, StepKind
-from orchestrator.supervisor import agent, containers, orphans, scripts
+from orchestrator.supervisor import agent, containers, gpu_monitor, orphans, scripts
 from orchestrator.supervisor.clock import RunningClock
 from orchestrator.supervisor.journal import Journal
 from orchestrator.supervisor.nodes import Nodes, agent_request
@@ -67,12 +68,13 @@ class CaseSteps:
             name: [values.fill(word) for word in command]
             for name, command in containers.removals(case).items()
         }
-        request = agent_request(plan, case, values.names["case.mark"])
+        request = agent_request(plan, case, values)
         request |= {"removals": self._removals, "shared_memory": self._mounts.shared_memory}
         files.write_json(self._safe_folder / agent.REQUEST, request)
         command = [values.fill(word) for word in plan.agent.program.command]
         agents = self._processes.start(plan.agent, plan.agent.srun, command, self._safe_folder)
         self.nodes = Nodes(plan, case, agents)
+        self.gpus = gpu_monitor.GpuMonitor(plan, case, AttemptFolder(folder.parent), journal)
 
     @property
     def started(self) -> list[RunningStep]:
@@ -249,6 +251,7 @@ class CaseSteps:
 
     def kill_all(self) -> None:
         """Leave no process of a step."""
+        self.gpus.close()
         for running in self.started:
             running.kill()
         self.nodes.agent.send("kill")
@@ -289,6 +292,8 @@ class CaseSteps:
         running, rank, word, text = report
         if rank is None:
             self._journal.note("step-ended", step=running.step.name, status=running.status)
+        elif running is self.nodes.agent and word in gpu_monitor.WORDS:
+            self.gpus.receive(rank, word, text)
         elif running is self.nodes.agent:
             self.nodes.receive(rank, word, text)
             if word == "node":

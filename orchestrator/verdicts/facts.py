@@ -15,6 +15,8 @@ from orchestrator.evidence.rules import Violation
 from orchestrator.model.plan import CasePlan, LoadPlan, Step
 from orchestrator.model.result import CaseResult, Proof, Reason
 from orchestrator.model.stage import Rule
+from orchestrator.verdicts.gpu_record import GpuRecord
+from orchestrator.verdicts.gpu_use import GpuUse
 from orchestrator.verdicts.log_ranges import LogRange
 
 ENDED_EARLY = "the run ended before this could be decided"
@@ -33,6 +35,7 @@ class LoadResult:
     # By worker, and then by pattern: how far the counters on its pages rose during the load.
     page_counts: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     page_counts_source: Proof | None = None
+    gpu_use: GpuUse = field(default_factory=GpuUse)
 
     def cite(self, figure: str) -> Proof:
         """Where the client states `input_tokens` or a metric."""
@@ -50,7 +53,8 @@ class LoadResult:
         def server_log(step: Step) -> Iterable[bytes] | None:
             return self.logs[step.name].blocks() if step.name in self.logs else None
 
-        return metric_sources.read(LoadOutput(self.case, self.load, self.report, server_log))
+        output = LoadOutput(self.case, self.load, self.report, server_log, self.gpu_use.joules)
+        return metric_sources.read(output)
 
 
 @dataclass(frozen=True)
@@ -98,6 +102,7 @@ class CaseFacts(abc.ABC):
 
     def __init__(self, case: CasePlan) -> None:
         self.case = case
+        self.gpu_record: GpuRecord | None = None  # where the GPUs were to be read
 
     @cached_property
     def load_results(self) -> list[LoadResult | NoResult]:

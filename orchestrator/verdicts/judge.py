@@ -113,6 +113,7 @@ def _measurement(result: LoadResult, *, valid: bool) -> Measurement:
         concurrency=load.concurrency,
         requests=Requests(result.planned, succeeded, failed=max(0, result.planned - succeeded)),
         metrics=result.metrics,
+        hardware=result.gpu_use.roles,
         valid=valid,
         fingerprint=fingerprint,
         settings=settings,

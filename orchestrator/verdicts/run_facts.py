@@ -27,6 +27,8 @@ from orchestrator.verdicts.facts import (
     Survival,
     values_of,
 )
+from orchestrator.verdicts.gpu_record import GpuRecord
+from orchestrator.verdicts.gpu_use import GpuUse
 from orchestrator.verdicts.log_ranges import LogRange
 from orchestrator.verdicts.record import CaseRecord
 
@@ -41,6 +43,7 @@ class RunFacts(CaseFacts):
         self._record = record
         self._plan = plan
         self._site = site
+        self.gpu_record = GpuRecord(record, plan) if record.case.nvidia_smi else None
 
     def read_load(self, load: LoadPlan) -> LoadResult | NoResult:
         record, client = self._record, load.step
@@ -59,7 +62,8 @@ class RunFacts(CaseFacts):
             return NoResult(load, why, log)
         source = Proof(record.relative(f"{client.name}/{report.path.name}"), 1)
         during_load = {step.name: record.log_during_load(step, client) for step in self.case.steps}
-        result = LoadResult(self.case, load, report, source, during_load)
+        gpu_use = self.gpu_record.use(load, report.metrics) if self.gpu_record else GpuUse()
+        result = LoadResult(self.case, load, report, source, during_load, gpu_use=gpu_use)
         for event in record.events_of("served", client.name)[:1]:
             counts = codec.decode(dict[str, dict[str, float]], event.data or {})
             return replace(result, page_counts=counts, page_counts_source=record.cite_event(event, ""))
@@ -107,7 +111,8 @@ class RunFacts(CaseFacts):
         return root_cause.reasons(self._record, self._interruption, of_checks, self._site)
 
     def describe(self, reasons: Sequence[Reason]) -> CaseResult:
-        return description.of_record(self._record, valid=not reasons, simulated=self._plan.simulated)
+        case = description.of_record(self._record, valid=not reasons, simulated=self._plan.simulated)
+        return replace(case, gpus=self.gpu_record.gpus) if self.gpu_record else case
 
     @cached_property
     def _interruption(self) -> Reason | None:

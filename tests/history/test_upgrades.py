@@ -31,7 +31,7 @@ def as_revision(number, source, location):
             old.execute(old_table.insert(), new.execute(sa.select(*columns)).mappings().all())
 
 
-@pytest.mark.parametrize("number", ["1", "2"])
+@pytest.mark.parametrize("number", ["1", "2", "3"])
 def test_an_earlier_revision_opens_whole(location, tmp_path, number):
     source = tmp_path / "source.sqlite"
     record_all(source, [*near(1550, 6), *near(800, 2)])

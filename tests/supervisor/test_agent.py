@@ -12,9 +12,8 @@ from orchestrator.supervisor import agent
 def test_a_long_report_comes_in_lines_that_srun_does_not_cut(tmp_path):
     paths = [f"/no such/modèle {number}" for number in range(200)]
     request = {"host": "127.0.0.1", "gpus_to_check": 0, "paths": paths, "ports": {}, "mark": str(tmp_path)}
-    files.write_json(
-        tmp_path / agent.REQUEST, request | {"gpus_to_name": {}, "removals": {}, "shared_memory": None}
-    )
+    request |= {"gpus_to_name": {}, "sampler": None, "removals": {}, "shared_memory": None}
+    files.write_json(tmp_path / agent.REQUEST, request)
     env = {**os.environ, "SLURM_PROCID": "17"}
     said = subprocess.check_output([sys.executable, agent.__file__], input=b"ping\n", cwd=tmp_path, env=env)
     *parts, end, pong = said.splitlines()

@@ -65,6 +65,9 @@ def reasons(
     others = [reason for reason in found if not _is_same_failure(reason, root)]
     if others and _is_disagreement(record.case, others[0]) and root.blame == "product" and not root.rule:
         return [others[0], root, *others[1:]]  # ranks that disagree go on to crash or hang
+    bad_nodes = [reason for reason in others if reason.blames_node]
+    if root.code == codes.TIMEOUT and bad_nodes:  # a throttled GPU makes any load late
+        return [*bad_nodes, root, *(reason for reason in others if not reason.blames_node)]
     return [root, *others]
 
 
@@ -82,6 +85,8 @@ def _suspension(record: CaseRecord) -> Reason | None:
 def _is_same_failure(one: Reason, other: Reason) -> bool:
     if one.code == codes.DEGRADED and one.blame != other.blame:  # several checks give this code
         return False
+    if one.code == codes.DEGRADED and (one.blames_node or other.blames_node) and one.node != other.node:
+        return False  # so that a retry avoids both
     return one.code == other.code and one.rule == other.rule
 
 

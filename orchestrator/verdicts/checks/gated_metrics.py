@@ -5,7 +5,7 @@ A result lists it only where it fails.
 
 from __future__ import annotations
 
-from orchestrator.engines import metric_sources
+from orchestrator.engines import gpu_energy, metric_sources
 from orchestrator.model import codes
 from orchestrator.model.metrics import main_metric, measured
 from orchestrator.verdicts.checks.api import Finding, LoadCheck, failed
@@ -24,6 +24,9 @@ def _decide(result: LoadResult) -> Finding | None:
     for metric in (*main, *(gate.metric for gate in gates)):
         if measured(result.metrics, metric) is None:
             message = f"{metric} is {result.metrics.get(metric, 'missing')}".removesuffix(".0")
+            if metric == gpu_energy.METRIC and result.gpu_use.no_energy:
+                why, blame, fix = result.gpu_use.no_energy
+                return failed(NAME, codes.INVALID_METRIC, f"{message}: {why}", (), blame, advice=fix)
             advice = metric_sources.advice(case, load, metric)
             return failed(NAME, codes.INVALID_METRIC, message, [result.source], advice=advice)
     return None

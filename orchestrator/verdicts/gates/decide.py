@@ -26,6 +26,7 @@ class BranchHistory:
     own_run: bool  # the judged run is of this branch, and so answers for the branch's losses
     points: tuple[Point, ...] = ()  # the latest runs, oldest first, for the charts
     nearest: str | None = None  # a sentence on the most similar series, where this one has no run
+    hardware_change: str | None = None  # as in `GateResult`
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,7 @@ def decide(
         advisory=gate.advisory,
         bound=_bound(gate),
         history=_points(history),
+        hardware_change=None if result.pairs else _hardware_change(history),  # a pair shares its GPUs
     )
 
 
@@ -122,6 +124,12 @@ def _without_advice(stored: GateResult) -> GateResult:
     if note.endswith(_ONLY_ADVISES):
         return replace(stored, decision="unavailable", note=note.removesuffix(_ONLY_ADVISES))
     return stored
+
+
+def _hardware_change(history: History) -> str | None:
+    if isinstance(history, MergeBase):
+        return history.records.hardware_change
+    return history.hardware_change if isinstance(history, (BranchHistory, GateResult)) else None
 
 
 def _points(history: History) -> tuple[Point, ...]:

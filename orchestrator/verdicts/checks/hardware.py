@@ -1,0 +1,75 @@
+"""Check: no GPU of a worker was broken, or slowed by heat or a power brake for a real share of a load."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from orchestrator.evidence import gpu_faults
+from orchestrator.evidence.gpu_faults import GpuProblem
+from orchestrator.evidence.load_windows import Window
+from orchestrator.verdicts.checks.api import CaseCheck, Finding, failed, passed, unknown, warned
+from orchestrator.verdicts.facts import CaseFacts, LoadResult
+from orchestrator.verdicts.gpu_record import GpuRecord
+
+NAME = "hardware"
+_COVERED = 0.9  # of a load: less may hide a real share
+_CITED = 4
+
+
+def _decide(facts: CaseFacts) -> Iterator[Finding]:
+    record = facts.gpu_record
+    if record is None:
+        return
+    problems = list(record.defects())
+    windows_of_loads = []
+    for result in facts.load_results:
+        has_result = isinstance(result, LoadResult)
+        windows = result.gpu_use.windows if isinstance(result, LoadResult) else ()
+        windows = windows or record.while_client_ran(result.load)
+        problems += gpu_faults.slowdowns(record.log, result.load, windows) if windows else []
+        windows_of_loads.append(windows if has_result else ())
+    yield from _of_problems(record, problems) or [_without_problem(record, windows_of_loads)]
+
+
+def _of_problems(record: GpuRecord, problems: Sequence[GpuProblem]) -> list[Finding]:
+    """A failure for each node with a certain problem, so that a retry avoids them all; or else a warning."""
+    certain = [problem for problem in problems if problem.is_certain]
+    findings = []
+    for node in dict.fromkeys(problem.gpu.node for problem in certain):
+        own = [problem for problem in certain if problem.gpu.node == node]
+        proofs = [record.cite(problem.gpu, problem.reading) for problem in own[:_CITED]]
+        findings.append(failed(NAME, message=_message(own), proofs=proofs, **own[0].reason_fields))
+    if problems and not findings:
+        proofs = [record.cite(problem.gpu, problem.reading) for problem in problems[:_CITED]]
+        findings.append(warned(NAME, _message(problems), proofs))
+    return findings
+
+
+def _message(problems: Sequence[GpuProblem]) -> str:
+    further = len({problem.gpu for problem in problems}) - 1
+    if not further:
+        return problems[0].message
+    return f"{problems[0].message}; {further} more {'GPU has' if further == 1 else 'GPUs have'} a problem too"
+
+
+def _without_problem(record: GpuRecord, windows_of_loads: Sequence[Sequence[Window]]) -> Finding:
+    """Passed, if a slowdown would have shown. A load that gave no result has no windows."""
+    log = record.log
+    if not log.readings:
+        return unknown(NAME, "nvidia-smi gave no reading of the workers' GPUs")
+    if not log.is_whole:
+        return unknown(NAME, f"nvidia-smi read {len(log.readings)} of the workers' {log.planned} GPUs")
+    if not all(windows_of_loads):
+        return unknown(NAME)
+    for windows in windows_of_loads:
+        for gpu, readings in log.around(windows).items():
+            slowed = gpu_faults.share_of_time(readings, *gpu_faults.SLOWDOWNS)
+            if min(map(slowed.coverage, windows)) < _COVERED:
+                return unknown(NAME, f"nvidia-smi did not tell throughout whether {gpu} was throttled")
+    gpu, readings = next(iter(log.around(windows_of_loads[-1]).items()))
+    subject = "the worker's GPU was not" if log.planned == 1 else f"none of the {log.planned} GPUs was"
+    proof = record.cite(gpu, readings[len(readings) // 2])
+    return passed(NAME, f"{subject} slowed by heat or a power brake, or reported a defect", [proof])
+
+
+CHECK = CaseCheck(_decide)
