@@ -1,14 +1,18 @@
-"""How often hunts and A/B tests are right, and what they cost, on made-up figures.
+"""How often hunts are right, whether their confidence holds, and what they cost, on made-up figures.
 
-python -m benchmarks.hunts [FIRST_SEED]
+python -m benchmarks.hunts [FIRST_SEED [HUNTS_A_ROW]]
 
 The seeds are drawn anew each time, beyond those of the tests, so no constant can have been tuned on them.
 """
 
+import math
 import os
 import random
 import sys
 import tempfile
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
@@ -17,53 +21,108 @@ from orchestrator.studies.bisection import report
 from orchestrator.studies.bisection.design import HuntRequest, freeze, read_patches
 from orchestrator.studies.stage_under_test import StageOptions
 from tests.studies.engine import history, write_stage
-from tests.studies.simulation import ab_trials, halvings, noisy_hunts, play
+from tests.studies.machines import MACHINES, Machine, seeded_search
+from tests.studies.simulation import halving, play
 
 
-def accuracy(first):
-    def seeds(count):
-        return range(first, first + count)
+def verdict(right, outcome):
+    if set(outcome.culprits) - set(right):
+        return "wrong commit"
+    if outcome.state.end is None:
+        return "no answer"
+    return "right" if outcome.culprits == right else "missed"
 
-    print(f"Seeds from {first}; the noise is 2% unless stated")
-    for label, count, arguments in (
-        ("step of 3x the noise, known from 20 runs", 600, {"step": 0.06}),
-        ("no regression, noise known", 300, {"step": 0}),
-        ("no regression, noise unknown", 300, {"step": 0, "known": False}),
-    ):
-        right, runs = noisy_hunts(seeds(count), **arguments)
-        print(f"{count} hunts of 64 commits, {label}: {right:.1%} right, {runs:.1f} runs on average")
-    rights, counts = zip(*halvings(seeds(100)), strict=True)
-    label = "100 hunts of 512 commits, 51 unbuildable, 1550 to 800, 1% noise, no history"
-    print(f"{label}: {fmean(rights):.1%} right, {fmean(counts):.1f} runs on average, {max(counts)} at most")
-    for effect, sigma, known in (
-        *((effect, 0.02, known) for known in (True, False) for effect in (0, -0.05, -0.1, -0.48)),
-        *((0, sigma, False) for sigma in (0.05, 0.1, 0.15, 0.2)),
-    ):
-        shares, pairs = ab_trials(seeds(4000), effect, sigma, known)
-        verdicts = ", ".join(f"{share:.1%} {verdict}" for verdict, share in shares.items())
-        noise = f"{sigma:.0%} noise, {'known' if known else 'unknown'}"
-        print(f"4000 A/B of {effect:+.0%} at {noise}: {verdicts}; {pairs:.1f} pairs")
+
+def row(pool, label, seeds, machine, loss, known):
+    """Print how some hunts among 64 commits ended. Gives (confidence, is right) of each culprit named."""
+    hunts = list(
+        pool.map(partial(seeded_search, machine=machine, loss=loss, known=known), seeds, chunksize=20)
+    )
+    verdicts = Counter(verdict(*hunt) for hunt in hunts)
+    kinds = ("right", "wrong commit", "missed", "no answer")
+    shares = ", ".join(f"{verdicts[kind] / len(hunts):.1%} {kind}" for kind in kinds)
+    runs = fmean(outcome.runs for _, outcome in hunts)
+    print(
+        f"{label}, loss {loss:.1%}, {'with' if known else 'no'} history: {shares}; {runs:.1f} runs",
+        flush=True,
+    )
+    return [
+        (loss.confidence, loss.culprit in right) for right, outcome in hunts for loss in outcome.state.losses
+    ]
+
+
+def calibration(label, named):
+    """Print how many of the culprits that were named at about each confidence are right."""
+    bins = {"below 99%": lambda p: p < 0.99, "99% or more": lambda p: p >= 0.99}
+    for name, holds in bins.items():
+        if answers := [(p, right) for p, right in named if holds(p)]:
+            stated, right = (fmean(column) for column in zip(*answers, strict=True))
+            print(f"  {label}: {len(answers)} named at {name} (mean {stated:.1%}), {right:.1%} right")
+
+
+def accuracy(first, count):
+    print(f"{count} hunts a row among 64 commits, from seed {first}; the noise is 1% unless stated")
+    starts = iter(range(first, 10**12, count))
+
+    def seeds():
+        start = next(starts)
+        return range(start, start + count)
+
+    everything = []
+    with ProcessPoolExecutor() as pool:
+        for label, machine in MACHINES.items():
+            cases = [(loss, known) for loss in (0.1, 0) for known in (True, False)]
+            named = [one for case in cases for one in row(pool, label, seeds(), machine, *case)]
+            calibration(label, named)
+            everything += named
+        calibration("all machines", everything)
+        row(pool, "2% noise", seeds(), Machine(sigma=0.02), -math.expm1(-0.06), known=True)
+        row(pool, "the smallest loss that is stated", seeds(), Machine(), 0.05, known=False)
+
+
+def frozen(folder, size, patched=False):
+    """A hunt in a real repository, in which each commit rewrites a line of its parent's."""
+    repo, commits = history(folder / f"repo{size}", {}, size)
+    patches = read_patches([repo.patch({"src/fix": "x\n"})]) if patched else ()
+    request = HuntRequest(str(folder / "stage.yaml"), "main", patches, (), (), 1, commits[0])
+    return partial(freeze, request, repo.path, StageOptions())
+
+
+def halvings(folder, first, count):
+    hunt = frozen(folder, 512)()
+    with ProcessPoolExecutor() as pool:
+        rights, runs = zip(
+            *pool.map(partial(halving, hunt), range(first, first + count), chunksize=20), strict=True
+        )
+    label = f"{count} hunts of 512 commits, 51 unbuildable, 1550 to 800, no history"
+    print(f"{label}: {fmean(rights):.1%} right, {fmean(runs):.1f} runs on average, {max(runs)} at most")
 
 
 def own_cost(folder, size):
     """The runs of a hunt in a real repository, and its CPU time with git's, where runs cost nothing."""
-    repo, commits = history(folder / f"repo{size}", {}, size)
-    patches, culprit = read_patches([repo.patch({"src/fix": "x\n"})]), size * 3 // 7
+    freeze_it, culprit = frozen(folder, size, patched=True), size * 3 // 7
     started = sum(os.times()[:4])
-    request = HuntRequest(str(folder / "stage.yaml"), "main", patches, (), (), 1, commits[0])
-    hunt = freeze(request, repo.path, StageOptions())
+    hunt = freeze_it()
 
     def each_round(log, answer):
         write_document(folder / "out", report.document(hunt, log, answer, simulated=True))
 
     log, answer = play(hunt, lambda position, _: 800 if position >= culprit else 1550, each_round)
-    assert [one.candidates for one in answer.regressions] == [(commits[culprit],)]
+    assert [one.candidates for one in answer.regressions] == [(hunt.line[culprit].sha,)]
     return log.runs, sum(os.times()[:4]) - started
 
 
-accuracy(int(sys.argv[1]) if sys.argv[1:] else random.SystemRandom().randrange(10**6, 10**9))
-with tempfile.TemporaryDirectory() as scratch:
-    write_stage(Path(scratch))
-    _, usual, tenfold = (own_cost(Path(scratch), size) for size in (5, 500, 5000))  # the first loads modules
+def main(first=None, count=200):
+    first = random.SystemRandom().randrange(10**6, 10**9) if first is None else first
+    accuracy(first, count)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        write_stage(folder)
+        halvings(folder, first, count)
+        _, usual, tenfold = (own_cost(folder, size) for size in (5, 500, 5000))  # the first loads modules
     figures = "; ".join(f"{runs} runs and {cpu:.2f} s of CPU" for runs, cpu in (usual, tenfold))
     print(f"A hunt of 500 and 5,000 commits: {figures} ({tenfold[1] / usual[1]:.1f} times the CPU)")
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

@@ -79,7 +79,7 @@ _request = options.gathered(
 @_request
 @start_options.attendance
 def bisect(request: BisectRequest, start: StartOptions, history: str | None, as_json: bool) -> int:
-    """Find the commit that caused a regression of STAGE, along the first parents of --bad.
+    """Find the commit that caused a regression of STAGE, and confirm it beside its parent.
 
     The same command with the same --out resumes a hunt, and repeats no finished run.
     """

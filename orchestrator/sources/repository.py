@@ -94,14 +94,6 @@ class Repository:
         lines = self._git("rev-list", "--first-parent", "--reverse", "--format=%H %T %s", tip, "--")
         return [Commit(*line.split(" ", 2)) for line in lines.split("\n")[1::2]]
 
-    def touching(self, start: str, tip: str, paths: Sequence[str]) -> set[str]:
-        """The first parents after `start` that change something under `paths`, which may be patterns."""
-        return set(self._git("rev-list", "--first-parent", tip, f"^{start}", "--", *paths).split())
-
-    def distance(self, ancestor: str, tip: str) -> int:
-        """How many first parents back from `tip` the history of `ancestor` begins."""
-        return int(self._git("rev-list", "--first-parent", "--count", tip, f"^{ancestor}", "--"))
-
     def is_ancestor(self, commit: str, of: str) -> bool:
         """Whether `commit` is in the history of `of`."""
         return self._git.ask("merge-base", "--is-ancestor", commit, of) is not None

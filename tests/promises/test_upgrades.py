@@ -102,7 +102,9 @@ def test_a_hunt_is_resumed_and_repeats_no_run(stagectl, earlier, release_code, t
 
     result = stagectl.json(*command)
     assert [regression["candidates"] for regression in result["regressions"]] == [[commits[1]]]
-    assert result["runs"] == server_starts(tmp_path / "out") == 3
+    alone = [probe["commit"] for probe in result["probes"] if not probe["paired"]]
+    assert alone == [commits[2], commits[0], commits[1]]
+    assert result["runs"] == server_starts(tmp_path / "out") == 5  # with the pair that confirms it
     rounds = [tmp_path / "out/rounds" / number for number in "123"]
     assert [ran_the_earlier_supervisor(run, release_code) for run in rounds] == [True, True, False]
 

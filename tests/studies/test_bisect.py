@@ -39,8 +39,11 @@ def test_a_killed_hunt_goes_on_past_broken_commits_and_repeats_no_run(stagectl, 
     probed = [probe["commit"] for probe in result["probes"]]
     assert candidates(result) == [[commits[6]]]
     assert probed[:3] == [commits[8], commits[0], commits[4]]
-    assert len(set(probed)) == len(probed) == result["runs"] + 1
-    assert result["runs"] == server_starts(out) <= 5
+    alone = [probe["commit"] for probe in result["probes"] if not probe["paired"]]
+    assert len(set(alone)) == len(alone) == result["runs"] - 1
+    assert probed[-2:] == [commits[6], commits[5]]
+    assert len(list((out / result["probes"][-1]["folder"]).glob("stages/*/attempt-*"))) == 1
+    assert result["runs"] == server_starts(out) <= 8
     assert repo.snapshot() == before
     assert "--bad was" in stagectl(*command, code=2).stderr  # its answer is not that of today's main
     shown = stagectl("watch", "out").stdout
@@ -144,7 +147,7 @@ def test_two_regressions_that_mask_each_other_among_512_commits(stagectl, tmp_pa
     fixed = stagectl.json(*command, "--good", commits[0], "--patch", fix, timeout=900)
     assert (candidates(plain), candidates(fixed)) == ([[commits[first]]], [[commits[second]]])
     print(f"runs: {plain['runs']} and {fixed['runs']}")
-    assert max(plain["runs"], fixed["runs"]) <= 13
+    assert max(plain["runs"], fixed["runs"]) <= 15
     assert [(stretch["fit"], stretch["first"]) for stretch in fixed["patches"]] == [
         ("conflict", commits[0]),
         ("applied", commits[first]),

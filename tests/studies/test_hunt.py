@@ -1,17 +1,23 @@
 """The line of commits that a hunt freezes, and what it makes of trials, without running any."""
 
+import functools
+import itertools
 from dataclasses import replace
 
 import pytest
 
-from orchestrator.errors import Exit
+from orchestrator.errors import Exit, UserError
 from orchestrator.model.result import Reason
+from orchestrator.sources.git import Git
+from orchestrator.sources.repository import patched_tree
+from orchestrator.studies.bisection import report
 from orchestrator.studies.bisection.design import HuntRequest, freeze, read_patches
-from orchestrator.studies.bisection.passes import passes_so_far
+from orchestrator.studies.bisection.passes import Course
 from orchestrator.studies.stage_under_test import StageOptions
 from orchestrator.studies.trials import Trial, TrialLog
+from tests.sources.repos import Repo
 from tests.studies.engine import history, write_stage
-from tests.studies.simulation import play
+from tests.studies.simulation import halving, play, play_by_name
 
 
 @pytest.fixture
@@ -32,6 +38,31 @@ def answer_to(hunt, figure):
     return play(hunt, figure)[1]
 
 
+def hunt_by_content(hunt, tmp_path, figure):
+    """A hunt in which a probe measures `figure(text)`, for the text of its patched files under src/."""
+    scratch = Git(tmp_path / "repo", {"GIT_INDEX_FILE": str(tmp_path / "index")})
+
+    @functools.cache
+    def measure(name):
+        stage, _ = hunt.probe(name)
+        tree = patched_tree(scratch, stage.cases[0].source)
+        return figure(scratch("grep", "-h", "", tree, "--", "src"))
+
+    return play_by_name(hunt, measure)
+
+
+def halved_by_each_loss(text):
+    return 1600 / 2 ** text.count("loss")
+
+
+def halved_by_any_loss(text):
+    return 800 if "loss" in text else 1600
+
+
+def named(answer):
+    return [subject for regression in answer.regressions for subject in regression.subjects]
+
+
 def test_only_first_parents_that_change_the_tree_are_on_the_line(frozen, tmp_path):
     repo, commits = history(tmp_path / "repo", {}, 2)
     repo.git("checkout", "-b", "side", commits[0])
@@ -42,8 +73,7 @@ def test_only_first_parents_that_change_the_tree_are_on_the_line(frozen, tmp_pat
     repo.commit({})
     assert [commit.sha for commit in frozen().line] == [*commits, merge]
     assert frozen(suspects=("src/s*",)).suspects == (2,)
-    assert [commit.sha for commit in frozen(good=side).line] == [*commits, merge]
-    assert "no first parent" in frozen(good=side).notices[0]
+    assert [commit.sha for commit in frozen(good=side).line] == [side, merge]
 
 
 def test_untestable_neighbours_are_candidates_and_an_untestable_tip_is_no_all_clear(frozen, tmp_path):
@@ -58,7 +88,7 @@ def test_untestable_neighbours_are_candidates_and_an_untestable_tip_is_no_all_cl
 def test_a_loss_that_one_commit_does_not_explain(frozen, tmp_path):
     _, commits = history(tmp_path / "repo", {}, 17)
     answer = answer_to(frozen(good=commits[0]), lambda p, _: 1550 if p < 3 else 1200 if p < 12 else 800)
-    assert [(r.candidates, r.before, r.after) for r in answer.regressions] == [
+    assert [(r.candidates, round(r.before), round(r.after)) for r in answer.regressions] == [
         ((commits[3],), 1550, 1200),
         ((commits[12],), 1200, 800),
     ]
@@ -74,15 +104,138 @@ def test_a_fix_that_works_and_one_that_does_not(frozen, tmp_path, fixed, notice)
     assert notice in answer.notices[-1]
 
 
-def test_it_says_where_a_patch_applies_and_doubts_a_loss_that_begins_where_it_stops(frozen, tmp_path):
+def test_once_a_patch_has_applied_a_commit_without_it_is_untestable(frozen, tmp_path):
     changes = {2: {"src/a": "bug\n"}, 7: {"src/a": "rewritten\n"}, 13: {"src/a": "fixed\n"}}
     repo, commits = history(tmp_path / "repo", changes, 17)
     repo.git("diff", f"--output={tmp_path / 'fix.patch'}", commits[2], commits[13], "--", "src")
     hunt = frozen(good=commits[0], patches=read_patches([tmp_path / "fix.patch"]))
-    answer = answer_to(hunt, lambda p, _: 1550 if p < 7 else 800)
-    ranges = [(s.fit, commits.index(s.first), commits.index(s.last)) for s in answer.patches]
-    assert ranges == [("conflict", 0, 1), ("applied", 2, 6), ("conflict", 7, 12), ("contained", 13, 16)]
-    assert "stops applying" in answer.notices[-1]
+    log, answer = play(hunt, lambda p, _: 1550 if p < 7 else 800)
+    ranges = [(s.fit, commits.index(s.first), commits.index(s.last), s.untestable) for s in answer.patches]
+    assert ranges == [
+        ("conflict", 0, 1, False),
+        ("applied", 2, 6, False),
+        ("conflict", 7, 12, True),
+        ("contained", 13, 16, False),
+    ]
+    assert not {trial.name for trial in log.trials} & set(commits[7:13])
+    assert [list(regression.candidates) for regression in answer.regressions] == [commits[7:14]]
+    assert any("Port it" in notice for notice in answer.notices)
+
+
+@pytest.mark.parametrize("option", ["patches", "fixes"])
+def test_the_commit_at_which_a_fix_stops_applying_is_not_blamed(frozen, tmp_path, option):
+    changes = {0: {"src/a": "fast\n"}, 2: {"src/a": "loss\n"}, 6: {"src/a": "  loss\n"}}
+    repo, commits = history(tmp_path / "repo", changes, 12)
+    repo.git("diff", f"--output={tmp_path / 'fix.patch'}", commits[2], commits[1], "--", "src")
+    hunt = frozen(good=commits[0], **{option: read_patches([tmp_path / "fix.patch"])})
+    _, answer = hunt_by_content(hunt, tmp_path, halved_by_any_loss)
+    assert (answer.status, named(answer)) == (
+        ("found", ["Change 2"]) if option == "fixes" else ("inconclusive", [])
+    )
+    assert any("Port it" in notice for notice in answer.notices)
+    assert not any("restores" in notice for notice in answer.notices)
+
+
+@pytest.mark.parametrize("undone", ["fast\n", "quick again, by hand\n"])
+def test_a_loss_that_was_undone_gives_way_to_the_live_one(frozen, tmp_path, undone):
+    changes = {0: {"src/a": "fast\n"}, 2: {"src/a": "loss\n"}, 7: {"src/a": undone}, 9: {"src/b": "loss\n"}}
+    _, commits = history(tmp_path / "repo", changes, 11)
+    _, answer = hunt_by_content(frozen(good=commits[0]), tmp_path, halved_by_each_loss)
+    assert named(answer) == ["Change 9"]
+
+
+@pytest.mark.parametrize("figure", [halved_by_each_loss, halved_by_any_loss])
+def test_a_live_loss_is_found_behind_one_that_was_reverted_later(frozen, tmp_path, figure):
+    changes = {2: {"src/a": "loss\n"}, 4: {"src/b": "loss\n"}, 7: {"src/a": None}}
+    _, commits = history(tmp_path / "repo", changes, 11)
+    _, answer = hunt_by_content(frozen(good=commits[0]), tmp_path, figure)
+    assert (answer.status, named(answer)) == ("found", ["Change 4"])
+    assert f"{commits[2][:10]} was a loss too, but {commits[7][:10]} has reverted it." in answer.notices
+
+
+def test_a_culprit_stands_if_only_a_harmless_part_of_it_was_reverted(frozen, tmp_path):
+    changes = {2: {"src/a": "loss\n", "src/waives": "a test\n"}, 5: {"src/waives": None}}
+    _, commits = history(tmp_path / "repo", changes, 8)
+    _, answer = hunt_by_content(frozen(good=commits[0]), tmp_path, halved_by_each_loss)
+    assert [regression.names for regression in answer.regressions] == [(commits[1], commits[2])]
+    assert any("but not its loss" in notice for notice in answer.notices)
+
+
+def with_branch(tmp_path, on_branch, on_main):
+    """A repository whose main has merged a branch. Each commit adds one file, and has its text as subject."""
+    repo, (start,) = history(tmp_path / "repo", {}, 1)
+    for branch, texts in (("side", on_branch), ("main", on_main)):
+        repo.git("checkout", "-B", branch, start)
+        for number, text in enumerate(texts):
+            repo.commit({f"src/{branch}{number}": f"{text}\n"}, text)
+    repo.git("merge", "side", "-m", "Merge")
+    merge = repo.git("rev-parse", "HEAD")
+    repo.commit({"src/last": "last\n"})
+    return repo, start, merge
+
+
+def test_a_hunt_goes_on_into_a_merged_branch(frozen, tmp_path):
+    _, start, merge = with_branch(tmp_path, ["one", "a loss", "three"], ["other"])
+    hunt = frozen(good=start)
+    log, answer = hunt_by_content(hunt, tmp_path, halved_by_each_loss)
+    assert (named(answer), answer.regressions[0].merge) == (["a loss"], merge)
+    assert {probe.position for probe in answer.probes if probe.in_branch} == {2}
+    assert report.document(hunt, log, answer, simulated=True).headline
+
+
+def test_a_merge_is_named_where_only_both_sides_together_are_slow(frozen, tmp_path):
+    _, start, _ = with_branch(tmp_path, ["one", "left"], ["right"])
+    _, answer = hunt_by_content(
+        frozen(good=start), tmp_path, lambda text: 800 if "left" in text and "right" in text else 1600
+    )
+    assert named(answer) == ["Merge"]
+    assert any("two sides together" in notice for notice in answer.notices)
+
+
+def test_a_good_end_that_is_no_first_parent_is_measured_itself(frozen, tmp_path):
+    repo, _, _ = with_branch(tmp_path, ["a gain"], ["a loss", "other"])
+    log, answer = hunt_by_content(
+        frozen(good="side"), tmp_path, lambda text: halved_by_each_loss(text) * 2 ** text.count("gain")
+    )
+    assert log.trials[1].name == repo.git("rev-parse", "side")
+    assert named(answer) == ["a loss"]
+
+
+def test_a_shallow_clone_clears_no_more_than_it_holds(frozen, tmp_path):
+    _, commits = history(tmp_path / "whole", {}, 9)
+    clone = Repo(tmp_path / "repo", clone=["--depth=3", f"file://{tmp_path / 'whole'}"])
+    answer = answer_to(frozen(), lambda *_: 800)
+    assert (answer.status, "--unshallow" in answer.doubt) == ("inconclusive", True)
+    clone.git("fetch", "--depth=1", "origin", commits[1])
+    with pytest.raises(UserError, match="shallow clone"):
+        frozen(good=commits[1])
+
+
+def test_no_regression_states_what_it_would_have_seen_and_that_the_machine_changed(frozen, tmp_path):
+    _, commits = history(tmp_path / "repo", {}, 5)
+    hunt, numbers = frozen(good=commits[0]), itertools.count(1)
+    log, answer = play(hunt, lambda *_: 1000 if next(numbers) <= 2 else 700)
+    data = report.as_json(hunt, log, answer, simulated=True)
+    assert (data["status"], data["smallest_loss_pct"]) == ("no_regression", 5)
+    assert "no loss of 5% or more" in data["headline"]
+    assert (data["ends"]["good"], round(data["ends"]["before"])) == (commits[0], 700)
+    assert data["machine_change_pct"] == pytest.approx(-30, abs=3)
+    assert any("machine has changed" in notice for notice in data["notices"])
+
+
+def test_a_figure_that_falls_to_zero_is_a_loss(frozen, tmp_path):
+    _, commits = history(tmp_path / "repo", {}, 17)
+    log, answer = play(frozen(good=commits[0]), lambda p, _: 0.9 if p < 6 else 0.0)
+    assert [(r.candidates, r.after, r.change_pct.value) for r in answer.regressions] == [
+        ((commits[6],), 0, -100)
+    ]
+    assert log.runs <= 10
+
+
+def test_a_halving_among_512_commits_with_a_tenth_broken_takes_at_most_15_runs(frozen, tmp_path):
+    _, commits = history(tmp_path / "repo", {}, 512)
+    hunt = frozen(good=commits[0])
+    assert all(right and runs <= 15 for right, runs in (halving(hunt, seed) for seed in range(4)))
 
 
 def test_a_commit_that_the_cluster_aborted_is_tried_again_on_resuming(frozen, tmp_path):
@@ -91,5 +244,5 @@ def test_a_commit_that_the_cluster_aborted_is_tried_again_on_resuming(frozen, tm
     log = TrialLog().with_round(
         [Trial(commits[8], "", reasons=(Reason("node_failure", "infrastructure", "down"),))]
     )
-    assert passes_so_far(hunt, log)[0].state.probes == (7,)
-    assert passes_so_far(hunt, replace(log, resumed_at=1))[0].state.probes == (8,)
+    assert Course.so_far(hunt, log).current.state.probes == (7,)
+    assert Course.so_far(hunt, replace(log, resumed_at=1)).current.state.probes == (8,)

@@ -1,11 +1,15 @@
+"""The search along a line of positions, on made-up figures."""
+
+import itertools
 import math
 import random
+from statistics import fmean
 
 import pytest
 
 from orchestrator.statistics.noise import Noise
 from orchestrator.studies.bisection.search import Search
-from tests.studies.simulation import culprits, halvings, hunt, noisy_hunts
+from tests.studies.machines import MACHINES, Machine, search_with, seeded_search
 
 
 def line(*steps, broken=()):
@@ -18,35 +22,83 @@ def line(*steps, broken=()):
     return measure
 
 
-@pytest.mark.parametrize("culprit", range(1, 17))
-def test_a_clear_loss_is_found_without_repeating_a_run(culprit):
-    state, rounds, runs = hunt(Search(17), line((culprit, 800)))
-    assert culprits(state) == [culprit]
-    assert rounds[:2] == [(16,), (0,)]
-    assert len(set(rounds)) == runs <= 7
+def disturbed(measure, factor):
+    """The measure on a machine that multiplies the figure of run N, counted from 1, by `factor(N)`."""
+    numbers = itertools.count(1)
+    return lambda position: measure(position) + math.log(factor(next(numbers)))
 
 
-def test_a_halving_among_512_commits_with_a_tenth_broken_takes_at_most_13_runs():
-    assert all(right and runs <= 13 for right, runs in halvings(range(40)))
+@pytest.mark.parametrize("culprit", [1, 2, 7, 8, 9, 15, 16])
+def test_a_culprit_is_measured_again_beside_its_parent(culprit):
+    outcome = search_with(Search(17), line((culprit, 800)))
+    assert outcome.culprits == [culprit]
+    assert outcome.rounds[:2] == [(16,), (0,)]
+    before_the_pair = outcome.rounds[: outcome.rounds.index((culprit, culprit - 1))]
+    assert {(culprit,), (culprit - 1,)} <= set(before_the_pair)
+    assert outcome.runs <= 9
+    assert 0.98 < outcome.state.losses[0].confidence < 0.999
+
+
+@pytest.mark.parametrize("measure", [line(), line((9, 3000))])
+def test_no_loss_is_shown_by_the_ends_side_by_side(measure):
+    outcome = search_with(Search(33), measure)
+    assert outcome.state.end == "no_loss"
+    assert outcome.rounds[:3] == [(32,), (0,), (0, 32)]
+    assert {position for probes in outcome.rounds for position in probes} == {0, 32}
+
+
+@pytest.mark.parametrize("factor", [0.5, 0.9, 1.3])
+@pytest.mark.parametrize("culprit", [None, 6])
+def test_no_single_run_decides(culprit, factor):
+    measure = line((6, 1395)) if culprit else line()
+    for stray in range(1, search_with(Search(9), measure).runs + 1):
+        outcome = search_with(
+            Search(9), disturbed(measure, lambda n, stray=stray: factor if n == stray else 1)
+        )
+        assert (outcome.state.end, outcome.culprits) == (("found", [6]) if culprit else ("no_loss", [])), (
+            stray
+        )
+
+
+@pytest.mark.parametrize("factor", [0.5, 0.9, 1 / 0.9])
+@pytest.mark.parametrize("culprit", [None, 6])
+def test_a_machine_that_changes_at_any_run_blames_no_one_and_hides_nothing(culprit, factor):
+    measure = line((6, 1395)) if culprit else line()
+    for first in range(2, search_with(Search(9), measure).runs + 1):
+        outcome = search_with(
+            Search(9), disturbed(measure, lambda n, first=first: factor if n >= first else 1)
+        )
+        assert (outcome.state.end, outcome.culprits) == (("found", [6]) if culprit else ("no_loss", [])), (
+            first
+        )
+
+
+def test_a_commit_that_is_only_slow_alone_is_never_named():
+    calls = []
+
+    def measure(position):
+        calls.append(position)
+        return math.log(800 if position >= 4 and len(calls) <= 5 else 1550)  # as on one bad node
+
+    outcome = search_with(Search(9), measure)
+    assert (4, 3) in outcome.rounds
+    assert (outcome.state.end, outcome.culprits) == ("no_loss", [])
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("machine", MACHINES)
+@pytest.mark.parametrize("loss", [0.1, 0])
+def test_few_hunts_are_wrong_and_most_are_right(machine, loss):
+    hunts = [seeded_search(seed, MACHINES[machine], loss, known=seed % 2) for seed in range(200)]
+    assert fmean(not set(outcome.culprits) <= set(right) for right, outcome in hunts) <= 0.01
+    assert fmean(bool(outcome.state.end) and outcome.culprits == right for right, outcome in hunts) >= 0.9
 
 
 @pytest.mark.soak
 def test_a_step_of_three_times_the_noise():
-    right, runs = noisy_hunts(range(1500), step=0.06, sigma=0.02)
-    assert right >= 0.95
-    assert runs <= 14
-
-
-@pytest.mark.parametrize("known", [True, False])
-def test_noise_alone_names_no_culprit(known):
-    assert noisy_hunts(range(100), step=0, known=known)[0] >= 0.95
-
-
-def test_equal_ends_or_a_gain_end_the_hunt_at_the_ends():
-    for measure in (line(), line((9, 3000))):
-        state, rounds, _ = hunt(Search(33), measure)
-        assert state.end == "no_loss"
-        assert set(rounds) == {(0,), (32,)}
+    hunts = [seeded_search(seed, Machine(sigma=0.02), -math.expm1(-0.06), known=True) for seed in range(300)]
+    assert fmean(outcome.culprits == right for right, outcome in hunts) >= 0.95
+    assert fmean(outcome.runs for _, outcome in hunts) <= 20
 
 
 @pytest.mark.parametrize(
@@ -59,63 +111,74 @@ def test_equal_ends_or_a_gain_end_the_hunt_at_the_ends():
     ],
 )
 def test_a_loss_that_one_commit_does_not_explain_leads_to_the_others(steps):
-    state, _, runs = hunt(Search(65), line(*steps))
-    assert culprits(state) == [position for position, _ in steps]
-    assert runs <= 2 + 8 * len(steps)
+    outcome = search_with(Search(65), line(*steps))
+    assert (outcome.state.end, outcome.culprits) == ("found", [position for position, _ in steps])
+    assert outcome.runs <= 2 + 11 * len(steps)
 
 
-@pytest.mark.parametrize(("culprit", "lie"), [(50, 800), (10, 1550), (50, 1200), (10, 300)])
-def test_one_stray_run_does_not_mislead(culprit, lie):
-    lies, truth = {32: math.log(lie)}, line((culprit, 800))
-    state, _, _ = hunt(Search(65), lambda position: lies.pop(position, None) or truth(position))
-    assert not lies
-    assert culprits(state) == [culprit]
+def test_a_loss_that_was_made_up_for_gives_way_to_the_lasting_one():
+    measure = line((2, 800), (7, 1550), (9, 800))
+    outcome = search_with(Search(11, undoers=lambda _, culprit: [7] if culprit == 2 else []), measure)
+    assert outcome.culprits == [9]
 
 
 def test_untestable_neighbours_are_all_candidates():
-    state, _, _ = hunt(Search(33), line((16, 800), broken={15, 16, 17}))
-    assert [(loss.parent, loss.culprit) for loss in state.losses] == [(14, 18)]
+    outcome = search_with(Search(33), line((16, 800), broken={15, 16, 17}))
+    assert [(loss.parent, loss.culprit) for loss in outcome.state.losses] == [(14, 18)]
+
+
+def test_a_culprit_whose_pair_keeps_failing_is_not_named():
+    calls = []
+
+    def measure(position):
+        calls.append(position)
+        return None if position == 4 and calls.count(4) > 1 else line((4, 800))(position)
+
+    outcome = search_with(Search(9), measure)
+    assert (outcome.state.end, outcome.culprits, calls.count(4)) == ("untestable", [], 4)
 
 
 def test_a_long_broken_stretch_is_left_quickly():
-    state, rounds, _ = hunt(Search(513), line((450, 800), broken=range(150, 400)))
-    assert culprits(state) == [450]
-    assert len(rounds) <= 30
+    outcome = search_with(Search(513), line((450, 800), broken=range(150, 400)))
+    assert outcome.culprits == [450]
+    assert len(outcome.rounds) <= 30
 
 
 def test_an_untestable_end_gives_way_to_a_neighbour_and_a_broken_line_to_nothing():
-    assert culprits(hunt(Search(33), line((9, 800), broken={0, 31, 32}))[0]) == [9]
-    state, rounds, _ = hunt(Search(513), line(broken=range(513)))
-    assert (state.end, len(rounds)) == ("untestable", 5)
+    assert search_with(Search(33), line((9, 800), broken={0, 31, 32})).culprits == [9]
+    outcome = search_with(Search(513), line(broken=range(513)))
+    assert (outcome.state.end, len(outcome.rounds)) == ("untestable", 5)
 
 
 def test_without_a_good_end_it_steps_back_in_growing_strides():
-    state, rounds, runs = hunt(Search(5001, starts_good=False), line((4490, 800), broken={4984}))
-    assert [5000 - position for (position,) in rounds[:7]] == [0, 4, 16, 15, 64, 256, 1024]
-    assert (culprits(state), runs <= 17) == ([4490], True)
-    assert hunt(Search(40, starts_good=False), line())[0].end == "no_loss"
+    outcome = search_with(Search(5001, starts_good=False), line((4490, 800), broken={4984}))
+    assert [5000 - position for (position,) in outcome.rounds[:7]] == [0, 4, 16, 15, 64, 256, 1024]
+    assert (outcome.culprits, outcome.runs <= 19) == ([4490], True)
+    assert search_with(Search(40, starts_good=False), line()).state.end == "no_loss"
 
 
 def test_a_fixed_gate_says_how_far_back_to_step():
     search = Search(200, starts_good=False, goal=math.log(1400))
-    assert culprits(hunt(search, line((100, 1200), (197, 800)))[0]) == [100, 197]
+    assert search_with(search, line((100, 1200), (197, 800))).culprits == [100, 197]
 
 
 def test_suspects_are_tried_first_and_may_be_innocent():
     search = Search(513, suspects=frozenset({77, 300}))
-    state, _, runs = hunt(search, line((300, 800)))
-    assert (culprits(state), runs <= 5) == ([300], True)
-    assert culprits(hunt(search, line((301, 800)))[0]) == [301]
+    outcome = search_with(search, line((300, 800)))
+    assert (outcome.culprits, outcome.runs <= 8) == ([300], True)
+    assert search_with(search, line((301, 800))).culprits == [301]
 
 
 def test_several_probes_a_round_take_fewer_rounds():
-    state, rounds, _ = hunt(Search(513, width=3), line((201, 800)))
-    assert culprits(state) == [201]
-    assert len(rounds) <= 7
-    assert max(map(len, rounds)) == 3
+    outcome = search_with(Search(513, width=3), line((201, 800)))
+    assert outcome.culprits == [201]
+    assert len(outcome.rounds) <= 8
+    assert max(map(len, outcome.rounds)) == 3
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize(
+    "seed", [*range(15), *(pytest.param(n, marks=pytest.mark.soak) for n in range(15, 200))]
+)
 def test_any_line_ends_and_a_named_step_has_only_untestable_commits_inside(seed):
     rng = random.Random(seed)
     size = rng.randint(2, 40)
@@ -126,9 +189,9 @@ def test_any_line_ends_and_a_named_step_has_only_untestable_commits_inside(seed)
     noise = rng.choice([Noise(), Noise(0.005, 19, known=True)])
     search = Search(size, noise, starts_good=rng.random() < 0.7, width=rng.randint(1, 4))
     measure = line(*steps, broken=broken)
-    state, rounds, _ = hunt(search, measure, most=80)
-    assert state.end
-    for loss in state.losses:
+    outcome = search_with(search, measure, most=80)
+    assert outcome.state.end
+    for loss in outcome.state.losses:
         assert measure(loss.parent) > measure(loss.culprit)
         assert broken >= set(range(loss.parent + 1, loss.culprit))
-    assert all(sum(position in probes for probes in rounds) <= 1 for position in broken)
+    assert all(sum(position in probes for probes in outcome.rounds) <= 1 for position in broken)

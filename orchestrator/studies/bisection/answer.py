@@ -1,34 +1,61 @@
-"""What a hunt has shown so far: its culprits, and what else its reader should know."""
+"""What a hunt has shown so far: its culprits, or that there are none, or why it cannot say."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import math
 from dataclasses import dataclass, replace
-from statistics import fmean
 from typing import Literal
 
 from orchestrator.errors import Exit
-from orchestrator.reports import text
+from orchestrator.statistics import student_t
 from orchestrator.statistics.noise import Interval
 from orchestrator.studies import wording
-from orchestrator.studies.bisection.design import Hunt, commit_of, short
-from orchestrator.studies.bisection.passes import SearchPass
-from orchestrator.studies.bisection.patch_ranges import PatchRange, patch_ranges
-from orchestrator.studies.bisection.search import Loss
-from orchestrator.studies.trials import TrialLog
+from orchestrator.studies.bisection import notices, patch_ranges
+from orchestrator.studies.bisection.design import Hunt
+from orchestrator.studies.bisection.names import FIXED, commit_of
+from orchestrator.studies.bisection.passes import Course, Finding, SearchPass
+from orchestrator.studies.bisection.patch_ranges import PatchRange
+from orchestrator.studies.bisection.search import Comparison
+
+Side = Literal["fast", "slow", "stray", "untestable", "unused"]
 
 
 @dataclass(frozen=True)
 class Regression:
-    """A loss, with the commit behind it."""
+    """A loss, with the commit behind it. Its figures are those of the jobs that measured both sides."""
 
     candidates: tuple[str, ...]  # oldest first; several where all but the last are untestable
     subjects: tuple[str, ...]
     parent: str
     before: float  # the parent's figure
     after: float
-    change_pct: Interval  # between the levels on either side
+    change_pct: Interval
     confidence: float
+    pairs: int
+    merge: str | None  # the commit of the range that brought it in, where it is on a branch
+    with_fix: bool  # whether it was found with the fixes carried
+    names: tuple[str, str]  # of the parent's trials and of the culprit's
+
+
+@dataclass(frozen=True)
+class Ends:
+    """The ends of a range without a loss, as the jobs that measured both show them."""
+
+    good: str
+    bad: str
+    before: float
+    after: float
+    change_pct: Interval
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Where one trial lies, and what the hunt makes of it."""
+
+    position: int  # on the hunt's line; for a commit of a branch, that of its merge
+    subject: str
+    in_branch: bool = False
+    side: Side = "unused"  # a run is slow where its commit is worse than its pass's good end
 
 
 @dataclass(frozen=True)
@@ -42,147 +69,150 @@ class HuntAnswer:
     exit_code: Exit = Exit.PASSED
     in_question: int = 0  # commits
     patches: tuple[PatchRange, ...] = ()
+    probes: tuple[Probe, ...] = ()  # one for each trial
+    ends: Ends | None = None  # with `no_regression`
+    smallest_loss_pct: float | None = None  # likewise: what it would have seen
+    machine_change_pct: float | None = None  # where the same commits gave other figures later on
 
 
-def evaluate(
-    hunt: Hunt, log: TrialLog, passes: Sequence[SearchPass], stopped: HuntAnswer | None = None
-) -> HuntAnswer:
+def evaluate(course: Course, stopped: HuntAnswer | None = None) -> HuntAnswer:
     """The answer that the trials so far give. `stopped` says why the hunt ends before its search does."""
-    answer = stopped or _status(log, passes)
-    patches = () if answer.status == "running" else patch_ranges(hunt, log)
-    notices = [
-        *hunt.notices,
-        *_notices_on_runs(passes[0]),
-        *_notices_on_the_whole_loss(hunt, passes[0]),
-        *_notices_on_patches(hunt, passes[0], patches),
-    ]
-    if len(passes) > 1:
-        notices += _notices_on_fixes(passes[1])
-    return replace(
-        answer,
-        regressions=_regressions(hunt, log, passes),
-        notices=tuple(notices),
-        in_question=passes[-1].state.in_question,
-        patches=patches,
+    hunt = course.hunt
+    regressions = tuple(_regression(hunt, finding) for finding in course.all_findings())
+    answer = replace(
+        stopped or _status(course),
+        regressions=regressions,
+        in_question=course.current.state.in_question,
+        patches=_patch_ranges(course),
+        probes=_probes(course),
+        machine_change_pct=_machine_change(course),
     )
+    return replace(answer, notices=tuple(notices.of(course, answer.patches, answer.machine_change_pct)))
 
 
-def _status(log: TrialLog, passes: Sequence[SearchPass]) -> HuntAnswer:
-    first = passes[0]
-    if passes[-1].state.end is None:
+def _status(course: Course) -> HuntAnswer:
+    if course.is_waiting:
         return HuntAnswer("running")
-    if first.state.end == "found":
+    if course.findings:
         return HuntAnswer("found")
-    if first.state.end == "untestable":
-        failed = [trial for trial in log.trials if trial.reasons and not trial.cancelled]
-        doubt = f"An end and its neighbours are untestable, the last for {wording.failure(failed[-1])}."
+    last = next(one for one in reversed(course.passes) if one.line.merge is None)
+    failed = [trial for trial in course.log.trials if trial.reasons and not trial.cancelled]
+    if last.state.end == "untestable" and failed:
+        doubt = f"The commits that would decide are untestable, the last for {wording.failure(failed[-1])}."
         return HuntAnswer("censored", doubt=doubt, exit_code=Exit.worst(trial.exit_code for trial in failed))
-    if first.untested_ends():
-        doubt = "The commits that could be measured show no loss, but an end is untestable."
+    ends = last.state.ends
+    if doubt := _why_not_the_whole_range(course.hunt, last):
         return HuntAnswer("inconclusive", doubt=doubt, exit_code=Exit.CENSORED)
-    return HuntAnswer("no_regression")
-
-
-def _regressions(hunt: Hunt, log: TrialLog, passes: Sequence[SearchPass]) -> tuple[Regression, ...]:
-    """The proven losses, oldest first. Of a culprit that both passes name, the first pass's figures."""
-    by_position: dict[int, Regression] = {}
-    for one in passes:
-        for loss in one.state.losses:
-            by_position.setdefault(one.start + loss.culprit, _regression(hunt, log, one, loss))
-    return tuple(by_position[position] for position in sorted(by_position))
-
-
-def _regression(hunt: Hunt, log: TrialLog, one: SearchPass, loss: Loss) -> Regression:
-    def mean_figure(position: int) -> float:
-        strays = [stray.value for stray in one.state.strays if stray.position == position]
-        runs = [trial for trial in log.trials if trial.name == one.names[position] and trial.valid]
-        return fmean(run.value for run in runs if run.value and hunt.reading(run.value) not in strays)
-
-    parent, *candidates = hunt.line[one.start + loss.parent : one.start + loss.culprit + 1]
-    return Regression(
-        candidates=tuple(commit.sha for commit in candidates),
-        subjects=tuple(commit.subject for commit in candidates),
-        parent=parent.sha,
-        before=mean_figure(loss.parent),
-        after=mean_figure(loss.culprit),
-        change_pct=_change_of_metric(hunt, loss.change),
-        confidence=round(loss.confidence, 4),
+    assert ends, "a search without a loss or an untestable end has compared its ends"
+    good, bad = (last.line.commits[position].sha for position in (ends.older, ends.newer))
+    return HuntAnswer(
+        "no_regression",
+        ends=Ends(good, bad, *_figures(course.hunt, ends)),
+        smallest_loss_pct=round(abs(course.hunt.percent(-last.search.smallest_loss)), 2),
     )
 
 
-def _change_of_metric(hunt: Hunt, percent: Interval) -> Interval:
-    """A search's change as the metric's own: the search counts a loss as a fall, but a latency rises."""
-    if hunt.criterion.higher_is_better:
-        return percent
-
-    def inverse(change: float) -> float:
-        return 100 / (1 + change / 100) - 100
-
-    return Interval(inverse(percent.value), low=inverse(percent.high), high=inverse(percent.low))
-
-
-def _notices_on_runs(one: SearchPass) -> Iterator[str]:
-    if one.state.whole:
-        for end in one.untested_ends():
-            yield f"The {end} end is untestable, so a neighbour stands in for it."
-    for stray in one.state.strays:
-        name = short(one.names[stray.position])
-        yield f"One run of {name} disagrees with those around it, and was set aside."
+def _why_not_the_whole_range(hunt: Hunt, last: SearchPass) -> str:
+    """Why a search that has found no loss does not clear the range that it was given. Empty if it does."""
+    if last.state.end == "untestable" or last.untested_ends():
+        if last.lacking:
+            return f"An end cannot be measured with {last.lacking[-1].patch}. Port it, and hunt again."
+        return "The commits that could be measured show no loss, but an end is untestable."
+    if hunt.is_cut_off:
+        return "There is no loss back to where this shallow clone ends. Run `git fetch --unshallow`."
+    if hunt.starts_before_good:
+        return "There is no loss since the fork, but --good itself was not measured. Start a new hunt."
+    return ""
 
 
-def _notices_on_the_whole_loss(hunt: Hunt, one: SearchPass) -> Iterator[str]:
-    losses = one.state.losses
-    whole = one.state.whole
-    if not losses or whole is None:
-        return
-    total = text.percent(_change_of_metric(hunt, whole).value)
-    if len(losses) > 1 or one.state.end is None:
-        yield f"One commit does not explain the whole loss of {total}: there is a second regression."
-    elif losses[0].change.low <= whole.value <= losses[0].change.high:
-        yield f"{short(one.names[losses[0].culprit])} explains the whole loss between the ends, {total}."
-    else:
-        yield f"The ends differ by {total}. The rest comes from gains, or from losses too small to hunt."
+def _regression(hunt: Hunt, finding: Finding) -> Regression:
+    line, loss = finding.within.line, finding.loss
+    before, after, change = _figures(hunt, loss.comparison)
+    return Regression(
+        candidates=tuple(commit.sha for commit in finding.candidates),
+        subjects=tuple(commit.subject for commit in finding.candidates),
+        parent=finding.change.parent,
+        before=before,
+        after=after,
+        change_pct=change,
+        confidence=math.floor(loss.confidence * 1000) / 1000,
+        pairs=loss.comparison.pairs,
+        merge=None if line.merge is None else hunt.line[line.merge].sha,
+        with_fix=line.name(loss.culprit).endswith(FIXED),
+        names=(line.name(loss.parent), line.name(loss.culprit)),
+    )
 
 
-def _notices_on_patches(hunt: Hunt, one: SearchPass, ranges: Sequence[PatchRange]) -> Iterator[str]:
-    for part in ranges:
-        yield _describe_range(part)
-
-    culprits = {hunt.line[loss.culprit].sha for loss in one.state.losses}
-    dropped = [part for part in ranges if part.fit == "conflict" and part.first in culprits]
-    for part in dropped:
-        yield f"The loss begins where {part.patch} stops applying. Port it, and hunt again."
-
-    fit_at_tip = {part.patch: part.fit for part in ranges}
-    at_tip = [p.name for p in hunt.request.patches if fit_at_tip.get(p.name) in ("applied", "contained")]
-    names = ", ".join(at_tip)
-    if at_tip and one.state.end == "no_loss":
-        yield f"With {names} the tip has no loss: if it was slow without, that restores it."
-    elif at_tip and one.state.losses and not dropped:
-        yield f"{names} does not restore the tip: beside any that it fixes, there is a second regression."
+def _figures(hunt: Hunt, comparison: Comparison) -> tuple[float, float, Interval]:
+    """The figures on either side, and their change as the metric's own: a latency rises with a loss."""
+    drop = comparison.drop
+    margin = student_t.quantile(0.975, drop.dof) * drop.error
+    low, high = sorted(hunt.percent(-drop.size + offset) for offset in (-margin, margin))
+    change = Interval(hunt.percent(-drop.size), low, high)
+    return hunt.figure(comparison.before), hunt.figure(comparison.after), change
 
 
-def _describe_range(part: PatchRange) -> str:
-    where = short(part.first)
-    if part.last != part.first:
-        where += f" to {short(part.last)}"
-    if part.fit == "applied":
-        return f"{part.patch} is carried on {where}."
-    if part.fit == "contained":
-        return f"{part.patch} is already contained in {where}."
-    return f"{part.patch} does not apply to {where}; probes there ran without it."
+def _machine_change(course: Course) -> float | None:
+    """By how much the machine has changed during a pass, in percent of the figure, where that is clear."""
+    changes = [
+        one.search.posterior().machine_change(one.search.smallest_loss / 2)
+        for one in course.passes
+        if one.search.readings
+    ]
+    largest = max(changes, key=abs, default=0)
+    return round(course.hunt.percent(largest), 2) if largest else None
 
 
-def _notices_on_fixes(second: SearchPass) -> Iterator[str]:
-    losses = second.state.losses
-    first_culprit = min(second.search.suspects)
-    if second.state.end == "no_loss":
-        yield "The fix restores the tip: there is no second regression."
-    elif second.state.end == "untestable":
-        yield "With the fix the tip is untestable, so a second regression is not ruled out."
-    elif any(loss.culprit == first_culprit for loss in losses):
-        yield f"The fix does not restore {short(commit_of(second.names[first_culprit]))} itself."
-    elif losses and first_culprit in second.search.measured:
-        yield "The fix works at the culprit but not at the tip: there is a second regression."
-    elif losses:
-        yield "The fix does not restore the tip: there is a second regression."
+def _probes(course: Course) -> tuple[Probe, ...]:
+    """Each trial's place. One that several passes share has the side that the first of them gives it."""
+    hunt = course.hunt
+    places = {commit.sha: Probe(position, commit.subject) for position, commit in enumerate(hunt.line)}
+    sides: dict[int, Side] = {}
+    for one in reversed(course.passes):
+        sides.update(_sides(one))
+        if one.line.merge is not None:
+            places = {c.sha: Probe(one.line.merge, c.subject, True) for c in one.line.commits} | places
+    off_course = Probe(len(hunt.line) - 1, "", in_branch=True)  # in a branch that has since been cleared
+    return tuple(
+        replace(
+            places.get(commit_of(trial.name), off_course),
+            side=sides.get(time, "unused" if trial.valid else "untestable"),
+        )
+        for time, trial in enumerate(course.log.trials)
+    )
+
+
+def _sides(one: SearchPass) -> dict[int, Side]:
+    """The side of each of the pass's readings, by its trial's index."""
+    if not one.search.readings:
+        return {}
+    known = one.search.posterior()
+    sides: dict[int, Side] = {}
+    for reading, event in zip(one.search.readings, known.likeliest.events, strict=True):
+        drop = known.likeliest.drop(0, known.positions.index(reading.position))
+        if event.is_stray:
+            sides[reading.time] = "stray"
+        else:
+            sides[reading.time] = "slow" if drop.size >= one.search.smallest_loss / 2 else "fast"
+    return sides
+
+
+def _patch_ranges(course: Course) -> tuple[PatchRange, ...]:
+    """How the user's patches and fixes fare, from the oldest probe on."""
+    hunt, request = course.hunt, course.hunt.request
+    positions = hunt.positions()
+    probed = {positions[sha] for trial in course.log.trials if (sha := commit_of(trial.name)) in positions}
+    oldest = 0 if request.good else min(probed, default=0)
+    lacking = {(stretch.patch, stretch.positions[-1]) for one in course.passes for stretch in one.lacking}
+    patches = request.patches + request.fixes
+    return tuple(
+        PatchRange(
+            patch=stretch.patch,
+            fit=stretch.fit,
+            first=hunt.line[max(oldest, stretch.positions[0])].sha,
+            last=hunt.line[stretch.positions[-1]].sha,
+            untestable=stretch.untestable and (stretch.patch, stretch.positions[-1]) in lacking,
+        )
+        for stretch in patch_ranges.stretches(hunt.repo, hunt.line, patches, len(request.patches), probed)
+        if stretch.positions[-1] >= oldest
+    )

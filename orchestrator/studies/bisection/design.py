@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator.errors import UserError
 from orchestrator.model.stage import Stage
+from orchestrator.sources.commit_graph import CommitGraph
 from orchestrator.sources.patches import Patch, read_patch
 from orchestrator.sources.repository import Carried, Commit, Repository
+from orchestrator.statistics.noise import percent_of
+from orchestrator.studies.bisection import names, reverts
+from orchestrator.studies.bisection.names import FIXED, commit_of, short
 from orchestrator.studies.stage_under_test import (
     Criterion,
     StageOptions,
@@ -19,7 +23,7 @@ from orchestrator.studies.stage_under_test import (
     ungated,
 )
 
-FIXED = "+fix"  # ends the name of a trial that carries the fixes; the rest of a name is the commit
+_UNSHALLOW = "run `git fetch --unshallow`"
 
 
 @dataclass(frozen=True)
@@ -53,15 +57,33 @@ class Hunt:
     line: tuple[Commit, ...]  # oldest first; each has another tree than the one before
     suspects: tuple[int, ...]  # positions on the line
     notices: tuple[str, ...] = ()
+    is_cut_off: bool = False  # without --good, whether the line begins where a shallow clone does
+
+    @property
+    def starts_before_good(self) -> bool:
+        """Whether release 0.1.0 froze it, and put a fork in the place of a --good that is no first parent."""
+        return any("is no first parent, so the hunt starts at its fork" in one for one in self.notices)
+
+    def patches_for(self, name: str) -> tuple[Patch, ...]:
+        """The patches that the trial of that name carries, the user's first."""
+        changes = names.taken_back(name)
+        undone = [reverts.reverted_part(self.repo, change, self.line[-1].sha) for change in changes]
+        fixes = self.request.fixes if name.endswith(FIXED) else ()
+        return (*self.request.patches, *filter(None, undone), *fixes)
 
     def probe(self, name: str) -> tuple[Stage, tuple[Carried, ...]]:
         """The stage that measures the trial of that name, and what became of each patch."""
-        patches = self.request.patches
-        if name.endswith(FIXED):
-            patches += self.request.fixes
-        source, carried = Repository(Path(self.repo)).carry(commit_of(name), patches)
+        source, carried = Repository(Path(self.repo)).carry(commit_of(name), self.patches_for(name))
         stage = ungated(self.stage, replace(source, image=self.request.image))
-        return replace(stage, name=f"{stage.name}@{short(name)}"), carried
+        return replace(stage, name=self.stage_name([name])), carried
+
+    def stage_name(self, trials: Sequence[str]) -> str:
+        """The name of the stage that measures these trials."""
+        return f"{self.stage.name}@{','.join(map(short, trials))}"
+
+    def suspects_among(self, line: Sequence[Commit]) -> list[int]:
+        """The positions on a line whose commits touch a path that the user suspects."""
+        return CommitGraph(Path(self.repo)).changing(line, self.request.suspects)
 
     def resolved_names(self) -> dict[str, str]:
         """What each name on the command line stood for, by what to call it."""
@@ -75,19 +97,27 @@ class Hunt:
         """The position on the line of each commit."""
         return {commit.sha: position for position, commit in enumerate(self.line)}
 
+    @property
+    def least_drop(self) -> float:
+        """The smallest loss that matters, as a drop in readings."""
+        return replace(self.criterion.scale, tolerance=self.criterion.least).least
+
     def reading(self, figure: float) -> float:
         """A figure on the search's scale, which is logarithmic, and on which higher is better."""
         return -self.criterion.scale.cost(figure)
 
+    def figure(self, reading: float) -> float:
+        """The inverse of `reading`."""
+        return self.criterion.scale.value(-reading)
 
-def commit_of(name: str) -> str:
-    """The commit in the name of a trial."""
-    return name.removesuffix(FIXED)
+    def percent(self, change: float) -> float:
+        """A change in readings, as one of the figure."""
+        return percent_of(-self.criterion.scale.sign * change)
 
 
-def short(name: str) -> str:
-    """The name of a trial or of a commit, abbreviated."""
-    return name[:10] + FIXED if name.endswith(FIXED) else name[:10]
+def distinct_trees(commits: Iterable[Commit]) -> tuple[Commit, ...]:
+    """A line without the commits that change no file, such as a merge for its ancestry only."""
+    return tuple(next(same) for _, same in itertools.groupby(commits, key=lambda commit: commit.tree))
 
 
 def read_patches(paths: Sequence[Path]) -> tuple[Patch, ...]:
@@ -96,33 +126,38 @@ def read_patches(paths: Sequence[Path]) -> tuple[Patch, ...]:
 
 
 def freeze(request: HuntRequest, repo: Path, stage_options: StageOptions) -> Hunt:
-    """Resolve the stage and the ends, and lay out the first parents between them."""
+    """Resolve the stage and the ends, and lay out a line of commits from the one to the other."""
     stage = stage_options.stage(request.stage)
     criterion = choose_criterion(stage, request.metric, request.concurrency, request.load)
     repository = Repository(repo)
-    notices = []
+    graph = CommitGraph(repository.root)
 
     bad = repository.resolve(request.bad)
-    commits = repository.first_parents(bad)
-    if request.good is not None:
+    if request.good is None:
+        commits = repository.first_parents(bad)
+    else:
         good = repository.resolve(request.good)
         if not repository.is_ancestor(good, bad):
-            fix = "swap the ends, or give their merge base as --good"
-            raise UserError(f"--good {request.good} is no ancestor of --bad {request.bad}", fix)
-        commits = commits[-1 - repository.distance(good, bad) :]
-        if commits[0].sha != good:
-            fork = short(commits[0].sha)
-            notices.append(f"{request.good} is no first parent, so the hunt starts at its fork, {fork}.")
+            raise _no_ancestor(request, is_shallow=bool(graph.cuts()))
+        commits = graph.line(good, bad)
+    is_cut_off = request.good is None and commits[0].sha in graph.cuts()
 
-    line = tuple(next(same) for _, same in itertools.groupby(commits, key=lambda commit: commit.tree))
+    line = distinct_trees(commits)
+    if len(line) < 2 and is_cut_off:
+        raise UserError(f"this shallow clone has no other code than that of {request.bad}", _UNSHALLOW)
     if len(line) < 2:
         message = f"no commit from {request.good or 'the root'} to {request.bad} changes a file"
         raise UserError(message, "choose ends whose trees differ")
 
-    suspects: tuple[int, ...] = ()
-    if request.suspects:
-        touching = repository.touching(line[0].sha, bad, request.suspects)
-        suspects = tuple(position for position, commit in enumerate(line) if commit.sha in touching)
-        if not suspects:
-            notices.append(f"No commit in the range touches {', '.join(request.suspects)}.")
-    return Hunt(request, str(repository.root), stage, criterion, line, suspects, tuple(notices))
+    suspects = tuple(graph.changing(line, request.suspects))
+    notices = []
+    if request.suspects and not suspects:
+        notices.append(f"No commit in the range touches {', '.join(request.suspects)}.")
+    return Hunt(request, str(repository.root), stage, criterion, line, suspects, tuple(notices), is_cut_off)
+
+
+def _no_ancestor(request: HuntRequest, *, is_shallow: bool) -> UserError:
+    message = f"--good {request.good} is no ancestor of --bad {request.bad}"
+    if is_shallow:
+        return UserError(f"{message}, as far as this shallow clone shows", _UNSHALLOW)
+    return UserError(message, "swap the ends, or give their merge base as --good")

@@ -7,12 +7,13 @@ from dataclasses import replace
 from orchestrator.errors import Exit
 from orchestrator.reports import text
 from orchestrator.studies import history_noise, wording
-from orchestrator.studies.bisection import report
+from orchestrator.studies.bisection import report, rounds
 from orchestrator.studies.bisection.answer import HuntAnswer, evaluate
-from orchestrator.studies.bisection.design import Hunt, short
-from orchestrator.studies.bisection.passes import SearchPass, passes_so_far
+from orchestrator.studies.bisection.design import Hunt
+from orchestrator.studies.bisection.names import short
+from orchestrator.studies.bisection.passes import Course, SearchPass
 from orchestrator.studies.study import Report, Study, stored_contents
-from orchestrator.studies.trials import TrialLog, trial_of
+from orchestrator.studies.trials import TrialLog
 
 _OUTAGE = 3  # probes in a row that the infrastructure aborts
 _RESUME = "The same command goes on from here"
@@ -26,15 +27,15 @@ def run(study: Study) -> Report:
         if log is None:
             log = study.save_log(TrialLog(history_noise.noise(study, hunt.stage, hunt.criterion)))
         while True:
-            passes = passes_so_far(hunt, log)
-            wanted = len(passes[-1].next_probes)
+            course = Course.so_far(hunt, log)
+            wanted = len(course.current.next_probes)
             stopped = None if study.in_flight(log) else _reason_to_stop(study, log, wanted)
             final = stopped is not None or not wanted
-            answer = evaluate(hunt, log, passes, stopped)
+            answer = evaluate(course, stopped)
             published = study.publish(_report(hunt, study, log, answer), final=final)
             if final:
                 return published
-            log = _run_round(hunt, study, log, passes[-1])
+            log = _run_round(hunt, study, log, course.current)
 
 
 def _reason_to_stop(study: Study, log: TrialLog, wanted: int) -> HuntAnswer | None:
@@ -60,23 +61,16 @@ def _is_outage(log: TrialLog) -> bool:
 
 
 def _run_round(hunt: Hunt, study: Study, log: TrialLog, current: SearchPass) -> TrialLog:
-    """Measure the pass's next probes, each as a stage of one run."""
+    """Measure the pass's next probes."""
     study.say(_announcement(log, current))
-    names = current.next_probes
-    probes = [hunt.probe(name) for name in names]
-    results = study.run_round(log, [stage for stage, _ in probes])
-    selector = hunt.stage.cases[0].selector
-    trials = []
-    for name, (_, carried), result in zip(names, probes, results, strict=True):
-        trial = trial_of(name, study.next_round(log), result, selector, hunt.criterion)
-        trials.append(replace(trial, why=current.state.why))
-        conflicts = [f"{one.patch} does not apply here" for one in carried if one.fit == "conflict"]
-        study.say("; ".join([f"  {short(name)}: {report.describe(hunt, trial)}", *conflicts]))
-    return study.save_log(log.with_round(trials))
+    trials = rounds.measure(hunt, study, log, current.next_probes, paired=current.state.paired)
+    for trial in trials:
+        study.say(f"  {short(trial.name)}: {report.describe(hunt, trial)}")
+    return study.save_log(log.with_round([replace(trial, why=current.state.why) for trial in trials]))
 
 
 def _announcement(log: TrialLog, current: SearchPass) -> str:
-    commits = ", ".join(short(name) for name in current.next_probes)
+    commits = (" beside " if current.state.paired else ", ").join(map(short, current.next_probes))
     progress = f"{wording.cost(log)} so far"
     if current.state.in_question > 1:
         progress = f"{text.count(current.state.in_question, 'commit')} in question; {progress}"

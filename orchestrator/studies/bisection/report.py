@@ -12,7 +12,8 @@ from orchestrator.reports.blocks import Bullets, Charts, Document, Facts, Sectio
 from orchestrator.reports.chart import Chart, Curve, Dot
 from orchestrator.studies import wording
 from orchestrator.studies.bisection.answer import HuntAnswer, Regression
-from orchestrator.studies.bisection.design import FIXED, Hunt, commit_of, short
+from orchestrator.studies.bisection.design import Hunt
+from orchestrator.studies.bisection.names import FIXED, commit_of, short, taken_back
 from orchestrator.studies.trials import Trial, TrialLog
 
 _BAR = 16  # characters
@@ -23,6 +24,7 @@ class _PlacedProbe(NamedTuple):
     position: int  # on the line of commits
     number: int  # in the order of measurement
     trial: Trial
+    subject: str
 
 
 def document(
@@ -39,7 +41,7 @@ def document(
         "Noise": wording.noise(log.noise),
         "Cost": wording.cost(log),
     }
-    probes = _placed(hunt, log)
+    probes = _placed(log, answer)
     blocks = [
         Section("Hunt", [Facts(facts)]),
         Section("Probes", [Charts([_chart(hunt, probes, answer, simulated)]), _table(hunt, probes)]),
@@ -57,6 +59,9 @@ def as_json(
         "status": answer.status,
         "headline": summary(log, answer),
         "regressions": codec.encode(answer.regressions),
+        "ends": codec.encode(answer.ends),
+        "smallest_loss_pct": answer.smallest_loss_pct,
+        "machine_change_pct": answer.machine_change_pct,
         "runs": log.runs,
         "gpu_hours": log.gpu_hours,
         "rounds": log.rounds,
@@ -72,10 +77,13 @@ def as_json(
             {
                 "commit": commit_of(trial.name),
                 "with_fix": trial.name.endswith(FIXED),
+                "without": [change.culprit for change in taken_back(trial.name)],
                 "why": trial.why,
+                "paired": trial.paired,
+                "side": probe.side,
                 **wording.trial_json(trial),
             }
-            for trial in log.trials
+            for trial, probe in zip(log.trials, answer.probes, strict=True)
         ],
     }
 
@@ -92,8 +100,10 @@ def summary(log: TrialLog, answer: HuntAnswer) -> str:
     if answer.regressions:
         subject = "The culprit is" if len(answer.regressions) == 1 else "The culprits are"
         sentences.append(f"{subject} {' and '.join(map(_culprit, answer.regressions))}.")
-    if answer.status == "no_regression":
-        sentences.append("The bad end is no worse than the commits before it.")
+    if answer.ends:
+        change = wording.change(answer.ends.change_pct)
+        sentences.append(f"There is no loss of {answer.smallest_loss_pct:g}% or more.")
+        sentences.append(f"Side by side, the ends differ by {change}.")
     if answer.doubt:
         sentences.append(answer.doubt)
     if answer.in_question > 1:
@@ -134,28 +144,25 @@ def _regression(hunt: Hunt, one: Regression, number: int) -> Section:
     return Section(f"Regression {number}", [Facts(facts), Bullets(commits)], answers=True)
 
 
-def _placed(hunt: Hunt, log: TrialLog) -> list[_PlacedProbe]:
+def _placed(log: TrialLog, answer: HuntAnswer) -> list[_PlacedProbe]:
     """The probes in the order of their commits."""
-    positions = hunt.positions()
     return sorted(
-        _PlacedProbe(positions[commit_of(trial.name)], number, trial)
-        for number, trial in enumerate(log.trials, 1)
+        _PlacedProbe(probe.position, number, trial, probe.subject)
+        for number, (trial, probe) in enumerate(zip(log.trials, answer.probes, strict=True), 1)
     )
 
 
 def _table(hunt: Hunt, probes: list[_PlacedProbe]) -> Table:
     highest = max((probe.trial.value or 0 for probe in probes if probe.trial.valid), default=1)
     rows: list[list[Text]] = []
-    for position, number, trial in probes:
+    for position, number, trial, subject in probes:
         if trial.valid and trial.value:
             result = [describe(hunt, trial), "#" * round(_BAR * trial.value / highest)]
         else:
             result = ["cancelled" if trial.cancelled else "untestable", trial.reasons[0].code]
         to_tip = len(hunt.line) - 1 - position
-        subject = text.clip(hunt.line[position].subject, 60)
-        rows.append(
-            [wording.link(trial, str(number)), short(trial.name), str(to_tip), trial.why, *result, subject]
-        )
+        link = wording.link(trial, str(number))
+        rows.append([link, short(trial.name), str(to_tip), trial.why, *result, text.clip(subject, 60)])
     return Table(("Probe", "Commit", "To tip", "Why", "Result", "", "Subject"), rows)
 
 
@@ -163,7 +170,7 @@ def _chart(hunt: Hunt, probes: list[_PlacedProbe], answer: HuntAnswer, simulated
     plain: list[Dot] = []
     fixed: list[Dot] = []
     untestable: list[Dot] = []
-    for position, number, trial in probes:
+    for position, number, trial, _ in probes:
         tip = f"{number}. {short(trial.name)}: {describe(hunt, trial)}"
         if trial.valid and trial.value:
             dots = fixed if trial.name.endswith(FIXED) else plain
@@ -172,7 +179,12 @@ def _chart(hunt: Hunt, probes: list[_PlacedProbe], answer: HuntAnswer, simulated
             untestable.append(Dot(position, 0, tip))
     positions = hunt.positions()
     culprits = [
-        Dot(positions[one.candidates[-1]], one.after, tip=one.subjects[-1], label=one.candidates[-1][:7])
+        Dot(
+            positions[one.merge or one.candidates[-1]],
+            one.after,
+            tip=one.subjects[-1],
+            label=one.candidates[-1][:7],
+        )
         for one in answer.regressions
     ]
     curves = [

@@ -1,39 +1,59 @@
-"""Which commits to measure next, and what the runs so far prove. Commits are positions on a line."""
+"""What a search does next, and what its runs prove. Commits are positions on a line.
+
+The model of `hypotheses` steers it, but never has the last word. That goes to a pair: two commits that one
+job measures in turn, and so on the same nodes at the same time.
+"""
 
 from __future__ import annotations
 
-import bisect
 import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from statistics import fmean, median
 from typing import Literal
 
-from orchestrator.statistics import student_t
-from orchestrator.statistics.noise import Interval, Noise
+from orchestrator.statistics.noise import Noise
 from orchestrator.statistics.scale import TOLERANCE
-from orchestrator.studies.bisection.levels import Drop, LevelFit, Reading, fit_levels
+from orchestrator.studies.bisection.hypotheses import Estimate, Hypothesis, Posterior, Reading, posterior
+from orchestrator.studies.bisection.probes import Location, ProbeChooser, locate
 
-_CONFIDENCE = 0.93  # in a culprit, before it is named
-_WORTH_A_SEARCH = 1.0  # standard errors of loss; below it the ends are measured again
-_SLIGHT = 0.8  # of the smallest loss that is looked for
-_PROVEN = 0.99  # one-sided confidence in a loss, or in there being none
-_SUSPICION = 0.9  # the share of the prior that the suspects hold
-_NEAR = 4  # commits; a run within this distance bears out a culprit or its parent
+_SURE = 0.99  # of a culprit, before it is named
+_WORTH_A_SEARCH = 0.7  # the probability of a loss between the ends; below it they are measured again
+_WORTH_A_PAIR = 0.8  # the probability of a culprit from which it is measured beside its parent
+_MODEL_HOLDS = 0.995  # a confidence allows for what the model leaves out, and so is never 100%
+_OVERLOOKED = 0.02  # the chance of a loss that "no loss" may leave
+_TRIES = 3  # failed runs of a commit that has been measured, before it is given up
 _FROM_AN_END = (0, 1, 2, 4, 8)  # how far inwards to look for a commit that stands in for an untestable end
 _STRIDE = 4  # the factor by which the steps back from the bad end grow
 
-Gap = tuple[int, int]  # two measured positions with no measured one between them
+
+@dataclass(frozen=True)
+class Comparison:
+    """Two positions, as the pairs that measured them side by side show them."""
+
+    older: int
+    newer: int
+    before: float  # the mean reading of the older one
+    after: float
+    drop: Estimate
+    pairs: int
 
 
 @dataclass(frozen=True)
 class Loss:
-    """A proven loss between two measured positions. Every position in between is untestable."""
+    """A confirmed loss. Every position between its parent and its culprit is untestable."""
 
-    parent: int
-    culprit: int
+    comparison: Comparison
     confidence: float
-    change: Interval  # percent, between the levels on either side; negative is worse
+
+    @property
+    def parent(self) -> int:
+        return self.comparison.older
+
+    @property
+    def culprit(self) -> int:
+        return self.comparison.newer
 
 
 @dataclass(frozen=True)
@@ -41,12 +61,23 @@ class SearchState:
     """The positions to measure next. Where there are none, the search has ended as `end` says."""
 
     probes: tuple[int, ...] = ()
-    losses: tuple[Loss, ...] = ()  # those proven so far, oldest first
-    end: Literal["found", "no_loss", "untestable"] | None = None
     why: str = ""  # the purpose of the probes
+    paired: bool = False  # whether one job is to measure them, in this order
+    end: Literal["found", "no_loss", "untestable"] | None = None
+    losses: tuple[Loss, ...] = ()  # those confirmed so far, oldest first
+    ends: Comparison | None = None  # where they show no loss
     in_question: int = 0  # commits that may still be the culprit
-    whole: Interval | None = None  # the last level against the first, in percent
-    strays: tuple[Reading, ...] = ()
+
+
+def smallest_loss(tolerated: float, noise: Noise) -> float:
+    """The smallest drop in readings to look for. A series that is known to be quiet lowers it."""
+    if noise.known:
+        return min(tolerated, max(0.01, 2.5 * noise.sigma))
+    return tolerated
+
+
+def _no_undoers(_parent: int, _culprit: int) -> Sequence[int]:
+    return ()
 
 
 @dataclass(frozen=True)
@@ -55,73 +86,64 @@ class Search:
 
     size: int
     noise: Noise = field(default_factory=Noise)
-    least: float = TOLERANCE  # the smallest loss that matters
+    smallest_loss: float = TOLERANCE  # that is looked for, as a drop in readings
     starts_good: bool = True  # else a good end must be found
     goal: float | None = None  # the reading that a good end should reach, if a gate says so
     suspects: frozenset[int] = frozenset()
     width: int = 1  # probes a round
+    excluded: frozenset[int] = frozenset()  # known to be untestable without a try
+    undoers: Callable[[int, int], Sequence[int]] = _no_undoers  # the commits that may have undone a culprit
     readings: tuple[Reading, ...] = ()
-    untestable: frozenset[int] = frozenset()
-
-    def with_run(self, position: int, value: float | None) -> Search:
-        """This search after one more run. A value of None makes the position untestable."""
-        if value is None:
-            return replace(self, untestable=self.untestable | {position})
-        return replace(self, readings=(*self.readings, Reading(position, value)))
+    failures: tuple[int, ...] = ()  # a position for each try that gave no figure
 
     @property
     def measured(self) -> set[int]:
         return {reading.position for reading in self.readings}
 
+    @property
+    def untestable(self) -> frozenset[int]:
+        """The positions that are not tried any more. One that has been measured before gets further tries."""
+        measured = self.measured
+        failed = [one for one in self.failures if one not in measured or self.failures.count(one) >= _TRIES]
+        return self.excluded.union(failed)
+
+    def posterior(self) -> Posterior:
+        return posterior(self.readings, self.noise)
+
     def state(self) -> SearchState:
-        """Measure the ends, make sure that they differ, and then locate each loss."""
-        if state := self._measure_ends():
-            return state
-        fit = fit_levels(self.readings, self.noise)
-        state = self._compare_ends(fit) or self._locate_losses(fit)
-        whole = _as_percent(fit, fit.drop_between(fit.levels[0], fit.levels[-1]))
-        return replace(state, whole=whole, strays=fit.strays)
-
-    def _runs(self, position: int) -> int:
-        return sum(reading.position == position for reading in self.readings)
-
-    def _smallest_loss(self) -> float:
-        """The smallest loss that is looked for. A series that is known to be quiet lowers it."""
-        if self.noise.known:
-            return min(self.least, max(0.01, 2.5 * self.noise.sigma))
-        return self.least
+        """Measure the ends. Then locate and confirm each loss between them, or show that there is none."""
+        return self._measure_ends() or self._locate_losses() or self._compare_ends()
 
     def _first_testable(self, positions: Iterable[int]) -> int | None:
-        for position in positions:
-            if position not in self.untestable or self._runs(position):
-                return position
-        return None
+        unusable = self.untestable - self.measured
+        return next((position for position in positions if position not in unusable), None)
 
     def _measure_ends(self) -> SearchState | None:
         """The probes that the ends still need. None once both are measured."""
-        inwards = [distance for distance in _FROM_AN_END if distance < self.size - 1]
-        bad = self._first_testable(self.size - 1 - distance for distance in inwards)
+        line = [position for position in range(self.size) if position not in self.excluded]
+        inwards = [distance for distance in _FROM_AN_END if distance < len(line) - 1]
+        bad = self._first_testable(line[-1 - distance] for distance in inwards)
         if bad is None:
             return SearchState(end="untestable")
         why = "end"
         if self.starts_good:
-            good = self._first_testable(position for position in inwards if position < bad)
+            good = self._first_testable(line[distance] for distance in inwards if line[distance] < bad)
             if good is None:
                 return SearchState(end="untestable")
             wanted = [bad, good]
-        elif self._runs(bad):
+        elif bad in self.measured:
             why = "step back"
             wanted = self._steps_back(bad)
         else:
             wanted = [bad]
-        if probes := [position for position in wanted if not self._runs(position)]:
-            return SearchState(tuple(probes[: self.width]), why=why, in_question=self.size - 1)
+        if probes := [position for position in wanted if position not in self.measured]:
+            return SearchState(tuple(probes[: self.width]), why, in_question=self.size - 1)
         if len(self.measured) < 2:
             return SearchState(end="untestable")
         return None
 
     def _steps_back(self, bad: int) -> list[int]:
-        """Ever older commits to try as the good end, until one is clearly better than the bad end."""
+        """Ever older commits to try as the good end, until one is probably better than the bad end."""
         oldest = min(self.measured)
         if oldest < bad and self._has_good_end():
             return []
@@ -134,163 +156,111 @@ class Search:
         return candidates
 
     def _has_good_end(self) -> bool:
-        fit = fit_levels(self.readings, self.noise)
-        first = fit.levels[0]
-        last = fit.levels[-1]
-        if self.goal is not None and max(first.mean, last.mean) < self.goal:
+        known = self.posterior()
+        best = max(known.likeliest.level(0), known.likeliest.level(-1))
+        if self.goal is not None and best < self.goal:
             return False
-        drop = fit.drop_between(first, last)
-        return drop.size >= max(self._smallest_loss(), 3 * drop.error)
+        return known.chance_of_loss(self.smallest_loss / 2) > 0.5
 
-    def _compare_ends(self, fit: LevelFit) -> SearchState | None:
-        """Stop, or repeat the ends, unless they alone suggest a loss. One that looks slight must be proven.
+    def _compare_ends(self) -> SearchState:
+        """Measure the ends side by side, until a loss between them is ruled out or has become likely."""
+        known = self.posterior()
+        good, bad = known.positions[0], known.positions[-1]
+        ends = self._side_by_side(good, bad, known.likeliest)
+        is_ruled_out = known.chance_of_loss(self.smallest_loss) < _OVERLOOKED
+        if is_ruled_out and ends and ends.drop.size < self.smallest_loss:
+            return SearchState(end="no_loss", ends=ends)
+        return self._pair(good, bad, "ends")  # a machine that slows between the two cannot hide a loss
 
-        None means that a search is worth its runs. This is asked again before each round.
-        """
-        first = fit.levels[0]
-        last = fit.levels[-1]
-        drop = fit.drop_between(first.at(first.first), last.at(last.last))
-        margin = _proof_margin(fit, drop)
-        if drop.size >= margin:
+    def _locate_losses(self) -> SearchState | None:
+        """Work on the largest loss that is not yet confirmed. None if the ends probably do not differ."""
+        known = self.posterior()
+        if known.chance_of_loss(self.smallest_loss / 2) < _WORTH_A_SEARCH:
             return None
-        if drop.size + margin < self._smallest_loss():
-            return SearchState(end="no_loss")
-        is_slight = fit.drop_between(first, last).size < _SLIGHT * self._smallest_loss()
-        if is_slight or drop.size < _WORTH_A_SEARCH * drop.error:
-            return self._repeat(first.first, last.last)
-        return None
-
-    def _locate_losses(self, fit: LevelFit) -> SearchState:
-        """Work on the largest loss that is not yet pinned to a commit."""
-        losses: list[Loss] = []
-        for step in sorted(range(len(fit.levels) - 1), key=fit.drop_at, reverse=True):
-            if losses and fit.drop_at(step).size < self._smallest_loss():
+        losses: dict[int, Loss] = {}  # by gap
+        state = SearchState(end="found")
+        while location := locate(known, losses, self.smallest_loss * (0.8 if losses else 0.25)):
+            outcome = self._confirm(location)
+            if isinstance(outcome, SearchState):
+                state = replace(outcome, in_question=location.in_question())
                 break
-            located = self._locate(fit, step)
-            if isinstance(located, SearchState):
-                return replace(located, losses=tuple(losses))
-            losses = sorted([*losses, located], key=lambda loss: loss.culprit)
-        return SearchState(losses=tuple(losses), end="found")
+            losses[location.gap] = outcome
+        if state.end == "found" and not losses:
+            return None
+        if state.end == "found" and (unproven := self._ends_without_a_sound_run()):
+            state = SearchState(tuple(unproven[: self.width]), "repeat")
+        return replace(state, losses=tuple(losses[gap] for gap in sorted(losses)))
 
-    def _repeat(self, *positions: int) -> SearchState:
-        """Measure these positions again, the one with the fewest runs first."""
-        testable = [position for position in positions if position not in self.untestable]
-        if not testable:
-            return SearchState(end="untestable")
-        return SearchState(tuple(sorted(testable, key=self._runs)[: self.width]), why="repeat")
+    def _ends_without_a_sound_run(self) -> list[int]:
+        """The ends whose runs are all set aside. What passes for a stray there may be a further loss."""
+        known = self.posterior()
+        events = zip(self.readings, known.likeliest.events, strict=True)
+        sound = {reading.position for reading, event in events if not event.is_stray}
+        return sorted({known.positions[0], known.positions[-1]} - sound - self.untestable, reverse=True)
 
-    def _locate(self, fit: LevelFit, step: int) -> Loss | SearchState:
-        """The loss at one step of the fit, or the probes that it still needs."""
-        gaps = _gap_probabilities(fit, step, self._smallest_loss())
-        parent = fit.levels[step].last
-        culprit = fit.levels[step + 1].first
-        if any(position not in self.untestable for position in range(parent + 1, culprit)):
-            return self._bisect(gaps, self.suspects)
-        if gaps[parent, culprit] < _CONFIDENCE:
-            return self._bisect(gaps, frozenset())
-        if probes := self._confirming_probes(fit, step):
-            return SearchState(tuple(probes[: self.width]), why="confirm", in_question=culprit - parent)
-        drop = fit.drop_at(step)
-        if drop.size < _proof_margin(fit, drop):
-            return self._repeat(parent, culprit)
-        return Loss(parent, culprit, gaps[parent, culprit], _as_percent(fit, drop))
+    def _confirm(self, location: Location) -> Loss | SearchState:
+        """The loss at that location, or the probes that it still needs."""
+        chooser = ProbeChooser(location, self.untestable, self.suspects)
+        gap = location.gap
+        chance = location.chances[gap]
+        if chooser.inside(gap) or chance < _WORTH_A_PAIR:
+            return self._probe(chooser)
 
-    def _confirming_probes(self, fit: LevelFit, step: int) -> list[int]:
-        """A neighbour on each side of the step that rests on a lone run.
+        parent, culprit = location.ends(gap)
+        tried = self.measured | self.untestable
+        if undoers := [position for position in self.undoers(parent, culprit) if position not in tried]:
+            return SearchState(tuple(undoers[: self.width]), "undone?")
 
-        One stray run can lead a search to its own commit.
-        """
-        before = [reading.position for reading in reversed(fit.levels[step].readings)]
-        after = [reading.position for reading in fit.levels[step + 1].readings]
-        if after[0] in self.suspects:
-            return []
-        probes = []
-        for side, direction in ((before, -1), (after, 1)):
-            if len(side) > 1 and abs(side[1] - side[0]) > _NEAR:
-                neighbours = (side[0] + direction * distance for distance in range(1, _NEAR + 1))
-                neighbour = self._first_testable(neighbours)
-                if neighbour is not None and not self._runs(neighbour):
-                    probes.append(neighbour)
-        return probes
+        comparison = self._side_by_side(parent, culprit, location.leader)
+        if comparison is None or not self._most_pairs_show(comparison, location.leader.drop(gap, gap + 1)):
+            return self._pair(culprit, parent, "confirm")  # a machine that slows cannot make this loss
+        if chance < _SURE:
+            return self._probe(chooser)
+        return Loss(comparison, chance * _MODEL_HOLDS)
 
-    def _bisect(self, gaps: Mapping[Gap, float], suspects: frozenset[int]) -> SearchState:
-        """The probes that cut the culprit's probability into equal parts."""
-        probabilities = self._culprit_probabilities(gaps, suspects)
-        up_to = dict(zip(probabilities, itertools.accumulate(probabilities.values()), strict=True))
-        testable = [position for position in up_to if position not in self.untestable]
-        preference = {position: self._preference(position, suspects) for position in testable}
-        cuts = [0.0, 1.0]  # where the probability is cut already
-        probes = []
-        for part in range(1, self.width + 1):
-            aim = part / (self.width + 1)
-            gains = {
-                position: min(up_to[position] / aim, (1 - up_to[position]) / (1 - aim)) * preference[position]
-                for position in testable
-                if min(abs(up_to[position] - cut) for cut in cuts) > 1e-3
-            }
-            if gains:
-                best = max(gains, key=gains.__getitem__)
-                probes.append(best)
-                cuts.append(up_to[best])
-        if not probes:
-            return self._repeat(*max(gaps, key=gaps.__getitem__))
-        why = "repeat" if all(self._runs(position) for position in probes) else "bisect"
-        return SearchState(tuple(probes), why=why, in_question=self._in_question(gaps))
-
-    def _in_question(self, gaps: Mapping[Gap, float]) -> int:
-        """How many commits it takes to hold 99% of the culprit's probability."""
-        likeliest_first = sorted(self._culprit_probabilities(gaps, frozenset()).values(), reverse=True)
-        return 1 + sum(total < 0.99 for total in itertools.accumulate(likeliest_first))
-
-    def _culprit_probabilities(self, gaps: Mapping[Gap, float], suspects: frozenset[int]) -> dict[int, float]:
-        """For each position, the probability that it is the culprit."""
-        favour = _SUSPICION / (1 - _SUSPICION) * self.size / max(1, len(suspects))
-        weights = {}
-        for (start, end), probability in gaps.items():
-            for position in range(start + 1, end + 1):
-                weights[position] = probability / (end - start)
-                if position in suspects:
-                    weights[position] *= favour
-        total = sum(weights.values())
-        return {position: weight / total for position, weight in weights.items()}
-
-    def _preference(self, position: int, suspects: frozenset[int]) -> float:
-        """A probe's weight: more for a suspect and its parent, less for a repeat or near broken commits."""
-        weight = 1.5 if position in suspects or position + 1 in suspects else 1.0
-        if self._runs(position):
-            return 0.9 * weight
-        if not self.untestable:
-            return weight
-        measured = sorted(self.measured)
-        index = bisect.bisect(measured, position)
-        distances = [
-            abs(broken - position)
-            for broken in self.untestable
-            if measured[index - 1] < broken < measured[index]
+    def _most_pairs_show(self, comparison: Comparison, expected: Estimate) -> bool:
+        """Whether the pairs bear a loss out. Those that the model sets aside have their vote too."""
+        drops = [
+            self.readings[before].value - self.readings[after].value
+            for before, after in self._pairs(comparison.older, comparison.newer)
         ]
-        if len(distances) <= 2:
-            return weight
-        return weight * min(1, min(distances) / (len(distances) - 1) ** 2)
+        return min(median(drops), comparison.drop.size) >= expected.size / 2
+
+    def _probe(self, chooser: ProbeChooser) -> SearchState:
+        probes = chooser.best(self.width)
+        if not probes:
+            return SearchState(end="untestable")
+        return SearchState(tuple(probes), "repeat" if self.measured.issuperset(probes) else "bisect")
+
+    def _pair(self, first: int, second: int, why: str) -> SearchState:
+        """Measure two positions in one job. Further pairs alternate, in case a job favours one turn."""
+        if self.untestable & {first, second}:
+            return SearchState(end="untestable")
+        if len(self._pairs(first, second)) % 2:
+            first, second = second, first
+        return SearchState((first, second), why, paired=True)
+
+    def _pairs(self, one: int, other: int) -> list[tuple[int, int]]:
+        """For each job that measured both positions, the indexes of their readings."""
+        pairs = []
+        for (index, first), (_, second) in itertools.pairwise(enumerate(self.readings)):
+            if first.pair and first.pair == second.pair and {first.position, second.position} == {one, other}:
+                pairs.append((index, index + 1) if first.position == one else (index + 1, index))
+        return pairs
+
+    def _side_by_side(self, older: int, newer: int, hypothesis: Hypothesis) -> Comparison | None:
+        """Compare two positions by those of their pairs that no stray and no change of the machine spoilt."""
+        pairs = [pair for pair in self._pairs(older, newer) if _is_sound(pair, hypothesis)]
+        if not pairs:
+            return None
+        before = fmean(self.readings[index].value for index, _ in pairs)
+        after = fmean(self.readings[index].value for _, index in pairs)
+        error = hypothesis.noise.sigma * math.sqrt((2 + hypothesis.drift**2) / len(pairs))
+        drop = Estimate(before - after, error, hypothesis.noise.dof)
+        return Comparison(older, newer, before, after, drop, len(pairs))
 
 
-def _gap_probabilities(fit: LevelFit, step: int, smallest: float) -> dict[Gap, float]:
-    """The probability that a step of `smallest` or more lies in each gap between measured positions."""
-    seen = fit.drop_at(step)
-    smallest = min(smallest, seen.size + seen.error)
-    odds = {}
-    for moved in fit.with_step_moved(step):
-        drop = moved.drop_at(step)
-        large_enough = math.erfc((smallest - drop.size) / drop.error / math.sqrt(2))
-        gap = (moved.levels[step].last, moved.levels[step + 1].first)
-        odds[gap] = math.exp(moved.score - fit.score) * large_enough
-    total = sum(odds.values())
-    return {gap: value / total for gap, value in odds.items()}
-
-
-def _proof_margin(fit: LevelFit, drop: Drop) -> float:
-    """How far noise alone could carry the drop."""
-    return student_t.quantile(_PROVEN, fit.dof) * drop.error
-
-
-def _as_percent(fit: LevelFit, drop: Drop) -> Interval:
-    return Interval.percent(-drop.size, student_t.quantile(0.975, fit.dof) * drop.error)
+def _is_sound(pair: tuple[int, int], hypothesis: Hypothesis) -> bool:
+    """Whether both runs met the same machine. It may have changed before the first."""
+    first, second = (hypothesis.events[index] for index in sorted(pair))
+    return not (first.is_stray or second.is_stray or second.machine_changed)

@@ -1,0 +1,119 @@
+"""What the reader of a hunt should know beside its answer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from orchestrator.reports import text
+from orchestrator.studies.bisection.names import short
+from orchestrator.studies.bisection.passes import Course, SearchPass
+from orchestrator.studies.bisection.patch_ranges import PatchRange
+
+
+def of(course: Course, ranges: Sequence[PatchRange], machine_change_pct: float | None) -> list[str]:
+    """The notices of a hunt so far, from those on its runs to those on its patches."""
+    found = [*course.hunt.notices, *_on_ends(course)]
+    if machine_change_pct:
+        change = text.percent(machine_change_pct)
+        found.append(f"The machine has changed during the hunt: the same commits now differ by {change}.")
+    for one in course.passes:
+        found += _on_runs(one)
+    found += course.notices
+    found += _on_the_whole_loss(course)
+    found += map(_describe_range, ranges)
+    found += _on_patches(course, ranges)
+    found += _on_fixes(course)
+    return list(dict.fromkeys(found))
+
+
+def _on_ends(course: Course) -> Iterator[str]:
+    first = course.passes[0]
+    if len(first.search.measured) > 1:
+        for end in first.untested_ends():
+            yield f"The {end} end is untestable, so the nearest commit that is not stands in for it."
+    ends, goal = first.state.ends, first.search.goal
+    if ends and goal is not None and ends.before < goal:
+        good = short(first.line.name(ends.older))
+        yield f"{good} fails the stage's gate too: the loss is older, or its cause is not in the code."
+
+
+def _on_runs(one: SearchPass) -> Iterator[str]:
+    """The runs that were set aside, and the losses that did not last."""
+    if not one.search.readings:
+        return
+    known = one.search.posterior()
+    likeliest = known.likeliest
+    for reading, event in zip(one.search.readings, likeliest.events, strict=True):
+        if event.is_stray:
+            name = short(one.line.name(reading.position))
+            yield f"A run of {name} disagrees with the others, and was set aside."
+    lasting = likeliest.lasting_losses()
+    for gap, position in enumerate(known.positions[1:]):
+        size = likeliest.drop(gap, gap + 1).size
+        if size >= one.search.smallest_loss and lasting.get(gap, 0) < size / 4 and one.state.end:
+            name = short(one.line.name(position))
+            yield f"{name} is slow too, from a loss that a later commit has made up for."
+
+
+def _on_the_whole_loss(course: Course) -> Iterator[str]:
+    first = course.passes[0]
+    if not course.findings or course.is_waiting:
+        return
+    whole = first.search.posterior().likeliest.drop(0, -1)
+    total = f"{course.hunt.percent(-whole.size):+.0f}%"
+    if len(course.findings) > 1:
+        yield f"One commit does not explain the whole loss of about {total}: there is a second regression."
+    elif len(course.all_findings()) == 1:
+        (finding,) = course.findings
+        own = finding.loss.comparison.drop
+        if abs(whole.size - own.size) < max(first.search.smallest_loss, 2 * own.error):
+            yield f"{short(finding.change.culprit)} explains the whole loss between the ends."
+        else:
+            yield f"The ends differ by about {total}. The rest comes from gains, or from small losses."
+
+
+def _describe_range(part: PatchRange) -> str:
+    where = short(part.first)
+    if part.last != part.first:
+        where += f" to {short(part.last)}"
+    if part.fit == "applied":
+        return f"{part.patch} applies to {where}."
+    if part.fit == "contained":
+        return f"{part.patch} is already contained in {where}."
+    if part.untestable:
+        return f"{part.patch} does not apply to {where}, so they are untestable. Port it, and hunt again."
+    return f"{part.patch} does not apply to {where}; probes there ran without it."
+
+
+def _on_patches(course: Course, ranges: Sequence[PatchRange]) -> Iterator[str]:
+    carried = {patch.name for patch in course.hunt.request.patches}
+    candidates = {commit.sha for finding in course.findings for commit in finding.candidates}
+    unpatched = {part.patch: part for part in ranges if part.fit == "conflict" and not part.untestable}
+    for part in ranges:
+        if part.patch in carried & set(unpatched) and part.fit == "applied" and part.first in candidates:
+            yield f"The loss begins where {part.patch} begins to apply, so it may be that patch's own."
+            return
+
+    fit_at_tip = {part.patch: part.fit for part in ranges}
+    at_tip = ", ".join(name for name, fit in fit_at_tip.items() if name in carried and fit != "conflict")
+    if at_tip and course.passes[0].state.end == "no_loss":
+        yield f"With {at_tip} the tip has no loss: if it was slow without, that restores it."
+    elif at_tip and course.findings:
+        yield f"{at_tip} does not restore the tip: beside any that it fixes, there is a second regression."
+
+
+def _on_fixes(course: Course) -> Iterator[str]:
+    second = course.with_fixes
+    if second is None or course.is_waiting:
+        return
+    first = course.findings[0]
+    if any(finding.overlaps(first) for finding in course.findings_with_fixes):
+        yield f"The fix does not restore {short(first.change.culprit)} itself."
+    elif course.findings_with_fixes and first.outermost.loss.culprit in second.search.measured:
+        yield "The fix works at the culprit but not at the tip: there is a second regression."
+    elif course.findings_with_fixes:
+        yield "The fix does not restore the tip: there is a second regression."
+    elif second.state.end == "no_loss" and not second.untested_ends():
+        yield "The fix restores the tip: there is no second regression."
+    else:
+        yield "With the fix the tip is untestable, so a second regression is not ruled out."

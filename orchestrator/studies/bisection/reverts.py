@@ -1,0 +1,82 @@
+"""What git can tell of whether a culprit's change has lasted."""
+
+from __future__ import annotations
+
+import bisect
+import functools
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from orchestrator.sources.commit_graph import CommitGraph, literally
+from orchestrator.sources.patches import Patch
+from orchestrator.sources.repository import Commit, Repository
+from orchestrator.studies.bisection.names import Change, short
+
+_MOST_UNDOERS = 3  # each costs a run
+_MOST_FILES = 200  # of a culprit, whose later changes are read
+_MOST_MERGES = 30  # files that have changed again since, and are tried one by one
+_CHANGED_LINE = re.compile(r"([-+])\s*(.*\w.*?)\s*")
+_BLOBS = re.compile(r"index (\w+)\.\.(\w+).*")
+
+
+@functools.lru_cache(maxsize=64)
+def undoers(repo: str, line: tuple[Commit, ...], parent: int, culprit: int) -> list[int]:
+    """The later positions that undo the most of the culprit's lines, by removing or restoring them.
+
+    That finds a revert whatever its message, and one that was made by hand or squashed into other work.
+    Whether the loss went with those lines is for a run to show.
+    """
+    graph = CommitGraph(Path(repo))
+    files = literally(graph.files_between(line[parent].sha, line[culprit].sha)[:_MOST_FILES])
+    diffs = graph.changes([line[parent], *line[culprit:]], files)
+    opposite = {(file, not is_added, text) for file, is_added, text in _changed_lines(diffs.pop(1, ""))}
+    counts = {culprit + index - 1: len(opposite & set(_changed_lines(diff))) for index, diff in diffs.items()}
+    ranked = sorted(counts, key=counts.__getitem__, reverse=True)
+    return [position for position in ranked[:_MOST_UNDOERS] if counts[position]]
+
+
+def _changed_lines(diff: str) -> Iterator[tuple[str, bool, str]]:
+    """The file, whether it is added, and the text of each line. A binary file's content is one line."""
+    for section in re.split(r"^diff --git ", diff, flags=re.MULTILINE)[1:]:
+        header, has_hunks, hunks = section.partition("\n@@ ")
+        file, *details = header.split("\n")
+        if has_hunks:
+            changed = filter(None, map(_CHANGED_LINE.fullmatch, hunks.split("\n")[1:]))
+            yield from ((file, match[1] == "+", match[2]) for match in changed)
+        else:
+            for blobs in filter(None, map(_BLOBS.fullmatch, details)):
+                yield from ((file, False, blobs[1]), (file, True, blobs[2]))
+
+
+@functools.lru_cache(maxsize=64)
+def reverted_part(repo: str, change: Change, tip: str) -> Patch | None:
+    """The patch that takes the change back, in those files where the tip has done just that."""
+    graph = CommitGraph(Path(repo))
+    name = f"the revert of {short(change.culprit)}"
+
+    def revert(files: Sequence[str]) -> Patch:
+        return Patch(name, graph.patch_between(change.culprit, change.parent, files))
+
+    differ_from_parent = set(graph.files_between(change.parent, tip))
+    differ_from_culprit = set(graph.files_between(change.culprit, tip))
+    files = [file for file in graph.files_between(*change) if file in differ_from_culprit]
+    restored = [file for file in files if file not in differ_from_parent]
+    changed_again = [file for file in files if file in differ_from_parent][:_MOST_MERGES]
+    restored += [file for file in changed_again if _contains(repo, tip, revert([file]))]
+    return revert(restored) if restored else None
+
+
+@functools.lru_cache(maxsize=64)
+def reverted_at(repo: str, line: tuple[Commit, ...], revert: Patch, culprit: int) -> int | None:
+    """The position from which the line has that revert of the culprit. None if its end lacks it."""
+    graph = CommitGraph(Path(repo))
+    changing = graph.changing(line[culprit:], literally(graph.files_of(revert)))
+    positions = [culprit + index for index in changing]
+    first = bisect.bisect(positions, False, key=lambda position: _contains(repo, line[position].sha, revert))
+    return positions[first] if first < len(positions) else None
+
+
+def _contains(repo: str, commit: str, patch: Patch) -> bool:
+    _, (carried,) = Repository(Path(repo)).carry(commit, [patch])
+    return carried.fit == "contained"
