@@ -109,6 +109,19 @@ def test_a_hunt_is_resumed_and_repeats_no_run(stagectl, earlier, release_code, t
     assert [ran_the_earlier_supervisor(run, release_code) for run in rounds] == [True, True, False]
 
 
+@pytest.mark.soak
+def test_a_round_in_flight_counts_although_this_release_would_choose_another(stagectl, earlier, tmp_path):
+    write_stage(tmp_path)
+    _, commits = history(tmp_path / "repo", {}, 3)
+    ends = ("--good", commits[0], "--bad", "main")
+    command = ("bisect", "stage.yaml", "--repo", "repo", "--simulate", *ends, "--out", "out")
+    kill_once(stagectl.start(*command, **earlier()), lambda: server_starts(tmp_path / "out") == 3)
+
+    result = stagectl.json(*command)
+    assert (result["status"], result["runs"]) == ("no_regression", server_starts(tmp_path / "out"))
+    assert [probe["paired"] for probe in result["probes"]][:5] == [False, False, False, True, True]
+
+
 def test_an_experiment_is_resumed(stagectl, earlier, tmp_path):
     write_stage(tmp_path, build=None, simulator={"speedup": 1000000, "load_s": 1})
     treatment = {"set": {"simulator.decode_step_ms": 30}}

@@ -201,6 +201,13 @@ def test_a_good_end_that_is_no_first_parent_is_measured_itself(frozen, tmp_path)
     assert named(answer) == ["a loss"]
 
 
+def test_a_hunt_that_the_first_release_began_at_a_fork_does_not_clear_its_good_end(frozen, tmp_path):
+    _, commits = history(tmp_path / "repo", {}, 3)
+    notice = f"side is no first parent, so the hunt starts at its fork, {commits[0][:10]}."
+    hunt = replace(frozen(good=commits[0]), notices=(notice,))
+    assert answer_to(hunt, lambda *_: 800).status == "inconclusive"
+
+
 def test_a_shallow_clone_clears_no_more_than_it_holds(frozen, tmp_path):
     _, commits = history(tmp_path / "whole", {}, 9)
     clone = Repo(tmp_path / "repo", clone=["--depth=3", f"file://{tmp_path / 'whole'}"])
