@@ -220,6 +220,14 @@ class Build:
 
 
 @dataclass(frozen=True)
+class Rehearsal:
+    """How it is found, before any GPU is held, that a client lacks its program or its data."""
+
+    key: str  # names its folder; the same for equal jobs
+    job: Plan
+
+
+@dataclass(frozen=True)
 class CasePlan:
     """The steps of one case, and what they will be judged by."""
 
@@ -240,8 +248,9 @@ class CasePlan:
     image_file: str | None = None  # where a registry image is cached
     artifact: str | None = None
     build: Build | None = None
+    rehearsal: Rehearsal | None = None
     other_images: tuple[Image, ...] = ()  # of clients and services that have their own
-    unpack: tuple[Step, ...] = ()  # tasks that make the clients' own containers, while the servers start
+    unpack: tuple[Step, ...] = ()  # tasks that prepare and check the clients, while the servers start
     protected: tuple[str, ...] = ()  # paths that stay read-only, whichever mount holds them
     harmless_logs: tuple[str, ...] = ()  # the profile's patterns for lines that only look like errors
     checks: Mapping[str, CheckSetting] = field(default_factory=dict)  # as `Case.checks`

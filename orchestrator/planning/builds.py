@@ -6,8 +6,8 @@ import dataclasses
 import shlex
 from pathlib import Path
 
-from orchestrator.model.cluster import Flags
-from orchestrator.model.plan import Build, CasePlan, Program, Step
+from orchestrator.model.cluster import BuildJob, Flags
+from orchestrator.model.plan import Build, CasePlan, Plan, Program, Step
 from orchestrator.model.stage import Case, Hardware, Limits, Source
 from orchestrator.planning import build_key, jobs
 from orchestrator.planning.confinement import CaseContainers
@@ -38,13 +38,6 @@ def plan(
         tasks.append(steps.step(setup_task("import", imports, (0,))))
 
     cluster = locations.cluster
-    sbatch: Flags = {
-        "exclusive": False,
-        "mem": cluster.build.memory or False,
-        "partition": cluster.build.partition or cluster.partition or False,
-        "cpus-per-task": cluster.build.cpus,
-        **cluster.build.sbatch,
-    }
     image_file = locations.image_file(case.image, case.source.image_id)
     commit = case.source.commit if build_key.holds_commit(case) else None
     keyed_source = Source(commit=commit, tree=case.source.tree, image_id=case.source.image_id)
@@ -57,11 +50,24 @@ def plan(
         image_file=image_file,
         protected=protected,
     )
-    limits = Limits(total=cluster.build.time, startup=cluster.build.time)
-    job = jobs.job("build", (only_case,), cluster, locations.host, Hardware("", 0), limits, sbatch)
+    job = job_without_gpus("build", only_case, locations, cluster.build)
     inherited = build_key.inherited(locations.host.environ, cluster, in_container=bool(case.image))
     paths = build_key.search_paths(locations.host.environ, in_container=bool(case.image))
     return Build(str(folder), dataclasses.replace(job, build_environment=inherited, build_paths=paths))
+
+
+def job_without_gpus(name: str, case: CasePlan, locations: Locations, size: BuildJob) -> Plan:
+    """A job of one case on one node, where the profile has its builds run."""
+    cluster = locations.cluster
+    sbatch: Flags = {
+        "exclusive": False,
+        "mem": size.memory or False,
+        "partition": size.partition or cluster.partition or False,
+        "cpus-per-task": size.cpus,
+        **size.sbatch,
+    }
+    limits = Limits(total=size.time, startup=size.time)
+    return jobs.job(name, (case,), cluster, locations.host, Hardware("", 0), limits, sbatch)
 
 
 def _build_step(case: Case, folder: Path, steps: StepBuilder) -> Step:

@@ -22,6 +22,7 @@ from orchestrator.planning import (
     nsys,
     precheck,
     refusals,
+    rehearsals,
     series,
     sidecars,
 )
@@ -71,7 +72,7 @@ class CasePlanner:
         case = self._case
         servers = tuple(self._server(placed) for placed in self._deployment.programs)
         observers = tuple(self._sidecars())
-        return CasePlan(
+        planned = CasePlan(
             selector=case.selector,
             folder=self._folder,
             engine=case.engine,
@@ -95,10 +96,14 @@ class CasePlanner:
             artifact=self._artifact,
             build=self._build(),
             other_images=tuple(self._other_images()),
-            unpack=(*self._unpack(), *self._version_checks(in_own_image=True)),
+            unpack=(*self._unpack(), *self._version_checks(in_own_image=True), *self._rehearsals()),
             protected=self._steps.protected,
             harmless_logs=tuple(known.log for known in self._locations.cluster.signatures if known.harmless),
         )
+        if self._simulate or not self._stage.hardware.gpus_per_node:
+            return planned
+        rehearsal = rehearsals.job(case, planned, self._steps, self._containers, self._locations)
+        return dataclasses.replace(planned, rehearsal=rehearsal)
 
     def refusals(self, stage_nodes: int) -> list[Refusal]:
         """Why the case cannot run."""
@@ -111,6 +116,7 @@ class CasePlanner:
         found += self._engine.refusals(case)
         found += refusals.of_servers(case, self._deployment.programs, stage_nodes)
         found += refusals.of_clients(case, simulate=self._simulate)
+        found += refusals.of_scores(case)
         found += refusals.of_metrics(case, self._loads)
         if self._simulate:
             found += refusals.of_simulation(case)
@@ -184,6 +190,17 @@ class CasePlanner:
                 steps = dataclasses.replace(steps, container=self._containers.to_check(image, client))
             task = setup_task(f"version-of-{client}", program, (self._deployment.client_node,))
             yield steps.step(dataclasses.replace(task, blame="definition"), load.env)
+
+    def _rehearsals(self) -> Iterator[Step]:
+        """Tasks that find a client without its data while the servers start, and not after their loads."""
+
+        def builder_of(load: Load, client: str) -> StepBuilder:
+            image = self._image_of(load)
+            return self._steps.within(self._containers.to_check(image, client)) if image else self._steps
+
+        if not self._simulate:
+            after = tuple(step.name for step in self._unpack())
+            yield from rehearsals.steps(self._case, builder_of, self._deployment.client_node, after)
 
     def _forced_env(self, load: Load) -> dict[str, str]:
         """The variables that no stage can change."""
@@ -300,7 +317,7 @@ class CasePlanner:
             figures=client.figures,
             declared=load.metrics,
             samples=load.samples,
-            score=load.score,
+            score=None if self._simulate else load.score,  # the stand-in has scores of its own
             fingerprint=identity.fingerprint(settings),
             settings=codec.encode(settings),
         )

@@ -91,6 +91,15 @@ class CaseContainers:
         outputs = [str(folder / name) for name in ("source", "artifact")]
         return self._in_case_image("trial", _CASE_FOLDER, [*self._inputs, *outputs], self._case.env)
 
+    def to_rehearse(self, image: str | None) -> StepContainer | None:
+        """The container of a rehearsal's job: a client's own image, or else the case's."""
+        if image is None:
+            inputs = [*self._inputs, *self._artifact]
+            return self._in_case_image("rehearsal", _CASE_FOLDER, inputs, self._case.env)
+        of_stage = self._of_stage(self._case.env)
+        shown = self._locations.mounts(of_stage, _CASE_FOLDER, self._inputs, with_home=False)
+        return StepContainer(self._to_start(image), _name(["rehearsal", self._content_of(image)]), shown)
+
     def of_service(self, image: str, name: str) -> StepContainer:
         """The container of a service that has an image of its own. It needs nothing but the case's folder."""
         key = [name, self._content_of(image)]

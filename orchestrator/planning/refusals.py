@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from orchestrator.engines import CLIENTS, ENGINES, metric_sources
+from orchestrator.engines import CLIENTS, ENGINES, fidelity, metric_sources
 from orchestrator.engines.api import PlacedProgram
 from orchestrator.engines.objections import Refusal
-from orchestrator.model.metrics import main_metric
+from orchestrator.model.metrics import ACCURACY, main_metric
 from orchestrator.model.stage import Case, Load
 from orchestrator.planning.containers.api import ContainerRuntime
 from orchestrator.planning.locations import in_full
@@ -60,6 +60,16 @@ def of_clients(case: Case, *, simulate: bool) -> Iterator[Refusal]:
             if not load.env.get(name, case.env.get(name)):
                 why = f"set {name} under `env` in the cluster profile or the stage to the path of {content}"
                 yield Refusal.of_value("benchmark.client", load.client, why)._replace(depends_on_site=True)
+
+
+def of_scores(case: Case) -> Iterator[Refusal]:
+    """An accuracy of servers whose settings rule right answers out."""
+    if not any(load.task or ACCURACY in load.metrics for load in case.loads):
+        return
+    if shortcut := fidelity.shortcut(case):
+        why = f"an accuracy would mean nothing, since {shortcut.why}"
+        fix = "use another" if shortcut.setting == "engine" else "remove it, or score in a case without it"
+        yield Refusal(shortcut.setting, why, fix=fix)
 
 
 def of_simulation(case: Case) -> Iterator[Refusal]:

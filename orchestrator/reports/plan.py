@@ -84,6 +84,10 @@ def _case(case: CasePlan) -> Section:
         facts["build"] = ("before any GPU is held, in ", Code(case.build.folder))
         if setup := case.build.job.cases[0].setup:
             facts["with"] = _command(setup[0].program.command)
+    if case.rehearsal:
+        facts["rehearsal"] = (
+            "before any GPU is held, a job checks that the clients have their programs and data"
+        )
     facts |= {
         "needs": Bullets([(f"the {item.what} ", Code(item.path)) for item in case.inputs]),
         "load": Bullets([_load(load) for load in case.loads]),

@@ -239,6 +239,7 @@ _RUN: _Layout = {
     "stages": {".+": _STAGE},
     "builds": {rf"{files.KEY}\.(job|log|digest)|\.{files.KEY}\.manifest\.json": "file"},
     "images": {rf"{files.KEY}\.(log|used)": "file"},
+    "rehearsals": {files.KEY: "anything"},
     "confirmations": {r"\d+": "file"},
 }
 _STUDY: _Layout = {**_files(*work.STUDY.names, locks.WATCHER), "rounds": {r"\d+": _RUN}}

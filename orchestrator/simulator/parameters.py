@@ -8,7 +8,15 @@ from typing import Any, NamedTuple
 
 from .output import refuse
 
-_MAY_BE_ZERO = ("load_s", "noise", "prefill_step_ms", "consensus_wait_ms", "decode_request_ms", "acceptance")
+_MAY_BE_ZERO = (
+    "load_s",
+    "noise",
+    "prefill_step_ms",
+    "consensus_wait_ms",
+    "decode_request_ms",
+    "accuracy",
+    "acceptance",
+)
 
 _ON_TCP = (  # as Mooncake says it
     "W0101 00:00:00.000000 1 topology.cpp:201] No RDMA devices found, check your device installation",
@@ -32,6 +40,7 @@ class Parameters(NamedTuple):
     decode_step_ms: float = 10
     decode_request_ms: float = 0.25
     acceptance: float = 0.8
+    accuracy: float = 0.95
     max_prompt_tokens: int | None = None
     max_in_flight: int | None = None
     reachable_workers: int | None = None
@@ -108,5 +117,5 @@ def _is_usable(name: str, value: Any) -> bool:
             isinstance(m, dict) and {"role", "line"} <= set(m) for m in value
         )
     types = (int, float) if Parameters.__annotations__[name] is float else (int,)
-    most = 1 if name in ("noise", "acceptance") else sys.float_info.max
+    most = 1 if name in ("noise", "acceptance", "accuracy") else sys.float_info.max
     return type(value) in types and 0 <= value <= most and (value > 0 or name in _MAY_BE_ZERO)

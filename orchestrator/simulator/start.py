@@ -11,6 +11,7 @@ PROGRAMS = {
     "tensorrt_llm.serve.scripts.benchmark_serving": "benchmark_serving",
     "sa-bench": "benchmark_serving:sa_bench",
     "aiperf": "aiperf",
+    "lm_eval": "lm_eval",
     "sglang.launch_server": "flag_servers:sglang",
     "sglang_router.launch_router": "flag_servers:router",
     "vllm": "flag_servers:vllm",

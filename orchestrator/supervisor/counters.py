@@ -114,7 +114,9 @@ class ClientLog:
                 return
             self._is_warming_up = False
             text = text[warmed_up:]
-        self.requests = min(max(self.requests, self._done(text)), load.requests)
+        self.requests = max(self.requests, self._done(text))
+        if load.plans_tokens:
+            self.requests = min(self.requests, load.requests)
 
     def _done(self, text: str) -> int:
         counts = re.findall(self.load.done_log, text) if self.load.done_log else []

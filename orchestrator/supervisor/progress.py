@@ -104,7 +104,7 @@ class LoadProgress:
         self._tokens = tokens
         elapsed = now - self._started_at
         planned = self._client.log.load.requests
-        finish = time.time() + elapsed * (planned - requests) / requests if requests else None
+        finish = time.time() + elapsed * (planned - requests) / requests if 0 < requests <= planned else None
         self._journal.show(AttemptStatus("benchmark", self._selector, requests, planned, finish, tokens))
         if now - self._sampled_at >= elapsed * _SAMPLE_SPACING:
             self._sampled_at = now

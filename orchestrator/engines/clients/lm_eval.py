@@ -15,7 +15,7 @@ from orchestrator.model.plan import Program
 from orchestrator.model.stage import Case, Load
 
 _SENDING = "Requesting API"  # the title of its bar
-_NOWHERE = "none://trial"  # its HTTP libraries refuse this scheme, and so open no connection
+_NOWHERE = "none://rehearsal"  # its HTTP libraries refuse this scheme, and so open no connection
 # By flag, the setting that takes its place. With one of these, the result would not be the load's.
 _OUR_FLAGS = {
     "tasks": "task",
@@ -32,7 +32,7 @@ _OUR_FLAGS = {
 _START = """\
 file=$1; shift
 program=$(command -v lm_eval) || {
-    python3 -c 'import lm_eval' 2>/dev/null || { echo "stagectl: lm-eval is not installed"; exit 1; }
+    python3 -c 'import lm_eval' 2>/dev/null || { echo "lm_eval is not installed"; exit 1; }
 }
 python=python3
 [ -z "$program" ] || python=$(sed -n '1s|^#!\\(/[^ ]*/python[0-9.]*\\)$|\\1|p' "$program")
@@ -52,12 +52,13 @@ fi
 exec "$program" "$@"
 """
 # Takes the load's command, which has no server. It has found all that it needs once it tries to send.
-_TRIAL = f"""\
-said=$("$@" 2>&1) || case $said in *"{_NOWHERE}"*"{_SENDING}"*) ;; *)
-    printf '%s\\n' "$said" | tail -n 200
-    echo "stagectl: lm-eval cannot start its task"
-    exit 1
-esac
+_REHEARSAL = f"""\
+said=$("$@" 2>&1) && exit
+case $said in *"{_SENDING}"*"{_NOWHERE}"*) echo "lm-eval has all that its task needs"; exit 0 ;; esac
+printf '%s\\n' "$said" | tail -n 200
+cause=$(printf '%s\\n' "$said" | grep -E '^[A-Za-z_.]*(Error|Exception|Enabled)\\b|: error: ' | tail -n 1)
+echo "stagectl: lm-eval cannot start: ${{cause:-$(printf '%s\\n' "$said" | tail -n 1)}}"
+exit 1
 """
 
 
@@ -67,10 +68,10 @@ def _program(case: Case, load: Load, server: Address, folder: str) -> Program:
     return Program(command, unset=CLIENT_UNSET)
 
 
-def _trial(case: Case, load: Load) -> Program:
+def _rehearsal(case: Case, load: Load) -> Program:
     """The load up to its first request: that loads the task, its data and the tokenizer."""
-    command = (*_command(case, load, _NOWHERE, max_retries=1), *load.args, "--limit", "1")
-    return Program(("sh", "-c", _TRIAL, "trial", *command), unset=CLIENT_UNSET)
+    command = (*_command(case, load, _NOWHERE, max_retries=1, num_concurrent=1), *load.args, "--limit", "1")
+    return Program(("sh", "-c", _REHEARSAL, "rehearsal", *command), unset=CLIENT_UNSET)
 
 
 def _command(case: Case, load: Load, url: str, **forced: object) -> tuple[str, ...]:
@@ -125,5 +126,6 @@ CLIENT = Client(
     done_log=_SENDING + r":.*?\| *(\d+)/\d+",
     refusals=_refusals,
     inputs=_inputs,
-    trial=_trial,
+    rehearsal=_rehearsal,
+    simulated=True,
 )

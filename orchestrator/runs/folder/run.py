@@ -94,10 +94,16 @@ class _BuildOutline:
 
 
 @dataclass(frozen=True)
+class _RehearsalOutline:
+    key: str
+
+
+@dataclass(frozen=True)
 class _CaseOutline:
     image_file: str | None = None
     artifact: str | None = None
     build: _BuildOutline | None = None
+    rehearsal: _RehearsalOutline | None = None
     other_images: tuple[Image, ...] = ()
 
     @property

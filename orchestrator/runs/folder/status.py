@@ -147,6 +147,8 @@ def _waits_for(stage: StageFolder) -> str:
         return "for its image"
     if any(case.build for case in cases):
         return "for its build"
+    if any(case.rehearsal for case in cases):
+        return "for its rehearsal"
     return ""
 
 

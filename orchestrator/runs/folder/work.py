@@ -47,7 +47,15 @@ RUN = FolderKind(
     manifest=formats.RUN,
     result=formats.RUN_RESULT,
     interim=formats.OUTAGE,
-    other_names=("stages", "builds", "images", "confirmations", "junit.xml", formats.METRICS_CSV.name),
+    other_names=(
+        "stages",
+        "builds",
+        "images",
+        "rehearsals",
+        "confirmations",
+        "junit.xml",
+        formats.METRICS_CSV.name,
+    ),
     mismatch="this folder holds a different run, which is left as it is",
 )
 STUDY = FolderKind(

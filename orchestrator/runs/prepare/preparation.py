@@ -1,4 +1,4 @@
-"""What a stage needs before it may hold a GPU: its images imported and its artifacts built."""
+"""What a stage needs before it may hold a GPU: its images imported, artifacts built and clients rehearsed."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from concurrent import futures
 from orchestrator import redaction, threads
 from orchestrator.model.result import Reason
 from orchestrator.runs.folder.run import Run, StageFolder
-from orchestrator.runs.prepare import builds, images
+from orchestrator.runs.prepare import builds, images, rehearsals
 from orchestrator.runs.prepare.changes import Changes
 
 _CLOSE_WAIT = 2.0  # a checkout, or another run's import, may take an hour
@@ -18,12 +18,14 @@ _MOST_REBUILDS = 2  # of one artifact, in one run
 
 
 class Preparation:
-    """One run's imports and builds. Each runs once, in a thread, however many stages wait for it."""
+    """One run's imports, builds and rehearsals. Each runs once, in a thread, however many stages wait."""
 
     def __init__(self, run: Run, watch: builds.Watch) -> None:
         self._run = run
         self._closed = threading.Event()
         self._builder = builds.Builder(run, watch, self._closed)
+        self._rehearser = rehearsals.Rehearser(run, watch, self._closed)
+        self._rehearsals: dict[str, futures.Future[Reason | None]] = {}  # by key
         self._work: dict[str, futures.Future[Reason | None]] = {}  # by the path in the cache that it fills
         self._rebuilds: collections.Counter[str] = collections.Counter()  # likewise
         self.changes = Changes(run)
@@ -33,12 +35,22 @@ class Preparation:
         needed = _cache_paths(stage)
         if any(path not in self._work for path in needed):
             self._start(stage)
-        return all(self._work[path].done() for path in needed)
+        if not all(self._work[path].done() for path in needed):
+            return False
+        if any(self._work[path].result() for path in needed):
+            return True
+        keys = _rehearsal_keys(stage)  # they come last, since they use the images and the artifacts
+        if any(key not in self._rehearsals for key in keys):
+            self._start_rehearsals(stage)
+        return all(self._rehearsals[key].done() for key in keys)
 
     def failure(self, stage: StageFolder) -> Reason | None:
         """Why the stage cannot run, if something failed. Ask only once `advance` has given True."""
         for path in _cache_paths(stage):
             if reason := self._work[path].result():
+                return redaction.redacted(reason)
+        for key in _rehearsal_keys(stage):
+            if reason := self._rehearsals[key].result():
                 return redaction.redacted(reason)
         return None
 
@@ -62,7 +74,8 @@ class Preparation:
         """Stop what no stage waits for any more."""
         self._closed.set()
         self._builder.cancel_unfinished()
-        futures.wait(self._work.values(), _CLOSE_WAIT)
+        self._rehearser.cancel_unfinished()
+        futures.wait([*self._work.values(), *self._rehearsals.values()], _CLOSE_WAIT)
 
     def _start(self, stage: StageFolder) -> None:
         for case in stage.plan.cases:
@@ -74,6 +87,16 @@ class Preparation:
                     self._work[image.file] = threads.start(fetch)
             if case.build and case.build.folder not in self._work:
                 self._work[case.build.folder] = threads.start(functools.partial(self._builder.build, case))
+
+    def _start_rehearsals(self, stage: StageFolder) -> None:
+        for case in stage.plan.cases:
+            if case.rehearsal and case.rehearsal.key not in self._rehearsals:
+                rehearse = functools.partial(self._rehearser.rehearse, case.rehearsal)
+                self._rehearsals[case.rehearsal.key] = threads.start(rehearse)
+
+
+def _rehearsal_keys(stage: StageFolder) -> list[str]:
+    return [case.rehearsal.key for case in stage.outline.cases if case.rehearsal]
 
 
 def _cache_paths(stage: StageFolder) -> list[str]:

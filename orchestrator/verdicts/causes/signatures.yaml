@@ -26,6 +26,32 @@ signatures:
     message: the node ran out of host memory
     advice: ask for more memory with `sbatch.mem` in the profile, or find what the build now holds on the host
 
+  # A rehearsal's last line. It quotes lm-eval's error, which the general signatures below would take.
+  - name: lm-eval-missing
+    log: '^stagectl: lm-eval cannot start: (lm_eval is not installed|ModuleNotFoundError)'
+    blame: definition
+    code: setup_failed
+    message: lm-eval, or a package that it needs, is not installed
+    advice: install `lm-eval[api]` in the image or in `setup`, or give the load an `image` that has it
+  - name: lm-eval-tokenizer
+    log: '^stagectl: lm-eval cannot start: .*(Tokenizer is required|Loglikelihood is not supported)'
+    blame: definition
+    code: setup_failed
+    message: lm-eval scores this task by log-likelihood, which needs a tokenizer and the completions endpoint
+    advice: set `benchmark.tokenizer` to the model and leave `endpoint` out, or choose a task that generates text
+  - name: lm-eval-data
+    log: '^stagectl: lm-eval cannot start: .*(ConnectionError|ConnectError|ConnectTimeout|Offline|NotFoundError|GatedRepo|Couldn.t (reach|find))'
+    blame: definition
+    code: setup_failed
+    message: lm-eval cannot get its task's data
+    advice: without internet, fill a shared HF_HOME beforehand and name it under `env`; a task file's paths start at its own folder
+  - name: lm-eval-task
+    log: '^stagectl: lm-eval cannot start: '
+    blame: definition
+    code: setup_failed
+    message: lm-eval cannot start its task
+    advice: check `benchmark.task`, `model_args` and `args`; `lm_eval ls tasks` lists its tasks
+
   # Images and containers. The inner line decides, since pyxis wraps every cause alike.
   - name: image-refused
     log: 'returned error code: 40[0-4]|MANIFEST_UNKNOWN|manifest unknown|UNAUTHORIZED: authentication required|requested access to the resource is denied'
