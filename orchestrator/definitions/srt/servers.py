@@ -217,6 +217,9 @@ class RecipeServers:
         if self._type == "mocker":
             return self._mocker_flags(name, config)
         flags = self._kv_flags(name, config)
+        says_metrics = "enable-metrics" in config or "enable_metrics" in config
+        if self._type == "sglang" and is_v2(self._top) and not (self._frontend.is_dynamo or says_metrics):
+            flags["enable-metrics"] = True
         has_replicas = config.get("data-parallel-size") or config.get("data_parallel_size")
         is_per_gpu = self._type == "vllm" and self._engine.get("dp_launch_mode", TEXT) == "per_gpu"
         if is_per_gpu and has_replicas and self._frontend.is_dynamo:
