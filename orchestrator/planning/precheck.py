@@ -23,8 +23,10 @@ def in_place_of(server: PlacedProgram, worker: WorkerPlacement, case: Case) -> P
         "STAGECTL_RANKS": str(server.tasks),
         "STAGECTL_PRECHECK_DIR": f"${{case.dir}}/{PRECHECK}",
     }
+    task = shell(case.precheck)
     program = dataclasses.replace(
-        shell(case.precheck),
+        task,
+        rank_commands=(task.command,) * (server.tasks - 1) if server.commands_per_node > 1 else (),
         env=env,
         unset=server.program.unset,
         files=server.program.files,

@@ -107,6 +107,27 @@ def test_nginx_spreads_requests_over_dynamos_frontends(stagectl, smollm2, tmp_pa
 
 
 @pytest.mark.soak
+def test_nginx_keeps_a_session_on_one_frontend(stagectl, smollm2, tmp_path):
+    config = {"replicas": 2, "nginx-affinity-header": "X-Session"}
+    args = ["--workers-max", "1", "--record-processors", "1", "--header", "X-Session:one"]
+    stage = dynamo(tmp_path, smollm2, {"kind": "dynamo", "config": config}, rounds=10, args=args)
+    stagectl(
+        "run",
+        stage,
+        "--cluster",
+        "local",
+        "--out",
+        "run",
+        "--set",
+        "evidence=null",
+        "--set",
+        "checks.answers=off",
+    )
+    logs = [stages.log(tmp_path / "run", name) for name in ("frontend0.0", "frontend1.0")]
+    assert sorted("prefill_worker_id" in log for log in logs) == [False, True]
+
+
+@pytest.mark.soak
 def test_sglangs_router_takes_the_planned_flags_and_counts_its_workers(stagectl, smollm2, tmp_path):
     """The workers need GPUs, so llama.cpp answers in their place."""
     module = tmp_path / "modules" / "sglang" / "launch_server.py"

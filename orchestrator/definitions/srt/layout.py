@@ -131,7 +131,7 @@ def _engine_settings(written: ForeignSection, engine: str) -> Iterator[_Moved]:
     if isinstance(backend.get("kv_events_config"), dict):
         by_role["kv_events"] = backend.section("kv_events_config")
     elif backend.get("kv_events_config", FLAG):
-        for role in _V1_MODES if engine == "sglang" else ("prefill", "decode"):
+        for role in ("prefill", "decode"):
             yield f"roles.{role}.kv_events", True, backend.place("kv_events_config")
     for key, section in by_role.items():
         for role, mode in _V1_MODES.items():

@@ -8,7 +8,7 @@ import yaml
 from orchestrator.definitions.converting import stage_text
 from orchestrator.model.cluster import Cluster
 from orchestrator.planning.planner import plan
-from tests.engines.stages import HOST
+from tests.engines.stages import HOST, log
 
 SITE = Cluster("site", env={"SA_BENCH_DIR": "/opt/sa-bench"})
 ONE_FRONTEND = {"enable_multiple_frontends": False}
@@ -35,6 +35,11 @@ def write(folder, benchmark=(), **keys):
         **keys,
     }
     return folder.write("job.yaml", yaml.safe_dump(recipe))
+
+
+def events(run):
+    [file] = run.rglob("events.jsonl")
+    return [json.loads(line) for line in file.read_text().splitlines()]
 
 
 class Launch:
@@ -318,10 +323,14 @@ def test_per_gpu_gives_each_replica_a_process(launch):
         "decode": role(2, 1, args={"data-parallel-size": 8}),
     }
     launched = launch(
-        engine={"type": "vllm", "dp_launch_mode": "per_gpu"}, roles=roles, frontend=ONE_FRONTEND
+        engine={"type": "vllm", "dp_launch_mode": "per_gpu"},
+        roles=roles,
+        frontend=ONE_FRONTEND,
+        sets=["precheck=true"],
     )
     step = launched.steps["gen0"]
     commands = (step.program.command, *step.program.rank_commands)
+    assert [precheck.tasks for precheck in launched.case.prechecks] == [1, 8]
     assert (launched.steps["ctx0"].tasks, step.tasks) == (1, 8) and "--ntasks-per-node=4" in step.srun
     assert [words[words.index("--data-parallel-rank") + 1] for words in commands] == list("01234567")
     assert len({words[3] for words in commands}) == 8  # the system ports
@@ -360,6 +369,21 @@ def test_a_launch_that_is_not_copied_is_refused(folder, keys, refused):
     assert setting.startswith(f"{refused}: ")
 
 
+def test_kv_events_for_all_leave_out_aggregated_workers(launch):
+    backend = {"type": "sglang", "kv_events_config": True}
+    assert "--kv-events-config" in launch(backend=backend).line("gen0")
+    assert "--kv-events-config" not in launch(backend=backend, roles={"agg": role(1, 1)}).line("agg0")
+
+
+@pytest.mark.soak
+def test_workers_that_start_in_turn_are_bound_on_every_rank(stagectl, folder, tmp_path):
+    roles = {"prefill": role(1, 2, args={"tensor_parallel_size": 2}), "decode": role(1, 1, gpus=1)}
+    file = write(folder, engine={"type": "trtllm", "sequential_node_start": 1}, roles=roles)
+    stagectl("run", file, "--simulate", "--out", "run", "--set", "simulator={load_s: 1, speedup: 1000000}")
+    for name in ("ctx0.0", "ctx0.1", "ctx1.1"):
+        assert "numactl (simulated)" in log(tmp_path / "run", name)
+
+
 def test_a_colocated_recipe_runs_on_slurm(stagectl, slurm, folder, tmp_path):
     """With a store, a process for each replica, and the client on a node of its own."""
     env = {"OMP_WHERE": "{node_id} {node}"}  # the ranks report such variables
@@ -378,10 +402,7 @@ def test_a_colocated_recipe_runs_on_slurm(stagectl, slurm, folder, tmp_path):
     fast = ("--set", "simulator={load_s: 0, speedup: 1000000}")
     [stage] = stagectl.json("run", file, "--cluster", "slurm", "--simulate", "--out", "run", *fast)["stages"]
     assert stage["outcome"] == "passed"
-    [events] = (tmp_path / "run").rglob("events.jsonl")
-    started = [
-        event for event in map(json.loads, events.read_text().splitlines()) if event["kind"] == "started"
-    ]
+    started = [event for event in events(tmp_path / "run") if event["kind"] == "started"]
     ranks = {(event["step"], event["rank"]): event for event in started}
     first, second, third = sorted({event["node"] for event in started})
     workers = [("ctx0", 0), ("gen0", 0), ("gen0", 1), ("gen1", 0), ("gen1", 1)]
