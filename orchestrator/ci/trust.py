@@ -38,6 +38,7 @@ _WORKLOAD_KEYS = {
     "placement",
     "build",
     "setup",
+    "files",
     "simulator",
     "unsupported",
 }

@@ -257,6 +257,7 @@ class CasePlan:
     nvidia_smi: Program | None = None  # with which the agents read the GPUs, if they are to
     kv_transfer: KvTransfer | None = None  # None where no KV cache moves
     prechecks: tuple[Step, ...] = ()  # all at once, after `setup` and before the servers
+    files: Mapping[str, str] = field(default_factory=dict)  # written into the case's folder before any step
     sidecars: tuple[Step, ...] = ()  # from the servers' start to their end
 
     @staticmethod

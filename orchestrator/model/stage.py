@@ -226,6 +226,7 @@ class Case:
     served_name: str | None = None  # None means the model's path; a role's config wins
     checks: Mapping[str, CheckSetting] = field(default_factory=dict)  # only those that do not censor
     precheck: str | None = None
+    files: Mapping[str, str] = field(default_factory=dict)  # texts for its commands, by their names
     sidecars: tuple[Sidecar, ...] = ()
 
 

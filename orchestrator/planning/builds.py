@@ -9,14 +9,14 @@ from pathlib import Path
 from orchestrator.model.cluster import BuildJob, Flags
 from orchestrator.model.plan import Build, CasePlan, Plan, Program, Step
 from orchestrator.model.stage import Case, Hardware, Limits, Source
-from orchestrator.planning import build_key, jobs
+from orchestrator.planning import build_key, jobs, stage_files
 from orchestrator.planning.confinement import CaseContainers
 from orchestrator.planning.locations import Locations
 from orchestrator.planning.steps import StepBuilder, setup_task, shell
 
 _BROKEN_IMPORT = 42  # the exit status of supervisor/version.py
 _FAILS_ONLY_ON_IMPORT = ("sh", "-c", f'"$@"; [ $? != {_BROKEN_IMPORT} ]', "import")
-_OF_THE_STAGE = ("STAGECTL_COMMIT", "STAGECTL_SIMULATOR")
+_OF_THE_STAGE = ("STAGECTL_COMMIT", "STAGECTL_SIMULATOR", stage_files.VARIABLE)
 
 
 def plan(
@@ -45,6 +45,7 @@ def plan(
         "build",
         "case-1",
         setup=tuple(tasks),
+        files=stage_files.by_path(case.files) if case.setup else {},
         source=keyed_source,
         image=case.image,
         image_file=image_file,

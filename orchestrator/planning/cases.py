@@ -25,6 +25,7 @@ from orchestrator.planning import (
     rehearsals,
     series,
     sidecars,
+    stage_files,
 )
 from orchestrator.planning.locations import Locations
 from orchestrator.planning.steps import StepBuilder, setup_task, shell
@@ -79,6 +80,7 @@ class CasePlanner:
             mode=case.mode,
             setup=(*self._setup((*servers, *observers)), *self._version_checks(in_own_image=False)),
             prechecks=tuple(self._prechecks()),
+            files=stage_files.by_path(case.files),
             version=self._version(),
             servers=servers,
             sidecars=observers,
@@ -209,6 +211,8 @@ class CasePlanner:
             env["STAGECTL_ARTIFACT"] = self._artifact
         if self._case.source.commit:
             env["STAGECTL_COMMIT"] = self._case.source.commit
+        if self._case.files:
+            env[stage_files.VARIABLE] = f"${{case.dir}}/{stage_files.FOLDER}"
         if self._simulate:
             env["PATH"] = jobs.in_run_folder("simulator/bin") + ":${env.PATH}"
             env["STAGECTL_PYTHON"] = self._locations.host.python_for(self._locations.cluster)
@@ -236,7 +240,7 @@ class CasePlanner:
             return
         servers = {placed.name: placed for placed in self._deployment.programs}
         for worker in self._workers:
-            placed = precheck.in_place_of(servers[worker.name], worker, self._case)
+            placed = precheck.in_place_of(worker, servers, self._case)
             step = self._steps.step(placed, self._case.roles[worker.role].env)
             yield dataclasses.replace(step, code=codes.PRECHECK_FAILED)
 

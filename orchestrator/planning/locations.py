@@ -15,7 +15,7 @@ from orchestrator.model import commands, mounts
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.plan import Input
 from orchestrator.model.stage import Case, Load, Role
-from orchestrator.planning import build_key, containers
+from orchestrator.planning import build_key, containers, stage_files
 from orchestrator.planning.host import Host
 
 _HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
@@ -51,6 +51,7 @@ class Locations:
             roles={name: Role(**_map_texts(vars(role), fill)) for name, role in case.roles.items()},
             loads=tuple(map(self._resolve_load, case.loads)),
             precheck=case.precheck and fill(case.precheck),
+            files=_map_texts(dict(case.files), fill),
             image=self.image_of(case),
             env={**self.cluster.env, **case.env},
         )
@@ -153,6 +154,8 @@ class Locations:
                     named.append(Input(f"folder {variable}", folder))
         for command in (case.precheck or "", *(sidecar.command for sidecar in case.sidecars)):
             named.append(Input("script", commands.script_of(command) or ""))
+        for path in stage_files.named_under_models_root(written.files):
+            named.append(Input("dataset", self._under_models_root(path)))
         declared = self.declared_mounts(case.mounts) if self.images(case) else []
         on_host = [
             Input(item.what, _host_path(item.path, declared) or item.path)

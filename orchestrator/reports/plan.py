@@ -90,6 +90,7 @@ def _case(case: CasePlan) -> Section:
         )
     facts |= {
         "needs": Bullets([(f"the {item.what} ", Code(item.path)) for item in case.inputs]),
+        "files": Bullets([Code(name) for name in case.files]),
         "load": Bullets([_load(load) for load in case.loads]),
         "stall": f"{case.stall:g} s without progress is a deadlock" if case.stall else "off",
         "evidence": Bullets([_rule(rule) for rule in case.evidence]),

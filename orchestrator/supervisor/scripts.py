@@ -60,16 +60,21 @@ def write(step: Step, values: Placeholders, folder: Path) -> tuple[str, ...]:
         command_script: _command_script(step, values),
         **{name: values.fill(text) for name, text in step.program.files.items()},
     }
-    for name, text in contents.items():
-        path = folder / name
-        if not path.exists():  # workers of one role share a config, and one of them may be reading it
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(text, encoding="utf-8", errors="surrogateescape")
+    write_files(contents, folder)
     prefix = tuple(map(values.fill, step.prefix))
     if step.container is None:
         return (*prefix, "sh", task_script)
     user = (_user_name(), values.names["user.home"]) if step.container.as_root else ()
     return (*prefix, "sh", str(Path(__file__).with_name("enter.sh")), str(folder / task_script), *user)
+
+
+def write_files(contents: Mapping[str, str], folder: Path) -> None:
+    """Write texts under their paths within the case's folder."""
+    for name, text in contents.items():
+        path = folder / name
+        if not path.exists():  # workers of one role share a config, and one of them may be reading it
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, encoding="utf-8", errors="surrogateescape")
 
 
 def _user_name() -> str:

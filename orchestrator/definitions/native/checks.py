@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import PurePosixPath
 
 from orchestrator import engines
 from orchestrator.definitions.native import arithmetic, benchmarks, gates
@@ -46,6 +47,7 @@ def stage_problems(stage: Stage, documents: Sequence[CheckedDocument]) -> list[P
         problems += benchmarks.ignored_settings(document)
         problems += gates.problems(case, document)
         problems += _sidecar_problems(document)
+        problems += _file_problems(case, document)
         problems += _unsupported_settings(document)
         if case.selector in selectors:
             message = f"duplicate selector {case.selector!r} among the cases"
@@ -131,6 +133,12 @@ def _sidecar_problems(document: CheckedDocument) -> Iterator[Problem]:
         if choices and all(choice in WORKER_ROLES and choice not in roles for choice in choices):
             message = f"sidecar {name!r} is for the nodes of {choices[0]}, which has no workers in this stage"
             yield document.problem(f"sidecars.{index}.nodes", message, f"use {', '.join(roles)} or all")
+
+
+def _file_problems(case: Case, document: CheckedDocument) -> Iterator[Problem]:
+    folders = {str(folder) for name in case.files for folder in PurePosixPath(name).parents}
+    for name in sorted(folders & case.files.keys()):
+        yield document.problem("files", f"{name} is both a file and a folder of `files`", "rename one")
 
 
 def _unsupported_settings(document: CheckedDocument) -> Iterator[Problem]:

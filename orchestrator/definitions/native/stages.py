@@ -151,7 +151,7 @@ def _case(document: CheckedDocument) -> Case:
         gates=gates.of_rules(data.get("gate", True), loads, mode),
         simulator=_simulator(document),
         sidecars=tuple(map(_sidecar, data.get("sidecars", ()))),
-        **_fields(data, "engine", "model", "env", "image", "mounts", "build", "setup", "precheck"),
+        **_fields(data, "engine", "model", "env", "image", "mounts", "build", "setup", "precheck", "files"),
     )
     return _in_mode(case)
 

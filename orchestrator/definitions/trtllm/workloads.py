@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 from orchestrator.definitions.foreign_settings import (
     COUNT,
-    FLAG,
     POSITIVE,
     TEXT,
     ForeignSection,
@@ -21,7 +20,8 @@ from orchestrator.definitions.foreign_settings import (
 )
 from orchestrator.definitions.native.documents import read_mapping
 from orchestrator.definitions.native.tree import Map, Seq, listed, merge, without
-from orchestrator.definitions.trtllm import loads
+from orchestrator.definitions.trtllm import agentx, loads, precheck
+from orchestrator.definitions.trtllm.accuracy import AccuracyTest
 from orchestrator.definitions.trtllm.harness import Harness
 from orchestrator.definitions.trtllm.variables import variables
 from orchestrator.engines.servers import trtllm_config, trtllm_dwdp
@@ -41,7 +41,6 @@ _HARNESS_KEYS = (
     *("client_configs", "backend", "extra_llm_api_config_path", "server_env_var"),
 )
 _FRONTEND_ADDRESSES = ("hostname", "port", "context_servers", "generation_servers")
-_NO_ACCURACY = "stagectl runs no accuracy test"
 
 
 class Selector(NamedTuple):
@@ -154,7 +153,7 @@ class WorkloadFile:
         top.refuse_rest()
         if notes.unsupported:
             case["unsupported"] = notes.unsupported
-        limits = {"startup": min(timeout, 3600)} if timeout else {}
+        limits = case.pop("limits", {}) | ({"startup": min(timeout, 3600)} if timeout else {})
         return WorkloadCase(case, node, limits, placement, notes.problems)
 
     def _model(self, top: ForeignSection, server: ForeignSection | None = None) -> Map:
@@ -187,17 +186,27 @@ class WorkloadFile:
         frontend = _frontend(top)  # read in every mode, so that its keys are not refused as unknown
         if mode != "ctx_only":
             case["frontend"] = frontend
-        benchmark.refuse_if_set(_NO_ACCURACY, "only_run_accuracy", "benchmark_client")
-        env = variables(environment, "benchmark_env_var", "client_env_var")
-        own = [merge(load, {"env": env}) for load in loads.of_disaggregated(benchmark, mode, self.harness)]
-        case.put("benchmark", own[0] if len(own) == 1 else own, top.place("benchmark"))
         if selector.breakdown:
             message = "the time_breakdown spans are not collected; the usual metrics are"
             top.report("benchmark", message, "", "warning")
-        if top.section("accuracy").get("enable_accuracy_test", FLAG):
-            top.section("accuracy").refuse("enable_accuracy_test", _NO_ACCURACY)
-        top.ignore("accuracy", "cache_transceiver_precheck")
-        return case
+        case = merge(case, precheck.settings(top, mode, self.harness))
+        return merge(case, self._disaggregated_loads(top, mode))
+
+    def _disaggregated_loads(self, top: ForeignSection, mode: str) -> Map:
+        """A case's `benchmark` and the `files` that it needs: the client's loads, and then the accuracy's."""
+        benchmark = top.section("benchmark")
+        environment = top.section("environment")
+        accuracy = AccuracyTest(top.section("accuracy"), self.harness, self.file)
+        accuracy.require_mode_e2e(mode)
+        replay = agentx.replay(benchmark, mode, self.harness) if benchmark.get("benchmark_client") else None
+        timed = [replay.load] if replay else loads.of_disaggregated(benchmark, mode, self.harness)
+        env = variables(environment, "benchmark_env_var", "client_env_var")
+        own = [] if accuracy.replaces_benchmark(benchmark) else [merge(load, {"env": env}) for load in timed]
+        of_step = {"env": variables(environment, "benchmark_env_var")}
+        own += [merge(of_step, load) for load in accuracy.loads()]
+        settings = _with_files(Map(), accuracy.files | (replay.files if replay else {}))
+        settings.put("benchmark", own[0] if len(own) == 1 else own, top.place("benchmark"))
+        return settings
 
     def _role(self, top: ForeignSection, name: str) -> Map:
         hardware = top.section("hardware")
@@ -221,12 +230,12 @@ class WorkloadFile:
         case.put("agg", role, server.here)
         own = Seq()
         for client in server.items("client_configs"):
+            accuracy = AccuracyTest(client.section("accuracy_config"), self.harness, self.file)
             env = merge(variables(environment, "client_env_var"), variables(client, "client_env_var"))
-            for load in loads.of_aggregated(client, self.harness):
-                own.add(merge(load, {"env": env}), client.here)
-            client.ignore("accuracy_config")
-            if client.mapping("accuracy_config").get("enable_accuracy_test"):
-                client.refuse("accuracy_config", _NO_ACCURACY)
+            timed = [merge(load, {"env": env}) for load in loads.of_aggregated(client, self.harness)]
+            for load in (*([] if accuracy.replaces_benchmark(client) else timed), *accuracy.loads()):
+                own.add(load, client.here)
+            case = _with_files(case, accuracy.files)
             client.refuse_rest()
         case.put("benchmark", own, server.place("client_configs"))
         return case
@@ -263,6 +272,10 @@ def _selector_text(mode: str, stem: str) -> str:
 def _nested_text(config: Mapping[str, Any], section: str, key: str) -> str | None:
     value = config[section].get(key) if isinstance(config.get(section), dict) else None
     return value if isinstance(value, str) else None
+
+
+def _with_files(case: Map, files: Mapping[str, str]) -> Map:
+    return merge(case, {"files": files}) if files else case
 
 
 def _leave_out_role(top: ForeignSection, name: str) -> None:

@@ -241,12 +241,7 @@ def test_waives(checkout, scope, reason):
     [
         ("multi_round", "multi_rounds", 5, "did you mean multi_round?"),
         ("multi_round: 3", "benchmark_client: agentx", 5, "benchmark.benchmark_client"),
-        (
-            "gen_router_config: {type: load_balancing}",
-            "accuracy: {enable_accuracy_test: true}",
-            13,
-            "accuracy",
-        ),
+        ("gen_router_config: {type: load_balancing}", "profiling: {nsys_on: true}", 13, "nsys_on"),
         ("tests/balance.yaml", "gone.yaml", 18, "load_balancer"),
     ],
 )
