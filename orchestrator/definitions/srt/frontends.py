@@ -24,10 +24,13 @@ _MOONCAKE_ARGS = (
 class RecipeFrontend:
     """Reads what stands before the workers of one recipe, and the services beside them."""
 
-    def __init__(self, top: ForeignSection, engine: str) -> None:
+    def __init__(self, top: ForeignSection, engine: str, sizes: Mapping[str, topology.RoleSize]) -> None:
         self._top = top
+        self._is_aggregated = "agg" in sizes
         self._written = top.section("frontend")
         self.type: str = self._written.get("type", TEXT, "dynamo").lower()
+        if self.type == "sglang" and sum(size.workers for size in sizes.values()) > 1:
+            self.type = "sglang-router"  # only a single worker can do without
         self.is_dynamo = _OWN_FRONTENDS.get(self.type) != engine
 
     @property
@@ -40,9 +43,10 @@ class RecipeFrontend:
         """Whether a Mooncake master runs."""
         return bool(self._masters())
 
-    def runs(self, roles: Mapping[str, object]) -> bool:
+    @property
+    def runs(self) -> bool:
         """Whether a frontend runs at all. One aggregated worker can serve the client by itself."""
-        return self.is_dynamo or self.type == "sglang-router" or "agg" not in roles
+        return self.is_dynamo or self.type == "sglang-router" or not self._is_aggregated
 
     def section(self, nodes: topology.HelperNodes, replicas: int) -> Map:
         """The native `frontend`."""

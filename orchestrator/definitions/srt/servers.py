@@ -55,9 +55,9 @@ class RecipeServers:
         self._gpus_per_node = gpus_per_node
         self._engine = top.section("engine")
         self._type: str = self._engine.get("type", TEXT, "sglang").lower()
-        self._frontend = RecipeFrontend(top, self._type)
-        self.frontend_type = self._frontend.type
         self._sizes = topology.role_sizes(top, gpus_per_node)
+        self._frontend = RecipeFrontend(top, self._type, self._sizes)
+        self.frontend_type = self._frontend.type
         self.nodes = topology.worker_nodes(top, self._sizes, gpus_per_node, self.engine)
         if self._type not in _ENGINES:
             why = "stagectl has no such engine, and the plan shows the mocker in its place"
@@ -103,7 +103,7 @@ class RecipeServers:
     def _layout(self, helpers: topology.HelperNodes) -> Map:
         """The native `layout`. It leaves out what follows from the rest."""
         layout = Map({"order": "ctx-first"})
-        entry = helpers.frontend if self._frontend.runs(self._sizes) else "first"
+        entry = helpers.frontend if self._frontend.runs else "first"
         if entry != "first":
             layout["frontend"] = entry
         if helpers.client != entry:

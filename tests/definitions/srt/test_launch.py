@@ -219,6 +219,7 @@ def test_in_layout_v2_sglang_means_no_router_and_has_metrics(launch):
     direct = launch(schema=2, **keys)
     assert list(direct.steps) == ["agg0", "client"]
     assert "--enable-metrics" in direct.line("agg0")
+    assert "frontend0" in launch(schema=2, frontend={"type": "sglang"}).steps  # several need the router
 
 
 @pytest.mark.parametrize(
