@@ -67,7 +67,7 @@ def _program(case: Case, listen: Address, fronts: list[Address]) -> Program:
         *(f"  {kind}_temp_path state/nginx.{kind};" for kind in _BUFFERS),
         "  client_max_body_size 0;",
         f"  {keepalive}",
-        *([_session_key(header)] if header else []),
+        *([_session_key(str(header))] if header else []),
         "  upstream frontends {",
         *(["    hash $session consistent;"] if header else []),
         *(f"    server {front.ip}:{front.port};" for front in fronts),
