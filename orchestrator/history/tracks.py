@@ -235,7 +235,8 @@ def status(track: Track) -> Row:
     next_run = track.gate(latest, baseline, own_run=True)
     row["latest"] = latest
     row["baseline"] = next_run.reference
-    row["noise_pct"] = round(baseline.noise.sigma * 100, 2)
+    noise = baseline.scale.sampling_error if track.scale.samples else baseline.noise.sigma
+    row["noise_pct"] = round(noise * 100, 2)
     if baseline.can_show_loss:
         row["detectable_pct"] = next_run.detectable_pct
     if regression := change_points.open_regression(points, baseline):

@@ -79,10 +79,15 @@ class Scale:
         """
         if not self.samples:
             return self.tolerance
+        return max(self.tolerance, min(_SURE_OF_SCORE * math.sqrt(2) * self.sampling_error, 1))
+
+    @property
+    def sampling_error(self) -> float:
+        """The standard error of an accuracy, as a fraction of it."""
         samples = self.samples + 4  # with two right and two wrong answers more, a full score has an error too
         share = (self.score * self.samples + 2) / samples
-        doubt = _SURE_OF_SCORE * math.sqrt(2 * share * (1 - share) / samples)
-        return max(self.tolerance, doubt / max(self.score, doubt))
+        error = math.sqrt(share * (1 - share) / samples)
+        return error / max(self.score, error)
 
     @cached_property
     def least(self) -> float:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from orchestrator.definitions.catalogue import Catalogue
 from orchestrator.engines import CLIENTS
 from orchestrator.model.result import Proof
 from orchestrator.verdicts import checks
@@ -89,6 +90,14 @@ def test_a_task_file_is_one_series_wherever_the_stage_lies(tmp_path):
         assert str(tmp_path / name / "tasks") in [item.path for item in case.inputs]
         found.append((case.loads[0].name, case.loads[0].fingerprint))
     assert found[0] == found[1] and found[0][0] == "own"
+
+
+def test_a_task_file_among_the_stages_is_no_mistake(tmp_path):
+    write(tmp_path, GSM8K | {"task": "./own.yaml"})
+    (tmp_path / "own.yaml").write_text("task: own\ninclude: base.yaml\nprocess_docs: !function utils.clean\n")
+    shutil.copy(CAPITALS / "capitals.yaml", tmp_path)
+    catalogue = Catalogue(tmp_path)
+    assert (len(catalogue.drafts), catalogue.problems) == (1, [])
 
 
 def test_a_sweep_is_rehearsed_once_in_a_job_without_gpus(tmp_path):

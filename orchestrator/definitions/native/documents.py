@@ -62,7 +62,15 @@ def check_document(
 
 def read_mapping(path: Path, *, required: bool = True) -> tuple[Map, list[Problem]]:
     """The file as it was written, and its duplicate keys. Unless `required`, other YAML counts as empty."""
-    data, problems = parse(read_text(path), str(path))
+    text = read_text(path)
+    try:
+        data, problems = parse(text, str(path))
+    except UserError as error:
+        if (
+            not required and "tag !function" in error.problems[0].message
+        ):  # a task of lm-eval, beside its stage
+            return Map(), []
+        raise
     if isinstance(data, Map):
         return data, problems
     if not required and not isinstance(data, str):  # bare text is likelier a mistake than another tool's file

@@ -27,6 +27,8 @@ _OUR_FLAGS = {
     "use-cache": None,  # it would score the answers of an earlier run
 }
 
+_START_FILE = "config/lm-eval.sh"
+_REHEARSAL_FILE = "config/lm-eval-rehearsal.sh"
 # Takes the task's file or "", and then lm-eval's arguments. lm-eval first reads all the thousands of task
 # files that it ships, which takes most of its start. A file that defines one task needs none of them.
 _START = """\
@@ -65,13 +67,14 @@ exit 1
 def _program(case: Case, load: Load, server: Address, folder: str) -> Program:
     output = {"limit": load.samples, "log_samples": True, "output_path": f"{folder}/{lm_eval_results.OUTPUT}"}
     command = (*_command(case, load, f"http://{server}"), *arguments.flags(output), *load.args)
-    return Program(command, unset=CLIENT_UNSET)
+    return Program(command, unset=CLIENT_UNSET, files={_START_FILE: _START})
 
 
 def _rehearsal(case: Case, load: Load) -> Program:
     """The load up to its first request: that loads the task, its data and the tokenizer."""
     command = (*_command(case, load, _NOWHERE, max_retries=1, num_concurrent=1), *load.args, "--limit", "1")
-    return Program(("sh", "-c", _REHEARSAL, "rehearsal", *command), unset=CLIENT_UNSET)
+    scripts = {_START_FILE: _START, _REHEARSAL_FILE: _REHEARSAL}
+    return Program(("sh", f"${{case.dir}}/{_REHEARSAL_FILE}", *command), unset=CLIENT_UNSET, files=scripts)
 
 
 def _command(case: Case, load: Load, url: str, **forced: object) -> tuple[str, ...]:
@@ -97,7 +100,7 @@ def _command(case: Case, load: Load, url: str, **forced: object) -> tuple[str, .
         "apply_chat_template": chat or load.chat_template,
         "tasks": load.task,
     }
-    return ("sh", "-c", _START, "lm-eval", load.task_file or "", *arguments.flags(flags))
+    return ("sh", f"${{case.dir}}/{_START_FILE}", load.task_file or "", *arguments.flags(flags))
 
 
 def _inputs(load: Load) -> dict[str, str]:
