@@ -153,11 +153,11 @@ def _placed(log: TrialLog, answer: HuntAnswer) -> list[_PlacedProbe]:
 
 
 def _table(hunt: Hunt, probes: list[_PlacedProbe]) -> Table:
-    highest = max((probe.trial.value or 0 for probe in probes if probe.trial.valid), default=1)
+    highest = max((abs(probe.trial.value or 0) for probe in probes if probe.trial.valid), default=0) or 1
     rows: list[list[Text]] = []
     for position, number, trial, subject in probes:
-        if trial.valid and trial.value:
-            result = [describe(hunt, trial), "#" * round(_BAR * trial.value / highest)]
+        if trial.valid and trial.value is not None:
+            result = [describe(hunt, trial), "#" * round(_BAR * abs(trial.value) / highest)]
         else:
             result = ["cancelled" if trial.cancelled else "untestable", trial.reasons[0].code]
         to_tip = len(hunt.line) - 1 - position
@@ -172,7 +172,7 @@ def _chart(hunt: Hunt, probes: list[_PlacedProbe], answer: HuntAnswer, simulated
     untestable: list[Dot] = []
     for position, number, trial, _ in probes:
         tip = f"{number}. {short(trial.name)}: {describe(hunt, trial)}"
-        if trial.valid and trial.value:
+        if trial.valid and trial.value is not None:
             dots = fixed if trial.name.endswith(FIXED) else plain
             dots.append(Dot(position, trial.value, tip))
         elif not trial.cancelled:
