@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from orchestrator.model.metrics import ACCURACY, Metric, describe
+from orchestrator.statistics.noise import FROM_ZERO
 
 LINE = 400  # characters of a log line that are shown
 _ELLIPSIS = " ... "
@@ -50,6 +51,8 @@ def percent(value: float | None) -> str:
     """A change, with its sign."""
     if value is None or not math.isfinite(value):
         return "n/a"
+    if value == FROM_ZERO:
+        return "from 0"
     return f"{round(value, 2) + 0.0:+.2f}%"  # adding 0.0 turns -0.0 into 0.0
 
 

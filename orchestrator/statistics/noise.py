@@ -6,12 +6,12 @@ import math
 from dataclasses import dataclass
 
 QUIETEST = 0.005  # runs that seem quieter are not trusted to stay so
-_LARGEST_LOG_RATIO = math.log1p(1e6)
+FROM_ZERO = 1e8  # percent: it stands for a change from zero, which has no size
 
 
 def percent_of(log_ratio: float) -> float:
-    """The change in percent that the logarithm of a ratio stands for. One from zero is large, but finite."""
-    return 100 * math.expm1(min(log_ratio, _LARGEST_LOG_RATIO))
+    """The change in percent that the logarithm of a ratio stands for."""
+    return min(100 * math.expm1(min(log_ratio, 700)), FROM_ZERO)
 
 
 @dataclass(frozen=True)

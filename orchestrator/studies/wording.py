@@ -7,7 +7,7 @@ from typing import Any
 from orchestrator.model import codec
 from orchestrator.reports import text
 from orchestrator.reports.blocks import FileLink, Headline, Tone
-from orchestrator.statistics.noise import Interval, Noise
+from orchestrator.statistics.noise import FROM_ZERO, Interval, Noise
 from orchestrator.studies.stage_under_test import Criterion
 from orchestrator.studies.trials import Trial, TrialLog
 
@@ -42,11 +42,15 @@ def noise(scatter: Noise) -> str:
 
 
 def change(percent: Interval) -> str:
+    if percent.value == FROM_ZERO:
+        return "a change from 0"
     return f"{text.percent(percent.value)} (95% interval {percent.low:+.1f}% to {percent.high:+.1f}%)"
 
 
 def size(percent: float) -> str:
     """The size of a change for a headline, such as "48%" or "3.5%"."""
+    if percent == FROM_ZERO:
+        return "a change from 0"
     return f"{abs(percent):.{0 if abs(percent) >= 9.95 else 1}f}%"
 
 

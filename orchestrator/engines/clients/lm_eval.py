@@ -29,29 +29,31 @@ _OUR_FLAGS = {
 
 _START_FILE = "config/lm-eval.sh"
 _REHEARSAL_FILE = "config/lm-eval-rehearsal.sh"
-# Takes the task's file or "", and then lm-eval's arguments. lm-eval first reads all the thousands of task
+# Takes the task or its file, and then lm-eval's arguments. lm-eval first reads all the thousands of task
 # files that it ships, which takes most of its start. A file that defines one task needs none of them.
 _START = """\
-file=$1; shift
+task=$1; shift
 program=$(command -v lm_eval) || {
     python3 -c 'import lm_eval' 2>/dev/null || { echo "lm_eval is not installed"; exit 1; }
 }
 python=python3
 [ -z "$program" ] || python=$(sed -n '1s|^#!\\(/[^ ]*/python[0-9.]*\\)$|\\1|p' "$program")
-if [ -n "$file" ]; then
-    cd "${file%/*}/" || exit
-    if grep -q '^group:' "$file"; then
-        set -- --include_path "${file%/*}/" "$@"
+case $task in */*)
+    cd "${task%/*}/" || exit
+    group=$(sed -n 's/^group:[^A-Za-z0-9_]*\\([A-Za-z0-9_.+-]*\\).*/\\1/p' "$task")
+    if [ -n "$group" ]; then # it finds a group only by its name
+        set -- --include_path "${task%/*}/" "$@"
+        task=$group
     elif [ -n "$python" ]; then
         exec "$python" -c 'import sys; del sys.path[0]
 import functools, runpy
 from lm_eval.tasks import TaskManager
 TaskManager.__init__ = functools.partialmethod(TaskManager.__init__, include_defaults=False)
-runpy.run_module("lm_eval", run_name="__main__")' "$@"
+runpy.run_module("lm_eval", run_name="__main__")' --tasks "$task" "$@"
     fi
-fi
-[ -n "$program" ] || exec python3 -m lm_eval "$@"
-exec "$program" "$@"
+esac
+[ -n "$program" ] || exec python3 -m lm_eval --tasks "$task" "$@"
+exec "$program" --tasks "$task" "$@"
 """
 # Takes the load's command, which has no server. It has found all that it needs once it tries to send.
 _REHEARSAL = f"""\
@@ -98,9 +100,8 @@ def _command(case: Case, load: Load, url: str, **forced: object) -> tuple[str, .
         "model": "local-chat-completions" if chat else "local-completions",
         "model_args": json.dumps(model_args),
         "apply_chat_template": chat or load.chat_template,
-        "tasks": load.task,
     }
-    return ("sh", f"${{case.dir}}/{_START_FILE}", load.task_file or "", *arguments.flags(flags))
+    return ("sh", f"${{case.dir}}/{_START_FILE}", load.task or "", *arguments.flags(flags))
 
 
 def _inputs(load: Load) -> dict[str, str]:

@@ -66,7 +66,10 @@ def _on_the_whole_loss(course: Course) -> Iterator[str]:
     elif len(course.all_findings()) == 1:
         (finding,) = course.findings
         own = finding.loss.comparison.drop
-        if abs(whole.size - own.size) < max(first.search.smallest_loss, 2 * own.error):
+        is_same = abs(whole.size - own.size) < max(first.search.smallest_loss, 2 * own.error)
+        if (
+            is_same or total == f"{course.hunt.percent(-own.size):+.0f}%"
+        ):  # as two changes from or to zero are
             yield f"{short(finding.change.culprit)} explains the whole loss between the ends."
         else:
             yield f"The ends differ by about {total}. The rest comes from gains, or from small losses."
