@@ -66,6 +66,7 @@ def job(
         setup=tuple(tasks),
         source=dataclasses.replace(planned.source, artifact=None, artifact_digest=None),
         inputs=planned.inputs,
+        files=planned.files,
         image=planned.image,
         image_file=planned.image_file,
         other_images=planned.other_images,

@@ -94,6 +94,7 @@ def test_a_custom_task_travels_with_the_stage_and_keys_its_series(folder):
     tasks = case.loads[1].step.program.command[-1].replace("${env.STAGECTL_FILES}", "config/files")
     assert "test: /models/datasets/gsm8k/*.parquet" in case.files[f"{tasks}/task.yaml"]
     assert "def clean" in case.files[f"{tasks}/utils.py"]
+    assert case.rehearsal.job.cases[0].files == case.files
     assert "/models/datasets/gsm8k" in [item.path for item in case.inputs]
     folder.write("tests/tasks/gsm8k.yaml", TASK + "num_fewshot: 5\n")
     edited = fingerprints(folder.one(folder.path / FILE))
