@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from orchestrator.engines.objections import role_key
@@ -20,6 +20,7 @@ _ROUTED = "tokens go to experts that the model did not choose"
 _NO_PREFILL = "the KV cache does not come from the prompt"
 _FEWER_LAYERS = "layers of the model are left out"
 _MOCKED = "the mocker makes up its tokens"
+_FULL_BATCH = "GEN decodes only a full batch"
 
 # Each takes effect unless it is empty, 0, negative or false.
 VARIABLES = {
@@ -45,7 +46,10 @@ _SETTINGS = {
     r"dynamo\.mocker": _MOCKED,
     **{rf"\b{name}{_IS_ON}": why for name, why in VARIABLES.items()},
 }
-_ANY_SETTING = re.compile("|".join(_SETTINGS), re.IGNORECASE)
+_ONLY_FOR_THE_LOAD = {
+    r"cp.type\W+helix": "with Helix, a prompt of fewer blocks than ranks can end the worker",
+    rf"\bTLLM_BENCHMARK_REQ_QUEUES_SIZE{_IS_ON}": _FULL_BATCH,
+}
 
 
 class Shortcut(NamedTuple):
@@ -65,10 +69,20 @@ def shortcut(case: Case) -> Shortcut | None:
     if case.mode == "gen_only_no_context":
         return Shortcut("benchmark.mode", _NO_PREFILL)
     if case.mode == "gen_only":
-        return Shortcut("benchmark.mode", "GEN decodes only a full batch")
+        return Shortcut("benchmark.mode", _FULL_BATCH)
+    return _first_among(case, _SETTINGS)
+
+
+def against_short_requests(case: Case) -> Shortcut | None:
+    """What keeps the servers from taking a few short requests, though their answers would be right."""
+    return _first_among(case, _ONLY_FOR_THE_LOAD)
+
+
+def _first_among(case: Case, table: Mapping[str, str]) -> Shortcut | None:
+    any_of_them = re.compile("|".join(table), re.IGNORECASE)
     for setting, text in _settings(case):
-        if _ANY_SETTING.search(text):
-            reasons = (why for pattern, why in _SETTINGS.items() if re.search(pattern, text, re.IGNORECASE))
+        if any_of_them.search(text):
+            reasons = (why for pattern, why in table.items() if re.search(pattern, text, re.IGNORECASE))
             return Shortcut(setting, next(reasons))
     return None
 

@@ -28,6 +28,8 @@ EventKind = Literal[
     "load",  # a client is about to start; data: the size of each log then
     "served",  # a load has ended; data: by worker and pattern, how far each counter of a page rose in it
     "progress",  # data: requests and tokens by role, both since the load began, and idle seconds
+    "questions",  # they are about to be asked; data: the size of each log then. Or text: why they are not
+    "answer",  # data: an Answer
     "fault",  # data: a Reason, as the supervisor knew it at that moment
     "lost",  # a node did not answer
     "killed",  # a step was still there when its time to shut down was over; text: why, unless by 0.1.0

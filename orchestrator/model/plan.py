@@ -195,6 +195,17 @@ class KvTransfer:
 
 
 @dataclass(frozen=True)
+class Questions:
+    """How the supervisor asks for plain continuations after the last load, for the check `answers`."""
+
+    address: str  # of the frontend
+    model: str  # as the servers name it
+    copies: int = 1  # of each question
+    why_not: str | None = None  # the setting that rules right answers out, if one does
+    unless_inherited: tuple[str, ...] = ()  # variables that do so, which the job may have from its submitter
+
+
+@dataclass(frozen=True)
 class Input:
     """A file or folder that the job cannot do without."""
 
@@ -259,6 +270,7 @@ class CasePlan:
     prechecks: tuple[Step, ...] = ()  # all at once, after `setup` and before the servers
     files: Mapping[str, str] = field(default_factory=dict)  # written into the case's folder before any step
     sidecars: tuple[Step, ...] = ()  # from the servers' start to their end
+    questions: Questions | None = None
 
     @staticmethod
     def upgraded(data: dict[str, Any]) -> dict[str, Any]:

@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from .completions import Completions
 from .model import Iteration, RequestOutcome, Traffic, WorkerShape, Workload
 from .output import say
 from .parameters import Parameters
-from .web import Routes, Unavailable, call
+from .web import Routes, call
 
 TICK_S = 0.1
 
@@ -38,23 +39,13 @@ class Driver:
         self.parameters = parameters
         self.request_timeout_s = request_timeout_s
         self.traffic_markers: list[str] = []
+        self.completions = Completions()
 
     def routes(self) -> Routes:
         return {"/simulator/load": lambda body: self.play(Workload(*body)), "/v1/completions": self.complete}
 
     def complete(self, body: Any) -> list[Any]:
-        """Answer one request. A prompt is a list of token ids, or text that counts a token a word."""
-        prompt = body["prompt"]
-        given = max(1, len(prompt.split() if isinstance(prompt, str) else prompt))
-        made = max(1, int(body.get("max_tokens", 16)))
-        [outcome] = [outcome for _, outcomes in self.play(Workload(given, made)) for outcome in outcomes]
-        if outcome.error:
-            raise Unavailable(outcome.error)
-        choice = {"index": 0, "text": " simulated" * made, "finish_reason": "length"}
-        usage = {"prompt_tokens": given, "completion_tokens": made, "total_tokens": given + made}
-        return [
-            {"object": "text_completion", "model": body.get("model"), "choices": [choice], "usage": usage}
-        ]
+        return self.completions.answer(body, self.play, self.shapes)
 
     def play(self, load: Workload) -> Iterator[tuple[float, list[RequestOutcome]]]:
         """For each tick, the virtual time and the requests that ended in it."""

@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from . import worker as engine
+from .completions import Completions
 from .driver import connect
 from .flag_servers import FlagWorker, listener, load
 from .flags import number, read_flags
@@ -102,8 +103,14 @@ def frontend(arguments: list[str]) -> None:
             tokens += asked.output_tokens * sum(not outcome.error for outcome in outcomes)
             yield now, outcomes
 
+    def complete(body: Any) -> list[Any]:
+        driver = connect([(role, url) for role, url, _ in _members()], parameters)
+        return completions.answer(body, driver.play, driver.shapes)
+
+    completions = Completions()
     routes: Routes = {
         "/health": health,
+        "/v1/completions": complete,
         "/v1/models": lambda _: [{"data": [{"id": "simulated"}] if _members() else []}],
         "/metrics": lambda _: [b'dynamo_frontend_output_tokens_total{model="simulated"} %d' % tokens],
         "/simulator/load": play,

@@ -129,6 +129,10 @@ def nginx(arguments: list[str]) -> None:
     [(host, port)] = re.findall(r"listen (\S+):(\d+);", config)
     first = re.findall(r"server (\S+);", config)[0]
     HttpServer(host, int(port)).run(
-        {"/health": lambda _: [], "/simulator/load": lambda body: call(first, "/simulator/load", body)},
+        {
+            "/health": lambda _: [],
+            "/simulator/load": lambda body: call(first, "/simulator/load", body),
+            "/v1/completions": lambda body: call(first, "/v1/completions", body, parse=bytes.strip),
+        },
         uvicorn=False,
     )

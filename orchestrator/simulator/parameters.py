@@ -16,6 +16,7 @@ _MAY_BE_ZERO = (
     "decode_request_ms",
     "accuracy",
     "acceptance",
+    "garbled_workers",
 )
 
 _ON_TCP = (  # as Mooncake says it
@@ -45,6 +46,7 @@ class Parameters(NamedTuple):
     max_in_flight: int | None = None
     reachable_workers: int | None = None
     transport: str = "rdma"
+    garbled_workers: int = 0
     fill: str = "gate"
     input_tokens: int = 1024
     output_tokens: int = 1024

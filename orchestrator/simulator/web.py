@@ -24,7 +24,13 @@ class Unavailable(ConnectionError):
     """Answered with 503."""
 
 
-def call(address: str, path: str, body: Any = None, timeout: float | None = None) -> Iterator[Any]:
+def call(
+    address: str,
+    path: str,
+    body: Any = None,
+    timeout: float | None = None,
+    parse: Callable[[bytes], Any] = json.loads,
+) -> Iterator[Any]:
     """The documents of the answer, as they arrive. Every failure is an OSError."""
     try:
         with closing(HTTPConnection(address, timeout=timeout)) as connection:
@@ -32,7 +38,7 @@ def call(address: str, path: str, body: Any = None, timeout: float | None = None
             response = connection.getresponse()
             if response.status != 200:
                 raise Unavailable(response.reason)
-            yield from map(json.loads, response)
+            yield from map(parse, response)
     except (HTTPException, ValueError) as error:
         raise ConnectionError(error) from error
 

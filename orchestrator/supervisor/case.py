@@ -1,4 +1,4 @@
-"""One case from start to end: set up, precheck, start the servers, run each load, shut down.
+"""One case from start to end: set up, precheck, start the servers, run each load, ask, shut down.
 
 A step's kind says what its end means. A server or a service that ends is a fault, a task is one if it fails,
 and an observer never is.
@@ -11,13 +11,14 @@ import os
 import time
 from collections.abc import Callable, Sequence
 
-from orchestrator.evidence import counts
+from orchestrator.evidence import counts, questions
 from orchestrator.evidence.rules import Violation
 from orchestrator.model import codec, codes
 from orchestrator.model.attempt import AttemptStatus
 from orchestrator.model.cluster import Budget
-from orchestrator.model.plan import PRECHECK, CasePlan, LoadPlan, Step
+from orchestrator.model.plan import PRECHECK, CasePlan, LoadPlan, Questions, Step
 from orchestrator.model.result import Reason
+from orchestrator.supervisor import asking
 from orchestrator.supervisor.journal import Fault
 from orchestrator.supervisor.monitor import LogMonitor
 from orchestrator.supervisor.probes import ServerProbe
@@ -33,6 +34,8 @@ _GRACE = 1.0  # for servers to stop after a fault, when nothing depends on how t
 _VERSION_WAIT = 5.0
 _SIDECARS_WAIT = 5.0  # for them to begin, once the servers are ready; after that they miss some of the load
 _EPILOG_WAIT = 10.0  # for srun to end, once the ranks of a set-up step have
+_ANSWERS_SILENCE = 30.0  # an idle server answers within a second, unless it must first compile a kernel
+_ANSWERS_WAIT = 300.0  # in all, for a server that is slow and keeps answering
 _SIZES_WAIT = 10.0  # for the ranks to tell the sizes of their logs; after that this node's view must do
 
 
@@ -97,6 +100,7 @@ class CaseRun:
             for load in self._case.loads:
                 self._run_load(load, log_sizes if load is self._case.loads[0] else self._log_sizes())
             self._await_late_lines()
+            self._ask_questions()
         return self._log_sizes()
 
     def _set_up(self, step: Step) -> None:
@@ -226,6 +230,35 @@ class CaseRun:
             name = idle_workers[0]
             raise Fault(codes.IDLE_WORKER, "product", f"{name} served no request", worker=name)
         self._transport.read(phase_is_over=True)
+
+    def _ask_questions(self) -> None:
+        """Record how the servers continue plain texts. What they log meanwhile counts for no rule or load."""
+        plan = self._case.questions
+        if plan is None or plan.why_not or self._case.check_setting("answers") == "off":
+            return
+        # A finished measurement must not be lost to limits.total.
+        seconds = min(_ANSWERS_WAIT, self._job.deadline - time.monotonic() - _SIZES_WAIT)
+        if why_not := asking.why_not(plan, seconds):
+            self._journal.note("questions", text=why_not)
+            return
+        self._journal.note("questions", data=self._log_sizes())
+        self._next_read = math.inf
+        deadline = time.monotonic() + seconds
+        if questions.mostly_wrong(self._ask(plan, "completions", plan.copies, deadline)):
+            self._ask(plan, "chat", 1, deadline)  # some models talk sense only within their template
+
+    def _ask(
+        self, plan: Questions, route: questions.Route, copies: int, deadline: float
+    ) -> list[questions.Answer]:
+        silence = min(_ANSWERS_SILENCE, self._case.stall or math.inf)
+        asked = asking.ask(self._values.fill(plan.address), plan.model, route, copies)
+        try:
+            self._watch_until(lambda: asking.are_over(asked, silence), deadline - time.monotonic())
+        finally:
+            answers = [question.end() for question in asked]
+        for answer in answers:
+            self._journal.note("answer", data=codec.encode(answer))
+        return answers
 
     def _require_all_alive(self) -> None:
         """Wait until every server and every node has answered once more."""

@@ -11,6 +11,7 @@ from typing import Any
 from orchestrator.engines import metric_sources
 from orchestrator.engines.api import ClientReport, LoadOutput
 from orchestrator.evidence.patterns import Hit
+from orchestrator.evidence.questions import Answer
 from orchestrator.evidence.rules import Violation
 from orchestrator.model.plan import CasePlan, LoadPlan, Step
 from orchestrator.model.result import CaseResult, Proof, Reason
@@ -97,6 +98,14 @@ class Shutdown:
     where: Mapping[str, Any] = field(default_factory=dict)  # fields for the problem's reason
 
 
+@dataclass(frozen=True)
+class Answers:
+    """What the servers said to the plain questions, and where each answer is recorded."""
+
+    answers: Sequence[tuple[Answer, Proof]] = ()
+    undecided: str | None = None  # why there are none
+
+
 class CaseFacts(abc.ABC):
     """Reads what one case left behind. What the records cannot show is undecided, and censors nothing."""
 
@@ -114,13 +123,17 @@ class CaseFacts(abc.ABC):
         """The steps under test, without the services, tasks and observers that run beside them."""
         return [step for step in self.case.steps if step.kind == "server"]
 
+    def answers(self) -> Answers:
+        """What the servers said when they were asked to continue plain texts."""
+        return Answers(undecided="not asked: another harness ran the servers")
+
     @abc.abstractmethod
     def read_load(self, load: LoadPlan) -> LoadResult | NoResult:
         """Read the result of a load's client."""
 
     @abc.abstractmethod
     def logs(self, step: Step) -> list[LogRange]:
-        """The logs of a step, from their start to where the teardown began."""
+        """The logs of a step, from their start to the end of the last load."""
 
     @abc.abstractmethod
     def rule_results(self) -> list[RuleResult]:

@@ -46,6 +46,11 @@ class CaseRecord:
         return event.data if event and event.data else {}
 
     @cached_property
+    def log_sizes_at_questions(self) -> Mapping[str, int]:
+        """How long each log was when the supervisor began to ask its own questions. Empty if it never did."""
+        return next((event.data for event in self.events_of("questions") if event.data), {})
+
+    @cached_property
     def before_shutdown(self) -> list[Event]:
         """The events up to the shutdown. What happens later is the supervisor's own doing."""
         shutdown = self.phase("shutdown")
@@ -116,14 +121,20 @@ class CaseRecord:
         )
 
     def log_during_load(self, step: Step, client: Step) -> LogRange:
-        """What a step's rank 0 logged from the start of a client's load to the start of the next."""
+        """What a step's rank 0 logged from the start of a client's load to the next load or the questions."""
         log = self.rank_log(step, 0)
         loads = self.events_of("load")
         clients = [event.step for event in loads]
         if client.name not in clients:
             return log
         sizes = [(event.data or {}).get(step.log(0)) for event in loads[clients.index(client.name) :]]
-        return log._replace(start=sizes[0] or 0, end=sizes[1] if len(sizes) > 1 else None)
+        sizes.append(self.log_sizes_at_questions.get(step.log(0)))
+        return log._replace(start=sizes[0] or 0, end=sizes[1])
+
+    def log_until_measured(self, step: Step, rank: int) -> LogRange:
+        """A rank's log up to the end of the last load."""
+        log = self.rank_log(step, rank, until="shutdown")
+        return log._replace(end=self.log_sizes_at_questions.get(step.log(rank), log.end))
 
     def cite_event(self, event: Event, text: str) -> Proof:
         """Cite the line of an event in events.jsonl, with `text` in place of its JSON."""

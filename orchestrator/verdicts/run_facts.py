@@ -8,7 +8,8 @@ from functools import cached_property
 
 from orchestrator.engines import metric_sources
 from orchestrator.evidence import logs, patterns, rules
-from orchestrator.evidence.rules import RankLog, RuleState, Violation
+from orchestrator.evidence.questions import Answer
+from orchestrator.evidence.rules import ByteRange, RankLog, RuleState, Violation
 from orchestrator.model import codec, codes
 from orchestrator.model.attempt import describe_exit
 from orchestrator.model.cluster import Signature
@@ -19,6 +20,7 @@ from orchestrator.verdicts import deaths, description
 from orchestrator.verdicts.causes import root_cause
 from orchestrator.verdicts.facts import (
     ENDED_EARLY,
+    Answers,
     CaseFacts,
     LoadResult,
     NoResult,
@@ -70,7 +72,22 @@ class RunFacts(CaseFacts):
         return result
 
     def logs(self, step: Step) -> list[LogRange]:
-        return [self._record.rank_log(step, rank, until="shutdown") for rank in range(step.tasks)]
+        return [self._record.log_until_measured(step, rank) for rank in range(step.tasks)]
+
+    def answers(self) -> Answers:
+        record = self._record
+        for event in record.events_of("questions"):
+            if event.text:
+                return Answers(undecided=f"not asked: {event.text}")
+        events = record.events_of("answer")
+        if not (events and record.completed):  # the round that could have acquitted the model may be missing
+            return Answers(undecided=ENDED_EARLY)
+        try:
+            return Answers(
+                [(codec.decode(Answer, event.data), record.cite_event(event, "")) for event in events]
+            )
+        except TypeError:
+            return Answers(undecided="the record of the answers is damaged")
 
     def rule_results(self) -> list[RuleResult]:
         rank_logs = rules.rank_logs(self.case)
@@ -123,11 +140,12 @@ def _feed_log(record: CaseRecord, log: RankLog, states: Sequence[RuleState]) -> 
     """Read a log once for all rules, and no further than any of them needs."""
     ready = record.log_sizes("benchmark").get(log.path)
     teardown = record.log_sizes("shutdown").get(log.path)
+    questions = record.log_sizes_at_questions.get(log.path)
     readers = []
     for state in states:
         within = rules.byte_range(state.rule, ready, teardown)
         if within and state.wants(log):
-            readers.append((state, within))
+            readers += [(state, part) for part in _without_questions(within, questions, teardown)]
     if not readers:
         return
     for offset, block in logs.blocks(record.folder / log.path):
@@ -140,6 +158,16 @@ def _feed_log(record: CaseRecord, log: RankLog, states: Sequence[RuleState]) -> 
             return
         for state, within in readers:
             state.feed(log, offset, block, within)
+
+
+def _without_questions(within: ByteRange, questions: int | None, teardown: int | None) -> list[ByteRange]:
+    """A range without the lines of the supervisor's own requests, which prove nothing of a load."""
+    if questions is None:
+        return [within]
+    if within.end is not None:
+        return [ByteRange(within.start, min(within.end, questions))]
+    after = [] if teardown is None else [ByteRange(teardown, None)]
+    return [ByteRange(within.start, questions), *after]
 
 
 def _rule_result(record: CaseRecord, state: RuleState) -> RuleResult:

@@ -76,6 +76,14 @@ def test_a_named_edit_runs_beside_it_under_the_targets_rules(product, compose):
     assert list(compose(stage_list=["A+edited"])[0]) == ["A+edited"]
 
 
+def test_an_edit_keeps_the_targets_precheck_and_sidecars(product, compose):
+    product.commit(small("A", precheck="check-fabric"))
+    own = {"precheck": "true", "sidecars": [{"name": "own", "command": "true"}]}
+    chosen, _ = compose(small("A", **SLOWER, **own), stage_list=["A+edited"])
+    (case,) = chosen["A+edited"].stage.cases
+    assert (case.precheck, case.sidecars) == ("check-fabric", ())
+
+
 def test_a_roles_proof_of_shutdown_is_the_targets(product, compose):
     server = {"command": "serve --port {port}", "gpus": 1, "shutdown_log": "closed all"}
     product.commit(small("A", engine="command", agg=server))

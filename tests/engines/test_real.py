@@ -51,6 +51,10 @@ def result(run, process):
     return json.loads((run / "result.json").read_text())["stages"][0]
 
 
+def answers(stage):
+    return next(check for check in stage["checks"] if check["name"] == "answers")
+
+
 def test_dynamo_passes_on_slurm_with_every_socket_on_loopback(stagectl, slurm, smollm2, tmp_path):
     run = tmp_path / "run"
     process = stagectl.start("run", dynamo(tmp_path, smollm2), "--out", run)
@@ -68,6 +72,7 @@ def test_dynamo_passes_on_slurm_with_every_socket_on_loopback(stagectl, slurm, s
     assert case["progress"][-1]["tokens"]
     assert measured["requests"] == {"planned": 4, "succeeded": 4, "failed": 0}
     assert not list(processes(run))
+    assert answers(stage)["status"] == "unknown"
 
 
 def test_dynamo_is_censored_when_its_decode_worker_is_killed(stagectl, slurm, smollm2, tmp_path):
@@ -95,6 +100,18 @@ def test_the_shipped_stage_measures_a_real_model_without_a_gpu(stagectl, smollm2
     assert (stage["outcome"], stage["simulated"], stage["gpu_hours"]) == ("passed", False, 0)
     metrics = stage["measurements"][0]["metrics"]
     assert metrics["output_tokens_per_s"] * metrics["duration_s"] == pytest.approx(4 * 8)
+    assert answers(stage)["status"] == "passed"
+
+
+def test_a_real_model_with_broken_rope_is_censored(stagectl, smollm2, tmp_path):
+    needs.program("llama-server")
+    (tmp_path / "SmolLM2-135M-Instruct").symlink_to(smollm2)
+    sets = ["agg.config.rope-freq-base=0.01", "agg.config.rope-scale=0.001", "evidence=null"]
+    sets.append("""benchmark={client: command, command: 'true'}""")  # aiperf would take longer than the model
+    options = [word for setting in sets for word in ("--set", setting)]
+    run = stagectl.json("run", "CPU-SmolLM2-llamacpp", "--cluster", "local", *options, code=3, timeout=600)
+    [reason] = run["stages"][0]["reasons"]
+    assert (reason["code"], reason["blame"]) == ("wrong_answers", "product")
 
 
 @pytest.mark.soak

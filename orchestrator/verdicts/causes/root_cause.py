@@ -141,6 +141,8 @@ def _reason_for_death(record: CaseRecord, death: Death, site: Sequence[Signature
     step = death.step
     where = record.where(step, death.rank)
     message = f"{death.who} on {where['node']} {death.how}, in the {record.last_phase} phase"
+    if record.log_sizes_at_questions:
+        message += ", while the check `answers` asked its questions"
     logs = [_srun_log(record, step.name)._replace(where=where)]
     if death.launched:
         advice = None

@@ -30,6 +30,7 @@ CHECKS: Registry[LoadCheck | CaseCheck] = Registry(
         "workers": "orchestrator.verdicts.checks.workers:CHECK",
         "gated_metrics": "orchestrator.verdicts.checks.gated_metrics:CHECK",
         "evidence_rules": "orchestrator.verdicts.checks.evidence_rules:CHECK",
+        "answers": "orchestrator.verdicts.checks.answers:CHECK",
         "hardware": "orchestrator.verdicts.checks.hardware:CHECK",
         "transport": "orchestrator.verdicts.checks.transport:CHECK",
         "servers_alive": "orchestrator.verdicts.checks.servers_alive:CHECK",

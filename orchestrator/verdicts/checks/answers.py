@@ -1,0 +1,78 @@
+"""Check: after the last load, the model still continues plain texts rightly.
+
+A benchmark never reads what the model says, so broken kernels or a broken KV transfer can look fast.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from orchestrator.evidence.questions import Answer, mostly_wrong
+from orchestrator.model import codes
+from orchestrator.model.result import Proof
+from orchestrator.verdicts.checks.api import CaseCheck, Finding, failed, passed, unknown, warned
+from orchestrator.verdicts.facts import CaseFacts
+
+NAME = "answers"
+_ENOUGH_TO_CENSOR = 3  # different questions
+_ENOUGH_TO_DISAGREE = 2  # on one, a healthy model may be torn between two tokens
+_CITED = 6
+_QUOTED = 60
+
+
+def _decide(facts: CaseFacts) -> Iterator[Finding]:
+    questions = facts.case.questions
+    if questions is None:  # as in a build
+        return
+    if questions.why_not:
+        yield unknown(NAME, f"not asked: {questions.why_not}")
+        return
+    asked = facts.answers()
+    yield unknown(NAME, asked.undecided) if asked.undecided else _judge(asked.answers)
+
+
+def _judge(recorded: Sequence[tuple[Answer, Proof]]) -> Finding:
+    """The plain continuations decide. A chat can only acquit a model that needs its template."""
+    proofs = {answer: _quoting(answer, proof) for answer, proof in reversed(recorded)}
+    plain = [answer for answer, _ in recorded if answer.route == "completions"]
+    in_chat = [answer for answer, _ in recorded if answer.route == "chat"]
+    right = [answer for answer in plain if answer.is_right]
+    wrong = [answer for answer in plain if answer.is_wrong]
+    right_in_chat = [answer for answer in in_chat if answer.is_right]
+    tally = f"{len(right)} of {len(plain)} plain continuations are right"
+
+    if not right and not wrong:
+        errors = (answer.error for answer in plain if answer.error)
+        return unknown(
+            NAME, f"the server does not take the question: {next(errors, 'it gives too little text')}"
+        )
+    if len(torn := _prompts(right) & _prompts(wrong)) >= _ENOUGH_TO_DISAGREE:
+        detail = f"{len(torn)} questions got both right and wrong answers, so one worker may be broken"
+        return warned(NAME, detail, _cite((answer for answer in wrong if answer.prompt in torn), proofs))
+    if not mostly_wrong(plain):
+        return passed(NAME, tally, _cite(right, proofs))
+    if 2 * len(right_in_chat) >= len(in_chat) > 0:
+        detail = f"{tally}, and {len(right_in_chat)} of {len(in_chat)} in a chat"
+        return passed(NAME, detail, _cite(right_in_chat, proofs))
+    if right or right_in_chat or len(_prompts(wrong)) < _ENOUGH_TO_CENSOR:
+        return warned(NAME, f"only {tally}", _cite(wrong, proofs))
+    cited = _cite(wrong, proofs)
+    message = f"none of {len(plain)} plain continuations is right"
+    return failed(NAME, codes.WRONG_ANSWERS, message, cited, excerpt=tuple(proof.text for proof in cited))
+
+
+def _prompts(answers: Iterable[Answer]) -> set[str]:
+    return {answer.prompt for answer in answers}
+
+
+def _cite(answers: Iterable[Answer], proofs: Mapping[Answer, Proof]) -> list[Proof]:
+    return [proofs[answer] for answer in dict.fromkeys(answers)][:_CITED]
+
+
+def _quoting(answer: Answer, proof: Proof) -> Proof:
+    """The proof with the question and its answer. JSON keeps a model's control characters from a terminal."""
+    return Proof(proof.log, proof.line, f"{json.dumps(answer.prompt)} -> {json.dumps(answer.text[:_QUOTED])}")
+
+
+CHECK = CaseCheck(_decide)
