@@ -55,7 +55,9 @@ class CasePlanner:
         self._loads = dict(zip(loads.of_case(written), self._case.loads, strict=True))
         self._workers = placement.place(self._case, stage.hardware.gpus_per_node, stage.placement)
         self._deployment = deployment.deploy(self._case, self._workers)
-        self._inputs = () if simulate else locations.inputs(written, self._case)
+        self._inputs = locations.inputs(written, self._case)
+        if simulate:  # the stage's own scripts have no stand-ins
+            self._inputs = tuple(item for item in self._inputs if item.what == "script")
         self._artifact = locations.artifact(self._case, simulate=simulate)
         self._build_folder = locations.build_folder(self._case, simulate=simulate)
         self._images = locations.images(self._case)

@@ -61,6 +61,7 @@ def test_loads_of_one_concurrency_are_told_apart(attempt):
     assert [check.name for check in stage.checks] == [
         "allocation",
         *of_loads,
+        "answers",
         "hardware",
         "transport",
         "servers alive",
