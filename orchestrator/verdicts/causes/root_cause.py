@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from orchestrator.model import codes
 from orchestrator.model.cluster import Signature
-from orchestrator.model.plan import PRECHECK, CasePlan, Step
+from orchestrator.model.plan import CasePlan, Step
 from orchestrator.model.result import Reason
 from orchestrator.verdicts import deaths
 from orchestrator.verdicts.causes import job_end, mismatches, signatures, stacks
@@ -119,7 +119,7 @@ def _dead_ranks(record: CaseRecord, fault: Reason) -> list[Death]:
     if dead := deaths.among(record, record.long_lived_steps):
         return dead
     tasks = [step for step in record.case.steps if step.kind == "task" and step.name == fault.worker]
-    if fault.role == PRECHECK:
+    if any(step.name == fault.worker for step in record.case.prechecks):
         tasks = list(record.case.prechecks)
     return deaths.among(record, tasks, failed_only=True)
 
