@@ -105,7 +105,7 @@ def own_cost(folder, size):
     hunt = freeze_it()
 
     def each_round(log, answer):
-        write_document(folder / "out", report.document(hunt, log, answer, simulated=True))
+        write_document(folder / "out", report.document(report.HuntState(hunt, log, answer, True)))
 
     log, answer = play(hunt, lambda position, _: 800 if position >= culprit else 1550, each_round)
     assert [one.candidates for one in answer.regressions] == [(hunt.line[culprit].sha,)]

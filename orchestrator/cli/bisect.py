@@ -39,6 +39,11 @@ _request = options.gathered(
     click.option(
         "--suspect", "suspects", multiple=True, metavar="PATH", help="Try first the commits that touch it."
     ),
+    click.option(
+        "--narrow",
+        is_flag=True,
+        help="Go on inside each culprit, and write the fewest changes that restore the speed as a patch.",
+    ),
     click.option("--image", metavar="IMAGE", help="The container image of every probe."),
     click.option("--metric", metavar="NAME", help="The figure to judge. The default is the first gate's."),
     click.option(

@@ -14,6 +14,11 @@ def selector(case: str, arm: str) -> str:
     return f"{case}@{arm}"
 
 
+def arm_of(case: str) -> str:
+    """The arm in the name of a case within the job."""
+    return case.rpartition("@")[2]
+
+
 def in_one_job(stages: Mapping[str, Stage]) -> Stage:
     """One stage that runs these, which are given by arm and ask for the same hardware."""
     cases = [

@@ -242,7 +242,11 @@ _RUN: _Layout = {
     "rehearsals": {files.KEY: "anything"},
     "confirmations": {r"\d+": "file"},
 }
-_STUDY: _Layout = {**_files(*work.STUDY.names, locks.WATCHER), "rounds": {r"\d+": _RUN}}
+_STUDY: _Layout = {
+    **_files(*work.STUDY.names, locks.WATCHER),
+    "rounds": {r"\d+": _RUN},
+    work.NARROWED: {r"[0-9a-f]+\.patch": "file"},
+}
 _BUILD_FILES = (tries.LOCK, manifests.file_of(Path("artifact")).name)
 _BUILD: _Layout = {**_files(*_BUILD_FILES), r"source|artifact|job-\d{4}": "anything"}
 _BASE: _Layout = {**_files(tries.LOCK), r"job-\d{4}": "anything"}

@@ -88,6 +88,7 @@ class BisectRequest:
     parallel: int = 1
     max_runs: int | None = None
     gpu_hours: float | None = None
+    narrow: bool = False
 
 
 _DESIGNS: dict[str, type[experiment_design.Design | hunt_design.Hunt]] = {
@@ -220,7 +221,9 @@ def bisect(request: BisectRequest, options: StartOptions, caller: Caller) -> Wor
         inputs.refuse_unused_image([sample], settings.cluster)
         return FrozenDesign(codec.encode(hunt), sample)
 
-    study = StudyOptions("hunt", settings, max_runs=request.max_runs, gpu_hours=request.gpu_hours)
+    study = StudyOptions(
+        "hunt", settings, max_runs=request.max_runs, gpu_hours=request.gpu_hours, narrow=request.narrow
+    )
     return _start(study, [question, setup.definitions.sets], freeze, setup, options, caller)
 
 

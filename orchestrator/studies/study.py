@@ -14,7 +14,7 @@ from typing import Any, Literal, Protocol, TypeVar
 
 from orchestrator import locks
 from orchestrator.errors import Exit, Problem, UserError
-from orchestrator.model import codec, formats
+from orchestrator.model import arms, codec, formats
 from orchestrator.model.contents import Contents
 from orchestrator.model.plan import Plan
 from orchestrator.model.result import Reason, RunResult, StageResult
@@ -27,7 +27,8 @@ from orchestrator.runs.folder import work
 from orchestrator.runs.folder.run import Manifest, Run, Settings, request_cancel
 from orchestrator.runs.folder.work import WorkFolder
 from orchestrator.runs.prepare import contents, create
-from orchestrator.studies.trials import Trial, TrialLog
+from orchestrator.studies.stage_under_test import Criterion
+from orchestrator.studies.trials import Trial, TrialLog, trial_of
 from orchestrator.verdicts import description
 
 T = TypeVar("T")
@@ -51,6 +52,7 @@ class StudyOptions:
     reuse: bool = True
     max_runs: int | None = None
     gpu_hours: float | None = None
+    narrow: bool = False
 
 
 @dataclass(frozen=True)
@@ -163,9 +165,12 @@ class Study:
             raise UserError([Problem(message, "set it as it was, or choose another --out", str(self.folder))])
 
     def resume(self) -> None:
-        """Store the options, and take up what was cancelled, or stopped by a fault or a budget."""
+        """Store the options, and take up what was cancelled or stopped, or is now to be narrowed."""
         if locks.is_held(self._work.lock):
             return  # another process is at work, under its own options
+        earlier = formats.STUDY_OPTIONS.load(StudyOptions, self.folder)
+        if earlier and self.options.narrow and not earlier.narrow and is_concluded(self.folder):
+            formats.STUDY_RESULT.remove(self.folder)
         formats.STUDY_OPTIONS.save(self.folder, self.options)
         result = formats.STUDY_RESULT.load(_Published, self.folder)
         if result and result.exit_code != Exit.PASSED:
@@ -251,6 +256,19 @@ class Study:
         if was_live and cancelled:  # someone cancelled the job itself, and wants no other
             request_cancel(self.folder, cancelled[0].reasons[0].message)
         return results
+
+    def run_side_by_side(self, log: TrialLog, job: Stage, criterion: Criterion) -> list[Trial]:
+        """Run a job that `arms.in_one_job` made as the next round. Its trials are named after their arms."""
+        begun = self.begun_round(log)
+        selectors = [case.selector for case in (begun.stages[0].stage() if begun else job).cases]
+        (result,) = self.run_round(log, [job])
+        folder = self.next_round(log)
+        trials = [trial_of(arms.arm_of(case), folder, result, case, criterion) for case in selectors]
+        trials = [
+            trial for trial in trials if trial.valid or trial.reasons
+        ]  # the others never had their turn
+        paired = len(selectors) > 1
+        return [replace(trial, paired=paired, gpu_hours=trial.gpu_hours / len(trials)) for trial in trials]
 
     def publish(self, report: Report, *, final: bool) -> Report:
         """Write the reports, and progress.json or result.json. Gives the report with the data as stored."""

@@ -28,7 +28,7 @@ class Trial:
     gpu_hours: float = 0.0
     reused: bool = False  # taken over from an identical experiment
     why: str = ""  # a hunt's purpose in measuring it
-    paired: bool = False  # a hunt measured it in one job with the other trial of its folder
+    paired: bool = False  # it was measured in one job with the other trial of its folder
 
     @property
     def valid(self) -> bool:
@@ -76,6 +76,12 @@ class TrialLog:
         earlier = [trial for trial in self.trials[: self.resumed_at] if not trial.aborted]
         later = [trial for trial in self.trials[self.resumed_at :] if not trial.cancelled]
         return earlier + later
+
+    def without(self, why: str) -> TrialLog:
+        """This log without the trials that had that purpose."""
+        before_resume = [trial for trial in self.trials[: self.resumed_at] if trial.why != why]
+        since = [trial for trial in self.trials[self.resumed_at :] if trial.why != why]
+        return replace(self, trials=(*before_resume, *since), resumed_at=len(before_resume))
 
     def with_round(self, trials: Sequence[Trial]) -> TrialLog:
         """This log after one more round, which gave these trials."""

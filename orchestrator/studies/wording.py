@@ -8,11 +8,11 @@ from orchestrator.model import codec
 from orchestrator.reports import text
 from orchestrator.reports.blocks import FileLink, Headline, Tone
 from orchestrator.statistics.noise import FROM_ZERO, Interval, Noise
+from orchestrator.statistics.scale import change_pct
 from orchestrator.studies.stage_under_test import Criterion
 from orchestrator.studies.trials import Trial, TrialLog
 
 _TONES: dict[str, Tone] = {
-    "found": "info",
     "no_regression": "good",
     "running": "plain",
     "planned": "plain",
@@ -62,6 +62,16 @@ def failure(trial: Trial) -> str:
     """The root cause of a trial that failed."""
     reason = trial.reasons[0]
     return f"{reason.code} ({reason.blame}): {text.clip(reason.message, 200)}"
+
+
+def outcome(trial: Trial, criterion: Criterion, against: float | None = None) -> str:
+    """A probe's figure, with its change against another if that is given, or why it has none."""
+    if trial.cancelled:
+        return "cancelled"
+    if trial.reasons or trial.value is None:
+        return f"untestable, {failure(trial)}"
+    value = text.quantity(criterion.metric, trial.value)
+    return value if against is None else f"{value} ({text.percent(change_pct(trial.value, against))})"
 
 
 def link(trial: Trial, label: str) -> FileLink:

@@ -180,7 +180,7 @@ def test_a_hunt_goes_on_into_a_merged_branch(frozen, tmp_path):
     log, answer = hunt_by_content(hunt, tmp_path, halved_by_each_loss)
     assert (named(answer), answer.regressions[0].merge) == (["a loss"], merge)
     assert {probe.position for probe in answer.probes if probe.in_branch} == {2}
-    assert report.document(hunt, log, answer, simulated=True).headline
+    assert report.document(report.HuntState(hunt, log, answer, True)).headline
 
 
 def test_a_merge_is_named_where_only_both_sides_together_are_slow(frozen, tmp_path):
@@ -222,7 +222,7 @@ def test_no_regression_states_what_it_would_have_seen_and_that_the_machine_chang
     _, commits = history(tmp_path / "repo", {}, 5)
     hunt, numbers = frozen(good=commits[0]), itertools.count(1)
     log, answer = play(hunt, lambda *_: 1000 if next(numbers) <= 2 else 700)
-    data = report.as_json(hunt, log, answer, simulated=True)
+    data = report.as_json(report.HuntState(hunt, log, answer, True))
     assert (data["status"], data["smallest_loss_pct"]) == ("no_regression", 5)
     assert "no loss of 5% or more" in data["headline"]
     assert (data["ends"]["good"], round(data["ends"]["before"])) == (commits[0], 700)

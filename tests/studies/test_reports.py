@@ -69,8 +69,8 @@ def test_a_hunt(tmp_path, text):
     log, answer = play(hunt, lambda position, _: (1550, None, 800, 800)[position])
     reasons = (Reason(text, "product", text),)
     trials = (replace(t, folder="rounds/1", reasons=reasons * bool(t.reasons)) for t in log.trials)
-    state = (hunt, replace(log, trials=tuple(trials)), answer, False)
-    check(bisection_report.document(*state), bisection_report.as_json(*state), tmp_path / "out", text)
+    state = bisection_report.HuntState(hunt, replace(log, trials=tuple(trials)), answer, False)
+    check(bisection_report.document(state), bisection_report.as_json(state), tmp_path / "out", text)
 
 
 @each_text

@@ -138,16 +138,15 @@ def _curve(curve: Curve, x: _Axis, y: _Axis) -> Iterator[Markup]:
     if curve.line and len(curve.dots) > 1:
         points = " ".join(f"{x.pixel(dot.x)},{y.pixel(dot.y)}" for dot in curve.dots)
         yield tag("polyline", points=points, fill="none", stroke=color, stroke_width=1.8)
-    if not curve.radius and len(curve.dots) > 1:
-        return
-    radius = curve.radius or 3  # a lone dot makes no line, so it is drawn after all
+    radius = curve.radius or (3 if len(curve.dots) == 1 else 0)  # a lone dot makes no line, so it is drawn
     for dot in curve.dots:
         if dot.whisker:
             yield _whisker(x.pixel(dot.x), y.pixel(dot.whisker[0]), y.pixel(dot.whisker[1]), color)
-        tip = tag("title", dot.tip) if dot.tip else ""
-        yield tag("circle", tip, cx=x.pixel(dot.x), cy=y.pixel(dot.y), r=radius, fill=color)
+        if radius:
+            tip = tag("title", dot.tip) if dot.tip else ""
+            yield tag("circle", tip, cx=x.pixel(dot.x), cy=y.pixel(dot.y), r=radius, fill=color)
         if dot.label:
-            yield _text(dot.label, x.pixel(dot.x), y.pixel(dot.y) - radius - 5)
+            yield _text(dot.label, x.pixel(dot.x), y.pixel(dot.y) - max(radius, 3) - 5)
 
 
 def _whisker(x: float, low: float, high: float, color: str) -> Markup:

@@ -19,6 +19,7 @@ from orchestrator.runs.folder.run import Run
 WorkState = Literal["running", "unwatched", "over"]
 
 WATCHER_LOG = "watcher.log"
+NARROWED = "narrowed"  # in a hunt's folder: a patch for each culprit
 _SHARED_NAMES = (formats.CANCEL.name, WATCHER_LOG, "summary.md", "report.html", "report.css")
 
 
@@ -62,7 +63,7 @@ STUDY = FolderKind(
     manifest=formats.DESIGN,
     result=formats.STUDY_RESULT,
     interim=formats.STUDY_PROGRESS,
-    other_names=("rounds", formats.STUDY_OPTIONS.name, formats.TRIALS.name),
+    other_names=("rounds", NARROWED, formats.STUDY_OPTIONS.name, formats.TRIALS.name),
     mismatch="this folder is frozen for another file or command, and is left as it is",
 )
 KINDS = (RUN, STUDY)

@@ -2,21 +2,37 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 from orchestrator.errors import Exit
-from orchestrator.reports import text
+from orchestrator.model import arms
+from orchestrator.sources.git import to_bytes
 from orchestrator.studies import history_noise, wording
 from orchestrator.studies.bisection import report, rounds
 from orchestrator.studies.bisection.answer import HuntAnswer, evaluate
 from orchestrator.studies.bisection.design import Hunt
 from orchestrator.studies.bisection.names import short
 from orchestrator.studies.bisection.passes import Course, SearchPass
+from orchestrator.studies.narrowing import culprit
+from orchestrator.studies.narrowing import report as narrowing_report
+from orchestrator.studies.narrowing.culprit import Narrowing
+from orchestrator.studies.narrowing.search import Probe
 from orchestrator.studies.study import Report, Study, stored_contents
-from orchestrator.studies.trials import TrialLog
+from orchestrator.studies.trials import Trial, TrialLog
 
 _OUTAGE = 3  # probes in a row that the infrastructure aborts
 _RESUME = "The same command goes on from here"
+
+
+class _Round(NamedTuple):
+    """What a hunt measures next."""
+
+    purpose: str
+    runs: int
+    measure: Callable[[], list[Trial]]
 
 
 def run(study: Study) -> Report:
@@ -27,15 +43,22 @@ def run(study: Study) -> Report:
         if log is None:
             log = study.save_log(TrialLog(history_noise.noise(study, hunt.stage, hunt.criterion)))
         while True:
-            course = Course.so_far(hunt, log)
-            wanted = len(course.current.next_probes)
+            course = Course.so_far(hunt, log.without(culprit.WHY))
+            answer = evaluate(course)
+            narrowings = []
+            if answer.status == "found" and (study.options.narrow or study.in_flight(log)):
+                narrowings = culprit.of_regressions(hunt, log, answer)
+            next_round = _next_round(hunt, study, log, course, narrowings)
+            wanted = next_round.runs if next_round else 0
             stopped = None if study.in_flight(log) else _reason_to_stop(study, log, wanted)
-            final = stopped is not None or not wanted
-            answer = evaluate(course, stopped)
-            published = study.publish(_report(hunt, study, log, answer), final=final)
-            if final:
-                return published
-            log = _run_round(hunt, study, log, course.current)
+            if stopped or next_round:
+                answer = evaluate(course, stopped or HuntAnswer("running"))
+            so_far = _report(hunt, study, log, answer, narrowings)
+            if stopped or not next_round:
+                return study.publish(so_far, final=True)
+            study.publish(so_far, final=False)
+            study.say(f"Round {log.rounds + 1}: {next_round.purpose}. So far {wording.cost(log)}.")
+            log = study.save_log(log.with_round(next_round.measure()))
 
 
 def _reason_to_stop(study: Study, log: TrialLog, wanted: int) -> HuntAnswer | None:
@@ -60,25 +83,56 @@ def _is_outage(log: TrialLog) -> bool:
     return len(latest) == _OUTAGE and all(trial.aborted for trial in latest)
 
 
-def _run_round(hunt: Hunt, study: Study, log: TrialLog, current: SearchPass) -> TrialLog:
-    """Measure the pass's next probes."""
-    study.say(_announcement(log, current))
+def _next_round(
+    hunt: Hunt, study: Study, log: TrialLog, course: Course, narrowings: Sequence[Narrowing]
+) -> _Round | None:
+    """The hunt's own probes come first, and then those of each culprit's narrowing."""
+    current = course.current
+    if current.next_probes:
+        commits = (" beside " if current.state.paired else ", ").join(map(short, current.next_probes))
+        purpose = f"{commits} ({current.state.why})"
+        if current.state.in_question > 1:
+            purpose += f", with {current.state.in_question} commits in question"
+        return _Round(purpose, len(current.next_probes), partial(_probe_commits, hunt, study, log, current))
+    for narrowing in narrowings:
+        if isinstance(probe := narrowing.outcome, Probe):
+            purpose = (
+                f"{short(narrowing.culprit)} without {narrowing_report.describe(narrowing, probe.changes)}"
+            )
+            measure = partial(_probe_changes, study, log, narrowing, probe)
+            if probe.with_parent:
+                return _Round(f"{purpose}, beside its parent", 2, measure)
+            return _Round(purpose, 1, measure)
+    return None
+
+
+def _probe_commits(hunt: Hunt, study: Study, log: TrialLog, current: SearchPass) -> list[Trial]:
     trials = rounds.measure(hunt, study, log, current.next_probes, paired=current.state.paired)
     for trial in trials:
-        study.say(f"  {short(trial.name)}: {report.describe(hunt, trial)}")
-    return study.save_log(log.with_round([replace(trial, why=current.state.why) for trial in trials]))
+        study.say(f"  {short(trial.name)}: {wording.outcome(trial, hunt.criterion)}")
+    return [replace(trial, why=current.state.why) for trial in trials]
 
 
-def _announcement(log: TrialLog, current: SearchPass) -> str:
-    commits = (" beside " if current.state.paired else ", ").join(map(short, current.next_probes))
-    progress = f"{wording.cost(log)} so far"
-    if current.state.in_question > 1:
-        progress = f"{text.count(current.state.in_question, 'commit')} in question; {progress}"
-    return f"Round {log.rounds + 1}: {commits} ({current.state.why}). {progress}."
+def _probe_changes(study: Study, log: TrialLog, narrowing: Narrowing, probe: Probe) -> list[Trial]:
+    hunt = narrowing.hunt
+    job = replace(arms.in_one_job(narrowing.stages(probe)), name=hunt.stage_name([narrowing.culprit]))
+    names = narrowing.trial_names(probe)
+    trials = []
+    for trial in study.run_side_by_side(log, job, hunt.criterion):
+        trials.append(replace(trial, name=names[trial.name], why=culprit.WHY))
+        study.say(f"  {trial.name}: {narrowing_report.result(narrowing, trial)}")
+    return trials
 
 
-def _report(hunt: Hunt, study: Study, log: TrialLog, answer: HuntAnswer) -> Report:
-    simulated = study.settings.simulate
-    contents = stored_contents(study.folder)
-    document = report.document(hunt, log, answer, simulated, contents)
-    return Report(document, report.as_json(hunt, log, answer, simulated, contents), answer.exit_code)
+def _report(
+    hunt: Hunt, study: Study, log: TrialLog, answer: HuntAnswer, narrowings: Sequence[Narrowing]
+) -> Report:
+    for narrowing in narrowings:
+        if not isinstance(narrowing.outcome, Probe):
+            path = study.folder / narrowing_report.patch_file(narrowing)
+            path.parent.mkdir(exist_ok=True)
+            path.write_bytes(to_bytes(narrowing.patch(narrowing.outcome)))
+    state = report.HuntState(
+        hunt, log, answer, study.settings.simulate, stored_contents(study.folder), narrowings, study.folder
+    )
+    return Report(report.document(state), report.as_json(state), answer.exit_code)

@@ -2,63 +2,129 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
 from typing import Any, NamedTuple
 
 from orchestrator import redaction
 from orchestrator.model import codec
 from orchestrator.model.contents import Contents
 from orchestrator.reports import text
-from orchestrator.reports.blocks import Bullets, Charts, Document, Facts, Section, Table, Text
-from orchestrator.reports.chart import Chart, Curve, Dot
+from orchestrator.reports.blocks import (
+    Badge,
+    Block,
+    Bullets,
+    Charts,
+    Document,
+    Facts,
+    Headline,
+    Section,
+    Table,
+    Text,
+    Tone,
+)
+from orchestrator.reports.chart import Chart, Color, Curve, Dot
 from orchestrator.studies import wording
-from orchestrator.studies.bisection.answer import HuntAnswer, Regression
+from orchestrator.studies.bisection.answer import HuntAnswer, Probe, Regression, Side
 from orchestrator.studies.bisection.design import Hunt
 from orchestrator.studies.bisection.names import FIXED, commit_of, short, taken_back
+from orchestrator.studies.narrowing import culprit
+from orchestrator.studies.narrowing import report as narrowing_report
 from orchestrator.studies.trials import Trial, TrialLog
 
-_BAR = 16  # characters
 _NAMED_CANDIDATES = 5  # in the headline, of one regression
+_SIDES: dict[Side, tuple[Tone, Color]] = {
+    "fast": ("good", "green"),
+    "slow": ("bad", "red"),
+    "stray": ("warn", "amber"),
+    "unused": ("plain", "blue"),
+    "untestable": ("unknown", "grey"),
+}
 
 
-class _PlacedProbe(NamedTuple):
-    position: int  # on the line of commits
+class _PlacedTrial(NamedTuple):
     number: int  # in the order of measurement
     trial: Trial
-    subject: str
+    probe: Probe
 
 
-def document(
-    hunt: Hunt, log: TrialLog, answer: HuntAnswer, simulated: bool, contents: Contents | None = None
-) -> Document:
+@dataclass(frozen=True)
+class HuntState:
+    """All that a report of a hunt shows."""
+
+    hunt: Hunt
+    log: TrialLog
+    answer: HuntAnswer
+    simulated: bool
+    contents: Contents | None = None
+    narrowings: Sequence[culprit.Narrowing] = ()  # none, or one for each regression
+    folder: Path = Path()
+
+    @property
+    def trials(self) -> list[_PlacedTrial]:
+        """The hunt's own trials, in the order of measurement."""
+        placed = zip(self.log.without(culprit.WHY).trials, self.answer.probes, strict=True)
+        return [_PlacedTrial(number, trial, probe) for number, (trial, probe) in enumerate(placed, 1)]
+
+    @property
+    def images(self) -> dict[str, str]:
+        """The id of the image that every probe runs in, by its name."""
+        images = self.contents.images if self.contents else {}
+        return {redaction.redact(name, self.hunt.stage): image_id for name, image_id in images.items()}
+
+
+def document(state: HuntState) -> Document:
     """The hunt so far: its culprits, its probes, and a plot of them."""
-    images = [f"{name} ({image_id})" for name, image_id in _images(hunt, contents).items()]
+    hunt, answer = state.hunt, state.answer
+    images = [f"{name} ({image_id})" for name, image_id in state.images.items()]
     facts = {
         "Stage": hunt.stage.name,
         "Figure": wording.figure(hunt.criterion),
         "Range": f"{short(hunt.line[0].sha)} to {short(hunt.line[-1].sha)}, {len(hunt.line)} commits",
         "Image": ", ".join(images) or redaction.redact(hunt.request.image or ""),
         "Patches": ", ".join(patch.name for patch in hunt.request.patches),
-        "Noise": wording.noise(log.noise),
-        "Cost": wording.cost(log),
+        "Noise": wording.noise(state.log.noise),
+        "Cost": wording.cost(state.log),
     }
-    probes = _placed(log, answer)
+    by_commit = sorted(state.trials, key=lambda placed: placed.probe.position)
     blocks = [
         Section("Hunt", [Facts(facts)]),
-        Section("Probes", [Charts([_chart(hunt, probes, answer, simulated)]), _table(hunt, probes)]),
-        *(_regression(hunt, one, number) for number, one in enumerate(answer.regressions, 1)),
+        Section("Probes", [Charts([_chart(state, by_commit)]), _table(hunt, by_commit)]),
+        *(_regression(state, index) for index in range(len(answer.regressions))),
         Section("Notes", [Bullets(answer.notices)], answers=True),
     ]
-    return Document(blocks, wording.headline(answer.status, summary(log, answer), hunt.stage.name, simulated))
+    headline = wording.headline(answer.status, _summary(state), hunt.stage.name, state.simulated)
+    if verdict := _verdict(answer):
+        headline = Headline(verdict, "bad", headline.reason, headline.subject, state.simulated)
+    return Document(blocks, headline)
 
 
-def as_json(
-    hunt: Hunt, log: TrialLog, answer: HuntAnswer, simulated: bool, contents: Contents | None = None
-) -> dict[str, Any]:
+def as_json(state: HuntState) -> dict[str, Any]:
     """What `bisect --json` prints."""
+    hunt, log, answer = state.hunt, state.log, state.answer
+    regressions = codec.encode(answer.regressions)
+    probes = [
+        {
+            "commit": commit_of(trial.name),
+            "with_fix": trial.name.endswith(FIXED),
+            "without": [change.culprit for change in taken_back(trial.name)],
+            "why": trial.why,
+            "paired": trial.paired,
+            "side": probe.side,
+            **wording.trial_json(trial),
+        }
+        for _, trial, probe in state.trials
+    ]
+    for regression, narrowing in zip(regressions, state.narrowings, strict=False):
+        regression["narrowed"] = narrowing_report.as_json(narrowing, state.folder)
+        probes += narrowing_report.probes_json(narrowing)
+    verdict = _verdict(answer)
     return {
         "status": answer.status,
-        "headline": summary(log, answer),
-        "regressions": codec.encode(answer.regressions),
+        "headline": f"{text.capital(verdict)}. {_summary(state)}" if verdict else _summary(state),
+        "regressions": regressions,
         "ends": codec.encode(answer.ends),
         "smallest_loss_pct": answer.smallest_loss_pct,
         "machine_change_pct": answer.machine_change_pct,
@@ -66,60 +132,44 @@ def as_json(
         "gpu_hours": log.gpu_hours,
         "rounds": log.rounds,
         "stage": hunt.stage.name,
-        "simulated": simulated,
-        "images": _images(hunt, contents),
+        "simulated": state.simulated,
+        "images": state.images,
         "metric": hunt.criterion.metric,
         "concurrency": hunt.criterion.concurrency,
         "load": hunt.criterion.load_name,
         "notices": list(answer.notices),
         "patches": codec.encode(answer.patches),
-        "probes": [
-            {
-                "commit": commit_of(trial.name),
-                "with_fix": trial.name.endswith(FIXED),
-                "without": [change.culprit for change in taken_back(trial.name)],
-                "why": trial.why,
-                "paired": trial.paired,
-                "side": probe.side,
-                **wording.trial_json(trial),
-            }
-            for trial, probe in zip(log.trials, answer.probes, strict=True)
-        ],
+        "probes": probes,
     }
 
 
-def _images(hunt: Hunt, contents: Contents | None) -> dict[str, str]:
-    """The id of the image that every probe runs in, by its name."""
-    images = contents.images if contents else {}
-    return {redaction.redact(name, hunt.stage): image_id for name, image_id in images.items()}
+def _verdict(answer: HuntAnswer) -> str | None:
+    """What a hunt that has its culprits is headed with."""
+    if answer.status != "found":
+        return None
+    if len(answer.regressions) > 1:
+        return text.count(len(answer.regressions), "regression")
+    return f"worse by {wording.size(answer.regressions[0].change_pct.value)}"
 
 
-def summary(log: TrialLog, answer: HuntAnswer) -> str:
+def _summary(state: HuntState) -> str:
     """Where the hunt stands, in a few sentences."""
-    sentences = []
+    answer = state.answer
+    sentences: list[str | None] = []
     if answer.regressions:
         subject = "The culprit is" if len(answer.regressions) == 1 else "The culprits are"
         sentences.append(f"{subject} {' and '.join(map(_culprit, answer.regressions))}.")
+    if len(state.narrowings) == 1:
+        sentences.append(narrowing_report.summary(state.narrowings[0]))
     if answer.ends:
-        change = wording.change(answer.ends.change_pct)
         sentences.append(f"There is no loss of {answer.smallest_loss_pct:g}% or more.")
-        sentences.append(f"Side by side, the ends differ by {change}.")
-    if answer.doubt:
-        sentences.append(answer.doubt)
+        sentences.append(f"Side by side, the ends differ by {wording.change(answer.ends.change_pct)}.")
+    sentences.append(answer.doubt)
     if answer.in_question > 1:
         sentences.append(f"{answer.in_question} commits are still in question.")
     verb = "has taken" if answer.status == "running" else "took"
-    sentences.append(f"It {verb} {wording.cost(log)}.")
-    return " ".join(sentences)
-
-
-def describe(hunt: Hunt, trial: Trial) -> str:
-    """A probe's figure, or why it has none."""
-    if trial.valid:
-        return text.quantity(hunt.criterion.metric, trial.value)
-    if trial.cancelled:
-        return "cancelled"
-    return f"untestable, {wording.failure(trial)}"
+    sentences.append(f"It {verb} {wording.cost(state.log)}.")
+    return " ".join(filter(None, sentences))
 
 
 def _culprit(regression: Regression) -> str:
@@ -127,87 +177,85 @@ def _culprit(regression: Regression) -> str:
     return f"{commits} ({text.percent(regression.change_pct.value)})"
 
 
-def _regression(hunt: Hunt, one: Regression, number: int) -> Section:
+def _regression(state: HuntState, index: int) -> Section:
+    one = state.answer.regressions[index]
     commits = [f"{sha} {subject}" for sha, subject in zip(one.candidates, one.subjects, strict=True)]
-    if len(commits) == 1:
-        culprit = commits.pop()
-    else:
-        culprit = "one of those below; all but the last are untestable"
-    after = text.quantity(hunt.criterion.metric, one.after)
+    named = commits.pop() if len(commits) == 1 else "one of those below; all but the last are untestable"
+    after = text.quantity(state.hunt.criterion.metric, one.after)
+    measured = f"side by side in {text.count(one.pairs, 'job')}"
+    if one.with_fix:
+        measured += ", both with the fix"
     facts = {
-        "Culprit": culprit,
+        "Culprit": named,
         "Parent": one.parent,
-        "Figure": f"{text.number(one.before)} at the parent, then {after}",
+        "Merged by": one.merge,
+        "Figure": f"{text.number(one.before)} at the parent, then {after}, {measured}",
         "Change": wording.change(one.change_pct),
-        "Confidence": f"{min(one.confidence, 0.999):.1%}",
+        "Confidence": f"{one.confidence:.1%}",
     }
-    return Section(f"Regression {number}", [Facts(facts), Bullets(commits)], answers=True)
+    blocks: list[Block] = [Facts(facts), Bullets(commits)]
+    if state.narrowings:
+        blocks += narrowing_report.blocks(state.narrowings[index], state.simulated)
+    return Section(f"Regression {index + 1}", blocks, answers=True)
 
 
-def _placed(log: TrialLog, answer: HuntAnswer) -> list[_PlacedProbe]:
-    """The probes in the order of their commits."""
-    return sorted(
-        _PlacedProbe(probe.position, number, trial, probe.subject)
-        for number, (trial, probe) in enumerate(zip(log.trials, answer.probes, strict=True), 1)
-    )
-
-
-def _table(hunt: Hunt, probes: list[_PlacedProbe]) -> Table:
-    highest = max((abs(probe.trial.value or 0) for probe in probes if probe.trial.valid), default=0) or 1
+def _table(hunt: Hunt, trials: Sequence[_PlacedTrial]) -> Table:
+    """The probes, each against the fast ones' median."""
+    fast = [one.trial.value for one in trials if one.probe.side == "fast" and one.trial.value is not None]
+    level = median(fast) if fast else None
     rows: list[list[Text]] = []
-    for position, number, trial, subject in probes:
-        if trial.valid and trial.value is not None:
-            result = [describe(hunt, trial), "#" * round(_BAR * abs(trial.value) / highest)]
-        else:
-            result = ["cancelled" if trial.cancelled else "untestable", trial.reasons[0].code]
-        to_tip = len(hunt.line) - 1 - position
+    for number, trial, probe in trials:
+        side = Badge("cancelled" if trial.cancelled else probe.side, _SIDES[probe.side][0])
+        result = wording.outcome(trial, hunt.criterion, level) if trial.valid else trial.reasons[0].code
+        to_tip = str(len(hunt.line) - 1 - probe.position)
         link = wording.link(trial, str(number))
-        rows.append([link, short(trial.name), str(to_tip), trial.why, *result, text.clip(subject, 60)])
-    return Table(("Probe", "Commit", "To tip", "Why", "Result", "", "Subject"), rows)
+        rows.append([link, short(trial.name), to_tip, trial.why, side, result, text.clip(probe.subject, 60)])
+    return Table(("Probe", "Commit", "To tip", "Why", "Side", "Result", "Subject"), rows, numeric=["To tip"])
 
 
-def _chart(hunt: Hunt, probes: list[_PlacedProbe], answer: HuntAnswer, simulated: bool) -> Chart:
-    plain: list[Dot] = []
-    fixed: list[Dot] = []
-    untestable: list[Dot] = []
-    for position, number, trial, _ in probes:
-        tip = f"{number}. {short(trial.name)}: {describe(hunt, trial)}"
-        if trial.valid and trial.value is not None:
-            dots = fixed if trial.name.endswith(FIXED) else plain
-            dots.append(Dot(position, trial.value, tip))
-        elif not trial.cancelled:
-            untestable.append(Dot(position, 0, tip))
-    positions = hunt.positions()
-    culprits = [
-        Dot(
-            positions[one.merge or one.candidates[-1]],
-            one.after,
-            tip=one.subjects[-1],
-            label=one.candidates[-1][:7],
-        )
-        for one in answer.regressions
-    ]
-    curves = [
-        Curve("measured", plain, "blue", line=False, radius=4),
-        # Smaller, so that it does not hide the same commit without the fix.
-        Curve("with the fix", fixed, "purple", line=False, radius=2.5),
-        Curve("untestable", untestable, "grey", line=False, radius=4),
-        Curve("culprit", culprits, "red", line=False, radius=5),
-    ]
+def _chart(state: HuntState, trials: Sequence[_PlacedTrial]) -> Chart:
+    """Each probe by its side, and each regression as a step."""
+    hunt = state.hunt
+    dots: dict[tuple[Side, bool], list[Dot]] = {}
+    for number, trial, probe in trials:
+        if not trial.cancelled:
+            tip = f"{number}. {short(trial.name)}: {wording.outcome(trial, hunt.criterion)}"
+            has_fix = trial.valid and trial.name.endswith(FIXED)
+            height = (trial.value or 0) if trial.valid else 0
+            dots.setdefault((probe.side, has_fix), []).append(Dot(probe.position, height, tip))
+    curves = [_step(hunt, one) for one in state.answer.regressions]
+    for (side, has_fix), its_dots in sorted(dots.items(), key=lambda item: item[0][1]):
+        if has_fix:  # smaller and later, so that it neither hides the same commit's run nor is hidden
+            color: Color = "teal" if side == "fast" else "purple"
+            curves.append(Curve(f"{side}, with the fix", its_dots, color, line=False, radius=2.5))
+        else:
+            curves.append(Curve(side, its_dots, _SIDES[side][1], line=False, radius=4))
     return Chart(
-        f"{text.capital(text.metric(hunt.criterion.metric).label)} of each probe",
+        text.capital(wording.figure(hunt.criterion)),
         curves,
         x_label="commits, oldest first",
-        y_label=wording.unit(hunt.criterion, simulated),
-        x_names=_commit_ticks(hunt, probes),
+        y_label=wording.unit(hunt.criterion, state.simulated),
+        x_names=_commit_ticks(hunt, [placed.probe.position for placed in trials]),
     )
 
 
-def _commit_ticks(hunt: Hunt, probes: list[_PlacedProbe]) -> dict[float, str]:
+def _step(hunt: Hunt, regression: Regression) -> Curve:
+    """A line from the parent's figure down to the culprit's, which it names."""
+    positions = hunt.positions()
+    sha = regression.candidates[-1]
+    position = positions[regression.merge or sha]
+    label = f"{sha[:7]} {regression.change_pct.value:+.0f}%"
+    dots = [
+        Dot(position - 0.5, regression.before, label=label),
+        Dot(position - 0.5, regression.after),
+        Dot(position, regression.after),
+    ]
+    return Curve("", [Dot(position - 1, regression.before), *dots], "grey", radius=0)
+
+
+def _commit_ticks(hunt: Hunt, probed: Sequence[int]) -> dict[float, str]:
     """Five commits, spread evenly from the oldest probe to the newest."""
-    if not probes:
+    if not probed:
         return {}
-    first = probes[0].position
-    span = probes[-1].position - first
-    positions = [first + round(span * quarter / 4) for quarter in range(5)]
+    positions = [probed[0] + round((probed[-1] - probed[0]) * quarter / 4) for quarter in range(5)]
     return {position: hunt.line[position].sha[:7] for position in positions}

@@ -32,16 +32,10 @@ def _each_alone(hunt: Hunt, study: Study, log: TrialLog, names: Sequence[str]) -
 
 
 def _side_by_side(hunt: Hunt, study: Study, log: TrialLog, names: Sequence[str]) -> list[Trial]:
-    """Measure the probes in turn in one job, whose cost they share."""
-    job = arms.in_one_job({short(name): hunt.probe(name)[0] for name in names})
-    (result,) = study.run_round(log, [replace(job, name=hunt.stage_name(names))])
-    selector = hunt.stage.cases[0].selector
-    trials = [
-        trial_of(name, study.next_round(log), result, arms.selector(selector, short(name)), hunt.criterion)
-        for name in names
-    ]
-    trials = [trial for trial in trials if trial.valid or trial.reasons]  # the other never had its turn
-    return [replace(trial, paired=True, gpu_hours=trial.gpu_hours / len(trials)) for trial in trials]
+    by_arm = {short(name): name for name in names}
+    job = arms.in_one_job({arm: hunt.probe(name)[0] for arm, name in by_arm.items()})
+    trials = study.run_side_by_side(log, replace(job, name=hunt.stage_name(names)), hunt.criterion)
+    return [replace(trial, name=by_arm[trial.name]) for trial in trials]
 
 
 def _begun_otherwise(hunt: Hunt, study: Study, log: TrialLog) -> list[str]:

@@ -12,7 +12,7 @@ from orchestrator.definitions.native.experiments import Arm, Experiment
 from orchestrator.definitions.native.stages import build_stage
 from orchestrator.errors import Problem, UserError
 from orchestrator.model import codec, identity
-from orchestrator.model.arms import in_one_job, selector
+from orchestrator.model.arms import in_one_job
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.plan import Plan
 from orchestrator.model.stage import Case, Source, Stage
@@ -75,10 +75,6 @@ class Design:
             names[f"the {arm}'s commit"] = self.source(arm).commit or "none"
             names[f"the {arm}'s stage"] = definition_digest(stage)
         return names
-
-    def selector(self, arm: str) -> str:
-        """The name of the arm's case within a job."""
-        return selector(self.stages[arm].cases[0].selector, arm)
 
     def job(self, arms: Sequence[str]) -> Stage:
         """One stage that runs the arms in turn, and so on the same nodes."""

@@ -17,7 +17,7 @@ from orchestrator.studies.experiments import report
 from orchestrator.studies.experiments.answer import ExperimentAnswer, evaluate, whole_pairs
 from orchestrator.studies.experiments.design import ARMS, Design, check_image_contents
 from orchestrator.studies.study import Report, Study
-from orchestrator.studies.trials import Trial, TrialLog, trial_of
+from orchestrator.studies.trials import Trial, TrialLog
 
 
 @dataclass(frozen=True)
@@ -84,18 +84,10 @@ def _measure(design: Design, study: Study, log: TrialLog) -> Report:
 
 
 def _run_round(design: Design, study: Study, log: TrialLog, arms: Sequence[str]) -> TrialLog:
-    """Measure the arms in one job, whose cost they share."""
-    if begun := study.begun_round(log):  # release 0.1.0 began some with one arm
-        by_selector = {design.selector(arm): arm for arm in ARMS}
-        arms = [by_selector[case.selector] for case in begun.stages[0].plan().cases]
-    (stage,) = study.run_round(log, [design.job(arms)])
-    folder = study.next_round(log)
-    trials = [trial_of(arm, folder, stage, design.selector(arm), design.criterion) for arm in arms]
-    trials = [trial for trial in trials if trial.valid or trial.reasons]  # the others never had their turn
+    trials = study.run_side_by_side(log, design.job(arms), design.criterion)
     for trial in trials:
         study.say(f"  {trial.name}: {report.describe(design, trial)}")
-    shares = [replace(trial, gpu_hours=trial.gpu_hours / len(trials)) for trial in trials]
-    return study.save_log(log.with_round(shares))
+    return study.save_log(log.with_round(trials))
 
 
 def _take_over(design: Design, study: Study, claim: Path, waited: bool) -> list[Trial]:
