@@ -71,9 +71,9 @@ def summary(narrowing: Narrowing) -> str | None:
 
 
 def describe(narrowing: Narrowing, changes: Changes) -> str:
-    """A set of changes, such as "2 of 24 changes (a.py and b.py)"."""
+    """A set of changes, such as "2 of 24 changes (a.py, b.py)"."""
     files = narrowing.files(changes)
-    where = " and ".join(files) if len(files) <= _NAMED_FILES else text.count(len(files), "file")
+    where = ", ".join(files) if len(files) <= _NAMED_FILES else text.count(len(files), "file")
     return f"{len(changes)} of {text.count(len(narrowing.changes), 'change')} ({where})"
 
 
@@ -104,6 +104,8 @@ def blocks(narrowing: Narrowing, simulated: bool) -> list[Block]:
 
 def result(narrowing: Narrowing, trial: Trial) -> str:
     """A trial's figure against the parent's, or why it has none."""
+    if trial.reasons and not trial.runs and not trial.aborted:
+        return "does not build, and held no GPU" if not trial.gpu_hours else "its set-up fails"
     return wording.outcome(trial, narrowing.hunt.criterion, against=narrowing.regression.before)
 
 
