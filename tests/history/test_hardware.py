@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
-from orchestrator.history import service
+from orchestrator.history import importing, service
 from orchestrator.model.hardware import Gpu
 from orchestrator.model.plan import CasePlan
 from orchestrator.model.stage import Gate, Source
 from orchestrator.reports import comparison, run_comment
+from orchestrator.service import baselines
 from orchestrator.verdicts.gates.decide import decide
 from orchestrator.verdicts.gates.merge_base import MergeBase
 from tests.history.examples import CASE, METRIC, compare, near, record_all, run, sha, with_loads
@@ -54,6 +55,15 @@ def test_a_pull_request_is_held_against_its_bases_own_run(file):
         file, head.stages[0], plan, head.origin, Source(commit=sha(6))
     ).values()
     assert decide(Gate(METRIC), 1550, MergeBase(records)).hardware_change == NEW_DRIVER
+
+
+def test_an_export_keeps_it(file, tmp_path):
+    record_all(file, near(1550, 3), **on("570.1"))
+    exported = tmp_path / "exported.jsonl"
+    exported.write_text("\n".join(baselines.export((), str(file))))
+    copy = tmp_path / "copy.sqlite"
+    importing.import_paths(copy, [exported])
+    assert compare(copy, run(9, 1550, **on("580.95"))).hardware_change == NEW_DRIVER
 
 
 def test_compare_names_it():

@@ -23,11 +23,10 @@ def _decide(facts: CaseFacts) -> Iterator[Finding]:
     problems = list(record.defects())
     windows_of_loads = []
     for result in facts.load_results:
-        has_result = isinstance(result, LoadResult)
-        windows = result.gpu_use.windows if isinstance(result, LoadResult) else ()
-        windows = windows or record.while_client_ran(result.load)
-        problems += gpu_faults.slowdowns(record.log, result.load, windows) if windows else []
-        windows_of_loads.append(windows if has_result else ())
+        measured = result.gpu_use.windows if isinstance(result, LoadResult) else ()
+        windows_of_loads.append(measured)
+        if windows := measured or record.while_client_ran(result.load):
+            problems += gpu_faults.slowdowns(record.log, result.load, windows)
     yield from _of_problems(record, problems) or [_without_problem(record, windows_of_loads)]
 
 
@@ -67,9 +66,9 @@ def _without_problem(record: GpuRecord, windows_of_loads: Sequence[Sequence[Wind
             if min(map(slowed.coverage, windows)) < _COVERED:
                 return unknown(NAME, f"nvidia-smi did not tell throughout whether {gpu} was throttled")
     gpu, readings = next(iter(log.around(windows_of_loads[-1]).items()))
-    subject = "the worker's GPU was not" if log.planned == 1 else f"none of the {log.planned} GPUs was"
+    read = "1 GPU" if log.planned == 1 else f"{log.planned} GPUs"
     proof = record.cite(gpu, readings[len(readings) // 2])
-    return passed(NAME, f"{subject} slowed by heat or a power brake, or reported a defect", [proof])
+    return passed(NAME, f"{read} ran with no defect, and unslowed by heat or a power brake", [proof])
 
 
 CHECK = CaseCheck(_decide)
