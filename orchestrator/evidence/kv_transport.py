@@ -18,7 +18,8 @@ from orchestrator.model.plan import CasePlan, KvTransfer, Step
 HEAD = 32 << 20  # a library chooses its path at the start-up or at its first transfer, so within this
 # Each line that matters holds one of these.
 _WORDS = (
-    *(b"tcp", b"Tcp", b"TCP", b"HCA", b"RDMA", b"NVLink", b"installTransport", b"UCX  WARN"),
+    *(b"TcpTransport", b"TCP transport", b"installTransport", b"HCAs", b"RDMA", b"NVLink transport"),
+    *(b"TCP fallback", b"back to", b"not available, please"),
     *(b"cfg#", b"ep_cfg[", b"..inf |", b" by ucp_", b"| rendezvous data "),
 )
 _WORD = re.compile(b"|".join(map(re.escape, _WORDS)))

@@ -16,8 +16,10 @@ _SPECIAL_TOKENS = 2  # by which a client's and a server's count of one prompt ma
 _DEVIATIONS = 6  # by chance, the mean of random lengths falls this far short in one load of a billion
 _LEAST_IN_FLIGHT = 0.25
 _FULL_LOOP = 0.5
-_CLIENT_LAG = 0.2  # seconds that a healthy client may lose in all; in a very short load that is most of it
-_LONG_LAG = 2.0
+_LAG_PER_ROUND = (
+    0.1  # seconds that a healthy client on a busy node may need from an answer to its next request
+)
+_LONG_LAG = 2.0  # seconds lost beyond that, under which a loop that was half empty gives no notice
 
 
 def least_prompt_length(load: LoadPlan) -> float | None:
@@ -55,11 +57,11 @@ def in_flight(load: LoadPlan, metrics: Mapping[str, float]) -> InFlight | None:
         return None
     when_full = load.requests * latency / load.concurrency  # the duration, had the loop always been full
     before_draining = duration - max(latency, _latency(load, metrics, "p99"))
-    lost = before_draining - when_full
+    lost = before_draining - when_full - _LAG_PER_ROUND * (1 + load.requests / load.concurrency)
     was_not_full = when_full < _FULL_LOOP * before_draining
     return InFlight(
         mean=load.requests * latency / duration,
-        is_thin=was_not_full and lost > _CLIENT_LAG and when_full < _LEAST_IN_FLIGHT * duration,
+        is_thin=was_not_full and lost > 0 and when_full < _LEAST_IN_FLIGHT * duration,
         is_borderline=was_not_full and lost > _LONG_LAG,
     )
 

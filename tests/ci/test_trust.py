@@ -63,6 +63,7 @@ def test_the_required_stage_is_the_targets_whole(compose):
 def test_a_named_edit_runs_beside_it_under_the_targets_rules(product, compose):
     product.commit(small("A", evidence=[RULE], benchmark=SMALL["benchmark"] | {"image": "client"}))
     lenient = {"gate": False, "waived": "no", "limits": {"total": "99h"}, "mounts": ["/:/host"]}
+    lenient["checks"] = {"workers": "off"}
     load = SMALL["benchmark"] | {"rounds": 3, "image": "own"}
     workload = {"benchmark": [load, load | {"name": "again"}]}
     chosen, _ = compose(small("A", **lenient, **workload), stage_list=["A"])
@@ -71,7 +72,8 @@ def test_a_named_edit_runs_beside_it_under_the_targets_rules(product, compose):
     (case,) = stage.cases
     assert [(load.rounds, load.image) for load in case.loads] == [(3, "client")] * 2
     assert (case.selector, case.gates[0].reference, case.evidence[0].name) == ("A", 100, "ready")
-    assert (stage.limits.total, case.mounts) == (1800, ())
+    assert (stage.limits.total, case.mounts, case.checks) == (1800, (), {})
+    assert chosen["A"].stage.cases[0].checks == {}
     assert build_stage(stage.document).cases == stage.cases
     assert list(compose(stage_list=["A+edited"])[0]) == ["A+edited"]
 

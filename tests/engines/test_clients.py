@@ -122,17 +122,24 @@ def test_what_aiperf_really_wrote(name, requests, whole, live):
 
 
 @pytest.mark.parametrize(
-    ("name", "requests", "tokens", "code"),
+    ("name", "concurrency", "requests", "prompt", "tokens", "code"),
     [
-        ("ok", 40, 32, None),
-        ("ok", 40, 33, "invalid_metric"),
-        ("one_of_two_decodes_killed", 60, 32, "failed_requests"),
+        ("ok", 4, 40, 128, 32, None),
+        ("ok", 4, 40, 256, 32, "invalid_metric"),
+        ("ok", 20, 40, 128, 32, "degraded"),
+        ("ok", 4, 40, 128, 33, "invalid_metric"),
+        ("one_of_two_decodes_killed", 4, 60, 128, 32, "failed_requests"),
     ],
 )
-def test_the_supervisors_quick_look_at_what_aiperf_really_wrote(name, requests, tokens, code):
+def test_the_supervisors_quick_look_at_what_aiperf_really_wrote(
+    name, concurrency, requests, prompt, tokens, code
+):
     step = Step(name, "client", "task", (0,), 1, Program(()))
-    load = LoadPlan("load", step, "aiperf", 1, requests, (tokens, tokens), counts=CLIENTS["aiperf"].counts)
-    assert (counts.contradiction(load, corpus("outputs/aiperf")) or [None])[0] == code
+    patterns = {"counts": CLIENTS["aiperf"].counts, "figures": CLIENTS["aiperf"].figures}
+    shape = {"input_tokens": (prompt, prompt), "is_closed_loop": True}
+    load = LoadPlan("load", step, "aiperf", concurrency, requests, (tokens, tokens), **patterns, **shape)
+    found = counts.contradiction(CasePlan("case", "case-1"), load, corpus("outputs/aiperf"))
+    assert (found and found.code) == code
 
 
 def serving_result(path, **changes):

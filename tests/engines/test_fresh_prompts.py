@@ -120,5 +120,5 @@ def test_the_real_aiperf_repeats_no_prompt(stagectl, smollm2, tmp_path):
     load = {"client": "aiperf", "warmup": 3, "input_tokens": 128, "args": ["--workers-max", "1"]}
     stage = stages.write(tmp_path, "mocker", "dynamo", [load, load], model=str(smollm2), agg={})
     stagectl("run", stage, "--cluster", "local", "--out", "run", timeout=600)
-    results = [json.loads(path.read_text()) for path in tmp_path.rglob("profile_export_aiperf.json")]
+    results = [json.loads(path.read_text()) for path in tmp_path.rglob("client-?/profile_export_aiperf.json")]
     assert [result["usage_prompt_cache_read_tokens"]["max"] for result in results] == [0, 0]

@@ -55,6 +55,10 @@ def answers(stage):
     return next(check for check in stage["checks"] if check["name"] == "answers")
 
 
+def fired(stage):
+    return [check for check in stage["checks"] if check["status"] in ("warned", "failed")]
+
+
 def test_dynamo_passes_on_slurm_with_every_socket_on_loopback(stagectl, slurm, smollm2, tmp_path):
     run = tmp_path / "run"
     process = stagectl.start("run", dynamo(tmp_path, smollm2), "--out", run)
@@ -69,6 +73,8 @@ def test_dynamo_passes_on_slurm_with_every_socket_on_loopback(stagectl, slurm, s
     nodes = {rank["worker"]: rank["node"] for rank in case["ranks"]}
     assert nodes["ctx0"] != nodes["gen0"]
     assert case["engine_version"] == "1.6.1"
+    passed = {check["name"] for check in stage["checks"] if check["status"] == "passed"}
+    assert (passed >= {"prompts", "load", "workers"}, fired(stage)) == (True, [])
     assert case["progress"][-1]["tokens"]
     assert measured["requests"] == {"planned": 4, "succeeded": 4, "failed": 0}
     assert not list(processes(run))
@@ -98,6 +104,7 @@ def test_the_shipped_stage_measures_a_real_model_without_a_gpu(stagectl, smollm2
     (tmp_path / "SmolLM2-135M-Instruct").symlink_to(smollm2)
     [stage] = stagectl.json("run", "CPU-SmolLM2-llamacpp", "--cluster", "local", timeout=600)["stages"]
     assert (stage["outcome"], stage["simulated"], stage["gpu_hours"]) == ("passed", False, 0)
+    assert fired(stage) == []
     metrics = stage["measurements"][0]["metrics"]
     assert metrics["output_tokens_per_s"] * metrics["duration_s"] == pytest.approx(4 * 8)
     assert answers(stage)["status"] == "passed"
@@ -142,6 +149,18 @@ def test_nginx_keeps_a_session_on_one_frontend(stagectl, smollm2, tmp_path):
     )
     logs = [stages.log(tmp_path / "run", name) for name in ("frontend0.0", "frontend1.0")]
     assert sorted("prefill_worker_id" in log for log in logs) == [False, True]
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("mode", ["round-robin", "kv"])
+def test_dynamos_routers_reach_every_worker(stagectl, smollm2, tmp_path, mode):
+    frontend = {"kind": "dynamo", "config": {"router-mode": mode}}
+    stage = dynamo(tmp_path, smollm2, frontend, concurrency=[1, 4], rounds=4, input_tokens=300)
+    options = ("--cluster", "local", "--set", "ctx.workers=2", "--set", "gen.workers=2")
+    [judged] = stagectl.json("run", stage, *options, timeout=600)["stages"]
+    assert fired(judged) == []
+    statuses = {check["name"]: check["status"] for check in judged["checks"]}
+    assert statuses["workers at concurrency 4"] == "passed"
 
 
 @pytest.mark.soak

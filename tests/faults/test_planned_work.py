@@ -35,7 +35,7 @@ def cited_line(folder, reason):
     ("fault", "client", "code", "cited"),
     [
         ({"max_prompt_tokens": 597}, "aiperf", "invalid_metric", "input_sequence_length"),
-        ({"max_in_flight": 1}, "sa-bench", "degraded", "mean_e2el_ms"),
+        pytest.param({"max_in_flight": 1}, "sa-bench", "degraded", "mean_e2el_ms", marks=pytest.mark.soak),
     ],
 )
 def test_a_client_that_sends_less_ends_the_sweep(stagectl, tmp_path, fault, client, code, cited):

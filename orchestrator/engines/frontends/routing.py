@@ -15,7 +15,7 @@ from orchestrator.model.stage import Case, Load
 _TURNS = 2  # that a router which takes its workers in turn must have made
 _CHANCE_TO_MISS = 1e-4  # one worker, with which any other router may be taken for a random one
 _BLIND_TO_PROMPTS = ("random", "load-balancing", "least-loaded", "power-of-two")
-_LEAST_OWN_PROMPT = 256  # tokens; in a shorter one, a chat template is a prefix that draws a router
+_LEAST_OWN_PROMPT = 256  # tokens; of a shorter one, a chat template is a large part
 
 
 def reach(
@@ -54,8 +54,11 @@ def _reach_of_role(
         return "surely" if load.requests >= _TURNS * targets * replicas else None
     if len(workers) * (1 - 1 / targets) ** load.requests > _CHANCE_TO_MISS:
         return None
-    if policy not in _BLIND_TO_PROMPTS and _may_share_prefixes(load):
-        return None
+    if policy not in _BLIND_TO_PROMPTS:
+        if not prompts.are_random(load) or prompts.share_a_prefix(load):
+            return None
+        if load.chat_template or load.endpoint == "chat":  # the template is a prefix that may draw it
+            return "probably" if load.input_tokens >= _LEAST_OWN_PROMPT else None
     # A router that goes by load may keep to the first workers while they are free, as CTX workers soon are.
     stays_busy = is_closed_loop and role != "ctx" and load.concurrency >= 2 * targets
     return "surely" if policy == "random" or stays_busy else "probably"
@@ -82,10 +85,3 @@ def _policy(case: Case, role: str) -> str:
         router = servers.get("router") if isinstance(servers, Mapping) else None
         name = (router.get("type") if isinstance(router, Mapping) else router) or "round-robin"
     return str(name).lower().replace("_", "-")
-
-
-def _may_share_prefixes(load: Load) -> bool:
-    is_templated = load.chat_template or load.endpoint == "chat"
-    if is_templated and load.input_tokens < _LEAST_OWN_PROMPT:
-        return True
-    return not prompts.are_random(load) or prompts.share_a_prefix(load)

@@ -15,7 +15,7 @@ from orchestrator.verdicts.facts import LoadResult
 from orchestrator.verdicts.log_ranges import LogRange
 
 NAME = "workers"
-_NAMED = 4
+_NAMED = 4  # workers, in a message or its proofs
 
 
 def _decide(result: LoadResult) -> Finding | None:
@@ -28,7 +28,7 @@ def _decide(result: LoadResult) -> Finding | None:
     activities = [_activity(result, worker) for worker in workers]
     silent = [activity.worker for activity in activities if not activity.has_served]
     if not silent:
-        proofs = [next(_proofs_of_work(result, activity)) for activity in activities]
+        proofs = [next(_proofs_of_work(result, activity)) for activity in activities[:_NAMED]]
         return passed(NAME, f"each of the {len(workers)} served requests", proofs)
     idle = list(served.idle_workers(load, activities))
     if certain := [found for found in idle if load.reach[found.activity.worker.role] == "surely"]:

@@ -99,6 +99,7 @@ def timed(duration, mean, p99=None):
         ({}, timed(81, 10), "failed"),
         ({"rounds": 1}, timed(80, 11, p99=75), "passed"),  # all were sent at once, and one took long
         ({}, timed(0.1, 0.004), "passed"),  # too short to tell
+        ({"rounds": 200}, timed(18, 0.02), "passed"),  # a mocker answers faster than aiperf asks
         ({}, {"duration_s": 81, "mean_ttft_ms": 8500, "mean_tpot_ms": 100}, "failed"),
         ({}, {"duration_s": 81}, "unknown"),
         ({"request_rate": 0.1}, timed(160, 1), "unknown"),
@@ -149,6 +150,7 @@ def test_workers_by_their_logs(result, logs, expected):
         ({"concurrency": 2}, {"config": {"replicas": 2}}, "unknown"),
         ({"output_tokens": 1}, {}, "unknown"),
         ({}, routed_by("kv_cache_aware"), "failed"),
+        ({"endpoint": "chat"}, routed_by("kv_cache_aware"), "warned"),  # all share the template
         ({"rounds": 1}, routed_by("kv_cache_aware"), "unknown"),
         ({"dataset": "/data.json"}, routed_by("kv_cache_aware"), "unknown"),
         ({"args": ["--random-prefix-len", "512"]}, routed_by("kv_cache_aware"), "unknown"),
