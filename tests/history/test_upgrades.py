@@ -10,6 +10,7 @@ from alembic import command, config
 
 from orchestrator.history import database, nearest, ordering_from_git, service, store, tables, tracks
 from orchestrator.service import baselines
+from orchestrator.statistics.scale import Scale
 from tests.history.examples import METRIC, compare, near, read_tracks, record_all, run, series_of
 from tests.history.test_round_trip import contents
 from tests.history.test_run_ids import revision
@@ -43,7 +44,7 @@ def test_an_earlier_revision_opens_whole(location, tmp_path, number):
     new = run(9, 400, fingerprint="new")
     with database.connect(location) as connection:
         assert store.tree_records(connection, series_of(run(0, 1)), "t", math.inf) == []
-        assert nearest.sentence(connection, series_of(new), {}, "main", METRIC, 400, math.inf)
+        assert nearest.sentence(connection, series_of(new), {}, "main", Scale(METRIC), 400, math.inf)
     ordering_from_git.fill_in(location, run(9, 800).stages[0], str(tmp_path))
     assert compare(location, run(9, 800)) == compare(source, run(9, 800))
     assert list(map(tracks.status, read_tracks(location))) == list(map(tracks.status, read_tracks(source)))
