@@ -36,7 +36,7 @@ NAMES = {
     "Check": "name case",
     "Proof": "log",
     "CaseResult": "selector engine commit tree patch_id diff_sha256 image_id artifact_digest "
-    "fingerprints load_names",
+    "dependencies fingerprints load_names",
     "Gpu": "node worker role name uuid driver vbios fabric nvlink_domain",
     "Rank": "worker node log",
     "Sample": "tokens load",

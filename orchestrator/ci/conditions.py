@@ -48,27 +48,29 @@ def current(
     profile = files.digest([identity.without_defaults(shaping), sorted(hosts), simulate])
     digests: Mapping[str, str] = {}
     if stages and not own_image:
-        digests = routing.backend_of(cluster).ask(IdentifyImages(tuple(stages), cluster), caller)
+        digests = routing.backend_of(cluster).ask(IdentifyImages(tuple(stages), cluster, simulate), caller)
     return {stage.name: Conditions(profile, digests.get(stage.name)) for stage in stages}
 
 
 @dataclass(frozen=True)
 class IdentifyImages(Request[Mapping[str, str]]):
-    """Give a digest of each stage's images, by its name. A stage with one of unknown content is left out."""
+    """Give a digest of each stage's images and dependencies, by its name, unless an image's is unknown."""
 
     stages: tuple[Stage, ...]
     cluster: Cluster
+    simulate: bool = False
 
     def on_cluster(self, cluster: Cluster) -> IdentifyImages:
         return replace(self, cluster=cluster)
 
     def perform(self, caller: Caller) -> Mapping[str, str]:
-        resolved = contents.resolve(self.stages, self.cluster)
+        resolved = contents.resolve(self.stages, self.cluster, simulate=self.simulate)
         digests = {}
         for stage in contents.pinned(self.stages, resolved, self.cluster):
             sources = [case.source for case in stage.cases]
             ids = [source.image_id for source in sources if source.image_id]
             ids += [image_id for source in sources for image_id in source.other_image_ids.values()]
             if all(map(images.is_content, ids)):
-                digests[stage.name] = files.digest(ids)
+                commits = [each.commit for case in stage.cases for each in case.dependencies if each.commit]
+                digests[stage.name] = files.digest(ids + commits)
         return digests

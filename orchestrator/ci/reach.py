@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+from orchestrator import redaction
 from orchestrator.ci.trust import EDITED
 from orchestrator.errors import UserError
 from orchestrator.model.cluster import Cluster
@@ -22,6 +23,7 @@ from orchestrator.model.stage import Stage
 from orchestrator.planning import containers, planner
 from orchestrator.planning.host import Host
 from orchestrator.planning.locations import Locations, in_full
+from orchestrator.planning.stage_flags import AS_ROOT, StageFlags
 from orchestrator.service.request import Caller, Request
 from orchestrator.supervisor import links
 
@@ -101,6 +103,8 @@ class _Allowed:
         if hardware := list(self._excess_hardware(stage)):
             yield from hardware
             return
+        yield from self._excess_flags(stage)
+        yield from self._excess_repositories(stage)
         cases = self._cases(stage)
         steps = [step for case in cases for step in case.steps]
         peers = {trusted.name for trusted in self._trusted}
@@ -152,6 +156,25 @@ class _Allowed:
             return False  # a job could put a link there, between this check and the mount
         return any(allowed.holds(os.path.realpath(mounted.path)) for allowed in sufficient)
 
+    def _excess_flags(self, stage: Stage) -> Iterator[str]:
+        """Slurm's flags that the profile does not list. Only root is not had by copying the target's."""
+        cluster = self._locations.cluster
+        known = {flag for trusted in self._trusted for flag in _flags(trusted, cluster)}
+        for program, flag, value in _flags(stage, cluster):
+            if flag in cluster.allowed_flags:
+                continue
+            if flag == AS_ROOT:  # its own `setup` could disarm what keeps root from the read-only mounts
+                yield f"its workers would be root, and the profile's allowed_flags lacks {flag}"
+            elif (program, flag, value) not in known:
+                yield f"neither the target branch nor the profile gives {program} this --{flag}"
+
+    def _excess_repositories(self, stage: Stage) -> Iterator[str]:
+        """A dependency is fetched outside any container, with the rights of CI."""
+        known = {url for trusted in self._trusted for url in _repositories(trusted)}
+        for url in _repositories(stage):
+            if url not in known:
+                yield f"no stage of the target branch has a dependency from {redaction.redact(url)}"
+
     def _excess_hardware(self, stage: Stage) -> Iterator[str]:
         most_gpus = max([self._locations.cluster.limits.gpus or 0, *map(_gpus, self._trusted)])
         most_nodes = max(map(nodes_allocated, self._trusted), default=0)
@@ -167,6 +190,19 @@ class _Allowed:
             if asked > most:
                 allowed = most or "only the default"
                 yield f"it takes {asked} {what}, and the target branch and the profile allow {allowed}"
+
+
+def _flags(stage: Stage, cluster: Cluster) -> list[tuple[str, str, str]]:
+    """Each of the stage's flags that would reach Slurm: its program, its name and its value."""
+    own = StageFlags(stage, cluster)
+    granted = {"sbatch": own.sbatch, "srun": own.srun}
+    return [
+        (program, flag, str(value)) for program, flags in granted.items() for flag, value in flags.items()
+    ]
+
+
+def _repositories(stage: Stage) -> list[str]:
+    return [each.git for case in stage.cases for each in case.dependencies if each.git]
 
 
 def _gpus(stage: Stage) -> int:

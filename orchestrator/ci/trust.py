@@ -37,6 +37,7 @@ _WORKLOAD_KEYS = {
     "benchmark",
     "placement",
     "build",
+    "dependencies",
     "setup",
     "files",
     "simulator",

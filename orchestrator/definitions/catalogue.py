@@ -14,6 +14,7 @@ from orchestrator.definitions.native.documents import kind_of, read_mapping
 from orchestrator.definitions.native.drafts import Draft, with_distinct_names
 from orchestrator.definitions.native.names import matches
 from orchestrator.definitions.native.tree import Map
+from orchestrator.definitions.srt.extends import composed
 from orchestrator.definitions.srt.recipes import read_recipes
 from orchestrator.definitions.trtllm.checkout import TrtllmFolder
 from orchestrator.definitions.trtllm.harness import is_checkout
@@ -97,6 +98,7 @@ class Catalogue(Stages):
         self.others: list[tuple[str, Path]] = []  # profiles, overlays and experiments, with their kinds
         self._unlisted: list[Draft] = []  # bases of recipes with overrides, which run only when named
         self._bases: dict[str, Map] = {}  # the files that others extend, by their real paths
+        self._parts_of_recipes: set[str] = set()  # likewise
         self._trtllm = TrtllmFolder(path)
         files = self._files()
         for file in files:
@@ -161,7 +163,9 @@ class Catalogue(Stages):
         if kind == "stage" or (kind is None and was_named):
             self.drafts += _within_limit(self._native_drafts(data, file, duplicates))
         elif kind == "recipe":
-            for draft in _within_limit(read_recipes(data, file, duplicates)):
+            whole = composed(data, file)
+            self._parts_of_recipes.update(whole.shared_files)
+            for draft in _within_limit(read_recipes(whole.data, file, [*duplicates, *whole.duplicates])):
                 if draft.only_by_name:
                     self._unlisted.append(draft)
                 else:
@@ -179,7 +183,9 @@ class Catalogue(Stages):
             yield Draft(document, str(file), {None: duplicates}, number=number)
 
     def _is_only_a_base(self, draft: Draft) -> bool:
-        """A file without a name is no stage where another extends it."""
+        """A file without a name is no stage where another extends it. To srt-slurm, one with a name isn't."""
+        if draft.real_path in self._parts_of_recipes:
+            return True
         return "name" not in draft.document and draft.real_path in self._bases
 
 

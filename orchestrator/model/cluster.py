@@ -9,6 +9,8 @@ from typing import Literal
 from orchestrator.errors import Blame
 
 Flags = Mapping[str, str | int | bool]  # True is a bare flag; False leaves the flag out
+# A stage may give these without the profile's leave.
+SIZING_FLAGS = ("mem", "mem-per-cpu", "mem-per-gpu", "cpus-per-task", "cpus-per-gpu", "segment")
 
 
 @dataclass(frozen=True)
@@ -104,3 +106,5 @@ class Cluster:
     limits: Budget = field(default_factory=Budget)
     signatures: tuple[Signature, ...] = ()
     login: Login | None = None
+    allowed_flags: tuple[str, ...] = ()  # of sbatch and srun, which a stage may set
+    preamble: str | None = None  # shell text that each step runs first

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Contents:
-    """The content behind each image and artifact. A commit needs no entry, since it names its content."""
+    """The content behind each image, artifact and dependency. The commit under test names its own."""
 
     images: Mapping[str, str] = field(default_factory=dict)  # `Source.image_id`, by file or reference
     artifacts: Mapping[str, str] = field(default_factory=dict)  # `Source.artifact_digest`, by folder
+    commits: Mapping[str, str] = field(default_factory=dict)  # `Dependency.commit`, by URL@REV

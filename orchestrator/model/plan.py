@@ -214,6 +214,14 @@ class Input:
 
 
 @dataclass(frozen=True)
+class Need:
+    """A file that a command of the stage needs. Unlike an input, it gets no mount of its own."""
+
+    path: str  # as the command sees it
+    on_host: tuple[str, ...] = ()  # one of these must exist. There is none where no mount shows it
+
+
+@dataclass(frozen=True)
 class Image:
     """A container image that a case uses."""
 
@@ -271,6 +279,8 @@ class CasePlan:
     files: Mapping[str, str] = field(default_factory=dict)  # written into the case's folder before any step
     sidecars: tuple[Step, ...] = ()  # from the servers' start to their end
     questions: Questions | None = None
+    dependencies: tuple[CasePlan, ...] = ()  # each has only a source and a build, and its name as `folder`
+    needs: tuple[Need, ...] = ()
 
     @staticmethod
     def upgraded(data: dict[str, Any]) -> dict[str, Any]:
@@ -279,6 +289,11 @@ class CasePlan:
     def check_setting(self, name: str) -> CheckSetting:
         """What the check of that name does when it fails."""
         return self.checks.get(name, "censor")
+
+    @property
+    def with_builds(self) -> tuple[CasePlan, ...]:
+        """Its dependencies, and then itself if it has a build too."""
+        return (*self.dependencies, self) if self.build else self.dependencies
 
     @property
     def images(self) -> tuple[Image, ...]:

@@ -256,6 +256,7 @@ class CaseResult:
     load_names: Mapping[str, str] = field(default_factory=dict)  # by fingerprint; release 0.1.0 stored none
     environment: FreeData = field(default_factory=dict)  # the workers' UCX, NCCL, PMIx and OpenMP variables
     gpus: tuple[Gpu, ...] = ()  # of the workers, as far as they were read
+    dependencies: Mapping[str, str] = field(default_factory=dict)  # the commit of each that was built
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from orchestrator.errors import UserError
+from orchestrator.model.cluster import Flags
 from orchestrator.model.metrics import ACCURACY, Declared, main_metric
 
 WORKER_ROLES = ("ctx", "gen", "agg")
 
+Needs = tuple[tuple[str, ...], ...]  # paths as a step sees them. Of each group, one must exist
 CheckSetting = Literal["censor", "warn", "off"]
 
 
@@ -90,6 +92,8 @@ class Load:
     samples: int | None = None  # of each task; None means all
     score: str | None = None  # which of the task's is the accuracy; None means its first
     model_args: Mapping[str, Any] = field(default_factory=dict)
+    needs: Needs = ()  # this and the next are for `client: command` too
+    mount_at: Mapping[str, str] = field(default_factory=dict)  # further paths for its `output` and `model`
 
     @property
     def plans_tokens(self) -> bool:
@@ -197,6 +201,20 @@ class Source:
     # Where the commit stands in its branch: see `sources.ancestry`. A shallow clone may give another number,
     # so it enters no identity.
     commit_order: int | None = field(default=None, compare=False)
+    url: str | None = None  # of a dependency, whose commit is fetched and has no `repo` or `tree`
+
+
+@dataclass(frozen=True)
+class Dependency:
+    """Software that a case installs beside the code under test, and may first build."""
+
+    name: str
+    setup: str
+    git: str | None = None  # this and the next two are for one that is built
+    rev: str = "HEAD"
+    build: str | None = None
+    needs: Needs = ()
+    commit: str | None = None  # what `rev` named when the run began: see `runs.prepare.contents`
 
 
 @dataclass(frozen=True)
@@ -228,6 +246,7 @@ class Case:
     precheck: str | None = None
     files: Mapping[str, str] = field(default_factory=dict)  # texts for its commands, by their names
     sidecars: tuple[Sidecar, ...] = ()
+    dependencies: tuple[Dependency, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -255,6 +274,8 @@ class Stage:
     unsupported: tuple[str, ...] = ()  # settings that cannot be honoured; `run` refuses the stage
     file: str | None = None
     document: Mapping[str, Any] = field(default_factory=dict)  # a self-contained stage file that gives this
+    sbatch: Flags = field(default_factory=dict)  # as far as the profile allows them
+    srun: Flags = field(default_factory=dict)  # likewise, for the workers and the clients
 
 
 def with_source(stage: Stage, source: Source) -> Stage:

@@ -41,7 +41,7 @@ def key(case: Case, cluster: Cluster, host: Host, *, simulate: bool) -> str:
 
 def holds_commit(case: Case) -> bool:
     """Whether the build asks for its commit. Where it does not, the commits of one tree share it."""
-    return bool(_READS_THE_COMMIT.search(case.build or ""))
+    return bool(case.source.url or _READS_THE_COMMIT.search(case.build or ""))
 
 
 def search_paths(environ: Mapping[str, str], *, in_container: bool) -> dict[str, str | None]:

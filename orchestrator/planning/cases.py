@@ -16,9 +16,12 @@ from orchestrator.model.plan import Build, CasePlan, Image, LoadPlan, Program, S
 from orchestrator.model.stage import Case, Gate, Load, Sidecar, Stage
 from orchestrator.planning import (
     builds,
+    command_clients,
     confinement,
+    dependencies,
     gpu_sampler,
     jobs,
+    needs,
     nsys,
     precheck,
     questions,
@@ -29,6 +32,7 @@ from orchestrator.planning import (
     stage_files,
 )
 from orchestrator.planning.locations import Locations
+from orchestrator.planning.stage_flags import StageFlags
 from orchestrator.planning.steps import StepBuilder, setup_task, shell
 
 DEFAULT_STALL = 600
@@ -49,7 +53,10 @@ class CasePlanner:
         self._written = written
         self._locations = locations
         self._simulate = simulate
-        self._case = locations.resolve(written)
+        resolved = locations.resolve(dataclasses.replace(written, dependencies=()) if simulate else written)
+        self._dependencies = tuple(dependencies.built(resolved, locations))
+        self._case = dependencies.with_setup(resolved, self._dependencies)
+        self._flags = StageFlags(stage, locations.cluster)
         self._engine = ENGINES[written.engine]
         # Named before their paths are resolved, so that a load has one name on every cluster.
         self._loads = dict(zip(loads.of_case(written), self._case.loads, strict=True))
@@ -61,7 +68,7 @@ class CasePlanner:
         self._artifact = locations.artifact(self._case, simulate=simulate)
         self._build_folder = locations.build_folder(self._case, simulate=simulate)
         self._images = locations.images(self._case)
-        paths = [item.path for item in self._inputs]
+        paths = [item.path for item in self._inputs] + [str(built.artifact) for built in self._dependencies]
         self._containers = confinement.CaseContainers(self._case, folder, paths, self._artifact, locations)
         self._steps = StepBuilder(
             locations.cluster,
@@ -69,6 +76,7 @@ class CasePlanner:
             self._case.env,
             self._forced_env(self._case.loads[0]),
             self._containers.protected() if self._images else (),
+            self._flags.srun,
         )
 
     def plan(self) -> CasePlan:
@@ -101,6 +109,8 @@ class CasePlanner:
             image_file=self._locations.image_file(case.image, case.source.image_id),
             artifact=self._artifact,
             build=self._build(),
+            dependencies=self._dependencies,
+            needs=needs.of_case(case, self._locations),
             other_images=tuple(self._other_images()),
             unpack=(*self._unpack(), *self._version_checks(in_own_image=True), *self._rehearsals()),
             protected=self._steps.protected,
@@ -134,6 +144,9 @@ class CasePlanner:
             yield self._engine.notice
         if planned.stall is None:
             yield _NO_DEADLOCK_DETECTION
+        for need in planned.needs:
+            if not need.on_host:
+                yield f"`run` will submit nothing until a mount of the profile or the stage shows {need.path}"
         if self._case.nsys:
             yield "nothing is gated, because --nsys slows the ranks that it profiles"
         if self._case.build and not self._artifact:
@@ -305,6 +318,7 @@ class CasePlanner:
         settings = series.settings(
             self._stage, self._written, self._written.loads[index], self._case, simulate=self._simulate
         )
+        settings |= self._flags.shaping()
         return LoadPlan(
             name=name,
             step=steps.step(placed, load.env),
@@ -337,6 +351,11 @@ class CasePlanner:
         if image := self._image_of(load):
             container = self._containers.of_client(image, name)
             forced_env.pop("STAGECTL_ARTIFACT", None)
+        if container:
+            model = next((item.path for item in self._inputs[:1] if self._case.model.startswith("/")), None)
+            container = confinement.with_further_paths(container, load, name, model)
+        if load.command:
+            forced_env |= command_clients.worker_endpoints(self._deployment.programs)
         return dataclasses.replace(self._steps, container=container, forced_env=forced_env)
 
     def _gates(self) -> Iterator[Gate]:

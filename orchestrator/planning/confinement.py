@@ -21,7 +21,7 @@ from pathlib import Path
 from orchestrator import files
 from orchestrator.model import mounts
 from orchestrator.model.plan import StepContainer
-from orchestrator.model.stage import Case
+from orchestrator.model.stage import Case, Load
 from orchestrator.planning.locations import Locations
 
 # Each load adds two mounts to every step, and the kernel takes 128 KiB for the argument that lists them.
@@ -168,6 +168,16 @@ class CaseContainers:
 
     def _image_files(self) -> list[str]:
         return [image for image in self._locations.images(self._case) if image.startswith("/")]
+
+
+def with_further_paths(container: StepContainer, load: Load, client: str, model: str | None) -> StepContainer:
+    """A client's container, which also shows its output and the host's `model` where the load says."""
+    further = []
+    if path := load.mount_at.get("output"):
+        further.append(f"${{case.dir}}/{client}:{path}")
+    if model and (path := load.mount_at.get("model")):
+        further.append(f"{model}:{path}:ro")
+    return dataclasses.replace(container, mounts=(*container.mounts, *further))
 
 
 def _outputs(client: str) -> tuple[str, str]:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 
 from orchestrator.model.cluster import Cluster, Flags
 from orchestrator.model.plan import RUNTIME, CasePlan, Plan, Program, Step
 from orchestrator.model.stage import WORKER_ROLES, Hardware, Limits
+from orchestrator.planning import stage_flags
 from orchestrator.planning.host import Host
 from orchestrator.planning.steps import EVERY_STEP, as_arguments
 
@@ -48,6 +50,22 @@ def job(
         node_silence=cluster.limits.node_silence,
         log_lag=cluster.limits.log_lag,
         cases=cases,
+    )
+
+
+def with_stage_flags(plan: Plan, own: stage_flags.StageFlags) -> Plan:
+    """The plan with the sbatch flags of its stage.
+
+    A job has a task for each GPU. A stage that gives `cpus-per-task` means the tasks that run, of which
+    most engines have one on a node. With one for each GPU, it would ask for more CPUs than a node has.
+    """
+    flags = stage_flags.over(plan.sbatch, own.sbatch)
+    if not own.sizes_tasks:
+        return dataclasses.replace(plan, sbatch=flags)
+    per_node = max(step.tasks // len(step.nodes) for case in plan.cases for step in case.steps)
+    tasks = plan.nodes * per_node
+    return dataclasses.replace(
+        plan, sbatch={**flags, "ntasks": tasks, "ntasks-per-node": per_node}, tasks=tasks
     )
 
 

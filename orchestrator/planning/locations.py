@@ -125,9 +125,10 @@ class Locations:
 
     def build_folder(self, case: Case, *, simulate: bool) -> Path | None:
         """Where a resolved case's source is built, or None if nothing is."""
-        if case.source.artifact or not (case.source.tree and case.build):
+        if case.source.artifact or not (case.build and (case.source.tree or case.source.url)):
             return None
-        if case.image and case.source.image_id is None:  # a plan that is only shown
+        is_unresolved = case.source.url and case.source.commit is None
+        if is_unresolved or (case.image and case.source.image_id is None):  # a plan that is only shown
             key = "<key>"
         else:
             key = build_key.key(case, self.cluster, self.host, simulate=simulate)

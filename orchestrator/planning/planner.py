@@ -15,6 +15,7 @@ from orchestrator.planning import jobs, nsys
 from orchestrator.planning.cases import CasePlanner
 from orchestrator.planning.host import Host
 from orchestrator.planning.locations import Locations
+from orchestrator.planning.stage_flags import StageFlags
 
 _GUESSED_HOST = (
     "`run` plans again on the login node, so relative paths, the interpreter and the caches may differ "
@@ -28,8 +29,9 @@ def plan(stage: Stage, cluster: Cluster, host: Host, *, simulate: bool = False) 
     stage_nodes = placement.nodes_allocated(stage)
     locations = Locations(cluster, host)
     cases = []
-    refused: list[str] = []
-    notices: list[str] = []
+    flags = StageFlags(stage, cluster)
+    refused = list(map(str, flags.refusals()))
+    notices = list(flags.notices())
     for number, case in enumerate(stage.cases, 1):
         planner = CasePlanner(stage, case, f"case-{number}", locations, simulate)
         planned = planner.plan()
@@ -49,7 +51,7 @@ def plan(stage: Stage, cluster: Cluster, host: Host, *, simulate: bool = False) 
 
     hardware = dataclasses.replace(stage.hardware, nodes=stage_nodes)
     return dataclasses.replace(
-        jobs.job(stage.name, tuple(cases), cluster, host, hardware, limits),
+        jobs.with_stage_flags(jobs.job(stage.name, tuple(cases), cluster, host, hardware, limits), flags),
         simulated=simulate,
         profiled=bool(profiled_ranks),
         waived=stage.waived,
@@ -62,6 +64,8 @@ def refusals(stage: Stage, cluster: Cluster, host: Host) -> Iterator[tuple[str, 
     """The refusals that `plan` puts into `unsupported`, each with its case's selector. No step is built."""
     stage_nodes = placement.nodes_allocated(stage)
     locations = Locations(cluster, host)
+    for refusal in StageFlags(stage, cluster).refusals():
+        yield stage.cases[0].selector, refusal
     for number, case in enumerate(stage.cases, 1):
         planner = CasePlanner(stage, case, f"case-{number}", locations, simulate=False)
         for refusal in planner.refusals(stage_nodes):

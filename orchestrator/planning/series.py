@@ -24,7 +24,7 @@ def settings(stage: Stage, case: Case, load: Load, resolved: Case, *, simulate: 
         "model": case.model,
         "mode": case.mode,
         "roles": case.roles,
-        "frontend": case.frontend,
+        "frontend": dataclasses.replace(case.frontend, port=None),
         "env": _without_client_folders(resolved.env, load),
         "load": _shaping_load(load),
     }
@@ -52,6 +52,7 @@ def _shaping_load(load: Load) -> Load:
         name=None,
         reuse_prompts=False,
         metrics={},
+        needs=(),
         command=load.command and commands.without_folder(load.command),
         task=load.task and loads.task_name(load.task),
     )

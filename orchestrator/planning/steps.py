@@ -10,7 +10,8 @@ from orchestrator.engines.api import PlacedProgram
 from orchestrator.model import mounts
 from orchestrator.model.cluster import Cluster, Flags
 from orchestrator.model.plan import PRECHECK, Program, Step, StepContainer
-from orchestrator.planning import containers
+from orchestrator.model.stage import WORKER_ROLES
+from orchestrator.planning import containers, stage_flags
 
 # Every step overlaps the others, so none waits for resources and none is held to one CPU. Each also sees all
 # of the job's GPUs, which the shared container needs whichever step starts it; a worker is given its own
@@ -62,6 +63,7 @@ class StepBuilder:
     env: Mapping[str, str] = field(default_factory=dict)  # a step's own wins over it
     forced_env: Mapping[str, str] = field(default_factory=dict)  # wins over everything
     protected: tuple[str, ...] = ()  # the case's
+    of_stage: Flags = field(default_factory=dict)  # its srun flags that the profile allows
 
     def within(self, container: StepContainer | None) -> StepBuilder:
         """The builder of steps in another container."""
@@ -95,19 +97,30 @@ class StepBuilder:
             gpus=placed.gpus,
             program=dataclasses.replace(placed.program, env=env, unset=unset),
         )
-        if self.container is None:
-            return dataclasses.replace(step, srun=self._srun(placed, {}))
+        preamble = self._preamble(placed)
+        container = self.container
+        if container is None:
+            return dataclasses.replace(step, srun=self._srun(placed, {}), prefix=preamble)
+        if self._own_flags(placed).get(stage_flags.AS_ROOT) and not placed.program.mpi:  # MPI_Init would fail
+            container = dataclasses.replace(container, as_root=True)
         runtime = containers.runtime_of(self.cluster)
-        guarded = dataclasses.replace(
-            self.container, mounts=mounts.guarded(self.container.mounts, self.protected)
-        )
-        removal = runtime.removal(self.container, self.cluster)
+        guarded = dataclasses.replace(container, mounts=mounts.guarded(container.mounts, self.protected))
+        removal = runtime.removal(container, self.cluster)
         return dataclasses.replace(
             step,
             srun=self._srun(placed, runtime.srun_flags(guarded, self.cluster)),
-            prefix=runtime.prefix(guarded, self.cluster),
-            container=dataclasses.replace(self.container, busy_log=runtime.busy_log, removal=removal),
+            prefix=(*runtime.prefix(guarded, self.cluster), *preamble),
+            container=dataclasses.replace(container, busy_log=runtime.busy_log, removal=removal),
         )
+
+    def _preamble(self, placed: PlacedProgram) -> tuple[str, ...]:
+        """What runs the profile's `preamble`. Standard input and output are the supervisor's."""
+        if not self.cluster.preamble or placed.image:  # a service's own image may have no bash
+            return ()
+        return ("bash", "-c", f'{{ {self.cluster.preamble}\n}} </dev/null >&2 && exec "$@"', "preamble")
+
+    def _own_flags(self, placed: PlacedProgram) -> Flags:
+        return self.of_stage if placed.role in (*WORKER_ROLES, "client") else {}
 
     def _srun(self, placed: PlacedProgram, of_container: Flags) -> tuple[str, ...]:
         if self.cluster.scheduler != "slurm":
@@ -123,4 +136,5 @@ class StepBuilder:
             "kill-on-bad-exit": int(placed.kind != "observer"),  # its ranks do not need each other
             **EVERY_STEP,
         }
-        return as_arguments({**flags, **of_container, **self.cluster.srun})
+        own = {flag: value for flag, value in self._own_flags(placed).items() if flag != stage_flags.AS_ROOT}
+        return as_arguments({**stage_flags.over(flags, own), **of_container, **self.cluster.srun})

@@ -86,6 +86,7 @@ def provenance(case: CaseResult) -> dict[str, str]:
         "image": case.image,
         "image_id": case.image_id,
         "other_images": ", ".join(_image(image.name, image.id) for image in case.other_images),
+        "dependencies": ", ".join(f"{name} {commit}" for name, commit in case.dependencies.items()),
         "artifact": case.artifact,
         "artifact_digest": case.artifact_digest,
         "commit": case.commit,
@@ -138,6 +139,7 @@ def _content(case: CaseResult) -> str:
         parts.append("with uncommitted edits (feeds no baseline)")
     if case.artifact_digest:
         parts.append(f"artifact {_short_id(case.artifact_digest)}")
+    parts += [f"{name} {commit[:12]}" for name, commit in case.dependencies.items()]
     if case.image:
         parts.append(f"image {_image(case.image, case.image_id)}")
     parts += [f"image {_image(image.name, image.id)}" for image in case.other_images]

@@ -80,6 +80,9 @@ def _case(case: CasePlan) -> Section:
     ]
     if imported:
         facts["image"] = Bullets(imported) if len(imported) > 1 else imported[0]
+    for dependency in case.dependencies:
+        source = (Code(dependency.source.url or ""), " is built before any GPU is held, into ")
+        facts[f"dependency {dependency.folder}"] = (*source, Code(dependency.artifact or ""))
     if case.build:
         facts["build"] = ("before any GPU is held, in ", Code(case.build.folder))
         if setup := case.build.job.cases[0].setup:
@@ -89,7 +92,10 @@ def _case(case: CasePlan) -> Section:
             "before any GPU is held, a job checks that the clients have their programs and data"
         )
     facts |= {
-        "needs": Bullets([(f"the {item.what} ", Code(item.path)) for item in case.inputs]),
+        "needs": Bullets(
+            [(f"the {item.what} ", Code(item.path)) for item in case.inputs]
+            + [("the file ", Code(need.path)) for need in case.needs]
+        ),
         "files": Bullets([Code(name) for name in case.files]),
         "load": Bullets([_load(load) for load in case.loads]),
         "stall": f"{case.stall:g} s without progress is a deadlock" if case.stall else "off",

@@ -33,7 +33,7 @@ def check_run(run: Run, stages: Sequence[Stage], settings: Settings) -> None:
             run.path, [f"the merge base was {str(before.commit)[:12]}, and is now {str(base.commit)[:12]}"]
         )
 
-    now = contents.resolve(stages, settings.cluster)
+    now = contents.resolve(stages, settings.cluster, simulate=settings.simulate)
     moves = contents.moves(run.manifest.contents, now)
     # A run that is not over goes on with its own import of an image, and its result names that.
     refuse(run.path, [move.message for move in moves if move.is_certain or run.is_over()])

@@ -211,8 +211,7 @@ def _inputs_in(outline: Outline) -> Iterator[Path]:
         yield from map(Path, case.image_files)
         if case.artifact:
             yield Path(case.artifact)
-        if case.build:
-            yield Path(case.build.folder)
+        yield from map(Path, case.build_folders)
 
 
 # What stagectl writes into its folders

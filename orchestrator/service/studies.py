@@ -148,7 +148,9 @@ class StartStudy(Start):
             for name, content in before.items()
             if content != now[name]
         ]
-        images = contents.resolve([self.frozen.sample], self.settings.cluster)
+        images = contents.resolve(
+            [self.frozen.sample], self.settings.cluster, simulate=self.settings.simulate
+        )
         return moves + contents.moves(stored_contents(folder), images)
 
     def set_up(self, folder: Path, run_id: str, foreground: Foreground) -> IndexEntry:

@@ -28,7 +28,7 @@ _NOBODY = {
     for role in ("AUTHOR", "COMMITTER")
     for field, value in (("NAME", "stagectl"), ("EMAIL", "stagectl@invalid"))
 }
-_GIVE_UP_ON_SILENCE = ("http.lowSpeedLimit=1", "http.lowSpeedTime=300")
+GIVE_UP_ON_SILENCE = ("http.lowSpeedLimit=1", "http.lowSpeedTime=300")
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 # What git, curl, ssh and git-lfs say when a server has answered that it will not give something.
 _REFUSED = re.compile(
@@ -109,7 +109,7 @@ def _clone(origin: Git, commit: str, into: Path) -> Git:
     """Clone the user's repository, with no files yet. The clone's remote is the user's own remote."""
     into.mkdir(parents=True, exist_ok=True)
     remote = {key: value for key in _REMOTE_SETTINGS if (value := origin.ask("config", "--get", key))}
-    git = Git(into, _login_variables(remote.values()), _GIVE_UP_ON_SILENCE)
+    git = Git(into, _login_variables(remote.values()), GIVE_UP_ON_SILENCE)
     options = ["--quiet", "--no-hardlinks", "--no-checkout", "--template=", "--origin=origin"]
     if origin.path("objects/info/alternates").exists():
         options.append("--dissociate")

@@ -148,7 +148,9 @@ class Study:
 
     def create(self, identity: str, design: object, sample: Stage) -> None:
         """Give a new folder its design. `sample` is a stage like those that the study will run."""
-        resolved = _Resolved(contents.resolve([sample], self.settings.cluster))
+        resolved = _Resolved(
+            contents.resolve([sample], self.settings.cluster, simulate=self.settings.simulate)
+        )
         plan = self._plan(sample, resolved)
         create.check(self.folder, [plan], self.settings)
         _refuse_unknown_image(plan)

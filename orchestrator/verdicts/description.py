@@ -35,6 +35,7 @@ def of_plan(case: CasePlan, *, valid: bool) -> CaseResult:
         commit_order=source.commit_order,
         image_id=_known_id(case.images[0]) if case.image else None,
         other_images=tuple(OtherImage(image.name, _known_id(image)) for image in case.other_images),
+        dependencies={built.folder: str(built.source.commit) for built in case.dependencies},
         artifact_digest=source.artifact_digest,
         uncommitted=source.uncommitted,
         fingerprints={load.fingerprint: load.concurrency for load in case.loads},

@@ -115,3 +115,26 @@ def test_the_profiles_budget_allows_more_hardware(refusal):
 def test_a_stage_that_has_no_container_needs_none(refusal):
     assert refusal({"image": None}, "Bare+edited") == ""
     assert refusal({"model": "/anywhere"}, "New", scheduler="local") == ""
+
+
+def test_slurms_flags_go_no_further_than_the_target_or_the_profile(refusal):
+    assert "gives sbatch this --mem" in refusal({"sbatch": {"mem": 0}})
+    assert refusal({"sbatch": {"mem": 0}}, sbatch={"mem": "9G"}) == ""  # the profile's counts
+    assert refusal({"sbatch": {"constraint": "fast"}}, allowed_flags=("constraint",)) == ""
+
+
+def test_root_needs_the_profiles_leave_even_where_the_target_has_it():
+    stage = build_stage(SMALL | TARGETS | {"name": "A", "srun": {"container-remap-root": True, "mem": "9G"}})
+    for allowed, expected in (((), {stage.name}), (("container-remap-root",), set())):
+        check = CheckReach(Cluster("site", allowed_flags=allowed), (stage,), (stage,))
+        assert check.perform(Caller(print)).keys() == expected
+
+
+def test_a_dependency_comes_only_from_a_repository_that_the_target_uses():
+    def with_dependency(url, rev):
+        dependency = {"name": "library", "git": url, "rev": rev, "build": "make", "setup": "true"}
+        return build_stage(SMALL | TARGETS | {"name": rev, "dependencies": [dependency]})
+
+    target = with_dependency("https://example.com/a.git", "v1")
+    proposed = (with_dependency("https://example.com/a.git", "v2"), with_dependency("/home/ci/private", "v3"))
+    assert CheckReach(Cluster("site"), proposed, (target,)).perform(Caller(print)).keys() == {"v3"}

@@ -47,6 +47,7 @@ def stage_problems(stage: Stage, documents: Sequence[CheckedDocument]) -> list[P
         problems += benchmarks.ignored_settings(document)
         problems += gates.problems(case, document)
         problems += _sidecar_problems(document)
+        problems += _dependency_problems(document)
         problems += _file_problems(case, document)
         problems += _unsupported_settings(document)
         if case.selector in selectors:
@@ -118,6 +119,20 @@ def _unreachable_rules(case: Case, document: CheckedDocument) -> Iterator[Proble
             message = f"rule {rule.name!r} names rank {max(rule.ranks)}, but a {rule.role} worker has {ranks}"
             fix = f"ranks count from 0 to {ranks - 1} in each worker"
             yield document.problem(f"evidence.{index}.ranks", message, fix)
+
+
+def _dependency_problems(document: CheckedDocument) -> Iterator[Problem]:
+    """Dependencies that share a name, or that have only half of what a build takes."""
+    names = set()
+    for index, dependency in enumerate(document.data.get("dependencies", ())):
+        name, path = dependency["name"], f"dependencies.{index}"
+        if name in names:
+            yield document.problem(f"{path}.name", f"duplicate dependency {name!r}", "rename one")
+        names.add(name)
+        for key, other in (("git", "build"), ("build", "git"), ("rev", "git")):
+            if key in dependency and other not in dependency:
+                message = f"the dependency {name!r} has {key}, and lacks {other}"
+                yield document.problem(f"{path}.{key}", message, f"add {other}, or remove {key}")
 
 
 def _sidecar_problems(document: CheckedDocument) -> Iterator[Problem]:

@@ -41,7 +41,8 @@ MAX_CASES = 200
 MAX_LOADS = 1000  # of one stage
 MAX_EXPANDED = 20 * 2**20  # characters, of all the stages of one file
 
-STAGE_KEYS = ("version", "name", "description", "when", "hardware", "placement", "limits")  # not a case's
+# The keys that a case cannot have.
+STAGE_KEYS = ("version", "name", "description", "when", "hardware", "placement", "limits", "sbatch", "srun")
 _NOT_INHERITED = ("name", "selector", "description", "waived")
 _PATH_KEYS = {"model", "image", "mounts", "dataset", "tokenizer", "task"}
 _COMMAND_KEYS = {"precheck", "command"}  # their first word may be a path

@@ -25,12 +25,14 @@ from orchestrator.model.stage import (
     WORKER_ROLES,
     Case,
     CheckSetting,
+    Dependency,
     Frontend,
     Hardware,
     Layout,
     Limits,
     Load,
     MooncakeStore,
+    Needs,
     Role,
     Rule,
     Sidecar,
@@ -126,7 +128,7 @@ def _stage(running: Sequence[CheckedDocument], written: Sequence[CheckedDocument
         document=shared | (own[0] if len(own) == 1 else {"cases": own}),
         waived="; ".join(waives) or None,
         unsupported=tuple(dict.fromkeys(item for case in cases for item in case.get("unsupported", ()))),
-        **_fields(shared, "name", "when", "placement", "description"),
+        **_fields(shared, "name", "when", "placement", "description", "sbatch", "srun"),
     )
 
 
@@ -150,6 +152,7 @@ def _case(document: CheckedDocument) -> Case:
         checks=_check_settings(data.get("checks", {})),
         gates=gates.of_rules(data.get("gate", True), loads, mode),
         simulator=_simulator(document),
+        dependencies=tuple(map(_dependency, data.get("dependencies", ()))),
         sidecars=tuple(map(_sidecar, data.get("sidecars", ()))),
         **_fields(data, "engine", "model", "env", "image", "mounts", "build", "setup", "precheck", "files"),
     )
@@ -233,11 +236,21 @@ def _loads(benchmark: Mapping[str, Any]) -> list[Load]:
     """One load for each task and each concurrency, with the settings that its client takes."""
     left_out = {"mode", "concurrency", "task", *benchmarks.foreign_keys(benchmark)}
     settings = {"input_tokens": 0, "output_tokens": 0, **_fields(benchmark, *(benchmark.keys() - left_out))}
+    if "needs" in settings:
+        settings["needs"] = _needs(benchmark)
     if settings.get("request_rate") == "inf":
         del settings["request_rate"]
     tasks = listed(benchmark["task"]) if "task" in benchmarks.client_of(benchmark).required_keys else [None]
     concurrencies = listed(benchmark.get("concurrency", 1))
     return [Load(concurrency, task=task, **settings) for task in tasks for concurrency in concurrencies]
+
+
+def _dependency(data: Mapping[str, Any]) -> Dependency:
+    return Dependency(needs=_needs(data), **_fields(data, "name", "setup", "git", "rev", "build"))
+
+
+def _needs(owner: Mapping[str, Any]) -> Needs:
+    return tuple(tuple(listed(paths)) for paths in owner.get("needs", ()))
 
 
 def _sidecar(data: Mapping[str, Any]) -> Sidecar:

@@ -14,32 +14,67 @@ from orchestrator.definitions.foreign_settings import (
 from orchestrator.definitions.native import schemas
 from orchestrator.definitions.native.compose import MAX_LOADS
 from orchestrator.definitions.native.tree import Map, listed, merge
+from orchestrator.definitions.srt import scripts
+from orchestrator.definitions.srt.surroundings import variable
 from orchestrator.spelling import nearest
 
-_OTHER_TYPES = (
-    *("manual", "custom", "sglang-bench", "trace-replay", "mooncake-router", "router"),
-    *("gpqa", "gsm8k", "mmlu", "longbenchv2", "lm-eval"),
-)
+_TYPES = ("sa-bench", *scripts.TYPES)
+# srt-slurm has one set of keys for all types, of which each reads some.
+_KEYS_OF_ANY_TYPE = """
+    isl osl concurrencies req_rate random_range_ratio num_prompts_mult num_warmup_mult dataset_name
+    custom_tokenizer use_chat_template reuse_http_connections slow_down_sleep_time slow_down_wait_time
+    num_examples max_tokens repeat num_threads max_context_length categories num_shots temperature top_p top_k
+    num_requests concurrency prefix_ratios mooncake_workload ttft_threshold_ms itl_threshold_ms trace_file
+    command container_image env aiperf_package aiperf_args stream_output dataset_path
+"""
 
 
-def loads(benchmark: ForeignSection, client_folder: str | None) -> list[Map]:
-    """One load for each concurrency, with srt-slurm's defaults. `client_folder` holds sa-bench."""
-    load = Map({"client": "sa-bench", "input_tokens": 1024, "output_tokens": 1024})
-    kind = benchmark.get("type", TEXT, "manual")
-    load["env"] = merge({"SA_BENCH_DIR": client_folder}, benchmark.mapping("env"))
-    if kind != "sa-bench":
+class RecipeLoads:
+    """Reads the loads of one recipe. `client_folder` holds sa-bench."""
+
+    def __init__(self, top: ForeignSection, engine: str, client_folder: str | None) -> None:
+        self._top = top
+        self._benchmark = top.section("benchmark")
+        self._client_folder = client_folder
+        self.scripts = scripts.ScriptLoads(top, engine, lambda: _concurrencies(self._benchmark))
+
+    def read(self) -> list[Map]:
+        """The benchmark's loads. srtctl's variables may put an evaluation after them, or in their place."""
+        top = self._top
+        top.section("post_eval").ignore("command", "passthrough_env")  # a job gets the caller's variables
+        if variable(top, "EVAL_ONLY").lower() == "true":
+            self._benchmark.ignore("type", *_KEYS_OF_ANY_TYPE.split())
+            return [self.scripts.evaluation()]
+        loads = self._of_benchmark()
+        self._benchmark.ignore(*_KEYS_OF_ANY_TYPE.split())
+        if variable(top, "RUN_EVAL").lower() == "true":
+            loads.append(self.scripts.evaluation())
+        return loads
+
+    def _of_benchmark(self) -> list[Map]:
+        benchmark = self._benchmark
+        kind = benchmark.get("type", TEXT, "manual")
+        if kind in scripts.TYPES:
+            return self.scripts.of_type(kind)
+        load = Map({"client": "sa-bench", "input_tokens": 1024, "output_tokens": 1024})
+        load["env"] = merge({"SA_BENCH_DIR": self._client_folder}, benchmark.mapping("env"))
+        if kind == "sa-bench":
+            return _of_sa_bench(benchmark, load)
         _refuse_type(benchmark, kind)
         return [merge(load, {"concurrency": 1})]
+
+
+def _of_sa_bench(benchmark: ForeignSection, load: Map) -> list[Map]:
+    """One load for each concurrency, with srt-slurm's defaults."""
     _add_prompts(benchmark, load)
     load["reuse_prompts"] = True  # srt-slurm gives every run of sa-bench the same seed
     load |= {"rounds": 10, "range_ratio": 0.8, "chat_template": True, "args": _args(benchmark) or None}
     benchmark.copy(load, rounds="num_prompts_mult", range_ratio="random_range_ratio", request_rate="req_rate")
     benchmark.copy(load, chat_template="use_chat_template")
     why = "stagectl does not slow the workers down"
-    benchmark.refuse_if_set(why, "slow_down_sleep_time", "slow_down_wait_time")
+    benchmark.refuse_if_set(why, "slow_down_sleep_time", "slow_down_wait_time", fix="remove it")
     if benchmark.get("random_range_ratio", NUMBER) == 0:
-        benchmark.refuse("random_range_ratio", ZERO_RATIO)
-    benchmark.ignore("stream_output", "ttft_threshold_ms", "itl_threshold_ms")
+        benchmark.refuse("random_range_ratio", ZERO_RATIO, fix="write 0.01")
     warmup_rounds = benchmark.get("num_warmup_mult", COUNT, 2)
     return [
         merge(load, {"concurrency": concurrency, "warmup": concurrency * warmup_rounds})
@@ -48,15 +83,11 @@ def loads(benchmark: ForeignSection, client_folder: str | None) -> list[Map]:
 
 
 def _refuse_type(benchmark: ForeignSection, kind: str) -> None:
-    if not benchmark.get("type"):
-        why = "none is given"
-    elif kind in _OTHER_TYPES:
-        why = "stagectl runs only sa-bench"
-    else:
-        why = "no such benchmark type exists"
-        if near := nearest(kind, ("sa-bench", *_OTHER_TYPES)):
-            why += f"; did you mean {near[0]}?"
-    benchmark.refuse("type", f"{why}; the plan shows one request")
+    why = "stagectl holds no servers without a load" if kind == "manual" else "no such benchmark type exists"
+    why += ", so the plan shows one request"
+    if near := [name for name in _TYPES if name in kind] or nearest(kind, _TYPES, cutoff=0.75):
+        why += f"; did you mean {near[0]}?"
+    benchmark.refuse("type", why, fix="use `type: sa-bench` with isl, osl and concurrencies")
     benchmark.ignore(*benchmark.data)
 
 
@@ -66,12 +97,14 @@ def _add_prompts(benchmark: ForeignSection, load: Map) -> None:
         load["dataset"] = benchmark.require("dataset_path", TEXT, "unknown")
         benchmark.copy(load, input_tokens="isl", output_tokens="osl")
         if not benchmark.get("osl"):
-            benchmark.refuse("dataset_name", "without osl, the generated tokens cannot be checked")
+            benchmark.refuse(
+                "dataset_name", "without osl, the generated tokens cannot be checked", fix="add osl"
+            )
         return
     load["input_tokens"] = benchmark.require("isl", POSITIVE, 1)
     load["output_tokens"] = benchmark.require("osl", POSITIVE, 1)
     if dataset != "random":
-        benchmark.refuse("dataset_name", "it may be random or custom")
+        benchmark.refuse("dataset_name", "it may be random or custom", fix="remove it")
 
 
 def _args(benchmark: ForeignSection) -> list[str]:

@@ -12,6 +12,8 @@ from orchestrator.definitions.native.compose import MAX_STAGES, limit_copies, li
 from orchestrator.definitions.native.tree import Map, Seq, listed, merge, place_of, problem_at, without
 from orchestrator.errors import UserError
 
+OVERRIDES = ("override_", "zip_override_")  # how their keys begin
+
 
 class Variant(NamedTuple):
     """One job of a file, as a plain recipe."""
@@ -36,7 +38,7 @@ def variants(data: Map) -> list[Variant]:
 
 
 def _overrides(data: Map) -> Iterator[Variant]:
-    keys = sorted(key for key in data if key.startswith(("override_", "zip_override_")))
+    keys = sorted(key for key in data if key.startswith(OVERRIDES))
     for key in ("base", *keys):
         if not isinstance(data[key] or {}, dict):
             raise UserError([problem_at(data, key, f"{key} must be a mapping", "indent its keys below it")])

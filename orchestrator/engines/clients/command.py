@@ -89,7 +89,7 @@ CLIENT = Client(
     _read,
     _provides,
     required_keys=("command",),
-    own_keys=("command", "metrics"),
+    own_keys=("command", "metrics", "needs", "mount_at"),
     inputs=_inputs,
     simulated=True,  # the command itself runs, against the simulated servers
 )

@@ -105,6 +105,12 @@ class _CaseOutline:
     build: _BuildOutline | None = None
     rehearsal: _RehearsalOutline | None = None
     other_images: tuple[Image, ...] = ()
+    dependencies: tuple[_CaseOutline, ...] = ()
+
+    @property
+    def build_folders(self) -> list[str]:
+        """Where the case's dependencies and its own source are built."""
+        return [case.build.folder for case in (*self.dependencies, self) if case.build]
 
     @property
     def image_files(self) -> list[str]:

@@ -145,7 +145,7 @@ def _waits_for(stage: StageFolder) -> str:
     cases = stage.outline.cases
     if any(not Path(file).exists() for case in cases for file in case.image_files):
         return "for its image"
-    if any(case.build for case in cases):
+    if any(case.build_folders for case in cases):
         return "for its build"
     if any(case.rehearsal for case in cases):
         return "for its rehearsal"

@@ -27,7 +27,7 @@ from orchestrator.model.stage import Source
 from orchestrator.runs.folder import tries
 from orchestrator.runs.folder.run import Run, Settings, request_cancel
 from orchestrator.runs.prepare import built, create
-from orchestrator.sources import manifests
+from orchestrator.sources import manifests, remote
 
 Watch = Callable[[Run], RunResult]  # takes a run to its end
 
@@ -152,14 +152,18 @@ class Builder:
         ):
             with attempt:
                 _clear(into)
-                sources.check_out(source, into, history=history)
+                if source.url:
+                    remote.check_out(source.url, str(source.commit), into)
+                else:
+                    sources.check_out(source, into, history=history)
 
     def _as_own_reason(self, reason: Reason, build_run: Run, case: CasePlan) -> Reason:
         """Restate a build's failure for this run, with a copy of its log, since the cache may be cleaned."""
         copy = f"builds/{build_run.path.parent.name}.log"
         log = copy if reason.log and tries.copy_log(build_run, reason.log, self._run.path / copy) else None
         code = codes.SETUP_FAILED if reason.blame in ("product", "definition") else reason.code
-        message = f"the build of {(case.source.commit or '')[:12]} failed: {reason.message}"
+        built_name = f"{case.folder} " if case.source.url else ""
+        message = f"the build of {built_name}{(case.source.commit or '')[:12]} failed: {reason.message}"
         return dataclasses.replace(
             reason, code=code, message=message, case=case.selector, log=log, role=None, rank=None
         )

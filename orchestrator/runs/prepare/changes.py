@@ -52,7 +52,9 @@ class Changes:
     def _cases_of(self, stage: StageFolder) -> list[CasePlan]:
         if stage.name not in self._cases:
             plan = stage.plan
-            self._cases[stage.name] = [_without_steps(case) for case in plan.cases]
+            self._cases[stage.name] = [
+                _without_steps(each) for case in plan.cases for each in (*case.dependencies, case)
+            ]
             self._build_environments[stage.name] = plan.build_environment
         return self._cases[stage.name]
 

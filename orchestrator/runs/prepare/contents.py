@@ -1,4 +1,4 @@
-"""Resolving images and artifacts to their content, before anything is submitted.
+"""Resolving images, artifacts and dependencies to their content, before anything is submitted.
 
 A tag or a path is a name, and what it stands for changes. So it is resolved once, when a run or a study
 begins, and the answer is stored in that folder's manifest. Plans, caches and results then go by the content.
@@ -12,14 +12,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from orchestrator import redaction
 from orchestrator.errors import UserError
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.contents import Contents
-from orchestrator.model.stage import Case, Stage
+from orchestrator.model.stage import Case, Dependency, Stage
 from orchestrator.planning.host import Host
 from orchestrator.planning.locations import Locations
 from orchestrator.runs.prepare import images
-from orchestrator.sources import artifacts
+from orchestrator.sources import artifacts, remote
 
 
 class Move(NamedTuple):
@@ -29,11 +30,22 @@ class Move(NamedTuple):
     is_certain: bool = True
 
 
-def resolve(stages: Sequence[Stage], cluster: Cluster) -> Contents:
-    """Find the content of every image and artifact that the stages would use on this cluster."""
+def resolve(stages: Sequence[Stage], cluster: Cluster, *, simulate: bool = False) -> Contents:
+    """Find the content of every image, artifact and dependency that the stages would use on this cluster."""
     host = Host.here()
     image_ids = {image: images.identify(image, cluster, host) for image in _images(stages, cluster)}
-    return Contents(image_ids, resolve_artifacts(stages))
+    return Contents(image_ids, resolve_artifacts(stages), {} if simulate else _resolve_commits(stages))
+
+
+def _resolve_commits(stages: Sequence[Stage]) -> dict[str, str]:
+    cases = _measured_cases(stages)
+    named = {_name_of(each): each for case in cases for each in case.dependencies if each.git}
+    return {name: remote.resolve(str(each.git), each.rev) for name, each in named.items()}
+
+
+def _name_of(dependency: Dependency) -> str:
+    """The name of a dependency's source. It is stored and shown, so it holds no password."""
+    return redaction.redact(f"{dependency.git}@{dependency.rev}")
 
 
 def resolve_artifacts(stages: Sequence[Stage]) -> dict[str, str]:
@@ -70,7 +82,8 @@ def pinned(stages: Iterable[Stage], contents: Contents | None, cluster: Cluster)
         digest = known.artifacts.get(case.source.artifact or "")
         others = {name: known.images[name] for name in locations.other_images(case) if name in known.images}
         source = replace(case.source, image_id=image_id, artifact_digest=digest, other_image_ids=others)
-        return replace(case, source=source)
+        dependencies = [replace(each, commit=known.commits.get(_name_of(each))) for each in case.dependencies]
+        return replace(case, source=source, dependencies=tuple(dependencies))
 
     return [replace(stage, cases=tuple(map(pin, stage.cases))) for stage in stages]
 
@@ -78,7 +91,16 @@ def pinned(stages: Iterable[Stage], contents: Contents | None, cluster: Cluster)
 def moves(before: Contents | None, now: Contents) -> list[Move]:
     """How the names of `now` differ from what a folder has stored for them."""
     stored = before or Contents()
-    return [*_moves("image", stored.images, now.images), *_moves("artifact", stored.artifacts, now.artifacts)]
+    found = [
+        *_moves("image", stored.images, now.images),
+        *_moves("artifact", stored.artifacts, now.artifacts),
+    ]
+    for name, commit in now.commits.items():
+        if stored.commits.get(name, commit) != commit:
+            found.append(
+                Move(f"the dependency {name} was {_short(stored.commits[name])}, and is now {_short(commit)}")
+            )
+    return found
 
 
 def _moves(kind: str, before: Mapping[str, str], now: Mapping[str, str]) -> Iterator[Move]:

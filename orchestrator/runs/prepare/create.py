@@ -44,8 +44,11 @@ def from_stages(
     """
     host = host or Host.here()
 
+    def resolve() -> Contents:
+        return contents.resolve(stages, settings.cluster, simulate=settings.simulate)
+
     def prepare(known: Contents | None) -> _Jobs:
-        known = known or contents.resolve(stages, settings.cluster)  # release 0.1.0 began the folder
+        known = known or resolve()  # release 0.1.0 began the folder
         contents.refuse_unresolved(stages, known, settings.cluster)
         pinned = contents.pinned(stages, known, settings.cluster)
         plans = [planner.plan(stage, settings.cluster, host, simulate=settings.simulate) for stage in pinned]
@@ -53,9 +56,7 @@ def from_stages(
 
     manifest = _manifest(stages, identity_of(stages, settings), settings, run_id)
     if not WorkFolder(folder, work.RUN).holds(manifest.identity):
-        manifest = dataclasses.replace(
-            manifest, contents=resolved or contents.resolve(stages, settings.cluster)
-        )
+        manifest = dataclasses.replace(manifest, contents=resolved or resolve())
     return _set_up(folder, manifest, prepare)
 
 
@@ -132,5 +133,6 @@ def _as_asked(stage: Stage) -> Stage:
         source = dataclasses.replace(
             case.source, repo=None, untracked=(), image_id=None, artifact_digest=None, other_image_ids={}
         )
-        cases.append(dataclasses.replace(case, source=source))
+        dependencies = tuple(dataclasses.replace(each, commit=None) for each in case.dependencies)
+        cases.append(dataclasses.replace(case, source=source, dependencies=dependencies))
     return dataclasses.replace(stage, file=None, document={}, cases=tuple(cases))

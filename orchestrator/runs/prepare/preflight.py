@@ -47,18 +47,29 @@ def _problems(plan: Plan, folder: Path, cluster: Cluster) -> Iterator[Problem]:
         fix = "change or remove it; `stagectl convert` makes another harness's file editable"
         yield Problem(f"{plan.name} cannot run as it is written: {setting}", fix)
     for _, message in unusable_sbatch_flags(plan.sbatch):
-        yield Problem(message, "correct the profile")
+        yield Problem(message, "correct it in the profile or the stage")
     for case in plan.cases:
         for item in _inputs(case):
             if flaw := _flaw(Path(item.path)):
                 yield Problem(
                     f"the {item.what} {item.path} {flaw}", _FIXES.get(item.what, "correct its path")
                 )
+        yield from _missing_needs(case)
         if case.images and (why := containers.runtime_of(cluster).why_unmountable(f"{folder}:{folder}")):
             message = f"the run folder {folder} cannot be used: {why}"
             yield Problem(message, "choose another --out or `workdir`")
         if case.source.artifact:
             yield from _writes_into(case.source.artifact, folder, cluster)
+
+
+def _missing_needs(case: CasePlan) -> Iterator[Problem]:
+    for need in case.needs:
+        if not need.on_host:
+            fix = "mount the folder that holds it, under `container.mounts` in the cluster profile"
+            yield Problem(f"{case.selector} needs {need.path}, which no mount shows", fix)
+        elif not any(map(os.path.exists, need.on_host)):
+            message = f"{case.selector} needs {need.path}, and there is no {' or '.join(need.on_host)}"
+            yield Problem(message, "put the file there, or correct its name or the mount")
 
 
 def _writes_into(artifact: str, folder: Path, cluster: Cluster) -> Iterator[Problem]:

@@ -8,6 +8,7 @@ import threading
 from concurrent import futures
 
 from orchestrator import redaction, threads
+from orchestrator.model.plan import CasePlan
 from orchestrator.model.result import Reason
 from orchestrator.runs.folder.run import Run, StageFolder
 from orchestrator.runs.prepare import builds, images, rehearsals
@@ -85,8 +86,17 @@ class Preparation:
                         images.fetch, self._run, image.name, image.file, self._closed, image.id
                     )
                     self._work[image.file] = threads.start(fetch)
-            if case.build and case.build.folder not in self._work:
-                self._work[case.build.folder] = threads.start(functools.partial(self._builder.build, case))
+            for each in case.with_builds:
+                if each.build and each.build.folder not in self._work:
+                    first = [self._work[other.build.folder] for other in each.dependencies if other.build]
+                    self._work[each.build.folder] = threads.start(functools.partial(self._build, each, first))
+
+    def _build(self, case: CasePlan, first: list[futures.Future[Reason | None]]) -> Reason | None:
+        """Build a case's artifact after those of its dependencies, which its trial of `setup` installs."""
+        for dependency in first:
+            if reason := dependency.result():
+                return reason
+        return self._builder.build(case)
 
     def _start_rehearsals(self, stage: StageFolder) -> None:
         for case in stage.plan.cases:
@@ -104,6 +114,5 @@ def _cache_paths(stage: StageFolder) -> list[str]:
     paths = []
     for case in stage.outline.cases:
         paths += case.image_files
-        if case.build:
-            paths.append(case.build.folder)
+        paths += case.build_folders
     return paths

@@ -74,7 +74,7 @@ def plan(head: Stage, base: Stage, base_identity: str, settings: Settings, host:
     both = arms.in_one_job({BASE: base, HEAD: head})
     pair = planner.plan(both, settings.cluster, host, simulate=settings.simulate)
     images = [image.id for case in alone.cases for image in case.images]
-    builds = [Path(case.build.folder).name for case in alone.cases if case.build]
+    builds = [Path(case.build.folder).name for each in alone.cases for case in each.with_builds if case.build]
     user = os.getuid()  # nobody could retry or cancel another user's job
     key = files.digest([base_identity, images, builds, user])[:24]
     return SidePlans(str(host.workdir_for(settings.cluster) / "bases" / key), alone, pair)

@@ -20,7 +20,7 @@ from orchestrator.model.cluster import Cluster, Container
 from orchestrator.model.placement import nodes_allocated, place
 from orchestrator.planning.host import Host
 from orchestrator.planning.locations import Locations
-from orchestrator.planning.planner import plan
+from orchestrator.planning.planner import plan, refusals
 from tests.support.needs import corpus
 
 COMMON = """\
@@ -63,7 +63,10 @@ default_sbatch_directives: {mem: 0, contiguous: ""}
 model_paths: {tiny: /models/Tiny}
 containers: {image: ./images/a.sqsh}
 default_mounts: {/data: /mnt}
-srtctl_root: /srt
+srtctl_root: .
+default_bash_preamble: ulimit -n 4096
+network_interface: ib0
+visible_devices_env: ROCR_VISIBLE_DEVICES
 """
 
 
@@ -85,7 +88,12 @@ def test_layout_v1(folder):
         "kv-events-config": {"publisher": "zmq", "topic": "kv-events"},
     }
     assert case.roles["gen"].config["tokenizer-path"] == "${model}/tokens"
-    assert case.frontend.config == {"request-plane": "nats", "router-mode": "kv", "dedicated-services": True}
+    assert case.frontend.config == {
+        "request-plane": "nats",
+        "router-mode": "kv",
+        "dedicated-services": True,
+        "services-path": "/configs",
+    }
     assert [(load.requests, load.warmup, load.request_rate) for load in case.loads] == [
         (40, 8, 300),
         (80, 16, 300),
@@ -166,7 +174,7 @@ def test_dynamo_is_installed_only_in_a_real_job(folder, tmp_path):
 def test_a_setup_script_comes_from_the_configs_folder(folder):
     folder.write("configs/patches/fix.sh", "true\n")
     (case,) = folder.one(folder.write("recipes/job.yaml", V1 + "setup_script: fix.sh\n")).cases
-    assert "bash /configs/patches/fix.sh\n" in case.setup
+    assert case.dependencies[0].needs == (("/configs/fix.sh", "/configs/patches/fix.sh"),)
     assert case.mounts == (f"{folder.path}/configs:/configs",)
 
 
@@ -208,9 +216,14 @@ def test_a_flag_that_is_false_is_left_out_as_in_srt_slurm(folder):
 def test_the_cluster_file_converts_to_a_profile(stagectl, tmp_path):
     (tmp_path / "srtslurm.yaml").write_text(CLUSTER_FILE)
     (tmp_path / "job.yaml").write_text(V1)
+    for name in ("configs", "src/srtctl/benchmarks/scripts/sa-bench"):
+        (tmp_path / name).mkdir(parents=True)
     assert "stagectl convert" in stagectl("plan", "job.yaml", "--cluster", "srtslurm.yaml", code=2).stderr
     left_out = stagectl("convert", "srtslurm.yaml", "--out", "site.yaml").stderr
-    assert re.findall(r":(\d+): warning: (\w+)", left_out) == [("3", "default_time_limit")]
+    assert re.findall(r":(\d+): warning: (\w+)", left_out) == [("12", "visible_devices_env")]
+    profile = yaml.safe_load((tmp_path / "site.yaml").read_text())
+    assert (profile["preamble"], profile["network_interface"]) == ("ulimit -n 4096", "ib0")
+    assert f"{tmp_path}/configs:/configs" in profile["container"]["mounts"]
     (planned,) = stagectl.json("plan", "job.yaml", "--cluster", "site.yaml")["stages"]
     flags = {"account": "team", "partition": "batch", "exclusive": True, "contiguous": True, "segment": 4}
     assert flags.items() <= planned["sbatch"].items()
@@ -253,11 +266,9 @@ def test_a_sweep(folder):
 @pytest.mark.parametrize(
     ("text", "named"),
     [
-        (V1.replace("sa-bench", "gsm8k"), "benchmark.type"),
-        (V1.replace("version: 1.4.2", "hash: abc"), "dynamo.hash"),
+        (V1.replace("sa-bench", "manual"), "benchmark.type"),
         (V1.replace("type: sglang", "type: other"), "backend.type"),
         (V1 + "profiling: {type: torch}\n", "profiling.type"),
-        (V1 + "sbatch_directives: {mem: 0, comment: hi}\n", "sbatch_directives.mem"),
         (V1.replace("gpu_type", "spread_workers: false, agg_node: 1, gpu_type"), "did you mean agg_nodes?"),
         (V1 + "enviroment: {A: b}\n", "did you mean environment?"),
         (V1.replace("req_rate: '300'", "use_chat_templat: false"), "did you mean use_chat_template?"),
@@ -324,7 +335,6 @@ def test_untrusted_recipes_find_no_configs_above_their_root(folder):
     with confined(file.parent):
         stage = folder.one(file)
     assert not any("/configs" in mount for mount in stage.cases[0].mounts)
-    assert any("setup_script" in setting for setting in stage.unsupported)
 
 
 def test_a_recipe_with_too_many_concurrencies_is_refused(folder):
@@ -386,6 +396,16 @@ def test_the_wasteful_outside_recipes_are_reported(outside, words, expected):
 def test_the_wrong_outside_recipes_are_reported(outside):
     for row, stage, _ in outside:
         assert bool(row["error"]) == any("no such benchmark type" in setting for setting in stage.unsupported)
+
+
+def test_run_refuses_at_most_one_outside_recipe_in_twenty(outside):
+    site = Cluster("site", env={"SA_BENCH_DIR": "/srt-slurm/sa-bench"})
+    refused = [
+        row["recipe"]
+        for row, stage, _ in outside
+        if stage.unsupported or any(refusals(stage, site, Host.here()))
+    ]
+    assert len(refused) <= len(outside) / 20, refused
 
 
 def test_outside_recipes_convert_without_loss(outside):

@@ -1,0 +1,276 @@
+"""The benchmarks that are a script of srt-slurm's or the recipe's own command, as `command` loads."""
+
+from __future__ import annotations
+
+import functools
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from orchestrator.definitions.foreign_settings import COUNT, NUMBER, POSITIVE, TEXT, WORDS, ForeignSection
+from orchestrator.definitions.native.tree import Map, listed, merge
+from orchestrator.definitions.srt.surroundings import variable
+
+SCRIPTS_MOUNT = "/srtctl-benchmarks"
+WORKSPACE_MOUNT = "/infmax-workspace"  # InferenceX's checkout
+PUBLIC_PORT = 8000  # scripts take it for granted
+
+_ENV_FILE = "srt-slurm-env.sh"
+_FIGURES_FILE = "srt-slurm-figures.py"
+# srtctl's variables, from those of a `command` client. The recipe's own values win.
+_ENV = """\
+cd "$STAGECTL_OUTPUT"
+date +%s >began
+export SRT_FRONTEND_HOST=${SRT_FRONTEND_HOST-$STAGECTL_HOST}
+export SRT_FRONTEND_PORT=${SRT_FRONTEND_PORT-$STAGECTL_PORT}
+export SRT_FRONTEND_URL=${SRT_FRONTEND_URL-$STAGECTL_URL}
+workers=
+for role in PREFILL:$STAGECTL_CTX_ENDPOINTS DECODE:$STAGECTL_GEN_ENDPOINTS AGG:$STAGECTL_AGG_ENDPOINTS; do
+    endpoints=${role#*:}
+    [ -n "$endpoints" ] || continue
+    export "SRT_${role%%:*}_ENDPOINTS=$endpoints"
+    export "SRT_${role%%:*}_IPS=$(echo "$endpoints" | sed 's/:[0-9]*//g')"
+    workers=${workers:+$workers,}$endpoints
+done
+metrics=$(echo "$workers" | sed 's|[^,][^,]*|http://&/metrics|g')
+export AIPERF_SERVER_METRICS_URLS=${AIPERF_SERVER_METRICS_URLS-$metrics}
+"""
+_SCORE = {"accuracy": "higher", "samples": "higher"}
+_SPEED = {"output_tokens_per_s": "higher", "ttft_mean_ms": "lower", "tpot_mean_ms": "lower"}
+_WORKLOADS = {"enum": ["conversation", "mooncake", "synthetic", "toolagent"]}
+
+
+class _Variable(str):
+    """An argument that the client's shell fills in. Any other is quoted."""
+
+
+_URL = _Variable('"$STAGECTL_URL"')
+_MODEL = _Variable('"$STAGECTL_MODEL"')
+_TOKENIZER = _Variable('"$STAGECTL_MODEL_PATH"')
+
+
+class Script(NamedTuple):
+    """One run of a script of srt-slurm's."""
+
+    path: str  # among its benchmark scripts
+    arguments: Sequence[object]
+    figures: str | None  # the kind of its result, for `figures.py`
+    samples: int | None = None  # the questions that it asks, where its result does not say
+    concurrency: int = 1
+    env: Mapping[str, str] = {}
+    needs: Sequence[str] = ()  # further files
+    uses_localhost: bool = False  # whatever URL it is given
+
+
+@dataclass(frozen=True)
+class _Settings:
+    benchmark: ForeignSection
+    engine: str
+    concurrencies: Callable[[], list[int]]
+
+    def count(self, key: str, default: int) -> int:
+        return int(self.benchmark.get(key, COUNT) or default)
+
+    @property
+    def thresholds(self) -> list[int]:
+        return [self.count("ttft_threshold_ms", 2000), self.count("itl_threshold_ms", 25)]
+
+
+def _multiple_choice(name: str, settings: _Settings) -> list[Script]:
+    examples, tokens, threads, questions = {"gpqa": (198, 32768, 128, 198), "mmlu": (200, 2048, 512, 14042)}[
+        name
+    ]
+    examples, threads = settings.count("num_examples", examples), settings.count("num_threads", threads)
+    arguments = [_URL, examples, settings.count("max_tokens", tokens), settings.count("repeat", 8), threads]
+    return [Script(f"{name}/bench.sh", arguments, "sglang-eval", min(examples, questions), threads)]
+
+
+def _gsm8k(settings: _Settings) -> list[Script]:
+    benchmark = settings.benchmark
+    examples = settings.count("num_examples", 1319)
+    shots = benchmark.get("num_shots", COUNT, 5)
+    if settings.engine == "vllm":
+        server = [_Variable('"http://$STAGECTL_HOST"'), _Variable('"$STAGECTL_PORT"'), _MODEL]
+        sampling = [benchmark.get("temperature", NUMBER, 0.0), settings.count("repeat", 1)]
+        arguments = [*server, examples, settings.count("max_tokens", 256), shots, *sampling]
+        return [Script("gsm8k/vllm-bench.sh", arguments, "vllm-gsm8k")]
+    threads = settings.count("num_threads", 512)
+    sampling = [benchmark.get(key, NUMBER, "") for key in ("temperature", "top_p", "top_k")]
+    arguments = [_URL, examples, settings.count("max_tokens", 16384), threads, shots, *sampling]
+    questions = max(min(examples, 1319 - shots), 1)  # SGLang takes its shots from among them
+    return [Script("gsm8k/sglang-bench.sh", arguments, "sglang-eval", questions, threads)]
+
+
+def _longbench(settings: _Settings) -> list[Script]:
+    threads = settings.count("num_threads", 16)
+    arguments = [
+        *(_URL, settings.count("max_context_length", 128000), threads, settings.count("max_tokens", 16384)),
+        *(settings.count("num_examples", 0) or "", ",".join(settings.benchmark.get("categories", WORDS, []))),
+    ]
+    return [Script("longbenchv2/bench.sh", arguments, "sglang-eval", concurrency=threads)]
+
+
+def _sglang_bench(settings: _Settings) -> list[Script]:
+    benchmark = settings.benchmark
+    lengths = [benchmark.require(key, POSITIVE, 1) for key in ("isl", "osl")]
+    rate = benchmark.get("req_rate", TEXT, "inf")
+    env = {"BENCH_MODEL_NAME": "${env.STAGECTL_MODEL}"}
+    return [
+        Script("sglang-bench/bench.sh", [_URL, *lengths, each, rate], "sglang-bench", None, each, env)
+        for each in settings.concurrencies()
+    ]
+
+
+def _trace_replay(settings: _Settings) -> list[Script]:
+    trace = settings.benchmark.require("trace_file", TEXT, "unknown")
+    rest = [*settings.thresholds, _TOKENIZER, *_aiperf_args(settings.benchmark)]
+    env = _aiperf_env(settings.benchmark)
+    needs = [trace] if trace.startswith("/") else []
+    return [
+        Script("trace-replay/bench.sh", [_URL, _MODEL, trace, each, *rest], "aiperf", None, each, env, needs)
+        for each in settings.concurrencies()
+    ]
+
+
+def _mooncake_router(settings: _Settings) -> list[Script]:
+    benchmark = settings.benchmark
+    workload = benchmark.get("mooncake_workload", _WORKLOADS, "conversation")
+    arguments = [_URL, _MODEL, workload, *settings.thresholds, _TOKENIZER, *_aiperf_args(benchmark)]
+    return [Script("mooncake-router/bench.sh", arguments, "aiperf", env=_aiperf_env(benchmark))]
+
+
+def _router(settings: _Settings) -> list[Script]:
+    ratios = " ".join(map(str, listed(settings.benchmark.get("prefix_ratios") or "0.1 0.3 0.5 0.7 0.9")))
+    concurrency = settings.count("concurrency", 20)
+    sizes = [settings.count("isl", 14000), settings.count("osl", 200), settings.count("num_requests", 200)]
+    arguments = [_URL, *sizes, concurrency, ratios]
+    return [Script("router/bench.sh", arguments, None, concurrency=concurrency, uses_localhost=True)]
+
+
+def _lm_eval(settings: _Settings) -> list[Script]:
+    needs = [f"{WORKSPACE_MOUNT}/benchmarks/benchmark_lib.sh"]
+    return [Script("lm-eval/bench.sh", [_URL, WORKSPACE_MOUNT], "lm-eval", needs=needs, uses_localhost=True)]
+
+
+def _aiperf_args(benchmark: ForeignSection) -> list[str]:
+    words = []
+    for key, value in benchmark.mapping("aiperf_args").items():
+        if value is not False:
+            words += [f"--{key}"] if value is True else [f"--{key}", str(value)]
+    return words
+
+
+def _aiperf_env(benchmark: ForeignSection) -> dict[str, str]:
+    package = benchmark.get("aiperf_package", TEXT)
+    return {"AIPERF_PACKAGE": package} if package else {}
+
+
+_SCRIPTS: Mapping[str, Callable[[_Settings], list[Script]]] = {
+    "gpqa": functools.partial(_multiple_choice, "gpqa"),
+    "mmlu": functools.partial(_multiple_choice, "mmlu"),
+    "gsm8k": _gsm8k,
+    "longbenchv2": _longbench,
+    "lm-eval": _lm_eval,
+    "sglang-bench": _sglang_bench,
+    "trace-replay": _trace_replay,
+    "mooncake-router": _mooncake_router,
+    "router": _router,
+}
+TYPES = ("custom", *_SCRIPTS)
+
+
+class ScriptLoads:
+    """Makes a recipe's loads that run a script, and notes what they need of the stage."""
+
+    def __init__(self, top: ForeignSection, engine: str, concurrencies: Callable[[], list[int]]) -> None:
+        self._top = top
+        self._settings = _Settings(top.section("benchmark"), engine, concurrencies)
+        self.files: dict[str, str] = {}  # the stage's
+        self.needs_public_port = False  # some script goes to localhost:8000 by itself
+
+    def of_type(self, kind: str) -> list[Map]:
+        """The loads of a benchmark that is not sa-bench."""
+        benchmark = self._settings.benchmark
+        if kind != "custom":
+            return [self._of_script(kind, script) for script in _SCRIPTS[kind](self._settings)]
+        load = self._of_command(kind, ["bash", "-lc", benchmark.require("command", TEXT, "true")])
+        benchmark.copy(load, image="container_image")
+        return [merge(load, {"env": benchmark.mapping("env")})]
+
+    def evaluation(self) -> Map:
+        """The run of lm-eval that RUN_EVAL and EVAL_ONLY ask for, or `post_eval.command` in its place."""
+        words = self._top.section("post_eval").get("command", WORDS)
+        if words:
+            load = self._of_command("post-eval", [_with_placeholders_filled(word) for word in words])
+        else:
+            load = self._of_script("lm-eval", *_lm_eval(self._settings))
+        env = {"MODEL_NAME": "${env.STAGECTL_MODEL}"}
+        if concurrency := variable(self._top, "EVAL_CONC"):
+            env["EVAL_CONC"] = concurrency
+        elif self._settings.benchmark.get("concurrencies"):
+            env["EVAL_CONC"] = str(max(self._settings.concurrencies()))
+        return merge(load, {"env": env})
+
+    def _of_script(self, name: str, script: Script) -> Map:
+        path = f"{SCRIPTS_MOUNT}/{script.path}"
+        self.needs_public_port |= script.uses_localhost
+        load = self._load(name, ["bash", path, *script.arguments])
+        load = merge(
+            load, {"concurrency": script.concurrency, "env": script.env, "needs": [path, *script.needs]}
+        )
+        if script.figures:
+            self.files[_FIGURES_FILE] = _figures_program()
+            load["command"] += f'\npython3 "$STAGECTL_FILES/{_FIGURES_FILE}" {script.figures}'
+            load["command"] += f" {script.samples}" if script.samples else ""
+            load["metrics"] = _metrics(script)
+        return load
+
+    def _of_command(self, name: str, words: Sequence[str]) -> Map:
+        """A load that runs the recipe's own words. Nothing says where it leaves its figures."""
+        self.needs_public_port = True
+        return merge(self._load(name, words), {"needs": _scripts_in(" ".join(words)) or None})
+
+    def _load(self, name: str, words: Sequence[object]) -> Map:
+        self.files[_ENV_FILE] = _ENV
+        command = " ".join(word if isinstance(word, _Variable) else shlex.quote(str(word)) for word in words)
+        frontend = self._top.section("frontend")
+        load: dict[str, Any] = {
+            "name": name,
+            "client": "command",
+            "command": f'. "$STAGECTL_FILES/{_ENV_FILE}"\n{command}',
+            "env": {
+                "SRTCTL_FRONTEND_TYPE": frontend.place("type").typed or frontend.get("type", TEXT, "dynamo")
+            },
+            "mount_at": {"output": "/logs", "model": "/model"},
+        }
+        return Map(load)
+
+
+def _metrics(script: Script) -> dict[str, str]:
+    if script.figures in ("aiperf", "sglang-bench"):
+        return _SPEED
+    is_counted = script.samples or script.figures != "sglang-eval"
+    return _SCORE if is_counted else {"accuracy": "higher"}
+
+
+def _with_placeholders_filled(word: str) -> _Variable:
+    parts = word.replace("{infmax_workspace}", WORKSPACE_MOUNT).split("{endpoint}")
+    return _Variable(_URL.join(map(shlex.quote, parts)))
+
+
+def _scripts_in(command: str) -> list[str]:
+    """The scripts that a command takes from the folders that srtctl mounts."""
+    folders = (f"{WORKSPACE_MOUNT}/", f"{SCRIPTS_MOUNT}/")
+    words = [word.strip("'\";") for word in command.split()]
+    named = [word for word in words if word.endswith((".sh", ".py")) and "$" not in word]
+    first = words[:4]  # the command may make what it later runs from /configs, which is writable
+    return [
+        word for word in named if word.startswith(folders) or (word.startswith("/configs/") and word in first)
+    ]
+
+
+@functools.cache
+def _figures_program() -> str:
+    return Path(__file__).with_name("figures.py").read_text()

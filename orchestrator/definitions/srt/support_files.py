@@ -1,0 +1,139 @@
+"""The folders that srtctl mounts for a recipe, and the `setup_script` that it runs from one of them."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from orchestrator import redaction
+from orchestrator.definitions.foreign_settings import ENV, TEXT, WORDS, ForeignSection
+from orchestrator.definitions.native.parsing import exists, first_existing, is_confined, read_text
+from orchestrator.definitions.native.tree import Map, text_at
+from orchestrator.definitions.srt.scripts import SCRIPTS_MOUNT, WORKSPACE_MOUNT
+from orchestrator.definitions.srt.surroundings import SA_BENCH, SCRIPTS, Surroundings, expanded, variable
+from orchestrator.errors import UserError
+from orchestrator.model.mounts import lies_in
+
+CONFIGS_MOUNT = "/configs"
+
+_MOST_NAMES = 20  # that are looked for in each folder above a recipe
+
+
+class SupportFiles:
+    """Finds those of one recipe. What it does not find is left to the profile's mounts."""
+
+    def __init__(self, top: ForeignSection, surroundings: Surroundings) -> None:
+        self._top = top
+        self._surroundings = surroundings
+        self._checkout = surroundings.checkout
+        self._script: str | None = top.get("setup_script", TEXT)
+
+    @property
+    def sa_bench(self) -> str | None:
+        """The folder of that client."""
+        return str(self._checkout / SA_BENCH) if self._checkout else None
+
+    @property
+    def services_path(self) -> str:
+        """Where etcd and NATS lie, which srt-slurm's `make setup` puts among its configs."""
+        return str(self._hidden_configs or CONFIGS_MOUNT)
+
+    def mounts(self, needs: Sequence[str]) -> list[str]:
+        """The stage's mounts. `needs` are the paths that its loads use."""
+        found = [f"{folder}:{folder}:ro" for folder in (self.sa_bench, self._hidden_configs) if folder]
+        if self._configs:
+            found.append(f"{self._configs}:{CONFIGS_MOUNT}")
+        if self._checkout and any(lies_in(path, SCRIPTS_MOUNT) for path in needs):
+            found.append(f"{self._checkout / SCRIPTS}:{SCRIPTS_MOUNT}:ro")
+        if workspace := self._workspace(needs):
+            found.append(f"{workspace}:{WORKSPACE_MOUNT}")
+        written = list(self._written_mounts())
+        taken = [mount.split(":")[1] for mount in written if ":" in mount]
+        return [*written, *(mount for mount in found if mount.split(":")[1] not in taken)]
+
+    def setup_script(self, roles: Sequence[Map]) -> Map | None:
+        """The script as a dependency. It gets the variables that srtctl would give it in every worker."""
+        if not self._script:
+            return None
+        self._refuse_use_of_tmp()
+        paths = [f"{CONFIGS_MOUNT}/{folder}{self._script}" for folder in ("", "patches/")]
+        first, second = map(shlex.quote, paths)
+        variables = [shlex.quote(word) for word in _shared_variables(roles, self._top.mapping("environment"))]
+        run = " ".join(["env", *variables, 'bash "$script"'] if variables else ['bash "$script"'])
+        setup = f'script={first}\n[ -f "$script" ] || script={second}\n{run}'
+        return Map({"name": "setup_script", "setup": setup, "needs": [paths]})
+
+    def _written_mounts(self) -> Iterator[str]:
+        top = self._top
+        for mount in top.get("extra_mount", WORDS, []):
+            yield expanded(top, "extra_mount", mount)
+        for host, inside in top.get("container_mounts", ENV, {}).items():
+            mount = expanded(top, "container_mounts", f"{host}:{inside}")
+            if "{" in mount:
+                why = f"the placeholder in {host}:{inside} is not filled in"
+                top.refuse("container_mounts", why, fix="write the path in full")
+            yield mount
+
+    @functools.cached_property
+    def _configs(self) -> Path | None:
+        """The nearest configs folder with the files that the recipe names, or else the checkout's."""
+        if self._script:
+            names = [self._script, f"patches/{self._script}"]
+        else:
+            mentions = re.findall(r"/configs(?<![\w}]/configs)/?([\w.-]*)", str(self._top.data))
+            names = sorted(set(mentions))[:_MOST_NAMES]
+        if parent := self._surroundings.nearest_holding([f"configs/{name}" for name in names]):
+            return parent / "configs"
+        if self._checkouts_configs:
+            return self._checkouts_configs
+        for name in names[:1] if self._script else names:
+            if "." in name and not is_confined():  # the others are caches, which start empty
+                message = f"the recipe uses {CONFIGS_MOUNT}/{name}, and no configs folder above it holds that"
+                fix = f"mount srt-slurm's configs at {CONFIGS_MOUNT} in the profile"
+                self._top.report("setup_script" if self._script else "name", message, fix, "warning")
+        return None
+
+    @functools.cached_property
+    def _checkouts_configs(self) -> Path | None:
+        return self._checkout / "configs" if self._checkout and exists(f"{self._checkout}/configs") else None
+
+    @property
+    def _hidden_configs(self) -> Path | None:
+        """The checkout's configs, where another folder takes their place."""
+        return self._checkouts_configs if self._configs != self._checkouts_configs else None
+
+    def _workspace(self, needs: Sequence[str]) -> str | None:
+        """InferenceX's checkout: the one that srtctl's variable names, or else the one around the recipe."""
+        wanted = [path for path in needs if lies_in(path, WORKSPACE_MOUNT)][:_MOST_NAMES]
+        if not wanted and WORKSPACE_MOUNT not in str(self._top.data):
+            return None
+        around = self._surroundings.nearest_holding([path.removeprefix(WORKSPACE_MOUNT) for path in wanted])
+        return variable(self._top, "INFMAX_WORKSPACE") or (str(around) if around else None)
+
+    def _refuse_use_of_tmp(self) -> None:
+        """srtctl runs the script in the worker's step. Here it has its own, and so another /tmp."""
+        named = set(re.findall(r"(?<![\w/])/tmp/[\w.-]+", str(self._top.get("roles"))))
+        if not (named and self._configs):
+            return
+        file = first_existing(self._configs / folder / str(self._script) for folder in ("", "patches"))
+        with contextlib.suppress(UserError):  # the job will say what is wrong with the script
+            text = read_text(file) if file else ""
+            if shared := sorted(path for path in named if path in text):
+                why = f"the workers would not see what it leaves in {shared[0]}"
+                self._top.refuse(
+                    "setup_script", why, fix="use a folder under /var/tmp in the script and here"
+                )
+
+
+def _shared_variables(roles: Sequence[Map], of_recipe: Mapping[str, object]) -> Iterator[str]:
+    """NAME=VALUE for each variable that all roles set alike. A secret stays out of the command's text."""
+    envs = [role.get("env") or {} for role in roles]
+    for name in envs[0] if envs else ():
+        value = text_at(envs[0], name)
+        is_shared = name not in of_recipe and all(name in env and text_at(env, name) == value for env in envs)
+        if is_shared and not redaction.is_secret(name, value):
+            yield f"{name}={value}"

@@ -1,0 +1,297 @@
+"""What srtctl takes from around a recipe: shared files, srtslurm.yaml, its configs, and its benchmarks."""
+
+import dataclasses
+import json
+import os
+import subprocess
+
+import pytest
+
+from orchestrator.definitions.converting import stage_text
+from orchestrator.definitions.native.parsing import confined, parse
+from orchestrator.definitions.native.stages import build_stage
+from orchestrator.errors import UserError
+from orchestrator.model.cluster import Cluster, Container
+from orchestrator.planning.host import Host
+from orchestrator.planning.planner import plan
+from orchestrator.runs.prepare import preflight
+
+SCRIPTS = "src/srtctl/benchmarks/scripts"
+SERVERS = """\
+schema: 2
+name: job
+model: {path: org/tiny, container: "image:1", precision: fp8}
+resources: {gpu_type: gb300, gpus_per_node: 4}
+engine: sglang
+roles:
+  agg: {nodes: 1, workers: 1, args: {tp-size: 4}}
+"""
+RECIPE = SERVERS + "benchmark: {type: sa-bench, isl: 128, osl: 64, concurrencies: 4x8}\n"
+
+
+@pytest.fixture(autouse=True)
+def _no_variables_of_srtctl(monkeypatch):
+    for name in ("SRTSLURM_CONFIG", "INFMAX_WORKSPACE", "RUN_EVAL", "EVAL_ONLY", "EVAL_CONC"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def checkout(folder):
+    folder.write(f"{SCRIPTS}/sa-bench/bench.sh", "")
+    folder.write("configs/etcd", "")
+    return folder
+
+
+def planned(stage, *mounts):
+    site = Cluster("site", env={"SA_BENCH_DIR": "/"}, container=Container(mounts=mounts))
+    return plan(stage, site, Host.here()), site
+
+
+def missing(stage, *mounts):
+    """What `run` says before it submits anything."""
+    job, site = planned(stage, *mounts)
+    try:
+        preflight.check([job], Host.here().cwd, site)
+    except UserError as error:
+        return str(error)
+    return ""
+
+
+def test_shared_files_are_merged_from_left_to_right_and_are_no_jobs(folder):
+    folder.write("shared/all.yaml", RECIPE + "environment: {A: first, B: first}\n")
+    folder.write("shared/more.yaml", "environment: {A: second}\nbenchmark: {osl: 32}\n")
+    extends = "schema: 2\nextends: [shared/all.yaml, shared/more.yaml]\n"
+    folder.write("plain.yaml", extends + "name: plain\nenvironment: {B: null}\n")
+    folder.write("variants.yaml", extends + "override_short: {benchmark: {isl: 16}}\n")
+    assert (folder.names("*"), folder.problems()) == (["plain", "job_short"], [])
+    assert folder.one("plain").cases[0].env == {"A": "second"}
+    load = folder.one("job_short").cases[0].loads[0]
+    assert (load.input_tokens, load.output_tokens) == (16, 32)
+
+
+def test_a_null_that_deletes_nothing_is_a_value(folder):
+    folder.write(
+        "shared.yaml",
+        RECIPE.replace("engine: sglang", "engine: {type: vllm}").replace("tp-size", "tensor-parallel-size"),
+    )
+    file = folder.write("job.yaml", "schema: 2\nextends: shared.yaml\nengine: {connector: null}\n")
+    assert "kv-transfer-config" not in folder.one(file).cases[0].roles["agg"].config
+
+
+@pytest.mark.parametrize(
+    ("shared", "said"),
+    [
+        (None, r"job.yaml:2: error: extends names no file: shared.yaml"),
+        ("extends: job.yaml\n", r"shared.yaml:1: error: .* cannot hold extends"),
+        (RECIPE.replace("workers: 1", "workers: many"), r"shared.yaml:7: error: roles.agg.workers must be"),
+    ],
+    ids=["absent", "nested", "wrong"],
+)
+def test_an_error_names_the_file_that_holds_it(folder, shared, said):
+    if shared:
+        folder.write("shared.yaml", shared)
+    with pytest.raises(UserError, match=said):
+        folder.select(folder.write("job.yaml", "schema: 2\nextends: shared.yaml\n"))
+
+
+def test_srtslurm_yaml_gives_what_the_recipe_leaves_out(folder):
+    defaults = """\
+        default_time_limit: "02:00:00"
+        default_health_check: {max_attempts: 7, interval_seconds: 10}
+        default_sbatch_directives: {cpus-per-task: "72", mem: 9G, qos: high}
+        default_gpu_type: h100
+        gpus_per_node: 8
+    """
+    folder.write("srtslurm.yaml", defaults)
+    bare = RECIPE.replace("{gpu_type: gb300, gpus_per_node: 4}", "{}").replace("size: 4", "size: 8")
+    stage = folder.one(folder.write("recipes/job.yaml", bare + "sbatch_directives: {mem: '0'}\n"))
+    assert (stage.hardware.gpu, stage.hardware.gpus_per_node) == ("H100", 8)
+    assert (stage.limits.total, stage.limits.startup) == (7200, 70)
+    assert stage.sbatch == {"cpus-per-task": "72", "mem": "0"}
+    own = folder.one(folder.write("recipes/job.yaml", RECIPE + "slurm: {time_limit: '30'}\n"))
+    assert (own.hardware.gpus_per_node, own.limits.total) == (4, 1800)
+
+
+def test_directives_are_read_as_sbatch_would_read_them(folder):
+    directives = (
+        """sbatch_directives: {comment: "'a b'", contiguous: '', time: '10', job-name: x, segment: '1'}\n"""
+    )
+    stage = folder.one(folder.write("job.yaml", RECIPE + directives))
+    assert (stage.sbatch, stage.limits.total) == ({"comment": "a b", "contiguous": True, "segment": "1"}, 600)
+    with pytest.raises(UserError, match=r"job.yaml:9: error: sbatch_directives.comment cannot be"):
+        folder.select(
+            folder.write("job.yaml", RECIPE + 'sbatch_directives: {comment: "a\\n#SBATCH --qos=b"}\n')
+        )
+
+
+def test_etcd_and_nats_come_from_the_checkout(checkout):
+    job, _ = planned(checkout.one(checkout.write("recipes/job.yaml", RECIPE)))
+    for service in job.cases[0].servers[:2]:
+        assert f"{checkout.path}/configs:/configs" in service.container.mounts
+        assert "/configs" in repr(service.program)
+
+
+def test_a_setup_script_is_found_before_anything_is_submitted(folder, tmp_path):
+    stage = folder.one(folder.write("job.yaml", RECIPE + "setup_script: fix.sh\n"))
+    mount = f"{tmp_path}/elsewhere:/configs"
+    assert "needs /configs/fix.sh, which no mount shows" in missing(stage)
+    assert f"there is no {tmp_path}/elsewhere/fix.sh or" in missing(stage, mount)
+    (tmp_path / "elsewhere/patches").mkdir(parents=True)
+    (tmp_path / "elsewhere/patches/fix.sh").touch()
+    assert missing(stage, mount) == ""
+
+
+def test_the_setup_script_comes_before_dynamo_and_outlasts_an_overlay(checkout):
+    checkout.write("configs/fix.sh", "true\n")
+    file = checkout.write("recipes/job.yaml", RECIPE + "setup_script: fix.sh\n")
+    for sets, last in (((), "ai-dynamo=="), (["setup=./install"], "./install")):
+        script = planned(checkout.one(file, sets=sets))[0].cases[0].setup[0].program.command[-1]
+        assert script.index("/configs/fix.sh") < script.index(last)
+
+
+def test_a_script_whose_work_the_workers_would_not_see_is_refused(checkout):
+    checkout.write("configs/fix.sh", "cp -r /draft /tmp/draft\n")
+    text = RECIPE.replace("tp-size: 4", "tp-size: 4, draft: /tmp/draft") + "setup_script: fix.sh\n"
+    (setting,) = checkout.one(checkout.write("recipes/job.yaml", text)).unsupported
+    assert "leaves in /tmp/draft" in setting
+
+
+def test_a_crate_of_dynamo_is_replaced_by_the_very_text(folder, tmp_path):
+    line = """tokens = { git = "https://a/b?c&d|e", note = '\\1 $(id)' }"""
+    source = json.dumps({"source": {"rev": "v1", "patches": [line]}})
+    (dynamo,) = folder.one(folder.write("job.yaml", f"{RECIPE}dynamo: {source}\n")).cases[0].dependencies
+    (tmp_path / "Cargo.toml").write_text('tokens = "1"\ntokens-more = "1"\n')
+    subprocess.run(["bash", "-c", dynamo.build.partition("\n")[0]], cwd=tmp_path, check=True)
+    assert (tmp_path / "Cargo.toml").read_text() == f'{line}\ntokens-more = "1"\n'
+
+
+def run_client(stage, tmp_path, script):
+    """Run the last load's command, with this text in the place of srt-slurm's script."""
+    case = stage.cases[0]
+    load = case.loads[-1]
+    for name, text in case.files.items():
+        (tmp_path / name).write_text(text)
+    (tmp_path / "script.sh").write_text(
+        f'printf "%s\\n" "$@" >arguments\nmkdir accuracy eval_results\n{script}'
+    )
+    (tmp_path / "out").mkdir()
+    env = {"FILES": tmp_path, "OUTPUT": tmp_path / "out", "RESULT": tmp_path / "result", "URL": "http://h:1"}
+    env |= {"HOST": "h", "PORT": "1", "MODEL": "a model", "MODEL_PATH": "/m"}
+    done = subprocess.run(
+        ["bash", "-ec", load.command.replace(load.needs[0][0], str(tmp_path / "script.sh"))],
+        env={"PATH": os.defpath, **{f"STAGECTL_{name}": str(value) for name, value in env.items()}},
+        text=True,
+        capture_output=True,
+    )
+    metrics = done.stderr if done.returncode else json.loads((tmp_path / "result").read_text())["metrics"]
+    return (tmp_path / "out/arguments").read_text().splitlines(), metrics
+
+
+def writes(path, data):
+    return f"mkdir -p $(dirname {path}); echo '{json.dumps(data)}' >{path}\n"
+
+
+AIPERF = {
+    key: {"avg": 2} for key in ("output_token_throughput", "time_to_first_token", "inter_token_latency")
+}
+SPEED = {"output_tokens_per_s": 2, "ttft_mean_ms": 2, "tpot_mean_ms": 2}
+TRACE = "{type: trace-replay, trace_file: /t.jsonl, concurrencies: [4], aiperf_args: {a: $(id), b: true}}"
+TRACE_RESULT = "artifacts/m_trace_c4_20260101/profile_export_aiperf.json"
+
+
+def lm_eval(date, **scores):
+    figures = {f"exact_match,{name}": score for name, score in scores.items()}
+    return {"date": date, "results": {"t": figures}, "n-samples": {"t": {"effective": 50}}}
+
+
+@pytest.mark.parametrize(
+    ("benchmark", "script", "arguments", "metrics"),
+    [
+        (
+            "{type: gpqa, repeat: 2}",
+            writes("accuracy/gpqa_m.json", {"score": 0.1, "mean_score": 0.5}),
+            ["http://h:1", "198", "32768", "2", "128"],
+            {"accuracy": 0.5, "samples": 198},
+        ),
+        (
+            "{type: gsm8k, num_examples: 100, top_p: 0.9}",
+            writes("accuracy/gsm8k_m.json", {"score": 0.9}),
+            ["http://h:1", "100", "16384", "512", "5", "", "0.9", ""],
+            {"accuracy": 0.9, "samples": 100},
+        ),
+        (
+            TRACE,
+            writes(TRACE_RESULT, AIPERF) + writes("artifacts/warmup/profile_export_aiperf.json", {}),
+            ["http://h:1", "a model", "/t.jsonl", "4", "2000", "25", "/m", "--a", "$(id)", "--b"],
+            SPEED,
+        ),
+        (
+            "{type: lm-eval}",
+            writes("eval_results/results_1.json", lm_eval(1, strict=0.1))
+            + writes("eval_results/results_2.json", lm_eval(2**40, strict=0.8, flexible=0.9)),
+            ["http://h:1", "/infmax-workspace"],
+            {"accuracy": 0.8, "samples": 50},
+        ),
+    ],
+    ids=["gpqa", "gsm8k", "trace-replay", "lm-eval"],
+)
+def test_a_script_gets_srtctls_arguments_and_gives_its_figures(
+    checkout, tmp_path, benchmark, script, arguments, metrics
+):
+    stage = checkout.one(checkout.write("recipes/job.yaml", f"{SERVERS}benchmark: {benchmark}\n"))
+    assert run_client(stage, tmp_path, script) == (arguments, metrics)
+    assert (stage.cases[0].loads[0].metrics.keys(), planned(stage)[0].unsupported) == (metrics.keys(), ())
+    assert f"{checkout.path}/{SCRIPTS}:/srtctl-benchmarks:ro" in stage.cases[0].mounts
+
+
+@pytest.mark.parametrize(
+    ("benchmark", "script", "said"),
+    [
+        ("{type: mmlu}", "", "it wrote no accuracy/*.json"),
+        ("{type: lm-eval}", writes("eval_results/results_1.json", lm_eval(1, strict=1)), "no new result"),
+        (TRACE, writes(TRACE_RESULT, AIPERF | {"error_request_count": {"avg": 3}}), "3 requests failed"),
+    ],
+    ids=["nothing", "stale", "errors"],
+)
+def test_a_script_that_ends_well_without_a_whole_result_fails(checkout, tmp_path, benchmark, script, said):
+    stage = checkout.one(checkout.write("recipes/job.yaml", f"{SERVERS}benchmark: {benchmark}\n"))
+    assert said in run_client(stage, tmp_path, script)[1]
+
+
+def test_srtctls_variables_ask_for_an_evaluation(folder, monkeypatch):
+    file = folder.write("job.yaml", RECIPE)
+    monkeypatch.setenv("INFMAX_WORKSPACE", "/ix")
+    before = planned(folder.one(file))[0].cases[0].loads
+    monkeypatch.setenv("RUN_EVAL", "true")
+    (case,) = folder.one(file).cases
+    assert [load.client for load in case.loads] == ["sa-bench", "sa-bench", "command"]
+    assert (case.loads[-1].env["EVAL_CONC"], case.mounts) == ("8", ("/ix:/infmax-workspace",))
+    after = planned(folder.one(file))[0].cases[0].loads
+    assert [load.fingerprint for load in before] == [load.fingerprint for load in after[:2]]
+    monkeypatch.setenv("EVAL_ONLY", "true")
+    assert [load.name for load in folder.one(file).cases[0].loads] == ["lm-eval"]
+    with confined(folder.path):
+        assert [load.client for load in folder.one(file).cases[0].loads] == ["sa-bench", "sa-bench"]
+
+
+def test_a_custom_benchmark_finds_the_workspace_around_it(folder):
+    custom = SERVERS + "benchmark: {type: custom, command: bash /infmax-workspace/bench/replay.sh}\n"
+    file = folder.write("bench/recipes/job.yaml", custom)
+    assert "needs /infmax-workspace/bench/replay.sh" in missing(folder.one(file))
+    folder.write("bench/replay.sh", "")
+    assert missing(folder.one(file)) == ""
+
+
+def test_all_of_it_converts_to_a_file_that_plans_the_same(checkout):
+    checkout.write("configs/fix.sh", "true\n")
+    more = """\
+benchmark: {type: gpqa}
+setup_script: fix.sh
+dynamo: {top_of_tree: true}
+sbatch_directives: {mem: "0", cpus-per-task: "144"}
+srun_options: {container-remap-root: ""}
+"""
+    stage = checkout.one(checkout.write("recipes/job.yaml", SERVERS + more))
+    converted = build_stage(parse(stage_text(stage), "converted")[0], file=stage.file)
+    assert dataclasses.replace(converted, document=stage.document) == stage
+    assert planned(converted) == planned(stage)
