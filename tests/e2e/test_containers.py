@@ -61,7 +61,11 @@ def test_the_reference_shape_runs_and_cannot_change_what_judges_it(user, image):
     decisions = [(gate["decision"], gate["reference"]) for gate in gates]
     assert decisions == [("passed", 1550.25), ("regressed", 1550.25)]
     assert (result["attempts"], sorted(result["nodes"])) == (1, ["node1", "node2", "node3"])
-    assert {check["status"] for check in result["checks"]} == {"passed"}
+    others = {check["name"]: check["status"] for check in result["checks"] if check["status"] != "passed"}
+    assert others == {
+        "prompts": "unknown",
+        "transport": "unknown",
+    }  # it has a dataset, and names no transport
 
     cases = sorted(out.glob("stages/*/attempt-1/case-?"))
     assert len(cases) == 2

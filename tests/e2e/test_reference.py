@@ -30,7 +30,11 @@ def test_a_simulated_run_leaves_everything_that_jenkins_takes(stagectl, tmp_path
     out = tmp_path / "out"
     stage, measurement = only_measurement(result)
     assert (result["outcome"], stage["simulated"], stage["attempts"]) == ("passed", True, 1)
-    assert {check["status"] for check in stage["checks"]} == {"passed"}
+    others = {check["name"]: check["status"] for check in stage["checks"] if check["status"] != "passed"}
+    assert others == {
+        "prompts": "unknown",
+        "transport": "unknown",
+    }  # it has a dataset, and names no transport
     assert json.loads((out / "result.json").read_text()) == result
     assert {log.name.removesuffix(".log") for log in out.rglob("*.log")} >= {
         *RANKS,

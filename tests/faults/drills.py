@@ -6,6 +6,8 @@ from pathlib import Path
 
 from tests.support.command import until
 
+# The checks for which the stand-ins give no evidence: they take no requests, and have no GPUs.
+BEYOND_THE_STANDINS = {"prompts", "load", "workers", "answers", "transport", "hardware"}
 KILL = "os.kill(os.getpid(), 9)"
 HANG = "time.sleep(600)"
 WORK = (

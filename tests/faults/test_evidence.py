@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tests.faults.catalogue import HARMLESS
-from tests.faults.drills import CONSENSUS, HANG, dies_of, gist, prints
+from tests.faults.drills import BEYOND_THE_STANDINS, CONSENSUS, HANG, dies_of, gist, prints
 
 MARKER = {"name": "marker", "role": "gen", "during": "benchmark", "log": "DIAGNOSTIC OBSERVED"}
 SETTLE = {"client-1@traffic": "while len(list(Path().glob('.said*'))) < 2: time.sleep(0.02)"}
@@ -44,7 +44,8 @@ def healthy_and_noisy(drill):
 
 def test_a_healthy_run_passes_whatever_it_prints(anywhere):
     stage = healthy_and_noisy(anywhere)
-    assert {check["status"] for check in stage["checks"]} == {"passed"}
+    assert {check["status"] for check in stage["checks"]} == {"passed", "unknown"}
+    assert {check["name"] for check in stage["checks"] if check["status"] == "unknown"} <= BEYOND_THE_STANDINS
     proofs = next(check["proofs"] for check in stage["checks"] if check["name"] == "rule marker")
     assert ["OBSERVED" in anywhere.cited(proof) for proof in proofs] == [True, True]
 

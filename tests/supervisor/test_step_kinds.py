@@ -8,7 +8,7 @@ import pytest
 
 from orchestrator.model.plan import Program, Step, StepContainer
 from orchestrator.verdicts.judge import judge_attempt
-from tests.faults.drills import HANG, dies_of, is_running
+from tests.faults.drills import BEYOND_THE_STANDINS, HANG, dies_of, is_running
 from tests.supervisor import jobs
 from tests.support.command import until
 
@@ -52,7 +52,8 @@ def test_observers_censor_nothing_however_they_end_and_tasks_that_succeed_do_not
     ]
     stage = judged(plan, setup, beside)
     assert (stage.outcome, stage.reasons) == ("passed", ())
-    assert {check.status for check in stage.checks} == {"passed"}
+    assert {check.status for check in stage.checks} == {"passed", "unknown"}
+    assert {check.name for check in stage.checks if check.status == "unknown"} <= BEYOND_THE_STANDINS
     assert stage.checks[-1].detail == "confirmed by 1 of 1 servers"
     assert not is_running(int(pid.read_text()))
 
