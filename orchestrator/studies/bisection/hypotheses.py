@@ -35,9 +35,9 @@ _CHANGES_BETWEEN_JOBS = 0.03  # the chance that the machine changes from one run
 _CHANGES_WITHIN_A_JOB = 0.01
 _DRIFTS = ((0.1, 0.7), (0.7, 0.3))  # how far it wanders with each run, in sigmas, and the chance of that
 
-_NEW_LEVEL_AT_A_STEP = 0.1  # the chance that a commit between two levels has a third
-_NEW_LEVEL_WITHIN_A_LEVEL = 0.02  # that takes two steps which cancel, such as a loss and its revert
-_NEW_LEVEL_OUTSIDE = 0.5
+_NEW_LEVEL_BETWEEN = 0.1  # the chance that a commit's level lies between those of its measured neighbours
+_NEW_LEVEL_BEYOND = 0.02  # above or below both, which takes a loss and a gain, such as a revert
+_NEW_LEVEL_OUTSIDE = 0.5  # that a commit outside the measured ones differs from the nearest
 _SECOND_THOUGHTS = 0.1  # the weight of another level for a commit that has had only strays
 
 _MOST_HISTORY = 12  # degrees of freedom; today's noise need not be last month's
@@ -200,9 +200,9 @@ def posterior(readings: tuple[Reading, ...], noise: Noise) -> Posterior:
     for weight, hypothesis in prior.weighted:
         drifted = replace(hypothesis, filter=hypothesis.filter.moved(runs_since * hypothesis.drift**2))
         if earlier:
-            placements = _replacements(drifted, positions, index, earlier)
+            placements = _replacements(drifted, positions, reading, earlier)
         else:
-            placements = _placements(drifted, prior.positions, reading.position)
+            placements = _placements(drifted, prior.positions, reading)
         for chance, placed in placements:
             branches += _branches(weight * chance, placed, index, reading.value, change_chance)
     return _likeliest(positions, branches)
@@ -214,15 +214,15 @@ def _first_branches(reading: Reading, noise: Noise) -> Iterator[_Branch]:
     unknown = 1e6
     start = _Filter((_STRAY_MEAN, reading.value), ((_in_sigmas(_STRAY_SPREAD, noise), 0), (0, unknown)))
     for drift, chance in _DRIFTS:
-        yield from _branches(
-            chance, Hypothesis((_FIRST_LEVEL,), (), start, noise, drift), 0, reading.value, 0
-        )
+        hypothesis = Hypothesis((_FIRST_LEVEL,), (), start, noise, drift)
+        yield from _branches(chance, hypothesis, 0, reading.value, change_chance=0)
 
 
 def _placements(
-    hypothesis: Hypothesis, measured: Sequence[int], position: int
+    hypothesis: Hypothesis, measured: Sequence[int], reading: Reading
 ) -> Iterator[tuple[float, Hypothesis]]:
     """The levels that a position may have, each with its prior chance: a neighbour's, or a new one."""
+    position = reading.position
     index = bisect.bisect_left(measured, position)
     levels = hypothesis.levels
     older, newer = levels[max(0, index - 1)], levels[min(index, len(levels) - 1)]
@@ -232,7 +232,8 @@ def _placements(
     elif index in (0, len(measured)):
         new_chance = _NEW_LEVEL_OUTSIDE
     else:
-        new_chance = _NEW_LEVEL_WITHIN_A_LEVEL if older == newer else _NEW_LEVEL_AT_A_STEP
+        low, high = sorted([hypothesis.level(index - 1), hypothesis.level(index)])
+        new_chance = _NEW_LEVEL_BETWEEN if low < reading.value < high else _NEW_LEVEL_BEYOND
     shares = {older: 1.0}
     if older != newer:
         step_is_earlier = (position - measured[index - 1]) / (measured[index] - measured[index - 1])
@@ -247,7 +248,7 @@ def _placements(
 
 
 def _replacements(
-    hypothesis: Hypothesis, measured: Sequence[int], index: int, earlier: Sequence[int]
+    hypothesis: Hypothesis, measured: Sequence[int], reading: Reading, earlier: Sequence[int]
 ) -> Iterator[tuple[float, Hypothesis]]:
     """The levels that a position may have when it is measured again.
 
@@ -256,10 +257,10 @@ def _replacements(
     """
     yield 1, hypothesis
     if len(measured) > 2 and all(hypothesis.events[number].is_stray for number in earlier):
-        others = replace(hypothesis, levels=(*hypothesis.levels[:index], *hypothesis.levels[index + 1 :]))
-        for chance, placed in _placements(
-            others, [*measured[:index], *measured[index + 1 :]], measured[index]
-        ):
+        index = measured.index(reading.position)
+        unplaced = replace(hypothesis, levels=(*hypothesis.levels[:index], *hypothesis.levels[index + 1 :]))
+        others = [position for position in measured if position != reading.position]
+        for chance, placed in _placements(unplaced, others, reading):
             if placed.levels != hypothesis.levels:
                 yield chance * _SECOND_THOUGHTS, placed
 

@@ -23,6 +23,7 @@ _WORTH_A_SEARCH = 0.7  # the probability of a loss between the ends; below it th
 _WORTH_A_PAIR = 0.8  # the probability of a culprit from which it is measured beside its parent
 _MODEL_HOLDS = 0.995  # a confidence allows for what the model leaves out, and so is never 100%
 _OVERLOOKED = 0.02  # the chance of a loss that "no loss" may leave
+_PAIRS_FOR_NO_LOSS = 2  # one in each order. Two strays of the good end, which hide a loss, are not so rare
 _TRIES = 3  # failed runs of a commit that has been measured, before it is given up
 _FROM_AN_END = (0, 1, 2, 4, 8)  # how far inwards to look for a commit that stands in for an untestable end
 _STRIDE = 4  # the factor by which the steps back from the bad end grow
@@ -168,7 +169,7 @@ class Search:
         good, bad = known.positions[0], known.positions[-1]
         ends = self._side_by_side(good, bad, known.likeliest)
         is_ruled_out = known.chance_of_loss(self.smallest_loss) < _OVERLOOKED
-        if is_ruled_out and ends and ends.drop.size < self.smallest_loss:
+        if is_ruled_out and ends and ends.pairs >= _PAIRS_FOR_NO_LOSS and ends.drop.size < self.smallest_loss:
             return SearchState(end="no_loss", ends=ends)
         return self._pair(good, bad, "ends")  # a machine that slows between the two cannot hide a loss
 
