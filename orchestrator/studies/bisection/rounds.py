@@ -8,9 +8,11 @@ from dataclasses import replace
 from orchestrator.model import arms, formats
 from orchestrator.runs.folder.run import Manifest
 from orchestrator.studies.bisection.design import Hunt
-from orchestrator.studies.bisection.names import FIXED, short
+from orchestrator.studies.bisection.names import FIXED
 from orchestrator.studies.study import Study
 from orchestrator.studies.trials import Trial, TrialLog, trial_of
+
+_ARMS = ("first", "second")  # not the commits, since the history keeps a series for each arm's name
 
 
 def measure(hunt: Hunt, study: Study, log: TrialLog, names: Sequence[str], *, paired: bool) -> list[Trial]:
@@ -32,7 +34,7 @@ def _each_alone(hunt: Hunt, study: Study, log: TrialLog, names: Sequence[str]) -
 
 
 def _side_by_side(hunt: Hunt, study: Study, log: TrialLog, names: Sequence[str]) -> list[Trial]:
-    by_arm = {short(name): name for name in names}
+    by_arm = dict(zip(_ARMS, names, strict=True))
     job = arms.in_one_job({arm: hunt.probe(name)[0] for arm, name in by_arm.items()})
     trials = study.run_side_by_side(log, replace(job, name=hunt.stage_name(names)), hunt.criterion)
     return [replace(trial, name=by_arm[trial.name]) for trial in trials]
