@@ -25,6 +25,7 @@ from orchestrator.supervisor.probes import ServerProbe
 from orchestrator.supervisor.processes import RunningStep
 from orchestrator.supervisor.progress import ClientState, LoadProgress
 from orchestrator.supervisor.scripts import Placeholders
+from orchestrator.supervisor.signs_of_life import SignsOfLife
 from orchestrator.supervisor.steps import TICK, CaseSteps
 from orchestrator.supervisor.watchdog import JobContext, JobInterrupted, Watchdog
 from orchestrator.supervisor.work_checks import TransportWatch, WorkerWatch
@@ -192,12 +193,17 @@ class CaseRun:
         client_log = self._monitor.begin_load(load)
         client = ClientState(self._start(step), client_log, int(self._values.fill(load.port)))
         self._progress = LoadProgress(
-            self._case.selector, client, self._monitor, self._watchdog.probes, self._journal
+            self._case.selector,
+            client,
+            self._monitor,
+            self._watchdog.probes,
+            self._journal,
+            self._signs_of_life(load),
         )
         self._watch_until(lambda: client.running.any_exit)
         self._monitor.read()
         self._progress.update()
-        self._progress.record_sample()
+        self._progress.end()
         self._progress = None
 
         self._require_all_alive()  # first, since the client's failures may only follow from a death
@@ -207,6 +213,13 @@ class CaseRun:
         if load is not self._case.loads[-1]:
             self._require_planned_work(load, idle)
         self._steps.gpus.check_load(load)
+
+    def _signs_of_life(self, load: LoadPlan) -> SignsOfLife | None:
+        """What tells a pause from a deadlock, where the client does not say what it has done."""
+        plan = self._case.questions
+        if load.plans_tokens or load.done_log or plan is None or not self._case.stall:
+            return None
+        return SignsOfLife(self._values.fill(plan.address), plan, self._case.stall)
 
     def _idle_workers(self, workers: WorkerWatch, client: Step) -> list[str]:
         """Record what the workers served in a load, and name those that surely should have served some.
@@ -286,7 +299,7 @@ class CaseRun:
     def _abort(self, reason: Reason | None) -> None:
         """Record all that may explain an early end, and stop the steps. None is an end from outside."""
         if self._progress:
-            self._progress.record_sample()
+            self._progress.end()
         if reason:
             self._journal.note("fault", data=codec.encode(reason))
             self._steps.wait(lambda: False, _CAUSE_WAIT)

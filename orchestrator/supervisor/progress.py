@@ -14,6 +14,7 @@ from orchestrator.supervisor.journal import Journal
 from orchestrator.supervisor.monitor import LogMonitor
 from orchestrator.supervisor.probes import ServerProbe
 from orchestrator.supervisor.processes import RunningStep
+from orchestrator.supervisor.signs_of_life import SignsOfLife
 
 _SAMPLE_SPACING = 1 / 50  # as a share of the time so far: a few hundred samples, however long the run
 _ASKING_INTERVAL = 1.0  # for the client's connections
@@ -36,7 +37,7 @@ class ClientState:
         It has none while it makes its prompts or computes its summary, which can take an hour. It is asked
         only once no work has been finished for a moment, so that the asking disturbs no measurement.
         """
-        if self.log.requests >= self.log.load.requests:  # a connection may be kept for further use
+        if 0 < self.log.load.requests <= self.log.requests:  # a connection may be kept for further use
             return False
         answers = self.running.reported("connected")
         if self.log.sending:
@@ -59,7 +60,10 @@ class LoadProgress:
         monitor: LogMonitor,
         probes: Sequence[ServerProbe],
         journal: Journal,
+        signs: SignsOfLife | None = None,
     ) -> None:
+        """`signs` is for a client that may keep a connection open without waiting for anything."""
+        self._signs = signs
         self._selector = selector
         self._client = client
         self._monitor = monitor
@@ -95,6 +99,8 @@ class LoadProgress:
                 counter.note_progress()
         is_waiting = self._client.has_requests_outstanding(quiet_for=now - self._advanced_at)
         self._waiting_since = min(self._waiting_since, now) if is_waiting else math.inf
+        if self._signs and self._signs.seen(stalled_for=now - self.stalled_since):
+            self._advanced_at = now
 
         requests = self._client.log.requests
         tokens = dict(self._token_totals() - self._tokens_before)
@@ -109,6 +115,12 @@ class LoadProgress:
         if now - self._sampled_at >= elapsed * _SAMPLE_SPACING:
             self._sampled_at = now
             self.record_sample()
+
+    def end(self) -> None:
+        """Record the last counts, and leave no question open."""
+        self.record_sample()
+        if self._signs:
+            self._signs.close()
 
     def record_sample(self) -> None:
         """Write the present counts to the journal."""

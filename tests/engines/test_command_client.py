@@ -2,10 +2,12 @@
 
 import csv
 import json
+import subprocess
 from dataclasses import replace
 
 import pytest
 
+from orchestrator.definitions.native.parsing import confined
 from orchestrator.definitions.selection import Selection, select
 from orchestrator.engines import CLIENTS
 from orchestrator.errors import UserError
@@ -152,3 +154,55 @@ def test_a_command_without_its_metrics_is_censored(stagectl, tmp_path, command, 
     stage = write(tmp_path, DECLARED | {"command": command})
     [result] = stagectl.json("run", stage, "--simulate", "--cluster", "local", code=3)["stages"]
     assert said in result["reasons"][0]["message"]
+
+
+def test_in_ci_a_script_travels_within_its_command_and_keeps_its_series(tmp_path):
+    (tmp_path / "replay.sh").write_text("""#!/bin/sh\nmodel='it'"'"'s'\necho "${model} $*"\n""")
+    load = REPLAY | {"command": "./replay.sh fast", "args": ["a b"]}
+    here = case_of(tmp_path, load).loads[0]
+    with confined(tmp_path):
+        in_ci = case_of(tmp_path, load)
+    (tmp_path / "replay.sh").unlink()
+    done = subprocess.run(in_ci.loads[0].step.program.command, capture_output=True, text=True, check=True)
+    assert done.stdout == "it's fast a b\n"
+    assert in_ci.loads[0].fingerprint == here.fingerprint and not in_ci.inputs
+
+
+# Keeps a connection open for longer than the stall limit.
+PAUSE = """python3 - <<'END'
+import os, socket, time
+held = socket.create_connection((os.environ["STAGECTL_HOST"], int(os.environ["STAGECTL_PORT"])))
+time.sleep(%s)
+END
+"""
+# Healthy, and never finishes a request.
+HUNG_SERVER = """python3 - <<'END'
+import http.server, os, time
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+    def do_POST(self):
+        time.sleep(1000)
+address = (os.environ["STAGECTL_HOST"], int(os.environ["STAGECTL_PORT"]))
+http.server.ThreadingHTTPServer(address, Handler).serve_forever()
+END
+"""
+
+
+@pytest.mark.soak
+def test_a_client_that_pauses_with_an_open_connection_is_no_deadlock(stagectl, tmp_path):
+    stage = write(tmp_path, REPLAY | {"command": PAUSE % 30}, limits={"stall": "12s"})
+    stagectl("run", stage, "--simulate", "--cluster", "local")
+
+
+@pytest.mark.soak
+def test_a_hung_server_is_a_deadlock_under_a_command_too(stagectl, tmp_path):
+    keys = {
+        "engine": "command",
+        "agg": {"command": HUNG_SERVER},
+        "hardware": {"gpu": "none", "gpus_per_node": 0},
+    }
+    stage = write(tmp_path, REPLAY | {"command": PAUSE % 1000}, limits={"stall": "6s"}, **keys)
+    [result] = stagectl.json("run", stage, "--cluster", "local", code=3)["stages"]
+    assert result["reasons"][0]["code"] == "deadlock"

@@ -9,11 +9,13 @@ import pytest
 
 from orchestrator.definitions.catalogue import Catalogue
 from orchestrator.engines import CLIENTS
+from orchestrator.errors import Exit
 from orchestrator.model.result import Proof
 from orchestrator.verdicts import checks
 from orchestrator.verdicts.facts import LoadResult
 from tests.engines import stages
 from tests.support import needs
+from tests.support.command import until
 
 CAPITALS = Path(__file__).with_name("capitals")
 GSM8K = {"client": "lm-eval", "task": "gsm8k"}
@@ -324,3 +326,26 @@ def test_what_a_real_task_lacks_is_found_before_any_gpu_is_held(
     (tmp_path / "tasks" / "likelihood.yaml").write_text(variant(likelihood))
     stage = llama({"task": task}, hardware={"gpu": "GB300", "gpus_per_node": 1})
     assert censored_without_gpus(stagectl, stage, tmp_path / "run")["signature"] == signature
+
+
+@pytest.mark.soak
+def test_where_no_job_without_gpus_can_run_the_stages_own_job_rehearses(stagectl, slurm, tmp_path):
+    site = {"version": 1, "name": "site", "scheduler": "slurm", "build": {"partition": "absent"}}
+    (tmp_path / "site.yaml").write_text(json.dumps(site))
+    load = GSM8K | {"env": {"PATH": "/usr/bin:/bin"}}
+    stage = write(tmp_path, load, engine="command", agg={"command": "sleep 1000"})
+    [result] = stagectl.json("run", stage, "--cluster", "site.yaml", code=3)["stages"]
+    assert result["job_id"] and result["reasons"][0]["signature"] == "lm-eval-missing"
+
+
+@pytest.mark.soak
+def test_cancelling_a_run_cancels_its_rehearsal(stagectl, slurm, tmp_path):
+    (tmp_path / "lm_eval").write_text(f"#!/bin/sh\ntouch {tmp_path}/begun\nsleep 1000\n")
+    (tmp_path / "lm_eval").chmod(0o755)
+    stage = write(tmp_path, GSM8K | {"env": {"PATH": f"{tmp_path}:/usr/bin:/bin"}})
+    process = stagectl.start("run", stage, "--out", "run")
+    until((tmp_path / "begun").exists, 180)
+    stagectl("cancel", "run")
+    assert process.wait(120) == Exit.CANCELLED
+    [result] = (tmp_path / "run").glob("rehearsals/*/result.json")
+    assert json.loads(result.read_text())["stages"][0]["reasons"][0]["code"] == "cancelled"

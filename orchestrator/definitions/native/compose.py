@@ -10,6 +10,7 @@ import json
 import math
 import os
 import re
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from orchestrator import redaction
 from orchestrator.definitions.native.documents import beside, raise_errors, read_mapping
 from orchestrator.definitions.native.dotted import assign
 from orchestrator.definitions.native.names import matches
-from orchestrator.definitions.native.parsing import first_existing, parse, scalar
+from orchestrator.definitions.native.parsing import first_existing, is_confined, parse, read_text, scalar
 from orchestrator.definitions.native.tree import (
     Map,
     Place,
@@ -40,6 +41,7 @@ MAX_STAGES = 1000  # of one file
 MAX_CASES = 200
 MAX_LOADS = 1000  # of one stage
 MAX_EXPANDED = 20 * 2**20  # characters, of all the stages of one file
+_LARGEST_SCRIPT = 96 * 2**10  # bytes; the kernel takes 128 KiB for one argument
 
 # The keys that a case cannot have.
 STAGE_KEYS = ("version", "name", "description", "when", "hardware", "placement", "limits", "sbatch", "srun")
@@ -67,8 +69,25 @@ def with_absolute_paths(value: Any, file: str | None, key: str = "cases") -> Any
     if isinstance(value, str) and key in _PATH_KEYS:
         return beside(value, file)
     if isinstance(value, str) and key in _COMMAND_KEYS:
-        return commands.with_script_in(Path(beside("./", file)), value)
+        return _with_script(value, file)
     return value
+
+
+def _with_script(command: str, file: str | None) -> str:
+    """The command, with the script from beside the file that it begins with: by its path, or in CI whole."""
+    if not is_confined():
+        return commands.with_script_in(Path(beside("./", file)), command)
+    written = commands.written_script(command)
+    script = written and first_existing([Path(beside(written, file))])
+    if not script:
+        return command
+    text = read_text(script)
+    if len(shlex.quote(text).encode()) > _LARGEST_SCRIPT:
+        message = (
+            f"in CI a script travels within its command, so it may have {_LARGEST_SCRIPT >> 10} KiB at most"
+        )
+        raise UserError([Problem(message, "put it into the image, or on the cluster's disk", str(script))])
+    return commands.carrying(text, command)
 
 
 def _key_for_paths(path: Sequence[str]) -> str:

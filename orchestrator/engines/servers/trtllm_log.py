@@ -17,6 +17,7 @@ from orchestrator.model.stage import Case, Load
 # A hung engine goes on printing this line, with the `states` of the last iteration that did work.
 _TOKENS = r"iter = \d+,.*'num_ctx_tokens': (\d+).*'num_generation_tokens': (?:tensor\()?(\d+).*"
 _DEFAULT_MAX_NUM_TOKENS = 8192
+_UNPLANNED_TOKENS = 32768  # of a prompt or an answer, where the client chooses its own requests
 # Earlier builds print the scheduled requests after the times, and later ones before.
 _ITERATION = re.compile(
     rb"iter = (\d{1,18}), global_rank = (\d+),(?: rank = \d+, num_scheduled_requests = (\d+))?"
@@ -51,13 +52,16 @@ def _most_iterations(case: Case, role: str) -> int:
         values = (arguments.whole_number(arguments.setting(case.roles[role], name)) for name in names)
         return next(filter(None, values), None)
 
+    def longest(lengths: Iterable[float]) -> float:
+        return max(length or number("max-seq-len") or _UNPLANNED_TOKENS for length in lengths)
+
     iterations = 0
     if role != "gen":
-        longest_prompt = max(load.input_tokens * (1 + load.range_ratio) for load in case.loads)
+        longest_prompt = longest(load.input_tokens * (1 + load.range_ratio) for load in case.loads)
         chunk = number("max-num-tokens") or _DEFAULT_MAX_NUM_TOKENS
         iterations += math.ceil(longest_prompt / chunk) + 1
     if role != "ctx":
-        iterations += math.ceil(max(load.output_tokens * (1 + load.range_ratio) for load in case.loads))
+        iterations += math.ceil(longest(load.output_tokens * (1 + load.range_ratio) for load in case.loads))
     return iterations * (number("pipeline-parallel-size", "pp-size") or 1)
 
 
