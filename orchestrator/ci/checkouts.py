@@ -53,10 +53,10 @@ class CommitStages(Catalogue):
             return self.by_name[name]
         return next((draft for draft in self.resolve(name) if draft.name == name), None)
 
-    def select(self, selection: Selection) -> list[Draft]:
+    def select(self, selection: Selection, overlay: Overlay = ()) -> list[Draft]:
         """The stages that `stagectl run` would select."""
         with self._reading():
-            drafts, _warnings = choose_drafts(selection, self.path, keep_waives=False)
+            drafts, _warnings = choose_drafts(selection, self.path, overlay, keep_waives=False)
         return drafts
 
     def _reading(self) -> contextlib.AbstractContextManager[None]:

@@ -73,7 +73,7 @@ class StageSelector:
         for problem in self._trusted.problems:  # a broken file may hide a required stage
             required[f"the stages of {Path(problem.file or '').name}"] = None
         for draft in self._counting(self._trusted.drafts):
-            if draft.when != "pre-merge":
+            if draft.when(self._overlay) != "pre-merge":
                 continue
             try:
                 composed = self._compose(draft)
@@ -144,11 +144,13 @@ class StageSelector:
     def _by_default(self, flags: Flags) -> list[ComposedStage]:
         gpu_types = _words(flags.get("gpu_type"))
         post_merge = bool(flags.get("post_merge"))
-        trusted = self._trusted.select(Selection(gpu_type=gpu_types, pre_merge=True, post_merge=post_merge))
+        trusted = self._trusted.select(
+            Selection(gpu_type=gpu_types, pre_merge=True, post_merge=post_merge), self._overlay
+        )
         stages = [
             self._compose(draft)
             for draft in self._counting(trusted)
-            if _fits_time_and_gpu(draft, post_merge, gpu_types)
+            if _fits_time_and_gpu(draft, draft.when(self._overlay), post_merge, gpu_types)
         ]
         return [
             composed
@@ -216,8 +218,8 @@ class StageSelector:
             raise UserError([Problem(message, "rename the stage", stage.file)])
 
 
-def _fits_time_and_gpu(draft: Draft, post_merge: bool, gpu_types: Sequence[str]) -> bool:
-    is_due = draft.when == "pre-merge" or (post_merge and draft.when == "post-merge")
+def _fits_time_and_gpu(draft: Draft, when: str, post_merge: bool, gpu_types: Sequence[str]) -> bool:
+    is_due = when == "pre-merge" or (post_merge and when == "post-merge")
     return is_due and (not gpu_types or any(gpu.upper() in draft.gpu_names for gpu in gpu_types))
 
 

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from orchestrator.definitions.catalogue import SUFFIXES, Catalogue, Stages, default_folder
 from orchestrator.definitions.native.documents import in_order, raise_errors
 from orchestrator.definitions.native.drafts import Draft, duplicates, duplicates_as_built, with_distinct_names
 from orchestrator.definitions.native.tree import Map
-from orchestrator.definitions.overlays import load_overlay
+from orchestrator.definitions.overlays import load_overlay, read_overlay
 from orchestrator.errors import Problem, UserError
 from orchestrator.model.stage import Stage
 from orchestrator.spelling import nearest
@@ -47,7 +47,9 @@ def select(
     keep_waives: bool = False,
 ) -> Selected:
     """The chosen stages, built. It is never empty: a UserError says why it would be."""
-    drafts, warnings = choose_drafts(selection, stages_dir, keep_waives=keep_waives)
+    drafts, warnings = choose_drafts(
+        selection, stages_dir, read_overlay(overlay) if overlay else (), keep_waives=keep_waives
+    )
     stages, problems = build_all(drafts, sets, overlay, stages_dir)
     raise_errors(problems)
     raise_errors(duplicates(drafts, ["name"]))
@@ -56,10 +58,14 @@ def select(
 
 
 def choose_drafts(
-    selection: Selection, stages_dir: Path | None, *, keep_waives: bool = True
+    selection: Selection,
+    stages_dir: Path | None,
+    overlay: Sequence[Mapping[str, Any]] = (),
+    *,
+    keep_waives: bool = True,
 ) -> tuple[list[Draft], list[Problem]]:
     """The chosen stages, not yet built, and warnings. Without `keep_waives`, a named one loses its waive."""
-    chooser = _Chooser(stages_dir)
+    chooser = _Chooser(stages_dir, overlay)
     drafts = chooser.choose(selection)
     if not keep_waives:
         drafts = [chooser.unwaived_if_named(draft) for draft in drafts]
@@ -109,8 +115,9 @@ def _known_stages(drafts: Sequence[Draft], stages_dir: Path | None) -> Iterator[
 class _Chooser:
     """Turns one selection into drafts. It reads the folder of stages only if the selection needs it."""
 
-    def __init__(self, stages_dir: Path | None) -> None:
+    def __init__(self, stages_dir: Path | None, overlay: Sequence[Mapping[str, Any]]) -> None:
         self.stages_dir = stages_dir
+        self.overlay = overlay  # which may say when a stage runs
         self.named_exactly: set[str] = set()  # the stages that were asked for one by one
         self.warnings: list[Problem] = []
 
@@ -153,7 +160,11 @@ class _Chooser:
         _check_gpu_types(gpu_types, drafts)
         if selection.pre_merge or selection.post_merge or not named:
             times = ("pre-merge", "post-merge") if selection.post_merge else ("pre-merge",)
-            drafts = [draft for draft in drafts if draft.when in times or draft.name in self.named_exactly]
+            drafts = [
+                draft
+                for draft in drafts
+                if draft.when(self.overlay) in times or draft.name in self.named_exactly
+            ]
         if gpu_types:
             wanted = {gpu.upper() for gpu in gpu_types}
             drafts = [draft for draft in drafts if draft.gpu_names & wanted]

@@ -73,7 +73,7 @@ def list_stages(
 ) -> Listing:
     """The stages that `run` would take from a selection, or without one all of them."""
     if selection:
-        drafts, problems = choose_drafts(selection, stages_dir)
+        drafts, problems = choose_drafts(selection, stages_dir, read_overlay(overlay) if overlay else ())
     else:
         catalogue = Catalogue(default_folder(stages_dir))
         drafts, problems = catalogue.drafts, catalogue.problems

@@ -118,6 +118,16 @@ def test_only_what_is_read_is_written_and_counts_towards_the_limits(product, clo
     assert written == {"A.yaml", "B.yaml", "C.yaml", "reference.yaml", "base.txt"}
 
 
+def test_a_recipe_is_required_only_where_the_overlay_says_so(product, clone):
+    overlay = {"version": 1, "overlays": [{"match": "recipe", "when": "pre-merge"}]}
+    product.commit(
+        {"recipes/r.yaml": RECIPE, "recipes/s.yaml": RECIPE | {"name": "other"}, "o.yaml": overlay}
+    )
+    (commit,) = clone.fetch("refs/heads/main")
+    with read_stages(clone, DefinitionPaths("recipes", "o.yaml"), commit, commit) as selector:
+        assert list(selector.required()) == [each.stage.name for each in selector.choose({})] == ["recipe"]
+
+
 def test_a_recipe_leaves_the_files_of_its_checkout_to_the_profile(product, clone):
     recipe = RECIPE | {"environment": {"TABLE": "/configs/table.json"}}
     client = "src/srtctl/benchmarks/scripts/sa-bench/benchmark_serving.py"

@@ -63,10 +63,15 @@ class Draft:
         """All that it can be called: its name and its selectors."""
         return list(dict.fromkeys([self.name, *self.selectors]))
 
-    @property
-    def when(self) -> str:
+    def when(self, overlay: Sequence[Mapping[str, Any]]) -> str:
         """When the stage runs. A value that is wrong counts as pre-merge, so that its error is seen."""
         written = text_at(self.document, "when").lower().replace("_", "-")
+        for entry in overlay:
+            names = (self.name, self.selectors[0])  # a stage takes its own keys from its first case
+            if "when" in entry and any(
+                matches(each, name) for each in listed(entry["match"]) for name in names
+            ):
+                written = entry["when"]
         return written if written in ("post-merge", "on-demand") else "pre-merge"
 
     @property

@@ -295,3 +295,12 @@ srun_options: {container-remap-root: ""}
     converted = build_stage(parse(stage_text(stage), "converted")[0], file=stage.file)
     assert dataclasses.replace(converted, document=stage.document) == stage
     assert planned(converted) == planned(stage)
+
+
+def test_a_recipe_runs_on_demand_unless_an_overlay_says_when(folder):
+    folder.write("job.yaml", RECIPE)
+    folder.stage()
+    overlay = folder.write("_overlay.yaml", "version: 1\noverlays: [{match: job, when: pre-merge}]\n")
+    assert folder.names(pre_merge=True) == ["small"]
+    assert {stage.when for stage in folder.select(pre_merge=True, overlay=overlay).stages} == {"pre-merge"}
+    assert folder.names(pre_merge=True, overlay=overlay) == ["job", "small"]
