@@ -96,13 +96,13 @@ def _conduct_study(entry: IndexEntry, foreground: Foreground) -> WorkResult:
     # Late, because studies import SQLAlchemy, which a run must not wait for.
     from orchestrator.studies.bisection import loop as bisection
     from orchestrator.studies.experiments import loop as experiments
-    from orchestrator.studies.study import Study, StudyOptions
+    from orchestrator.studies.study import Study, StudyOptions, earlier_answer
 
     options = formats.STUDY_OPTIONS.load(StudyOptions, entry.path)
     if options is None:
         raise UserError(f"{entry.folder} holds no experiment or hunt", "repeat the command that started it")
     conduct = bisection.run if options.kind == "hunt" else experiments.run
-    report = conduct(Study(entry.path, options, entry.history, foreground))
+    report = earlier_answer(entry.path) or conduct(Study(entry.path, options, entry.history, foreground))
     found = StudyReport(document_data.encode(report.document), report.data)
     return WorkResult(report.exit_code, entry.folder, study=found)
 

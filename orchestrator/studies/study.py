@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Protocol, TypeVar
 
-from orchestrator import locks
+from orchestrator import files, locks
 from orchestrator.errors import Exit, Problem, UserError
 from orchestrator.model import arms, codec, formats
 from orchestrator.model.contents import Contents
@@ -21,17 +21,22 @@ from orchestrator.model.result import Reason, RunResult, StageResult
 from orchestrator.model.stage import Stage
 from orchestrator.planning import planner
 from orchestrator.planning.host import Host
-from orchestrator.reports.blocks import Document
+from orchestrator.reports.blocks import Bullets, Document
 from orchestrator.reports.write import write_document
 from orchestrator.runs.folder import work
 from orchestrator.runs.folder.run import Manifest, Run, Settings, request_cancel
 from orchestrator.runs.folder.work import WorkFolder
 from orchestrator.runs.prepare import contents, create
+from orchestrator.studies import wording
 from orchestrator.studies.stage_under_test import Criterion
 from orchestrator.studies.trials import Trial, TrialLog, trial_of
 from orchestrator.verdicts import description
 
 T = TypeVar("T")
+
+# Counts the rules by which studies decide. Raise it when the same trials may give another answer.
+_METHOD = 2
+_EARLIER_METHOD = "An earlier release decided this, by weaker rules. Another --out measures it again."
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,11 @@ class _Published:
 
     headline: str = ""
     exit_code: int | None = None
+    status: str = ""
+    stage: str = ""
+    simulated: bool = False
+    notices: tuple[str, ...] = ()
+    method: int = 1
 
 
 @dataclass(frozen=True)
@@ -95,6 +105,18 @@ def is_concluded(folder: Path) -> bool:
     """Whether the study in that folder has its answer. Repeating the command takes any other up again."""
     result = formats.STUDY_RESULT.load(_Published, folder)
     return result is not None and result.exit_code == Exit.PASSED
+
+
+def earlier_answer(folder: Path) -> Report | None:
+    """The result of a study that was finished under earlier rules. Today's could want more runs of it."""
+    result = formats.STUDY_RESULT.load(_Published, folder)
+    if result is None or result.method == _METHOD:
+        return None
+    headline = wording.headline(result.status, result.headline, result.stage, result.simulated)
+    document = Document([Bullets([*result.notices, _EARLIER_METHOD])], headline)
+    data = files.read_json(formats.STUDY_RESULT.path(folder))
+    del data["version"]
+    return Report(document, data, Exit(result.exit_code or 0))
 
 
 def _refuse_unknown_image(plan: Plan) -> None:
@@ -275,7 +297,7 @@ class Study:
     def publish(self, report: Report, *, final: bool) -> Report:
         """Write the reports, and progress.json or result.json. Gives the report with the data as stored."""
         exit_code = int(report.exit_code) if final else None
-        data = {**report.data, "exit_code": exit_code, "folder": str(self.folder)}
+        data = {**report.data, "method": _METHOD, "exit_code": exit_code, "folder": str(self.folder)}
         write_document(self.folder, report.document)
         if final:
             formats.STUDY_RESULT.save(self.folder, data)

@@ -13,6 +13,8 @@ from orchestrator.studies.stage_under_test import Criterion
 from orchestrator.studies.trials import Trial, TrialLog
 
 _TONES: dict[str, Tone] = {
+    "concluded": "info",
+    "found": "info",
     "no_regression": "good",
     "running": "plain",
     "planned": "plain",

@@ -79,7 +79,9 @@ def test_a_hunt_or_an_experiment_opens(release, stagectl, name, design):
         content = {key: value for key, value in stored.items() if key not in ("version", "asked")}
         assert holds(encode(file.load(kind, release / name)), content)
     stored = json.loads((release / name / "result.json").read_text())
-    assert stagectl.json("watch", name)["status"] == stored["status"]
+    assert stagectl.json("watch", name) | {"version": 1} == stored
+    assert stored["headline"].split(". ")[0] in stagectl("watch", name).stdout
+    assert not (release / name / "rounds").exists()
 
 
 def test_its_command_still_attaches_to_its_run(release, stagectl):
