@@ -42,7 +42,7 @@ def _program(case: Case, load: Load, server: Address, folder: str) -> Program:
         "port": server.port,
         "backend": "dynamo",  # its name for any frontend's /v1/completions
         "endpoint": "/v1/completions",
-        **_data_flags(load),
+        **_data_flags(case, load),
         "seed": benchmark_serving.seed(case, load) if is_fresh else None,
         "num-prompts": load.requests,
         "max-concurrency": load.concurrency,
@@ -58,7 +58,7 @@ def _program(case: Case, load: Load, server: Address, folder: str) -> Program:
     own_flags: dict[str, object] = {"request-rate": 250}
     python: tuple[str, ...] = ("python3",)
     if is_fresh:
-        own_flags |= benchmark_serving.fresh_warm_up_flags(case, load, _random_flags(load))
+        own_flags |= benchmark_serving.fresh_warm_up_flags(case, load, _random_flags(case, load))
         python += ("-c", _WITH_OWN_TEST_PROMPT)
     first = benchmark_serving.warm_up(load.warmup, own_flags) if load.warmup else ()
     command = (
@@ -71,19 +71,20 @@ def _program(case: Case, load: Load, server: Address, folder: str) -> Program:
     return Program(command, launcher=_MORE_FILES, unset=CLIENT_UNSET)
 
 
-def _data_flags(load: Load) -> dict[str, object]:
+def _data_flags(case: Case, load: Load) -> dict[str, object]:
     if load.dataset:
         return {"dataset-name": "custom", "dataset-path": load.dataset}
-    return _random_flags(load)
+    return _random_flags(case, load)
 
 
-def _random_flags(load: Load) -> dict[str, object]:
+def _random_flags(case: Case, load: Load) -> dict[str, object]:
     return {
         "dataset-name": "random",
         "random-input-len": load.input_tokens,
         "random-output-len": load.output_tokens,
         "random-range-ratio": _ratio(load),
-        "random-num-workers": 0,
+        # srt-slurm's script reads this variable. The prompts are the same however many processes make them.
+        "random-num-workers": {**case.env, **load.env}.get("RANDOM_NUM_WORKERS") or 0,
     }
 
 

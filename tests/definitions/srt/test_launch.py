@@ -3,43 +3,14 @@
 import json
 
 import pytest
-import yaml
 
 from orchestrator.definitions.converting import stage_text
 from orchestrator.model.cluster import Cluster
 from orchestrator.planning.planner import plan
-from tests.engines.stages import HOST, log
+from tests.definitions.srt.small_recipes import COLOCATED, ONE_FRONTEND, role, write
+from tests.engines.stages import HOST
 
 SITE = Cluster("site", env={"SA_BENCH_DIR": "/opt/sa-bench"})
-ONE_FRONTEND = {"enable_multiple_frontends": False}
-COLOCATED = {
-    "type": "vllm",
-    "allow_prefill_decode_colocation": True,
-    "allow_prefill_decode_colocation_across_nodes": True,
-}
-
-
-def role(nodes, workers, **keys):
-    return {"nodes": nodes, "workers": workers, **keys}
-
-
-def write(folder, benchmark=(), **keys):
-    """A recipe. By default two prefill workers share a node, and two decode workers have two nodes each."""
-    recipe = {
-        "name": "job",
-        "model": {"path": "/models/Tiny", "container": "", "precision": "fp8"},
-        "resources": {"gpu_type": "gb300", "gpus_per_node": 4},
-        "dynamo": {"install": False},
-        "roles": {"prefill": role(1, 2), "decode": role(4, 2)},
-        "benchmark": {"type": "sa-bench", "isl": 32, "osl": 16, "concurrencies": 2, **dict(benchmark)},
-        **keys,
-    }
-    return folder.write("job.yaml", yaml.safe_dump(recipe))
-
-
-def events(run):
-    [file] = run.rglob("events.jsonl")
-    return [json.loads(line) for line in file.read_text().splitlines()]
 
 
 class Launch:
@@ -370,46 +341,12 @@ def test_a_launch_that_is_not_copied_is_refused(folder, keys, refused):
     assert setting.startswith(f"{refused}: ")
 
 
+def test_a_variable_says_how_many_processes_make_the_prompts(launch):
+    assert "--random-num-workers 0 " in launch().line("client")
+    assert "--random-num-workers 96 " in launch(environment={"RANDOM_NUM_WORKERS": "96"}).line("client")
+
+
 def test_kv_events_for_all_leave_out_aggregated_workers(launch):
     backend = {"type": "sglang", "kv_events_config": True}
     assert "--kv-events-config" in launch(backend=backend).line("gen0")
     assert "--kv-events-config" not in launch(backend=backend, roles={"agg": role(1, 1)}).line("agg0")
-
-
-@pytest.mark.soak
-def test_workers_that_start_in_turn_are_bound_on_every_rank(stagectl, folder, tmp_path):
-    roles = {"prefill": role(1, 2, args={"tensor_parallel_size": 2}), "decode": role(1, 1, gpus=1)}
-    file = write(folder, engine={"type": "trtllm", "sequential_node_start": 1}, roles=roles)
-    stagectl("run", file, "--simulate", "--out", "run", "--set", "simulator={load_s: 1, speedup: 1000000}")
-    for name in ("ctx0.0", "ctx0.1", "ctx1.1"):
-        assert "numactl (simulated)" in log(tmp_path / "run", name)
-
-
-def test_a_colocated_recipe_runs_on_slurm(stagectl, slurm, folder, tmp_path):
-    """With a store, a process for each replica, and the client on a node of its own."""
-    env = {"OMP_WHERE": "{node_id} {node}"}  # the ranks report such variables
-    file = write(
-        folder,
-        resources={"gpu_type": "gb300", "gpus_per_node": 4},
-        engine={**COLOCATED, "dp_launch_mode": "per_gpu"},
-        roles={
-            "prefill": role(1, 1, gpus=2, env=env),
-            "decode": role(1, 2, env=env, args={"data-parallel-size": 2}),
-        },
-        frontend=ONE_FRONTEND,
-        services=[{"type": "mooncake-master"}],
-        benchmark={"placement": {"node": "dedicated"}, "num_prompts_mult": 4, "num_warmup_mult": 0},
-    )
-    fast = ("--set", "simulator={load_s: 0, speedup: 1000000}")
-    [stage] = stagectl.json("run", file, "--cluster", "slurm", "--simulate", "--out", "run", *fast)["stages"]
-    assert stage["outcome"] == "passed"
-    started = [event for event in events(tmp_path / "run") if event["kind"] == "started"]
-    ranks = {(event["step"], event["rank"]): event for event in started}
-    first, second, third = sorted({event["node"] for event in started})
-    workers = [("ctx0", 0), ("gen0", 0), ("gen0", 1), ("gen1", 0), ("gen1", 1)]
-    assert [(ranks[name]["node"], ranks[name]["text"]) for name in workers] == [
-        *((first, "0,1"), (first, "2"), (first, "3")),
-        *((second, "0"), (second, "1")),
-    ]
-    assert ranks["gen1", 1]["data"]["OMP_WHERE"] == f"1 {second}"
-    assert (ranks["mooncake", 0]["node"], ranks["client-1", 0]["node"]) == (first, third)
