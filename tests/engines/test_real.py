@@ -115,8 +115,8 @@ def test_a_real_model_with_broken_rope_is_censored(stagectl, smollm2, tmp_path):
     (tmp_path / "SmolLM2-135M-Instruct").symlink_to(smollm2)
     sets = ["agg.config.rope-freq-base=0.01", "agg.config.rope-scale=0.001", "evidence=null"]
     sets.append("""benchmark={client: command, command: 'true'}""")  # aiperf would take longer than the model
-    # To save the CPU, all questions share a batch, and no chat fits into the context.
-    sets += ["agg.config.parallel=6", f"agg.config.chat-template={'too long ' * 600}{{{{ messages }}}}."]
+    # No chat fits into the context, which saves the CPU two long rambles.
+    sets.append(f"agg.config.chat-template={'too long ' * 600}{{{{ messages }}}}.")
     options = [word for setting in sets for word in ("--set", setting)]
     run = stagectl.json("run", "CPU-SmolLM2-llamacpp", "--cluster", "local", *options, code=3, timeout=600)
     [reason] = run["stages"][0]["reasons"]
