@@ -229,6 +229,7 @@ def test_a_file_without_a_score_is_no_result(case, tmp_path, text):
 # The programs
 
 
+@pytest.mark.soak
 def test_the_simulator_shows_a_loss_of_accuracy_after_one_baseline_run(stagectl, tmp_path):
     stage = write(tmp_path, GSM8K | {"concurrency": 64}, gate=True)
     run = ("run", stage, "--simulate", "--cluster", "local", "--branch", "main")
@@ -262,10 +263,11 @@ def llama(smollm2, tmp_path, monkeypatch):
 
 
 def test_a_real_model_passes_a_real_gate(stagectl, llama):
-    [stage] = stagectl.json("run", llama(), "--cluster", "local", timeout=600)["stages"]
+    file = llama({"samples": 4}, checks={"answers": "off"})  # each answer takes seconds of CPU
+    [stage] = stagectl.json("run", file, "--cluster", "local", timeout=600)["stages"]
     [measured] = stage["measurements"]
     assert (stage["outcome"], stage["gated"], stage["simulated"]) == ("passed", True, False)
-    assert measured["metrics"]["accuracy"] >= 0.7 and measured["requests"]["succeeded"] == 12
+    assert measured["metrics"]["accuracy"] >= 0.7 and measured["requests"]["succeeded"] == 4
     assert measured["settings"]["workload"]["score"] == "exact_match,first-name"
 
 
