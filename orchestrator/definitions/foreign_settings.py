@@ -137,7 +137,7 @@ class ForeignSection:
                 message = f"{self.name(key)} ({value}) is not used: the cluster profile decides it"
                 self.report(key, message, f"set `{key}:` in the profile", "warning")
 
-    def refuse(self, key: str, why: str, *, fix: str = "") -> None:
+    def refuse(self, key: str, why: str, *, fix: str) -> None:
         """List the setting as unsupported. The stage still plans, and runs once `fix` is done."""
         value = self.get(key)
         setting = self.name(key)
@@ -148,7 +148,7 @@ class ForeignSection:
             setting += f": {json.dumps(value)[:60]}"
         self.notes.unsupported.add(str(Refusal(setting, why, fix=fix)), self.place(key))
 
-    def refuse_if_set(self, why: str, *keys: str, fix: str = "") -> None:
+    def refuse_if_set(self, why: str, *keys: str, fix: str) -> None:
         """Refuse each of these keys that is switched on or has a value."""
         for key in keys:
             value = self.get(key)
@@ -158,10 +158,9 @@ class ForeignSection:
     def refuse_rest(self) -> None:
         """Refuse every key that nobody asked for, here and in the sections below."""
         for section, key in list(self._unasked()):
-            why = "stagectl does not know it"
-            if near := nearest(key, section.asked.keys() - section.data.keys(), cutoff=0.75):
-                why += f"; did you mean {near[0]}?"
-            section.refuse(key, why)
+            near = nearest(key, section.asked.keys() - section.data.keys(), cutoff=0.75)
+            fix = f"did you mean {near[0]}?" if near else "remove it"
+            section.refuse(key, "stagectl does not know it", fix=fix)
 
     def _unasked(self) -> Iterator[tuple[ForeignSection, str]]:
         for key, value in self.data.items():

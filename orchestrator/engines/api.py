@@ -163,11 +163,13 @@ class Provided:
 
     metrics: frozenset[str]
     withheld: Mapping[str, str] = field(default_factory=dict)
+    fixes: Mapping[str, str] = field(default_factory=dict)  # for those that a mere setting would bring
 
-    def without(self, metrics: Iterable[str], why: str) -> Provided:
+    def without(self, metrics: Iterable[str], why: str, fix: str | None = None) -> Provided:
         """The same, less these metrics. A metric that is withheld already keeps its first reason."""
         lost = self.metrics.intersection(metrics)
-        return Provided(self.metrics - lost, {**self.withheld, **dict.fromkeys(lost, why)})
+        fixes = {**self.fixes, **dict.fromkeys(lost, fix)} if fix else self.fixes
+        return Provided(self.metrics - lost, {**self.withheld, **dict.fromkeys(lost, why)}, fixes)
 
 
 @dataclass(frozen=True)

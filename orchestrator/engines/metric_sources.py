@@ -31,6 +31,12 @@ def why_unavailable(case: Case, load: Load, metric: str) -> str | None:
     return why
 
 
+def how_to_get(case: Case, load: Load, metric: str) -> str | None:
+    """The setting with which the load would give a metric that it does not, if there is one."""
+    fixes = (source.provides(case, load).fixes.get(metric) for source in _sources(case.engine))
+    return next(filter(None, fixes), None)
+
+
 def gated_loads(case: Case, gate: Gate, named_loads: Mapping[str, Load]) -> list[str]:
     """The unique names of the loads that a stage's gate judges.
 
@@ -77,7 +83,7 @@ def _client_provides(case: Case, load: Load) -> Provided:
     derived = {"requests_per_s"} if load.plans_tokens else set()
     if "output_tokens_per_s" in stated.metrics:
         derived.add(_PER_GPU)
-    provided = Provided(stated.metrics | derived, stated.withheld)
+    provided = Provided(stated.metrics | derived, stated.withheld, stated.fixes)
     if not any(role.gpus for role in case.roles.values()):
         return provided.without([_PER_GPU], "the workers have no GPUs")
     return provided

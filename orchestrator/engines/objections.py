@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from orchestrator.model.stage import Case
@@ -16,23 +17,23 @@ class SettingProblem(NamedTuple):
     severity: str = "error"  # or "warning"
 
 
-class Refusal(NamedTuple):
+@dataclass(frozen=True)
+class Refusal:
     """A setting that cannot be honoured. The stage still plans, and `run` refuses it."""
 
     setting: str  # its dotted path in the stage file
     why: str
     subject: str | None = None  # what the user is told is refused, where the path does not say enough
     depends_on_site: bool = False  # another profile or other options could run the same stage
-    fix: str = ""  # one thing to do, after which this refusal is gone
+    fix: str = field(kw_only=True)  # what lifts it; tests/refusals needs an example that follows it
 
     @classmethod
-    def of_value(cls, setting: str, value: object, why: str, *, fix: str = "") -> Refusal:
+    def of_value(cls, setting: str, value: object, why: str, *, fix: str) -> Refusal:
         """The refusal of one value of a setting."""
         return cls(setting, why, subject=f"{setting}: {value}", fix=fix)
 
     def __str__(self) -> str:
-        advice = f"; {self.fix}" if self.fix else ""
-        return f"{self.subject or self.setting} ({self.why}{advice})"
+        return f"{self.subject or self.setting} ({self.why}; {self.fix})"
 
 
 def role_key(case: Case, role: str) -> str:

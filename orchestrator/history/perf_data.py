@@ -85,16 +85,13 @@ def read(paths: Collection[Path], supplied: Supplied) -> Iterator[Entry]:
 
 def _completed(path: Path, supplied: Supplied) -> list[tuple[int | None, Fields]]:
     """The file's records with their lines, and with the commit and the branch that they lack."""
-    records = []
-    problems = []
+    records: list[tuple[int | None, Fields]] = []
     for number, (line, written) in enumerate(_items(path), 1):
         fields = {key: _value(written, key) for key in written}
-        for flaw, fix in _flaws(fields, supplied):
-            problems.append(
-                Problem(f"record {number}: {flaw}", f"{fix}; nothing was imported", str(path), line)
-            )
-        if problems:
-            raise UserError(problems)  # those after it are likely to lack the same
+        raise_errors(  # at once, since the later records are likely to lack the same
+            Problem(f"record {number}: {flaw}", f"{fix}; nothing was imported", str(path), line)
+            for flaw, fix in _flaws(fields, supplied)
+        )
         fields["s_commit"] = fields.get("s_commit") or supplied.commit
         if _lacks_branch(fields):  # outside its CI, the harness calls every run a pull request's
             fields |= {"s_branch": supplied.branch, "b_is_post_merge": True, "b_is_pr_job": False}

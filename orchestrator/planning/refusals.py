@@ -22,31 +22,34 @@ def of_mounts(case: Case, mounts: Sequence[str], runtime: ContainerRuntime) -> I
     for mount in mounts:
         if why := runtime.why_unmountable(_OWN_FOLDER.sub("/", mount)):
             setting = of_stage.get(mount, "mounts")
-            yield Refusal(setting, why, f"the mount {mount!r}", depends_on_site=mount not in of_stage)
+            fix = "correct it, or rename the path"
+            yield Refusal(
+                setting, why, f"the mount {mount!r}", depends_on_site=mount not in of_stage, fix=fix
+            )
 
 
 def of_too_many_loads(case: Case, most: int) -> Iterator[Refusal]:
     """More loads than a container can keep apart."""
     if len(case.loads) > most:
-        why = f"in a container a case has at most {most}; divide them among `cases`"
-        yield Refusal("benchmark", why, f"{len(case.loads)} loads")
+        why = f"in a container a case has at most {most}"
+        yield Refusal("benchmark", why, f"{len(case.loads)} loads", fix="divide them among `cases`")
 
 
 def of_servers(case: Case, servers: Sequence[PlacedProgram], stage_nodes: int) -> Iterator[Refusal]:
     """Servers that lie outside the allocation, and evidence rules for ranks that do not run."""
-    for server in servers:
-        if server.nodes[-1] >= stage_nodes:
-            yield Refusal.of_value(
-                "hardware.nodes", stage_nodes, f"{server.name} is to have a node of its own"
-            )
+    last = max(servers, key=lambda server: server.nodes[-1])
+    if last.nodes[-1] >= stage_nodes:
+        why = f"{last.name} is to have a node of its own"
+        yield Refusal.of_value("hardware.nodes", stage_nodes, why, fix=f"set it to {last.nodes[-1] + 1}")
     for index, rule in enumerate(case.evidence):
         subject = f"evidence rule {rule.name}"
         tasks = min((server.tasks for server in servers if server.role == rule.role), default=0)
         if rule.role == "frontend" and not tasks and rule.ranks != "none":
-            yield Refusal(f"evidence.{index}.role", "it is for the frontend, and none runs", subject)
+            why = "it is for the frontend, and none runs"
+            yield Refusal(f"evidence.{index}.role", why, subject, fix="remove it")
         elif tasks and isinstance(rule.ranks, tuple) and max(rule.ranks) >= tasks:
             why = f"a {rule.role} worker has only ranks 0 to {tasks - 1}"
-            yield Refusal(f"evidence.{index}.ranks", why, subject)
+            yield Refusal(f"evidence.{index}.ranks", why, subject, fix="name only those")
 
 
 def of_clients(case: Case, *, simulate: bool) -> Iterator[Refusal]:
@@ -58,8 +61,11 @@ def of_clients(case: Case, *, simulate: bool) -> Iterator[Refusal]:
             continue
         for name, content in client.folders.items():
             if not load.env.get(name, case.env.get(name)):
-                why = f"set {name} under `env` in the cluster profile or the stage to the path of {content}"
-                yield Refusal.of_value("benchmark.client", load.client, why)._replace(depends_on_site=True)
+                fix = f"set {name} under `env` in the cluster profile or the stage to the path of {content}"
+                subject = f"benchmark.client: {load.client}"
+                yield Refusal(
+                    "benchmark.client", "its folder is not known", subject, depends_on_site=True, fix=fix
+                )
 
 
 def of_scores(case: Case) -> Iterator[Refusal]:
@@ -78,8 +84,9 @@ def of_simulation(case: Case) -> Iterator[Refusal]:
     if not ENGINES[case.engine].simulated:
         lacking.insert(0, ("engine", case.engine))
     for setting, value in lacking:
-        why = f"the simulator cannot stand in for `{setting}: {value}`; use --cluster local"
-        yield Refusal(setting, why, "--simulate", depends_on_site=True)
+        why = f"the simulator cannot stand in for `{setting}: {value}`"
+        fix = "leave it out, and use --cluster local to stay on this machine"
+        yield Refusal(setting, why, "--simulate", depends_on_site=True, fix=fix)
 
 
 def of_metrics(case: Case, named_loads: Mapping[str, Load]) -> Iterator[Refusal]:
@@ -89,15 +96,12 @@ def of_metrics(case: Case, named_loads: Mapping[str, Load]) -> Iterator[Refusal]
         if not load.plans_tokens:
             continue
         if why := metric_sources.why_unavailable(case, load, main):
-            yield Refusal.of_value("benchmark.mode", case.mode, f"it needs {main}, but {why}")
+            fix = metric_sources.how_to_get(case, load, main) or "use mode e2e"
+            yield Refusal.of_value("benchmark.mode", case.mode, f"it needs {main}, but {why}", fix=fix)
     if case.nsys:  # nothing is gated
         return
     for index, gate in enumerate(case.gates):
         names = metric_sources.gated_loads(case, gate, named_loads)
-        if not names:
-            yield Refusal(
-                f"gate.{index}", "it names no load that the benchmark runs", f"the gate on {gate.metric}"
-            )
         if gate.metric == main and all(named_loads[name].plans_tokens for name in names):
             continue
         reasons = {
@@ -106,6 +110,7 @@ def of_metrics(case: Case, named_loads: Mapping[str, Load]) -> Iterator[Refusal]
         for name, why in reasons.items():
             if why is None:
                 continue
+            fix = metric_sources.how_to_get(case, named_loads[name], gate.metric) or "gate another metric"
             if None in reasons.values():
-                why = f"in the load {name!r}, {why}; give the gate a `load` that has it"
-            yield Refusal(f"gate.{index}.metric", why, f"the gate on {gate.metric}")
+                why, fix = f"in the load {name!r}, {why}", "give the gate a `load` that has it"
+            yield Refusal(f"gate.{index}.metric", why, f"the gate on {gate.metric}", fix=fix)

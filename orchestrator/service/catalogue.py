@@ -167,7 +167,7 @@ def _refusal_warnings(
         if file == draft.file and line is None:  # it is a default that does not suit the engine
             file, line = draft.locate(selector, "engine", sets, overlay)
         message = f"`run` refuses {stage.name}, because it cannot honour {refusal}"
-        yield Problem(message, "change or remove the setting", file, line, "warning")
+        yield Problem(message, "follow that advice", file, line, "warning")
 
 
 def _warnings_if_unwaived(draft: Draft, sets: Sequence[str], overlay: Sequence[Map]) -> list[Problem]:

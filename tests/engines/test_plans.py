@@ -94,7 +94,9 @@ def test_what_cannot_work_is_refused_by_name(plan, args, keys, named):
 def test_an_engine_needs_no_worker_for_dynamo(plan, monkeypatch):
     monkeypatch.delitem(WORKERS, "vllm")
     assert plan("vllm", agg={}).unsupported == ()
-    assert plan("vllm", "dynamo").unsupported == ("frontend.kind: dynamo (vllm has no worker for Dynamo)",)
+    assert plan("vllm", "dynamo").unsupported == (
+        "frontend.kind: dynamo (vllm has no worker for Dynamo; remove it)",
+    )
 
 
 def test_sa_bench_must_be_there_before_any_gpu_is_held(stagectl, tmp_path):

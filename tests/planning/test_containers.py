@@ -118,7 +118,7 @@ def test_a_new_runtime_plans_without_anything_of_pyxis(tmp_path, monkeypatch):
         assert step.prefix[:3] == ("toybox", "exec", "/cwd/images/engine.toy")
         assert "/my data:/my data" in step.prefix[3] and "container" not in " ".join(step.srun)
     assert plan.agent.prefix == ()
-    assert plan.unsupported == ("the mount '/a+b:/a+b' (toybox splits at +)",)
+    assert plan.unsupported == ("the mount '/a+b:/a+b' (toybox splits at +; correct it, or rename the path)",)
 
 
 @pytest.mark.parametrize("scheduler", ["local", "slurm"])

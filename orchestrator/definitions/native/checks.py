@@ -159,5 +159,5 @@ def _file_problems(case: Case, document: CheckedDocument) -> Iterator[Problem]:
 def _unsupported_settings(document: CheckedDocument) -> Iterator[Problem]:
     for index, setting in enumerate(document.data.get("unsupported", ())):
         message = f"`run` refuses {document.data['name']}, because it cannot honour {setting}"
-        fix = "remove the setting, or measure without it by --set 'unsupported=[]'"
+        fix = "follow that advice, or measure without the setting by --set 'unsupported=[]'"
         yield document.problem(f"unsupported.{index}", message, fix, "warning")

@@ -17,7 +17,7 @@ _OLD_MODEL_ARGS = (
     "num_concurrent=512,max_retries=3,tokenized_requests=false,timeout=1200,max_gen_toks=256,max_length=4096"
 )
 # lm-eval's own defaults, which the harness leaves alone, where they shape a score and stagectl has others.
-_DEFAULT_MODEL_ARGS = {
+_DEFAULT_MODEL_ARGS: dict[str, dict[str, Any]] = {
     "completions": {"max_length": 2048, "tokenizer_backend": "huggingface", "tokenized_requests": True},
     "chat": {"max_length": 2048},
 }

@@ -244,7 +244,7 @@ class WorkloadFile:
         """A role's `config` and `args`. Files that they name are taken in, so that the stage is complete."""
         config = without(server.data, _HARNESS_KEYS)
         if base := server.get("extra_llm_api_config_path", TEXT):
-            included = self._included(base, server, "extra_llm_api_config_path") or {}
+            included = self._included(base, server, "extra_llm_api_config_path") or Map()
             config = merge(without(included, config), config)  # an inline section replaces the file's whole
         balancer = _nested_text(config, "moe_config", "load_balancer")
         if balancer and not balancer.startswith("/"):

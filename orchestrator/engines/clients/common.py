@@ -61,5 +61,5 @@ def is_closed_loop(load: Load) -> bool:
 def refuse_chat_template(load: Load) -> Iterator[Refusal]:
     """The refusal of a client that cannot apply a chat template itself."""
     if load.chat_template and load.endpoint != "chat":
-        why = f"{load.client} sends prompts as they are; use endpoint: chat"
-        yield Refusal("benchmark.chat_template", why)
+        why = f"{load.client} sends prompts as they are"
+        yield Refusal("benchmark.chat_template", why, fix="remove it, or use endpoint: chat")

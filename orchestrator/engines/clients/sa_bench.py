@@ -110,10 +110,10 @@ def _provides(case: Case, load: Load) -> Provided:
 
 def _refusals(load: Load) -> Iterator[Refusal]:
     if not load.streaming:
-        yield Refusal.of_value("benchmark.streaming", "false", "sa-bench always streams")
+        yield Refusal.of_value("benchmark.streaming", "false", "sa-bench always streams", fix="remove it")
     if load.endpoint == "chat":
-        why = "sa-bench calls only /v1/completions; use chat_template"
-        yield Refusal.of_value("benchmark.endpoint", "chat", why)
+        why = "sa-bench calls only /v1/completions"
+        yield Refusal.of_value("benchmark.endpoint", "chat", why, fix="remove it, and use chat_template")
 
 
 CLIENT = Client(

@@ -7,7 +7,7 @@ import collections
 import itertools
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from orchestrator.engines import arguments
 from orchestrator.engines.api import LoadOutput, MetricSource, Provided
@@ -72,21 +72,22 @@ def _log_level(case: Case, role: str) -> object:
 
 def _provides(case: Case, load: Load) -> Provided:
     provided = Provided(frozenset(_METRICS.values()))
-    if why := _why_no_step_times(case):
-        return provided.without(provided.metrics, why)
+    if not case.mode.startswith("gen_only"):
+        return provided.without(provided.metrics, "device step times are measured only in the gen_only modes")
+    if fixes := list(_to_show_iterations(case)):
+        why = "device step times come from the iteration log, which gen does not print"
+        return provided.without(provided.metrics, why, " and ".join(fixes))
     return provided
 
 
-def _why_no_step_times(case: Case) -> str | None:
-    if not case.mode.startswith("gen_only"):
-        return "device step times are measured only in the gen_only modes"
+def _to_show_iterations(case: Case) -> Iterator[str]:
+    """What must be done before a GEN worker logs its iterations."""
     gen = case.roles["gen"]
     if not gen.config.get("print_iter_log") and arguments.given(gen.args).keys().isdisjoint(_CONFIG_FLAGS):
-        return "device step times come from the iteration log; set gen.config.print_iter_log to true"
+        yield "set gen.config.print_iter_log to true"
     level = _log_level(case, "gen")
     if str(level).lower() in _QUIET_LEVELS:
-        return f"device step times come from the iteration log, which gen's log level {level} hides"
-    return None
+        yield f"change gen's log level {level} to INFO"
 
 
 def _read(output: LoadOutput) -> dict[str, float]:

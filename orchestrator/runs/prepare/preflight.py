@@ -44,7 +44,7 @@ def unusable_sbatch_flags(flags: Flags) -> Iterator[tuple[str, str]]:
 
 def _problems(plan: Plan, folder: Path, cluster: Cluster) -> Iterator[Problem]:
     for setting in plan.unsupported:
-        fix = "change or remove it; `stagectl convert` makes another harness's file editable"
+        fix = "follow that advice; a converted file must also lose the entry under `unsupported`"
         yield Problem(f"{plan.name} cannot run as it is written: {setting}", fix)
     for _, message in unusable_sbatch_flags(plan.sbatch):
         yield Problem(message, "correct it in the profile or the stage")

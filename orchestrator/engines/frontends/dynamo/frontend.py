@@ -50,7 +50,9 @@ exec "$@"
 
 def _deploy(engine: Engine, case: Case, workers: tuple[WorkerPlacement, ...]) -> Deployment:
     if case.engine not in WORKERS:
-        refusal = Refusal.of_value("frontend.kind", "dynamo", f"{case.engine} has no worker for Dynamo")
+        refusal = Refusal.of_value(
+            "frontend.kind", "dynamo", f"{case.engine} has no worker for Dynamo", fix="remove it"
+        )
         return Deployment(own.workers_of(engine, case, workers), address(workers[0]), (refusal,))
     node = nodes.services(case, workers)
     payload = arguments.whole_number(arguments.setting(case.frontend, _PAYLOAD))
