@@ -1,6 +1,5 @@
 """Simulated runs that do other work than planned: each is censored, and stopped early."""
 
-import json
 import os
 import subprocess
 import sys
@@ -63,16 +62,13 @@ def test_an_idle_worker_ends_the_sweep(stagectl, tmp_path, engine, frontend):
 
 def test_a_fall_back_at_the_start_up_is_followed_by_no_load_and_retried_elsewhere(stagectl, slurm, tmp_path):
     path = stages.write(tmp_path, "trtllm", simulator=FAST | {"transport": "tcp"})
-    [stage] = stagectl.json("run", path, "--simulate", "--out", "run", code=4)["stages"]
+    [stage] = stagectl.json("run", path, "--simulate", "--cluster", "slurm", "--out", "run", code=4)["stages"]
     [reason] = stage["reasons"]
     assert (reason["code"], reason["blame"], reason["worker"]) == ("degraded", "infrastructure", "gen0")
     assert "TcpTransport" in cited_line(tmp_path, reason)
     assert not list(tmp_path.rglob("client-1.0.log"))
-    events = [path.read_text().splitlines() for path in sorted(tmp_path.rglob("attempt-*/events.jsonl"))]
-    first, second = (
-        {e["rank"]: e["node"] for e in map(json.loads, lines) if e["kind"] == "node"} for lines in events
-    )
-    assert len({*first.values()} - {*second.values()}) == 1
+    [avoided] = {path.stem for path in tmp_path.rglob("avoided-nodes/*/*.json")} - {reason["node"]}
+    assert (stage["attempts"], avoided in stage["nodes"]) == (2, False)
 
 
 def test_set_to_warn_they_stop_nothing_and_judge_can_censor_afterwards(stagectl, tmp_path):

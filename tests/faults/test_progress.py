@@ -65,7 +65,7 @@ def test_a_client_that_prints_nothing_is_timed_only_while_it_is_connected(local,
 
 def test_a_run_that_is_cut_off_gives_its_course_and_no_figure(on_slurm):
     bar = "for n in range(999): sys.stderr.write(f'\\rBenchmarking: 1%|#| {n}/4000 ['); time.sleep(0.1)"
-    load = {"concurrency": 4, "rounds": 1000, "input_tokens": 8, "output_tokens": 16}
+    load = {"concurrency": 4, "rounds": 1000, "input_tokens": 8, "output_tokens": 16, "warmup": 0}
     stage = on_slurm({"client-1@traffic": bar}, benchmark=load, limits={"total": "12s", "stall": "6s"})
     assert gist(stage) == ("timeout", "product")
     projection = stage["cases"][0]["projection"]

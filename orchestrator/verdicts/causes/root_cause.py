@@ -85,7 +85,7 @@ def _suspension(record: CaseRecord) -> Reason | None:
 def _is_same_failure(one: Reason, other: Reason) -> bool:
     if one.code == codes.DEGRADED and one.blame != other.blame:  # several checks give this code
         return False
-    if one.code == codes.DEGRADED and (one.blames_node or other.blames_node) and one.node != other.node:
+    if one.code == codes.DEGRADED and one.blames_node and other.blames_node and one.node != other.node:
         return False  # so that a retry avoids both
     return one.code == other.code and one.rule == other.rule
 
