@@ -40,9 +40,10 @@ def test_every_combination_plans_and_is_watched(plan, engine, frontend, shape):
         served = shape == "aggregated" and ENGINES[engine].worker
     for client in CLIENTS:
         planned = plan(engine, frontend, {"client": client, **OWN_KEYS.get(client, {})}, **roles)
-        assert [why.split(" (")[0] for why in planned.unsupported] == [f"frontend.kind: {frontend}"] * (
-            not served
-        )
+        refused = [] if served else [f"frontend.kind: {frontend}"]
+        if (engine, client) == ("mocker", "lm-eval"):  # it runs no model, so it has no accuracy
+            refused.append("engine")
+        assert [why.split(" (")[0] for why in planned.unsupported] == refused
         [case] = planned.cases
         entry = case.servers[-1].program
         assert entry.ready and entry.health
@@ -226,7 +227,8 @@ def test_only_trtllm_gets_token_ids_in_a_chat(plan, engine, ids):
 
 def test_the_loads_of_a_sweep_get_other_prompts_and_no_proxy(plan):
     loads = plan("sglang", "engine", {"concurrency": [1, 2, 4]}).cases[0].loads
-    assert [re.findall(r"--seed (\d+)", lines(load.step)[0]) for load in loads] == [[], ["1"], ["2"]]
+    seeds = [re.findall(r"--seed (\d+)", lines(load.step)[0]) for load in loads]
+    assert seeds == [["7919"], ["7920", "1"], ["7921", "2"]]  # of the warm-up, and of the load unless it is 0
     assert all("http_proxy" in load.step.program.unset for load in loads)
 
 
