@@ -3,6 +3,7 @@
 from unittest import mock
 
 from orchestrator.engines.frontends.dynamo.workers import WORKERS
+from orchestrator.planning import confinement
 from tests.refusals.examples import REMOVED, Example, Situation
 
 LOAD = {"concurrency": 4, "input_tokens": 128, "output_tokens": 16}
@@ -30,17 +31,22 @@ def without_dynamo_workers():
     return mock.patch.dict(WORKERS, clear=True)
 
 
+def with_two_loads_at_most():
+    """The real limit's hundreds of loads take seconds to plan."""
+    return mock.patch.object(confinement, "MOST_LOADS", 2)
+
+
 EXAMPLES = [
     # The job
     Example(ONE_WORKER, {"mounts": ["/my data"]}, "correct it, or rename the path", {"mounts": ["/my-data"]}),
     Example(
         ONE_WORKER,
-        {"benchmark.concurrency": list(range(1, 202))},
+        {"around": with_two_loads_at_most, "benchmark.concurrency": [1, 2, 3]},
         "divide them among `cases`",
         {
             "cases": [
-                {"selector": "low", "benchmark": {"concurrency": list(range(1, 201))}},
-                {"selector": "high", "benchmark": {"concurrency": 201}},
+                {"selector": "low", "benchmark": {"concurrency": [1, 2]}},
+                {"selector": "high", "benchmark": {"concurrency": 3}},
             ]
         },
     ),

@@ -8,6 +8,7 @@ LIST = "test-db/l0_gb300_multi_gpus_perf_sanity.yml"
 TASK = "accuracy.tasks.gsm8k"
 CLIENT = "server_configs.0.client_configs.0"
 DWDP = "worker_config.ctx.dwdp_config"
+RENDEZVOUS = "tensorrt_llm/_torch/modules/dwdp/rendezvous.py"
 
 WORKLOAD = Situation(
     {
@@ -26,6 +27,7 @@ AGGREGATED = Situation(
     }
 )
 WITH_ACCURACY = WORKLOAD.changed({"accuracy": {"enable_accuracy_test": True, "tasks": {"gsm8k": {}}}})
+WITH_RENDEZVOUS = WORKLOAD.changed({f"files.{RENDEZVOUS}": ""})
 REPLAY = {"benchmark.dataset_file": "cc_traces", "benchmark.benchmark_client": "agentx"}
 IN_MODE_E2E = {"word": "stage.yaml:e2e"}
 
@@ -80,15 +82,21 @@ EXAMPLES = [
         {f"files.{LIST}": listing("perf/test_perf_sanity.py::test_e2e")},
     ),
     # DWDP
-    Example(WORKLOAD, {DWDP: {"dwdp_size": 4}}, "give ctx 4 workers", {"hardware.num_ctx_servers": 4}),
     Example(
         WORKLOAD,
+        {"hardware.num_ctx_servers": 4, DWDP: {"dwdp_size": 4}},
+        f"use a checkout and a build that have {RENDEZVOUS}",
+        {f"files.{RENDEZVOUS}": ""},
+    ),
+    Example(WITH_RENDEZVOUS, {DWDP: {"dwdp_size": 4}}, "give ctx 4 workers", {"hardware.num_ctx_servers": 4}),
+    Example(
+        WITH_RENDEZVOUS,
         {"word": "stage.yaml:ctx_only", "hardware.num_ctx_servers": 4, DWDP: {"dwdp_size": 4}},
         "run it in the mode e2e",
         IN_MODE_E2E,
     ),
     Example(
-        WORKLOAD.changed({"hardware.num_ctx_servers": 4, DWDP: {"dwdp_size": 4}}),
+        WITH_RENDEZVOUS.changed({"hardware.num_ctx_servers": 4, DWDP: {"dwdp_size": 4}}),
         {"worker_config.gen.tensor_parallel_size": 2, "hardware.num_gen_servers": 2},
         "set it to 1",
         {"hardware.num_gen_servers": 1},
@@ -110,7 +118,12 @@ EXAMPLES = [
         IN_MODE_E2E,
     ),
     # Accuracy tests
-    Example(WITH_ACCURACY, {"word": "stage.yaml:gen_only"}, "run it in the mode e2e", IN_MODE_E2E),
+    Example(
+        WITH_ACCURACY,
+        {"benchmark.only_run_accuracy": True, "word": "stage.yaml:gen_only"},
+        "run it in the mode e2e",
+        IN_MODE_E2E,
+    ),
     Example(
         WITH_ACCURACY,
         {f"{TASK}.model": "hf"},

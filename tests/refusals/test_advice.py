@@ -46,7 +46,11 @@ def made(monkeypatch):
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=str)
 def test_following_the_advice_lifts_the_refusal(example, tmp_path):
-    assert example.advised(tmp_path / "before")
+    advised = example.advised(tmp_path / "before")
+    assert advised
+    if example.followed is None:  # "it" is what the refusal names, so nothing else may be what is removed
+        names = [part for part in list(example.mistake)[-1].split(".") if not part.isdecimal()]
+        assert any(names[-1] in refusal.partition(" (")[0] for refusal in advised)
     assert example.after.refusals(tmp_path / "after") == ()
 
 

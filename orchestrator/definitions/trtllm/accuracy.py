@@ -37,17 +37,26 @@ class AccuracyTest:
         """Whether the client asks for this test alone. As in the harness, it cannot if there is none."""
         if not client.get("only_run_accuracy", FLAG):
             return False
-        if not self.is_enabled:
+        if not self._settings.get("enable_accuracy_test", FLAG):
             message = f"{client.name('only_run_accuracy')} has no effect, since no accuracy test is enabled"
             client.report("only_run_accuracy", message, "set enable_accuracy_test, or remove it", "warning")
         return self.is_enabled
 
-    def require_mode_e2e(self, mode: str) -> None:
-        """Refuse the test, and leave it out, in a mode whose servers answer no question."""
-        if self.is_enabled and mode != "e2e":
-            why = f"the servers of the mode {mode} serve no whole request"
-            self._settings.refuse("enable_accuracy_test", why, fix="run it in the mode e2e")
-            self.is_enabled = False
+    def leave_out(self, mode: str, client: ForeignSection) -> None:
+        """Drop the test in a mode that times half of each request. It is refused if nothing else is left.
+
+        Test lists name one file in several modes. The harness runs the test after the benchmark in each, and
+        never reads its score, so the figures are the same without it.
+        """
+        if not self.is_enabled:
+            return
+        self.is_enabled = False
+        fix = "run it in the mode e2e"
+        if client.get("only_run_accuracy", FLAG):
+            client.refuse("only_run_accuracy", f"the mode {mode} gives no accuracy", fix=fix)
+        else:
+            message = f"the accuracy test is left out in the mode {mode}"
+            self._settings.report("enable_accuracy_test", message, f"to get a score, {fix}", "warning")
 
     def loads(self) -> list[Map]:
         """A load for each task, or none if the test is not enabled."""

@@ -56,7 +56,7 @@ def replay(benchmark: ForeignSection, mode: str, harness: Harness) -> Replay | N
     if benchmark.get(key, TEXT) != "agentx":
         benchmark.refuse(key, "the harness has no such client", fix="remove it")
     elif mode != "e2e":
-        why = f"the servers of the mode {mode} serve no whole request"
+        why = f"the mode {mode} times only half of each request"
         benchmark.refuse(key, why, fix="run it in the mode e2e")
     elif path is None:
         benchmark.refuse(key, "its script is not there", fix=f"add {_CLIENT} to the checkout")

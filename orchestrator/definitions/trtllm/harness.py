@@ -14,6 +14,7 @@ from orchestrator.errors import UserError
 WORKLOADS = "tests/scripts/perf-sanity"
 LISTS = "tests/integration/test_lists"
 CODE = "tests/integration/defs/perf"
+DWDP_RENDEZVOUS = "tensorrt_llm/_torch/modules/dwdp/rendezvous.py"
 
 _WARM_UP_SWITCHES = ("TRTLLM_PERF_WARMUP_PASS", "TRTLLM_PERF_SANITY_WARMUP_PASS")  # it was renamed
 _WORDS = dict.fromkeys(("1", "true", "on", "yes"), True) | dict.fromkeys(("0", "false", "off", "no"), False)
@@ -80,6 +81,11 @@ class Harness:
         code = self.text_of(f"{CODE}/test_perf_sanity.py", f"{CODE}/_model_paths.py")
         tables = "".join(re.findall(r"(?ms)^MODEL_PATH_DICT\b[^\n]*\{$(.*?)^\}", code))
         return _MODELS | dict(re.findall(r'(?m)^\s*"([^"]+)":\s*\(?\s*"([^"]+)"', tables))
+
+    @functools.cached_property
+    def has_dwdp_rendezvous(self) -> bool:
+        """Whether its engine can form a DWDP group of workers that are not one MPI world."""
+        return first_existing([self.root / DWDP_RENDEZVOUS]) is not None
 
     @functools.cached_property
     def has_warm_up_pass(self) -> bool:

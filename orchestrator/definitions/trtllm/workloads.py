@@ -22,7 +22,7 @@ from orchestrator.definitions.native.documents import read_mapping
 from orchestrator.definitions.native.tree import Map, Seq, listed, merge, without
 from orchestrator.definitions.trtllm import agentx, loads, precheck
 from orchestrator.definitions.trtllm.accuracy import AccuracyTest
-from orchestrator.definitions.trtllm.harness import Harness
+from orchestrator.definitions.trtllm.harness import DWDP_RENDEZVOUS, Harness
 from orchestrator.definitions.trtllm.variables import variables
 from orchestrator.engines.servers import trtllm_config, trtllm_dwdp
 from orchestrator.errors import Problem, UserError
@@ -149,12 +149,26 @@ class WorkloadFile:
         gpus_per_node = hardware.require("gpus_per_node", POSITIVE, 1)
         node = Map({"gpu": gpus[0]})
         node.put("gpus_per_node", gpus_per_node, hardware.place("gpus_per_node"))
-        placement = _placement(case, hardware, gpus_per_node)
+        placement = self._placement(case, top, gpus_per_node)
         top.refuse_rest()
         if notes.unsupported:
             case["unsupported"] = notes.unsupported
         limits = case.pop("limits", {}) | ({"startup": min(timeout, 3600)} if timeout else {})
         return WorkloadCase(case, node, limits, placement, notes.problems)
+
+    def _placement(self, case: Map, top: ForeignSection, gpus_per_node: int) -> str | None:
+        """Workers share no node, except that the CTX workers of DWDP groups fill theirs."""
+        if "ctx" not in case or "gen" not in case or not trtllm_dwdp.ranks(case["ctx"]["config"]):
+            return None
+        if not self.harness.has_dwdp_rendezvous:
+            why = "the harness starts DWDP workers as one MPI step; here they are separate, and must meet"
+            fix = f"use a checkout and a build that have {DWDP_RENDEZVOUS}"
+            top.section("worker_config").free_section("ctx").refuse("dwdp_config", why, fix=fix)
+        gen_gpus = trtllm_config.PARALLELISM.sizes(case["gen"]["config"], ()).gpus
+        if case["gen"]["workers"] > 1 and 2 * gen_gpus <= gpus_per_node:
+            why = "beside DWDP, GEN workers this small would share nodes too"
+            top.section("hardware").refuse("num_gen_servers", why, fix="set it to 1")
+        return "pack-by-role"
 
     def _model(self, top: ForeignSection, server: ForeignSection | None = None) -> Map:
         """The model's name, and its folder under the models root where that is known."""
@@ -197,7 +211,8 @@ class WorkloadFile:
         benchmark = top.section("benchmark")
         environment = top.section("environment")
         accuracy = AccuracyTest(top.section("accuracy"), self.harness, self.file)
-        accuracy.require_mode_e2e(mode)
+        if mode != "e2e":
+            accuracy.leave_out(mode, benchmark)
         replay = agentx.replay(benchmark, mode, self.harness) if benchmark.get("benchmark_client") else None
         timed = [replay.load] if replay else loads.of_disaggregated(benchmark, mode, self.harness)
         env = variables(environment, "benchmark_env_var", "client_env_var")
@@ -283,17 +298,6 @@ def _leave_out_role(top: ForeignSection, name: str) -> None:
     top.section("hardware").ignore(f"num_{name}_servers")
     top.section("worker_config").ignore(name)
     top.section("environment").ignore(f"{name}_worker_env_var")
-
-
-def _placement(case: Map, hardware: ForeignSection, gpus_per_node: int) -> str | None:
-    """Workers share no node, except that the CTX workers of DWDP groups fill theirs."""
-    if "ctx" not in case or "gen" not in case or not trtllm_dwdp.ranks(case["ctx"]["config"]):
-        return None
-    gen_gpus = trtllm_config.PARALLELISM.sizes(case["gen"]["config"], ()).gpus
-    if case["gen"]["workers"] > 1 and 2 * gen_gpus <= gpus_per_node:
-        why = "beside DWDP, GEN workers this small would share nodes too"
-        hardware.refuse("num_gen_servers", why, fix="set it to 1")
-    return "pack-by-role"
 
 
 def _site(environment: ForeignSection) -> Map:

@@ -60,7 +60,11 @@ def test_a_role_that_does_not_start_is_not_refused(folder):
 
 
 def test_dwdp_workers_fill_their_nodes_and_meet_at_the_first(folder):
-    stage = folder.one(folder.write(FILE, DWDP))
+    file = folder.write(FILE, DWDP)
+    assert "one MPI step" in folder.one(file).unsupported[0]
+    assert folder.one("aggr-gen_only_no_context-gb300_wide").unsupported == ()
+    folder.write("tensorrt_llm/_torch/modules/dwdp/rendezvous.py", "")
+    stage = folder.one(file)
     job = planned(stage)
     ctx = [step for step in job.cases[0].servers if step.role == "ctx"]
     assert (job.nodes, job.unsupported) == (8, ())

@@ -86,6 +86,16 @@ def test_accuracy_tasks_follow_the_benchmark_which_keeps_its_series(folder):
     assert planned(folder.one(folder.write("native.yaml", stage_text(stage)))) == planned(stage)
 
 
+@pytest.mark.parametrize("mode", ["disagg-gen_only", "aggr-gen_only_no_context", "aggr-ctx_only"])
+def test_the_other_modes_of_a_file_with_accuracy_measure_without_it(folder, mode):
+    folder.write(FILE, WORKLOAD)
+    plain = fingerprints(folder.one(f"{mode}-gb300_tiny"))
+    folder.write(FILE, WORKLOAD + ACCURACY)
+    (stage,), warnings = folder.select(f"{mode}-gb300_tiny")
+    assert (planned(stage).unsupported, fingerprints(stage)) == ((), plain)
+    assert [warning.line for warning in warnings if "accuracy test is left out" in warning.message] == [9]
+
+
 def test_a_custom_task_travels_with_the_stage_and_keys_its_series(folder):
     folder.write("tests/tasks/gsm8k.yaml", TASK)
     folder.write("tests/tasks/utils.py", "def clean(docs): ...\n")
