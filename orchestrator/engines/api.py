@@ -22,6 +22,8 @@ CLIENT_UNSET = (*MPI_VARIABLES, *PROXY_VARIABLES)
 UVICORN_SHUTDOWN = r"Application shutdown complete"
 # A program's own limits would fail a slow start or a long request. The stage's limits decide instead.
 NO_TIMEOUT = str(7 * 24 * 3600)
+# Goes before a command. Thousands of streams pass the usual soft limit of open files.
+MORE_FILES = ("sh", "-c", 'ulimit -n "$(ulimit -Hn)" 2>/dev/null; exec "$@"', "more-files")
 
 TOKEN_KEYS = (  # of a `benchmark` whose requests the stage plans
     *("input_tokens", "output_tokens", "rounds", "dataset", "range_ratio", "request_rate", "streaming"),

@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from orchestrator.engines import arguments
-from orchestrator.engines.api import CLIENT_UNSET, Address, Client, Provided
+from orchestrator.engines.api import CLIENT_UNSET, MORE_FILES, Address, Client, Provided
 from orchestrator.engines.clients import benchmark_serving, common, prompts
 from orchestrator.engines.objections import Refusal
 from orchestrator.model.plan import Program
 from orchestrator.model.stage import Case, Load
 
-# Thousands of streams pass the usual soft limit of open files.
-_MORE_FILES = ("sh", "-c", 'ulimit -n "$(ulimit -Hn)" 2>/dev/null; exec "$@"', "sa-bench")
 # The script always tests the server with its first prompt, which a prefix cache then answers in the load.
 # No flag stops that, so this runs it with that prompt's start cut off. Only the test has no progress bar.
 _WITH_OWN_TEST_PROMPT = """\
@@ -68,7 +66,7 @@ def _program(case: Case, load: Load, server: Address, folder: str) -> Program:
         *arguments.flags(flags),
         *load.args,
     )
-    return Program(command, launcher=_MORE_FILES, unset=CLIENT_UNSET)
+    return Program(command, launcher=MORE_FILES, unset=CLIENT_UNSET)
 
 
 def _data_flags(case: Case, load: Load) -> dict[str, object]:

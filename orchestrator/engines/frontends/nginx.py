@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
-from orchestrator.engines.api import NO_TIMEOUT, Address, Deployment, PlacedProgram, RouterProgram
+from orchestrator.engines.api import MORE_FILES, NO_TIMEOUT, Address, Deployment, PlacedProgram, RouterProgram
 from orchestrator.engines.frontends import nodes
 from orchestrator.model.placement import WorkerPlacement
 from orchestrator.model.plan import Program
@@ -60,8 +60,7 @@ def _program(case: Case, listen: Address, fronts: list[Address]) -> Program:
         "pid state/nginx.master;",
         "error_log stderr;",
         "worker_processes auto;",
-        "worker_rlimit_nofile 65535;",
-        "events { worker_connections 65535; }",
+        "events { worker_connections 65535; multi_accept on; }",
         "http {",
         "  access_log off;",
         *(f"  {kind}_temp_path state/nginx.{kind};" for kind in _BUFFERS),
@@ -90,7 +89,7 @@ def _program(case: Case, listen: Address, fronts: list[Address]) -> Program:
         "}",
     )
     return Program(
-        ("nginx", "-e", "stderr", "-p", "${case.dir}", "-c", "config/nginx.conf"),
+        (*MORE_FILES, "nginx", "-e", "stderr", "-p", "${case.dir}", "-c", "config/nginx.conf"),
         files={"config/nginx.conf": "\n".join(lines) + "\n"},
         after=tuple(front.name for front in fronts),
         ready=(listen.probe("/health"),),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from orchestrator.engines import arguments, capacity
@@ -44,7 +44,7 @@ def _worker(case: Case, worker: WorkerPlacement) -> Program:
             flags |= {"host": listen.bind_host, "port": listen.port}
         else:
             flags["api-server-count"] = None  # a headless node has none
-        commands.append(("vllm", "serve", case.model, *arguments.flags(flags)))
+        commands.append(command(("vllm", "serve", case.model), flags))
     has_counters = not arguments.setting(case.roles[worker.role], "disable-log-stats")
     return dataclasses.replace(
         arguments.one_per_node(case, worker, commands, node_envs(case, worker)),
@@ -53,6 +53,17 @@ def _worker(case: Case, worker: WorkerPlacement) -> Program:
         progress=counters(listen.probe("/metrics").url) if has_counters else (),
         shutdown_log=UVICORN_SHUTDOWN if _confirms_shutdown(case, worker) else None,
     )
+
+
+def command(program: Sequence[str], flags: Mapping[str, Any]) -> tuple[str, ...]:
+    """The words of one process. With `device-ids: true` it sees the node's GPUs, and is told its own.
+
+    Kernels and transports that reach into another process's GPU need to see it.
+    """
+    if flags.get("device-ids") is not True:
+        return (*program, *arguments.flags(flags))
+    own = {**flags, "device-ids": "${env.CUDA_VISIBLE_DEVICES}"}
+    return ("env", "-u", "CUDA_VISIBLE_DEVICES", *program, *arguments.flags(own))
 
 
 def counters(url: str) -> tuple[Counter, ...]:

@@ -53,7 +53,7 @@ def _vllm(case: Case, worker: WorkerPlacement) -> Program:
         flags["disaggregation-mode"] = arguments.PHASES.get(worker.role)
         if worker.role != "agg" and not names_connector:
             flags["kv-transfer-config"] = _NIXL  # Dynamo's prefill worker does not start without one
-        commands.append(("python3", "-m", "dynamo.vllm", *arguments.flags(flags)))
+        commands.append(vllm.command(("python3", "-m", "dynamo.vllm"), flags))
         envs.append(node_envs[node_rank])
     return arguments.one_per_node(case, worker, commands, envs)
 
