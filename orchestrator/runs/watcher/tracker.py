@@ -195,7 +195,8 @@ class Tracker:
         name = f"{JOB_NAME_PREFIX}{files.safe_name(self._run.id)[:40]}-{os.urandom(4).hex()}"
         if retries.found_no_room(self._verdicts):
             return JobRecord(name, self._clock.now())
-        exclude = {*avoided_nodes.current(self._cluster), *retries.unsuitable_nodes(self._verdicts)}
+        avoided = avoided_nodes.current(self._cluster, simulated=self._run.settings.simulate)
+        exclude = {*avoided, *retries.unsuitable_nodes(self._verdicts)}
         return JobRecord(name, self._clock.now(), exclude=tuple(sorted(exclude)))
 
     def end_submission(self, live: LiveAttempt, answer: JobId | Refused | Unreachable) -> None:
