@@ -145,9 +145,9 @@ def _slowdown(
 
 
 def _usual_clock(gpu: Gpu, readings: Mapping[Gpu, Sequence[Reading]]) -> float | None:
-    """The clock of its role's GPUs while nothing slowed them. A power cap keeps that below the maximum."""
+    """The clock of its role's GPUs at work, while nothing slowed them. A power cap keeps it below the top."""
     of_role = (one for other, theirs in readings.items() if other.role == gpu.role for one in theirs)
-    unslowed = [one for one in of_role if not any(map(one.is_active, SLOWDOWNS))]
+    unslowed = [one for one in of_role if not (one.is_idle or any(map(one.is_active, SLOWDOWNS)))]
     return _median_clock(unslowed) or gpu.max_clock_mhz
 
 

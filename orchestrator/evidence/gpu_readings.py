@@ -31,6 +31,7 @@ _LONGEST_LINE = 1000
 _MOMENTARY = ("power", "clock", "temperature", "reasons")
 # The reasons for a lower clock, each with its bit in the mask. Newer drivers also count the time of each.
 _BITS = {"power_cap": 0x4, "sw_thermal": 0x20, "hw_thermal": 0x40, "power_brake": 0x80}
+_IDLE = 0x1
 
 
 class Reading(NamedTuple):
@@ -56,6 +57,11 @@ class Reading(NamedTuple):
     def is_active(self, reason: str) -> bool:
         """Whether that reason lowers the clock now."""
         return bool(int(self.reasons or 0) & _BITS[reason])
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether the clock is low because nothing runs."""
+        return bool(int(self.reasons or 0) & _IDLE)
 
     def seconds(self, reason: str) -> float | None:
         """For how long it has done so in all."""
@@ -146,21 +152,19 @@ def _read(path: Path) -> Iterator[Reading]:
         return
     with file:
         for line, text in enumerate(iter(lambda: file.readline(_LONGEST_LINE), ""), 1):
-            try:
-                time, node, gpu, *numbers, repair, fabric_fault, fabric_health = next(csv.reader([text]))
-                cells = (
-                    float(time),
-                    node,
-                    int(gpu),
-                    *map(number, numbers),
-                    repair,
-                    fabric_fault,
-                    fabric_health,
-                )
-            except (ValueError, csv.Error):
-                continue
-            if len(cells) == len(COLUMNS) and math.isfinite(float(time)):
-                yield Reading._make((*cells, line))
+            if reading := _parse(text, line):
+                yield reading
+
+
+def _parse(text: str, line: int) -> Reading | None:
+    try:
+        cells = next(csv.reader([text])) if '"' in text else text.rstrip("\n").split(",")  # for speed
+        time, gpu = float(cells[0]), int(cells[2])
+    except (ValueError, IndexError, csv.Error):
+        return None
+    if len(cells) != len(COLUMNS) or not math.isfinite(time):
+        return None
+    return Reading._make((time, cells[1], gpu, *map(number, cells[3:-3]), *cells[-3:], line))
 
 
 class Curve:

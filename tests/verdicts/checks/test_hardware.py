@@ -218,6 +218,16 @@ def test_a_trimmed_clock_is_held_against_its_power_capped_peers(job):
     assert job.load.gpu_use.roles["ctx"].power_capped == 1
 
 
+def test_an_idle_clock_is_not_the_usual_one(job):
+    def odd(node, gpu, time):
+        if LOAD_STARTS < time <= LOAD_STARTS + 60:
+            return {"reason": "sw_thermal", "clock": "1200"}
+        return {"reasons": "0x1", "clock": "345"}
+
+    assert "at 1200 MHz against 2070" in job.run(odd).check.detail
+    assert job.check.status == "failed"
+
+
 @pytest.mark.parametrize(
     ("cells", "since", "words"),
     [
