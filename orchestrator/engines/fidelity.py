@@ -46,6 +46,11 @@ _SETTINGS = {
     r"dynamo\.mocker": _MOCKED,
     **{rf"\b{name}{_IS_ON}": why for name, why in VARIABLES.items()},
 }
+# How engines print such a setting as they start. So it shows even if it lies in a file of the user's.
+IN_LOGS = {
+    r"\bload_format\W+(LoadFormat\.DUMMY|dummy)\b": _DUMMY,
+    r"\brejection_sample_method\W+synthetic\b": _FORCED,
+}
 _ONLY_FOR_THE_LOAD = {
     r"cp.type\W+helix": "with Helix, a prompt of fewer blocks than ranks can end the worker",
     rf"\bTLLM_BENCHMARK_REQ_QUEUES_SIZE{_IS_ON}": _FULL_BATCH,

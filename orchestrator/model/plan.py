@@ -202,7 +202,7 @@ class Questions:
     model: str  # as the servers name it
     copies: int = 1  # of each question
     why_not: str | None = None  # the setting that rules right answers out, if one does
-    unless_inherited: tuple[str, ...] = ()  # variables that do so, which the job may have from its submitter
+    unless_set: tuple[str, ...] = ()  # variables that do so, which may also come from the image or the shell
 
 
 @dataclass(frozen=True)

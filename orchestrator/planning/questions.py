@@ -18,5 +18,5 @@ def plan(case: Case, endpoint: Address) -> Questions:
         model=arguments.served_name(case),
         copies=min(_MOST_COPIES, max(role.workers for role in case.roles.values())),
         why_not=str(obstacle) if obstacle else None,
-        unless_inherited=tuple(name for name in fidelity.VARIABLES if name not in case.env),
+        unless_set=tuple(fidelity.VARIABLES),
     )

@@ -16,6 +16,7 @@ import contextlib
 import fcntl
 import json
 import os
+import queue
 import random
 import re
 import shutil
@@ -27,20 +28,17 @@ import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 if __name__ == "__main__":  # it runs isolated, from the run folder's copy of the code
     sys.path.insert(0, str(Path(__file__).parents[2]))
 
-from orchestrator.supervisor import nvidia_smi
+from orchestrator.supervisor import gpu_probe, nvidia_smi
 
 REQUEST = "agent.json"
 PORTS = range(20000, 32000)  # below the range from which Linux gives ports to outgoing connections
 _PART = 900  # srun cuts a line after 1,024 bytes, and may put another node's in between
-_MEMORY_TIMEOUT = 20
-_NAMES_TIMEOUT = 2  # the names alone are not worth holding up a job
-_LIST_GRACE = 0.25  # for the sampler's first call, which began together with that for the names
-_CLEAN_GPU = 0.1  # the share of its memory that may be in use before anything of ours has started
+_PROBE_WAIT = 0.8  # for nvidia-smi, which takes seconds where the driver must first be loaded, and may hang
 _SIOCGIFADDR = 0x8915  # Linux's request for the IPv4 address of an interface
 _OF_ANY_HOST = ("127.0.0.1", "127.0.1.1")  # what many systems resolve their own name to
 _RANK_LOG = re.compile(r".*/logs/([^/]+\.\d+\.log)")
@@ -66,76 +64,6 @@ def lease(count: int) -> int:
             _leases.extend(locks)
             return first
     raise OSError("no free port")
-
-
-class Gpu(NamedTuple):
-    """What nvidia-smi says of one GPU."""
-
-    name: str
-    memory: list[float]  # the MiB used and in all; empty where it says [N/A], as for unified memory
-
-
-def _nvidia_smi(query: str, ids: Sequence[str], timeout: float) -> list[list[str]] | None:
-    """The rows of a query about these GPUs, or without `ids` all. None if it is missing, slow or fails."""
-    chosen = [f"--id={','.join(ids)}"] if ids else []
-    answer = nvidia_smi.ask(["nvidia-smi", query, nvidia_smi.FORMAT, *chosen], timeout)
-    if answer is None:
-        return None
-    lines = [line for line in answer.splitlines() if re.search(r"\d|N/A", line)]
-    return [line.split(",", 2) for line in lines if not line.startswith("WARNING")]
-
-
-def query_gpus(ids: Sequence[str], timeout: float) -> list[Gpu]:
-    """Ask nvidia-smi about these GPUs, or without `ids` about all. Empty if it does not tell."""
-    rows = _nvidia_smi("--query-gpu=memory.used,memory.total,name", ids, timeout)
-    return [_gpu(*row) for row in rows or () if len(row) > 1]
-
-
-def _gpu(used: str, total: str, name: str = "") -> Gpu:
-    try:
-        return Gpu(name.strip(), [float(used), float(total)])
-    except ValueError:
-        return Gpu(name.strip(), [])
-
-
-def describe_gpus(visible: list[str], positions: list[int], *, to_check: int) -> dict[str, Any]:
-    """The names of the GPUs at `positions`, and which of the first `to_check` visible ones are not empty.
-
-    Only those are planned. A job that has its node alone sees further GPUs, which it never uses.
-    """
-    ids = visible[:to_check]
-    if not ids:
-        return {"gpus_in_use": [], "gpu_names": _names_alone(visible, positions) if positions else []}
-    gpus = query_gpus(ids, _MEMORY_TIMEOUT)
-    in_use = []
-    for gpu_id, gpu in zip(ids, gpus, strict=False):
-        used, total = gpu.memory or (0, 0)
-        if used > _CLEAN_GPU * total:
-            is_cache = _processes_hold_at_most(gpu_id, _CLEAN_GPU * total)
-            in_use.append({"id": gpu_id, "used": used, "total": total, "is_cache": is_cache})
-    return {"gpus_in_use": in_use, "gpu_names": [gpu.name for gpu in gpus[: len(positions)]]}
-
-
-def _processes_hold_at_most(gpu_id: str, mebibytes: float) -> bool:
-    """Whether nvidia-smi shows that. Where a GPU is a NUMA node, it counts the file cache as used memory."""
-    rows = _nvidia_smi("--query-compute-apps=pid,used_memory", [gpu_id], _MEMORY_TIMEOUT)
-    try:
-        return rows is not None and sum(float(memory) for _, memory in rows) <= mebibytes
-    except ValueError:  # a process, of whose memory it says [N/A]
-        return False
-
-
-def _names_alone(visible: list[str], positions: list[int]) -> list[str]:
-    """The names of GPUs that Slurm did not choose. Empty where it is not certain which the ranks get."""
-    if max(positions) < len(visible):
-        ids = [visible[position] for position in positions]
-    else:
-        ids = [str(position) for position in positions]
-    if ids[0].startswith("GPU-") or os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID":
-        return [gpu.name for gpu in query_gpus(ids, _NAMES_TIMEOUT)]
-    # CUDA numbers the fastest GPU first, and nvidia-smi goes by the bus. So only a uniform machine can tell.
-    names = [gpu.name for gpu in query_gpus((), _NAMES_TIMEOUT)]
-    return names[: len(ids)] if len(set(names)) == 1 else []
 
 
 def describe_address(host: str, interface: str | None) -> dict[str, Any]:
@@ -167,19 +95,22 @@ def _interfaces() -> list[str]:
     return names
 
 
+def visible_gpus() -> list[str]:
+    """The job's GPUs on this node, as CUDA_VISIBLE_DEVICES names them."""
+    gpus = os.environ.get("CUDA_VISIBLE_DEVICES", "").removeprefix("NoDevFiles")
+    return gpus.split(",") if gpus else []
+
+
 def describe(index: str, request: dict[str, Any], interface: str | None) -> dict[str, Any]:
     """The report of the node at position `index` in the job. Its ports are leased here."""
     host = request["host"] or socket.gethostname()
-    gpus = os.environ.get("CUDA_VISIBLE_DEVICES", "").removeprefix("NoDevFiles")
-    visible = gpus.split(",") if gpus else []
-    positions = request["gpus_to_name"].get(index, [])
+    visible = visible_gpus()
     return {
         "name": os.environ.get("SLURMD_NODENAME", host),
         **describe_address(host, interface),
         "gpus": visible,
         # A site may count GPUs, and set no CUDA_VISIBLE_DEVICES.
         "gpu_count": len(visible) or int(os.environ.get("SLURM_GPUS_ON_NODE", 0)),
-        **describe_gpus(visible, positions, to_check=request["gpus_to_check"]),
         "missing": [path for path in request["paths"] if not Path(path).exists()],
         "ports": {name: lease(count) for name, count in request["ports"].get(index, {}).items()},
         "shared_memory": make_private_folder(request["shared_memory"]),
@@ -262,11 +193,23 @@ def start_sampler(index: str, program: dict[str, Any]) -> nvidia_smi.Sampler:
     return nvidia_smi.Sampler(program["command"], env, say_list, lambda row: say_row("reading", row))
 
 
-def report(index: str, request: dict[str, Any], sampler: nvidia_smi.Sampler | None) -> None:
-    """Report the node. Where nvidia-smi answers, the GPUs are listed first, so a defect starts nothing."""
+def report(index: str, request: dict[str, Any]) -> None:
+    """Report the node. If nvidia-smi is slow, that is done without the GPUs, and again once it answers."""
+    has_begun = threading.Event()
+    answers: queue.Queue[dict[str, Any]] = queue.Queue()
+    question = (visible_gpus(), request["gpus_to_name"].get(index, []), request["gpus_to_check"], has_begun)
+    threading.Thread(target=lambda: answers.put(gpu_probe.describe(*question)), daemon=True).start()
     found = describe(index, request, next(iter(sys.argv[1:]), None))
-    if sampler and found["gpu_names"]:
-        sampler.listed.wait(_LIST_GRACE)
+    try:
+        say_report(index, found | answers.get(timeout=_PROBE_WAIT))
+    except queue.Empty:
+        has_begun.set()
+        say_report(index, found | gpu_probe.NOT_TOLD)
+        threading.Thread(target=lambda: say_report(index, found | answers.get()), daemon=True).start()
+
+
+def say_report(index: str, found: dict[str, Any]) -> None:
+    """Send the supervisor a report, in parts."""
     text = json.dumps(found)
     for start in range(0, len(text), _PART):
         say(index, "part", text[start : start + _PART])
@@ -281,7 +224,7 @@ def main() -> None:
     os.environ["STAGECTL_MARK"] = request["mark"]  # for nvidia-smi, and for all that a wrapper of it starts
     sampler = start_sampler(index, request["sampler"]) if request["sampler"] else None
     try:
-        report(index, request, sampler)
+        report(index, request)
         for line in sys.stdin:
             order, _, name = line.strip().partition(" ")
             if order == "kill":

@@ -9,15 +9,14 @@ import contextlib
 import dataclasses
 import http.client
 import json
-import os
+import re
 import socket
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from orchestrator.evidence.questions import QUESTIONS, Answer, Route
-from orchestrator.model.plan import Questions
 
 _PATHS = {"completions": "/v1/completions", "chat": "/v1/chat/completions"}
 _MAX_TOKENS = {"completions": 8, "chat": 96}  # in a chat, a model may think first
@@ -25,13 +24,17 @@ _CONNECT_WAIT = 5.0
 _LARGEST_BODY = 1 << 18
 _LONGEST_TEXT = 1000
 _LONGEST_ERROR = 200
+_IS_OFF = re.compile(r"[0.]*|-.*|false", re.IGNORECASE)
 
 
-def why_not(plan: Questions, seconds: float) -> str | None:
-    """What only the job knows against asking, where the answers may take so many seconds."""
-    for name in plan.unless_inherited:
-        if os.environ.get(name, "") not in ("", "0"):
-            return f"the job has inherited {name}, which rules right answers out"
+def why_not(variables: Iterable[tuple[str, str]], seconds: float) -> str | None:
+    """What only the job knows against asking, where the answers may take so many seconds.
+
+    `variables` are the names and values of those of `Questions.unless_set` that the servers have.
+    """
+    for name, value in sorted(variables):
+        if not _IS_OFF.fullmatch(value):
+            return f"the servers have {name} set, which rules right answers out"
     return None if seconds > 0 else "limits.total left no time for it"
 
 

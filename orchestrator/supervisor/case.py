@@ -251,7 +251,7 @@ class CaseRun:
             return
         # A finished measurement must not be lost to limits.total.
         seconds = min(_ANSWERS_WAIT, self._job.deadline - time.monotonic() - _SIZES_WAIT)
-        if why_not := asking.why_not(plan, seconds):
+        if why_not := asking.why_not(self._steps.shortcut_variables, seconds):
             self._journal.note("questions", text=why_not)
             return
         self._journal.note("questions", data=self._log_sizes())
@@ -341,6 +341,7 @@ class CaseRun:
         give_up_at = time.monotonic() + at_most
         while True:
             self._watchdog.check_job()
+            self._steps.nodes.inspect_late_reports()
             self._steps.gpus.check()
             self._watchdog.check_servers()
             if done() or time.monotonic() > give_up_at:

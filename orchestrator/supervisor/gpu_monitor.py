@@ -46,6 +46,7 @@ class GpuMonitor:
         self._unwritten: list[Reading] = []
         self._written_at = time.monotonic()
         self._is_closed = False
+        self._may_censor = case.check_setting("hardware") == "censor"
         self._saw_slowdown = False
         self._problem: GpuProblem | None = None
 
@@ -80,7 +81,7 @@ class GpuMonitor:
 
     def check_load(self, load: LoadPlan) -> None:
         """Raise Fault if a GPU was slowed, whichever part of the load that has just ended was measured."""
-        if not self._saw_slowdown:  # so a healthy run spends no time here
+        if not (self._saw_slowdown and self._may_censor):  # so a healthy run spends no time here
             return
         self._write()
         events = [event for event in self._attempt.events() if event.case == self._case.folder]
@@ -94,7 +95,7 @@ class GpuMonitor:
         self._is_closed = True
 
     def _raise(self, problem: GpuProblem | None) -> None:
-        if problem and problem.is_certain and self._case.check_setting("hardware") == "censor":
+        if problem and problem.is_certain and self._may_censor:
             raise Fault(message=problem.message, **problem.reason_fields)
 
     def _take_lists(self) -> None:

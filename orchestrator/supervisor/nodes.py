@@ -70,6 +70,7 @@ class Nodes:
         self._heard_at: dict[int, float] = {}
         self._pinged_at = time.monotonic()
         self._partial_reports: dict[int, str] = collections.defaultdict(str)
+        self._has_late_report = False
 
     def receive(self, node: int, word: str, text: str) -> None:
         """Take in a line of a node's agent: a part of its report, the end of that, or a pong."""
@@ -78,7 +79,8 @@ class Nodes:
         if word == "part":
             self._partial_reports[node] += text
         elif word == "node":
-            self.reports[node] = json.loads(self._partial_reports[node])
+            self._has_late_report |= node in self.reports
+            self.reports[node] = json.loads(self._partial_reports.pop(node))
 
     def name(self, node: int) -> str | None:
         """Slurm's name for a node, once it has reported."""
@@ -153,6 +155,12 @@ class Nodes:
             addresses.require_usable(reports, on_one_machine=self._plan.scheduler == "local")
         for report in reports:
             self._inspect_node(report)
+
+    def inspect_late_reports(self) -> None:
+        """Inspect the nodes again if one has reported again, as it does when nvidia-smi was slow."""
+        if self._has_late_report and len(self.reports) == self._plan.nodes:
+            self._has_late_report = False
+            self.inspect()
 
     def _inspect_node(self, report: dict[str, Any]) -> None:
         node = report["name"]

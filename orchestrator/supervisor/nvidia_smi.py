@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import subprocess
 import threading
@@ -39,28 +40,30 @@ STATE = {
 }
 FORMAT = "--format=csv,noheader,nounits"
 _EVERY_SECOND = "--loop=1"  # ten readings a second are known to cost 2% of the time between tokens
-_PATIENCE = 60.0  # nothing waits for the sampler
+_PATIENCE = 60.0  # the job never waits so long for an answer
 _LONGEST_CELL = 48
 
 Row = dict[str, str]  # by the keys above, without the values that the driver does not give
 
 
-def _start(command: Sequence[str], env: Mapping[str, str] | None) -> subprocess.Popen[str]:
+def _start(
+    command: Sequence[str], env: Mapping[str, str] | None = None, output: int = subprocess.PIPE
+) -> subprocess.Popen[str]:
     """Start it with none of the caller's streams, since srun would wait for whoever holds those."""
     quiet = subprocess.DEVNULL
     return subprocess.Popen(
-        command, stdin=quiet, stdout=subprocess.PIPE, stderr=quiet, env=env, text=True, errors="replace"
+        command, stdin=quiet, stdout=output, stderr=quiet, env=env, text=True, errors="replace"
     )
 
 
-def ask(command: Sequence[str], timeout: float, env: Mapping[str, str] | None = None) -> str | None:
-    """What one call prints. None if the program is missing, slow or fails."""
+def ask(command: Sequence[str]) -> str | None:
+    """What one call prints. None if the program is missing, hangs or fails."""
     try:
-        process = _start(command, env)
+        process = _start(command)
     except OSError:
         return None
     try:
-        output, _ = process.communicate(timeout=timeout)
+        output, _ = process.communicate(timeout=_PATIENCE)
     except subprocess.TimeoutExpired:
         process.kill()  # and no wait: one that hangs in the driver cannot die
         return None
@@ -102,7 +105,6 @@ class Sampler:
         on_list: Callable[[list[Row]], None],
         on_reading: Callable[[Row], None],
     ) -> None:
-        self.listed = threading.Event()  # or it has given up
         self._command = command
         self._env = env
         self._on_list = on_list
@@ -110,7 +112,8 @@ class Sampler:
         self._lock = threading.Lock()  # so that nothing starts after `stop`
         self._stopped = False
         self._process: subprocess.Popen[str] | None = None
-        threading.Thread(target=self._run, daemon=True).start()
+        self.thread = threading.Thread(target=self._run, daemon=True)
+        self.thread.start()
 
     def stop(self) -> None:
         """Kill nvidia-smi, without waiting for it."""
@@ -121,14 +124,10 @@ class Sampler:
 
     def _run(self) -> None:
         try:
-            fields = self._list()
-            self.listed.set()
-            if fields:
+            if fields := self._list():
                 self._follow({key: name for key, name in fields.items() if key in STATE})
         except (OSError, subprocess.TimeoutExpired):
             self.stop()
-        finally:
-            self.listed.set()
 
     def _list(self) -> dict[str, str]:
         """Report all GPUs, and give the fields that this driver knows. A recent one needs a single call."""
@@ -149,17 +148,31 @@ class Sampler:
         return [row for row in rows if row] if process.returncode == 0 else []
 
     def _follow(self, fields: Mapping[str, str]) -> None:
-        with self._call(_query_flag(fields), FORMAT, _EVERY_SECOND) as process:
-            for line in process.stdout or ():
+        """Pass on each line of the loop. Its time is that of its arrival, so no buffer may hold it back."""
+        ours, theirs = _line_buffered_pipe()
+        with os.fdopen(ours, encoding="utf-8", errors="replace") as lines:
+            try:
+                self._call(_query_flag(fields), FORMAT, _EVERY_SECOND, output=theirs)
+            finally:
+                os.close(theirs)
+            for line in lines:  # a terminal ends with an OSError
                 if row := parse(line, list(fields)):
                     self._on_reading(row)
 
-    def _call(self, *arguments: str) -> subprocess.Popen[str]:
+    def _call(self, *arguments: str, output: int = subprocess.PIPE) -> subprocess.Popen[str]:
         with self._lock:
             if self._stopped:
                 raise InterruptedError
-            self._process = _start([*self._command, *arguments], self._env)
+            self._process = _start([*self._command, *arguments], self._env, output)
             return self._process
+
+
+def _line_buffered_pipe() -> tuple[int, int]:
+    """The two ends of a terminal, if there is one to be had. To a real pipe, C's stdio writes in blocks."""
+    try:
+        return os.openpty()
+    except OSError:
+        return os.pipe()
 
 
 def _query_flag(fields: Mapping[str, str]) -> str:

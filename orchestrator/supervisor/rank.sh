@@ -1,5 +1,5 @@
-# Runs one rank and speaks for it. A step's script sets "$@" to the command and $stagectl_log to the
-# path of its log without the suffix, and reads this file.
+# Runs one rank and speaks for it. A step's script sets "$@" to the command, $stagectl_log to the path of
+# its log without the suffix and $stagectl_variables to further names to report, and reads this file.
 #
 # Reports go to standard output and orders come from standard input. srun carries both, so neither
 # depends on the shared file system or on the controller. The command's own output goes to its log.
@@ -62,8 +62,11 @@ trap 'say continued' CONT
 trap 'read -r status <"$STAGECTL_STATE.exit"; say server-exited "$status"' USR1
 env | while IFS= read -r variable; do
     case $variable in
-    UCX_*=* | NCCL_*=* | PMIX_*=* | OMP_*=*) printf '%s variable %.900s\n' "$STAGECTL_RANK" "$variable" >&3 ;;
+    UCX_*=* | NCCL_*=* | PMIX_*=* | OMP_*=*) ;;
+    ?*=*) case " $stagectl_variables " in *" ${variable%%=*} "*) ;; *) continue ;; esac ;;
+    *) continue ;;
     esac
+    printf '%s variable %.900s\n' "$STAGECTL_RANK" "$variable" >&3
 done
 say started "${CUDA_VISIBLE_DEVICES-}"
 (

@@ -48,15 +48,19 @@ class Placeholders:
         return " ".join(map(self.shell_word, words))
 
 
-def write(step: Step, values: Placeholders, folder: Path) -> tuple[str, ...]:
-    """Write the step's files and scripts into the case's folder. Returns what each task must run there."""
+def write(step: Step, values: Placeholders, folder: Path, variables: Sequence[str] = ()) -> tuple[str, ...]:
+    """Write the step's files and scripts into the case's folder. Returns what each task must run there.
+
+    Each rank reports those of the `variables` that it has.
+    """
     task_script = f"steps/{step.name}.sh"
     command_script = f"steps/{step.name}.command.sh"
     start_in = Path(values.fill(step.container.folder)) if step.container else folder
     if start_in != folder:
         (start_in / "state").mkdir(exist_ok=True)
+    from_start = os.path.relpath(folder / command_script, start_in)
     contents = {
-        task_script: _task_script(step, values, start_in, os.path.relpath(folder / command_script, start_in)),
+        task_script: _task_script(step, values, start_in, from_start, variables),
         command_script: _command_script(step, values),
         **{name: values.fill(text) for name, text in step.program.files.items()},
     }
@@ -84,12 +88,15 @@ def _user_name() -> str:
         return str(os.getuid())
 
 
-def _task_script(step: Step, values: Placeholders, start_in: Path, command_script: str) -> str:
+def _task_script(
+    step: Step, values: Placeholders, start_in: Path, command_script: str, variables: Sequence[str]
+) -> str:
     program = step.program
     lines = [
         f'export STAGECTL_STEP={step.name} STAGECTL_RANK="$SLURM_PROCID"',
         f"cd {shlex.quote(str(start_in))} || exit",
         f"stagectl_log={values.shell_word('${case.dir}/logs/')}{step.name}.$STAGECTL_RANK",
+        f"stagectl_variables={shlex.quote(' '.join(variables))}",
     ]
     if step.gpus:
         devices = [shlex.quote(_visible_devices(step, rank, values)) for rank in range(step.tasks)]

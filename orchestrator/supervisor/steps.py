@@ -58,6 +58,8 @@ class CaseSteps:
         self._written: dict[str, int] = {}  # the size of each log, as its rank last gave it
         self._lost_nodes: list[int] = []
         self._variables: dict[tuple[str, int], list[str]] = collections.defaultdict(list)  # by step and rank
+        self._watched_variables = case.questions.unless_set if case.questions else ()
+        self.shortcut_variables: set[tuple[str, str]] = set()  # those that the servers have, with each value
         self._without_slurm = not plan.agent.srun
         if self._without_slurm:
             orphans.adopt()
@@ -100,7 +102,7 @@ class CaseSteps:
         """Write a step's scripts and launch its ranks."""
         all_have_it = all(report.get("shared_memory") for report in self.nodes.reports.values())
         completed = self._mounts.completed(step, with_shared_memory=all_have_it)
-        command = scripts.write(completed, self._values, self._folder)
+        command = scripts.write(completed, self._values, self._folder, self._watched_variables)
         srun = [self._values.fill(flag) for flag in completed.srun]
         return self._processes.start(
             step, srun, command, self._safe_folder if step.container else self._folder
@@ -308,6 +310,9 @@ class CaseSteps:
         who = {"step": step.name, "rank": rank, "node": self.nodes.name(step.node_of(rank))}
         if word == "variable":
             self._variables[step.name, rank].append(text)
+            name, _, value = text.partition("=")
+            if step.kind == "server" and name in self._watched_variables:
+                self.shortcut_variables.add((name, value))
         elif word == "started":
             environment = rank_environment.of_rank(self._variables.pop((step.name, rank), ()))
             self._journal.note("started", text=text, data=environment or None, **who)

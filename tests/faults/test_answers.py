@@ -65,6 +65,12 @@ def test_nothing_is_asked_where_the_stage_rules_it_out(simulated, tmp_path, sett
 
 
 @pytest.mark.soak
+def test_forced_acceptance_that_no_plan_shows_is_seen_in_the_ranks(simulated, monkeypatch):
+    monkeypatch.setenv("SGLANG_SIMULATE_ACC_LEN", "2.5")  # to a rank, it is like a variable of its image
+    assert "SGLANG_SIMULATE_ACC_LEN" in check_of(simulated(simulator={"garbled_workers": 2}))["detail"]
+
+
+@pytest.mark.soak
 def test_a_server_that_hangs_on_the_questions_keeps_its_measurement(local):
     stage = local(on_question("time.sleep(600)"), code=0, limits={"stall": "10s"}, **AGGREGATED)
     assert check_of(stage)["detail"].endswith("no whole answer came in time")

@@ -29,6 +29,14 @@ def test_no_case_starts_on_another_kind_and_nothing_is_retried(anywhere, monkeyp
     assert not anywhere.events("started")
 
 
+def test_the_servers_do_not_wait_for_nvidia_smi_and_its_late_answer_counts(local, monkeypatch):
+    started = f"grep -qs '\"started\"' {local.out}/stages/*/attempt-1/events.jsonl"
+    local.put_on_path(monkeypatch, "nvidia-smi", f"until {started}; do sleep 0.2; done; {has(H100)}")
+    stage = local({"gen0.server@start": "time.sleep(600)"})
+    assert gist(stage) == ("wrong_allocation", "definition")
+    assert H100 in local.cited(stage["reasons"][0])
+
+
 def test_the_judge_decides_from_what_the_nodes_reported(local, monkeypatch):
     local.put_on_path(monkeypatch, "nvidia-smi", has("NVIDIA GB300"))
     assert allocation(local({}, code=0))["detail"].endswith("2 GPUs a node, all GB300")

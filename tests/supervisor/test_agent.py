@@ -3,8 +3,6 @@ import os
 import subprocess
 import sys
 
-import pytest
-
 from orchestrator import files
 from orchestrator.supervisor import agent
 
@@ -20,49 +18,6 @@ def test_a_long_report_comes_in_lines_that_srun_does_not_cut(tmp_path):
     assert (end, pong) == (b"17 node", b"17 pong")
     assert max(map(len, parts)) < 1024
     assert json.loads(b"".join(part.removeprefix(b"17 part ") for part in parts))["missing"] == paths
-
-
-def nvidia_smi(folder, monkeypatch, script):
-    (folder / "nvidia-smi").write_text(f"#!/bin/sh\n{script}\n")
-    (folder / "nvidia-smi").chmod(0o755)
-    monkeypatch.setenv("PATH", str(folder), prepend=":")
-    monkeypatch.delenv("CUDA_DEVICE_ORDER", raising=False)
-
-
-@pytest.mark.parametrize("to_check", [1, 0])
-@pytest.mark.parametrize(
-    "script",
-    ["echo '0, 9, NVIDIA H200'; exit 9", "echo No devices were found", r"printf '\377'", "exec sleep 60"],
-)
-def test_an_nvidia_smi_that_fails_or_hangs_tells_nothing(tmp_path, monkeypatch, script, to_check):
-    nvidia_smi(tmp_path, monkeypatch, script)
-    monkeypatch.setattr(agent, "_MEMORY_TIMEOUT", 0.2)
-    monkeypatch.setattr(agent, "_NAMES_TIMEOUT", 0.2)
-    assert agent.describe_gpus(["0"], [0], to_check=to_check) == {"gpus_in_use": [], "gpu_names": []}
-
-
-def test_one_call_tells_of_clean_gpus_and_asks_only_for_the_planned_ones(tmp_path, monkeypatch):
-    rows = "WARNING: infoROM is corrupted\n[N/A], [N/A], NVIDIA GB10\n100, 1000, NVIDIA H200"
-    nvidia_smi(tmp_path, monkeypatch, f"echo \"$3\" >> {tmp_path}/asked; echo '{rows}'")
-    found = agent.describe_gpus(["2", "3", "4"], [0], to_check=2)
-    assert found == {"gpus_in_use": [], "gpu_names": ["NVIDIA GB10"]}
-    assert (tmp_path / "asked").read_text() == "--id=2,3\n"
-
-
-@pytest.mark.parametrize(
-    ("processes", "is_cache"),
-    [
-        ("true", True),
-        ("echo 7, 30", True),
-        ("echo 7, 60; echo 8, 60", False),
-        ("echo '7, [N/A]'", False),
-        ("exit 2", False),
-    ],
-)
-def test_memory_that_no_process_holds_is_the_file_cache(tmp_path, monkeypatch, processes, is_cache):
-    nvidia_smi(tmp_path, monkeypatch, f"case $1 in *apps*) {processes} ;; *) echo 101, 1000, GB300 ;; esac")
-    (gpu,) = agent.describe_gpus(["3"], [], to_check=1)["gpus_in_use"]
-    assert gpu == {"id": "3", "used": 101, "total": 1000, "is_cache": is_cache}
 
 
 def test_an_interface_gives_the_address_to_bind_and_to_announce():
@@ -92,21 +47,3 @@ def test_a_process_without_the_mark_is_known_by_the_log_that_it_writes(tmp_path,
     assert not list(agent.marked_processes("none"))
     for process in processes:
         process.communicate()
-
-
-@pytest.mark.parametrize(
-    ("visible", "order", "names"),
-    [
-        ([], "FASTEST_FIRST", []),
-        (["0", "1"], "FASTEST_FIRST", []),
-        ([], "PCI_BUS_ID", ["NVIDIA H200"]),
-        (["GPU-0", "GPU-1"], "FASTEST_FIRST", ["NVIDIA H200"]),
-    ],
-)
-def test_a_mixed_machine_tells_only_where_the_numbering_is_certain(
-    tmp_path, monkeypatch, visible, order, names
-):
-    script = "case $3 in --id=1 | --id=GPU-1) ;; *) echo '0, 9, NVIDIA L4' ;; esac; echo '0, 9, NVIDIA H200'"
-    nvidia_smi(tmp_path, monkeypatch, script)
-    monkeypatch.setenv("CUDA_DEVICE_ORDER", order)
-    assert agent.describe_gpus(visible, [1], to_check=0)["gpu_names"] == names

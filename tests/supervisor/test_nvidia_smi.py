@@ -82,8 +82,23 @@ def test_a_driver_is_asked_only_for_what_it_knows(faults, has_counters):
 @pytest.mark.parametrize("command", [["no-such-program"], ["false"], ["echo", "No devices were found"]])
 def test_a_program_that_tells_nothing_is_given_up(command):
     said = []
-    assert nvidia_smi.Sampler(command, os.environ, said.append, said.append).listed.wait(60)
+    sampler = nvidia_smi.Sampler(command, os.environ, said.append, said.append)
+    until(lambda: not sampler.thread.is_alive())
     assert not said
+
+
+def test_a_loop_that_never_flushes_is_read_line_by_line():
+    said = queue.Queue()
+    program = """import sys, time
+print(", ".join("0" for _ in sys.argv[1].split(",")))
+time.sleep(600 if "--loop=1" in sys.argv else 0)"""
+    sampler = nvidia_smi.Sampler([sys.executable, "-IS", "-c", program], os.environ, said.put, said.put)
+    try:
+        _, reading = (said.get(timeout=60) for _ in range(2))
+    finally:
+        sampler.stop()
+    assert reading["index"] == "0"
+    until(lambda: not sampler.thread.is_alive())
 
 
 def test_one_that_hangs_holds_up_no_answer_and_leaves_no_process(tmp_path):

@@ -67,8 +67,9 @@ def _kind(plan: Plan, record: CaseRecord) -> str:
 
 
 def _node_events(record: CaseRecord) -> list[Event]:
-    """The events that hold the agents' reports, in the order of the job's nodes."""
-    return sorted(record.events_of("node"), key=lambda event: event.rank or 0)
+    """The events that hold the agents' latest reports, in the order of the job's nodes."""
+    latest = {event.rank or 0: event for event in record.events_of("node")}
+    return [latest[node] for node in sorted(latest)]
 
 
 def _reports(record: CaseRecord) -> list[Mapping[str, Any]]:

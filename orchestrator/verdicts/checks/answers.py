@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from orchestrator.engines import fidelity
 from orchestrator.evidence.questions import Answer, mostly_wrong
 from orchestrator.model import codes
 from orchestrator.model.result import Proof
@@ -29,7 +30,22 @@ def _decide(facts: CaseFacts) -> Iterator[Finding]:
         yield unknown(NAME, f"not asked: {questions.why_not}")
         return
     asked = facts.answers()
-    yield unknown(NAME, asked.undecided) if asked.undecided else _judge(asked.answers)
+    if asked.undecided:
+        yield unknown(NAME, asked.undecided)
+        return
+    finding = _judge(asked.answers)
+    if finding.check.status in ("warned", "failed") and (shortcut := _logged_shortcut(facts)):
+        finding = unknown(NAME, f"the answers mean nothing: {shortcut}")
+    yield finding
+
+
+def _logged_shortcut(facts: CaseFacts) -> str | None:
+    """What rules right answers out, by a server's own account of its settings."""
+    for log in (log for server in facts.servers for log in facts.logs(server)[:1]):
+        for pattern, why in fidelity.IN_LOGS.items():
+            if proof := log.find(pattern):
+                return f"{why} ({proof.log}:{proof.line})"
+    return None
 
 
 def _judge(recorded: Sequence[tuple[Answer, Proof]]) -> Finding:

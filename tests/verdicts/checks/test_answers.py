@@ -14,6 +14,7 @@ from orchestrator.model.result import Proof
 from orchestrator.supervisor import asking
 from orchestrator.verdicts.checks import answers
 from orchestrator.verdicts.facts import Answers
+from orchestrator.verdicts.log_ranges import LogRange
 from tests.support.command import until
 
 PLAIN = QUESTIONS["completions"]
@@ -43,9 +44,10 @@ def said(texts, route="completions", finish="length", error=None):
     return [Answer(route, prompt, expected, text, finish, error) for (prompt, expected), text in pairs]
 
 
-def judged(given):
+def judged(given, logs=()):
     recorded = Answers([(answer, Proof("events.jsonl", line)) for line, answer in enumerate(given, 1)])
     facts = SimpleNamespace(case=SimpleNamespace(questions=Questions("a:1", "m")), answers=lambda: recorded)
+    facts.servers, facts.logs = ["gen0"], lambda _: logs
     [finding] = answers.CHECK.decide(facts)
     return finding
 
@@ -163,9 +165,21 @@ def test_all_are_asked_at_once_and_a_silent_server_is_hung_up_on():
         until(lambda: len(hung_up) == len(asked))
 
 
-def test_an_inherited_variable_rules_the_questions_out(monkeypatch):
-    plan = Questions("a:1", "m", unless_inherited=("FORCED",))
-    assert asking.why_not(plan, 1) is None
-    assert "limits.total" in asking.why_not(plan, -1)
-    monkeypatch.setenv("FORCED", "2")
-    assert "FORCED" in asking.why_not(plan, 1)
+def test_a_variable_of_the_servers_rules_the_questions_out():
+    assert asking.why_not([("FORCED", value) for value in ("", "0", "0.0", "-1", "False")], 1) is None
+    assert "limits.total" in asking.why_not([], -1)
+    assert "FORCED" in asking.why_not([("FORCED", "0.5")], 1)
+
+
+@pytest.mark.parametrize(
+    ("line", "status"),
+    [
+        ("[TRT-LLM] [I] LLM Args: max_batch_size=8 load_format=<LoadFormat.DUMMY: 1> x=1", "unknown"),
+        ("server_args=ServerArgs(model_path='m', load_format='dummy', tp_size=1)", "unknown"),
+        ("non-default args: {'speculative_config': {'rejection_sample_method': 'synthetic'}}", "unknown"),
+        ("ServerArgs(load_format='auto', speculative_draft_load_format='dummy')", "failed"),
+    ],
+)
+def test_a_setting_from_a_file_of_the_users_shows_in_the_log(tmp_path, line, status):
+    (tmp_path / "log").write_text(f"{line}\n")
+    assert judged(said(BROKEN_ROPE), [LogRange(tmp_path / "log", "log")]).check.status == status
