@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
 from collections.abc import Iterator, Sequence
 
 from orchestrator.engines import arguments
+from orchestrator.engines.api import PlacedProgram
 from orchestrator.model import gpus
 from orchestrator.model.placement import WorkerPlacement
 from orchestrator.model.plan import KvTransfer
@@ -25,12 +27,26 @@ def planned(case: Case, workers: Sequence[WorkerPlacement], gpu: str) -> KvTrans
     if not set(_ROLES) <= case.roles.keys() or (is_one_node and not has_gpus):
         return None
     kinds = gpus.kinds(gpu)
-    may_use_nvlink = is_one_node or not kinds or bool(kinds & _NVLINK_BETWEEN_NODES)
+    has_nvlink = is_one_node or not kinds or bool(kinds & _NVLINK_BETWEEN_NODES)
+    may_use_nvlink = has_nvlink and not any(_denies_ucx_nvlink(case, role, is_one_node) for role in _ROLES)
     return KvTransfer(
         asks_for_tcp=next((name for role in _ROLES for name in _asking_for_tcp(case, role)), None),
         may_use_nvlink=may_use_nvlink,
         ucx_is_on_tcp=not may_use_nvlink and any(_denies_ucx_rdma(case, role) for role in _ROLES),
     )
+
+
+def with_protocol_tables(case: Case, transfer: KvTransfer | None, placed: PlacedProgram) -> PlacedProgram:
+    """A CTX or GEN worker whose UCX logs the path that it takes, where the check `transport` reads that.
+
+    UCX prints a table when it first chooses a protocol, and nothing for each transfer. Without the tables it
+    falls back to TCP in silence. Every release that knows the variable takes `y`.
+    """
+    is_checked = transfer and not transfer.asks_for_tcp and case.checks.get("transport") != "off"
+    if not (is_checked and placed.role in _ROLES):
+        return placed
+    env = {"UCX_PROTO_INFO": "y", **placed.program.env}
+    return dataclasses.replace(placed, program=dataclasses.replace(placed.program, env=env))
 
 
 def _asking_for_tcp(case: Case, role: str) -> Iterator[str]:
@@ -49,6 +65,14 @@ def _asking_for_tcp(case: Case, role: str) -> Iterator[str]:
     own = case.roles[role]
     if _TCP_PROTOCOL.search(repr([own.config, own.args, own.command, case.mooncake])):
         yield f"the protocol of {role}"
+
+
+def _denies_ucx_nvlink(case: Case, role: str, is_one_node: bool) -> bool:
+    """Whether the settings keep UCX from the NVLink that joins the workers."""
+    between_nodes = (arguments.variable(case, role, "UCX_CUDA_IPC_ENABLE_MNNVL") or "").lower()
+    if not is_one_node and between_nodes in ("n", "no", "0", "off"):
+        return True
+    return not _allows(arguments.variable(case, role, "UCX_TLS") or "", _NVLINK)
 
 
 def _denies_ucx_rdma(case: Case, role: str) -> bool:

@@ -19,7 +19,7 @@ HEAD = 32 << 20  # a library chooses its path at the start-up or at its first tr
 # Each line that matters holds one of these.
 _WORDS = (
     *(b"TcpTransport", b"TCP transport", b"installTransport", b"HCAs", b"RDMA", b"NVLink transport"),
-    *(b"TCP fallback", b"back to", b"not available, please"),
+    *(b"TCP fallback", b"back to", b"ing TCP", b"ing tcp", b"ing to TCP", b"not available, please"),
     *(b"cfg#", b"ep_cfg[", b"..inf |", b" by ucp_", b"| rendezvous data "),
 )
 _WORD = re.compile(b"|".join(map(re.escape, _WORDS)))
@@ -35,7 +35,17 @@ _NOT_AVAILABLE = r"(?:is|are) not available, please use one or more of:"
 _NO_RDMA_TRANSPORT = (
     rf"UCX +WARN +transports? .*'(?:rc|dc|ud|ib|srd)\w*'.* {_NOT_AVAILABLE}(?!.*\b(?:ib|srd)\b)"
 )
+_GPU_MEMORY_OVER_TCP = rf"{_LARGE_BETWEEN_GPUS}.*\btcp/"  # loopback is no excuse between two GPUs
 _NO_RDMA_DEVICE = rf"UCX +WARN +network devices? '.*:\d+'.* {_NOT_AVAILABLE}(?!.*:\d+')"
+
+# In plain words. It is no fall-back where it is only possible, or concerns other traffic than the KV cache.
+_STATED_FALL_BACK = (
+    r"(?i)^(?!.*\b(?:will|may|might|could(?! not)|would|if|not (?:fall\w*|using))\b)"
+    r"(?!.*(?:nccl|gloo|rpc|nats|etcd|metadata|handshake|bootstrap|(?:request|event|control)[ _-]plane))"
+    r"(?:(?=.*\b(?:rdma|infiniband|nixl|ucx|mooncake|kv)).*\b(?:falling|falls|fell|fall)[ -]?back to"
+    r"|.*(?:\bno (?:rdma|infiniband)|\b(?:rdma|infiniband)\b.*(?:not available|unavailable|not found|failed))"
+    r".*\b(?:using|switching to)) (?:the )?tcp\b"
+)
 
 # Lines that show a fast path.
 _MOONCAKE_FAST = r"Found [1-9]\d* HCAs|installTransport, type=(?!tcp)|Using [\w -]*(?:NVLink|RDMA) transport"
@@ -63,7 +73,7 @@ _SIGNS = (
     Sign("Mooncake", r"using TCP transport only", "is held to TCP by an inherited MC_FORCE_TCP"),
     Sign("Mooncake", r"TcpTransport: listen on port", "has no RDMA, and uses TCP", (_MOONCAKE_FAST,)),
     Sign("NIXL", r"Discovered \d+ \w+ devices \(TCP fallback\)", "found no fabric, and uses TCP"),
-    Sign("UCX", rf"{_LARGE_BETWEEN_GPUS}.*{_TCP}", "moves GPU memory over TCP", (_FAST_PROTOCOL,)),
+    Sign("UCX", _GPU_MEMORY_OVER_TCP, "moves GPU memory over TCP", (_FAST_PROTOCOL,)),
     Sign(
         "UCX",
         rf"{_BETWEEN_NODES}{_ONLY_TCP}.* (?:rma|rma_am|tag)\({_TCP}",
@@ -84,15 +94,9 @@ _SIGNS = (
         _ANY_FAST,
         nvlink_may_serve=True,
     ),
-    Sign(
-        "the engine",
-        r"(?i)^(?!.*\b(?:nccl|will|may|might|could|would|if|not fall\w*)\b)"
-        r"(?=.*\b(?:rdma|infiniband|nixl|ucx|mooncake|kv))"
-        r".*\b(?:falling|falls|fell|fall)[ -]?back to (?:the )?tcp\b",
-        "says that it falls back to TCP",
-    ),
+    Sign("the engine", _STATED_FALL_BACK, "says that it falls back to TCP"),
     # Beside a fast path, these may concern one peer or a small buffer.
-    Sign("UCX", rf"{_LARGE_BETWEEN_GPUS}.*{_TCP}", "moves some GPU memory over TCP", is_certain=False),
+    Sign("UCX", _GPU_MEMORY_OVER_TCP, "moves some GPU memory over TCP", is_certain=False),
     Sign(
         "UCX",
         rf"inter-node cfg#\d+{_ONLY_TCP}.* rma(?:_am)?\({_TCP}",

@@ -2,6 +2,9 @@
 
 Silence alone proves nothing, since a build may log in another way. A worker counts as idle only where
 another shows its work by the very sign that this one lacks.
+
+A load's part of a log also holds its warm-up, and requests that probe a worker's health. So a worker that
+shows a few requests is idle too, where the rest of its role served as many as the load measures.
 """
 
 from __future__ import annotations
@@ -22,6 +25,7 @@ from orchestrator.model.stage import WORKER_ROLES
 # What uvicorn and most other HTTP servers log for each request. No plan can say whether that log is on.
 ACCESS_LINE = Counter(r"POST /(?:v1/(?:chat/)?completions|generate)\b")
 _ENOUGH_SPARSE_LINES = 8  # of one worker, for another that has none to have done next to nothing
+_FEW = 0.25  # of an equal share of a load's requests
 
 
 class LogPart(NamedTuple):
@@ -55,10 +59,13 @@ class Activity:
 
     def lines(self, sign: Counter) -> Iterator[tuple[Path, Hit]]:
         """The lines in which the sign shows work."""
+        pattern = patterns.compiled(sign.pattern)
         for path, start, end in self.logs:
             for offset, block in logs.blocks(path, start, end):
-                if patterns.compiled(sign.pattern).search(offset, block, limit=1):
-                    yield from ((path, hit) for hit in _lines_with_work(sign, offset, block))
+                if sign.iteration is None:
+                    yield from ((path, hit) for hit in pattern.search(offset, block))
+                elif pattern.search(offset, block, limit=1):
+                    yield from ((path, hit) for hit in _passes_with_work(sign, offset, block))
 
 
 class IdleWorker(NamedTuple):
@@ -67,6 +74,7 @@ class IdleWorker(NamedTuple):
     activity: Activity
     witness: Activity
     sign: Counter
+    unmeasured: int = 0  # its requests, which a warm-up or a probe accounts for
 
 
 def workers(case: CasePlan) -> list[Step]:
@@ -83,8 +91,32 @@ def signs(worker: Step) -> list[Counter]:
 def idle_workers(load: LoadPlan, activities: Sequence[Activity]) -> Iterator[IdleWorker]:
     """The workers that served nothing, of the roles that the load should reach whole."""
     for activity in activities:
-        if activity.worker.role in load.reach and not activity.has_served:
+        if activity.worker.role not in load.reach:
+            continue
+        if activity.has_served:
+            yield from islice(_proofs_of_being_left_out(load, activity, activities), 1)
+        else:
             yield from islice(_proofs_of_idleness(activity, activities), 1)
+
+
+def _proofs_of_being_left_out(
+    load: LoadPlan, activity: Activity, activities: Sequence[Activity]
+) -> Iterator[IdleWorker]:
+    """The counts of requests in which the worker has few, and the rest of its role has the whole load."""
+    role = activity.worker.role
+    others = [other for other in activities if other.worker.role == role and other is not activity]
+    few = int(_FEW * load.requests / (1 + len(others)))
+    if not (others and few):
+        return
+    for sign in (*activity.worker.program.served, ACCESS_LINE):
+        own = activity.marks(sign, few)
+        if not own:
+            continue
+        if own >= few:
+            return
+        counts = [other.marks(sign, load.requests) or 0 for other in others]
+        if sum(counts) >= load.requests:
+            yield IdleWorker(activity, others[counts.index(max(counts))], sign, unmeasured=int(own))
 
 
 def _proofs_of_idleness(silent: Activity, activities: Sequence[Activity]) -> Iterator[IdleWorker]:
@@ -108,7 +140,7 @@ def _is_comparable(sign: Counter, worker: Step, other: Step) -> bool:
     return is_promised and any(sign.pattern == theirs.pattern for theirs in signs(other))
 
 
-def _lines_with_work(sign: Counter, offset: int, block: bytes) -> Iterator[Hit]:
+def _passes_with_work(sign: Counter, offset: int, block: bytes) -> Iterator[Hit]:
     for raw in block.split(b"\n"):
         line = logs.text(raw[:4096])
         if (match := re.search(sign.pattern, line)) and _shows_work(sign, match):
@@ -118,8 +150,7 @@ def _lines_with_work(sign: Counter, offset: int, block: bytes) -> Iterator[Hit]:
 
 def _shows_work(sign: Counter, match: re.Match[str]) -> bool:
     """An idle engine may log passes of its loop: with no request scheduled, or before any has arrived."""
-    if sign.iteration is None:
-        return True
+    assert sign.iteration
     for field in (sign.iteration.batch, sign.iteration.arrivals):
         if (numbers := re.search(field, match[0])) and _are_zero(numbers):
             return False

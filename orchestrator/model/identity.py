@@ -37,7 +37,8 @@ _HASHED_AT_DEFAULT: Mapping[type, str] = {
     Stage: "when placement limits description unsupported document",
 }
 # Keys of a config that a reader supplies where release 0.1.0 did not. The user's file is still the same.
-_SUPPLIED_KEYS = ("nginx-before-one", "reuse_prompts", "services-path")
+_SUPPLIED_KEYS = ("nginx-before-one", "services-path")
+_SUPPLIED_VALUES = (("reuse_prompts", "harness"),)  # likewise, of keys that a user may set to something else
 
 
 def of_request(request: Any) -> str:
@@ -66,6 +67,8 @@ def _as_data(value: Any, kept: Mapping[type, str]) -> Any:
     data = {}
     for field in dataclasses.fields(value):
         item = getattr(value, field.name)
+        if (field.name, item) in _SUPPLIED_VALUES:
+            continue
         # A field that is not compared follows from the others, and so tells no two requests apart.
         if field.compare and (field.name in always or _as_written(item) != _default(field)):
             data[field.name] = _as_data(item, kept)
@@ -74,7 +77,11 @@ def _as_data(value: Any, kept: Mapping[type, str]) -> Any:
 
 def _as_written(value: Any) -> Any:
     if isinstance(value, Mapping):
-        return {key: item for key, item in value.items() if key not in _SUPPLIED_KEYS}
+        return {
+            key: item
+            for key, item in value.items()
+            if key not in _SUPPLIED_KEYS and (key, item) not in _SUPPLIED_VALUES
+        }
     return value
 
 

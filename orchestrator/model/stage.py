@@ -84,7 +84,7 @@ class Load:
     name: str | None = None  # as the stage gives it; `loads.names` makes it unique
     image: str | None = None  # None means that the client runs in the servers' container
     # The client chooses its prompts as it would by itself. `planning.series` says what that does to a series.
-    reuse_prompts: bool = field(default=False, compare=False)
+    reuse_prompts: bool | Literal["harness"] | None = None
 
     command: str | None = None  # this and the next are for `client: command`
     metrics: Declared = field(default_factory=dict)

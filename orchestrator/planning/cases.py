@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from orchestrator.definitions.native.stages import simulator_parameters
 from orchestrator.engines import CLIENTS, ENGINES, deployment, kv_transfer, metric_sources
 from orchestrator.engines.api import MPI_VARIABLES, PlacedProgram
+from orchestrator.engines.clients import shared_datasets
 from orchestrator.engines.frontends import routing
 from orchestrator.engines.objections import Refusal
 from orchestrator.model import codec, codes, identity, loads, mounts, placement
@@ -62,6 +63,7 @@ class CasePlanner:
         self._loads = dict(zip(loads.of_case(written), self._case.loads, strict=True))
         self._workers = placement.place(self._case, stage.hardware.gpus_per_node, stage.placement)
         self._deployment = deployment.deploy(self._case, self._workers)
+        self._kv_transfer = kv_transfer.planned(self._case, self._workers, stage.hardware.gpu)
         self._inputs = locations.inputs(written, self._case)
         if simulate:  # the stage's own scripts have no stand-ins
             self._inputs = tuple(item for item in self._inputs if item.what == "script")
@@ -89,7 +91,7 @@ class CasePlanner:
             folder=self._folder,
             engine=case.engine,
             mode=case.mode,
-            setup=(*self._setup((*servers, *observers)), *self._version_checks(in_own_image=False)),
+            setup=(*self._setup((*servers, *observers)), *self._client_checks()),
             prechecks=tuple(self._prechecks()),
             files=stage_files.by_path(case.files),
             version=self._version(),
@@ -102,7 +104,7 @@ class CasePlanner:
             evidence=case.evidence,
             checks=case.checks,
             nvidia_smi=gpu_sampler.program(case, self._stage.hardware.gpus_per_node, simulate=self._simulate),
-            kv_transfer=kv_transfer.planned(case, self._workers, self._stage.hardware.gpu),
+            kv_transfer=self._kv_transfer,
             gates=() if case.nsys else tuple(self._gates()),
             source=case.source,
             image=case.image,
@@ -188,6 +190,13 @@ class CasePlanner:
             steps = dataclasses.replace(self._steps, container=container, env={}, forced_env={})
             task = setup_task(f"unpack-{number}", Program(("true",)), nodes)
             yield steps.step(dataclasses.replace(task, blame="definition"))
+
+    def _client_checks(self) -> Iterator[Step]:
+        """Tasks that find, before the servers start, what would fail a load."""
+        yield from self._version_checks(in_own_image=False)
+        if not self._simulate and (program := shared_datasets.size_check(self._case)):
+            task = setup_task("datasets", program, (self._deployment.client_node,))
+            yield self._steps.step(dataclasses.replace(task, blame="definition"))
 
     def _version_checks(self, *, in_own_image: bool) -> Iterator[Step]:
         """Tasks that find a missing or outdated client before the servers start.
@@ -294,6 +303,7 @@ class CasePlanner:
             steps = steps.within(self._containers.of_service(image, placed.name))
         own_envs = {name: role.env for name, role in self._case.roles.items()}
         own_envs["frontend"] = self._case.frontend.env
+        placed = kv_transfer.with_protocol_tables(self._case, self._kv_transfer, placed)
         return nsys.wrapped(steps.step(placed, own_envs.get(placed.role)), self._case.nsys)
 
     def _stall(self, servers: Sequence[Step]) -> float | None:
@@ -309,7 +319,10 @@ class CasePlanner:
         client = CLIENTS[load.client]
         endpoint = self._deployment.endpoint
         step_name = confinement.client_name(index)
-        program = client.program(self._case, load, endpoint, f"${{case.dir}}/{step_name}")
+        folder = f"${{case.dir}}/{step_name}"
+        program = client.program(self._case, load, endpoint, folder)
+        if not self._simulate:  # a simulated client reads no dataset
+            program = shared_datasets.with_own_part(self._case, load, program, folder)
         # A client ends badly when the servers fail its requests.
         placed = PlacedProgram(
             step_name, "client", program, (self._deployment.client_node,), kind="task", blame="product"

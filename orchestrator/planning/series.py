@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from orchestrator.engines import CLIENTS
-from orchestrator.engines.clients import prompts
+from orchestrator.engines.clients import prompts, shared_datasets
 from orchestrator.engines.frontends import nginx, nodes
 from orchestrator.model import commands, identity, loads, placement
 from orchestrator.model.stage import Case, Layout, Load, Stage
@@ -34,7 +34,9 @@ def settings(stage: Stage, case: Case, load: Load, resolved: Case, *, simulate: 
         shaping["layout"] = dataclasses.replace(case.layout, start_at_once=None)
     if case.mooncake:
         shaping["mooncake"] = dataclasses.replace(case.mooncake, image=None)
-    if prompts.may_be_cached(case) and (changed := CLIENTS[load.client].changed_prompts(case, load)):
+    if shared_datasets.is_split(case, load):
+        shaping["prompts"] = "split"
+    elif prompts.may_be_cached(case) and (changed := CLIENTS[load.client].changed_prompts(case, load)):
         shaping["prompts"] = changed
     if simulate and case.simulator:
         shaping["simulator"] = case.simulator
@@ -50,7 +52,7 @@ def _shaping_load(load: Load) -> Load:
         load,
         env=_without_client_folders(load.env, load),
         name=None,
-        reuse_prompts=False,
+        reuse_prompts=None,
         metrics={},
         needs=(),
         command=load.command and commands.without_folder(load.command),

@@ -185,18 +185,22 @@ def test_a_damaged_result_is_no_result(tmp_path, client, text):
 )
 def test_the_warm_up_sends_what_was_asked_for(tmp_path, client, warmup, runs):
     """Each line is one run of the script: its prompts, its single test request, and its rate."""
-    for name in ("python", "python3"):
-        (tmp_path / name).write_text(
-            f"#!{sys.executable}\nimport sys\nlast = dict(zip(sys.argv, sys.argv[1:]))\n"
-            "rate = last.get('--request-rate', 'inf')\n"
-            "print(last['--num-prompts'], int('--no-test-input' not in last), rate)"
-        )
-        (tmp_path / name).chmod(0o755)
+    script = tmp_path / "tensorrt_llm/serve/scripts/benchmark_serving.py"
+    script.parent.mkdir(parents=True)
+    script.write_text(
+        f"#!{sys.executable}\nimport sys\nlast = dict(zip(sys.argv, sys.argv[1:]))\n"
+        "rate = last.get('--request-rate', 'inf')\n"
+        "print(last['--num-prompts'], int('--no-test-input' not in last), rate)"
+    )
+    script.chmod(0o755)
+    (tmp_path / "python").symlink_to(sys.executable)
+    (tmp_path / "python3").symlink_to(script)
     load = Load(8, 32, 16, client=client, warmup=warmup)
     program = CLIENTS[client].program(
         Case("c", "vllm", "it's a model", {}, (load,)), load, Address(0, "a"), "."
     )
-    done = subprocess.run(program.command, env={"PATH": f"{tmp_path}:/bin"}, capture_output=True, text=True)
+    env = {"PATH": f"{tmp_path}:/bin", "PYTHONPATH": str(tmp_path)}
+    done = subprocess.run(program.command, env=env, capture_output=True, text=True)
     assert done.stdout.strip().split("\nThe warm-up is over\n") == runs
 
 

@@ -2,11 +2,15 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
 import pytest
 
+from orchestrator.definitions.selection import Selection, select
+from orchestrator.model import codec, identity
+from orchestrator.model.stage import Stage
 from tests.engines import stages
 
 SENDERS = """
@@ -14,6 +18,8 @@ import json, os
 def send(request_func_input, pbar=None):
     with open(os.environ["SENT"], "a") as file:
         print(json.dumps([request_func_input.prompt, pbar]), file=file)
+with open("imports", "a") as file:
+    print(os.getpid(), file=file)
 ASYNC_REQUEST_FUNCS = {"dynamo": send}
 """
 CLIENT = """
@@ -25,17 +31,19 @@ parser.add_argument("--num-prompts", type=int)
 parser.add_argument("--no-test-input", action="store_true")
 parser.add_argument("--result-filename")
 parser.add_argument("--dataset-name")
+parser.add_argument("--dataset-path")
 args, _ = parser.parse_known_args()
 random.seed(args.seed)
 prompts = [str(random.random()) for _ in range(args.num_prompts)]
 if args.dataset_name != "random":
-    prompts = random.sample(["one entry", "another", "a third", "the last"], args.num_prompts)
+    prompts = random.sample(open(args.dataset_path).read().split(), args.num_prompts)
 send = ASYNC_REQUEST_FUNCS["dynamo"]
 if not args.no_test_input:
     send(request_func_input=types.SimpleNamespace(prompt=prompts[0]))
 for prompt in prompts:
     send(request_func_input=types.SimpleNamespace(prompt=prompt), pbar=args.result_filename)
 """
+FOLDERS = r"\$\{(env.SA_BENCH_DIR|case.dir)}"
 CACHE_OFF = {"config": {"kv_cache_config": {"enable_block_reuse": False}}}
 
 
@@ -43,19 +51,19 @@ CACHE_OFF = {"config": {"kv_cache_config": {"enable_block_reuse": False}}}
 def repeats(plan, tmp_path):
     """Runs a stage's clients. Gives how many measured prompts were sent before, and the other requests."""
     (tmp_path / "backend_request_func.py").write_text(SENDERS)
-    (tmp_path / "benchmark_serving.py").write_text(CLIENT)
-    (tmp_path / "python").write_text(
-        f'#!/bin/sh\nshift 2\nexec python3 {tmp_path}/benchmark_serving.py "$@"\n'
-    )
-    (tmp_path / "python3").write_text(f'#!/bin/sh\nexec {sys.executable} -S "$@"\n')
+    for folder in (tmp_path, tmp_path / "tensorrt_llm/serve/scripts"):
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "benchmark_serving.py").write_text(CLIENT)
     for program in ("python", "python3"):
+        (tmp_path / program).write_text(f'#!/bin/sh\nexec {sys.executable} -S "$@"\n')
         (tmp_path / program).chmod(0o755)
     env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "SENT": str(tmp_path / "sent")}
 
     def run(loads):
         for load in plan("trtllm", "engine", loads, agg={}).cases[0].loads:
-            words = [word.replace("${env.SA_BENCH_DIR}", str(tmp_path)) for word in load.step.program.command]
-            subprocess.run(words, env=env, check=True, capture_output=True, cwd="/")
+            (tmp_path / load.step.name).mkdir()
+            words = [re.sub(FOLDERS, str(tmp_path), word) for word in load.step.program.command]
+            subprocess.run(words, env=env, check=True, capture_output=True, cwd=tmp_path)
         sent = [json.loads(line) for line in (tmp_path / "sent").read_text().splitlines()]
         prompts = [prompt for prompt, _ in sent]
         measured = [index for index, (_, result) in enumerate(sent) if result == "benchmark.json"]
@@ -72,8 +80,59 @@ def test_neither_a_warm_up_nor_an_equal_load_nor_a_test_request_repeats_a_prompt
 
 
 @pytest.mark.parametrize("client", ["benchmark_serving", "sa-bench"])
-def test_a_warm_up_takes_no_prompt_of_the_dataset(repeats, client):
-    assert repeats([{"client": client, "warmup": 3, "dataset": "/data.json"}])[0] == 0
+def test_neither_a_warm_up_nor_an_earlier_load_takes_a_prompt_of_the_dataset(repeats, tmp_path, client):
+    dataset = tmp_path / "a $set.json"
+    dataset.write_text("".join(f"entry-{number}\n\n" for number in range(8)))
+    assert repeats([{"client": client, "warmup": 3, "dataset": str(dataset)}] * 2)[0] == 0
+    assert not list(tmp_path.rglob("prompts.jsonl"))
+
+
+@pytest.mark.parametrize(
+    ("line", "count", "status"),
+    [('{"text": "a"}', 10, 0), ('{"text": "a"}', 9, 1), ('{"hash_ids": [1]}', 1, 0)],
+)
+def test_a_dataset_too_small_for_its_loads_is_found_before_the_servers_start(
+    plan, tmp_path, line, count, status
+):
+    dataset = tmp_path / "set.jsonl"
+    dataset.write_text("\n".join([line] * count))
+    [case] = plan("trtllm", "engine", [{"client": "aiperf", "dataset": str(dataset)}] * 2, agg={}).cases
+    [check] = [step for step in case.setup if step.name == "datasets"]
+    done = subprocess.run(check.program.command, capture_output=True, text=True)
+    assert (done.returncode, "need 10 prompts" in done.stdout) == (status, bool(status))
+
+
+def test_a_warm_up_does_not_import_the_client_again(repeats, tmp_path):
+    assert repeats([{"warmup": 1}]) == (0, 1)
+    assert len((tmp_path / "imports").read_text().split()) == 1
+
+
+@pytest.mark.parametrize(
+    ("engine", "agg", "is_off"),
+    [
+        ("trtllm", CACHE_OFF, True),
+        ("trtllm", {"config": CACHE_OFF["config"] | {"kv_connector_config": {"connector": "kvbm"}}}, False),
+        ("sglang", {"config": {"disable_radix_cache": True}}, True),
+        ("vllm", {"config": {"enable-prefix-caching": False}}, True),
+        ("vllm", {"args": ["--no-enable-prefix-caching", "--kv-offloading-size", "8"]}, False),
+        ("command", {"command": "vllm serve", "config": {"enable-prefix-caching": False}}, False),  # no flag
+        ("command", {"command": "vllm serve", "args": ["--no-enable-prefix-caching"]}, True),
+    ],
+)
+def test_a_cache_counts_as_off_only_where_that_is_certain(plan, engine, agg, is_off):
+    [load] = plan(engine, "engine", {"client": "sa-bench"}, agg=agg).cases[0].loads
+    assert ("prompts" not in load.settings) == is_off
+
+
+def test_reuse_prompts_makes_another_request_unless_a_reader_supplied_it(tmp_path):
+    def identities(**load):
+        [stage] = select(Selection([str(stages.write(tmp_path, "trtllm", benchmark=load))])).stages
+        stored = codec.decode(Stage, codec.encode(stage))
+        return {identity.of_request(stored), identity.of_request(stored.cases)}
+
+    assert identities(reuse_prompts="harness") == identities()
+    assert identities(reuse_prompts=True).isdisjoint(identities())
+    assert identities(reuse_prompts=False).isdisjoint(identities(reuse_prompts="harness"))
 
 
 @pytest.mark.parametrize(("client", "expected"), [("benchmark_serving", 5), ("sa-bench", 6)])
@@ -84,9 +143,9 @@ def test_reuse_prompts_leaves_the_client_to_itself(repeats, client, expected):
     )
 
 
-def test_without_a_prefix_cache_the_client_starts_only_once(plan):
+def test_without_a_prefix_cache_the_test_request_is_the_warm_up(plan):
     [load] = plan("trtllm", agg=CACHE_OFF).cases[0].loads
-    assert load.step.program.command[0] == "python"
+    assert load.step.program.command[:2] == ("python", "-m")
     assert "--no-test-input" not in load.step.program.command
 
 
@@ -108,6 +167,8 @@ def test_each_load_of_aiperf_has_its_own_seed(plan):
         ({"client": "sa-bench", "reuse_prompts": True}, {}, [None, None]),
         ({"client": "sa-bench", "args": ["--random-prefix-len", "8"]}, {}, [None, None]),
         ({"reuse_prompts": True}, {}, [None, "reused"]),
+        ({"dataset": "/data.json"}, {}, ["split", "split"]),
+        ({"dataset": "/data.json"}, CACHE_OFF, [None, None]),
     ],
 )
 def test_a_series_is_new_only_where_a_cache_saw_other_prompts_before(plan, load, agg, changed):

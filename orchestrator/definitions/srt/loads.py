@@ -67,7 +67,7 @@ class RecipeLoads:
 def _of_sa_bench(benchmark: ForeignSection, load: Map) -> list[Map]:
     """One load for each concurrency, with srt-slurm's defaults."""
     _add_prompts(benchmark, load)
-    load["reuse_prompts"] = True  # srt-slurm gives every run of sa-bench the same seed
+    load["reuse_prompts"] = "harness"  # srt-slurm gives every run of sa-bench the same seed
     load |= {"rounds": 10, "range_ratio": 0.8, "chat_template": True, "args": _args(benchmark) or None}
     benchmark.copy(load, rounds="num_prompts_mult", range_ratio="random_range_ratio", request_rate="req_rate")
     benchmark.copy(load, chat_template="use_chat_template")

@@ -54,7 +54,7 @@ def of_aggregated(client: ForeignSection, harness: Harness) -> list[Map]:
 def _with_client(settings: ForeignSection, load: Map, ratio_key: str) -> Map:
     """The load with its client and dataset, which both kinds of workload give under the same keys."""
     settings.copy(load, streaming="streaming")
-    load["reuse_prompts"] = True  # the harness gives every run of its client the same seed
+    load["reuse_prompts"] = "harness"  # the harness gives every run of its client the same seed
     dataset = settings.get("dataset_file", TEXT)
     if settings.get("use_nv_sa_benchmark", FLAG):
         load |= {"client": "sa-bench", "warmup": 0}  # which gets random data, whatever the file names

@@ -31,6 +31,22 @@ QUIET_FLAGS = ("disable-tqdm",)
 WARMED_UP = "The warm-up is over"
 _WARM_UP = "warm-up.json"
 _WARM_UP_SEED = 7919  # of the first load; above any load's own
+_MODULE = "tensorrt_llm.serve.scripts.benchmark_serving"
+# Importing TensorRT-LLM is slow, and the GPUs would wait for it. So one Python runs the warm-up and the load.
+_WITH_WARM_UP = f"""\
+import runpy, shlex, sys
+warm_up, _, module, *flags = sys.argv[1:]
+def run(words):
+    sys.argv[1:] = words
+    try:
+        runpy.run_module(module, run_name="__main__", alter_sys=True)
+    except SystemExit as end:
+        if end.code:
+            raise
+run(flags + shlex.split(warm_up))
+print("{WARMED_UP}", flush=True)
+run(flags)
+"""
 
 _KEYS = {
     "output_tokens_per_s": "output_throughput",
@@ -72,19 +88,19 @@ def _program(case: Case, load: Load, server: Address, folder: str) -> Program:
         "result-filename": RESULT,
         "save-detailed": bool(load.range_ratio),  # a cut stream would hide in the total
     }
-    module = ("python", "-m", "tensorrt_llm.serve.scripts.benchmark_serving")
     own_flags: dict[str, object] = {"no-test-input": True, "seed": _WARM_UP_SEED}
     if prompts.must_be_fresh(load):
         own_flags |= fresh_warm_up_flags(case, load, _random_flags(case, load))
-    first = warm_up(sent_apart, own_flags) if sent_apart else ()
-    return Program((*first, *module, *arguments.flags(flags), *load.args), unset=CLIENT_UNSET)
+    first = ("-c", _WITH_WARM_UP, warm_up_flags(sent_apart, own_flags)) if sent_apart else ()
+    command = ("python", *first, "-m", _MODULE, *arguments.flags(flags), *load.args)
+    return Program(command, unset=CLIENT_UNSET)
 
 
 def _warm_up_requests(case: Case, load: Load) -> int:
     """How many requests a run of its own sends beforehand.
 
-    The measured run can send one, as its test request, which saves a start of the client. But it takes its
-    own first prompt for that.
+    The measured run can send one, as its test request, which saves loading the tokenizer and the dataset
+    twice. But it takes its own first prompt for that.
     """
     if prompts.must_be_fresh(load) and prompts.may_be_cached(case):
         return load.warmup
@@ -108,14 +124,9 @@ def _changed_prompts(case: Case, load: Load) -> str | None:
     return "fresh" if prompts.must_be_fresh(load) and load.dataset and load.warmup > 1 else None
 
 
-def warm_up(requests: int, flags: Mapping[str, object]) -> tuple[str, ...]:
-    """Words that go before the client's command, and run it once more beforehand.
-
-    The warm-up's flags are appended, since the last of equal flags wins.
-    """
-    own = arguments.flags({"num-prompts": requests, **flags, "result-filename": _WARM_UP})
-    first = f'"$@" {shlex.join(own)}'
-    return ("sh", "-c", f'{first} && echo {WARMED_UP} && exec "$@"', "warm-up")
+def warm_up_flags(requests: int, flags: Mapping[str, object]) -> str:
+    """Flags that make a load its warm-up. They go after the load's, since the last of equal flags wins."""
+    return shlex.join(arguments.flags({"num-prompts": requests, **flags, "result-filename": _WARM_UP}))
 
 
 def _data_flags(case: Case, load: Load) -> dict[str, object]:

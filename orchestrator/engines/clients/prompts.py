@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 
 from orchestrator.engines import arguments
@@ -15,6 +16,11 @@ _OTHER_PROMPTS = (
 )
 _PREFIX_FLAGS = (
     *("random-prefix-len", "prefix-prompt-length", "prompt-prefix-length", "shared-system-prompt-length"),
+)
+_CACHE_OFF_FLAGS = ("disable-radix-cache", "no-enable-prefix-caching")
+# Connectors that keep KV blocks outside the engine. They work with its own prefix cache off.
+_OUTSIDE_CACHE = re.compile(
+    r"(?i)lmcache|kvbm|flexkv|kv.connector.config|kv.offloading|(?:offloading|store|storage)connector"
 )
 
 
@@ -40,15 +46,17 @@ def position(case: Case, load: Load) -> int:
 
 
 def may_be_cached(case: Case) -> bool:
-    """Whether any worker may answer a repeated prompt from its prefix cache. By default, all engines do."""
-    return not all(map(_has_cache_off, case.roles.values()))
+    """Whether any worker may answer a repeated prompt from a cache. By default, all engines do."""
+    if case.mooncake or _OUTSIDE_CACHE.search(repr([case.roles, case.env])):
+        return True
+    return not all(_has_cache_off(case.engine, role) for role in case.roles.values())
 
 
-def _has_cache_off(role: Role) -> bool:
-    kv_cache = role.config.get("kv_cache_config")
-    return bool(
-        (isinstance(kv_cache, Mapping) and kv_cache.get("enable_block_reuse") is False)
-        or arguments.setting(role, "disable-radix-cache") is True
-        or arguments.setting(role, "enable-prefix-caching") is False
-        or arguments.setting(role, "no-enable-prefix-caching") is True
-    )
+def _has_cache_off(engine: str, role: Role) -> bool:
+    """Whether a role's settings surely switch off its prefix cache. Only vLLM makes a flag of false."""
+    if engine == "trtllm":
+        kv_cache = role.config.get("kv_cache_config")
+        return isinstance(kv_cache, Mapping) and kv_cache.get("enable_block_reuse") is False
+    if engine == "vllm" and arguments.setting(role, "enable-prefix-caching") is False:
+        return True
+    return any(arguments.setting(role, flag) is True for flag in _CACHE_OFF_FLAGS)

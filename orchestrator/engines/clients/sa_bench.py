@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from orchestrator.engines import arguments
 from orchestrator.engines.api import CLIENT_UNSET, MORE_FILES, Address, Client, Provided
@@ -58,7 +58,7 @@ def _program(case: Case, load: Load, server: Address, folder: str) -> Program:
     if is_fresh:
         own_flags |= benchmark_serving.fresh_warm_up_flags(case, load, _random_flags(case, load))
         python += ("-c", _WITH_OWN_TEST_PROMPT)
-    first = benchmark_serving.warm_up(load.warmup, own_flags) if load.warmup else ()
+    first = _warm_up(load.warmup, own_flags) if load.warmup else ()
     command = (
         *first,
         *python,
@@ -67,6 +67,12 @@ def _program(case: Case, load: Load, server: Address, folder: str) -> Program:
         *load.args,
     )
     return Program(command, launcher=MORE_FILES, unset=CLIENT_UNSET)
+
+
+def _warm_up(requests: int, flags: Mapping[str, object]) -> tuple[str, ...]:
+    """Words that go before the script's command, and run it once more beforehand, as srt-slurm does."""
+    first = f'"$@" {benchmark_serving.warm_up_flags(requests, flags)}'
+    return ("sh", "-c", f'{first} && echo {benchmark_serving.WARMED_UP} && exec "$@"', "warm-up")
 
 
 def _data_flags(case: Case, load: Load) -> dict[str, object]:

@@ -309,6 +309,12 @@ signatures:
     code: setup_failed
     message: the client is too old for this load
     advice: install the version that the line names, or give the load an `image` that has it
+  - name: dataset-too-small
+    log: '^stagectl: the dataset is too small'
+    blame: definition
+    code: setup_failed
+    message: the dataset is too small to give each load prompts of its own
+    advice: add prompts, or turn the prefix cache off; `benchmark.reuse_prompts` lets the cache answer them
   - name: unknown-flag
     log: '(Unknown option|[Nn]o such option|unrecognized (arguments?|option)|unknown flag|flag provided but not defined|unexpected argument|error: invalid argument):? [''"]?-'
     code: setup_failed

@@ -27,10 +27,10 @@ def _decide(result: LoadResult) -> Finding | None:
 
     activities = [_activity(result, worker) for worker in workers]
     silent = [activity.worker for activity in activities if not activity.has_served]
-    if not silent:
+    idle = list(served.idle_workers(load, activities))
+    if not (silent or idle):
         proofs = [next(_proofs_of_work(result, activity)) for activity in activities[:_NAMED]]
         return passed(NAME, f"each of the {len(workers)} served requests", proofs)
-    idle = list(served.idle_workers(load, activities))
     if certain := [found for found in idle if load.reach[found.activity.worker.role] == "surely"]:
         message, proofs = _describe(result, certain)
         worker = certain[0].activity.worker
@@ -56,11 +56,14 @@ def _activity(result: LoadResult, worker: Step) -> Activity:
 
 def _describe(result: LoadResult, idle: Sequence[IdleWorker]) -> tuple[str, list[Proof]]:
     """The message, with the first idle worker's silent log and what its witness shows."""
-    silent, witness, sign = idle[0]
-    names = _names([found.activity.worker for found in idle])
-    message = (
-        f"{names} served none of the {result.load.requests:,} requests, though {witness.worker.name} worked"
-    )
+    silent, witness, sign, unmeasured = idle[0]
+    names, requests = _names([found.activity.worker for found in idle]), f"{result.load.requests:,}"
+    message = f"{names} served none of the {requests} requests, though {witness.worker.name} worked"
+    if unmeasured:
+        message = (
+            f"{silent.worker.name} got only {unmeasured:,} requests, warm-up and probes included, "
+            f"and the rest of its role got at least the {requests} that were measured"
+        )
     if sign.url:
         return message, [_count(result, silent, sign), _count(result, witness, sign)]
     return message, [_logs(result, silent.worker)[0].cite(), *_first_line(result, witness, sign)]

@@ -182,6 +182,17 @@ def test_workers_by_dynamos_counters(result, gen1, expected):
     assert status(workers, made) == expected
 
 
+@pytest.mark.parametrize(
+    ("gen0", "gen1", "expected"),
+    [(17, 1, "failed"), (16, 1, "failed"), (15, 1, "passed"), (9, 8, "passed"), (16, 8, "passed")],
+)
+def test_a_worker_that_took_only_a_warm_up_or_a_probe_is_idle(result, gen0, gen1, expected):
+    assert status(workers, two_gen(result, {"gen0": ACCESS * gen0, "gen1": WORK + ACCESS * gen1})) == expected
+    pages = {"ctx0": 16, "gen0": gen0, "gen1": gen1}
+    made = result(engine="mocker", frontend="dynamo", pages=pages, ctx={}, gen={"workers": 2})
+    assert status(workers, made) == expected
+
+
 def test_a_log_that_has_lost_its_end_proves_no_idleness(result):
     made = two_gen(result, {})
     made.logs["gen1"] = made.logs["gen1"]._replace(end=10_000)

@@ -62,6 +62,10 @@ FALL_BACKS = [
     f" | ucp_context_0 inter-node cfg#3 | {GPU_TO_GPU} |\n |   0..inf | {EMULATED} |\n",
     MISSING.format("transports 'rc','dc','cuda_ipc' are", "cma, cuda_copy, mm, posix, self, tcp"),
     "\x1b[33mWARNING\x1b[0m RDMA is not available, falling back to TCP\n",
+    "WARNING could not open an RDMA device for KV transfer, falling back to TCP\n",
+    "WARNING No RDMA devices found, using TCP\n",
+    "WARNING InfiniBand is unavailable; switching to TCP\n",
+    table(GPU_TO_GPU, "software emulation | tcp/lo", "intra-node cfg#1"),
 ]
 HEALTHY = [
     (HCAS + LISTENS, "passed"),
@@ -91,6 +95,9 @@ HEALTHY = [
     (UCX + "parser.c:2587 UCX  INFO  UCX_* env variables: UCX_TLS=rc,cuda_ipc,tcp\n", "unknown"),
     ("INFO dynamo_runtime::transports: request plane TCP server listens on tcp://10.0.0.1:9\n", "unknown"),
     ("NCCL INFO NET/IB: no RDMA device found, falling back to TCP sockets\n", "unknown"),
+    ("WARN dynamo_llm::kv_router: the request plane falls back to TCP\n", "unknown"),
+    ("W0822 mooncake rpc_communicator.cpp:93] Falling back to TCP mode\n", "unknown"),
+    ("INFO RDMA is available; using TCP for the side channel\n", "unknown"),
     ("without UCX_TLS=rc, KV transfer may fall back to TCP\n", "unknown"),
 ]
 
@@ -126,8 +133,8 @@ def test_holding_ucx_to_tcp_excuses_no_other_library():
     ("gpu", "env", "asks", "ucx_is_on_tcp"),
     [
         ("GB300", {}, None, False),
-        ("GB300", {"UCX_TLS": "tcp,self"}, "UCX_TLS", False),
-        ("GB300", {"UCX_TLS": "^ib,cuda_ipc"}, "UCX_TLS", False),
+        ("GB300", {"UCX_TLS": "tcp,self"}, "UCX_TLS", True),
+        ("GB300", {"UCX_TLS": "^ib,cuda_ipc"}, "UCX_TLS", True),
         ("GB300", {"UCX_TLS": "cuda_copy,cuda_ipc,sm,self,tcp"}, None, False),  # NVLink, and TCP for wire-up
         ("H100", {"UCX_TLS": "cuda_copy,cuda_ipc,sm,self,tcp"}, None, True),
         ("B200", {"UCX_TLS": "^ib"}, None, True),
@@ -143,6 +150,30 @@ def test_what_a_profile_asks_for(tmp_path, gpu, env, asks, ucx_is_on_tcp):
         stages.planned(path, dataclasses.replace(stages.SITE, env=stages.SITE.env | env)).cases[0].kv_transfer
     )
     assert (transfer.asks_for_tcp, transfer.ucx_is_on_tcp) == (asks, ucx_is_on_tcp)
+
+
+@pytest.mark.parametrize(
+    ("env", "may"),
+    [({}, True), ({"UCX_TLS": "^cuda_ipc"}, False), ({"UCX_CUDA_IPC_ENABLE_MNNVL": "n"}, False)],
+)
+def test_nvlink_excuses_missing_rdma_only_where_ucx_may_use_it(tmp_path, env, may):
+    [case] = stages.planned(stages.write(tmp_path, "sglang", env=env)).cases
+    assert case.kv_transfer.may_use_nvlink == may
+
+
+@pytest.mark.parametrize(
+    ("keys", "value"),
+    [
+        ({}, "y"),
+        ({"env": {"UCX_PROTO_INFO": "used"}}, "used"),
+        ({"env": {"UCX_TLS": "tcp,self"}}, None),
+        ({"checks": {"transport": "off"}}, None),
+        ({"agg": {}}, None),
+    ],
+)
+def test_ucx_is_told_to_log_its_path_where_that_is_checked(tmp_path, keys, value):
+    [case] = stages.planned(stages.write(tmp_path, "trtllm", **keys)).cases
+    assert {step.program.env.get("UCX_PROTO_INFO") for step in case.servers if step.gpus} == {value}
 
 
 def test_a_connector_may_ask_for_tcp_and_one_worker_moves_nothing(tmp_path):

@@ -1,0 +1,78 @@
+"""Gives each load its own lines of a dataset that several share, so that none finds its prompts cached.
+
+No client can skip the entries that an earlier run of it took. All read a file with one entry on each line.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+
+from orchestrator.engines.clients import prompts
+from orchestrator.model.plan import Program
+from orchestrator.model.stage import Case, Load
+
+# A trace states its own shared prefixes, sessions and times, so it is replayed whole.
+_IS_TRACE = """head -n 1 "$dataset" | grep -Eq '"(hash_ids|session_id|timestamp)" *:'"""
+_WITH_PART = f"""\
+dataset=$1 first=$2 last=$3 part=$4
+shift 4
+{_IS_TRACE} && exec "$@"
+grep -a -m "$last" '[^[:space:]]' "$dataset" | tail -n "+$first" >"$part" || exit
+trap 'rm -f "$part"' EXIT
+for word; do
+    shift
+    [ "$word" != "$dataset" ] || word=$part
+    set -- "$@" "$word"
+done
+"$@"
+"""
+_SIZE_CHECK = f"""\
+while [ $# -gt 0 ]; do
+    dataset=$1 needed=$2
+    shift 2
+    {_IS_TRACE} && continue
+    found=$(grep -a -c -m "$needed" '[^[:space:]]' "$dataset")
+    [ "$found" -ge "$needed" ] && continue
+    echo "stagectl: the dataset is too small: its loads need $needed prompts, and $dataset has $found"
+    exit 1
+done
+"""
+
+
+def is_split(case: Case, load: Load) -> bool:
+    """Whether the load gets only a part of its dataset."""
+    return _takes_lines(load) and len(_sharing(case.loads, load)) > 1 and prompts.may_be_cached(case)
+
+
+def with_own_part(case: Case, load: Load, program: Program, folder: str) -> Program:
+    """The load's client, reading the lines after those of the earlier loads from a file in `folder`."""
+    if not is_split(case, load):
+        return program
+    before = sum(map(_lines, _sharing(case.loads[: prompts.position(case, load)], load)))
+    words = (load.dataset, before + 1, before + _lines(load), f"{folder}/prompts.jsonl")
+    command = ("sh", "-c", _WITH_PART, "own-prompts", *map(str, words), *program.command)
+    return dataclasses.replace(program, command=command)
+
+
+def size_check(case: Case) -> Program | None:
+    """A program that fails if a dataset has too few lines for its loads. None where none is split."""
+    split = [load for load in case.loads if is_split(case, load)]
+    needed = {load.dataset: sum(map(_lines, _sharing(case.loads, load))) for load in split}
+    words = [str(word) for pair in needed.items() for word in pair]
+    return Program(("sh", "-c", _SIZE_CHECK, "datasets", *words)) if words else None
+
+
+def _takes_lines(load: Load) -> bool:
+    """aiperf also reads folders and other formats."""
+    if not (load.dataset and prompts.must_be_fresh(load)):
+        return False
+    return load.client != "aiperf" or load.dataset.endswith(".jsonl")
+
+
+def _sharing(loads: tuple[Load, ...], load: Load) -> list[Load]:
+    return [other for other in loads if other.dataset == load.dataset and _takes_lines(other)]
+
+
+def _lines(load: Load) -> int:
+    """How many entries a load uses up. Only aiperf draws its warm-up from the dataset."""
+    return load.requests + (load.warmup if load.client == "aiperf" else 0)
