@@ -18,6 +18,7 @@ from orchestrator.supervisor.signs_of_life import SignsOfLife
 
 _SAMPLE_SPACING = 1 / 50  # as a share of the time so far: a few hundred samples, however long the run
 _ASKING_INTERVAL = 1.0  # for the client's connections
+_ANSWER_WAIT = 60.0  # after that, the question counts as lost
 _IDLE = 5.0
 
 
@@ -29,7 +30,8 @@ class ClientState:
         self.running = running
         self.log = log
         self._port = port
-        self._asked_at = time.monotonic()
+        self._ask_at = time.monotonic() + _ASKING_INTERVAL
+        self._is_connected = False
 
     def has_requests_outstanding(self, quiet_for: float) -> bool:
         """Whether its log says so, or else it has a connection to the servers.
@@ -39,15 +41,17 @@ class ClientState:
         """
         if 0 < self.log.load.requests <= self.log.requests:  # a connection may be kept for further use
             return False
-        answers = self.running.reported("connected")
+        now = time.monotonic()
+        if answer := self.running.reported("connected").pop(0, None):
+            self._is_connected = answer == "yes"
+            self._ask_at = now + _ASKING_INTERVAL
         if self.log.sending:
-            answers.clear()  # they would be out of date when they are next needed
+            self._is_connected = False  # the answer would be out of date when it is next needed
             return True
-        is_due = min(quiet_for, time.monotonic() - self._asked_at) >= _ASKING_INTERVAL
-        if is_due and self.running.reported("started"):
-            self._asked_at = time.monotonic()
+        if quiet_for >= _ASKING_INTERVAL and now >= self._ask_at and self.running.reported("started"):
+            self._ask_at = now + _ANSWER_WAIT  # on a busy node, further questions would pile up
             self.running.send(f"connected {self._port:04X}")
-        return answers.get(0) == "yes"
+        return self._is_connected
 
 
 class LoadProgress:

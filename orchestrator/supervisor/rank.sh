@@ -10,10 +10,10 @@ exec 3>&1 4<&0 >>"$stagectl_log.log" 2>&1 </dev/null
 
 say() { echo "$STAGECTL_RANK $*" >&3; }
 
-# A process and its descendants.
+# A process and its descendants. pgrep reads all of /proc each time, so it is for kernels that list no children.
 family() {
     echo "$1"
-    for child in $(pgrep -P "$1" || cat /proc/"$1"/task/*/children); do family "$child"; done 2>/dev/null
+    for child in $(cat /proc/"$1"/task/*/children || pgrep -P "$1"); do family "$child"; done 2>/dev/null
 }
 
 save_stacks() {
