@@ -11,6 +11,7 @@ from orchestrator.errors import Blame, Exit
 from orchestrator.model import loads
 from orchestrator.model.hardware import Gpu, RoleHardware
 from orchestrator.model.metrics import Declared
+from orchestrator.model.progress import Projection, Sample
 
 # Only a pull request's stage can be undecided: its figures are valid, and a gate could not tell.
 Outcome = Literal["passed", "regressed", "undecided", "censored", "skipped"]
@@ -188,17 +189,6 @@ class Span:
 
 
 @dataclass(frozen=True)
-class Sample:
-    """Progress so far within one load."""
-
-    time: float
-    concurrency: int
-    requests: int
-    tokens: Mapping[str, int] = field(default_factory=dict)  # by role, as far as its probes see them
-    load: str = ""  # its name; release 0.1.0 stored none
-
-
-@dataclass(frozen=True)
 class Rank:
     """Where one process of a worker ran."""
 
@@ -207,17 +197,6 @@ class Rank:
     node: str
     gpus: FreeText  # CUDA_VISIBLE_DEVICES as the rank saw it
     log: str
-
-
-@dataclass(frozen=True)
-class Projection:
-    """Where a benchmark that was cut off was heading. It is a diagnostic, and never gated."""
-
-    requests_done: int
-    requests_planned: int
-    steady_requests_per_s: float | None = None
-    steady_output_tokens_per_s: float | None = None
-    projected_duration_s: float | None = None
 
 
 @dataclass(frozen=True)

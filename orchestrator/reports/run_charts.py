@@ -6,7 +6,8 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from orchestrator.model.result import CaseResult, Measurement, Point, Sample, StageResult
+from orchestrator.model.progress import Sample
+from orchestrator.model.result import CaseResult, Measurement, Point, StageResult
 from orchestrator.reports import figures, text, wording
 from orchestrator.reports.chart import PALETTE, Chart, Color, Curve, Dot, Guide
 from orchestrator.reports.figures import Figure

@@ -6,13 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from orchestrator.model.metrics import EMPTY_ANSWERS, INVALID_ANSWERS
-from orchestrator.model.result import (
-    Measurement,
-    Projection,
-    Reason,
-    RunResult,
-    StageResult,
-)
+from orchestrator.model.progress import Projection
+from orchestrator.model.result import Measurement, Reason, RunResult, StageResult
 from orchestrator.reports import figures, text
 from orchestrator.reports.blocks import Tone
 

@@ -10,7 +10,8 @@ from orchestrator.evidence import patterns
 from orchestrator.model import codes, rank_environment
 from orchestrator.model.attempt import Event, JobRecord
 from orchestrator.model.plan import CasePlan, Image, LoadPlan
-from orchestrator.model.result import CaseResult, OtherImage, Projection, Rank, Sample, Span
+from orchestrator.model.progress import Projection, Sample
+from orchestrator.model.result import CaseResult, OtherImage, Rank, Span
 from orchestrator.model.stage import WORKER_ROLES
 from orchestrator.sources.images import is_content
 from orchestrator.verdicts import deaths

@@ -123,6 +123,10 @@ class CaseFacts(abc.ABC):
         """The steps under test, without the services, tasks and observers that run beside them."""
         return [step for step in self.case.steps if step.kind == "server"]
 
+    def precheck_seconds(self) -> float | None:
+        """How long the stage's `precheck` took, if it ran and succeeded."""
+        return None
+
     def answers(self) -> Answers:
         """What the servers said when they were asked to continue plain texts."""
         return Answers(undecided="not asked: another harness ran the servers")

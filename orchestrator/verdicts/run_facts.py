@@ -13,7 +13,7 @@ from orchestrator.evidence.rules import ByteRange, RankLog, RuleState, Violation
 from orchestrator.model import codec, codes
 from orchestrator.model.attempt import describe_exit
 from orchestrator.model.cluster import Signature
-from orchestrator.model.plan import LoadPlan, Plan, Step
+from orchestrator.model.plan import PRECHECK, LoadPlan, Plan, Step
 from orchestrator.model.result import CaseResult, Proof, Reason
 from orchestrator.model.stage import Rule
 from orchestrator.verdicts import deaths, description
@@ -73,6 +73,10 @@ class RunFacts(CaseFacts):
 
     def logs(self, step: Step) -> list[LogRange]:
         return [self._record.log_until_measured(step, rank) for rank in range(step.tasks)]
+
+    def precheck_seconds(self) -> float | None:
+        began, passed = self._record.phase(PRECHECK), self._record.phase("startup")
+        return passed.time - began.time if began and passed else None
 
     def answers(self) -> Answers:
         record = self._record

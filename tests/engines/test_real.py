@@ -110,6 +110,7 @@ def test_the_shipped_stage_measures_a_real_model_without_a_gpu(stagectl, smollm2
     assert answers(stage)["status"] == "passed"
 
 
+@pytest.mark.soak  # the default run judges what this model then says, from a record
 def test_a_real_model_with_broken_rope_is_censored(stagectl, smollm2, tmp_path):
     needs.program("llama-server")
     (tmp_path / "SmolLM2-135M-Instruct").symlink_to(smollm2)

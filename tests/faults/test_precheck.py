@@ -38,6 +38,9 @@ def test_every_rank_of_every_worker_runs_it_at_once_and_before_the_servers(local
         *(f"gen 1/2 {rank}/2 2,3 gen's hash\n" for rank in (0, 1)),
     ]
     assert [span["phase"] for span in stage["timeline"]][2:4] == ["precheck", "startup"]
+    [check] = [check for check in stage["checks"] if check["name"] == "precheck"]
+    assert check["detail"].startswith("6 of 6 ranks succeeded")
+    assert all((local.out / proof["log"]).exists() for proof in check["proofs"])
 
 
 def test_one_ranks_failure_ends_the_others_and_blames_no_node(local):

@@ -29,6 +29,7 @@ CHECKS: Registry[LoadCheck | CaseCheck] = Registry(
         "load": "orchestrator.verdicts.checks.load:CHECK",
         "workers": "orchestrator.verdicts.checks.workers:CHECK",
         "gated_metrics": "orchestrator.verdicts.checks.gated_metrics:CHECK",
+        "precheck": "orchestrator.verdicts.checks.precheck:CHECK",
         "evidence_rules": "orchestrator.verdicts.checks.evidence_rules:CHECK",
         "answers": "orchestrator.verdicts.checks.answers:CHECK",
         "hardware": "orchestrator.verdicts.checks.hardware:CHECK",

@@ -13,7 +13,8 @@ from orchestrator.evidence.patterns import Hit
 from orchestrator.model import codes
 from orchestrator.model.cluster import Signature
 from orchestrator.model.plan import CasePlan, LoadPlan, Step
-from orchestrator.model.result import CaseResult, Projection, Proof, Reason, Sample
+from orchestrator.model.progress import Projection, Sample
+from orchestrator.model.result import CaseResult, Proof, Reason
 from orchestrator.verdicts import checks, description
 from orchestrator.verdicts.causes import job_end, signatures
 from orchestrator.verdicts.causes.ordering import by_precedence

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from orchestrator.model.result import Projection
+from orchestrator.model.progress import Projection
 from orchestrator.service import rejudge
 from tests.faults.catalogue import HARMLESS
 from tests.support.command import REFERENCE
