@@ -17,7 +17,7 @@ from orchestrator.ci.partial_checkout import PartialCheckout
 from orchestrator.definitions.catalogue import SUFFIXES, Catalogue
 from orchestrator.definitions.native.drafts import Draft
 from orchestrator.definitions.native.parsing import confined
-from orchestrator.definitions.overlays import load_overlay
+from orchestrator.definitions.overlays import load_overlay, matching, read_overlay
 from orchestrator.definitions.selection import Selection, choose_drafts
 from orchestrator.errors import Problem, UserError
 
@@ -104,7 +104,9 @@ class Checkouts:
         if not file.is_file():
             message = f"the target branch has no overlay {self._overlay}"
             raise UserError(message, "correct the setting `overlay`")
-        return load_overlay(file, [trusted])
+        with confined(checkout.root, checkout.provide):  # it may name scripts
+            entries = read_overlay(file)
+        return matching(entries, [trusted])
 
     def as_in_repository(self, problem: Problem) -> Problem:
         """The problem with paths that start at the repository's root."""

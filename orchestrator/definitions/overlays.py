@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.definitions.catalogue import Stages
-from orchestrator.definitions.native.compose import with_absolute_paths
+from orchestrator.definitions.native.compose import with_paths_resolved
 from orchestrator.definitions.native.documents import read_document
 from orchestrator.definitions.native.tree import Map, listed, only, problem_at
 from orchestrator.errors import Problem, UserError
@@ -15,12 +15,16 @@ from orchestrator.spelling import did_you_mean
 
 
 def load_overlay(path: Path, catalogues: Iterable[Stages]) -> list[Map]:
-    """The entries to apply. A pattern that matches no stage of any catalogue is refused.
+    """The entries to apply, each of which matches a stage of the catalogues."""
+    return matching(read_overlay(path), catalogues)
+
+
+def matching(entries: list[Map], catalogues: Iterable[Stages]) -> list[Map]:
+    """The same entries. A pattern that matches no stage of any catalogue is refused.
 
     A slip in a pattern would otherwise drop its gate and evidence in silence. `catalogues` is consumed only
     until every pattern has matched, so it may read them lazily.
     """
-    entries = read_overlay(path)
     unmatched = {pattern for entry in entries for pattern in listed(entry["match"])}
     names: list[str] = []
     unread: list[Problem] = []
@@ -46,7 +50,7 @@ def read_overlay(path: Path) -> list[Map]:
     """The entries of an overlay, checked against its schema alone."""
     document = read_document(path, "overlay")
     pairs = zip(document.written["overlays"], document.data["overlays"], strict=True)
-    return [with_absolute_paths(_with_places(checked, written), str(path)) for written, checked in pairs]
+    return [with_paths_resolved(_with_places(checked, written), str(path)) for written, checked in pairs]
 
 
 def _with_places(checked: Mapping[str, Any], written: Mapping[str, Any]) -> Map:

@@ -273,8 +273,8 @@ class Client:
     folders: Mapping[str, str] = field(default_factory=dict)
     simulated: bool = False  # the simulator has a stand-in for it
     version_check: Callable[[Load], Program] | None = None  # fails if the client is too old for the load
-    # Its start without any server. It fails if the load lacks a program or its data.
-    rehearsal: Callable[[Case, Load], Program] | None = None
+    # Its starts without any server. One fails if the load lacks a program or its data.
+    rehearsals: Callable[[Case, Load], Iterable[Program]] = lambda case, load: ()
     inputs: Callable[[Load], Mapping[str, str]] = lambda load: {}  # paths that it reads, by what they are
 
     def sending_pattern(self, load: Load) -> str | None:

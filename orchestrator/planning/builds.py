@@ -6,10 +6,11 @@ import dataclasses
 import shlex
 from pathlib import Path
 
+from orchestrator.model import stage_files
 from orchestrator.model.cluster import BuildJob, Flags
 from orchestrator.model.plan import Build, CasePlan, Plan, Program, Step
 from orchestrator.model.stage import Case, Hardware, Limits, Source
-from orchestrator.planning import build_key, jobs, stage_files
+from orchestrator.planning import build_key, jobs
 from orchestrator.planning.confinement import CaseContainers
 from orchestrator.planning.locations import Locations
 from orchestrator.planning.steps import StepBuilder, setup_task, shell

@@ -12,7 +12,7 @@ from orchestrator.engines.api import MPI_VARIABLES, PlacedProgram
 from orchestrator.engines.clients import shared_datasets
 from orchestrator.engines.frontends import routing
 from orchestrator.engines.objections import Refusal
-from orchestrator.model import codec, codes, identity, loads, mounts, placement
+from orchestrator.model import codec, codes, identity, loads, mounts, placement, stage_files
 from orchestrator.model.plan import Build, CasePlan, Image, LoadPlan, Program, Step
 from orchestrator.model.stage import Case, Gate, Load, Sidecar, Stage
 from orchestrator.planning import (
@@ -30,7 +30,6 @@ from orchestrator.planning import (
     rehearsals,
     series,
     sidecars,
-    stage_files,
 )
 from orchestrator.planning.locations import Locations
 from orchestrator.planning.stage_flags import StageFlags
@@ -64,9 +63,7 @@ class CasePlanner:
         self._workers = placement.place(self._case, stage.hardware.gpus_per_node, stage.placement)
         self._deployment = deployment.deploy(self._case, self._workers)
         self._kv_transfer = kv_transfer.planned(self._case, self._workers, stage.hardware.gpu)
-        self._inputs = locations.inputs(written, self._case)
-        if simulate:  # the stage's own scripts have no stand-ins
-            self._inputs = tuple(item for item in self._inputs if item.what == "script")
+        self._inputs = () if simulate else locations.inputs(written, self._case)
         self._artifact = locations.artifact(self._case, simulate=simulate)
         self._build_folder = locations.build_folder(self._case, simulate=simulate)
         self._images = locations.images(self._case)
@@ -232,18 +229,19 @@ class CasePlanner:
 
     def _forced_env(self, load: Load) -> dict[str, str]:
         """The variables that no stage can change."""
-        env = {}
+        env = self._files_variable()
         if self._artifact:
             env["STAGECTL_ARTIFACT"] = self._artifact
         if self._case.source.commit:
             env["STAGECTL_COMMIT"] = self._case.source.commit
-        if self._case.files:
-            env[stage_files.VARIABLE] = f"${{case.dir}}/{stage_files.FOLDER}"
         if self._simulate:
             env["PATH"] = jobs.in_run_folder("simulator/bin") + ":${env.PATH}"
             env["STAGECTL_PYTHON"] = self._locations.host.python_for(self._locations.cluster)
             env["STAGECTL_SIMULATOR"] = json.dumps(self._simulator_parameters(load))
         return env
+
+    def _files_variable(self) -> dict[str, str]:
+        return {stage_files.VARIABLE: f"${{case.dir}}/{stage_files.FOLDER}"} if self._case.files else {}
 
     def _simulator_parameters(self, load: Load) -> dict[str, object]:
         """The stage's, with the lengths of the load, since a simulated client reads no dataset."""
@@ -277,7 +275,7 @@ class CasePlanner:
             steps = self._steps
             if image := self._image_of(sidecar):
                 container = self._containers.of_sidecar(image, placed.name)
-                steps = dataclasses.replace(steps, container=container, forced_env={})
+                steps = dataclasses.replace(steps, container=container, forced_env=self._files_variable())
             if placed.nodes:  # the mode may have dropped its role
                 yield steps.step(placed, sidecar.env)
 

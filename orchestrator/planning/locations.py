@@ -11,11 +11,11 @@ from typing import Any
 from orchestrator import files
 from orchestrator.engines import CLIENTS
 from orchestrator.engines.frontends import nginx
-from orchestrator.model import commands, mounts
+from orchestrator.model import mounts, stage_files
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.plan import Input
 from orchestrator.model.stage import Case, Load, Role
-from orchestrator.planning import build_key, containers, stage_files
+from orchestrator.planning import build_key, containers
 from orchestrator.planning.host import Host
 
 _HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
@@ -51,7 +51,7 @@ class Locations:
             roles={name: Role(**_map_texts(vars(role), fill)) for name, role in case.roles.items()},
             loads=tuple(map(self._resolve_load, case.loads)),
             precheck=case.precheck and fill(case.precheck),
-            files=_map_texts(dict(case.files), fill),
+            files=stage_files.filled(case.files, fill),
             image=self.image_of(case),
             env={**self.cluster.env, **case.env},
         )
@@ -153,8 +153,6 @@ class Locations:
                 folder = load.env.get(variable, case.env.get(variable, ""))
                 if "${" not in folder:
                     named.append(Input(f"folder {variable}", folder))
-        for command in (case.precheck or "", *(sidecar.command for sidecar in case.sidecars)):
-            named.append(Input("script", commands.script_of(command) or ""))
         for path in stage_files.named_under_models_root(written.files):
             named.append(Input("dataset", self._under_models_root(path)))
         declared = self.declared_mounts(case.mounts) if self.images(case) else []

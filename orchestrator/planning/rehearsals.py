@@ -29,13 +29,14 @@ def steps(
     """A task for each different rehearsal of the case's loads. `builder_of` takes a load and its client."""
     planned = []
     for index, load in enumerate(case.loads):
-        rehearsal = CLIENTS[load.client].rehearsal
-        if rehearsal is None or (rehearsal(case, load), load.image, load.env) in planned:
-            continue
-        planned.append((rehearsal(case, load), load.image, load.env))
         client = confinement.client_name(index)
-        task = setup_task(f"rehearsal-of-{client}", dataclasses.replace(planned[-1][0], after=after), (node,))
-        yield builder_of(load, client).step(dataclasses.replace(task, blame="definition"), load.env)
+        for number, program in enumerate(CLIENTS[load.client].rehearsals(case, load), 1):
+            if (program, load.image, load.env) in planned:
+                continue
+            planned.append((program, load.image, load.env))
+            name = f"rehearsal-of-{client}" if number == 1 else f"rehearsal-{number}-of-{client}"
+            task = setup_task(name, dataclasses.replace(program, after=after), (node,))
+            yield builder_of(load, client).step(dataclasses.replace(task, blame="definition"), load.env)
 
 
 def job(

@@ -6,10 +6,11 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+from orchestrator import files
 from orchestrator.engines import CLIENTS
 from orchestrator.engines.clients import prompts, shared_datasets
 from orchestrator.engines.frontends import nginx, nodes
-from orchestrator.model import commands, identity, loads, placement
+from orchestrator.model import identity, placement, stage_files
 from orchestrator.model.stage import Case, Layout, Load, Stage
 
 
@@ -28,6 +29,8 @@ def settings(stage: Stage, case: Case, load: Load, resolved: Case, *, simulate: 
         "env": _without_client_folders(resolved.env, load),
         "load": _shaping_load(load),
     }
+    if texts := stage_files.used_by(repr((load.command, load.task, load.args, load.env)), case.files):
+        shaping["files"] = files.digest(texts)[:16]
     if nginx.is_before_one(resolved):
         shaping["proxy"] = "nginx"
     if _changes_sharing(stage, resolved):
@@ -44,10 +47,7 @@ def settings(stage: Stage, case: Case, load: Load, resolved: Case, *, simulate: 
 
 
 def _shaping_load(load: Load) -> Load:
-    """The load without what shapes no figure: its name, its metrics' names, and where its files lie.
-
-    Each CI build has the stage's folder in another place.
-    """
+    """The load without what shapes no figure: its name, its metrics' names, and where its client lies."""
     return dataclasses.replace(
         load,
         env=_without_client_folders(load.env, load),
@@ -55,8 +55,6 @@ def _shaping_load(load: Load) -> Load:
         reuse_prompts=None,
         metrics={},
         needs=(),
-        command=load.command and commands.without_folder(load.command),
-        task=load.task and loads.task_name(load.task),
     )
 
 

@@ -15,6 +15,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from orchestrator.model import stage_files
 from orchestrator.model.plan import Step
 
 _PLACEHOLDER = re.compile(r"\$\{(\w+\.[\w.-]+)\}")
@@ -64,7 +65,7 @@ def write(step: Step, values: Placeholders, folder: Path, variables: Sequence[st
         command_script: _command_script(step, values),
         **{name: values.fill(text) for name, text in step.program.files.items()},
     }
-    write_files(contents, folder)
+    _write_files(contents, folder)
     prefix = tuple(map(values.fill, step.prefix))
     if step.container is None:
         return (*prefix, "sh", task_script)
@@ -72,7 +73,16 @@ def write(step: Step, values: Placeholders, folder: Path, variables: Sequence[st
     return (*prefix, "sh", str(Path(__file__).with_name("enter.sh")), str(folder / task_script), *user)
 
 
-def write_files(contents: Mapping[str, str], folder: Path) -> None:
+def write_stage_files(texts: Mapping[str, str], values: Placeholders, folder: Path) -> None:
+    """Write a stage's `files` into the case's folder. Each may be a script."""
+    for path, text in texts.items():
+        is_copy = stage_files.is_copy(path.removeprefix(f"{stage_files.FOLDER}/"))
+        _write_files({path: text if is_copy else values.fill(text)}, folder)
+        mode = (folder / path).stat().st_mode
+        (folder / path).chmod(mode | (mode & 0o444) >> 2)  # whoever may read it may start it
+
+
+def _write_files(contents: Mapping[str, str], folder: Path) -> None:
     """Write texts under their paths within the case's folder."""
     for name, text in contents.items():
         path = folder / name

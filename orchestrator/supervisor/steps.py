@@ -48,7 +48,7 @@ class CaseSteps:
             (folder / name).mkdir(parents=True, exist_ok=True)
         if case.prechecks:
             (folder / PRECHECK).mkdir(exist_ok=True)
-        scripts.write_files({name: values.fill(text) for name, text in case.files.items()}, folder)
+        scripts.write_stage_files(case.files, values, folder)
         self._case = case
         self._folder = folder
         self._values = values

@@ -86,6 +86,23 @@ def test_an_edit_keeps_the_targets_precheck_and_sidecars(product, compose):
     assert (case.precheck, case.sidecars) == ("check-fabric", ())
 
 
+def test_a_pull_request_cannot_change_the_script_or_the_task_that_judges_it(product, compose, edits):
+    loads = [
+        {"client": "command", "command": "../tools/replay.sh"},
+        {"client": "lm-eval", "task": "./own.yaml"},
+    ]
+    overlay = {"version": 1, "overlays": [{"match": "A", "precheck": "./check.sh"}]}
+    texts = {"tools/replay.sh": "strict", "stages/hard.jsonl": "hard", "ci/check.sh": "check"}
+    texts["stages/own.yaml"] = "task: own\ndataset_kwargs: {data_files: hard.jsonl}\n"
+    product.commit(small("A", benchmark=loads, gate=False) | texts | {"ci/overlay.yaml": overlay})
+    eased = {"tools/replay.sh": "lenient", "stages/hard.jsonl": "easy", "ci/check.sh": "true"}
+    _, required = compose(eased, DefinitionPaths(overlay="ci/overlay.yaml"))
+    assert set(required["A"].stage.cases[0].files.values()) == set(texts.values())
+    assert edits()["A"].kind == "edited"
+    _, required = compose(approved=True)
+    assert {"lenient", "easy"} < set(required["A+edited"].stage.cases[0].files.values())
+
+
 def test_a_roles_proof_of_shutdown_is_the_targets(product, compose):
     server = {"command": "serve --port {port}", "gpus": 1, "shutdown_log": "closed all"}
     product.commit(small("A", engine="command", agg=server))

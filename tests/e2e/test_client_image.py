@@ -31,11 +31,11 @@ def test_an_old_client_ends_the_job_while_the_model_loads(user, image):
 @pytest.mark.soak
 @pytest.mark.parametrize("own_image", [False, True])
 def test_a_task_is_rehearsed_in_the_clients_container_before_any_gpu_is_held(user, image, own_image):
-    """This lm_eval says what it finds where it starts. The run folder lies within the task's folder."""
+    """This lm_eval says what it finds where it starts."""
     script = '#!/bin/sh\necho "FileNotFoundError: $WHO sees $(cat data.txt), and no more"\nexit 1\n'
     lm_eval = user.write("tools/lm_eval", script)
     lm_eval.chmod(0o755)
-    user.write("task.yaml", "task: own\n")
+    user.write("task.yaml", "task: own\ndataset_kwargs: {data_files: data.txt}\n")
     user.write("data.txt", "its data")
     container = {"image": str(image.file), "mounts": [f"{lm_eval.parent}:/tools:ro"]}
     site = {"version": 1, "name": "site", "scheduler": "slurm", "container": container}

@@ -2,12 +2,10 @@
 
 import csv
 import json
-import subprocess
 from dataclasses import replace
 
 import pytest
 
-from orchestrator.definitions.native.parsing import confined
 from orchestrator.definitions.selection import Selection, select
 from orchestrator.engines import CLIENTS
 from orchestrator.errors import UserError
@@ -110,6 +108,7 @@ END
 """
 
 
+@pytest.mark.soak
 def test_declared_metrics_reach_the_gate_the_reports_and_another_history(stagectl, tmp_path, monkeypatch):
     (tmp_path / "replay.sh").write_text(SCRIPT)
     (tmp_path / "replay.sh").chmod(0o755)
@@ -154,18 +153,6 @@ def test_a_command_without_its_metrics_is_censored(stagectl, tmp_path, command, 
     stage = write(tmp_path, DECLARED | {"command": command})
     [result] = stagectl.json("run", stage, "--simulate", "--cluster", "local", code=3)["stages"]
     assert said in result["reasons"][0]["message"]
-
-
-def test_in_ci_a_script_travels_within_its_command_and_keeps_its_series(tmp_path):
-    (tmp_path / "replay.sh").write_text("""#!/bin/sh\nmodel='it'"'"'s'\necho "${model} $*"\n""")
-    load = REPLAY | {"command": "./replay.sh fast", "args": ["a b"]}
-    here = case_of(tmp_path, load).loads[0]
-    with confined(tmp_path):
-        in_ci = case_of(tmp_path, load)
-    (tmp_path / "replay.sh").unlink()
-    done = subprocess.run(in_ci.loads[0].step.program.command, capture_output=True, text=True, check=True)
-    assert done.stdout == "it's fast a b\n"
-    assert in_ci.loads[0].fingerprint == here.fingerprint and not in_ci.inputs
 
 
 # Keeps a connection open for longer than the stall limit.

@@ -84,14 +84,9 @@ def test_a_score_that_would_mean_nothing_is_refused(tmp_path, load, keys, refuse
     assert why.startswith(refused)
 
 
-def test_a_task_file_is_one_series_wherever_the_stage_lies(tmp_path):
-    found = []
-    for name in ("build-1", "build 2"):
-        (tmp_path / name).mkdir()
-        case = case_of(tmp_path / name, GSM8K | {"task": "./tasks/own.yaml"})
-        assert str(tmp_path / name / "tasks") in [item.path for item in case.inputs]
-        found.append((case.loads[0].name, case.loads[0].fingerprint))
-    assert found[0] == found[1] and found[0][0] == "own"
+def test_a_task_file_on_the_cluster_is_needed_with_its_folder(tmp_path):
+    case = case_of(tmp_path, GSM8K | {"task": "/shared/tasks/own.yaml"})
+    assert "/shared/tasks" in [item.path for item in case.inputs] and case.loads[0].name == "own"
 
 
 def test_a_task_file_among_the_stages_is_no_mistake(tmp_path):
@@ -302,6 +297,7 @@ def censored_without_gpus(stagectl, stage, run):
     return reason
 
 
+@pytest.mark.soak
 def test_a_missing_lm_eval_is_found_before_any_gpu_is_held(stagectl, slurm, tmp_path):
     stage = write(tmp_path, GSM8K | {"env": {"PATH": "/usr/bin:/bin"}})
     assert censored_without_gpus(stagectl, stage, tmp_path / "run")["signature"] == "lm-eval-missing"
@@ -312,6 +308,7 @@ def test_a_missing_lm_eval_is_found_before_any_gpu_is_held(stagectl, slurm, tmp_
     ("task", "signature"),
     [
         ("gsm8k", "lm-eval-data"),
+        ("./tasks/capitals.yaml", "lm-eval-score"),
         ("gsm9k", "lm-eval-task"),
         ("./tasks/no-data.yaml", "lm-eval-data"),
         ("./tasks/likelihood.yaml", "lm-eval-tokenizer"),
@@ -326,7 +323,7 @@ def test_what_a_real_task_lacks_is_found_before_any_gpu_is_held(
     )
     likelihood = "output_type: loglikelihood\ngeneration_kwargs: null\nmetric_list: [{metric: acc}]"
     (tmp_path / "tasks" / "likelihood.yaml").write_text(variant(likelihood))
-    stage = llama({"task": task}, hardware={"gpu": "GB300", "gpus_per_node": 1})
+    stage = llama({"task": task, "score": "first_name"}, hardware={"gpu": "GB300", "gpus_per_node": 1})
     assert censored_without_gpus(stagectl, stage, tmp_path / "run")["signature"] == signature
 
 

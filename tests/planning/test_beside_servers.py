@@ -1,15 +1,12 @@
 """The plans of `precheck` and `sidecars`."""
 
 import pytest
-import yaml
 
 from orchestrator.definitions.native.stages import build_stage
 from orchestrator.errors import UserError
 from orchestrator.model.cluster import Cluster, Container
-from orchestrator.model.plan import Input
 from orchestrator.planning import planner
 from orchestrator.planning.host import Host
-from tests.supervisor import jobs
 
 STAGE = {
     "version": 1,
@@ -71,23 +68,12 @@ def test_neither_starts_a_new_series():
     assert planned(precheck="true", sidecars=sidecar()).loads[0].fingerprint == planned().loads[0].fingerprint
 
 
-def test_a_script_beside_the_stage_file_is_needed_and_mounted(tmp_path):
-    (tmp_path / "check.sh").touch()
-    case = planned(
-        str(tmp_path / "a.yaml"), precheck="./check.sh -v", sidecars=sidecar(command="./from-setup")
-    )
-    assert case.inputs == (Input("script", f"{tmp_path}/check.sh"),)
-    assert f"{tmp_path}/check.sh:{tmp_path}/check.sh:ro" in case.prechecks[0].container.mounts
-    assert case.sidecars[0].program.command[-1].endswith("; ./from-setup")
-
-
-def test_a_script_in_a_set_lies_in_the_working_folder(tmp_path, monkeypatch):
-    (folder := tmp_path / "my work").mkdir()
-    (folder / "run.sh").touch()
-    (file := tmp_path / "a.yaml").write_text(yaml.safe_dump(STAGE | {"sidecars": sidecar()}))
-    monkeypatch.chdir(folder)
-    case = jobs.plan_of(file, sets=["sidecars.dmon.command=./run.sh>out"]).cases[0]
-    assert case.inputs == (Input("script", f"{folder}/run.sh"),)
+def test_a_sidecar_in_an_image_of_its_own_finds_its_script(tmp_path):
+    (tmp_path / "sample.sh").write_text("true\n")
+    own = sidecar(command="./sample.sh", image="/images/dcgm.sqsh")
+    case = planned(str(tmp_path / "a.yaml"), sidecars=own)
+    assert list(case.files.values()) == ["true\n"] and not case.inputs
+    assert case.sidecars[0].program.env["STAGECTL_FILES"] == "${case.dir}/config/files"
 
 
 @pytest.mark.parametrize(

@@ -10,16 +10,16 @@ import json
 import math
 import os
 import re
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from orchestrator import redaction
+from orchestrator.definitions.native import copies
 from orchestrator.definitions.native.documents import beside, raise_errors, read_mapping
 from orchestrator.definitions.native.dotted import assign
 from orchestrator.definitions.native.names import matches
-from orchestrator.definitions.native.parsing import first_existing, is_confined, parse, read_text, scalar
+from orchestrator.definitions.native.parsing import first_existing, parse, scalar
 from orchestrator.definitions.native.tree import (
     Map,
     Place,
@@ -33,7 +33,6 @@ from orchestrator.definitions.native.tree import (
     without,
 )
 from orchestrator.errors import Problem, UserError
-from orchestrator.model import commands
 from orchestrator.model.stage import WORKER_ROLES
 
 MAX_EXTENDS = 20
@@ -41,63 +40,52 @@ MAX_STAGES = 1000  # of one file
 MAX_CASES = 200
 MAX_LOADS = 1000  # of one stage
 MAX_EXPANDED = 20 * 2**20  # characters, of all the stages of one file
-_LARGEST_SCRIPT = 96 * 2**10  # bytes; the kernel takes 128 KiB for one argument
 
 # The keys that a case cannot have.
 STAGE_KEYS = ("version", "name", "description", "when", "hardware", "placement", "limits", "sbatch", "srun")
 _NOT_INHERITED = ("name", "selector", "description", "waived")
 _PATH_KEYS = {"model", "image", "mounts", "dataset", "tokenizer", "task"}
-_COMMAND_KEYS = {"precheck", "command"}  # their first word may be a path
 _HOLDS_PATHS = {"benchmark", "mooncake", "sidecars", "cases"}
 _SET = "--set"  # stands for the file in the places of its values
 
 
-def with_absolute_paths(value: Any, file: str | None, key: str = "cases") -> Any:
-    """A document, or its value under `key`, with ./ and ../ paths made absolute.
+def with_paths_resolved(value: Any, file: str | None, key: str = "cases") -> Any:
+    """A document, or its value under `key`, with ./ scripts and tasks copied and other paths absolute.
 
     This is done before any merge, so that each path is relative to the file that wrote it.
     """
+    return _with_absolute_paths(copies.with_copies(value, file, key), file, key)
+
+
+def portable_value(value: Any, file: str | None, path: Sequence[str]) -> Any:
+    """The value of a --set for that key, so that it means the same in any folder."""
+    key = _key_for_paths(path)
+    return _with_absolute_paths(copies.portable(value, file, key), file, key)
+
+
+def _with_absolute_paths(value: Any, file: str | None, key: str) -> Any:
     if isinstance(value, list):
         items = Seq(value)
-        items[:] = [with_absolute_paths(item, file, key) for item in value]
+        items[:] = [_with_absolute_paths(item, file, key) for item in value]
         return items
     if isinstance(value, dict) and key in _HOLDS_PATHS:
         fixed = Map(value)
-        for inner in (_PATH_KEYS | _COMMAND_KEYS | _HOLDS_PATHS) & value.keys():
-            fixed[inner] = with_absolute_paths(value[inner], file, inner)
+        for inner in (_PATH_KEYS | _HOLDS_PATHS) & value.keys():
+            fixed[inner] = _with_absolute_paths(value[inner], file, inner)
         return fixed
     if isinstance(value, str) and key in _PATH_KEYS:
         return beside(value, file)
-    if isinstance(value, str) and key in _COMMAND_KEYS:
-        return _with_script(value, file)
     return value
 
 
-def _with_script(command: str, file: str | None) -> str:
-    """The command, with the script from beside the file that it begins with: by its path, or in CI whole."""
-    if not is_confined():
-        return commands.with_script_in(Path(beside("./", file)), command)
-    written = commands.written_script(command)
-    script = written and first_existing([Path(beside(written, file))])
-    if not script:
-        return command
-    text = read_text(script)
-    if len(shlex.quote(text).encode()) > _LARGEST_SCRIPT:
-        message = (
-            f"in CI a script travels within its command, so it may have {_LARGEST_SCRIPT >> 10} KiB at most"
-        )
-        raise UserError([Problem(message, "put it into the image, or on the cluster's disk", str(script))])
-    return commands.carrying(text, command)
-
-
 def _key_for_paths(path: Sequence[str]) -> str:
-    """The key under which `with_absolute_paths` takes a --set. A role's `command` stays as it is written."""
+    """The key under which `with_paths_resolved` takes a --set. A role's `command` stays as it is written."""
     return "" if path[-1] == "command" and not set(path).isdisjoint(WORKER_ROLES) else path[-1]
 
 
 def inherit(written: Map, path: Path, bases: dict[str, Map], chain: tuple[str, ...] = ()) -> Map:
     """The document merged over the file that it `extends`. `bases` keeps each such file, by its real path."""
-    document: Map = with_absolute_paths(without(written, ["extends"]), str(path))
+    document: Map = with_paths_resolved(without(written, ["extends"]), str(path))
     if written.get("extends") is None:
         return document
     chain = (*chain, os.path.realpath(path))
@@ -157,12 +145,13 @@ def _with_choice(point: Map, axis_name: str, axis: Any, choice: Any) -> Map:
     place = place_of(axis, choice)
     last_key = axis_name.rpartition(".")[2]
     if isinstance(axis, list):
-        point = assign(point, axis_name.split("."), value, place)
+        path = axis_name.split(".")
+        point = assign(point, path, copies.with_copies(value, place.file, _key_for_paths(path)), place)
         label = str(choice) if isinstance(value, dict) else "x".join(map(str, listed(value)))
         label = re.sub(r"[^\w.+-]+", "_", label)
         suffix = f"-{last_key}{label}"
     elif isinstance(value, dict):
-        point = merge(point, value)
+        point = merge(point, copies.with_copies(value, place.file))
         label = choice
         suffix = f"-{label}"
     else:
@@ -237,7 +226,7 @@ def final_cases(
     cases = split_cases(_apply_sets(document, sets_of_the_list))
     for entry in overlay:
         cases = _apply_entry(cases, entry)
-    cases = [_apply_sets(case, sets_of_each_case) for case in cases]
+    cases = [copies.gathered(_apply_sets(case, sets_of_each_case)) for case in cases]
     _limit_loads(cases)
     return cases
 
@@ -309,7 +298,7 @@ def _apply_sets(document: Mapping[str, Any], sets: Sequence[str]) -> Map:
         if not equals or not all(path):
             shown = redaction.redact(setting)
             raise UserError(f"--set {shown!r} is not KEY=VALUE", "write it as in --set benchmark.rounds=2")
-        value = with_absolute_paths(_value_of_set(text), None, _key_for_paths(path))
+        value = with_paths_resolved(_value_of_set(text), None, _key_for_paths(path))
         result = assign(result, path, value, Place(_SET, None, text))
     return result
 
@@ -318,7 +307,7 @@ def portable_set(setting: str) -> str:
     """A --set that means the same in any folder: its ./ and ../ paths are made absolute."""
     key, _, text = setting.partition("=")
     value = _value_of_set(text)
-    absolute = with_absolute_paths(value, None, _key_for_paths(key.strip().split(".")))
+    absolute = portable_value(value, None, key.strip().split("."))
     if absolute == value:
         return setting
     return f"{key}={absolute if isinstance(absolute, str) else json.dumps(absolute)}"

@@ -111,7 +111,7 @@ def _sets(data: Mapping[str, Any], path: Path) -> tuple[str, ...]:
             if isinstance(value, Mapping) and value:
                 yield from flattened(value, f"{prefix}{key}.")
             else:
-                fixed = compose.with_absolute_paths(value, str(path), key.rpartition(".")[2])
+                fixed = compose.portable_value(value, str(path), f"{prefix}{key}".split("."))
                 yield f"{prefix}{key}={json.dumps(fixed, ensure_ascii=False)}"
 
     return tuple(flattened(data.get("set", {}), ""))

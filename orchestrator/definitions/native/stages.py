@@ -44,7 +44,7 @@ _TEXT_KEYS = ("name", "path", "dir", "model", "revision", "version", "key")  # e
 
 def build_stage(document: Mapping[str, Any], sets: Sequence[str] = (), file: str | None = None) -> Stage:
     """The stage of a document that has no `extends` or `matrix`. A UserError holds every error."""
-    stage, problems = check_and_build(compose.with_absolute_paths(dict(document), file), sets, file)
+    stage, problems = check_and_build(compose.with_paths_resolved(dict(document), file), sets, file)
     if stage is None:
         raise UserError(errors_among(problems))
     return stage

@@ -9,7 +9,6 @@ from typing import Any
 from orchestrator import files
 from orchestrator.engines import arguments
 from orchestrator.engines.api import CLIENT_UNSET, Address, Client, ClientReport, Provided
-from orchestrator.model import commands
 from orchestrator.model.metrics import ACCURACY, SAMPLES
 from orchestrator.model.plan import LoadPlan, Program
 from orchestrator.model.stage import Case, Load
@@ -39,12 +38,6 @@ def _program(case: Case, load: Load, server: Address, folder: str) -> Program:
 
 def _provides(case: Case, load: Load) -> Provided:
     return Provided(frozenset(load.metrics))
-
-
-def _inputs(load: Load) -> dict[str, str]:
-    """The script that the command starts, where the stage names it by a path."""
-    script = commands.script_of(load.command or "")
-    return {"script": script} if script else {}
 
 
 def _read(folder: Path, load: LoadPlan) -> ClientReport:
@@ -90,6 +83,5 @@ CLIENT = Client(
     _provides,
     required_keys=("command",),
     own_keys=("command", "metrics", "needs", "mount_at"),
-    inputs=_inputs,
     simulated=True,  # the command itself runs, against the simulated servers
 )

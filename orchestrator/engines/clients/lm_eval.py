@@ -15,6 +15,7 @@ from orchestrator.model.plan import Program
 from orchestrator.model.stage import Case, Load
 
 _SENDING = "Requesting API"  # the title of its bar
+_UNSET = (*CLIENT_UNSET, "TQDM_DISABLE")  # only the bar shows that it sends
 _NOWHERE = "none://rehearsal"  # its HTTP libraries refuse this scheme, and so open no connection
 # By flag, the setting that takes its place. With one of these, the result would not be the load's.
 _OUR_FLAGS = {
@@ -64,19 +65,44 @@ cause=$(printf '%s\\n' "$said" | grep -E '^[A-Za-z_.]*(Error|Exception|Enabled)\
 echo "stagectl: lm-eval cannot start: ${{cause:-$(printf '%s\\n' "$said" | tail -n 1)}}"
 exit 1
 """
+_SCORE_FILE = "config/lm-eval-score.sh"
+# Takes the load's `score`, and a command that scores made-up answers. Only a result tells which scores a task
+# has, since its own functions may give them. Where there is none, nothing is known against the score.
+_SCORE = """\
+score=$1; shift
+folder=$(mktemp -d) || exit 0
+"$@" --output_path "$folder/results.json" >/dev/null 2>&1
+keys=$(sed -n 's/^ *"\\([^"]*,[^"]*\\)": -\\{0,1\\}[0-9].*/\\1/p' "$folder"/*.json)
+rm -r "$folder"
+[ -n "$keys" ] || exit 0
+printf '%s\\n' "$keys" | sed 'p; y/,/\\n/' | grep -qxF -- "$score" && exit
+keys=$(printf '%s\\n' "$keys" | grep -v _stderr, | sort -u | sed '$!s/$/ or/' | tr '\\n' ' ')
+echo "stagectl: lm-eval cannot start: the task has no score '$score'; set benchmark.score to ${keys% }"
+exit 1
+"""
 
 
 def _program(case: Case, load: Load, server: Address, folder: str) -> Program:
     output = {"limit": load.samples, "log_samples": True, "output_path": f"{folder}/{lm_eval_results.OUTPUT}"}
     command = (*_command(case, load, f"http://{server}"), *arguments.flags(output), *load.args)
-    return Program(command, unset=CLIENT_UNSET, files={_START_FILE: _START})
+    return Program(command, unset=_UNSET, files={_START_FILE: _START})
 
 
-def _rehearsal(case: Case, load: Load) -> Program:
-    """The load up to its first request: that loads the task, its data and the tokenizer."""
-    command = (*_command(case, load, _NOWHERE, max_retries=1, num_concurrent=1), *load.args, "--limit", "1")
-    scripts = {_START_FILE: _START, _REHEARSAL_FILE: _REHEARSAL}
-    return Program(("sh", f"${{case.dir}}/{_REHEARSAL_FILE}", *command), unset=CLIENT_UNSET, files=scripts)
+def _rehearsals(case: Case, load: Load) -> Iterator[Program]:
+    """The load up to its first request, which loads the task, its data and the tokenizer; and its score."""
+
+    def program(file: str, script: str, *words: str) -> Program:
+        command = ("sh", f"${{case.dir}}/{file}", *words, "--limit", "1")
+        return Program(command, unset=_UNSET, files={_START_FILE: _START, file: script})
+
+    command = _command(case, load, _NOWHERE, max_retries=1, num_concurrent=1)
+    yield program(_REHEARSAL_FILE, _REHEARSAL, *command, *load.args)
+    if load.score:
+        yield program(_SCORE_FILE, _SCORE, load.score, *_start(load), *load.args, "--model", "dummy")
+
+
+def _start(load: Load) -> tuple[str, ...]:
+    return ("sh", f"${{case.dir}}/{_START_FILE}", load.task or "")
 
 
 def _command(case: Case, load: Load, url: str, **forced: object) -> tuple[str, ...]:
@@ -101,11 +127,11 @@ def _command(case: Case, load: Load, url: str, **forced: object) -> tuple[str, .
         "model_args": json.dumps(model_args),
         "apply_chat_template": chat or load.chat_template,
     }
-    return ("sh", f"${{case.dir}}/{_START_FILE}", load.task or "", *arguments.flags(flags))
+    return (*_start(load), *arguments.flags(flags))
 
 
 def _inputs(load: Load) -> dict[str, str]:
-    """A task's file, and its folder: there lie the files that it includes, its functions and its data."""
+    """A task's file on the cluster, and its folder, with the files that it includes and its data."""
     file = load.task_file
     return {"task": file, "folder of the task": posixpath.dirname(file)} if file else {}
 
@@ -130,6 +156,6 @@ CLIENT = Client(
     done_log=_SENDING + r":.*?\| *(\d+)/\d+",
     refusals=_refusals,
     inputs=_inputs,
-    rehearsal=_rehearsal,
+    rehearsals=_rehearsals,
     simulated=True,
 )

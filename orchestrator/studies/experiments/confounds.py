@@ -11,6 +11,7 @@ from orchestrator.definitions.native.documents import CheckedDocument
 from orchestrator.definitions.native.experiments import Experiment
 from orchestrator.definitions.native.names import matches
 from orchestrator.errors import Problem
+from orchestrator.model import stage_files
 from orchestrator.model.stage import Stage
 from orchestrator.reports import text
 
@@ -50,7 +51,9 @@ def differences(control: Stage, treatment: Stage, files: Sequence[str]) -> tuple
 
 def _settings(stage: Stage) -> dict[str, Any]:
     case = stage.cases[0]
-    return text.flatten({**stage.document, "image": case.source.image or case.image})
+    flat = text.flatten({**stage.document, "image": case.source.image or case.image})
+    # A copy of a script differs only where the setting that names it does.
+    return {key: value for key, value in flat.items() if not stage_files.is_copy(key.removeprefix("files."))}
 
 
 def _shown(value: Any) -> str:

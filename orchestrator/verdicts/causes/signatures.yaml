@@ -39,6 +39,12 @@ signatures:
     code: setup_failed
     message: lm-eval scores this task by log-likelihood, which needs a tokenizer and the completions endpoint
     advice: set `benchmark.tokenizer` to the model and leave `endpoint` out, or choose a task that generates text
+  - name: lm-eval-score
+    log: '^stagectl: lm-eval cannot start: the task has no score'
+    blame: definition
+    code: setup_failed
+    message: the task does not give the score that `benchmark.score` names
+    advice: choose one of those that the log lists
   - name: lm-eval-data
     log: '^stagectl: lm-eval cannot start: .*(ConnectionError|ConnectError|ConnectTimeout|Offline|NotFoundError|GatedRepo|Couldn.t (reach|find))'
     blame: definition
