@@ -78,6 +78,11 @@ def shortcut(case: Case) -> Shortcut | None:
     return _first_among(case, _SETTINGS)
 
 
+def why_wrong(text: str) -> str | None:
+    """Why a text from outside the stage rules right answers out, such as an inherited NAME=VALUE."""
+    return next((why for pattern, why in _SETTINGS.items() if re.search(pattern, text, re.IGNORECASE)), None)
+
+
 def against_short_requests(case: Case) -> Shortcut | None:
     """What keeps the servers from taking a few short requests, though their answers would be right."""
     return _first_among(case, _ONLY_FOR_THE_LOAD)

@@ -1,5 +1,6 @@
 """`client: lm-eval`: what is planned, how its files are read, and the real program."""
 
+import contextlib
 import json
 import shutil
 from dataclasses import replace
@@ -8,9 +9,14 @@ from pathlib import Path
 import pytest
 
 from orchestrator.definitions.catalogue import Catalogue
+from orchestrator.definitions.native.clusters import load_cluster
+from orchestrator.definitions.selection import Selection, select
 from orchestrator.engines import CLIENTS
-from orchestrator.errors import Exit
+from orchestrator.errors import Exit, UserError
 from orchestrator.model.result import Proof
+from orchestrator.planning import planner
+from orchestrator.planning.host import Host
+from orchestrator.runs.prepare import preflight
 from orchestrator.verdicts import checks
 from orchestrator.verdicts.facts import LoadResult
 from tests.engines import stages
@@ -82,6 +88,34 @@ def test_the_stages_model_args_win_but_cannot_name_another_server(tmp_path):
 def test_a_score_that_would_mean_nothing_is_refused(tmp_path, load, keys, refused):
     [why] = stages.planned(write(tmp_path, load, **keys)).unsupported
     assert why.startswith(refused)
+
+
+FORCED = "TLLM_SPEC_DECODE_FORCE_NUM_ACCEPTED_TOKENS"
+
+
+@pytest.mark.parametrize(
+    ("shell", "profile", "load", "keys", "refused"),
+    [
+        ("2", {}, GSM8K, {}, "this shell's TLLM"),
+        ("0", {"preamble": f"export {FORCED}=2"}, GSM8K, {}, "the profile's `preamble`"),
+        ("0", {"env": {FORCED: "2"}}, GSM8K, {}, "draft tokens are accepted"),
+        ("0", {}, GSM8K, {}, None),
+        ("2", {}, stages.LOAD, {}, None),
+        ("2", {"unset_env": ("TLLM_*",)}, GSM8K, {}, None),
+        ("2", {}, GSM8K, {"env": {FORCED: "0"}}, None),
+    ],
+)
+def test_forced_acceptance_from_outside_the_stage_is_refused_too(
+    tmp_path, monkeypatch, shell, profile, load, keys, refused
+):
+    monkeypatch.setenv(FORCED, shell)
+    cluster = replace(load_cluster("local"), **profile)
+    [stage] = select(Selection([str(write(tmp_path, load, **keys))])).stages
+    plans = [planner.plan(stage, cluster, Host.here(), simulate=True)]
+    with pytest.raises(UserError, match=refused) if refused else contextlib.nullcontext():
+        preflight.check(plans, tmp_path, cluster)
+    if not profile:
+        preflight.check(plans, tmp_path, cluster, clean_env=True)
 
 
 def test_a_task_file_on_the_cluster_is_needed_with_its_folder(tmp_path):

@@ -95,7 +95,7 @@ def gathered(case: Map) -> Map:
             copies.update(setting.files)
         return str(setting)
 
-    case = _mapped(case, "cases", plain)
+    case = Map(_mapped(case, "cases", plain))
     if not copies or not isinstance(case.get("files") or {}, dict):  # the schema will object to that
         return case
     return merge(case, {"files": copies})

@@ -83,7 +83,7 @@ def identity_of(stages: Sequence[Stage], settings: Settings) -> str:
 def check(folder: Path, plans: Sequence[Plan], settings: Settings) -> None:
     """Raise UserError for all that is known to keep these jobs from running in that folder."""
     scheduler_of(settings.cluster).check(str(folder))
-    preflight.check(plans, folder, settings.cluster)
+    preflight.check(plans, folder, settings.cluster, clean_env=settings.has_clean_env)
 
 
 def _set_up(folder: Path, manifest: Manifest, prepare: Callable[[Contents | None], _Jobs]) -> Run:

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import fnmatch
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from orchestrator import places
+from orchestrator.engines import fidelity
 from orchestrator.errors import Problem, UserError
 from orchestrator.model.cluster import Cluster, Flags
-from orchestrator.model.plan import CasePlan, Input, Plan
+from orchestrator.model.metrics import ACCURACY
+from orchestrator.model.plan import CasePlan, Input, Plan, Program
+from orchestrator.model.stage import WORKER_ROLES
 from orchestrator.planning import containers
+from orchestrator.runs import environment
 
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _LARGEST_POINTER = 1024
@@ -27,10 +32,15 @@ def check_utf8(what: str, path: str) -> None:
         raise UserError(f"the path of {what} is not UTF-8: {path!a}", "choose another")
 
 
-def check(plans: Sequence[Plan], folder: Path, cluster: Cluster) -> None:
+def check(plans: Sequence[Plan], folder: Path, cluster: Cluster, *, clean_env: bool = False) -> None:
     """Refuse plans that cannot run in this folder, with every reason at once."""
     check_utf8("the run folder", str(folder))
-    problems = [problem for plan in plans if not plan.waived for problem in _problems(plan, folder, cluster)]
+    problems: list[Problem] = []
+    for plan in (plan for plan in plans if not plan.waived):
+        problems += _problems(plan, folder, cluster)
+        inherited = environment.for_job(cluster, plan, clean=clean_env)
+        for case in plan.cases:
+            problems += _spoiled_scores(case, inherited, cluster)
     if problems:
         raise UserError(dict.fromkeys(problems))
 
@@ -60,6 +70,23 @@ def _problems(plan: Plan, folder: Path, cluster: Cluster) -> Iterator[Problem]:
             yield Problem(message, "choose another --out or `workdir`")
         if case.source.artifact:
             yield from _writes_into(case.source.artifact, folder, cluster)
+
+
+def _spoiled_scores(case: CasePlan, inherited: Mapping[str, str], cluster: Cluster) -> Iterator[Problem]:
+    """What would reach the servers from outside the stage, and leave an accuracy without meaning."""
+    if not any(load.client == "lm-eval" or ACCURACY in load.declared for load in case.loads):
+        return
+    no_meaning = f"the accuracy of {case.selector} would mean nothing"
+    if why := fidelity.why_wrong(re.sub(r"(?m)^\s*#.*", "", cluster.preamble or "")):
+        yield Problem(f"{no_meaning}: with the profile's `preamble`, {why}", "take that setting out of it")
+    for name in sorted(fidelity.VARIABLES.keys() & inherited.keys()):
+        reaches = any(_inherits(step.program, name) for step in case.servers if step.role in WORKER_ROLES)
+        if reaches and (why := fidelity.why_wrong(f"{name}={inherited[name]}")):
+            yield Problem(f"{no_meaning}: with this shell's {name}, {why}", f"run `unset {name}` first")
+
+
+def _inherits(program: Program, name: str) -> bool:
+    return name not in program.env and not any(fnmatch.fnmatchcase(name, glob) for glob in program.unset)
 
 
 def _missing_needs(case: CasePlan) -> Iterator[Problem]:
