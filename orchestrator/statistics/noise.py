@@ -35,12 +35,3 @@ class Interval:
     value: float
     low: float
     high: float
-
-    @classmethod
-    def percent(cls, log_ratio: float, half_width: float) -> Interval:
-        """A change in percent, from the logarithm of a ratio and half the width of its interval."""
-        return cls(
-            value=percent_of(log_ratio),
-            low=percent_of(log_ratio - half_width),
-            high=percent_of(log_ratio + half_width),
-        )

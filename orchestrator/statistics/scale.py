@@ -16,7 +16,7 @@ from orchestrator.model import metrics
 from orchestrator.model.metrics import Better, Declared
 from orchestrator.model.result import LARGE_LOSS, Measurement
 from orchestrator.model.stage import Gate
-from orchestrator.statistics.noise import percent_of
+from orchestrator.statistics.noise import FROM_ZERO, percent_of
 
 TOLERANCE = 0.05  # the least loss that counts, where the rule names none
 SCORE_TOLERANCE = 0.01  # the same for an accuracy whose sampling error is known
@@ -137,6 +137,14 @@ def antilogarithm(number: float) -> float:
     """The inverse of `logarithm`, capped short of an overflow."""
     size = math.exp(min(max(number, 2 * _ZERO - number), 700))
     return math.copysign(size, number - _ZERO) if size > _NEARLY_ZERO else 0.0
+
+
+def percent_from(start: float, step: float) -> float:
+    """The change in percent of a value whose `logarithm` is `start`, where that rises by `step`."""
+    before, after = antilogarithm(start), antilogarithm(start + step)
+    if before == 0 or (before > 0 and after >= 0):
+        return percent_of(step)
+    return max(-FROM_ZERO, min(100 * (after - before) / abs(before), FROM_ZERO))
 
 
 def change_pct(value: float, reference: float) -> float | None:

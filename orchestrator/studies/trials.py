@@ -8,9 +8,10 @@ from dataclasses import dataclass, field, replace
 
 from orchestrator.errors import Exit
 from orchestrator.model import codes
-from orchestrator.model.metrics import describe
+from orchestrator.model.metrics import ACCURACY, SAMPLES, describe
 from orchestrator.model.result import Check, Measurement, Reason, Requests, StageResult
 from orchestrator.statistics.noise import Noise
+from orchestrator.statistics.scale import Scale
 from orchestrator.studies.stage_under_test import Criterion
 
 
@@ -29,6 +30,7 @@ class Trial:
     reused: bool = False  # taken over from an identical experiment
     why: str = ""  # a hunt's purpose in measuring it
     paired: bool = False  # it was measured in one job with the other trial of its folder
+    samples: int = 0  # that the value rests on, where it is an accuracy
 
     @property
     def valid(self) -> bool:
@@ -77,6 +79,18 @@ class TrialLog:
         later = [trial for trial in self.trials[self.resumed_at :] if not trial.cancelled]
         return earlier + later
 
+    @property
+    def sampling(self) -> Scale | None:
+        """For an accuracy, the scale that allows for its sampling error and for nothing else.
+
+        It goes by the better of the first two runs, so that later ones change no earlier decision.
+        """
+        first = [trial for trial in self.trials if trial.samples and trial.value is not None][:2]
+        if not first:
+            return None
+        best = max(trial.value or 0 for trial in first)
+        return Scale(ACCURACY, tolerance=0, samples=first[0].samples).at(best)
+
     def without(self, why: str) -> TrialLog:
         """This log without the trials that had that purpose."""
         before_resume = [trial for trial in self.trials[: self.resumed_at] if trial.why != why]
@@ -100,6 +114,7 @@ def trial_of(name: str, folder: str, stage: StageResult, selector: str, criterio
     measurements = (one for one in stage.measurements if one.case == selector)
     measurement = next((one for one in measurements if criterion.judges(one.load, one.concurrency)), None)
     value, reasons = _figure(stage, selector, measurement, criterion.metric)
+    is_score = criterion.metric == ACCURACY
     return Trial(
         name=name,
         folder=folder,
@@ -109,6 +124,7 @@ def trial_of(name: str, folder: str, stage: StageResult, selector: str, criterio
         checks=tuple(check for check in stage.checks if check.case in (None, selector)),
         runs=_server_starts(stage, selector, measurement),
         gpu_hours=sum(attempt.gpu_hours for attempt in stage.attempt_list),
+        samples=int(measurement.metrics.get(SAMPLES, 0)) if measurement and is_score else 0,
     )
 
 

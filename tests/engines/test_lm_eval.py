@@ -191,6 +191,11 @@ def test_empty_and_invalid_answers_are_counted_apart_from_wrong_ones(case, tmp_p
     assert check.status == "passed" and f"accuracy is {STRICT}, and not {FLEXIBLE}" in check.detail
 
 
+def test_nothing_but_empty_answers_is_no_score(case, tmp_path):
+    outputs(tmp_path, {"gsm8k": ["", " "]})
+    assert read(case, tmp_path)[1].status == "failed"
+
+
 @pytest.mark.parametrize(("score", "value"), [("flexible-extract", 1), (FLEXIBLE, 1), ("exact_match", 0.5)])
 def test_a_score_is_chosen_by_its_metric_or_its_filter(case, tmp_path, score, value):
     outputs(tmp_path, {"gsm8k": ["7", "8"]})

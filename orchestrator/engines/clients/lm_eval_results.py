@@ -53,6 +53,8 @@ def read(folder: Path, load: LoadPlan) -> ClientReport:
             found = f"{scored[task]} were scored and {of_task.total()} logged"
             flaws.append(f"{task:.80} has {planned[task]} samples, of which {found}")
         answers += of_task
+    if answers["empty"] >= sum(scored.values()):  # as a baseline, its 0 would let every later run pass
+        flaws.append("every answer is empty, as when a model thinks beyond the task's max_gen_toks")
     metrics = {
         ACCURACY: score.value,
         SAMPLES: sum(scored.values()),

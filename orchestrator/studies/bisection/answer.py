@@ -108,7 +108,7 @@ def _status(course: Course) -> HuntAnswer:
     return HuntAnswer(
         "no_regression",
         ends=Ends(good, bad, *_figures(course.hunt, ends)),
-        smallest_loss_pct=round(abs(course.hunt.percent(-last.search.smallest_loss)), 2),
+        smallest_loss_pct=round(abs(course.hunt.percent(-last.search.smallest_loss, ends.before)), 2),
     )
 
 
@@ -147,8 +147,8 @@ def _figures(hunt: Hunt, comparison: Comparison) -> tuple[float, float, Interval
     """The figures on either side, and their change as the metric's own: a latency rises with a loss."""
     drop = comparison.drop
     margin = student_t.quantile(0.975, drop.dof) * drop.error
-    low, high = sorted(hunt.percent(-drop.size + offset) for offset in (-margin, margin))
-    change = Interval(hunt.percent(-drop.size), low, high)
+    low, high = sorted(hunt.percent(-drop.size + offset, comparison.before) for offset in (-margin, margin))
+    change = Interval(hunt.percent(-drop.size, comparison.before), low, high)
     return hunt.figure(comparison.before), hunt.figure(comparison.after), change
 
 

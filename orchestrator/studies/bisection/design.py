@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,7 +13,7 @@ from orchestrator.model.stage import Stage
 from orchestrator.sources.commit_graph import CommitGraph
 from orchestrator.sources.patches import Patch, read_patch
 from orchestrator.sources.repository import Carried, Commit, Repository
-from orchestrator.statistics.noise import percent_of
+from orchestrator.statistics.scale import percent_from
 from orchestrator.studies.bisection import names, reverts
 from orchestrator.studies.bisection.names import FIXED, commit_of, short
 from orchestrator.studies.stage_under_test import (
@@ -22,8 +23,11 @@ from orchestrator.studies.stage_under_test import (
     definition_digest,
     ungated,
 )
+from orchestrator.studies.trials import TrialLog
 
 _UNSHALLOW = "run `git fetch --unshallow`"
+
+_MOST_BY_SAMPLING = math.log(2)  # a halved accuracy is hunted, however few its samples
 
 
 @dataclass(frozen=True)
@@ -102,6 +106,12 @@ class Hunt:
         """The smallest loss that matters, as a drop in readings."""
         return replace(self.criterion.scale, tolerance=self.criterion.least).least
 
+    def drop_by_sampling(self, log: TrialLog) -> float:
+        """The drop of an accuracy that sampling explains. It excuses none where a fixed gate sets a limit."""
+        if log.sampling is None or self.criterion.limit is not None:
+            return 0.0
+        return min(log.sampling.least, _MOST_BY_SAMPLING)
+
     def reading(self, figure: float) -> float:
         """A figure on the search's scale, which is logarithmic, and on which higher is better."""
         return -self.criterion.scale.cost(figure)
@@ -110,9 +120,10 @@ class Hunt:
         """The inverse of `reading`."""
         return self.criterion.scale.value(-reading)
 
-    def percent(self, change: float) -> float:
-        """A change in readings, as one of the figure."""
-        return percent_of(-self.criterion.scale.sign * change)
+    def percent(self, change: float, start: float = 0.0) -> float:
+        """A change in readings, as one of the figure. Its `start` matters only where a figure is negative."""
+        sign = -self.criterion.scale.sign
+        return percent_from(sign * start, sign * change)
 
 
 def distinct_trees(commits: Iterable[Commit]) -> tuple[Commit, ...]:

@@ -60,7 +60,8 @@ def _on_the_whole_loss(course: Course) -> Iterator[str]:
     if not course.findings or course.is_waiting:
         return
     whole = first.search.posterior().likeliest.drop(0, -1)
-    total = f"{course.hunt.percent(-whole.size):+.0f}%"
+    start = course.findings[0].loss.comparison.before
+    total = f"{course.hunt.percent(-whole.size, start):+.0f}%"
     if len(course.findings) > 1:
         yield f"One commit does not explain the whole loss of about {total}: there is a second regression."
     elif len(course.all_findings()) == 1:
@@ -68,7 +69,7 @@ def _on_the_whole_loss(course: Course) -> Iterator[str]:
         own = finding.loss.comparison.drop
         is_same = abs(whole.size - own.size) < max(first.search.smallest_loss, 2 * own.error)
         if (
-            is_same or total == f"{course.hunt.percent(-own.size):+.0f}%"
+            is_same or total == f"{course.hunt.percent(-own.size, start):+.0f}%"
         ):  # as two changes from or to zero are
             yield f"{short(finding.change.culprit)} explains the whole loss between the ends."
         else:

@@ -124,7 +124,9 @@ class Course:
         search = Search(
             size=len(hunt.line),
             noise=self.log.noise,
-            smallest_loss=smallest_loss(hunt.least_drop, self.log.noise),
+            smallest_loss=max(
+                smallest_loss(hunt.least_drop, self.log.noise), hunt.drop_by_sampling(self.log)
+            ),
             starts_good=hunt.request.good is not None,
             goal=hunt.reading(limit) if limit is not None else None,
             suspects=frozenset(hunt.suspects),

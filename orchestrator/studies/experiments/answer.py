@@ -10,6 +10,7 @@ from typing import Literal
 from orchestrator.definitions.native.experiments import Conclusion
 from orchestrator.errors import Exit
 from orchestrator.model import codes
+from orchestrator.model.result import LARGE_LOSS
 from orchestrator.statistics.noise import Interval
 from orchestrator.studies.experiments import statistics
 from orchestrator.studies.experiments.design import ARMS, Design
@@ -81,6 +82,8 @@ def evaluate(design: Design, log: TrialLog) -> ExperimentAnswer:
     if unexercised := [trial for trial in trials if is_unexercised(design, trial)]:
         return replace(answer, status="not_exercised", failure=unexercised[0])
     if answer.estimates and len(answer.pairs) >= design.fewest_pairs:
+        if doubt := _doubt_by_sampling(design, log, answer.ranking, answer.estimates.change):
+            return replace(answer, status="inconclusive", ranking="inconclusive", doubt=doubt)
         answer = _conclude(design, answer, answer.estimates)
     if answer.status == "running" and answer.pairs:
         return _within_budget(design, log, answer)
@@ -95,6 +98,20 @@ def _estimated(design: Design, log: TrialLog, pairs: tuple[Pair, ...]) -> Experi
     if len(pairs) >= design.fewest_pairs:
         ranking = statistics.rank(estimates.change, design.criterion.least, design.criterion.higher_is_better)
     return ExperimentAnswer(pairs=pairs, estimates=estimates, ranking=ranking)
+
+
+def _doubt_by_sampling(
+    design: Design, log: TrialLog, ranking: statistics.Ranking | None, change: Interval
+) -> str | None:
+    """Why two accuracies cannot be ranked. More pairs would not help, since they ask the same questions."""
+    sampling = log.sampling
+    if sampling is None or design.experiment.conclusions:
+        return None
+    explains_it = ranking in ("worse", "better") and abs(change.value) <= 100 * sampling.allowed
+    hides_a_loss = ranking == "equivalent" and sampling.allowed > max(LARGE_LOSS, design.criterion.least)
+    if explains_it or hides_a_loss:
+        return f"{sampling.samples} samples leave a change of {sampling.allowed:.1%} to chance; score more"
+    return None
 
 
 def _conclude(design: Design, answer: ExperimentAnswer, estimates: Estimates) -> ExperimentAnswer:

@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 
 from orchestrator.statistics import student_t
 from orchestrator.statistics.noise import QUIETEST, Interval, Noise
-from orchestrator.statistics.scale import antilogarithm, logarithm
+from orchestrator.statistics.scale import antilogarithm, logarithm, percent_from
 
 Ranking = Literal["worse", "better", "equivalent", "inconclusive"]  # of the treatment against the control
 
@@ -62,7 +62,7 @@ def estimate(pairs: Sequence[Pair], history: Noise, looks: int = MOST_PAIRS) -> 
     return Estimates(
         control=_level(fmean(controls), level_margin),
         treatment=_level(fmean(treatments), level_margin),
-        change=Interval.percent(fmean(ratios), min(paired_margin, 2 * level_margin)),
+        change=_change(fmean(controls), fmean(ratios), min(paired_margin, 2 * level_margin)),
     )
 
 
@@ -93,6 +93,10 @@ def _margin(squares: float, dof: int, history: Noise, probability: float) -> flo
     pooled = student_t.quantile(probability, pooled_dof) * sigma
     # History's runs were separate jobs, so it may be far noisier than the runs of one job are.
     return own if dof and own < pooled / _WITHIN_JOBS else pooled
+
+
+def _change(control: float, ratio: float, margin: float) -> Interval:
+    return Interval(*(percent_from(control, ratio + offset) for offset in (0, -margin, margin)))
 
 
 def _level(mean: float, margin: float) -> Interval:
