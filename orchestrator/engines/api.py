@@ -219,6 +219,8 @@ class Engine:
     check: Callable[[Case], Iterable[SettingProblem]] = lambda case: ()
     refusals: Callable[[Case], Iterable[Refusal]] = lambda case: ()
     metric_sources: tuple[MetricSource, ...] = ()  # besides the client's result
+    # What sets a case's figures apart from those that an earlier release took. It starts a new series.
+    changed_timing: Callable[[Case], str | None] = lambda case: None
     simulated: bool = False  # the simulator has stand-ins for its programs
     notice: str | None = None  # what every reader of its figures must know
     python: str = "python3"

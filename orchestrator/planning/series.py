@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from orchestrator import files
-from orchestrator.engines import CLIENTS
+from orchestrator.engines import CLIENTS, ENGINES
 from orchestrator.engines.clients import prompts, shared_datasets
 from orchestrator.engines.frontends import nginx, nodes
 from orchestrator.model import identity, placement, stage_files
@@ -41,6 +41,8 @@ def settings(stage: Stage, case: Case, load: Load, resolved: Case, *, simulate: 
         shaping["prompts"] = "split"
     elif prompts.may_be_cached(case) and (changed := CLIENTS[load.client].changed_prompts(case, load)):
         shaping["prompts"] = changed
+    if timing := ENGINES[case.engine].changed_timing(case):
+        shaping["timing"] = timing
     if simulate and case.simulator:
         shaping["simulator"] = case.simulator
     return shaping

@@ -106,6 +106,7 @@ ENGINE = Engine(
     check=trtllm_config.check,
     refusals=trtllm_dwdp.refusals,
     metric_sources=(trtllm_log.STEP_TIMES,),
+    changed_timing=lambda case: "full batch" if trtllm_config.overfills_batch(case) else None,
     simulated=True,
     python="python",
     package="tensorrt_llm",

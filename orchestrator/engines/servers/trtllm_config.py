@@ -88,6 +88,11 @@ def fill_target(case: Case) -> int:
     return min(_share(case), _most_requests(case) or _share(case))
 
 
+def overfills_batch(case: Case) -> bool:
+    """Whether a gen_only mode sends a GEN worker more requests than it can hold."""
+    return case.mode.startswith("gen_only") and fill_target(case) < _share(case)
+
+
 def _share(case: Case) -> int:
     return max(1, case.loads[0].concurrency // case.roles["gen"].workers)
 
@@ -125,7 +130,7 @@ def check(case: Case) -> Iterator[SettingProblem]:
         ctx, gen = _transceiver(case, "ctx"), _transceiver(case, "gen")
         for key, kinds in _TRANSCEIVER_KINDS.items():
             yield from capacity.mismatch(f"{_TRANSCEIVER}.{key}", ctx.get(key), gen.get(key), kinds)
-    if case.mode == "gen_only" and fill_target(case) < _share(case):
+    if case.mode == "gen_only" and overfills_batch(case):
         most = fill_target(case)
         message = (
             f"each GEN worker gets {_share(case)} requests and holds at most {most}, "

@@ -110,7 +110,7 @@ def _read(output: LoadOutput) -> dict[str, float]:
 
 
 def step_times(blocks: Iterable[bytes]) -> Mapping[float, int]:
-    """How often each step time occurred at the most frequent batch size.
+    """How often each step time occurred at the full batch, or else at the most frequent size.
 
     The warm-up and each step that follows a pause are left out.
     """
@@ -121,9 +121,21 @@ def step_times(blocks: Iterable[bytes]) -> Mapping[float, int]:
             if time and int(iteration) >= _WARM_UP_ITERATIONS and not was_idle.get(rank):
                 by_batch[tokens][round(float(time), 3)] += 1  # to a microsecond, which bounds the memory
             was_idle[rank] = (scheduled or scheduled_late) == b"0"
-    stated_sizes = [size for size in by_batch if size]
-    commonest = max(stated_sizes, key=lambda size: (by_batch[size].total(), int(size)), default=b"")
-    return by_batch[commonest]
+    steps = {size: times.total() for size, times in by_batch.items() if size}
+    return by_batch[_timed_size(steps)]
+
+
+def _timed_size(steps: Mapping[bytes, int]) -> bytes:
+    """The largest batch size, unless another has more than twice its steps.
+
+    Requests that did not fit into the batch form a second, smaller one, which runs for just as many steps.
+    The most frequent size would be either by chance, and the smaller one's steps are far quicker.
+    """
+    if not steps:
+        return b""
+    largest = max(steps, key=int)
+    commonest = max(steps, key=lambda size: (steps[size], int(size)))
+    return largest if 2 * steps[largest] >= steps[commonest] else commonest
 
 
 def _statistics(times: Mapping[float, int]) -> dict[str, float]:
