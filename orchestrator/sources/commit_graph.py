@@ -58,19 +58,24 @@ class CommitGraph:
 
     def changing(self, line: Sequence[Commit], pathspecs: Sequence[str]) -> list[int]:
         """The positions on the line at which something under these paths changes."""
-        return list(self._diffs_along(line, "--raw", pathspecs))
+        return list(self._diffs_along(line, ["--raw"], pathspecs))
 
     def changes(self, line: Sequence[Commit], pathspecs: Sequence[str]) -> dict[int, str]:
         """The diff at each such position, without context."""
-        return self._diffs_along(line, "--unified=0", pathspecs)
+        return self._diffs_along(line, ["--unified=0"], pathspecs)
 
-    def _diffs_along(self, line: Sequence[Commit], form: str, pathspecs: Sequence[str]) -> dict[int, str]:
+    def changes_matching(self, line: Sequence[Commit], pattern: str) -> dict[int, str]:
+        """The same, of all files in which a changed line matches this extended regular expression."""
+        return self._diffs_along(line, ["--unified=0", f"-G{pattern}"], ["."]) if pattern else {}
+
+    def _diffs_along(
+        self, line: Sequence[Commit], options: Sequence[str], pathspecs: Sequence[str]
+    ) -> dict[int, str]:
         if not pathspecs:
             return {}
         steps = "".join(f"{new.sha} {old.sha}\n" for old, new in itertools.pairwise(line))
-        listed = self._git.raw(
-            "diff-tree", "--stdin", "-r", "--no-renames", "--full-index", form, "--", *pathspecs, stdin=steps
-        )
+        each_step = ("diff-tree", "--stdin", "-r", "--no-renames", "--full-index")
+        listed = self._git.raw(*each_step, *options, "--", *pathspecs, stdin=steps)
         _, *parts = _COMMIT_HEADER.split(listed)
         positions = {commit.sha: position for position, commit in enumerate(line)}
         return {positions[sha]: diff for sha, diff in zip(parts[::2], parts[1::2], strict=True)}

@@ -144,6 +144,21 @@ def test_a_loss_that_was_undone_gives_way_to_the_live_one(frozen, tmp_path, undo
     assert named(answer) == ["Change 9"]
 
 
+@pytest.mark.parametrize("slow", [800, 1440])
+@pytest.mark.parametrize("switch", ["USE_NEW_POOL = 0", "skip(new_pool)"])
+def test_so_does_one_that_another_file_has_switched_off(frozen, tmp_path, slow, switch):
+    culprit = {"src/new_pool": "if USE_NEW_POOL: wait(log_level)\n"}
+    chores = {position: {f"src/{position}": "log_level\n"} for position in (3, 4, 5, 6)}
+    changes = {2: culprit, **chores, 13: {"src/off": f"{switch}\n"}, 14: {"src/b": "loss\n"}}
+    _, commits = history(tmp_path / "repo", changes, 17)
+
+    def figure(text):
+        return slow if "loss" in text or ("wait" in text and switch not in text) else 1600
+
+    _, answer = hunt_by_content(frozen(good=commits[0]), tmp_path, figure)
+    assert named(answer) == ["Change 14"]
+
+
 @pytest.mark.parametrize("figure", [halved_by_each_loss, halved_by_any_loss])
 def test_a_live_loss_is_found_behind_one_that_was_reverted_later(frozen, tmp_path, figure):
     changes = {2: {"src/a": "loss\n"}, 4: {"src/b": "loss\n"}, 7: {"src/a": None}}

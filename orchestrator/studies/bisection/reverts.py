@@ -5,7 +5,8 @@ from __future__ import annotations
 import bisect
 import functools
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from orchestrator.sources.commit_graph import CommitGraph, literally
@@ -14,26 +15,58 @@ from orchestrator.sources.repository import Commit, Repository
 from orchestrator.studies.bisection.names import Change, short
 
 _MOST_UNDOERS = 3  # each costs a run
+_MOST_NAMES = 100  # of a culprit, that are looked for in later commits
 _MOST_FILES = 200  # of a culprit, whose later changes are read
 _MOST_MERGES = 30  # files that have changed again since, and are tried one by one
 _CHANGED_LINE = re.compile(r"([-+])\s*(.*\w.*?)\s*")
+_WORD = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_COMPOUND = re.compile(r"[A-Za-z0-9]_[A-Za-z]|[a-z][A-Z]")  # a plain word is too common to tell anything
 _BLOBS = re.compile(r"index (\w+)\.\.(\w+).*")
 
 
 @functools.lru_cache(maxsize=64)
 def undoers(repo: str, line: tuple[Commit, ...], parent: int, culprit: int) -> list[int]:
-    """The later positions that undo the most of the culprit's lines, by removing or restoring them.
+    """The later positions that are likeliest to have ended the culprit's loss. Runs show whether one has.
 
-    That finds a revert whatever its message, and one that was made by hand or squashed into other work.
-    Whether the loss went with those lines is for a run to show.
+    First come those that undo the most of its lines. That finds a revert whatever its message, and one that
+    was made by hand or squashed into other work. Then come those that use its names somewhere else.
     """
     graph = CommitGraph(Path(repo))
     files = literally(graph.files_between(line[parent].sha, line[culprit].sha)[:_MOST_FILES])
     diffs = graph.changes([line[parent], *line[culprit:]], files)
-    opposite = {(file, not is_added, text) for file, is_added, text in _changed_lines(diffs.pop(1, ""))}
+    own = list(_changed_lines(diffs.pop(1, "")))
+    opposite = {(file, not is_added, text) for file, is_added, text in own}
     counts = {culprit + index - 1: len(opposite & set(_changed_lines(diff))) for index, diff in diffs.items()}
     ranked = sorted(counts, key=counts.__getitem__, reverse=True)
-    return [position for position in ranked[:_MOST_UNDOERS] if counts[position]]
+    positions = [position for position in ranked if counts[position]]
+    if len(positions) < _MOST_UNDOERS:
+        names = _names_in(text for file, _, changed in own for text in (file, changed))
+        positions += [culprit + index for index in _users_of(graph, line[culprit:], names[:_MOST_NAMES])]
+    return list(dict.fromkeys(positions))[:_MOST_UNDOERS]
+
+
+def _names_in(texts: Iterable[str]) -> list[str]:
+    """The identifiers of several words, such as max_batch_size or KvCache, in their order."""
+    words = dict.fromkeys(word for text in texts for word in _WORD.findall(text))
+    return [word for word in words if _COMPOUND.search(word)]
+
+
+def _users_of(graph: CommitGraph, line: Sequence[Commit], names: Sequence[str]) -> list[int]:
+    """The positions whose changed lines hold these names, those with the rarest first.
+
+    A switch that turns a culprit off, or a setting that overrides it, has to name it. A name that many
+    commits use points to none of them.
+    """
+    used = {
+        position: set(names).intersection(_names_in(text for _, _, text in _changed_lines(diff)))
+        for position, diff in graph.changes_matching(line, "|".join(names)).items()
+    }
+    users = Counter(name for its_names in used.values() for name in its_names)
+    scores = {
+        position: sum(1 / users[name] for name in its_names if users[name] <= _MOST_UNDOERS)
+        for position, its_names in used.items()
+    }
+    return sorted(filter(scores.__getitem__, scores), key=scores.__getitem__, reverse=True)
 
 
 def _changed_lines(diff: str) -> Iterator[tuple[str, bool, str]]:
