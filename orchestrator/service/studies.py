@@ -172,7 +172,9 @@ def plan_experiment(request: ExperimentRequest) -> StudyReport:
     setup = request.setup
     cluster = inputs.load_cluster(setup.cluster, simulate=setup.simulate)
     written, document = read_experiment(Path(request.file))
-    design = experiment_design.freeze(written, document, Path(setup.repo), setup.stage_options(), cluster)
+    design = experiment_design.freeze(
+        written, document, Path(setup.repo), setup.stage_options(), cluster, simulate=setup.simulate
+    )
     job = design.job(experiment_design.ARMS)
     inputs.refuse_unused_image([job], cluster)
     pair = planner.plan(job, cluster, Host.of(cluster), simulate=setup.simulate)
@@ -187,8 +189,14 @@ def experiment(request: ExperimentRequest, options: StartOptions, caller: Caller
     written, document = read_experiment(Path(request.file))
 
     def freeze() -> FrozenDesign:
-        repo = Path(setup.repo)
-        design = experiment_design.freeze(written, document, repo, setup.stage_options(), settings.cluster)
+        design = experiment_design.freeze(
+            written,
+            document,
+            Path(setup.repo),
+            setup.stage_options(),
+            settings.cluster,
+            simulate=setup.simulate,
+        )
         pair = design.job(experiment_design.ARMS)
         inputs.refuse_unused_image([pair], settings.cluster)
         return FrozenDesign(codec.encode(design), pair)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from orchestrator.errors import UserError
 from orchestrator.statistics.noise import Noise
 from orchestrator.studies.experiments.answer import evaluate
 from orchestrator.studies.trials import Trial, TrialLog
@@ -90,6 +91,36 @@ def test_a_threshold_that_the_control_meets_too_is_not_credited(
 ):
     answer = play(design_with(tmp_path, conclusions=rules), steady(control, treatment))
     assert (answer.conclusion, answer.exit_code) == (conclusion, 0 if conclusion else 3)
+
+
+@pytest.mark.parametrize(
+    ("rules", "control", "conclusion"),
+    [
+        (SEED_RULES, 400, None),  # a fix that doubles the speed, on a machine of half the speed
+        (SEED_RULES, 1550, "ruled down"),
+        (SEED_RULES, 1100, "ruled down"),
+        ([{"at_most": 500, "then": "it does harm"}, {"near": 800, "then": "harmless"}], 1600, None),
+        ([*SEED_RULES[:1], {"near": 800, "then": "half"}, {"near": 400, "then": "none"}], 400, "half"),
+        ([{"near": 800, "then": "recovered"}], 400, "recovered"),
+    ],
+)
+def test_a_change_is_not_ruled_down_by_the_figure_of_another_machine(tmp_path, rules, control, conclusion):
+    answer = play(design_with(tmp_path, conclusions=rules), steady(control, 800))
+    assert (answer.conclusion, answer.exit_code) == (conclusion, 0 if conclusion else 3)
+
+
+@pytest.mark.parametrize(
+    "setting", [{"agg.env.X": "1"}, {"benchmark.name": "new"}, {"frontend.args": ["-v"]}, {"build": "true"}]
+)
+def test_a_setting_that_reaches_no_program_is_no_treatment(tmp_path, setting):
+    with pytest.raises(UserError, match="the treatment changes nothing"):
+        design_with(tmp_path, set={"env.X": "1"}, treatment={"set": setting})
+
+
+@pytest.mark.parametrize("flag", [{"srun.cpu-bind": "none"}, {"sbatch.mem": "1G"}])
+def test_arms_cannot_differ_in_the_flags_of_their_one_job(tmp_path, flag):
+    with pytest.raises(UserError, match="cannot share one allocation"):
+        design_with(tmp_path, treatment={"set": {"agg.env.X": "1", **flag}})
 
 
 def test_a_file_that_allows_one_pair_gets_an_answer_only_for_a_large_change(tmp_path):

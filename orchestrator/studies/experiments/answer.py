@@ -134,7 +134,32 @@ def _conclude(design: Design, answer: ExperimentAnswer, estimates: Estimates) ->
             return replace(answer, status="inconclusive", doubt=doubt)
         if any(control_meets_it):
             return answer
+    elif answer.ranking != "equivalent" and _control_falls_short(rule, rules, estimates.control):
+        if answer.ranking == "inconclusive":
+            return answer
+        doubt = (
+            f"the treatment is {rule.condition}, but it is {answer.ranking} than the control, for which no "
+            "conclusion holds: the file's figures may be those of another machine"
+        )
+        return replace(answer, status="inconclusive", doubt=doubt)
     return replace(answer, status="concluded", conclusion=rule.then, rule=rule)
+
+
+def _control_falls_short(near: Conclusion, rules: Sequence[Conclusion], control: Interval) -> bool:
+    """Whether the control misses the file's old figure, on the side away from its thresholds.
+
+    On a machine of half the speed, a fix that doubles the speed lands near the old figure, which would rule
+    it down. If some conclusion holds for the control, the file has foreseen its level.
+    """
+    if near.low is None or near.high is None:
+        return False
+    bounded = [rule for rule in rules if rule.low is not None or rule.high is not None]
+    if any(rule.holds(value) for rule in bounded for value in _points(control, bounded)):
+        return False
+    thresholds = [rule for rule in rules if rule.is_threshold]
+    if control.value < near.low:
+        return any(rule.low is not None and rule.low > near.high for rule in thresholds)
+    return any(rule.high is not None and rule.high < near.low for rule in thresholds)
 
 
 def _first_that_holds(rules: Sequence[Conclusion], value: float) -> Conclusion | None:

@@ -16,6 +16,7 @@ from orchestrator.model.stage import Stage
 from orchestrator.reports import text
 
 _SHOWN = 10  # confounds
+_OF_THE_JOB = ("hardware", "placement", "sbatch", "srun")  # settings that both arms get from one job
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def problems(
 ) -> Iterator[Problem]:
     """The differences that make the experiment impossible, or that would confound it."""
     for difference in found:
-        if difference.kind == "setting" and difference.name.partition(".")[0] in ("hardware", "placement"):
+        if difference.kind == "setting" and difference.name.partition(".")[0] in _OF_THE_JOB:
             message = f"the arms differ in {difference.name}, so they cannot share one allocation"
             yield document.problem("treatment", message, "run two stages, and use `stagectl compare`")
 

@@ -15,7 +15,7 @@ from orchestrator.model import codec, identity
 from orchestrator.model.arms import in_one_job
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.plan import Plan
-from orchestrator.model.stage import Case, Source, Stage
+from orchestrator.model.stage import Limits, Source, Stage
 from orchestrator.planning import planner
 from orchestrator.planning.host import Host
 from orchestrator.sources import Repository, identify
@@ -87,6 +87,8 @@ def freeze(
     repo: Path,
     stage_options: StageOptions,
     cluster: Cluster,
+    *,
+    simulate: bool = False,
 ) -> Design:
     """Resolve the stage once, and derive both arms from it. A confound is a UserError."""
     with _errors_at(document, "stage"):
@@ -106,7 +108,7 @@ def freeze(
     raise_errors(confounds.problems(experiment, changes, document))
     with _errors_at(document, "treatment"):
         _check_patches(experiment, repo)
-        _check_treated(control, treatment)
+        _check_treated(control, treatment, cluster, simulate=simulate)
 
     with _errors_at(document, "exercised"):
         treatment = _with_markers(treatment, experiment)
@@ -161,22 +163,38 @@ def _check_patches(experiment: Experiment, repo: Path) -> None:
                 raise UserError(message, "remove the patch, or choose a control without that change")
 
 
-def _check_treated(control: Stage, treatment: Stage) -> None:
-    """Refuse arms that would run alike, whatever their files say."""
-    if _what_runs(control) == _what_runs(treatment):
+def _check_treated(control: Stage, treatment: Stage, cluster: Cluster, *, simulate: bool) -> None:
+    """Refuse arms that would run alike, whatever their files say.
+
+    Two spellings may give one program, such as a variable for a role that all roles have already. So arms
+    with the same code are compared by their plans.
+    """
+    if _code(control) != _code(treatment):
+        return
+    source = control.cases[0].source
+    before, after = (_what_runs(arm, source, cluster, simulate=simulate) for arm in (control, treatment))
+    if before == after:
         message = (
             "the treatment changes nothing: both arms run the same tree and image with the same settings"
         )
         raise UserError(message, "give it a commit, a patch, an image or a setting that the control lacks")
 
 
-def _what_runs(stage: Stage) -> Case:
-    """The arm's case, without what only names it or judges it."""
+def _code(stage: Stage) -> tuple[str | None, str | None]:
+    """The arm's tree and image."""
     case = stage.cases[0]
-    code = Source(tree=case.source.tree)
-    return replace(
-        case, selector="", evidence=(), checks={}, image=case.source.image or case.image, source=code
-    )
+    return case.source.tree, case.source.image or case.image
+
+
+def _what_runs(stage: Stage, source: Source, cluster: Cluster, *, simulate: bool) -> object:
+    """The arm's plan on that source, without what only names, limits or judges it."""
+    case = stage.cases[0]
+    _, image = _code(stage)
+    loads = tuple(replace(load, name=None) for load in case.loads)
+    case = replace(case, selector="arm", evidence=(), checks={}, loads=loads, image=image, source=source)
+    neutral = replace(stage, name="arm", cases=(case,), limits=Limits())
+    (planned,) = planner.plan(neutral, cluster, Host.of(cluster), simulate=simulate).cases
+    return replace(planned, loads=()), [load.step for load in planned.loads]
 
 
 def _with_markers(stage: Stage, experiment: Experiment) -> Stage:
