@@ -1,10 +1,14 @@
 """How often hunts are right, whether their confidence holds, and what they cost, on made-up figures.
 
-python -m benchmarks.hunts [FIRST_SEED [HUNTS_A_ROW]]
+python -m benchmarks.hunts [--seed N] [--size N] [--targets]
+
+With --targets it runs only the cases that have a target, and exits 1 if it misses one.
 
 The seeds are drawn anew each time, beyond those of the tests, so no constant can have been tuned on them.
 """
 
+import argparse
+import itertools
 import math
 import os
 import random
@@ -22,7 +26,14 @@ from orchestrator.studies.bisection.design import HuntRequest, freeze, read_patc
 from orchestrator.studies.stage_under_test import StageOptions
 from tests.studies.engine import history, write_stage
 from tests.studies.machines import MACHINES, Machine, seeded_search
+from tests.studies.narrowing import one_slow_hunk
 from tests.studies.simulation import halving, play
+
+TARGET_MACHINES = ("one run in ten 15% slow", "slows by 3% to 50%", "drifts by up to 1% a run")
+MOST_WRONG = 0.01
+LEAST_RIGHT = 0.9
+MOST_HALVING_RUNS = 15
+MOST_NARROWING_RUNS = 14
 
 
 def verdict(right, outcome):
@@ -68,14 +79,14 @@ def accuracy(first, count):
         start = next(starts)
         return range(start, start + count)
 
-    everything = []
+    all_named = []
     with ProcessPoolExecutor() as pool:
         for label, machine in MACHINES.items():
             cases = [(loss, known) for loss in (0.1, 0) for known in (True, False)]
             named = [one for case in cases for one in row(pool, label, seeds(), machine, *case)]
             calibration(label, named)
-            everything += named
-        calibration("all machines", everything)
+            all_named += named
+        calibration("all machines", all_named)
         row(pool, "2% noise", seeds(), Machine(sigma=0.02), -math.expm1(-0.06), known=True)
         row(pool, "the smallest loss that is stated", seeds(), Machine(), 0.05, known=False)
 
@@ -96,6 +107,32 @@ def halvings(folder, first, count):
         )
     label = f"{count} hunts of 512 commits, 51 unbuildable, 1550 to 800, no history"
     print(f"{label}: {fmean(rights):.1%} right, {fmean(runs):.1f} runs on average, {max(runs)} at most")
+    return all(rights) and max(runs) <= MOST_HALVING_RUNS
+
+
+def narrowings(first, count):
+    rights, runs = zip(*map(one_slow_hunk, range(first, first + count)), strict=True)
+    print(f"{count} narrowings of 24 hunks: {fmean(rights):.1%} right, in {max(runs)} runs at most")
+    return all(rights) and max(runs) <= MOST_NARROWING_RUNS
+
+
+def either_history(seed, machine, loss):
+    return verdict(*seeded_search(seed, machine, loss, known=seed % 2))
+
+
+def targets(folder, first, count):
+    """Whether every target is met. Half of each row's hunts know the noise from history."""
+    print(f"{count} hunts a row among 64 commits at 1% noise, from seed {first}")
+    met = []
+    with ProcessPoolExecutor() as pool:
+        for label, loss in itertools.product(TARGET_MACHINES, (0.1, 0)):
+            hunt = partial(either_history, machine=MACHINES[label], loss=loss)
+            verdicts = Counter(pool.map(hunt, range(first, first + count), chunksize=20))
+            first += count
+            right, wrong = verdicts["right"] / count, verdicts["wrong commit"] / count
+            print(f"{label}, loss {loss:.0%}: {right:.1%} right, {wrong:.2%} wrong commit", flush=True)
+            met.append(right >= LEAST_RIGHT and wrong <= MOST_WRONG)
+    return all([*met, halvings(folder, first, max(1, count // 4)), narrowings(first, count)])
 
 
 def own_cost(folder, size):
@@ -112,17 +149,28 @@ def own_cost(folder, size):
     return log.runs, sum(os.times()[:4]) - started
 
 
-def main(first=None, count=200):
-    first = random.SystemRandom().randrange(10**6, 10**9) if first is None else first
+def everything(folder, first, count):
     accuracy(first, count)
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        write_stage(folder)
-        halvings(folder, first, count)
-        _, usual, tenfold = (own_cost(folder, size) for size in (5, 500, 5000))  # the first loads modules
+    halvings(folder, first, count)
+    _, usual, tenfold = (own_cost(folder, size) for size in (5, 500, 5000))  # the first loads modules
     figures = "; ".join(f"{runs} runs and {cpu:.2f} s of CPU" for runs, cpu in (usual, tenfold))
     print(f"A hunt of 500 and 5,000 commits: {figures} ({tenfold[1] / usual[1]:.1f} times the CPU)")
 
 
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=random.SystemRandom().randrange(10**6, 10**9))
+    parser.add_argument("--size", type=int, default=200, help="hunts in each row")
+    parser.add_argument("--targets", action="store_true")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        write_stage(folder)
+        if not options.targets:
+            everything(folder, options.seed, options.size)
+        elif not targets(folder, options.seed, options.size):
+            sys.exit("A target was missed")
+
+
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main()

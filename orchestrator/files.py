@@ -26,11 +26,17 @@ def write_text(path: Path, text: str, *, exclusive: bool = False, durable: bool 
     After a power cut, a new file may be there and be empty. `durable` rules that out, at the price of a
     wait for the disk, so it is for the few files that cannot be made again.
     """
+    data = text.encode(errors="backslashreplace")
+    return write_bytes(path, data, exclusive=exclusive, durable=durable)
+
+
+def write_bytes(path: Path, data: bytes, *, exclusive: bool = False, durable: bool = False) -> bool:
+    """Write `data` unchanged, in the way of `write_text`."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
     try:
-        with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-            file.write(text)
+        with draft.open("wb") as file:
+            file.write(data)
             if durable:
                 file.flush()
                 os.fsync(file.fileno())

@@ -18,6 +18,7 @@ import sqlalchemy as sa
 from orchestrator import redaction, spelling
 from orchestrator.errors import UserError
 from orchestrator.history import ordering, perf_records, store
+from orchestrator.model import arms
 from orchestrator.model.history import Acceptance, Record, Series
 from orchestrator.model.metrics import METRICS
 from orchestrator.model.result import GateResult, Point
@@ -118,9 +119,14 @@ def _suggestion(name: str, known: Iterable[str]) -> str:
 
 
 def read(connection: sa.Connection, selection: TrackFilter) -> Iterator[Track]:
-    """Yield the selected tracks. It reads one series at a time, so a large history need not fit in memory."""
+    """Yield the selected tracks. It reads one series at a time, so a large history need not fit in memory.
+
+    The arms of studies feed no baseline, so their series are left out unless they are asked for.
+    """
     _check_metrics(connection, selection)
     for series in chosen_series(connection, selection.names):
+        if arms.is_of_study(series.case) and not _is_named(series, selection.names):
+            continue
         records = store.valid_records(connection, series)
         if not records:
             continue
@@ -133,6 +139,10 @@ def read(connection: sa.Connection, selection: TrackFilter) -> Iterator[Track]:
                 measured = [record for record in ordered if scale.metric in record.metrics]
                 accepted = [one for one in acceptances if (one.branch, one.metric) == (branch, scale.metric)]
                 yield Track(series, load, branch, scale, measured, accepted)
+
+
+def _is_named(series: Series, names: Sequence[str]) -> bool:
+    return not {series.id, series.name, series.case}.isdisjoint(names)
 
 
 def _check_metrics(connection: sa.Connection, selection: TrackFilter) -> None:

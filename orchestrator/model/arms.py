@@ -8,6 +8,9 @@ from dataclasses import replace
 from orchestrator.model.result import StageResult
 from orchestrator.model.stage import Limits, Stage
 
+# Of an experiment, of a hunt's pair, and of a narrowing.
+_STUDY_ARMS = ("control", "treatment", "first", "second", "patched", "parent")
+
 
 def selector(case: str, arm: str) -> str:
     """The name of an arm's case within the job."""
@@ -17,6 +20,11 @@ def selector(case: str, arm: str) -> str:
 def arm_of(case: str) -> str:
     """The arm in the name of a case within the job."""
     return case.rpartition("@")[2]
+
+
+def is_of_study(case: str) -> bool:
+    """Whether that is the name of a case within a study's job."""
+    return "@" in case and arm_of(case) in _STUDY_ARMS
 
 
 def in_one_job(stages: Mapping[str, Stage]) -> Stage:
@@ -35,6 +43,7 @@ def in_one_job(stages: Mapping[str, Stage]) -> Stage:
             startup=max(limit.startup for limit in limits),
             stall=max(limit.stall or 0 for limit in limits) or None,
             shutdown=max(limit.shutdown for limit in limits),
+            precheck=max(limit.precheck or 0 for limit in limits) or None,
         ),
     )
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import Exit, UserError
@@ -31,6 +33,14 @@ class StudyReport:
 
     document: Any  # as `reports.render.data` encodes it
     data: Mapping[str, Any]  # as in its result.json
+
+    def as_seen_in(self, mirror: Path) -> StudyReport:
+        """The report with each narrowed culprit's patch in a copy of the study's folder, on this machine."""
+        data = copy.deepcopy(dict(self.data))
+        for regression in data.get("regressions", ()):
+            if narrowed := regression.get("narrowed"):
+                narrowed["patch"] = str(mirror.absolute() / work.NARROWED / Path(narrowed["patch"]).name)
+        return dataclasses.replace(self, data=data)
 
 
 @dataclass(frozen=True)

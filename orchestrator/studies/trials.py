@@ -46,6 +46,11 @@ class Trial:
         return bool(self.reasons) and self.reasons[0].blame in ("user", "infrastructure")
 
     @property
+    def refused(self) -> bool:
+        """Whether Slurm would not take its job as it was asked for. That says nothing of the code either."""
+        return not self.aborted and any(reason.code == codes.SUBMIT_FAILED for reason in self.reasons)
+
+    @property
     def exit_code(self) -> Exit:
         """The exit code of a run that failed as this trial did."""
         return StageResult(self.name, "censored", reasons=self.reasons).exit_code
@@ -72,10 +77,10 @@ class TrialLog:
     def counted(self) -> list[Trial]:
         """The trials that count for their arm or commit.
 
-        A cancelled one never does. One that the infrastructure aborted does only until the study is resumed,
-        so that it is then tried again.
+        A cancelled one never does. One that the infrastructure aborted, or that Slurm refused, does only
+        until the study is resumed, so that it is then tried again.
         """
-        earlier = [trial for trial in self.trials[: self.resumed_at] if not trial.aborted]
+        earlier = [trial for trial in self.trials[: self.resumed_at] if not (trial.aborted or trial.refused)]
         later = [trial for trial in self.trials[self.resumed_at :] if not trial.cancelled]
         return earlier + later
 

@@ -124,6 +124,19 @@ def test_an_outage_stops_a_hunt_and_blames_no_commit(stagectl, slurm, tmp_path):
 
 
 @pytest.mark.soak
+def test_a_pair_fits_a_partition_that_allows_only_the_stage_s_own_limit(stagectl, slurm, tmp_path):
+    _, commits = history(tmp_path / "repo", {1: LOSS}, 2)
+    partition = "PartitionName=" + slurm.ask("sinfo", "-h", "-o", "%R").split()[0]
+    before = slurm.ask("sinfo", "-h", "-o", "%l").split()[0]
+    slurm.ask("scontrol", "update", partition, "MaxTime=4:00:00")  # the default of limits.total
+    try:
+        result = stagectl.json(*BISECT, "--good", commits[0], "--cluster", "slurm", timeout=600)
+    finally:
+        slurm.ask("scontrol", "update", partition, f"MaxTime={before}")
+    assert candidates(result) == [[commits[1]]]
+
+
+@pytest.mark.soak
 def test_two_regressions_that_mask_each_other_among_512_commits(stagectl, tmp_path):
     first, second = 141, 377
     broken = random.Random(0).sample(sorted(set(range(1, 510)) - {first - 1, first, second - 1, second}), 51)

@@ -204,6 +204,7 @@ def test_by_default_two_pairs_run_in_either_order(stagectl, write, tmp_path):
         ("2", "t"),
         ("2", "c"),
     ]
+    assert "@control" not in stagectl("history", "status").stdout
 
 
 @pytest.mark.soak

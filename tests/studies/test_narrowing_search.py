@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from orchestrator.studies.narrowing.search import Levels
+from orchestrator.studies.narrowing.search import Levels, Probe, Run, Search
 from tests.studies.narrowing import narrow, one_slow_hunk
 
 HALVED = Levels(parent=0, culprit=math.log(0.5), noise=0.01, least=0.05)
@@ -57,3 +57,15 @@ def test_a_slow_hunk_brings_the_one_that_it_needs_to_build(partner, mutual):
 def test_where_no_part_builds_it_ends_with_the_whole_commit_and_no_run():
     found, runs, builds = narrow(HUNKS, lambda *_: None, HALVED)
     assert (len(found), runs, builds < 72) == (24, 0, True)
+
+
+@pytest.mark.parametrize("crashing_run", range(6))
+def test_one_flaky_crash_adds_no_innocent_hunk(crashing_run):
+    runs = []
+    while isinstance(probe := Search(HUNKS, HALVED, runs).outcome(), Probe):
+        if len(runs) == crashing_run:
+            runs.append(Run(probe.changes, None, has_crashed=True))
+        else:
+            reading = HALVED.culprit * (12 not in probe.changes)
+            runs.append(Run(probe.changes, reading, 0 if probe.with_parent else None))
+    assert probe == {12}

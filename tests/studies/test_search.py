@@ -96,9 +96,9 @@ def test_few_hunts_are_wrong_and_most_are_right(machine, loss):
 
 @pytest.mark.soak
 def test_a_step_of_three_times_the_noise():
-    hunts = [seeded_search(seed, Machine(sigma=0.02), -math.expm1(-0.06), known=True) for seed in range(300)]
+    hunts = [seeded_search(seed, Machine(sigma=0.02), -math.expm1(-0.06), known=True) for seed in range(600)]
     assert fmean(outcome.culprits == right for right, outcome in hunts) >= 0.95
-    assert fmean(outcome.runs for _, outcome in hunts) <= 20
+    assert fmean(outcome.runs for _, outcome in hunts) <= 20  # 19 is what 99% confidence costs here
 
 
 @pytest.mark.parametrize(
@@ -165,7 +165,7 @@ def test_a_fixed_gate_says_how_far_back_to_step():
 def test_suspects_are_tried_first_and_may_be_innocent():
     search = Search(513, suspects=frozenset({77, 300}))
     outcome = search_with(search, line((300, 800)))
-    assert (outcome.culprits, outcome.runs <= 8) == ([300], True)
+    assert (outcome.culprits, outcome.runs <= 7) == ([300], True)
     assert search_with(search, line((301, 800))).culprits == [301]
 
 

@@ -135,7 +135,10 @@ class _RemoteRun:
                 self.caller.notice("the watch on the login node was ended; watching again")
         with contextlib.suppress(UserError, OSError):  # only so that `report` and `compare` know its id
             index.save(index.merged(index.IndexEntry(self.record.id, self.record.mirror)))
-        return dataclasses.replace(result, folder=self.record.mirror, remote=self.record.cluster.name)
+        study = result.study.as_seen_in(self._mirror) if result.study else None
+        return dataclasses.replace(
+            result, folder=self.record.mirror, study=study, remote=self.record.cluster.name
+        )
 
     def left(self, status: RunStatus) -> WorkResult:
         return WorkResult(Exit.PASSED, self.record.mirror, detached=status, remote=self.record.cluster.name)

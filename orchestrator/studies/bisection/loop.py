@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+from orchestrator import files
 from orchestrator.errors import Exit
-from orchestrator.model import arms
 from orchestrator.sources.git import to_bytes
 from orchestrator.studies import history_noise, wording
 from orchestrator.studies.bisection import report, rounds
@@ -24,6 +25,7 @@ from orchestrator.studies.study import Report, Study, stored_contents
 from orchestrator.studies.trials import Trial, TrialLog
 
 _OUTAGE = 3  # probes in a row that the infrastructure aborts
+_TRIES = 3  # of one round, whose runs keep failing
 _RESUME = "The same command goes on from here"
 
 
@@ -62,7 +64,7 @@ def run(study: Study) -> Report:
 
 
 def _reason_to_stop(study: Study, log: TrialLog, wanted: int) -> HuntAnswer | None:
-    """Why no round of so many probes may start: an outage, a cancellation or the budget."""
+    """Why no round of so many probes may start: a cancellation, failures or the budget."""
     if _is_outage(log):
         doubt = f"The cluster keeps failing. {wording.failure(log.trials[-1])}. {_RESUME}."
         return HuntAnswer("censored", doubt=doubt, exit_code=Exit.INFRASTRUCTURE)
@@ -70,6 +72,11 @@ def _reason_to_stop(study: Study, log: TrialLog, wanted: int) -> HuntAnswer | No
         return None
     if study.cancelled:
         return HuntAnswer("cancelled", doubt=f"{_RESUME}.", exit_code=Exit.CANCELLED)
+    if doubt := _why_no_pair_starts(log):
+        return HuntAnswer("censored", doubt=doubt, exit_code=Exit.CENSORED)
+    if failed := _lasting_failure(log):
+        doubt = f"A run that the answer needs keeps failing. {wording.failure(failed)}. {_RESUME}."
+        return HuntAnswer("censored", doubt=doubt, exit_code=failed.exit_code)
     max_runs = study.options.max_runs
     too_many_runs = max_runs is not None and log.runs + wanted > max_runs
     if too_many_runs or not log.affords(wanted, study.options.gpu_hours):
@@ -81,6 +88,30 @@ def _reason_to_stop(study: Study, log: TrialLog, wanted: int) -> HuntAnswer | No
 def _is_outage(log: TrialLog) -> bool:
     latest = [trial for trial in log.trials[log.resumed_at :] if not trial.cancelled][-_OUTAGE:]
     return len(latest) == _OUTAGE and all(trial.aborted for trial in latest)
+
+
+def _why_no_pair_starts(log: TrialLog) -> str:
+    """Explain a job for two runs that Slurm has just refused. That is no fault of its commits."""
+    latest = log.trials[log.resumed_at :][-2:]
+    refused = [trial for trial in latest if trial.paired and trial.refused]
+    if len(refused) < 2:
+        return ""
+    commits = " beside ".join(dict.fromkeys(short(trial.name) for trial in refused))
+    return (
+        f"The job that would settle it, with {commits}, is refused. {wording.failure(refused[-1])}. Where "
+        "two runs outlast limits.total, it asks for twice that: use a partition that allows it."
+    )
+
+
+def _lasting_failure(log: TrialLog) -> Trial | None:
+    """The failed trial, if the latest rounds of a narrowing were all the same, and each had one."""
+    by_round = itertools.groupby(log.trials[log.resumed_at :], key=lambda trial: trial.folder)
+    latest = [list(trials) for _, trials in by_round][-_TRIES:]
+    failed = [next((trial for trial in trials if not trial.valid), None) for trials in latest]
+    alike = {trials[0].name for trials in latest}
+    if len(latest) == _TRIES and all(failed) and len(alike) == 1 and latest[-1][0].why == culprit.WHY:
+        return failed[-1]
+    return None
 
 
 def _next_round(
@@ -115,10 +146,10 @@ def _probe_commits(hunt: Hunt, study: Study, log: TrialLog, current: SearchPass)
 
 def _probe_changes(study: Study, log: TrialLog, narrowing: Narrowing, probe: Probe) -> list[Trial]:
     hunt = narrowing.hunt
-    job = replace(arms.in_one_job(narrowing.stages(probe)), name=hunt.stage_name([narrowing.culprit]))
+    job_name = hunt.stage_name([narrowing.culprit])
     names = narrowing.trial_names(probe)
     trials = []
-    for trial in study.run_side_by_side(log, job, hunt.criterion):
+    for trial in rounds.in_one_job(hunt, study, log, narrowing.stages(probe), job_name):
         trials.append(replace(trial, name=names[trial.name], why=culprit.WHY))
         study.say(f"  {trial.name}: {narrowing_report.result(narrowing, trial)}")
     return trials
@@ -130,8 +161,7 @@ def _report(
     for narrowing in narrowings:
         if not isinstance(narrowing.outcome, Probe):
             path = study.folder / narrowing_report.patch_file(narrowing)
-            path.parent.mkdir(exist_ok=True)
-            path.write_bytes(to_bytes(narrowing.patch(narrowing.outcome)))
+            files.write_bytes(path, to_bytes(narrowing.patch(narrowing.outcome)))
     state = report.HuntState(
         hunt, log, answer, study.settings.simulate, stored_contents(study.folder), narrowings, study.folder
     )

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from orchestrator.model import arms, formats
+from orchestrator.model.stage import Stage
 from orchestrator.runs.folder.run import Manifest
 from orchestrator.studies.bisection.design import Hunt
 from orchestrator.studies.bisection.names import FIXED
@@ -13,6 +14,7 @@ from orchestrator.studies.study import Study
 from orchestrator.studies.trials import Trial, TrialLog, trial_of
 
 _ARMS = ("first", "second")  # not the commits, since the history keeps a series for each arm's name
+_SLACK = 1.1  # how much longer than the longest so far a run may take
 
 
 def measure(hunt: Hunt, study: Study, log: TrialLog, names: Sequence[str], *, paired: bool) -> list[Trial]:
@@ -35,9 +37,31 @@ def _each_alone(hunt: Hunt, study: Study, log: TrialLog, names: Sequence[str]) -
 
 def _side_by_side(hunt: Hunt, study: Study, log: TrialLog, names: Sequence[str]) -> list[Trial]:
     by_arm = dict(zip(_ARMS, names, strict=True))
-    job = arms.in_one_job({arm: hunt.probe(name)[0] for arm, name in by_arm.items()})
-    trials = study.run_side_by_side(log, replace(job, name=hunt.stage_name(names)), hunt.criterion)
+    stages = {arm: hunt.probe(name)[0] for arm, name in by_arm.items()}
+    trials = in_one_job(hunt, study, log, stages, hunt.stage_name(names))
     return [replace(trial, name=by_arm[trial.name]) for trial in trials]
+
+
+def in_one_job(
+    hunt: Hunt, study: Study, log: TrialLog, stages: Mapping[str, Stage], name: str
+) -> list[Trial]:
+    """Run these arms as the next round. Its trials are named after them.
+
+    The job keeps the stage's own time limit where the runs so far show that to be enough, since twice the
+    limit may be more than the partition allows.
+    """
+    job = replace(arms.in_one_job(stages), name=name)
+    if len(stages) * _SLACK * _longest_run(study, job, log) <= hunt.stage.limits.total:
+        job = replace(job, limits=hunt.stage.limits)
+    return study.run_side_by_side(log, job, hunt.criterion)
+
+
+def _longest_run(study: Study, job: Stage, log: TrialLog) -> float:
+    """In seconds. A commit that hangs says nothing of the others, but a pair that ran out of time does."""
+    plan = study.plan(job)
+    gpu_hours = [trial.gpu_hours / trial.runs for trial in log.trials if trial.runs and trial.valid]
+    gpu_hours += [trial.gpu_hours for trial in log.trials if trial.paired and not trial.valid]
+    return max(gpu_hours, default=0) * 3600 / max(1, plan.nodes * plan.gpus_per_node)
 
 
 def _begun_otherwise(hunt: Hunt, study: Study, log: TrialLog) -> list[str]:

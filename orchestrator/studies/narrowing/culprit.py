@@ -39,7 +39,7 @@ class Narrowing:
         self.everything = frozenset(range(len(self.changes)))
         self._prefix = f"{regression.names[1]}:"
         self.trials = [trial for trial in log.trials if trial.name.startswith(self._prefix)]
-        self._counted = [trial for trial in self.trials if not trial.aborted]
+        self._counted = [trial for trial in self.trials if not (trial.aborted or trial.refused)]
         parent, culprit = hunt.reading(regression.before), hunt.reading(regression.after)
         self.levels = Levels(parent, culprit, noise, hunt.least_drop)
 
@@ -55,7 +55,7 @@ class Narrowing:
             runs.append(Run(outcome.changes, None))
 
     def stages(self, probe: Probe) -> dict[str, Stage]:
-        """The arms of a probe's job. The parent comes last, so that it is not run if the other fails."""
+        """The arms of a probe's job. If the patched one does not build, the job never starts."""
         stages = {"patched": self._without(probe.changes)[0]}
         if probe.with_parent:
             stages["parent"] = self.hunt.probe(self.regression.names[0])[0]
@@ -110,8 +110,9 @@ class Narrowing:
         parents = {trial.folder: trial for trial in self._counted if trial.name == parent_name}
         for trial in self._counted:
             if trial.name != parent_name:
-                parent = parents.get(trial.folder)
-                yield Run(self.taken_back(trial.name), self._reading(trial), self._reading(parent))
+                readings = self._reading(trial), self._reading(parents.get(trial.folder))
+                has_crashed = bool(trial.reasons and trial.runs)
+                yield Run(self.taken_back(trial.name), *readings, has_crashed)
 
     def _reading(self, trial: Trial | None) -> float | None:
         if trial is None or trial.reasons or trial.value is None:

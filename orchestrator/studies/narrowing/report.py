@@ -104,7 +104,7 @@ def blocks(narrowing: Narrowing, simulated: bool) -> list[Block]:
 
 def result(narrowing: Narrowing, trial: Trial) -> str:
     """A trial's figure against the parent's, or why it has none."""
-    if trial.reasons and not trial.runs and not trial.aborted:
+    if trial.reasons and not (trial.runs or trial.aborted or trial.refused):
         return "does not build, and held no GPU" if not trial.gpu_hours else "its set-up fails"
     return wording.outcome(trial, narrowing.hunt.criterion, against=narrowing.regression.before)
 

@@ -11,6 +11,7 @@ less each of its parts, run in one job with the parent.
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -36,6 +37,7 @@ class Run:
     changes: Changes
     reading: float | None  # None where it did not build, or gave no valid figure
     parent: float | None = None  # of the same job
+    has_crashed: bool = False  # it built, and failed after its servers had started
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,8 @@ class Search:
         self._votes = _votes(runs, levels)
         measured = {run.changes for run in runs if run.reading is not None}
         self._untestable = {run.changes for run in runs} - measured
+        self._tries = Counter(run.changes for run in runs)
+        self._crashed = {run.changes for run in runs if run.has_crashed}
 
     def outcome(self) -> Probe | Changes:
         """The probe that must run next, or else the fewest changes that restore the speed."""
@@ -123,10 +127,13 @@ class Search:
 
         A `final` answer is measured beside the parent. One clear run decides, unless another contradicts it
         or it is a final no, which a stray run would give too. Otherwise one answer must lead by two runs.
+        Nor does one crash decide a final answer, since it may be flaky.
         """
         if changes == self._everything or not changes:
             return bool(changes)
         if changes in self._untestable:
+            if final and changes in self._crashed and self._tries[changes] == 1:
+                raise _Unmeasured(Probe(changes, with_parent=True))
             return None
         votes = self._votes.get(changes, [])
         paired = [vote for vote in votes if vote.is_paired]
