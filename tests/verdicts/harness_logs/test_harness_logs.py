@@ -47,7 +47,7 @@ def test_the_reference_regression(stagectl, tmp_path):
     )
     assert round(measurement["metrics"]["requests_per_s"], 4) == 0.0975
     assert [check["name"] for check in stage["checks"] if check["status"] != "passed"] == [
-        *("allocation", "prompts", "load", "workers", "transport"),
+        *("allocation", "prompts", "load", "workers", "answers", "transport"),
         "servers alive",
     ]
     for proof in (proof for check in stage["checks"] for proof in check["proofs"]):
