@@ -217,8 +217,13 @@ class Input:
 class Need:
     """A file that a command of the stage needs. Unlike an input, it gets no mount of its own."""
 
-    path: str  # as the command sees it
+    path: str  # as the command sees it. $NAME stands for a variable that the plan lacks
     on_host: tuple[str, ...] = ()  # one of these must exist. There is none where no mount shows it
+
+    @property
+    def variable(self) -> str | None:
+        """The name, where it is a variable."""
+        return self.path[1:] if self.path.startswith("$") else None
 
 
 @dataclass(frozen=True)

@@ -276,6 +276,8 @@ class Stage:
     document: Mapping[str, Any] = field(default_factory=dict)  # a self-contained stage file that gives this
     sbatch: Flags = field(default_factory=dict)  # as far as the profile allows them
     srun: Flags = field(default_factory=dict)  # likewise, for the workers and the clients
+    # What another harness's file calls each of those, as in {"sbatch.mem": "sbatch_directives.mem"}.
+    flag_keys: Mapping[str, str] = field(default_factory=dict, compare=False)
 
 
 def with_source(stage: Stage, source: Source) -> Stage:

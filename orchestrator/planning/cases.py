@@ -76,6 +76,7 @@ class CasePlanner:
             self._forced_env(self._case.loads[0]),
             self._containers.protected() if self._images else (),
             self._flags.srun,
+            self._flags.nests_root,
         )
 
     def plan(self) -> CasePlan:
@@ -143,9 +144,7 @@ class CasePlanner:
             yield self._engine.notice
         if planned.stall is None:
             yield _NO_DEADLOCK_DETECTION
-        for need in planned.needs:
-            if not need.on_host:
-                yield f"`run` will submit nothing until a mount of the profile or the stage shows {need.path}"
+        yield from needs.notices(planned.needs)
         if self._case.nsys:
             yield "nothing is gated, because --nsys slows the ranks that it profiles"
         if self._case.build and not self._artifact:

@@ -14,7 +14,7 @@ from orchestrator.engines.frontends import nginx
 from orchestrator.model import mounts, stage_files
 from orchestrator.model.cluster import Cluster
 from orchestrator.model.plan import Input
-from orchestrator.model.stage import Case, Load, Role
+from orchestrator.model.stage import Case, Frontend, Load, Role
 from orchestrator.planning import build_key, containers
 from orchestrator.planning.host import Host
 
@@ -45,15 +45,17 @@ class Locations:
         def fill(text: str) -> str:
             return text.replace("${model}", model).replace("${models_root}", models_root)
 
+        frontend = self._without_doubtful_nginx(case).frontend
         return dataclasses.replace(
-            self._without_doubtful_nginx(case),
+            case,
             model=model,
+            frontend=Frontend(**_map_texts(vars(frontend), fill)),
             roles={name: Role(**_map_texts(vars(role), fill)) for name, role in case.roles.items()},
             loads=tuple(map(self._resolve_load, case.loads)),
             precheck=case.precheck and fill(case.precheck),
             files=stage_files.filled(case.files, fill),
             image=self.image_of(case),
-            env={**self.cluster.env, **case.env},
+            env={**self.cluster.env, **_map_texts(dict(case.env), fill)},
         )
 
     def _resolve_load(self, load: Load) -> Load:

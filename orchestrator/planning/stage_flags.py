@@ -54,6 +54,17 @@ class StageFlags:
         """Whether the stage counts its CPUs by the task, even if the profile gives the number."""
         return any(asked[:2] == ("sbatch", "cpus-per-task") for asked in self._asked)
 
+    @property
+    def nests_root(self) -> bool:
+        """Whether a step that asks for root gets it in a user namespace of its own, and not from the runtime.
+
+        The runtime's root can undo a read-only mount. It loses that right through a program of the
+        container, which the code under test may have replaced.
+        """
+        sources = [case.source for case in self._stage.cases]
+        has_code = any(source.commit or source.artifact or source.image for source in sources)
+        return has_code and AS_ROOT not in self._cluster.allowed_flags
+
     def shaping(self) -> dict[str, Flags]:
         """The granted flags that can change a figure, as settings of a series."""
         sbatch = {flag: str(value) for flag, value in self.sbatch.items() if flag not in _LABELS}
@@ -71,7 +82,7 @@ class StageFlags:
         for asked in self._asked:
             for flag, value in self._of_profile(asked).items():
                 if (flag, str(value)) != (asked.flag, str(asked.value)):
-                    yield f"{_shown(asked)} is not used: the profile has `{flag}: {value}`"
+                    yield f"{self._shown(asked)} is not used: the profile has `{flag}: {value}`"
 
     def _granted(self, program: str) -> Flags:
         return {
@@ -93,21 +104,18 @@ class StageFlags:
     def _refusal(self, asked: _Asked) -> Refusal | None:
         setting = f"{asked.program}.{asked.flag}"
         if _OURS.fullmatch(asked.flag) or (asked.program, asked.flag) == ("srun", "nodelist"):
-            return Refusal(setting, "stagectl decides it", _shown(asked), fix="remove it")
-        if asked.flag in self._cluster.allowed_flags:
+            return Refusal(setting, "stagectl decides it", self._shown(asked), fix="remove it")
+        if asked.flag in (*self._cluster.allowed_flags, *_ALWAYS_ALLOWED[asked.program]):
             return None
-        if asked.flag not in _ALWAYS_ALLOWED[asked.program]:
-            why = "the cluster profile does not allow it"
-        elif asked.flag == AS_ROOT and self._installs_code():
-            why = "as root, the code under test could undo its read-only mounts"
-        else:
-            return None
+        why = "the cluster profile does not allow it"
         fix = f"add {asked.flag} to `allowed_flags` in the cluster profile"
-        return Refusal(setting, why, _shown(asked), depends_on_site=True, fix=fix)
+        return Refusal(setting, why, self._shown(asked), depends_on_site=True, fix=fix)
 
-    def _installs_code(self) -> bool:
-        sources = [case.source for case in self._stage.cases]
-        return any(source.commit or source.artifact or source.image for source in sources)
+    def _shown(self, asked: _Asked) -> str:
+        """The flag as Slurm would get it, or by its key where another harness's file has it."""
+        key = self._stage.flag_keys.get(f"{asked.program}.{asked.flag}")
+        name, separator = (key, ": ") if key else (f"{asked.program} --{asked.flag}", "=")
+        return name if asked.value is True else f"{name}{separator}{asked.value!s:.60}"
 
 
 def rivals(flag: str) -> tuple[str, ...]:
@@ -119,8 +127,3 @@ def over(below: Flags, above: Flags) -> Flags:
     """Both sets of flags, less those of the first that have a rival in the second."""
     replaced = {rival for flag in above for rival in rivals(flag)}
     return {**{flag: value for flag, value in below.items() if flag not in replaced}, **above}
-
-
-def _shown(asked: _Asked) -> str:
-    value = "" if asked.value is True else f"={asked.value!s:.60}"
-    return f"{asked.program} --{asked.flag}{value}"

@@ -21,6 +21,13 @@ _INTERFACE_VARIABLES = (
     *("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"),
     *("TRTLLM_UCX_INTERFACE", "TRTLLM_NIXL_INTERFACE", "DYN_TCP_RESPONSE_STREAM_HOST"),
 )
+# The kernel locks the mounts that a user namespace inherits. Being root changes no figure, so a step goes on
+# without it where the site or the image cannot make one.
+_NESTED_ROOT = f"""\
+if unshare --map-root-user true 2>/dev/null; then exec unshare --map-root-user "$@"; fi
+echo "stagectl: this step is not root; add {stage_flags.AS_ROOT} to the profile's allowed_flags" >&2
+exec "$@"
+"""
 
 
 def shell(command: str) -> Program:
@@ -64,6 +71,7 @@ class StepBuilder:
     forced_env: Mapping[str, str] = field(default_factory=dict)  # wins over everything
     protected: tuple[str, ...] = ()  # the case's
     of_stage: Flags = field(default_factory=dict)  # its srun flags that the profile allows
+    nests_root: bool = False  # see `StageFlags.nests_root`
 
     def within(self, container: StepContainer | None) -> StepBuilder:
         """The builder of steps in another container."""
@@ -102,7 +110,10 @@ class StepBuilder:
         if container is None:
             return dataclasses.replace(step, srun=self._srun(placed, {}), prefix=preamble)
         if self._own_flags(placed).get(stage_flags.AS_ROOT) and not placed.program.mpi:  # MPI_Init would fail
-            container = dataclasses.replace(container, as_root=True)
+            if self.nests_root:
+                preamble = ("sh", "-c", _NESTED_ROOT, "root", *preamble)
+            else:
+                container = dataclasses.replace(container, as_root=True)
         runtime = containers.runtime_of(self.cluster)
         guarded = dataclasses.replace(container, mounts=mounts.guarded(container.mounts, self.protected))
         removal = runtime.removal(container, self.cluster)

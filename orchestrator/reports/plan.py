@@ -94,7 +94,7 @@ def _case(case: CasePlan) -> Section:
     facts |= {
         "needs": Bullets(
             [(f"the {item.what} ", Code(item.path)) for item in case.inputs]
-            + [("the file ", Code(need.path)) for need in case.needs]
+            + [("the variable " if need.variable else "the file ", Code(need.path)) for need in case.needs]
         ),
         "files": Bullets([Code(name) for name in case.files]),
         "load": Bullets([_load(load) for load in case.loads]),

@@ -23,7 +23,7 @@ from orchestrator.errors import Problem, UserError
 from orchestrator.model.cluster import Cluster, Container
 from orchestrator.model.placement import nodes_allocated
 from orchestrator.model.stage import Stage
-from orchestrator.planning import containers, locations, planner
+from orchestrator.planning import containers, locations, needs, planner
 from orchestrator.planning.host import Host
 from orchestrator.runs.prepare import preflight
 
@@ -150,6 +150,7 @@ def validate(
             continue
         stages.append(stage)
         problems += _refusal_warnings(draft, stage, sets, entries)
+        problems += _missing_files(draft, stage)
         if draft.waives and not stage.waived:
             problems += _warnings_if_unwaived(draft, sets, entries)
     problems += duplicates(draft for draft in drafts if not draft.foreign)
@@ -168,6 +169,16 @@ def _refusal_warnings(
             file, line = draft.locate(selector, "engine", sets, overlay)
         message = f"`run` refuses {stage.name}, because it cannot honour {refusal}"
         yield Problem(message, "follow that advice", file, line, "warning")
+
+
+def _missing_files(draft: Draft, stage: Stage) -> Iterator[Problem]:
+    """A warning for each script that the stage's own mounts should show, and do not. No profile can help."""
+    anywhere = locations.Locations(_ANY_CLUSTER, _ANY_HOST)
+    for case in stage.cases:
+        if case.mounts:
+            mounted = [need for need in needs.of_case(anywhere.resolve(case), anywhere) if need.on_host]
+            for problem in preflight.missing_needs(case.selector, mounted):
+                yield problem._replace(file=draft.file, severity="warning")
 
 
 def _warnings_if_unwaived(draft: Draft, sets: Sequence[str], overlay: Sequence[Map]) -> list[Problem]:

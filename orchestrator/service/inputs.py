@@ -145,6 +145,8 @@ def resolve_stages(request: RunRequest, artifact: str | None, warn: Callable[[Pr
     if source.image:
         refuse_unused_image(stages, load_cluster(request.cluster, simulate=request.simulate))
     _refuse_skipped_builds(stages, request.origin)
+    if request.origin.pull_request:
+        _refuse_without_figures(stages)
     return stages
 
 
@@ -200,6 +202,20 @@ def _refuse_skipped_builds(stages: Sequence[Stage], origin: Origin) -> None:
         for stage in stages
         if not stage.waived and any(map(_skips_build, stage.cases))
     ]
+    if problems:
+        raise UserError(problems)
+
+
+def _refuse_without_figures(stages: Sequence[Stage]) -> None:
+    """Refuse a stage that is to be gated and gives no figure. It would pass a pull request of any speed."""
+    fix = "give its command `metrics`, as an overlay's `figures` does, or write `gate: false`"
+    problems = []
+    for stage in stages:
+        written = stage.document.get("cases") or [stage.document]
+        wants_gate = any(case.get("gate", True) is True for case in written)
+        has_figure = any(load.main_metric(case.mode) for case in stage.cases for load in case.loads)
+        if wants_gate and not has_figure and not stage.waived:
+            problems.append(Problem(f"{stage.name} gives no figure by which to gate a pull request", fix))
     if problems:
         raise UserError(problems)
 

@@ -30,6 +30,7 @@ seen = {name: os.environ[name] for name in ("SRT_FRONTEND_PORT", "SRT_AGG_IPS", 
 seen |= {"models": len(models["data"]), "uid": os.getuid(), "dynamo": dynamo.VERSION}
 seen |= {name: open(f"/etc/{name}").read() for name in ("prepared", "own")}
 seen |= {"weights": os.listdir("/model"), "files": resource.getrlimit(resource.RLIMIT_NOFILE)[0]}
+seen["may_write"] = os.system("mount -o remount,bind,rw /model; touch /model/new") == 0
 json.dump(seen, open("/logs/seen.json", "w"))
 """
 # A wheel is here the JSON of its files.
@@ -97,7 +98,6 @@ def test_a_recipe_runs_with_its_script_its_dynamo_and_its_benchmark(user, image)
         },
         "env": {"PYTHONPATH": "/tools"},
         "preamble": "ulimit -Sn 777",
-        "allowed_flags": ["container-remap-root"],
     }
     site["container"]["mounts"] += [
         f"{tools}/{name}:/usr/bin/{name}:ro" for name in ("maturin", "cargo", "dpkg")
@@ -128,7 +128,7 @@ def test_a_recipe_runs_with_its_script_its_dynamo_and_its_benchmark(user, image)
     assert seen.pop("AIPERF_SERVER_METRICS_URLS").startswith(f"http://{seen.pop('SRT_AGG_IPS')}:")
     assert seen == {
         **{"SRT_FRONTEND_PORT": "8000", "models": 1, "uid": 0, "dynamo": "first", "weights": ["weights"]},
-        **{"prepared": "0 plain\n", "own": "built", "files": 777},
+        **{"prepared": "0 plain\n", "own": "built", "files": 777, "may_write": False},
     }
     job = user.run("scontrol", "show", "job", result["job_id"]).stdout
     assert f"Comment={COMMENT}" in job

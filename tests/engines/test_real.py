@@ -4,6 +4,7 @@ import contextlib
 import ipaddress
 import json
 import os
+import shlex
 import signal
 import sys
 from pathlib import Path
@@ -15,6 +16,14 @@ from tests.support import needs
 from tests.support.command import until
 
 DISAGGREGATED = {"name": "both", "role": "frontend", "during": "benchmark", "log": "prefill_worker_id"}
+ONE_SESSION = """\
+import json, os, urllib.request
+body = json.dumps({"model": os.environ["STAGECTL_MODEL"], "prompt": "a b c", "max_tokens": 2}).encode()
+headers = {"X-Session": "one", "Content-Type": "application/json"}
+request = urllib.request.Request(os.environ["STAGECTL_URL"] + "/v1/completions", body, headers)
+for _ in range(20):
+    urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request).read()
+"""
 
 
 def dynamo(folder, model, frontend="dynamo", **load):
@@ -136,22 +145,13 @@ def test_nginx_spreads_requests_over_dynamos_frontends(stagectl, smollm2, tmp_pa
 @pytest.mark.soak
 def test_nginx_keeps_a_session_on_one_frontend(stagectl, smollm2, tmp_path):
     config = {"replicas": 2, "nginx-affinity-header": "X-Session"}
-    args = ["--workers-max", "1", "--record-processors", "1", "--header", "X-Session:one"]
-    stage = dynamo(tmp_path, smollm2, {"kind": "dynamo", "config": config}, rounds=10, args=args)
-    stagectl(
-        "run",
-        stage,
-        "--cluster",
-        "local",
-        "--out",
-        "run",
-        "--set",
-        "evidence=null",
-        "--set",
-        "checks.answers=off",
-    )
+    stage = dynamo(tmp_path, smollm2, {"kind": "dynamo", "config": config})
+    # aiperf would take longer to prepare its prompts than all the rest.
+    client = {"client": "command", "command": shlex.join([sys.executable, "-c", ONE_SESSION])}
+    sets = (f"benchmark={json.dumps(client)}", "evidence=null", "checks.answers=off")
+    stagectl("run", stage, "--cluster", "local", "--out", "run", *(f"--set={each}" for each in sets))
     logs = [stages.log(tmp_path / "run", name) for name in ("frontend0.0", "frontend1.0")]
-    assert sorted("prefill_worker_id" in log for log in logs) == [False, True]
+    assert sorted(log.count("metrics: request completed") for log in logs) == [0, 20]
 
 
 @pytest.mark.soak

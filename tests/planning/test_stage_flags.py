@@ -84,10 +84,13 @@ def test_root_is_for_workers_and_clients_but_no_mpi_rank():
         assert case.loads[0].step.container.as_root  # so it loses the right to mount
 
 
-def test_code_under_test_is_root_only_by_the_profiles_leave():
+def test_code_under_test_is_the_runtimes_root_only_by_the_profiles_leave():
     asked, source = {"srun": {ROOT: True}}, Source(artifact="/builds/a")
-    assert "read-only mounts" in planned(asked, source).unsupported[0]
-    assert planned(asked, source, allowed_flags=(ROOT,)).unsupported == ()
+    for allowed in ((), (ROOT,)):
+        job = planned(asked, source, allowed_flags=allowed)
+        worker = job.cases[0].servers[0]
+        is_nested = "unshare" in " ".join(worker.prefix)
+        assert (job.unsupported, f"--{ROOT}" in worker.srun, is_nested) == ((), bool(allowed), not allowed)
 
 
 def test_only_flags_that_can_change_a_figure_start_a_series():

@@ -53,6 +53,30 @@ EXAMPLES = [
         "use a folder under /var/tmp in the script and here",
         {"files.configs/make.sh": "touch /var/tmp/made", "roles.decode.env.MADE": "/var/tmp/made"},
     ),
+    Example(
+        RECIPE,
+        {"setup_script": "make.sh", "files.configs/make.sh": "patch <$FIX", "roles.decode.env.FIX": "a"},
+        "set FIX under `environment`",
+        {"environment.FIX": "a"},
+    ),
+    Example(
+        RECIPE,
+        {"setup_script": "make.sh", "files.configs/make.sh": "serve &"},
+        "start that in an overlay's `sidecars`",
+        {"files.configs/make.sh": "true"},
+    ),
+    Example(
+        RECIPE,
+        {"setup_script": "make.sh", "files.configs/make.sh": "cat /model/config.json"},
+        "pass that path in a variable under `environment`",
+        {"files.configs/make.sh": "cat $WEIGHTS/config.json", "environment.WEIGHTS": "/model"},
+    ),
+    Example(
+        RECIPE,
+        {"environment.RUN_EVAL": "true", "benchmark.placement.node": "last_decode"},
+        "put the client on the frontend's node",
+        {"benchmark.placement.node": "head"},
+    ),
     # Engines and roles
     Example(
         RECIPE, {"engine.type": "atom"}, "use one of trtllm, sglang, vllm, mocker", {"engine.type": "vllm"}

@@ -14,7 +14,8 @@ import yaml
 from tests.support.needs import missing
 
 PROGRAMS = """bash sh python3 cat chmod cp cut date dirname echo env find grep head hostname id ln ls mkdir
-mount mv printenv readlink rm sed setpriv sleep sort stat tail tee test touch tr true false umount wc"""
+mount mv printenv readlink rm sed setpriv sleep sort stat tail tee test touch tr true false umount
+unshare wc"""
 MPI_PARTS = """allocator_b* bml_r2 btl_self btl_tcp btl_vader coll_basic coll_libnbc coll_self
 errmgr_default_app ess_pmi ess_singleton grpcomm_direct oob_tcp patcher_* pmix_ext3x pml_ob1
 reachable_weighted rml_oob routed_* schizo_ompi schizo_orte schizo_slurm shmem_mmap state_app"""

@@ -269,7 +269,11 @@ def _overlaid(case: Map, entry: Mapping[str, Any]) -> Map:
     """The entry's gate replaces the case's. Its rules are added, and replace those of the same name."""
     if "gate" in entry:
         case = without(case, ["gate"])
-    result = merge(case, without(entry, ["match", "evidence"]))
+    result = merge(case, without(entry, ["match", "evidence", "figures"]))
+    if figures := entry.get("figures"):
+        loads = Seq(listed(case.get("benchmark")))
+        loads[:] = [_with_figures(load, figures) for load in loads]
+        result["benchmark"] = loads
     if rules := entry.get("evidence"):
         names = [rule["name"] for rule in rules]
         own = listed(case.get("evidence"))
@@ -277,6 +281,16 @@ def _overlaid(case: Map, entry: Mapping[str, Any]) -> Map:
         # One pattern may cover stages of several shapes, so a rule reaches only those with its role.
         result.put("evidence", kept + [rule for rule in rules if _has_role(case, rule["role"])])
     return result
+
+
+def _with_figures(load: Any, figures: Mapping[str, Any]) -> Any:
+    """A `command` load that declares no metric gets these, and ends with the command that writes them."""
+    if not isinstance(load, dict) or not isinstance(load.get("command"), str) or load.get("metrics"):
+        return load
+    command = f"{load['command'].rstrip()}\n{figures['command']}"
+    if load.get("args"):  # the client appends them to the last line, where `:` takes them
+        command = f'{load["command"].rstrip()} "$@"\n{figures["command"]}\n:'
+    return merge(load, {"command": command, "metrics": figures["metrics"]})
 
 
 def _has_role(case: Mapping[str, Any], role: str) -> bool:

@@ -18,7 +18,7 @@ from orchestrator.definitions.native.documents import (
 )
 from orchestrator.definitions.native.parsing import scalar
 from orchestrator.definitions.native.quantities import seconds
-from orchestrator.definitions.native.tree import listed, top_of, without
+from orchestrator.definitions.native.tree import listed, place_of, top_of, without
 from orchestrator.engines import ENGINES
 from orchestrator.errors import Problem, UserError
 from orchestrator.model.stage import (
@@ -128,8 +128,18 @@ def _stage(running: Sequence[CheckedDocument], written: Sequence[CheckedDocument
         document=shared | (own[0] if len(own) == 1 else {"cases": own}),
         waived="; ".join(waives) or None,
         unsupported=tuple(dict.fromkeys(item for case in cases for item in case.get("unsupported", ()))),
+        flag_keys=_flag_keys(running[0].written),
         **_fields(shared, "name", "when", "placement", "description", "sbatch", "srun"),
     )
+
+
+def _flag_keys(written: Mapping[str, Any]) -> dict[str, str]:
+    keys = {}
+    for program in ("sbatch", "srun"):
+        for flag in written.get(program) or ():
+            if key := place_of(written[program], flag).key:
+                keys[f"{program}.{flag.replace('_', '-')}"] = key
+    return keys
 
 
 def _case(document: CheckedDocument) -> Case:

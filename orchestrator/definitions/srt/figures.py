@@ -34,12 +34,8 @@ def _of_vllm_gsm8k(folder: Path, samples: int | None) -> dict[str, Any]:
 
 
 def _of_lm_eval(folder: Path, samples: int | None) -> dict[str, Any]:
-    """The lowest exact match, since InferenceX holds each to its floor.
-
-    The script copies every result in InferenceX's checkout, and so also those of earlier runs.
-    """
-    began = int((folder / "began").read_text())
-    results = [result for result in _read(folder, "eval_results/results*.json") if result["date"] >= began]
+    """The lowest exact match, since InferenceX holds each to its floor."""
+    results = _read(folder, "eval_results/results*.json")
     scores = [
         (score, result["n-samples"][task]["effective"])
         for result in results
@@ -48,17 +44,30 @@ def _of_lm_eval(folder: Path, samples: int | None) -> dict[str, Any]:
         if key.startswith("exact_match,") and task in result["n-samples"]
     ]
     if not scores:
-        raise ValueError("it wrote no new result with an exact_match")
+        raise ValueError("it wrote no result with an exact_match")
     accuracy, samples = min(scores)
     return {"accuracy": accuracy, "samples": samples}
 
 
 def _of_aiperf(folder: Path, samples: int | None) -> dict[str, Any]:
     (result,) = _read(folder, "artifacts/*_[0-9]*/profile_export_aiperf.json")  # the warm-up's has no date
-    if result.get("was_cancelled") or result.get("is_complete") is False:
-        raise ValueError("aiperf did not finish")
     if failed := (result.get("error_request_count") or {}).get("avg"):
         raise ValueError(f"{failed:g} requests failed")
+    return _speed(result)
+
+
+def _of_agentx(folder: Path, samples: int | None) -> dict[str, Any]:
+    """The figures of the highest concurrency. The script itself has judged the share of failed requests."""
+    highest = max(map(int, (os.environ.get("CONC_LIST") or os.environ["CONC"]).split()))
+    results = Path(os.environ.get("RESULT_DIR") or "/logs/agentic")
+    (result,) = _read(results, f"conc_{highest}/aiperf_artifacts/profile_export_aiperf.json")
+    return _speed(result)
+
+
+def _speed(result: dict[str, Any]) -> dict[str, Any]:
+    """The figures of aiperf's summary."""
+    if result.get("was_cancelled") or result.get("is_complete") is False:
+        raise ValueError("aiperf did not finish")
     return {
         "output_tokens_per_s": result["output_token_throughput"]["avg"],
         "ttft_mean_ms": result["time_to_first_token"]["avg"],
@@ -82,6 +91,7 @@ _READERS = {
     "vllm-gsm8k": _of_vllm_gsm8k,
     "lm-eval": _of_lm_eval,
     "aiperf": _of_aiperf,
+    "agentx": _of_agentx,
     "sglang-bench": _of_sglang_bench,
 }
 

@@ -52,7 +52,7 @@ class RecipeFrontend:
         """The native `frontend`."""
         kind = "none" if self.type == "sglang" else "engine"
         section = Map({"kind": kind, "env": with_our_paths(self._written.mapping("env"))})
-        config = self._written.mapping("args")
+        config = with_our_paths(self._written.mapping("args"))
         if self.is_dynamo:
             section["kind"] = "dynamo"
             config = self._dynamo_config(config, nodes)
@@ -117,7 +117,7 @@ class RecipeFrontend:
         has_affinity = written.get("nginx_session_affinity", FLAG)
         header = written.get("nginx_session_affinity_header", TEXT, "X-Dynamo-Session-ID")
         keepalive = written.get("nginx_keepalive_timeout", TEXT, "600s")
-        written.ignore("nginx_raise_ulimit")  # our nginx always has a file for each connection that it takes
+        written.ignore("nginx_raise_ulimit")  # our nginx always raises its limit as far as it may
         if not replicas:
             return Map()
         config = Map({"replicas": replicas, "nginx-image": image})

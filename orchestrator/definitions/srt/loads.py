@@ -85,9 +85,10 @@ def _of_sa_bench(benchmark: ForeignSection, load: Map) -> list[Map]:
 def _refuse_type(benchmark: ForeignSection, kind: str) -> None:
     why = "stagectl holds no servers without a load" if kind == "manual" else "no such benchmark type exists"
     why += ", so the plan shows one request"
+    fix = "use `type: sa-bench` with isl, osl and concurrencies"
     if near := [name for name in _TYPES if name in kind] or nearest(kind, _TYPES, cutoff=0.75):
-        why += f"; did you mean {near[0]}?"
-    benchmark.refuse("type", why, fix="use `type: sa-bench` with isl, osl and concurrencies")
+        fix = f"did you mean {near[0]}?"
+    benchmark.refuse("type", why, fix=fix)
     benchmark.ignore(*benchmark.data)
 
 

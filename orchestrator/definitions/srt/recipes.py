@@ -76,7 +76,7 @@ class _Recipe:
         document = merge(
             document, self._software([document[role] for role in WORKER_ROLES if role in document])
         )
-        document = merge(document, self._benchmark())
+        document = merge(document, self._benchmark(document["layout"]))
         document["limits"] = self._limits()
         model.ignore("precision", "stage_dir")
         self._refuse_the_rest()
@@ -109,7 +109,7 @@ class _Recipe:
             document["frontend"] = {"config": {"services-path": self.support.services_path}}
         return document
 
-    def _benchmark(self) -> Map:
+    def _benchmark(self, layout: Map) -> Map:
         """The loads, with the files, the mounts and the port that they count on."""
         loads = RecipeLoads(self.top, self.servers.engine, self.support.sa_bench)
         document = Map()
@@ -119,6 +119,10 @@ class _Recipe:
         document["files"] = loads.scripts.files or None
         if loads.scripts.needs_public_port:
             document["frontend"] = {"port": PUBLIC_PORT}
+        if loads.scripts.needs_frontends_node and "client" in layout:
+            why = "srt-slurm's script for this benchmark or evaluation looks for the frontend on its own node"
+            placement = self.top.section("benchmark").section("placement")
+            placement.refuse("node", why, fix="put the client on the frontend's node")
         return document
 
     def _limits(self) -> Map:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from orchestrator.definitions.foreign_settings import COUNT, NUMBER, POSITIVE, TEXT, WORDS, ForeignSection
 from orchestrator.definitions.native.tree import Map, listed, merge
+from orchestrator.definitions.srt import agentx
 from orchestrator.definitions.srt.surroundings import variable
 
 SCRIPTS_MOUNT = "/srtctl-benchmarks"
@@ -22,7 +23,6 @@ _FIGURES_FILE = "srt-slurm-figures.py"
 # srtctl's variables, from those of a `command` client. The recipe's own values win.
 _ENV = """\
 cd "$STAGECTL_OUTPUT"
-date +%s >began
 export SRT_FRONTEND_HOST=${SRT_FRONTEND_HOST-$STAGECTL_HOST}
 export SRT_FRONTEND_PORT=${SRT_FRONTEND_PORT-$STAGECTL_PORT}
 export SRT_FRONTEND_URL=${SRT_FRONTEND_URL-$STAGECTL_URL}
@@ -36,6 +36,13 @@ for role in PREFILL:$STAGECTL_CTX_ENDPOINTS DECODE:$STAGECTL_GEN_ENDPOINTS AGG:$
 done
 metrics=$(echo "$workers" | sed 's|[^,][^,]*|http://&/metrics|g')
 export AIPERF_SERVER_METRICS_URLS=${AIPERF_SERVER_METRICS_URLS-$metrics}
+
+# InferenceX's evaluation gathers results in its checkout, where other jobs leave theirs too.
+own_workspace() {
+    view=$(mktemp -d) && ln -s /infmax-workspace/* "$view" || return
+    rm -f "$view"/results*.json "$view"/sample*.jsonl "$view"/meta_env.json
+    echo "$view"
+}
 """
 _SCORE = {"accuracy": "higher", "samples": "higher"}
 _SPEED = {"output_tokens_per_s": "higher", "ttft_mean_ms": "lower", "tpot_mean_ms": "lower"}
@@ -151,7 +158,8 @@ def _router(settings: _Settings) -> list[Script]:
 
 def _lm_eval(settings: _Settings) -> list[Script]:
     needs = [f"{WORKSPACE_MOUNT}/benchmarks/benchmark_lib.sh"]
-    return [Script("lm-eval/bench.sh", [_URL, WORKSPACE_MOUNT], "lm-eval", needs=needs, uses_localhost=True)]
+    arguments = [_URL, _Variable('"$(own_workspace)"')]
+    return [Script("lm-eval/bench.sh", arguments, "lm-eval", needs=needs, uses_localhost=True)]
 
 
 def _aiperf_args(benchmark: ForeignSection) -> list[str]:
@@ -189,15 +197,20 @@ class ScriptLoads:
         self._settings = _Settings(top.section("benchmark"), engine, concurrencies)
         self.files: dict[str, str] = {}  # the stage's
         self.needs_public_port = False  # some script goes to localhost:8000 by itself
+        self.needs_frontends_node = False  # and it surely cannot be told another host
 
     def of_type(self, kind: str) -> list[Map]:
         """The loads of a benchmark that is not sa-bench."""
         benchmark = self._settings.benchmark
         if kind != "custom":
             return [self._of_script(kind, script) for script in _SCRIPTS[kind](self._settings)]
-        load = self._of_command(kind, ["bash", "-lc", benchmark.require("command", TEXT, "true")])
+        command = benchmark.require("command", TEXT, "true")
+        load = self._of_command(kind, ["bash", "-lc", command])
         benchmark.copy(load, image="container_image")
-        return [merge(load, {"env": benchmark.mapping("env")})]
+        load = merge(load, {"env": benchmark.mapping("env")})
+        if agentx.is_started_by(command):
+            load = self._with_figures(agentx.with_settings(load, self._top), "agentx", _SPEED)
+        return [load]
 
     def evaluation(self) -> Map:
         """The run of lm-eval that RUN_EVAL and EVAL_ONLY ask for, or `post_eval.command` in its place."""
@@ -215,17 +228,23 @@ class ScriptLoads:
 
     def _of_script(self, name: str, script: Script) -> Map:
         path = f"{SCRIPTS_MOUNT}/{script.path}"
-        self.needs_public_port |= script.uses_localhost
+        if script.uses_localhost:
+            self.needs_public_port = True
+            self.needs_frontends_node = True
         load = self._load(name, ["bash", path, *script.arguments])
         load = merge(
             load, {"concurrency": script.concurrency, "env": script.env, "needs": [path, *script.needs]}
         )
-        if script.figures:
-            self.files[_FIGURES_FILE] = _figures_program()
-            load["command"] += f'\npython3 "$STAGECTL_FILES/{_FIGURES_FILE}" {script.figures}'
-            load["command"] += f" {script.samples}" if script.samples else ""
-            load["metrics"] = _metrics(script)
-        return load
+        if not script.figures:
+            return load
+        arguments = f"{script.figures} {script.samples}" if script.samples else script.figures
+        return self._with_figures(load, arguments, _metrics(script))
+
+    def _with_figures(self, load: Map, arguments: str, metrics: Mapping[str, str]) -> Map:
+        """The load that ends by reading its script's result. The `arguments` are for `figures.py`."""
+        self.files[_FIGURES_FILE] = _figures_program()
+        command = f'{load["command"]}\npython3 "$STAGECTL_FILES/{_FIGURES_FILE}" {arguments}'
+        return merge(load, {"command": command, "metrics": metrics})
 
     def _of_command(self, name: str, words: Sequence[str]) -> Map:
         """A load that runs the recipe's own words. Nothing says where it leaves its figures."""

@@ -13,8 +13,7 @@ from orchestrator.definitions.srt.layout import ROLES, is_v2
 
 _ENGINES = ("trtllm", "sglang", "vllm", "mocker")
 _SET_BY_THE_PLAN = ("model-path", "model_path", "nccl-port", "nccl_port", "host", "port", "connector")
-# The last two choose how a worker is told its GPUs, and not which it gets.
-_NO_EFFECT = ("gpu_type", "set_cuda_visible_devices", "set_visible_devices")
+_HIDES_OTHER_GPUS = ("set_cuda_visible_devices", "set_visible_devices")  # only vLLM has another way
 # srt-slurm sets these variables last, whatever the recipe says. The plan has its own values for them.
 _VLLM_VARIABLES = (
     *("VLLM_NIXL_SIDE_CHANNEL_HOST", "VLLM_NIXL_SIDE_CHANNEL_PORT"),
@@ -95,7 +94,7 @@ class RecipeServers:
         )
         if engine.get("dp_launch_mode", TEXT, "per_node") not in ("per_node", "per_gpu"):
             engine.refuse("dp_launch_mode", "it may be per_node or per_gpu", fix="remove it")
-        engine.ignore(*_NO_EFFECT)
+        engine.ignore("gpu_type", *_HIDES_OTHER_GPUS)
         if self._type not in _ENGINES:
             engine.ignore(*engine.data)
         self._frontend.refuse_unsupported()
@@ -145,7 +144,7 @@ class RecipeServers:
         is_trtllm = self._type == "trtllm"
         replaced = [*self._replaced_variables(), *(["TRTLLM_EPLB_SHM_NAME"] if is_trtllm else [])]
         role = Map({"env": variables.of_workers(self._top, written, replaced, fills=not is_trtllm)})
-        role["args"] = self._args(written, role["env"]) or None
+        role["args"] = variables.with_our_paths(self._args(written, role["env"])) or None
         config = written.mapping("args")
         if is_trtllm:
             role["numa_bind"] = "ranks" if self._binds_memory(name) else False
@@ -224,6 +223,10 @@ class RecipeServers:
         is_per_gpu = self._type == "vllm" and self._engine.get("dp_launch_mode", TEXT) == "per_gpu"
         if is_per_gpu and has_replicas and self._frontend.is_dynamo:
             flags["data-parallel-external-lb"] = True
+        shares_node = self._sizes[name].gpus < self._gpus_per_node or "data-parallel-external-lb" in flags
+        hides_others = any(self._engine.get(key, FLAG) for key in _HIDES_OTHER_GPUS)
+        if self._type == "vllm" and shares_node and not hides_others:
+            flags["device-ids"] = True
         return flags
 
     def _mocker_flags(self, name: str, config: Mapping[str, Any]) -> dict[str, Any]:

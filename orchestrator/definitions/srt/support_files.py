@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import re
-import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from orchestrator import redaction
 from orchestrator.definitions.foreign_settings import ENV, TEXT, WORDS, ForeignSection
-from orchestrator.definitions.native.parsing import exists, first_existing, is_confined, read_text
-from orchestrator.definitions.native.tree import Map, text_at
+from orchestrator.definitions.native.parsing import exists, first_existing, is_confined
+from orchestrator.definitions.native.tree import Map
+from orchestrator.definitions.srt import setup_scripts
 from orchestrator.definitions.srt.scripts import SCRIPTS_MOUNT, WORKSPACE_MOUNT
 from orchestrator.definitions.srt.surroundings import SA_BENCH, SCRIPTS, Surroundings, expanded, variable
-from orchestrator.errors import UserError
 from orchestrator.model.mounts import lies_in
 
 CONFIGS_MOUNT = "/configs"
@@ -56,16 +53,12 @@ class SupportFiles:
         return [*written, *(mount for mount in found if mount.split(":")[1] not in taken)]
 
     def setup_script(self, roles: Sequence[Map]) -> Map | None:
-        """The script as a dependency. It gets the variables that srtctl would give it in every worker."""
+        """The recipe's script as a dependency."""
         if not self._script:
             return None
-        self._refuse_use_of_tmp()
-        paths = [f"{CONFIGS_MOUNT}/{folder}{self._script}" for folder in ("", "patches/")]
-        first, second = map(shlex.quote, paths)
-        variables = [shlex.quote(word) for word in _shared_variables(roles, self._top.mapping("environment"))]
-        run = " ".join(["env", *variables, 'bash "$script"'] if variables else ['bash "$script"'])
-        setup = f'script={first}\n[ -f "$script" ] || script={second}\n{run}'
-        return Map({"name": "setup_script", "setup": setup, "needs": [paths]})
+        names = [self._script, f"patches/{self._script}"]
+        file = first_existing(self._configs / name for name in names) if self._configs else None
+        return setup_scripts.dependency(self._top, roles, [f"{CONFIGS_MOUNT}/{name}" for name in names], file)
 
     def _written_mounts(self) -> Iterator[str]:
         top = self._top
@@ -113,27 +106,3 @@ class SupportFiles:
             return None
         around = self._surroundings.nearest_holding([path.removeprefix(WORKSPACE_MOUNT) for path in wanted])
         return variable(self._top, "INFMAX_WORKSPACE") or (str(around) if around else None)
-
-    def _refuse_use_of_tmp(self) -> None:
-        """srtctl runs the script in the worker's step. Here it has its own, and so another /tmp."""
-        named = set(re.findall(r"(?<![\w/])/tmp/[\w.-]+", str(self._top.get("roles"))))
-        if not (named and self._configs):
-            return
-        file = first_existing(self._configs / folder / str(self._script) for folder in ("", "patches"))
-        with contextlib.suppress(UserError):  # the job will say what is wrong with the script
-            text = read_text(file) if file else ""
-            if shared := sorted(path for path in named if path in text):
-                why = f"the workers would not see what it leaves in {shared[0]}"
-                self._top.refuse(
-                    "setup_script", why, fix="use a folder under /var/tmp in the script and here"
-                )
-
-
-def _shared_variables(roles: Sequence[Map], of_recipe: Mapping[str, object]) -> Iterator[str]:
-    """NAME=VALUE for each variable that all roles set alike. A secret stays out of the command's text."""
-    envs = [role.get("env") or {} for role in roles]
-    for name in envs[0] if envs else ():
-        value = text_at(envs[0], name)
-        is_shared = name not in of_recipe and all(name in env and text_at(env, name) == value for env in envs)
-        if is_shared and not redaction.is_secret(name, value):
-            yield f"{name}={value}"

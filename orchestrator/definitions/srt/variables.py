@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection
+from typing import TypeVar
 
 from orchestrator.definitions.foreign_settings import ForeignSection
 from orchestrator.definitions.native.tree import Map, merge, without
@@ -12,6 +13,9 @@ from orchestrator.definitions.srt.variants import map_texts
 _TEMPLATE = {"{node}": "${own.node}", "{node_id}": "${own.index}", "{{": "{", "}}": "}"}
 _FIELD = re.compile(r"\{node(?:_id)?\}")
 _FIELD_OR_ESCAPE = re.compile("|".join(map(re.escape, _TEMPLATE)))
+_MOUNTED = re.compile(r'(?<![^"=])/(?:model|logs)(?![^/"])')  # as a value, in JSON, or after --flag=
+
+_Settings = TypeVar("_Settings", Map, list[str])
 
 
 def shared(top: ForeignSection, replaced: Collection[str]) -> Map:
@@ -34,16 +38,16 @@ def of_workers(top: ForeignSection, role: ForeignSection, replaced: Collection[s
     return with_our_paths(without(env, replaced))
 
 
-def with_our_paths(settings: Map) -> Map:
+def with_our_paths(settings: _Settings) -> _Settings:
     """The settings with the plan's placeholders for /model and /logs, where srt-slurm mounts those."""
     if not re.search("/model|/logs", str(settings)):
         return settings
     placeholders = {"/model": "${model}", "/logs": "${case.dir}"}
 
     def replaced(text: str) -> str:
-        return re.sub(r"^/(model|logs)(?![^/])", lambda found: placeholders[found[0]], text)
+        return _MOUNTED.sub(lambda found: placeholders[found[0]], text)
 
-    changed: Map = map_texts(settings, replaced)
+    changed: _Settings = map_texts(settings, replaced)
     return changed
 
 

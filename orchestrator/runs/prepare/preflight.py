@@ -13,7 +13,7 @@ from orchestrator.engines import fidelity
 from orchestrator.errors import Problem, UserError
 from orchestrator.model.cluster import Cluster, Flags
 from orchestrator.model.metrics import ACCURACY
-from orchestrator.model.plan import CasePlan, Input, Plan, Program
+from orchestrator.model.plan import CasePlan, Input, Need, Plan, Program
 from orchestrator.model.stage import WORKER_ROLES
 from orchestrator.planning import containers
 from orchestrator.runs import environment
@@ -64,7 +64,7 @@ def _problems(plan: Plan, folder: Path, cluster: Cluster) -> Iterator[Problem]:
                 yield Problem(
                     f"the {item.what} {item.path} {flaw}", _FIXES.get(item.what, "correct its path")
                 )
-        yield from _missing_needs(case)
+        yield from missing_needs(case.selector, case.needs)
         if case.images and (why := containers.runtime_of(cluster).why_unmountable(f"{folder}:{folder}")):
             message = f"the run folder {folder} cannot be used: {why}"
             yield Problem(message, "choose another --out or `workdir`")
@@ -89,14 +89,21 @@ def _inherits(program: Program, name: str) -> bool:
     return name not in program.env and not any(fnmatch.fnmatchcase(name, glob) for glob in program.unset)
 
 
-def _missing_needs(case: CasePlan) -> Iterator[Problem]:
-    for need in case.needs:
-        if not need.on_host:
+def missing_needs(selector: str, needs: Sequence[Need]) -> Iterator[Problem]:
+    """What a case's commands need and will not find."""
+    for need in needs:
+        if name := need.variable:
+            fix = f"give --set env.{name}=VALUE, or set it under `env` in the cluster profile"
+            yield Problem(f"{selector} needs the variable {name}", fix)
+        elif not need.on_host:
             fix = "mount the folder that holds it, under `container.mounts` in the cluster profile"
-            yield Problem(f"{case.selector} needs {need.path}, which no mount shows", fix)
+            yield Problem(f"{selector} needs {need.path}, which no mount shows", fix)
         elif not any(map(os.path.exists, need.on_host)):
-            message = f"{case.selector} needs {need.path}, and there is no {' or '.join(need.on_host)}"
-            yield Problem(message, "put the file there, or correct its name or the mount")
+            message = f"{selector} needs {need.path}, and there is no {' or '.join(need.on_host)}"
+            if need.on_host[0] == need.path:  # as without a container, where no mount could help
+                yield Problem(message, "put the file there, or run in a container that has it mounted")
+            else:
+                yield Problem(message, "put the file there, or correct its name or the mount")
 
 
 def _writes_into(artifact: str, folder: Path, cluster: Cluster) -> Iterator[Problem]:

@@ -350,3 +350,29 @@ def test_kv_events_for_all_leave_out_aggregated_workers(launch):
     backend = {"type": "sglang", "kv_events_config": True}
     assert "--kv-events-config" in launch(backend=backend).line("gen0")
     assert "--kv-events-config" not in launch(backend=backend, roles={"agg": role(1, 1)}).line("agg0")
+
+
+def test_vllm_sees_the_whole_node_where_another_process_shares_it(launch):
+    told = "--device-ids ${env.CUDA_VISIBLE_DEVICES}"
+    launched = launch(engine={"type": "vllm"})
+    assert told in launched.line("ctx0") and "env -u CUDA_VISIBLE_DEVICES python3" in launched.line("ctx0")
+    assert "CUDA_VISIBLE_DEVICES" not in launched.line("gen0")
+    older = launch(engine={"type": "vllm", "set_cuda_visible_devices": True})
+    assert "CUDA_VISIBLE_DEVICES" not in older.line("ctx0")
+
+
+def test_srtctls_mounts_are_found_wherever_a_value_names_them(launch):
+    args = {"speculative-config": '{"model": "/model/draft"}', "other": "/models/b"}
+    roles = {"agg": role(1, 1, args=args, extra_args=["--template=/model/chat"])}
+    frontend = {"args": {"tokens": "/model"}, "env": {"B": "/model"}}
+    launched = launch(roles=roles, environment={"A": "/model/a"}, frontend=frontend)
+    for words in ('"/models/Tiny/draft"', "--other /models/b", "--template=/models/Tiny/chat"):
+        assert words in launched.line("agg0")
+    assert "--tokens /models/Tiny" in launched.line("frontend")
+    assert (launched.env("agg0")["A"], launched.env("frontend")["B"]) == ("/models/Tiny/a", "/models/Tiny")
+
+
+def test_a_refused_flag_is_named_as_the_recipe_writes_it(folder):
+    file = write(folder, sbatch_directives={"nodes": "3"}, srun_options={"cpu-bind": "cores"})
+    refused = [why.split(" (")[0] for why in Launch(folder.one(file)).plan.unsupported]
+    assert refused == ["sbatch_directives.nodes: 3", "srun_options.cpu-bind: cores"]

@@ -15,6 +15,7 @@ from orchestrator.model.cluster import Cluster, Container
 from orchestrator.planning.host import Host
 from orchestrator.planning.planner import plan
 from orchestrator.runs.prepare import preflight
+from orchestrator.service import catalogue, inputs
 
 SCRIPTS = "src/srtctl/benchmarks/scripts"
 SERVERS = """\
@@ -156,6 +157,20 @@ def test_a_script_whose_work_the_workers_would_not_see_is_refused(checkout):
     assert "leaves in /tmp/draft" in setting
 
 
+@pytest.mark.parametrize(
+    "script",
+    [
+        "# $ROLE /logs nohup\nmake && make install",
+        "make a &\nmake b &\nwait",
+        'cp "$HF_HOME"/model /opt/logs; ROLE=1 ls /models ./model',
+    ],
+)
+def test_a_script_that_does_the_same_in_its_own_step_is_not_refused(checkout, script):
+    checkout.write("configs/fix.sh", script)
+    text = RECIPE.replace("args:", "env: {A: b}, args:") + "setup_script: fix.sh\n"
+    assert checkout.one(checkout.write("recipes/job.yaml", text)).unsupported == ()
+
+
 def test_a_crate_of_dynamo_is_replaced_by_the_very_text(folder, tmp_path):
     line = """tokens = { git = "https://a/b?c&d|e", note = '\\1 $(id)' }"""
     source = json.dumps({"source": {"rev": "v1", "patches": [line]}})
@@ -170,7 +185,7 @@ def run_client(stage, tmp_path, script):
     case = stage.cases[0]
     load = case.loads[-1]
     for name, text in case.files.items():
-        (tmp_path / name).write_text(text)
+        (tmp_path / name).write_text(text.replace("/infmax-workspace", str(tmp_path / "ix")))
     (tmp_path / "script.sh").write_text(
         f'printf "%s\\n" "$@" >arguments\nmkdir accuracy eval_results\n{script}'
     )
@@ -179,7 +194,8 @@ def run_client(stage, tmp_path, script):
     env |= {"HOST": "h", "PORT": "1", "MODEL": "a model", "MODEL_PATH": "/m"}
     done = subprocess.run(
         ["bash", "-ec", load.command.replace(load.needs[0][0], str(tmp_path / "script.sh"))],
-        env={"PATH": os.defpath, **{f"STAGECTL_{name}": str(value) for name, value in env.items()}},
+        env={"PATH": os.defpath, "TMPDIR": str(tmp_path), **load.env}
+        | {f"STAGECTL_{name}": str(value) for name, value in env.items()},
         text=True,
         capture_output=True,
     )
@@ -199,9 +215,9 @@ TRACE = "{type: trace-replay, trace_file: /t.jsonl, concurrencies: [4], aiperf_a
 TRACE_RESULT = "artifacts/m_trace_c4_20260101/profile_export_aiperf.json"
 
 
-def lm_eval(date, **scores):
+def lm_eval(**scores):
     figures = {f"exact_match,{name}": score for name, score in scores.items()}
-    return {"date": date, "results": {"t": figures}, "n-samples": {"t": {"effective": 50}}}
+    return {"results": {"t": figures}, "n-samples": {"t": {"effective": 50}}}
 
 
 @pytest.mark.parametrize(
@@ -225,15 +241,8 @@ def lm_eval(date, **scores):
             ["http://h:1", "a model", "/t.jsonl", "4", "2000", "25", "/m", "--a", "$(id)", "--b"],
             SPEED,
         ),
-        (
-            "{type: lm-eval}",
-            writes("eval_results/results_1.json", lm_eval(1, strict=0.1))
-            + writes("eval_results/results_2.json", lm_eval(2**40, strict=0.8, flexible=0.9)),
-            ["http://h:1", "/infmax-workspace"],
-            {"accuracy": 0.8, "samples": 50},
-        ),
     ],
-    ids=["gpqa", "gsm8k", "trace-replay", "lm-eval"],
+    ids=["gpqa", "gsm8k", "trace-replay"],
 )
 def test_a_script_gets_srtctls_arguments_and_gives_its_figures(
     checkout, tmp_path, benchmark, script, arguments, metrics
@@ -248,14 +257,54 @@ def test_a_script_gets_srtctls_arguments_and_gives_its_figures(
     ("benchmark", "script", "said"),
     [
         ("{type: mmlu}", "", "it wrote no accuracy/*.json"),
-        ("{type: lm-eval}", writes("eval_results/results_1.json", lm_eval(1, strict=1)), "no new result"),
+        ("{type: lm-eval}", writes("eval_results/results_1.json", lm_eval()), "no result with"),
         (TRACE, writes(TRACE_RESULT, AIPERF | {"error_request_count": {"avg": 3}}), "3 requests failed"),
     ],
-    ids=["nothing", "stale", "errors"],
+    ids=["nothing", "no-score", "errors"],
 )
 def test_a_script_that_ends_well_without_a_whole_result_fails(checkout, tmp_path, benchmark, script, said):
     stage = checkout.one(checkout.write("recipes/job.yaml", f"{SERVERS}benchmark: {benchmark}\n"))
     assert said in run_client(stage, tmp_path, script)[1]
+
+
+def test_an_evaluation_takes_no_other_jobs_score_from_the_shared_checkout(checkout, tmp_path):
+    stage = checkout.one(checkout.write("recipes/job.yaml", SERVERS + "benchmark: {type: lm-eval}\n"))
+    (tmp_path / "ix/utils").mkdir(parents=True)
+    (tmp_path / "ix/results_0.json").write_text(json.dumps(lm_eval(strict=0.1)))
+    script = 'cd "$2"; [ -d utils ] || exit\n' + writes("results_1.json", lm_eval(strict=0.8, flexible=0.9))
+    script += writes(tmp_path / "ix/results_2.json", lm_eval(strict=0.2))
+    script += 'cp results*.json "$STAGECTL_OUTPUT/eval_results"'
+    assert run_client(stage, tmp_path, script)[1] == {"accuracy": 0.8, "samples": 50}
+
+
+AGENTX = "{type: custom, command: bash /infmax-workspace/benchmarks/multi_node/agentic_srt.sh, env: {%s}}"
+OF_THE_WORKFLOW = ("MODEL", "MODEL_PREFIX", "FRAMEWORK", "PRECISION", "DURATION", "KV_OFFLOADING")
+
+
+def test_the_agentx_replay_gives_the_figures_of_its_highest_concurrency(folder, tmp_path):
+    benchmark = AGENTX % "CONC_LIST: 4 16, RESULT_DIR: agentic"
+    stage = folder.one(folder.write("job.yaml", f"{SERVERS}benchmark: {benchmark}\n"))
+    summary = "agentic/conc_{}/aiperf_artifacts/profile_export_aiperf.json"
+    script = writes(summary.format(4), {}) + writes(summary.format(16), AIPERF)
+    assert run_client(stage, tmp_path, script)[1] == SPEED
+    assert [gate.metric for gate in stage.cases[0].gates] == ["output_tokens_per_s"]
+
+
+def test_the_callers_variables_choose_the_replays_series(folder, monkeypatch):
+    folder.write("benchmarks/multi_node/agentic_srt.sh", "")
+    file = folder.write("job.yaml", f"{SERVERS}benchmark: {AGENTX % ''}\n")
+    for name in OF_THE_WORKFLOW:
+        monkeypatch.setenv(name, "1")
+    monkeypatch.delenv("CONC", raising=False)
+    assert "needs the variable CONC" in missing(folder.one(file))
+    assert missing(folder.one(file, sets=["env.CONC=4"])) == ""
+
+    def series(concurrency, name):
+        monkeypatch.setenv("CONC", concurrency)
+        monkeypatch.setenv("RESULT_FILENAME", name)
+        return planned(folder.one(file))[0].cases[0].loads[0].fingerprint
+
+    assert series("4", "a") == series("4", "b") != series("8", "a")
 
 
 def test_srtctls_variables_ask_for_an_evaluation(folder, monkeypatch):
@@ -304,3 +353,29 @@ def test_a_recipe_runs_on_demand_unless_an_overlay_says_when(folder):
     assert folder.names(pre_merge=True) == ["small"]
     assert {stage.when for stage in folder.select(pre_merge=True, overlay=overlay).stages} == {"pre-merge"}
     assert folder.names(pre_merge=True, overlay=overlay) == ["job", "small"]
+
+
+def test_validate_warns_of_a_script_that_the_checkout_lacks(checkout):
+    file = checkout.write("recipes/job.yaml", RECIPE + "setup_script: fix.sh\n")
+    (warning,) = catalogue.validate([str(file)]).problems
+    assert (warning.severity, "needs /configs/fix.sh" in warning.message) == ("warning", True)
+    checkout.write("configs/patches/fix.sh", "")
+    assert catalogue.validate([str(file)]).problems == []
+
+
+def test_a_custom_benchmark_gates_a_pull_request_only_with_an_overlays_figures(folder):
+    file = folder.write("job.yaml", SERVERS + "benchmark: {type: custom, command: echo 7 >rate}\n")
+    figures = {"metrics": {"rate": "higher"}, "command": 'cp rate "$STAGECTL_RESULT"'}
+
+    def stage(**entry):
+        overlay = folder.write(
+            "overlay.yaml", json.dumps({"version": 1, "overlays": [{"match": "*", **entry}]})
+        )
+        return catalogue.validate([str(file)], overlay=overlay).stages[0]
+
+    with pytest.raises(UserError, match="gives no figure"):
+        inputs._refuse_without_figures([stage()])
+    inputs._refuse_without_figures([stage(gate=False), stage(figures=figures)])
+    (case,) = stage(figures=figures).cases
+    assert [gate.metric for gate in case.gates] == ["rate"]
+    assert case.loads[0].command.endswith("'echo 7 >rate'\n" + figures["command"])
