@@ -30,6 +30,7 @@ from orchestrator.definitions.native.tree import (
     place_of,
     problem_at,
     text_at,
+    with_texts_changed,
     without,
 )
 from orchestrator.errors import Problem, UserError
@@ -64,18 +65,7 @@ def portable_value(value: Any, file: str | None, path: Sequence[str]) -> Any:
 
 
 def _with_absolute_paths(value: Any, file: str | None, key: str) -> Any:
-    if isinstance(value, list):
-        items = Seq(value)
-        items[:] = [_with_absolute_paths(item, file, key) for item in value]
-        return items
-    if isinstance(value, dict) and key in _HOLDS_PATHS:
-        fixed = Map(value)
-        for inner in (_PATH_KEYS | _HOLDS_PATHS) & value.keys():
-            fixed[inner] = _with_absolute_paths(value[inner], file, inner)
-        return fixed
-    if isinstance(value, str) and key in _PATH_KEYS:
-        return beside(value, file)
-    return value
+    return with_texts_changed(value, key, _HOLDS_PATHS, _PATH_KEYS, lambda path, _: beside(path, file))
 
 
 def _key_for_paths(path: Sequence[str]) -> str:

@@ -18,7 +18,7 @@ from typing import Any
 
 from orchestrator.definitions.native.documents import beside
 from orchestrator.definitions.native.parsing import first_existing, read_text
-from orchestrator.definitions.native.tree import Map, Seq, merge
+from orchestrator.definitions.native.tree import Map, merge, with_texts_changed
 from orchestrator.errors import Problem, UserError
 from orchestrator.model import stage_files
 
@@ -124,16 +124,7 @@ def _with_paths(setting: str, key: str, file: str | None, new_path: Callable[[Pa
 
 def _mapped(value: Any, key: str, change: Callable[[str, str], str]) -> Any:
     """A copy with `change` applied to each setting that may name a script or a task."""
-    if isinstance(value, list):
-        items = Seq(value)
-        items[:] = [_mapped(item, key, change) for item in value]
-        return items
-    if isinstance(value, dict) and key in _HOLDERS:
-        changed = Map(value)
-        for inner in (_KEYS | _HOLDERS) & value.keys():
-            changed[inner] = _mapped(value[inner], inner, change)
-        return changed
-    return change(value, key) if isinstance(value, str) and key in _KEYS else value
+    return with_texts_changed(value, key, _HOLDERS, _KEYS, change)
 
 
 def _texts(first: Path, *, is_task: bool) -> dict[Path, str]:

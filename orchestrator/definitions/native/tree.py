@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from orchestrator.errors import Problem
@@ -116,6 +116,25 @@ def merge(base: Mapping[str, Any], over: Mapping[str, Any], *, null_deletes: boo
         if value is None and null_deletes:
             del merged[key]
     return merged
+
+
+def with_texts_changed(
+    value: Any, key: str, holders: set[str], keys: set[str], change: Callable[[str, str], str]
+) -> Any:
+    """A copy of the value under `key`, in which each text under one of `keys` is `change(text, its key)`.
+
+    Of the mappings, only those under one of `holders` are searched.
+    """
+    if isinstance(value, list):
+        items = Seq(value)
+        items[:] = [with_texts_changed(item, key, holders, keys, change) for item in value]
+        return items
+    if isinstance(value, dict) and key in holders:
+        changed = Map(value)
+        for inner in (keys | holders) & value.keys():
+            changed[inner] = with_texts_changed(value[inner], inner, holders, keys, change)
+        return changed
+    return change(value, key) if isinstance(value, str) and key in keys else value
 
 
 def without(data: Mapping[str, Any], keys: Iterable[str]) -> Map:

@@ -79,6 +79,15 @@ def test_a_local_artifact_arrives_whole(laptop, site, tmp_path):
     assert len(site.attempts()) == len(list(site.workdir.glob("artifacts/[!.]*"))) == 1
 
 
+@pytest.mark.soak
+def test_a_script_from_beside_the_stage_runs_from_its_copy(laptop, site, tmp_path):
+    (tmp_path / "check.sh").write_text('#!/bin/sh\necho "$0"\n')
+    site.stage(precheck="./check.sh")
+    laptop("run", "stage.yaml", *WHERE, "--out", "out")
+    log = next(site.attempts()[0].glob("case-1/logs/precheck-*.0.log"))
+    assert log.read_text().startswith(str(site.workdir))
+
+
 def test_an_experiment_from_a_shallow_bare_mirror(laptop, site, tmp_path):
     _, commits = history(tmp_path / "repo", {2: {"src/loss": code(SLOW)}}, 3)
     git("clone", "--bare", "--depth=2", f"file://{tmp_path}/repo", tmp_path / "mirror")
