@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from orchestrator.engines import arguments
-from orchestrator.engines.api import PlacedProgram
+from orchestrator.engines.api import Deployment, PlacedProgram
 from orchestrator.model import gpus
 from orchestrator.model.placement import WorkerPlacement
 from orchestrator.model.plan import KvTransfer
@@ -36,14 +36,19 @@ def planned(case: Case, workers: Sequence[WorkerPlacement], gpu: str) -> KvTrans
     )
 
 
-def with_protocol_tables(case: Case, transfer: KvTransfer | None, placed: PlacedProgram) -> PlacedProgram:
-    """A CTX or GEN worker whose UCX logs the path that it takes, where the check `transport` reads that.
+def with_protocol_tables(deployment: Deployment, case: Case, transfer: KvTransfer | None) -> Deployment:
+    """The servers, with UCX in CTX and GEN logging its path, where the check `transport` reads that.
 
     UCX prints a table when it first chooses a protocol, and nothing for each transfer. Without the tables it
     falls back to TCP in silence. Every release that knows the variable takes `y`.
     """
-    is_checked = transfer and not transfer.asks_for_tcp and case.checks.get("transport") != "off"
-    if not (is_checked and placed.role in _ROLES):
+    if transfer is None or transfer.asks_for_tcp or case.checks.get("transport") == "off":
+        return deployment
+    return dataclasses.replace(deployment, programs=tuple(map(_with_tables, deployment.programs)))
+
+
+def _with_tables(placed: PlacedProgram) -> PlacedProgram:
+    if placed.role not in _ROLES:
         return placed
     env = {"UCX_PROTO_INFO": "y", **placed.program.env}
     return dataclasses.replace(placed, program=dataclasses.replace(placed.program, env=env))

@@ -61,8 +61,9 @@ class CasePlanner:
         # Named before their paths are resolved, so that a load has one name on every cluster.
         self._loads = dict(zip(loads.of_case(written), self._case.loads, strict=True))
         self._workers = placement.place(self._case, stage.hardware.gpus_per_node, stage.placement)
-        self._deployment = deployment.deploy(self._case, self._workers)
+        deployed = deployment.deploy(self._case, self._workers)
         self._kv_transfer = kv_transfer.planned(self._case, self._workers, stage.hardware.gpu)
+        self._deployment = kv_transfer.with_protocol_tables(deployed, self._case, self._kv_transfer)
         self._inputs = () if simulate else locations.inputs(written, self._case)
         self._artifact = locations.artifact(self._case, simulate=simulate)
         self._build_folder = locations.build_folder(self._case, simulate=simulate)
@@ -300,7 +301,6 @@ class CasePlanner:
             steps = steps.within(self._containers.of_service(image, placed.name))
         own_envs = {name: role.env for name, role in self._case.roles.items()}
         own_envs["frontend"] = self._case.frontend.env
-        placed = kv_transfer.with_protocol_tables(self._case, self._kv_transfer, placed)
         return nsys.wrapped(steps.step(placed, own_envs.get(placed.role)), self._case.nsys)
 
     def _stall(self, servers: Sequence[Step]) -> float | None:
