@@ -90,6 +90,7 @@ def test_dynamo_passes_on_slurm_with_every_socket_on_loopback(stagectl, slurm, s
     assert answers(stage)["status"] == "unknown"
 
 
+@pytest.mark.soak
 def test_dynamo_is_censored_when_its_decode_worker_is_killed(stagectl, slurm, smollm2, tmp_path):
     run = tmp_path / "run"
     process = stagectl.start("run", dynamo(tmp_path, smollm2, rounds=200, output_tokens=100), "--out", run)

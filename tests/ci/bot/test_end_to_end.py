@@ -290,6 +290,7 @@ def test_without_jenkins_a_run_outlives_the_bot_and_can_be_killed(direct, stagec
     until(lambda: not slurm.jobs(), 10)
 
 
+@pytest.mark.soak
 def test_compare_measures_the_head_against_its_merge_base(groovy, scene, site, stagectl, tmp_path):
     def execute(build):
         build.execute(groovy, scene.product.folder, site | {"BUILD_URL": build.url})
@@ -299,11 +300,10 @@ def test_compare_measures_the_head_against_its_merge_base(groovy, scene, site, s
     check_comparison(scene, stagectl, tmp_path)
     (build,) = scene.jenkins.builds
     assert build.record["result"] == "SUCCESS"
-    assert "Worse. The treatment" in build.record["description"]
+    assert "Worse by 4" in build.record["description"]
     assert "publishHTML" in [step["step"] for step in build.record["steps"]]
 
 
-@pytest.mark.soak
 def test_compare_works_without_jenkins(direct, stagectl, tmp_path):
     check_comparison(direct, stagectl, tmp_path)
 

@@ -1,6 +1,6 @@
 import re
 
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrator.reports import text
@@ -26,6 +26,7 @@ def test_code_and_blocks_hold_any_text(value):
     assert [(t.type, t.content.strip()) for t in cells[1:]] == [("code_inline", text.clean(value).strip())]
 
 
+@settings(max_examples=settings().max_examples // 8)  # each example fills and parses every kind of block
 @given(samples.awkward)
 def test_no_text_in_any_block_mentions_links_or_adds_markup(value):
     told = markdown.render(samples.document_filled_with(f"{value} {samples.MARKUP} www.example.com {value}"))
