@@ -13,6 +13,7 @@ from orchestrator.files import digest
 
 FOLDER = "config/files"  # within the case's folder. No step may write there
 VARIABLE = "STAGECTL_FILES"
+OURS = "stagectl"  # a folder for stagectl's own helpers. They enter no series, so that an upgrade starts none
 
 _OF_A_COPY = re.compile(r"copy-[0-9a-f]{12}/")
 _UNDER_MODELS_ROOT = re.compile(r"\$\{models_root\}/([\w./+@=-]+)([*?\[{$]?)")
@@ -46,12 +47,13 @@ def named_under_models_root(files: Mapping[str, str]) -> Iterator[str]:
 
 
 def used_by(settings: str, files: Mapping[str, str]) -> dict[str, str]:
-    """The files that a load's settings name, or whose folder they name, and so on from their texts."""
+    """The user's files that a load's settings name, or whose folder they name, and so on from their texts."""
     used: dict[str, str] = {}
     unread = [settings] if VARIABLE in settings else []
     while unread:
         words = {word.strip(".") for word in re.findall(r"[\w.+-]+", unread.pop())}
         words |= {word.partition(".")[0] + ".py" for word in words}  # as a module is named
+        words.discard(OURS)
         named = {name: files[name] for name in files.keys() - used.keys() if name.partition("/")[0] in words}
         used |= named
         unread += named.values()

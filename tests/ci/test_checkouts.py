@@ -181,6 +181,14 @@ def test_a_link_that_leads_outside_shows_nothing(product, clone, tmp_path, how):
     assert not (tmp_path / "checkout/link").exists()
 
 
+@pytest.mark.parametrize("start", ["", "./" + "../" * 20])
+def test_a_script_outside_the_repository_is_not_copied_into_a_stage(product, clone, tmp_path, start):
+    (tmp_path / "private.sh").write_text("the agent's own")
+    product.commit(small("A", precheck=f"{start}{tmp_path}/./private.sh"))
+    seen = read_in_ci(clone, "stages")
+    assert ("lies outside the repository" in seen, "the agent's own" in seen) == (True, False)
+
+
 def test_attributes_start_no_filter_and_change_no_file(product, clone, tmp_path, monkeypatch):
     attributes = "*.txt filter=site ident eol=crlf\n*.cfg working-tree-encoding=UTF-16LE\n"
     product.commit({"a.txt": "$Id$\n", "b.cfg": "text\n"})

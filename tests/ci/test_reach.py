@@ -93,8 +93,6 @@ def test_what_the_target_or_the_profile_allows_may_be_used(refusal, changes):
             "the image /scratch/own.sqsh",
         ),
         ({"sidecars": [{"name": "a", "command": "true", "image": "/own.sqsh"}]}, "the image /own.sqsh"),
-        ({"sidecars": [{"name": "a", "command": "/etc/./shadow"}]}, "read /etc/shadow"),
-        ({"precheck": "/etc/./shadow"}, "read /etc/shadow"),
         ({"agg": {"workers": 64}}, "64 nodes"),
         ({"hardware": {"nodes": 500}}, "500 nodes"),
         ({"hardware": {"gpus_per_node": 16}}, "16 GPUs"),

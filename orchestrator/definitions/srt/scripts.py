@@ -13,13 +13,14 @@ from orchestrator.definitions.foreign_settings import COUNT, NUMBER, POSITIVE, T
 from orchestrator.definitions.native.tree import Map, listed, merge
 from orchestrator.definitions.srt import agentx
 from orchestrator.definitions.srt.surroundings import variable
+from orchestrator.model import stage_files
 
 SCRIPTS_MOUNT = "/srtctl-benchmarks"
 WORKSPACE_MOUNT = "/infmax-workspace"  # InferenceX's checkout
 PUBLIC_PORT = 8000  # scripts take it for granted
 
-_ENV_FILE = "srt-slurm-env.sh"
-_FIGURES_FILE = "srt-slurm-figures.py"
+_ENV_FILE = f"{stage_files.OURS}/srt-slurm-env.sh"
+_FIGURES_FILE = f"{stage_files.OURS}/srt-slurm-figures.py"
 # srtctl's variables, from those of a `command` client. The recipe's own values win.
 _ENV = """\
 cd "$STAGECTL_OUTPUT"

@@ -10,6 +10,7 @@ import pytest
 from orchestrator.definitions.converting import stage_text
 from orchestrator.definitions.native.parsing import confined, parse
 from orchestrator.definitions.native.stages import build_stage
+from orchestrator.definitions.srt import scripts
 from orchestrator.errors import UserError
 from orchestrator.model.cluster import Cluster, Container
 from orchestrator.planning.host import Host
@@ -288,6 +289,15 @@ def test_the_agentx_replay_gives_the_figures_of_its_highest_concurrency(folder, 
     script = writes(summary.format(4), {}) + writes(summary.format(16), AIPERF)
     assert run_client(stage, tmp_path, script)[1] == SPEED
     assert [gate.metric for gate in stage.cases[0].gates] == ["output_tokens_per_s"]
+
+
+def test_a_new_release_of_our_own_helpers_starts_no_series(checkout, monkeypatch):
+    file = checkout.write("job.yaml", SERVERS + "benchmark: {type: gsm8k}\n")
+    before = planned(checkout.one(file))[0].cases[0].loads[0].fingerprint
+    monkeypatch.setattr(scripts, "_figures_program", lambda: "print('mended')")
+    stage = checkout.one(file)
+    assert "print('mended')" in stage.cases[0].files.values()
+    assert planned(stage)[0].cases[0].loads[0].fingerprint == before
 
 
 def test_the_callers_variables_choose_the_replays_series(folder, monkeypatch):
