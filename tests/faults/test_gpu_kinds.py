@@ -55,7 +55,7 @@ def test_the_judge_decides_from_what_the_nodes_reported(local, monkeypatch):
 
     unreleased = judged(recorded.replace("NVIDIA GB300", "NVIDIA Graphics Device"), 0)
     assert allocation(unreleased)["detail"].endswith("whether all are GB300 is unknown")
-    without_names = judged(recorded.replace('"gpu_names": ["NVIDIA GB300", "NVIDIA GB300"], ', ""), 0)
+    without_names = judged(recorded.replace('"gpu_names":', '"unknown_to_the_judge":'), 0)
     assert allocation(without_names)["detail"].endswith("2 GPUs a node")
 
 

@@ -67,7 +67,7 @@ def test_a_fall_back_at_the_start_up_is_followed_by_no_load_and_retried_elsewher
     assert (reason["code"], reason["blame"], reason["worker"]) == ("degraded", "infrastructure", "gen0")
     assert "TcpTransport" in cited_line(tmp_path, reason)
     assert not list(tmp_path.rglob("client-1.0.log"))
-    [avoided] = {path.stem for path in tmp_path.rglob("avoided-nodes/*/*.json")} - {reason["node"]}
+    [avoided] = {path.stem for path in tmp_path.rglob("avoided-nodes/*/simulated/*.json")} - {reason["node"]}
     assert (stage["attempts"], avoided in stage["nodes"]) == (2, False)
 
 

@@ -43,6 +43,7 @@ def test_idle_iterations_are_no_progress(on_slurm, monkeypatch):
 
 def test_prefill_alone_is_progress(local):
     faults = {"ctx0.0@traffic": repeats(WORK.format(1, 4096)), "client-1@traffic": "time.sleep(7)"}
+    faults["gen0.0@traffic"] = prints(WORK.format(1, 0))  # once, or it would be an idle worker
     assert local(faults, code=0, **LOGGING, limits={"stall": "3s"})["outcome"] == "passed"
 
 
