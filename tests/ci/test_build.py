@@ -101,6 +101,7 @@ def test_a_build_is_cancelled(step, product, tmp_path, how):
     assert outcome(tmp_path)["result"]["stages"][0]["reasons"][0]["code"] == "cancelled"
 
 
+@pytest.mark.soak
 def test_a_build_that_cannot_attach_again_leaves_no_job_behind(step, product, tmp_path, stagectl):
     product.commit(ENDLESS)
     order = {"stage_list": "A", "options": {"command": "run"}}

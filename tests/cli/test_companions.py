@@ -41,6 +41,7 @@ def test_a_detached_run_is_followed_to_its_end_from_other_processes(here):
     assert here.stagectl.json(*here.arguments("a", "--detach")) == {"version": 1, **listed}
 
 
+@pytest.mark.soak
 def test_a_watch_that_took_over_says_that_it_leaves_the_run_unwatched(here):
     here.stage("a", held=True)
     first = here.start("a", "--history", "kept.sqlite")
@@ -71,6 +72,7 @@ def test_a_folder_that_holds_something_else_is_left_alone(here):
     assert before == {path: path.read_bytes() for path in here.out.rglob("*") if path.is_file()}
 
 
+@pytest.mark.soak
 def test_cancel_by_tag_needs_no_watcher_and_clean_spares_what_is_live(here, home):
     here.stage("a", held=True)
     runs = home / "state" / "stagectl" / "runs"

@@ -24,10 +24,13 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 STEP = re.compile(r"(?ms)^<!-- first: (.*?) -->$|^<!-- (installs, )?exits (\d+) -->\n```sh\n(.*?)^```")
 CHECK = '\nlast=$?; ((failed)) || failed=$last; ((failed == {code})) || {{ echo "exit $failed"; exit 1; }}\n'
 
+SLOW = ("hunting.md",)  # it runs the reference stage a dozen times
+
 
 def pages(marker):
     chosen = [page for page in PAGES if marker in page.read_text()]
-    return pytest.mark.parametrize("page", chosen, ids=lambda page: page.name)
+    marked = [pytest.param(page, marks=pytest.mark.soak) if page.name in SLOW else page for page in chosen]
+    return pytest.mark.parametrize("page", marked, ids=lambda page: page.name)
 
 
 @pytest.fixture

@@ -126,6 +126,7 @@ def test_a_preempted_job_is_retried_in_a_new_attempt_and_no_node_is_blamed(scene
     assert "attempt 2" in scene.progress()
 
 
+@pytest.mark.soak
 def test_a_spent_retry_budget_exits_4_and_does_not_trigger_fail_fast(scene, slurm):
     scene.profile(limits={"retries": 0, "jobs": 1})
     scene.stage("a", held=True)
@@ -179,6 +180,7 @@ def fill(disk, leave=0):
     subprocess.run(["truncate", f"--size=-{leave}", disk / "filler"], check=True)
 
 
+@pytest.mark.soak
 def test_a_full_disk_releases_the_jobs_and_the_same_command_resumes(small_disk, own_cluster):
     slurm, scene = own_cluster("--no-accounting")
     scene.out = small_disk / "out"

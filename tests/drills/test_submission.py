@@ -50,6 +50,7 @@ def test_a_failed_lookup_is_not_an_empty_queue(scene, slurm):
     assert scene.progress().count("waiting for the scheduler") == 1
 
 
+@pytest.mark.soak
 def test_the_next_watcher_waits_for_an_sbatch_that_a_killed_one_left(scene, slurm):
     scene.stage("a")
     scene.wrap("sbatch", f"until [ -e {scene.folder}/released ]; do sleep 0.1; done; {REAL} >/dev/null")

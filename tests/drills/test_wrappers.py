@@ -87,6 +87,7 @@ def release_and_finish(scene, slurm):
     assert (stage["outcome"], stage["job_id"], scene.calls("sbatch")) == ("passed", job, 1)
 
 
+@pytest.mark.soak
 def test_a_renamed_job_is_found_after_a_watcher_was_killed_before_its_record(scene, slurm):
     kill_before_the_record(scene, '"$real" --hold --job-name=renamed "$@"')
     release_and_finish(scene, slurm)

@@ -67,6 +67,7 @@ def test_a_failed_build_holds_no_gpu_and_a_later_run_tries_again(stagectl, stand
     assert built(standins) == "mended"
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize(("first_ends", "builds"), [("true", 1), ("false", 2)])
 def test_a_damaged_record_of_a_build_fails_no_later_run(
     stagectl, standins, repo, home, tmp_path, first_ends, builds
@@ -83,6 +84,7 @@ def test_a_damaged_record_of_a_build_fails_no_later_run(
     assert (tmp_path / "builds").read_text() == "\n" * builds
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize("content", [b"", b"\xff"])
 def test_a_damaged_link_to_a_build_is_passed_over(stagectl, standins, repo, tmp_path, content):
     """An empty one named the working folder, which for a background watcher is its own run."""
@@ -157,6 +159,7 @@ def test_a_build_gets_only_the_variables_that_its_key_holds(stagectl, standins, 
     assert (tmp_path / "builds").read_text() == f"-O0   {head}\n-O3   {head}\n"
 
 
+@pytest.mark.soak
 def test_a_damaged_artifact_is_built_again_but_not_one_that_a_job_added_to(
     stagectl, standins, repo, tmp_path
 ):
@@ -182,6 +185,7 @@ def test_an_artifact_that_changes_under_its_job_gives_no_figure(stagectl, standi
     assert not any(measurement["valid"] for measurement in result["measurements"])
 
 
+@pytest.mark.soak
 def test_an_artifact_that_is_lost_between_two_jobs_is_built_again(stagectl, standins, repo, tmp_path):
     build = f'echo >> {tmp_path}/builds; cp engine.txt "$STAGECTL_ARTIFACT"'
     purge_once = f'if mkdir {tmp_path}/purged; then rm "$STAGECTL_ARTIFACT/engine.txt"; fi'
@@ -200,6 +204,7 @@ def test_a_shared_build_cannot_tell_which_commit_it_is_for(stagectl, standins, r
     assert head != repo("rev-parse", "HEAD")
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize(("variable", "code"), [("PATH", 0), ("LD_LIBRARY_PATH", 0), ("OPT", 4)])
 def test_a_build_that_is_resumed_in_another_shell_sees_what_its_key_holds(
     stagectl, standins, repo, home, tmp_path, monkeypatch, variable, code

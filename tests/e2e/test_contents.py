@@ -86,7 +86,12 @@ MOVED = {
 }
 
 
-@pytest.mark.parametrize("kind", MOVED)
+QUICK = ("branch", "artifact_folder")  # the soak takes the other kinds
+
+
+@pytest.mark.parametrize(
+    "kind", [kind if kind in QUICK else pytest.param(kind, marks=pytest.mark.soak) for kind in MOVED]
+)
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.soak) for seed in (1, 2))])
 def test_a_change_behind_a_name_is_measured(stagectl, request, tmp_path, home, monkeypatch, kind, seed):
     inputs = Inputs(request, tmp_path, monkeypatch)

@@ -3,6 +3,8 @@
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from tests.studies.engine import history, write_stage
 from tests.support.command import until
 from tests.support.registry import Registry, install_enroot
@@ -36,6 +38,7 @@ def test_a_moved_tag_is_imported_and_built_on_again(stagectl, slurm, standins, t
     assert built_in.read_text() == "monday\ntuesday\n"
 
 
+@pytest.mark.soak
 def test_a_detached_hunt_keeps_the_file_that_a_relative_path_named(stagectl, slurm, tmp_path):
     history(tmp_path / "repo", {}, 2)
     write_stage(tmp_path)

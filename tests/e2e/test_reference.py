@@ -93,6 +93,7 @@ def test_on_slurm_it_is_one_job_of_3_nodes_and_12_tasks_on_disjoint_gpus(
     assert not [name for name in standins.seen("client-1")["env"] if name.startswith(("SLURM", "PMI"))]
 
 
+@pytest.mark.soak
 def test_it_needs_neither_accounting_nor_packages_on_the_nodes(stagectl, standins, tmp_path, monkeypatch):
     venv.create(tmp_path / "bare")
     bare = tmp_path / "bare" / "bin" / "python"

@@ -40,6 +40,7 @@ def test_every_step_shares_one_writable_container_with_the_inputs_mounted(
         assert outer == {f"{tmp_path}/scratch:/scratch", *read}
 
 
+@pytest.mark.soak
 def test_a_registry_image_is_imported_once_and_before_the_job(
     stagectl, slurm, standins, tmp_path, monkeypatch
 ):
@@ -171,6 +172,7 @@ def test_a_model_that_is_only_an_lfs_pointer_is_refused(stagectl, standins):
     assert "LFS pointer" in stagectl("run", standins.stage(), "--cluster", "local", code=2).stderr
 
 
+@pytest.mark.soak
 def test_the_command_that_repeats_a_stage_does(stagectl, standins):
     options = ("--cluster", "local", "--set", "benchmark.rounds=3")
     (first,) = stagectl.json("run", standins.stage(), *options)["stages"]
@@ -179,6 +181,7 @@ def test_the_command_that_repeats_a_stage_does(stagectl, standins):
     assert second["measurements"][0]["requests"]["planned"] == 12
 
 
+@pytest.mark.soak
 def test_the_interface_and_the_ranks_settings_reach_the_result_and_compare(
     stagectl, slurm, standins, monkeypatch
 ):

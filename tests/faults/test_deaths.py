@@ -129,6 +129,7 @@ def test_a_step_that_waits_for_another_steps_resources(on_slurm):
     assert gist(on_slurm({}), "signature")[1:] == ("definition", "step-waits")
 
 
+@pytest.mark.soak
 def test_a_step_is_started_again_after_an_outage_and_sruns_chatter_is_no_report(on_slurm, monkeypatch):
     script = f"""
     echo 'srun: Step created for StepId=7.1'; echo 'srun: Step created for StepId=7.1' >&2
@@ -142,6 +143,7 @@ def test_a_step_is_started_again_after_an_outage_and_sruns_chatter_is_no_report(
     assert len(list(on_slurm.out.glob("stages/*/*/case-1/**/.tried*"))) == 2
 
 
+@pytest.mark.soak
 def test_a_sites_wait_time_does_not_end_a_setup_that_is_slower_on_one_node(on_slurm, monkeypatch):
     on_slurm.put_on_path(monkeypatch, "srun", f'SLURM_WAIT=1 exec {shutil.which("srun")} "$@"')
     on_slurm({}, code=0, setup='[ "$STAGECTL_RANK" = 0 ] || sleep 3')

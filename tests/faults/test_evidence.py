@@ -87,6 +87,7 @@ def test_a_client_that_writes_nothing_crashes_or_contradicts_itself(local, fault
     assert len(stage["reasons"]) == 1
 
 
+@pytest.mark.soak
 def test_two_lines_of_one_rank_do_not_stand_in_for_another(on_slurm):
     faults = {
         "gen0.0@traffic": prints("DIAGNOSTIC OBSERVED", "DIAGNOSTIC OBSERVED") + SAID,
@@ -139,6 +140,7 @@ def test_a_crash_outranks_the_forbidden_line_that_it_printed(local):
     assert [reason["code"] for reason in stage["reasons"]] == ["worker_died", "protocol_mismatch"]
 
 
+@pytest.mark.soak
 def test_a_server_that_ignores_sigterm(on_slurm):
     stage = on_slurm({"ctx0.server@stop": HANG}, limits={"shutdown": "3s"})
     assert gist(stage, "worker") == ("unclean_shutdown", "product", "ctx0")
@@ -150,6 +152,7 @@ def test_a_server_that_exits_without_its_line(local):
     assert gist(stage, "worker") == ("unclean_shutdown", "product", "frontend")
 
 
+@pytest.mark.soak
 def test_a_server_that_confirms_and_then_hangs_is_not_waited_for(local):
     fault = f"{prints('INFO:     Application shutdown complete.')}; {HANG}"
     stage = local({"gen0.server@stop": fault}, code=0, limits={"shutdown": "10m"})
@@ -196,12 +199,13 @@ def after(seconds, line):
     return f"import atexit, threading; said = []; say = {say}; atexit.register(say); {timer}"
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize(
     ("moment", "rule", "code"),
     [
         ("traffic", {"ranks": "none"}, 3),
         ("traffic", {"during": "benchmark"}, 0),
-        pytest.param("start", {"ranks": "none", "during": "benchmark"}, 0, marks=pytest.mark.soak),
+        pytest.param("start", {"ranks": "none", "during": "benchmark"}, 0),
     ],
 )
 def test_a_line_that_is_late_within_the_declared_lag_counts_for_its_own_phase(local, moment, rule, code):

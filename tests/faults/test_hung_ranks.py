@@ -74,6 +74,7 @@ def test_a_suspended_job_gives_no_figure(on_slurm, slurm):
     assert on_slurm.events("suspended")
 
 
+@pytest.mark.soak
 def test_a_stop_of_the_supervisor_alone_takes_nothing_from_the_run(local):
     hold = "while not Path('.go').exists(): time.sleep(0.02)"
     run = local.start({"client-1@traffic": hold})

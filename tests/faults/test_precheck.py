@@ -72,6 +72,7 @@ def test_a_known_cause_decides_the_blame(local, command, expected):
     assert gist(stage, "worker", "rank") == ("precheck_failed", blame, "precheck-ctx0", 1)
 
 
+@pytest.mark.soak
 def test_a_hang_ends_by_its_limit(local):
     hangs = 'echo "waiting for a peer"; [ "$STAGECTL_ROLE.$STAGECTL_RANK" != gen.1 ] || exec sleep 600'
     stage = local({}, precheck=hangs, limits={"precheck": "3s"})

@@ -41,12 +41,14 @@ def test_idle_iterations_are_no_progress(on_slurm, monkeypatch):
     assert "stack: stuck_in_fill (<string>:1) on gen0 rank 1" in excerpt
 
 
+@pytest.mark.soak
 def test_prefill_alone_is_progress(local):
     faults = {"ctx0.0@traffic": repeats(WORK.format(1, 4096)), "client-1@traffic": "time.sleep(7)"}
     faults["gen0.0@traffic"] = prints(WORK.format(1, 0))  # once, or it would be an idle worker
     assert local(faults, code=0, **LOGGING, limits={"stall": "3s"})["outcome"] == "passed"
 
 
+@pytest.mark.soak
 def test_a_client_may_take_its_time_before_between_and_after_its_requests(local):
     local.profile["limits"]["log_lag"] = 0
     bar = "print(f'Benchmarking: 100%|#| {args.num_prompts}/{args.num_prompts} [')"
@@ -64,6 +66,7 @@ def test_a_client_that_prints_nothing_is_timed_only_while_it_is_connected(local,
     assert "connects" in next(local.out.glob("stages/*/*/*/logs/client-1.0.log")).read_text()
 
 
+@pytest.mark.soak
 def test_a_run_that_is_cut_off_gives_its_course_and_no_figure(on_slurm):
     bar = "for n in range(999): sys.stderr.write(f'\\rBenchmarking: 1%|#| {n}/4000 ['); time.sleep(0.1)"
     load = {"concurrency": 4, "rounds": 1000, "input_tokens": 8, "output_tokens": 16, "warmup": 0}

@@ -57,7 +57,7 @@ def ran_the_earlier_supervisor(run, release_code):
     return (run / ".runtime" / name).read_text() == (release_code / name).read_text()
 
 
-@pytest.mark.parametrize("cluster", ["local", "slurm"])
+@pytest.mark.parametrize("cluster", [pytest.param("local", marks=pytest.mark.soak), "slurm"])
 def test_a_run_is_attached_to_and_feeds_the_same_series(
     stagectl, earlier, release_code, tmp_path, request, cluster
 ):
@@ -122,6 +122,7 @@ def test_a_round_in_flight_counts_although_this_release_would_choose_another(sta
     assert [probe["paired"] for probe in result["probes"]][:5] == [False, False, False, True, True]
 
 
+@pytest.mark.soak
 def test_an_experiment_is_resumed(stagectl, earlier, tmp_path):
     write_stage(tmp_path, build=None, simulator={"speedup": 1000000, "load_s": 1})
     treatment = {"set": {"simulator.decode_step_ms": 30}}

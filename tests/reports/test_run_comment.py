@@ -1,7 +1,7 @@
 import re
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrator.reports.render import markdown
@@ -83,6 +83,7 @@ def test_any_limit_is_kept_and_cuts_no_block_in_half(limit):
     assert limit < 200 or "1 censored, 1 regressed" in told
 
 
+@settings(max_examples=settings().max_examples // 4)  # each example fills and parses a whole comment
 @given(samples.awkward)
 def test_no_text_in_a_result_mentions_links_or_adds_markup(value):
     told = summary(samples.filled_with(f"{value} {samples.MARKUP} https://example.com {value}"))

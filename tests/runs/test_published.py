@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.runs.scene import FAST, REGRESSES, REPORTS, read
 from tests.sources.repos import Repo
 from tests.support.registry import Registry, install_enroot
@@ -87,6 +89,7 @@ def test_a_weak_password_changes_no_name_in_the_copy(here, tmp_path):
     here.stagectl("judge", "copy")
 
 
+@pytest.mark.soak
 def test_a_pasted_command_runs_only_the_cases_that_were_chosen(here, tmp_path):
     here.stage("a", cases=[{"selector": "fine"}, {"selector": "slow", **REGRESSES}], simulator=FAST)
     for choice in (["fine"], ["stages/a.yaml", "--stage-list", "fi*"]):
@@ -113,6 +116,7 @@ def test_a_pull_request_s_jobs_get_a_clean_environment_and_so_do_its_repetitions
     assert (code, again["origin"]["pull_request"]) == (4, "7")
 
 
+@pytest.mark.soak
 def test_reports_name_a_work_tree_s_edits_and_a_pasted_command_measures_them_again(here, tmp_path):
     repo = Repo(here.folder / f"{MARK}-engine")
     repo.commit({"engine": "main\n"})
@@ -136,6 +140,7 @@ def test_reports_name_a_work_tree_s_edits_and_a_pasted_command_measures_them_aga
     assert again["stages"][0]["cases"][0]["tree"] == case["tree"]
 
 
+@pytest.mark.soak
 def test_a_moved_tag_shows_in_a_comparison_and_a_pasted_command_keeps_its_digest(
     here, slurm, tmp_path, monkeypatch
 ):
@@ -156,6 +161,7 @@ def test_a_moved_tag_shows_in_a_comparison_and_a_pasted_command_keeps_its_digest
     assert {"key": "image_id", "a": monday, "b": tuesday} in pair["provenance"]
 
 
+@pytest.mark.soak
 def test_the_history_s_command_bisects_when_pasted_and_no_study_shows_a_secret(here, tmp_path):
     repo = Repo(here.folder / "engine")
     here.stage("a", build='cp simulator.json "$STAGECTL_ARTIFACT"', setup='test "${HF_TOKEN#*-}" = set')

@@ -12,6 +12,7 @@ from tests.sources.repos import Repo
 from tests.support import needs
 
 
+@pytest.mark.soak
 def test_odd_paths_and_tags_pass_through_every_command(here):
     here.out = here.folder / ODD
     here.stage("a", **REGRESSES)

@@ -38,7 +38,8 @@ def exit_code(capsys):
         signal.signal(number, handler)
 
 
-@pytest.mark.parametrize("damage", [whole_file, pytest.param(each_key, marks=pytest.mark.soak)])
+@pytest.mark.soak
+@pytest.mark.parametrize("damage", [whole_file, each_key])
 def test_no_damage_is_taken_for_a_bug(here, exit_code, damage):
     here.stage("a")
     here.run()

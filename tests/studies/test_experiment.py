@@ -172,6 +172,7 @@ def test_a_loss_is_worse_and_an_identical_experiment_measures_nothing_again(stag
     assert (third["conclusion"], server_starts(tmp_path / "third")) == ("better", 2)
 
 
+@pytest.mark.soak
 def test_a_damaged_experiment_stops_no_identical_one(stagectl, write, home, tmp_path):
     write({"src/new": code({"decode_step_ms": 30})})
     stagectl(*RUN, "--out", "first")
@@ -182,7 +183,8 @@ def test_a_damaged_experiment_stops_no_identical_one(stagectl, write, home, tmp_
         assert server_starts(tmp_path / out) == 2
 
 
-@pytest.mark.parametrize("killed", [False, pytest.param(True, marks=pytest.mark.soak)])
+@pytest.mark.soak
+@pytest.mark.parametrize("killed", [False, True])
 def test_an_identical_experiment_in_flight_is_joined(stagectl, write, tmp_path, killed):
     write({"src/new": code({"decode_step_ms": 30, "load_s": 3})})
     first = stagectl.start(*RUN, "--out", "first")
@@ -238,6 +240,7 @@ def test_a_pair_is_one_slurm_job_and_detaches(stagectl, write, slurm, tmp_path):
     assert not slurm.jobs()
 
 
+@pytest.mark.soak
 def test_an_image_as_the_whole_treatment(stagectl, slurm, standins, tmp_path, monkeypatch):
     """Each image holds the rate that its client reports, which is the digest that it was imported from."""
     programs, seen = tmp_path / "programs", tmp_path / "containers"
@@ -277,6 +280,7 @@ def test_an_image_as_the_whole_treatment(stagectl, slurm, standins, tmp_path, mo
     assert "the arms' images have the same content" in stagectl(*command, code=2).stderr
 
 
+@pytest.mark.soak
 def test_a_run_in_history_never_stands_in_for_an_arm(stagectl, write):
     stagectl("run", "stage.yaml", "--repo", "repo", "--simulate")
     write({"src/new": code({"decode_step_ms": 30})})
@@ -284,6 +288,7 @@ def test_a_run_in_history_never_stands_in_for_an_arm(stagectl, write):
     assert [(trial["folder"], trial["reused"]) for trial in trials] == [("rounds/1", False)] * 2
 
 
+@pytest.mark.soak
 def test_of_two_loads_with_one_concurrency_the_named_one_is_judged(stagectl, write, tmp_path):
     short = {"name": "short", "concurrency": 4, "input_tokens": 16, "output_tokens": 8}
     write_stage(tmp_path, benchmark=[short, short | {"name": "long", "output_tokens": 256}])
@@ -294,6 +299,7 @@ def test_of_two_loads_with_one_concurrency_the_named_one_is_judged(stagectl, wri
     assert (result["load"], [trial["value"] for trial in result["trials"]]) == ("long", figures)
 
 
+@pytest.mark.soak
 def test_a_repeated_experiment_says_what_has_moved(stagectl, write, repo, tmp_path):
     measured = repo.commit({"src/new": code({"decode_step_ms": 30})})
     write(treatment={"commit": "main"}, only_changes=["src"])

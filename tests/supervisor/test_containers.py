@@ -136,6 +136,7 @@ def test_setup_is_root_and_takes_effect_and_no_step_writes_more_than_its_output(
     assert not site.leftovers()
 
 
+@pytest.mark.soak
 def test_setup_is_root_and_confined_in_an_image_without_setpriv_that_names_its_home(site, image):
     root = shutil.copytree(image.folder, site.folder / "root", symlinks=True)
     (root / "usr/bin/setpriv").unlink()
@@ -179,6 +180,7 @@ def test_a_build_is_root_and_writes_only_its_checkout_and_its_artifact(site):
     assert not site.leftovers()
 
 
+@pytest.mark.soak
 def test_steps_enter_a_container_in_turn_and_cases_without_setup_share_it(site):
     site.user.env |= {"SANDBOX_HOOK_SECONDS": "0.4", "SANDBOX_LOCK_SECONDS": "0.2"}
     mark = "print('found' if Path('/opt/mark').exists() else 'fresh'); Path('/opt/mark').touch()"

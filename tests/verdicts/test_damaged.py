@@ -205,6 +205,7 @@ def copy_of(finished, folder):
     return AttemptFolder(folder / inside)
 
 
+@pytest.mark.soak
 @given(st.sets(st.integers(0, 40), max_size=4), st.none() | st.integers(0, 40))
 def test_a_run_folder_that_lost_events(finished, lost, length):
     with tempfile.TemporaryDirectory() as folder:

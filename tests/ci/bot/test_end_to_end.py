@@ -192,6 +192,7 @@ def test_gitea_is_polled_over_pages_and_shows_a_push_after_a_comment(gitea, pull
     assert bot.forge.recent_pulls() == [PullState(1, pull.head, "main", is_open=True)]
 
 
+@pytest.mark.soak
 def test_gitea_shows_who_added_a_label_and_a_new_target_branch(gitea, pull, jenkins, stagectl, tmp_path):
     settings = yaml.safe_load((tmp_path / "bot.yaml").read_text())
     settings |= {"labels": [{"label": "costly", "gpu_hours": 1}], "target_branches": ["main", "release"]}
@@ -215,6 +216,7 @@ def test_gitea_shows_who_added_a_label_and_a_new_target_branch(gitea, pull, jenk
     assert pull.status("stagectl/release") == "pending"
 
 
+@pytest.mark.soak
 def test_the_manuals_timer_feeds_the_bots_history_from_a_private_repository(
     gitea, pull, stagectl, home, tmp_path
 ):

@@ -97,6 +97,7 @@ def test_poll_needs_no_inbound_route(scene, stagectl):
     assert scene.started == ["A,B"]
 
 
+@pytest.mark.soak
 def test_handle_stays_until_the_answer_and_a_second_time_does_nothing(scene, stagectl, tmp_path):
     scene.jenkins.on_start = lambda build: build.end("FAILURE")
     (tmp_path / "event.json").write_text(json.dumps(event(scene.github.say(1, "/bot run"))))

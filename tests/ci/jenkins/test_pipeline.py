@@ -142,7 +142,8 @@ def pod(site, slurm, tmp_path):
     sshd.stop()
 
 
-@pytest.mark.parametrize("agent", ["pod", pytest.param("login_node", marks=pytest.mark.soak)])
+@pytest.mark.soak
+@pytest.mark.parametrize("agent", ["pod", "login_node"])
 def test_a_new_agent_attaches_and_an_abort_leaves_no_job(start, product, slurm, tmp_path, agent, request):
     product.commit(ENDLESS)
     build = start(request.getfixturevalue(agent), PERF_STAGE_LIST="A")
@@ -161,6 +162,7 @@ def test_a_new_agent_attaches_and_an_abort_leaves_no_job(start, product, slurm, 
     assert (stage["job_id"], stage["attempts"], stage["reasons"][0]["code"]) == (jobs[0], 1, "cancelled")
 
 
+@pytest.mark.soak
 def test_the_sweep_cancels_only_what_an_ended_build_left(
     jenkins, product, site, slurm, stagectl, monkeypatch, tmp_path
 ):

@@ -92,6 +92,7 @@ def test_a_mirror_gains_and_loses_only_the_names_of_its_kind(tmp_path):
     assert (out / "summary.md").read_text() == "the verdict"
 
 
+@pytest.mark.soak
 def test_a_hunt_writes_no_name_that_is_not_listed_and_keeps_the_users_files(stagectl, tmp_path):
     write_stage(tmp_path)
     _, commits = history(tmp_path / "repo", {1: {"src/loss": code(SLOW)}}, 2)

@@ -10,6 +10,7 @@ from tests.runs.scene import FAST, REGRESSES, summary
 from tests.support.command import until
 
 
+@pytest.mark.soak
 def test_fail_fast_stops_running_and_waiting_stages_and_rerun_repeats_them(here):
     here.profile(limits={"jobs": 2})
     here.stage("a-passes")
@@ -43,6 +44,7 @@ def test_without_fail_fast_the_rest_runs_and_a_product_fault_is_not_retried(here
     assert stages["b"]["outcome"] == "passed"  # waived, but named exactly
 
 
+@pytest.mark.soak
 def test_the_gpu_cap_keeps_the_order_and_lets_a_larger_stage_run_alone(here):
     here.profile(limits={"jobs": 4, "gpus": 2})
     for name, gpus in (("a", 1), ("b", 1), ("c", 4), ("d", 1)):
@@ -81,6 +83,7 @@ def test_a_marginal_loss_that_shows_again_is_a_regression(marginal):
     assert "confirmed" in gate(stage)["note"]
 
 
+@pytest.mark.soak
 def test_a_marginal_loss_that_does_not_show_again_passes_whichever_watcher_sees_it(marginal):
     (marginal.folder / "released").unlink()
     watcher = marginal.start()

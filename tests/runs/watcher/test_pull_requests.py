@@ -134,6 +134,7 @@ def test_the_base_goes_with_its_last_asker_even_without_a_watcher(project):
     assert [job["reasons"][0]["code"] for job in stage["side_jobs"]] == ["cancelled"]
 
 
+@pytest.mark.soak
 def test_a_patch_is_not_on_the_base_and_only_pairs_answer_its_loss(project):
     (project.repo / "engine.json").write_text(json.dumps(SLOW))
     patch = project.scene.folder / "slow.patch"

@@ -33,6 +33,7 @@ def waiting(site):
     until(lambda: any(log.read_text() for a in site.attempts() for log in a.glob("case-1/logs/setup.0.log")))
 
 
+@pytest.mark.soak
 def test_a_run_outlives_its_connection_and_its_machine(laptop, site, tmp_path):
     go = held(site, tmp_path)
     site.profile(["dead", "login"])
@@ -190,6 +191,7 @@ def test_a_changed_host_key_is_refused(laptop, site, tmp_path):
     assert "whether the host's key was changed" in laptop("status", "--cluster", "far.yaml", code=2).stderr
 
 
+@pytest.mark.soak
 def test_a_mirror_takes_only_our_names_and_no_folder_of_the_users(laptop, site, tmp_path):
     site.stage(setup=f"echo from the job >{site.workdir}/runs/r/notes.txt")
     out = tmp_path / "out"
@@ -214,6 +216,7 @@ def test_a_mirror_takes_only_our_names_and_no_folder_of_the_users(laptop, site, 
     assert laptop.json("clean", "--dry-run", "--cluster", "far.yaml")["removed"] == []
 
 
+@pytest.mark.soak
 def test_init_and_doctor_work_from_afar(laptop):
     laptop("init", "mine", "--login", "login")
     checks = {c["name"]: c["status"] for c in laptop.json("doctor", "--cluster", "mine")["checks"]}

@@ -11,6 +11,7 @@ from tests.service.ssh.test_runs import RUN, held, waiting
 from tests.studies.engine import SLOW, code, history, write_stage
 
 
+@pytest.mark.soak
 def test_a_run_is_attached_to(laptop, site, tmp_path, release_code):  # noqa: F811
     go = held(site, tmp_path)
     command = (*RUN, "--run-id", "nightly", "--out", "out")

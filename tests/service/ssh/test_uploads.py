@@ -88,6 +88,7 @@ def test_a_script_from_beside_the_stage_runs_from_its_copy(laptop, site, tmp_pat
     assert log.read_text().startswith(str(site.workdir))
 
 
+@pytest.mark.soak
 def test_an_experiment_from_a_shallow_bare_mirror(laptop, site, tmp_path):
     _, commits = history(tmp_path / "repo", {2: {"src/loss": code(SLOW)}}, 3)
     git("clone", "--bare", "--depth=2", f"file://{tmp_path}/repo", tmp_path / "mirror")
@@ -212,6 +213,7 @@ def test_an_artifact_with_a_link_that_a_copy_would_break_is_refused(tmp_path, ta
         pass
 
 
+@pytest.mark.soak
 def test_an_artifact_keeps_its_own_links_and_is_sent_again_once_damaged(laptop, site, tmp_path):
     (dist := tmp_path / "dist").mkdir()
     (dist / "engine.1").write_text("whole\n")
@@ -227,6 +229,7 @@ def test_an_artifact_keeps_its_own_links_and_is_sent_again_once_damaged(laptop, 
     assert setup_log(tmp_path / "out") == "whole\n"
 
 
+@pytest.mark.soak
 def test_a_submodule_goes_out_at_the_commit_that_a_patch_moves_it_to(laptop, site, tmp_path):
     inner, repo = Repo(tmp_path / "inner"), Repo(tmp_path / "repo")
     inner.commit({"kernel": "old\n"})

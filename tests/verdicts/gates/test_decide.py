@@ -142,6 +142,7 @@ def test_a_censored_case_meets_no_gate(plan_with):
     assert (stage.outcome, stage.gates) == ("censored", [])
 
 
+@pytest.mark.soak
 def test_a_run_and_its_judgement_pass_whatever_becomes_of_their_advisory_gates(stagectl):
     gates = "[{reference: 1}, {advisory: true}, {reference: 99999, advisory: true}]"
     options = ("--simulate", "--history", "unmounted/history.sqlite", "--out", "out")
@@ -173,6 +174,7 @@ def test_a_gate_on_a_named_sweep_holds_when_the_run_is_judged_by_changed_rules(s
     assert "'long'" in refused.stderr
 
 
+@pytest.mark.soak
 def test_a_profiled_run_meets_no_gate_when_it_is_judged_by_changed_rules(stagectl):
     stagectl(
         "run", REFERENCE, "--simulate", "--set", "simulator.speedup=1e6", "--nsys", "gen0:0", "--out", "out"
