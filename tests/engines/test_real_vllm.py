@@ -7,7 +7,6 @@ import signal
 
 import pytest
 
-from tests.engines import stages
 from tests.engines.test_real import processes
 from tests.support import needs
 from tests.support.command import until
@@ -52,7 +51,12 @@ def test_a_healthy_run_passes_and_gen_computes_no_prompt(stagectl, run):
     nodes = {rank["worker"]: rank["node"] for rank in case["ranks"]}
     assert nodes["ctx0"] != nodes["gen0"]
     assert measured["requests"] == {"planned": 8, "succeeded": 8, "failed": 0}
-    gen = stages.log(run, "gen0.0")
+    statuses = {check["name"]: check["status"] for check in stage["checks"]}
+    assert {statuses[name] for name in ("prompts", "load", "workers", "answers")} == {"passed"}
+    assert "warned" not in statuses.values()
+    events = map(json.loads, next(run.rglob("events.jsonl")).read_text().splitlines())
+    sizes = next(event["data"] for event in events if event["kind"] == "questions")
+    gen = next(run.rglob("gen0.0.log")).read_bytes()[: sizes["logs/gen0.0.log"]].decode()  # they are shorter
     # vLLM leaves some transfers out of its log. Each is two blocks of 128 tokens, at 45 KiB a token.
     assert set(re.findall(r"Avg MB per transfer=([\d.]+)", gen)) == {"11.25"}
     assert set(re.findall(r"External prefix cache hit rate: ([\d.]+)%", gen)) == {"100.0"}
