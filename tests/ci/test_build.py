@@ -114,6 +114,7 @@ def test_a_build_that_cannot_attach_again_leaves_no_job_behind(step, product, tm
     assert stagectl.json("status", "r1")["state"] == "over"
 
 
+@pytest.mark.soak
 def test_a_waived_case_does_not_run(step, product, tmp_path):
     cases = [{"selector": "one"}, {"selector": "two", "waived": "it crashes", "build": "exit 1"}]
     product.commit(small("A", cases=cases))

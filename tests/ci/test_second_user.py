@@ -46,6 +46,7 @@ def forge(product, tmp_path, monkeypatch):
         yield server
 
 
+@pytest.mark.soak
 def test_it_is_compared_with_the_branch_and_cannot_write_what_the_branch_owns(
     user, login_node, forge, product, stagectl, tmp_path, monkeypatch
 ):

@@ -57,6 +57,7 @@ def test_a_watch_that_took_over_says_that_it_leaves_the_run_unwatched(here):
     assert (here.folder / "kept.sqlite").exists()  # attaching keeps the run's own history
 
 
+@pytest.mark.soak
 def test_a_folder_that_holds_something_else_is_left_alone(here):
     here.stage("a", waived="so that nothing has to run")
     here.stage("b")

@@ -96,6 +96,7 @@ def test_a_recorded_end_is_reported_though_no_query_is_ever_answered(scene):
     assert scene.run(timeout=28)["a"]["outcome"] == "passed"
 
 
+@pytest.mark.soak
 def test_an_outside_scancel_is_not_retried_and_spares_the_other_stages(scene, slurm):
     scene.stage("a", held=True)
     scene.stage("b", held=True)

@@ -19,6 +19,7 @@ def ever(scene, slurm):
     return sum(run in name for name in slurm.ask("squeue", "-h", "-t", "all", "-o", "%j").split())
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize(
     ("first_call", "calls"),
     [

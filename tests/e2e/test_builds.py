@@ -50,6 +50,7 @@ def test_a_commit_is_built_once_in_a_job_without_gpus(stagectl, slurm, standins,
     assert (repo.path / "engine.txt").read_text() == "work in progress"
 
 
+@pytest.mark.soak
 def test_a_failed_build_holds_no_gpu_and_a_later_run_tries_again(stagectl, standins, repo, tmp_path):
     stage = standins.stage(
         build=f'echo "ld: cannot find -lnixl"; cp {tmp_path}/engine.txt "$STAGECTL_ARTIFACT"'
@@ -147,6 +148,7 @@ def test_an_artifact_is_fetched_and_unpacked_and_its_token_is_not_kept(stagectl,
     assert not [p for p in (tmp_path / "out").rglob("*") if p.is_file() and b"opensesame" in p.read_bytes()]
 
 
+@pytest.mark.soak
 def test_a_build_gets_only_the_variables_that_its_key_holds(stagectl, standins, repo, tmp_path, monkeypatch):
     build = f'echo "$OPT $UNPASSED $OF_STAGE $STAGECTL_COMMIT" >> {tmp_path}/builds'
     stage = standins.stage(build=f'{build}; cp engine.txt "$STAGECTL_ARTIFACT"', env={"OF_STAGE": "1"})
@@ -233,6 +235,7 @@ def test_a_run_that_would_write_into_its_artifact_is_refused(stagectl, standins,
     assert not list((tmp_path / "dist").iterdir())
 
 
+@pytest.mark.soak
 def test_a_rerun_does_not_give_a_new_artifact_the_old_commit(stagectl, standins, tmp_path):
     (tmp_path / "dist").mkdir()
     command = ("run", standins.stage(setup="false"), "--cluster", "local", "--artifact", "dist")

@@ -10,6 +10,7 @@ from tests.support.command import until
 from tests.support.registry import Registry, install_enroot
 
 
+@pytest.mark.soak
 def test_a_moved_tag_is_imported_and_built_on_again(stagectl, slurm, standins, tmp_path, monkeypatch):
     imports = install_enroot(tmp_path / "bin", monkeypatch)
     (repo := tmp_path / "repo").mkdir()

@@ -54,6 +54,7 @@ def test_junit_of_a_real_run_is_valid(stagectl, standins, tmp_path):
     schema.assertValid(etree.parse(tmp_path / "out" / "junit.xml"))
 
 
+@pytest.mark.soak
 def test_a_narrow_admission_window_regresses_against_the_reference(stagectl):
     result = stagectl.json("run", REFERENCE, *FAST, "--set", "simulator.admission_window=1", code=1)
     stage, measurement = only_measurement(result)

@@ -18,6 +18,7 @@ def on_path(tmp_path, monkeypatch, name, script):
     monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
 
 
+@pytest.mark.soak
 def test_every_step_shares_one_writable_container_with_the_inputs_mounted(
     stagectl, slurm, standins, tmp_path
 ):
@@ -72,6 +73,7 @@ def test_an_image_that_is_not_authorised_holds_no_gpu_and_is_not_retried(
     assert (tmp_path / "calls").read_text() == "\n"
 
 
+@pytest.mark.soak
 def test_packed_workers_get_their_own_gpus_of_one_node(stagectl, slurm, standins):
     stage = standins.stage(hardware={"gpu": "GB300", "gpus_per_node": 4}, placement="pack")
     stagectl("run", stage, "--cluster", standins.profile(gpu_request="gres"))
@@ -80,6 +82,7 @@ def test_packed_workers_get_their_own_gpus_of_one_node(stagectl, slurm, standins
     assert [rank["env"]["CUDA_VISIBLE_DEVICES"] for rank in ranks] == ["2,3", "2,3", "0,1", "0,1"]
 
 
+@pytest.mark.soak
 def test_jobs_that_share_a_node_share_no_port_and_no_gpu(stagectl, slurm, standins, tmp_path):
     (hold := tmp_path / "hold").touch()
     profile, runs, views = standins.profile(sbatch={"nodelist": "node[1-2]"}), [], []

@@ -4,6 +4,8 @@ import json
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.engines import stages
 
 SERVER = """
@@ -52,6 +54,7 @@ def test_a_server_that_does_not_confirm_its_shutdown_is_censored(stagectl, tmp_p
     assert [reason["code"] for reason in result["reasons"]] == ["unclean_shutdown"]
 
 
+@pytest.mark.soak
 def test_on_slurm_a_follower_does_not_cut_its_leaders_shutdown_short(stagectl, slurm, tmp_path):
     stage = write(tmp_path, {"gpu": "H100", "gpus_per_node": 1}, gpus=2, env={"LAST_WORDS": "bye"})
     (tmp_path / "server.py").write_text(

@@ -39,6 +39,7 @@ def test_a_rank_that_is_killed_with_its_wrappers(local):
     assert gist(stage, "worker", "rank") == ("worker_died", "product", "gen0", 1)
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize("kill", ["os.killpg(0, 9)", "os.kill(int(os.environ['SLURM_TASK_PID']), 9)"])
 def test_a_slurm_task_that_is_killed_before_it_can_tell(on_slurm, kill):
     stage = on_slurm(

@@ -43,11 +43,12 @@ def exits_through(finalize, text):
     return f"{function}\nimport atexit; atexit.register(finalize); sys.exit({text!r})"
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize(
     ("finalize", "text"),
     [
         ("while not Path('.gen0.over').exists(): time.sleep(0.02)", "this build has no such layer"),
-        pytest.param(HANG, "KeyError: 'layer'", marks=pytest.mark.soak),
+        pytest.param(HANG, "KeyError: 'layer'"),
     ],
     ids=["released by its leader", "never released"],
 )

@@ -71,6 +71,7 @@ def test_a_fall_back_at_the_start_up_is_followed_by_no_load_and_retried_elsewher
     assert (stage["attempts"], avoided in stage["nodes"]) == (2, False)
 
 
+@pytest.mark.soak
 def test_set_to_warn_they_stop_nothing_and_judge_can_censor_afterwards(stagectl, tmp_path):
     faults = {"max_prompt_tokens": 597, "max_in_flight": 1, "reachable_workers": 1, "transport": "tcp"}
     warn = "checks={prompts: warn, load: warn, workers: warn, transport: warn}"

@@ -57,6 +57,7 @@ def test_a_client_may_take_its_time_before_between_and_after_its_requests(local)
     assert local(faults, code=0, benchmark=load, limits={"stall": "1s"})["outcome"] == "passed"
 
 
+@pytest.mark.soak
 def test_a_client_that_prints_nothing_is_timed_only_while_it_is_connected(local, monkeypatch):
     monkeypatch.setenv("STANDIN_QUIET", "1")
     local.profile["limits"]["log_lag"] = 0

@@ -69,6 +69,7 @@ def test_the_story_of_the_reference_stage(stagectl, location, tmp_path, monkeypa
     assert "In all: 61 regressed, 21 passed" in stagectl("history", "backtest").stdout
 
 
+@pytest.mark.soak
 def test_the_history_is_rebuilt_from_run_folders(stagectl, tmp_path, file):
     died = {"measurements": (), "reasons": (Reason("worker_died", "product", "gen0 ended"),)}
     runs = [

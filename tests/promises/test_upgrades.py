@@ -93,6 +93,7 @@ def test_a_run_that_was_never_submitted_is_finished(stagectl, earlier, release_c
     assert ran_the_earlier_supervisor(tmp_path / "out", release_code)
 
 
+@pytest.mark.soak
 def test_a_hunt_is_resumed_and_repeats_no_run(stagectl, earlier, release_code, tmp_path):
     write_stage(tmp_path)
     _, commits = history(tmp_path / "repo", {1: {"src/loss": code(SLOW)}}, 3)

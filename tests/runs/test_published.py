@@ -80,6 +80,7 @@ def test_a_pasted_command_gives_the_verdict_again_and_feeds_no_baseline(here, tm
     assert f"--history {here.folder / 'h.sqlite'}" in stage["repeat"]
 
 
+@pytest.mark.soak
 def test_a_weak_password_changes_no_name_in_the_copy(here, tmp_path):
     here.profile(workdir=str(tmp_path / "work"))
     words = ("trtllm", "drill", "local", "main", "passed")
@@ -99,6 +100,7 @@ def test_a_pasted_command_runs_only_the_cases_that_were_chosen(here, tmp_path):
         assert stage["bisect_arguments"][0] == "fine"
 
 
+@pytest.mark.soak
 def test_a_case_of_a_named_file_can_be_found_by_its_arguments_for_bisect(here):
     here.stage("a", cases=[{"selector": "one"}, {"selector": "two"}], simulator=FAST)
     file = (here.folder / "stages" / "a.yaml").rename(here.folder / "a.yaml")
@@ -107,6 +109,7 @@ def test_a_case_of_a_named_file_can_be_found_by_its_arguments_for_bisect(here):
     here.stagectl("plan", "two", *options, "--simulate")
 
 
+@pytest.mark.soak
 def test_a_pull_request_s_jobs_get_a_clean_environment_and_so_do_its_repetitions(here, tmp_path):
     here.stage("a", setup='test -z "$AMBIENT"', **REGRESSES)
     env = os.environ | {"AMBIENT": "1"}

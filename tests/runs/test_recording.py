@@ -11,6 +11,7 @@ from orchestrator.service import attaching
 from tests.runs.scene import read
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize("options", [[], ["--detach"]])
 def test_an_unrecorded_run_exits_4_until_a_repetition_records_it(here, options):
     here.stage("a")

@@ -270,6 +270,7 @@ def test_a_removal_that_is_killed_leaves_nothing_that_looks_whole_and_the_next_f
     assert not list(entry.parent.iterdir())
 
 
+@pytest.mark.soak
 def test_a_real_run_with_a_build_is_cleaned_to_the_last_file(stagectl, tmp_path):
     """So a new file in either folder must be made known to `clean`."""
     history(tmp_path / "repo", {}, 1)

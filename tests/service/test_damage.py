@@ -66,6 +66,7 @@ def test_a_censored_stage_whose_reasons_were_deleted_is_still_no_pass():
     assert StageResult("stage", "censored").exit_code == 3
 
 
+@pytest.mark.soak
 def test_cancel_ends_every_job_that_it_can_before_it_reports_damage(here):
     here.stage("a", held=True)
     here.stage("b", held=True)

@@ -22,6 +22,7 @@ def candidates(result):
     return [regression["candidates"] for regression in result["regressions"]]
 
 
+@pytest.mark.soak
 def test_a_killed_hunt_goes_on_past_broken_commits_and_repeats_no_run(stagectl, tmp_path):
     repo, commits = history(tmp_path / "repo", breaking([4]) | {6: LOSS}, 9)
     command, out = (*BISECT, "--good", commits[0]), tmp_path / "out"

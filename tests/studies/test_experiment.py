@@ -149,6 +149,7 @@ def test_folders_patterns_and_a_lone_setting_count_as_declared(stagectl, write, 
     assert len(stagectl.json(*PLAN)["changes"]) == 3
 
 
+@pytest.mark.soak
 def test_a_loss_is_worse_and_an_identical_experiment_measures_nothing_again(stagectl, write, repo, tmp_path):
     write({"src/new": code({"decode_step_ms": 30})})
     before = repo.snapshot()

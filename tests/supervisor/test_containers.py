@@ -153,6 +153,7 @@ def test_setup_is_root_and_confined_in_an_image_without_setpriv_that_names_its_h
     assert "WROTE" not in site.logs()
 
 
+@pytest.mark.soak
 def test_a_run_behind_a_link_within_a_mount_writes_its_own_output(site):
     deep = "volume/portfolios/team/projects/serving/users/me"
     (site.folder / "disk" / deep).mkdir(parents=True)
@@ -163,6 +164,7 @@ def test_a_run_behind_a_link_within_a_mount_writes_its_own_output(site):
     assert "WROTE" not in (site.case() / "logs/setup.0.log").read_text()
 
 
+@pytest.mark.soak
 def test_a_build_is_root_and_writes_only_its_checkout_and_its_artifact(site):
     site.user.write("repo/file", "")
     commit = (

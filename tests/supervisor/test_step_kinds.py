@@ -58,6 +58,7 @@ def test_observers_censor_nothing_however_they_end_and_tasks_that_succeed_do_not
     assert not is_running(int(pid.read_text()))
 
 
+@pytest.mark.soak
 def test_an_observer_that_srun_ends_for_one_failed_rank_censors_nothing(standins, slurm, judged):
     ended = "__import__('re').search('step-ended.*sampler', Path('../events.jsonl').read_text())"
     faults = json.dumps({"client-1@traffic": f"while not {ended}: time.sleep(0.1)"})

@@ -257,6 +257,7 @@ def direct(scene, site, stagectl, tmp_path):
                 os.killpg(int(pid.read_text()), signal.SIGKILL)
 
 
+@pytest.mark.soak
 def test_without_jenkins_a_run_outlives_the_bot_and_can_be_killed(direct, stagectl, slurm, tmp_path):
     def handle(body):
         path = tmp_path / f"event-{len(direct.github.comments)}.json"

@@ -108,6 +108,7 @@ def test_handle_stays_until_the_answer_and_a_second_time_does_nothing(scene, sta
     assert "event.json: error" in stagectl("bot", "handle", "event.json", code=2).stderr
 
 
+@pytest.mark.soak
 def test_wrong_settings_are_told_at_the_start(scene, stagectl, tmp_path, monkeypatch):
     scene.jenkins.declared = []
     (tmp_path / "event.json").write_text("{}")

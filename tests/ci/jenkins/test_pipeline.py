@@ -64,6 +64,7 @@ def test_a_branch_feeds_the_baselines_and_publishes_everything(start, product, s
     assert "main" in stagectl("history", "status", "--history", site["STAGECTL_HISTORY"]).stdout
 
 
+@pytest.mark.soak
 def test_three_lines_measure_a_given_artifact_and_parameters_stay_text(start, product, tmp_path):
     """The pipeline holds the agent, and its workspace is a pull request's, with a package named like ours."""
     manual = re.search(r"```groovy\n(@Library.*?)```", (ROOT / "docs/jenkins.md").read_text(), re.DOTALL)[1]

@@ -186,6 +186,7 @@ def run_client(stage, tmp_path, script):
     case = stage.cases[0]
     load = case.loads[-1]
     for name, text in case.files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text.replace("/infmax-workspace", str(tmp_path / "ix")))
     (tmp_path / "script.sh").write_text(
         f'printf "%s\\n" "$@" >arguments\nmkdir accuracy eval_results\n{script}'

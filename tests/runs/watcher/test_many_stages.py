@@ -97,6 +97,7 @@ def test_a_marginal_loss_that_does_not_show_again_passes_whichever_watcher_sees_
     assert "did not confirm" in gate(stage)["note"]
 
 
+@pytest.mark.soak
 def test_without_a_budget_the_marginal_loss_stands_and_says_so(marginal):
     marginal.profile(limits={"confirmations": 0})
     stage = marginal.run(code=1)["a"]

@@ -223,6 +223,7 @@ def test_init_and_doctor_work_from_afar(laptop):
     assert checks["network"] == checks["interpreter"] == "ok"
 
 
+@pytest.mark.soak
 def test_new_xdg_folders_on_a_login_node_find_the_runs_in_the_workdir(stagectl, site, tmp_path):
     held(site, tmp_path)
     (tmp_path / "near.yaml").write_text(json.dumps({"version": 1, "name": "n", "workdir": str(site.workdir)}))

@@ -33,6 +33,7 @@ def setup_log(out):
     return (out / "stages/small/attempt-1/case-1/logs/setup.0.log").read_text()
 
 
+@pytest.mark.soak
 def test_the_only_clone_gives_its_commit_with_a_patch_a_submodule_and_a_large_file(laptop, site, tmp_path):
     needs.program("git-lfs")
     inner, repo = Repo(tmp_path / "inner"), Repo(tmp_path / "repo")

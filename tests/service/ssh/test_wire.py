@@ -75,6 +75,7 @@ def test_large_messages_survive_a_process_that_prints_without_pause(channel):
                 chatter.kill()
 
 
+@pytest.mark.soak
 def test_a_run_with_an_upload_passes_while_the_login_files_keep_printing(laptop, site, tmp_path):
     with (site.sshd.home / ".bash_profile").open("a") as profile:
         profile.write("(while printf 'Quota: 93%%'; do sleep 0.01; done) &\n")  # until the connection ends

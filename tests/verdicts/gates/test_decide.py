@@ -156,6 +156,7 @@ def test_a_run_and_its_judgement_pass_whatever_becomes_of_their_advisory_gates(s
         ]
 
 
+@pytest.mark.soak
 def test_a_gate_on_a_named_sweep_holds_when_the_run_is_judged_by_changed_rules(stagectl):
     sweep = "benchmark={name: short, concurrency: [2, 4], input_tokens: 128, output_tokens: 16, rounds: 1}"
     options = (
